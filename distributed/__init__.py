@@ -1,0 +1,1 @@
+"""One scene over many devices. Exports nothing yet."""

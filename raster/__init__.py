@@ -1,0 +1,1 @@
+"""Gaussians in, pixels and gradients out."""

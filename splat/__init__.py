@@ -1,0 +1,1 @@
+"""The scene model, cameras, captures and the trainer."""

@@ -1,0 +1,57 @@
+"""The pinhole camera that every view is drawn with."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Looks along +z with +y down. The first pixel's centre is at (0.5, 0.5)."""
+
+    world_to_camera: np.ndarray  # [4, 4] float64
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+    @property
+    def rotation(self) -> np.ndarray:
+        """World to camera, [3, 3]. Its rows are the camera's right, down and forward."""
+        return self.world_to_camera[:3, :3]
+
+    @property
+    def position(self) -> np.ndarray:
+        return -self.rotation.T @ self.world_to_camera[:3, 3]
+
+    @property
+    def intrinsics(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same field of view on another grid of pixels."""
+        x, y = width / self.width, height / self.height
+        return Camera(
+            self.world_to_camera, self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height
+        )
+
+    def relative_to(self, origin: np.ndarray) -> "Camera":
+        """The same camera in a world whose zero is moved to `origin`."""
+        moved = self.world_to_camera.copy()
+        moved[:3, 3] += self.rotation @ origin
+        return replace(self, world_to_camera=moved)
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pixel coordinates [..., 2] and camera z [...] of world points [..., 3]."""
+        local = points @ self.rotation.T + self.world_to_camera[:3, 3]
+        depth = local[..., 2]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pixels = local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy)
+        return pixels, depth
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """World directions [..., 3] through pixel coordinates [..., 2], of camera z 1."""
+        plane = (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
+        return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1) @ self.rotation

@@ -1,0 +1,58 @@
+"""The scene model."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from .camera import Camera
+
+Vector = tuple[float, float, float]
+
+SH_DC = 0.28209479177387814  # the constant spherical harmonic: colour = 0.5 + SH_DC * sh[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """A scene: N Gaussians as a 3DGS PLY stores them, and what it takes to show them."""
+
+    means: Tensor  # [N, 3], relative to `origin`
+    quats: Tensor  # [N, 4], wxyz, any length
+    log_scales: Tensor  # [N, 3]
+    logit_opacities: Tensor  # [N]
+    sh: Tensor  # [N, (degree + 1)^2, 3]
+    origin: Vector = (0.0, 0.0, 0.0)  # add it to `means` to get the capture's coordinates
+    up: Vector | None = None
+    home: Camera | None = None  # a good first view, relative to `origin`
+    antialiased: bool = False
+    background: Vector = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        count = len(self.means)
+        bands = math.isqrt(self.sh.shape[1]) if self.sh.ndim == 3 else 1
+        expected = {
+            "means": (count, 3),
+            "quats": (count, 4),
+            "log_scales": (count, 3),
+            "logit_opacities": (count,),
+            "sh": (count, max(bands, 1) ** 2, 3),
+        }
+        for name, shape in expected.items():
+            actual = tuple(getattr(self, name).shape)
+            if actual != shape:
+                raise ValueError(f"{name} has shape {actual}; expected {shape}")
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def scales(self) -> Tensor:
+        return self.log_scales.exp()
+
+    @property
+    def opacities(self) -> Tensor:
+        return self.logit_opacities.sigmoid()
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt(self.sh.shape[1]) - 1

@@ -1,0 +1,91 @@
+"""Finding the photos and masks that a reconstruction lists."""
+
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from ..errors import InputError
+from .files import FileFinder, name_list, subfolders
+from .lens import Lens
+from .reconstruction import PosedPhoto, Reconstruction
+
+
+def locate_photos(reconstruction: Reconstruction, notes: list[str]) -> list[PosedPhoto]:
+    """The photos that exist, in name order, with their real paths and unique names."""
+    listed = reconstruction.photos
+    if not listed:
+        raise InputError(reconstruction.source, "lists no photos.", "Solve the poses again.")
+    finder = FileFinder()
+    paths = [finder.photo(photo.path) for photo in listed]
+    if not any(paths):
+        paths = _reduced_copies(reconstruction, finder, notes)
+
+    located: dict[Path, PosedPhoto] = {}
+    names: set[str] = set()
+    missing, repeated, masks_missing = [], [], []
+    for photo, path in zip(listed, paths, strict=True):
+        name = _safe_name(photo.name, path or photo.path)
+        if path is None:
+            missing.append(name)
+        elif path in located:
+            repeated.append(name)
+            if photo.in_test_split:
+                located[path] = replace(located[path], in_test_split=True)
+        else:
+            mask = _find_mask(photo, name, reconstruction.root, finder)
+            if photo.mask_path and not mask:
+                masks_missing.append(name)
+            located[path] = replace(photo, name=_claim(name, names), path=path, mask_path=mask)
+
+    for problem, affected in (
+        ("are missing and were skipped", missing),
+        ("repeat an earlier one and were skipped", repeated),
+        ("name a mask that is missing, and are used whole", masks_missing),
+    ):
+        if affected:
+            count = f"{len(affected)} of {len(listed)} listed photos"
+            notes.append(f"{count} {problem}: {name_list(sorted(affected))}.")
+    return sorted(located.values(), key=lambda photo: photo.name)
+
+
+def _reduced_copies(
+    reconstruction: Reconstruction, finder: FileFinder, notes: list[str]
+) -> list[Path | None]:
+    """The photos in the largest of images_2, images_4 and so on that has any."""
+    root, listed = reconstruction.root, reconstruction.photos
+    folders = [path for path in subfolders(root) if re.fullmatch(r"images_[0-9]+", path.name)]
+    if all(isinstance(photo.lens, Lens) for photo in listed):  # or there is no size to scale from
+        for folder in sorted(folders, key=lambda path: int(path.name.removeprefix("images_"))):
+            paths = [finder.photo(folder / _safe_name(p.name, p.path)) for p in listed]
+            if any(paths):
+                notes.append(f"The full-size photos are absent; using those in {folder.name}/.")
+                return paths
+    raise InputError(
+        reconstruction.source,
+        f"none of the {len(listed)} photos that it lists exists; the first is {listed[0].path}.",
+        "Put the photos there, under the names that they had when the poses were solved.",
+    )
+
+
+def _safe_name(listed: str, path: Path) -> str:
+    """Outputs are named after photos, so a name must not lead out of a folder."""
+    folders = listed.replace("\\", "/").split("/")[:-1]
+    kept = [part for part in folders if part not in ("", ".", "..") and ":" not in part]
+    return "/".join([*kept, path.name])
+
+
+def _claim(name: str, taken: set[str]) -> str:
+    unique, copy = PurePosixPath(name), 1
+    while str(unique) in taken:
+        copy += 1
+        unique = unique.with_stem(f"{PurePosixPath(name).stem}_{copy}")
+    taken.add(str(unique))
+    return str(unique)
+
+
+def _find_mask(photo: PosedPhoto, name: str, root: Path, finder: FileFinder) -> Path | None:
+    if photo.mask_path:
+        return finder.photo(photo.mask_path)
+    same = root / "masks" / name
+    candidates = (Path(f"{same}.png"), same.with_suffix(".png"), same)
+    return next(filter(None, map(finder.file, candidates)), None)

@@ -1,0 +1,45 @@
+"""What a pose file says, whatever its format, before any photo is opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .lens import Lens
+
+MAX_COORDINATE = 1e15  # beyond any unit of length in use; its square still fits float32
+
+
+@dataclass(frozen=True, eq=False)
+class PosedPhoto:
+    name: str
+    path: Path  # as listed: the file may be missing, or spelled a little differently
+    world_to_camera: np.ndarray  # [4, 4] float64
+    lens: Lens | Callable[[int, int], Lens]  # of the photo's size, where the file states none
+    mask_path: Path | None = None
+    in_test_split: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    positions: np.ndarray  # [P, 3] float64
+    colors: np.ndarray  # [P, 3] uint8
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def finite(self) -> "Points":
+        keep = (np.abs(self.positions) < MAX_COORDINATE).all(axis=1)
+        return Points(self.positions[keep], self.colors[keep])
+
+
+NO_POINTS = Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    source: Path  # the file that lists the photos
+    root: Path  # the folder that holds images/ and masks/
+    photos: list[PosedPhoto]
+    points: Points

@@ -1,0 +1,156 @@
+"""PLY files as tables. The only module that imports plyfile, which is GPL-3 licensed."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
+
+from .atomic import atomic_file
+from .errors import InputError
+
+MAX_HEADER_BYTES = 1 << 16  # a degree-4 splat header takes 2 kB; the rest is room for comments
+
+_HEADER_END = re.compile(rb"[\r\n]end_header[ \t]*(\r\n|\n|\r|\Z)")
+_ELEMENT = re.compile(r"^(element\s+\S+\s+)(\d{1,30})$", re.MULTILINE)
+_REMEDY = "Copy or export the file again."
+
+
+@dataclass(frozen=True, eq=False)
+class PlyTables:
+    """The elements of a PLY file, each a structured array with a field per property."""
+
+    tables: dict[str, np.ndarray]
+    comments: tuple[str, ...] = ()
+
+
+def is_ply(head: bytes) -> bool:
+    """Whether a file that starts with these bytes is a PLY file."""
+    return head.removeprefix(b"\xef\xbb\xbf").startswith((b"ply\n", b"ply\r"))
+
+
+def read_ply(path: Path) -> PlyTables:
+    """Reads every element but trailing ones that hold lists, such as a mesh's faces."""
+    try:
+        with path.open("rb") as file:
+            layout, counts = _read_header(path, file)
+            _check_size(path, layout, counts, file.tell())
+            comments = [text for part in (layout, *layout) for text in part.comments]
+            return PlyTables(_read_body(path, file, layout, counts), tuple(comments))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(path, f"cannot be read: {error.strerror}.", "Check the path.") from error
+    except (PlyParseError, ValueError, OverflowError) as error:
+        raise InputError(path, f"is not a valid PLY file: {error}", _REMEDY) from error
+
+
+def write_ply(path: Path, ply: PlyTables) -> None:
+    """Writes binary little-endian PLY, atomically."""
+    elements = [PlyElement.describe(table, name) for name, table in ply.tables.items()]
+    with atomic_file(path) as file:
+        PlyData(elements, byte_order="<", comments=list(ply.comments)).write(file)
+
+
+def field_names(table: np.ndarray) -> tuple[str, ...]:
+    """The names of the properties that hold one number per row."""
+    return tuple(name for name in table.dtype.names or () if table.dtype[name].kind != "O")
+
+
+def columns(table: np.ndarray, names: Sequence[str], dtype: type = np.float32) -> np.ndarray:
+    """The named properties side by side, [rows, names]."""
+    result = np.empty((len(table), len(names)), dtype)
+    rows = 4096  # a block stays in the cache while its columns are picked
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, len(table), rows):
+            source, target = table[start : start + rows], result[start : start + rows]
+            for index, name in enumerate(names):
+                target[:, index] = source[name]
+    return result
+
+
+def vertex_colors(table: np.ndarray) -> np.ndarray | None:
+    """The red, green and blue properties as [rows, 3] in 0..1, if there are any."""
+    for prefix in ("", "diffuse_"):
+        names = [prefix + channel for channel in ("red", "green", "blue")]
+        if set(names) <= set(field_names(table)):
+            colors = np.nan_to_num(columns(table, names), posinf=0, neginf=0)
+            peak = colors.max(initial=0)
+            if table.dtype[names[0]].kind == "f" and peak <= 1:
+                return colors.clip(0, 1)
+            return (colors / (65535 if peak > 255 else 255)).clip(0, 1)
+    return None
+
+
+def _read_header(path: Path, file: BinaryIO) -> tuple[PlyData, list[int]]:
+    """The elements without their rows, and the row counts. Leaves `file` at the body."""
+    head = file.read(MAX_HEADER_BYTES)
+    if not is_ply(head):
+        raise InputError(path, "is not a PLY file." if head else "is empty.", _REMEDY)
+    end = _HEADER_END.search(head)
+    if end is None:
+        raise InputError(path, "has a PLY header that does not end.", _REMEDY)
+    file.seek(end.end())
+    lines = head[: end.end()].splitlines()
+    header = "".join(line.decode("ascii", "ignore").strip() + "\n" for line in lines)
+    counts = [int(count) for _, count in _ELEMENT.findall(header)]
+    # plyfile allocates what a header claims, so it is first shown one that claims nothing.
+    layout = PlyData.read(io.BytesIO(_ELEMENT.sub(r"\g<1>0", header).encode()), mmap=False)
+    if len(counts) != len(layout):
+        raise ValueError("an element's count is not a plain number")
+    return layout, counts
+
+
+def _check_size(path: Path, layout: PlyData, counts: list[int], header_bytes: int) -> None:
+    needed = header_bytes - layout.text  # text may lack its last newline
+    for element, count in zip(layout, counts, strict=True):
+        if count and not element.properties:
+            raise ValueError(f"element {element.name!r} has no properties")
+        for column in element.properties:
+            kind = column.len_dtype if isinstance(column, PlyListProperty) else column.val_dtype
+            needed += count * (2 if layout.text else np.dtype(kind).itemsize)
+    actual = path.stat().st_size
+    if actual < needed:
+        claim = " and ".join(f"{n:,} {e.name}" for e, n in zip(layout, counts, strict=True))
+        raise InputError(
+            path,
+            f"is cut short, or its header is wrong: {claim} rows need at least {needed:,} bytes,"
+            f" but it has {actual:,}.",
+            _REMEDY,
+        )
+
+
+def _read_body(
+    path: Path, file: BinaryIO, layout: PlyData, counts: list[int]
+) -> dict[str, np.ndarray]:
+    wanted = list(zip(layout, counts, strict=True))
+    while wanted and wanted[-1][0].name != "vertex" and wanted[-1][0].dtype().hasobject:
+        wanted.pop()
+    if any(element.dtype().hasobject for element, _ in wanted):
+        # Rows of varying length take plyfile's own reader, which goes value by value.
+        return {element.name: element.data for element in PlyData.read(str(path), mmap=False)}
+    if layout.text:
+        with io.TextIOWrapper(file, "ascii") as text:
+            return {element.name: _read_text(text, element, count) for element, count in wanted}
+    return {
+        element.name: np.fromfile(file, element.dtype(layout.byte_order), count)
+        for element, count in wanted
+        if element.properties
+    }
+
+
+def _read_text(text: io.TextIOWrapper, element: PlyElement, count: int) -> np.ndarray:
+    if count == 0:
+        return np.empty(0, element.dtype())
+    lines = islice((line for line in text if not line.isspace()), count)
+    with warnings.catch_warnings(action="ignore"):  # no rows at all is reported below
+        table = np.loadtxt(lines, element.dtype(), ndmin=1)
+    if len(table) < count:
+        raise ValueError(f"it ends after {len(table):,} of {count:,} {element.name} rows")
+    return table

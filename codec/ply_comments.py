@@ -1,0 +1,86 @@
+"""What a scene carries besides its Gaussians, as PLY header comments."""
+
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..splat.camera import Camera
+from ..splat.gaussians import Gaussians, Vector
+from .splat_rows import SceneWarning
+
+_PREFIX = "tilesplat"
+_ANTIALIASED = ("splatrendermode:mip", "postshot.anti_aliasing=1")
+_UP_AXES = {"y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}  # as Brush and nerfstudio write them
+
+
+def scene_comments(scene: Gaussians) -> tuple[str, ...]:
+    """Only what differs from the defaults, so a plain scene has the original header."""
+    comments = ["SplatRenderMode: mip"] if scene.antialiased else []
+    if any(scene.origin):
+        comments.append(_comment("origin", scene.origin))
+    if scene.up is not None:
+        comments.append(_comment("up", scene.up))
+    if any(scene.background):
+        comments.append(_comment("background", scene.background))
+    if home := scene.home:
+        lens = (home.width, home.height, home.fx, home.fy, home.cx, home.cy)
+        comments.append(_comment("home", (*lens, *home.world_to_camera[:3].flat)))
+    return tuple(comments)
+
+
+def apply_comments(path: Path, scene: Gaussians, comments: Sequence[str]) -> Gaussians:
+    fields: dict[str, Any] = {}
+    for comment in comments:
+        text = comment.lower()
+        try:
+            match text.split():
+                case [prefix, "origin" | "up" | "background" as key, *words] if prefix == _PREFIX:
+                    fields[key] = _direction(words) if key == "up" else _vector(words)
+                case [prefix, "home", *words] if prefix == _PREFIX:
+                    fields["home"] = _camera(words)
+                case ["vertical", "axis:", axis] if axis in _UP_AXES:
+                    fields.setdefault("up", _UP_AXES[axis])
+                case ["vertical", "axis:", x, y, z]:
+                    fields.setdefault("up", _direction([x, y, z]))
+                case words if "".join(words) in _ANTIALIASED:
+                    fields["antialiased"] = True
+        except ValueError:
+            message = f"{path}: ignored the malformed comment {comment!r}."
+            warnings.warn(message, SceneWarning, stacklevel=4)
+    return replace(scene, **fields)
+
+
+def _comment(key: str, numbers: Iterable[float]) -> str:
+    # repr is the shortest text that gives the same float64 back.
+    return " ".join([_PREFIX, key, *(repr(float(n)).removesuffix(".0") for n in numbers)])
+
+
+def _numbers(words: Sequence[str], count: int) -> list[float]:
+    numbers = [float(word.rstrip(",")) for word in words]
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        raise ValueError
+    return numbers
+
+
+def _vector(words: Sequence[str]) -> Vector:
+    x, y, z = _numbers(words, 3)
+    return x, y, z
+
+
+def _direction(words: Sequence[str]) -> Vector:
+    if not any(vector := _vector(words)):
+        raise ValueError
+    return vector
+
+
+def _camera(words: Sequence[str]) -> Camera:
+    width, height, fx, fy, cx, cy, *pose = _numbers(words, 18)
+    if min(width, height) < 1 or min(fx, fy) <= 0:
+        raise ValueError
+    world_to_camera = np.array([*pose, 0, 0, 0, 1]).reshape(4, 4)
+    return Camera(world_to_camera, fx, fy, cx, cy, int(width), int(height))

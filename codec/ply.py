@@ -63,7 +63,7 @@ def write(path: Path, gaussians: Gaussians) -> None:
         (_QUATS, rows.quats),
     )
     layout = np.dtype([(name, np.float32) for names, _ in blocks for name in names])
-    values = np.empty((count, len(layout)), np.float32)
+    values = np.empty((count, layout.itemsize // 4), np.float32)
     np.concatenate([block for _, block in blocks], axis=1, out=values)
     write_ply(path, PlyTables({"vertex": values.view(layout)[:, 0]}, scene_comments(gaussians)))
 

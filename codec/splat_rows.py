@@ -55,9 +55,9 @@ class SplatRows:
         cause = "have NaN or infinite values, or no rotation"
         if not keep.any():
             raise InputError(
-                path, f"all {len(keep):,} Gaussians {cause}.", "Train or export the scene again."
+                path, f"all {keep.size:,} Gaussians {cause}.", "Train or export the scene again."
             )
-        message = f"{path}: dropped {(~keep).sum():,} of {len(keep):,} Gaussians that {cause}."
+        message = f"{path}: dropped {(~keep).sum():,} of {keep.size:,} Gaussians that {cause}."
         warnings.warn(message, SceneWarning, stacklevel=4)
         return SplatRows(*(array[keep] for array in arrays))
 

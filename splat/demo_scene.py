@@ -256,8 +256,8 @@ def write_demo_capture(
     focal = 1.15 * width
     y, x = np.indices((height, width), np.float32).reshape(2, -1)
     x, y = x - width / 2, y - height / 2
-    # A sheared grid, so that no two samples share a row or a column. Small photos need more.
-    side = max(3, round(256 / width))
+    # A sheared grid, so that no two samples share a row or a column.
+    side = 3
     cells = [(i, j) for i in range(side) for j in range(side)]
     offsets = [((i * side + j + 0.5) / side**2, (j * side + i + 0.5) / side**2) for i, j in cells]
     random = np.random.default_rng(0)

@@ -101,7 +101,7 @@ def _read_header(path: Path, file: BinaryIO) -> tuple[PlyData, list[int]]:
     header = "".join(line.decode("ascii", "ignore").strip() + "\n" for line in lines)
     counts = [int(count) for _, count in _ELEMENT.findall(header)]
     # plyfile allocates what a header claims, so it is first shown one that claims nothing.
-    layout = PlyData.read(io.BytesIO(_ELEMENT.sub(r"\g<1>0", header).encode()), mmap=False)
+    layout = PlyData.read(io.BytesIO(_ELEMENT.sub(r"\g<1>0", header).encode()))
     if len(counts) != len(layout):
         raise ValueError("an element's count is not a plain number")
     return layout, counts
@@ -134,7 +134,7 @@ def _read_body(
         wanted.pop()
     if any(element.dtype().hasobject for element, _ in wanted):
         # Rows of varying length take plyfile's own reader, which goes value by value.
-        return {element.name: element.data for element in PlyData.read(str(path), mmap=False)}
+        return {element.name: np.array(element.data) for element in PlyData.read(str(path))}
     if layout.text:
         with io.TextIOWrapper(file, "ascii") as text:
             return {element.name: _read_text(text, element, count) for element, count in wanted}

@@ -21,7 +21,7 @@ from .world import choose_origin, guess_up
 
 HOLD_OUT_EVERY = 8  # the convention of the published benchmarks
 _MAX_THREADS = 8
-_PIXELS_IN_FLIGHT = 50_000_000  # being decoded at once, at about 10 bytes each
+_PIXELS_IN_FLIGHT = 50_000_000  # at once; each takes 10 bytes to decode, 50 to undistort
 
 Progress = Callable[[int, int], object]
 

@@ -142,7 +142,7 @@ def _lens(frame: _Fields) -> Lens | Callable[[int, int], Lens]:
     name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
     model = lens_model(frame.source, frame.label, name)
     listed = frame.items("distortion_params", "numbers", _is_number)
-    stated = dict(zip(_COEFFICIENTS, listed, strict=False))
+    stated: dict[str, float] = dict(zip(_COEFFICIENTS, listed, strict=False))
     for key in ("cx", "cy", *_COEFFICIENTS):
         if (value := frame.number(key)) is not None:
             stated[key] = value

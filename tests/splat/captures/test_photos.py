@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from tilesplat.splat import InputError, load_capture
+
+from support.captures import assert_same_views, make_model, save_image, write_colmap
+
+
+def orientation(value):
+    exif = Image.Exif()
+    exif[0x0112] = value
+    return exif
+
+
+@pytest.mark.parametrize("tag", [3, 6, 8])
+def test_exif_orientation_is_ignored_when_the_stored_pixels_fit(tmp_path, tag):
+    model = make_model()
+    write_colmap(tmp_path, model)
+    save_image(tmp_path / "images/000.png", model.shots[0].pixels, exif=orientation(tag))
+    assert_same_views(load_capture(tmp_path), model)
+
+
+@pytest.mark.parametrize(("tag", "turns"), [(6, 1), (8, -1)])
+def test_exif_orientation_is_applied_when_only_the_upright_photo_fits(tmp_path, tag, turns):
+    model = make_model()
+    write_colmap(tmp_path, model)
+    mask = np.tri(30, 40, dtype=np.uint8) * 255
+    for shot, stored_mask in zip(model.shots, (mask, np.rot90(mask, turns)), strict=False):
+        stored = np.rot90(shot.pixels, turns)
+        save_image(tmp_path / "images" / shot.name, stored, exif=orientation(tag))
+        save_image(tmp_path / "masks" / shot.name, stored_mask)
+    capture = load_capture(tmp_path)
+    assert_same_views(capture, model)
+    for view in capture.views[:2]:
+        np.testing.assert_array_equal(view.mask, mask)
+
+
+@pytest.mark.parametrize(("shape", "change"), [((40, 30), "rotated"), ((20, 40), "cropped")])
+def test_photo_of_another_shape_is_refused_not_squashed(tmp_path, shape, change):
+    write_colmap(tmp_path, make_model())
+    save_image(tmp_path / "images/001.png", np.zeros(shape, np.uint8))
+    with pytest.raises(InputError, match=rf"(?s)40x30.*001\.png is {shape[1]}x.*{change}"):
+        load_capture(tmp_path)
+
+
+def test_grey_palette_and_16_bit_photos_keep_their_brightness(tmp_path):
+    images = write_colmap(tmp_path, make_model()) / "images"
+    grey = (np.arange(1200) % 256).astype(np.uint8).reshape(30, 40)
+    save_image(images / "000.png", grey)
+    save_image(images / "001.png", grey.astype(np.uint16) * 257)
+    Image.fromarray(grey).convert("P").save(images / "002.png")
+    Image.fromarray(grey).convert("RGBA").save(images / "003.png")
+    for view in load_capture(tmp_path).views:
+        np.testing.assert_array_equal(view.pixels, np.dstack([grey] * 3))
+
+
+def test_colour_under_zero_alpha_has_no_effect_after_resizing(tmp_path):
+    model = make_model(1)
+    alpha = np.random.default_rng(0).choice(np.array([0, 128, 255], np.uint8), (30, 40, 1))
+    model.shots[0].pixels = np.dstack([model.shots[0].pixels, alpha])
+    pixels = load_capture(write_colmap(tmp_path, model), downscale=2).views[0].pixels
+    premultiplied = np.dstack([model.shots[0].pixels[..., :3] * (alpha / 255), alpha])
+    expected = premultiplied.reshape(15, 2, 20, 2, 4).mean(axis=(1, 3))
+    np.testing.assert_allclose(pixels, expected, atol=1)
+
+
+def test_masks_are_found_by_either_name_and_never_let_a_masked_pixel_in(tmp_path):
+    model = make_model()
+    for shot in model.shots:
+        shot.name = f"left/{shot.name[:3]}.jpg"
+    write_colmap(tmp_path, model)
+    mask = np.ones((30, 40), np.uint8)
+    mask[:, :11] = 0
+    save_image(tmp_path / "masks/left/000.png", mask)
+    save_image(tmp_path / "masks/left/001.jpg.png", 255 * mask.repeat(2, 0).repeat(2, 1))
+    save_image(tmp_path / "masks/left/002.png", np.full((30, 40), 255, np.uint8))
+    capture = load_capture(tmp_path, downscale=2)
+    for view in capture.views[:2]:
+        assert view.mask.dtype == np.uint8 and view.mask.flags.c_contiguous
+        assert view.mask.tolist() == [[0] * 6 + [255] * 14] * 15
+    assert capture.views[2].mask is None and capture.views[3].mask is None
+    assert "3 of 4 photos have a mask." in capture.notes
+
+
+def test_damaged_or_misshapen_mask_is_refused(tmp_path):
+    write_colmap(tmp_path, make_model())
+    save_image(tmp_path / "masks/000.png", np.ones((30, 30), np.uint8))
+    with pytest.raises(InputError, match="mask is 30x30"):
+        load_capture(tmp_path)
+    (tmp_path / "masks/000.png").write_bytes(b"junk")
+    with pytest.raises(InputError, match="mask cannot be read"):
+        load_capture(tmp_path)
+
+
+def test_missing_cut_and_empty_photos_are_named_and_the_rest_stay_paired(tmp_path):
+    model = make_model(5)
+    images = write_colmap(tmp_path, model) / "images"
+    (images / "000.png").unlink()
+    save_image(images / "001.png", model.shots[1].pixels, format="JPEG", quality=100)
+    whole = (images / "001.png").read_bytes()
+    (images / "001.png").write_bytes(whole[: len(whole) // 2])
+    (images / "003.png").write_bytes(b"")
+    capture = load_capture(tmp_path, hold_out=True)
+    model.shots = model.shots[2::2]
+    assert_same_views(capture, model)
+    assert [view.held_out for view in capture.views] == [True, False]
+    assert all(name in " ".join(capture.notes) for name in ("000.png", "001.png", "003.png"))
+
+
+def test_capture_with_no_photo_left_is_refused(tmp_path):
+    photo = write_colmap(tmp_path, make_model(1)) / "images/000.png"
+    with pytest.raises(InputError, match="no photo is left to train on"):
+        load_capture(tmp_path, hold_out=True)
+    photo.write_bytes(b"")
+    with pytest.raises(InputError, match="none of its photos can be used"):
+        load_capture(tmp_path)
+    photo.unlink()
+    with pytest.raises(InputError, match="none of the 1 photos"):
+        load_capture(tmp_path)
+
+
+def test_heic_photo_is_refused_not_skipped(tmp_path):
+    model = make_model()
+    model.shots[0].name = "a.HEIC"
+    (write_colmap(tmp_path, model) / "images/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match="Convert the photos to JPEG"):
+        load_capture(tmp_path)

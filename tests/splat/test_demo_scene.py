@@ -25,5 +25,5 @@ def test_seed_points_land_on_their_own_colour_in_the_photos(tmp_path):
             errors.extend(np.abs(view.pixels[y, x] / 1.0 - capture.point_colors[inside]).flat)
         return np.median(errors)  # some points are hidden, and some on an edge
 
-    assert mismatch((0, 0)) < 20
+    assert mismatch((0, 0)) < 0.6 * mismatch((4, 4))
     assert mismatch((0, 0)) < min(map(mismatch, [(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)]))

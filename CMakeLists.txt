@@ -1,2 +1,65 @@
 cmake_minimum_required(VERSION 3.20)
-project(tilesplat LANGUAGES NONE)
+project(tilesplat LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# A universal macOS build has no single processor, and gets the plain kernels alone.
+set(processor "${CMAKE_SYSTEM_PROCESSOR}")
+if(CMAKE_OSX_ARCHITECTURES)
+  set(processor "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+set(instruction_sets plain)
+if(processor MATCHES "^(x86_64|AMD64|amd64)$")
+  add_compile_definitions(TS_X86)
+  list(APPEND instruction_sets avx2 avx512)
+elseif(processor MATCHES "^(aarch64|arm64|ARM64)$")
+  add_compile_definitions(TS_ARM)
+  list(APPEND instruction_sets neon)
+endif()
+
+if(MSVC)
+  set(flags_avx2 /arch:AVX2)
+  set(flags_avx512 /arch:AVX512)
+else()
+  # No fast-math: the kernels rely on NaN failing every comparison.
+  add_compile_options(-ffp-contract=fast -fno-math-errno -fno-trapping-math)
+  set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+
+add_library(machine STATIC raster/cpu/machine.cpp)
+target_link_libraries(machine PUBLIC Threads::Threads)
+
+# Builds tilesplat.FOLDER.cpu._native. SOURCES are compiled once, KERNELS once per instruction set.
+function(add_native_module folder)
+  cmake_parse_arguments(ARG "" "" "SOURCES;KERNELS" ${ARGN})
+  list(TRANSFORM ARG_SOURCES PREPEND ${folder}/cpu/)
+  list(TRANSFORM ARG_KERNELS PREPEND ${folder}/cpu/)
+  nanobind_add_module(${folder} NOMINSIZE NB_DOMAIN tilesplat ${ARG_SOURCES})
+  foreach(isa IN LISTS instruction_sets)
+    add_library(${folder}_${isa} OBJECT ${ARG_KERNELS})
+    target_compile_definitions(${folder}_${isa} PRIVATE TS_ISA=${isa} TS_ISA_${isa})
+    target_compile_options(${folder}_${isa} PRIVATE ${flags_${isa}})
+    target_link_libraries(${folder} PRIVATE ${folder}_${isa})
+  endforeach()
+  target_link_libraries(${folder} PRIVATE machine)
+  set_target_properties(${folder} PROPERTIES
+    OUTPUT_NAME _native
+    LIBRARY_OUTPUT_DIRECTORY ${folder}
+    ARCHIVE_OUTPUT_DIRECTORY ${folder})
+  install(TARGETS ${folder} LIBRARY DESTINATION tilesplat/${folder}/cpu)
+endfunction()
+
+add_native_module(raster
+  SOURCES module.cpp bin.cpp sort.cpp frame.cpp
+  KERNELS project.cpp blend.cpp blend_backward.cpp collect.cpp)
+add_native_module(splat
+  SOURCES module.cpp
+  KERNELS table.cpp loss.cpp)

@@ -1,0 +1,81 @@
+"""Arrays are float32 numpy. `rows` is [padded, stride], `reach` [2, padded]: see kernels.h."""
+
+from enum import Enum
+
+from numpy import ndarray
+
+_Arrays = tuple[ndarray | None, ...]  # means, quats, scales, opacities, SH or None
+
+class Isa(Enum):
+    plain = 0
+    avx2 = 1
+    avx512 = 2
+    neon = 3
+
+def supported_isas() -> list[Isa]: ...
+
+class Machine:
+    isa: Isa
+    threads: int
+    def __init__(self, isa: Isa, threads: int, /) -> None: ...
+
+class Techniques:
+    macro_size: int
+    hoist: bool
+    cull: bool
+    uniform: bool
+
+class FrameCounts:
+    macro_size: int
+    entries: int
+    pairs: int
+
+class Frame:
+    """Pictures are [H, W, channels], with any strides."""
+
+    techniques: Techniques
+    def __init__(self, machine: Machine, /) -> None: ...
+    def bin(self, rows: ndarray, reach: ndarray, width: int, height: int, /) -> None: ...
+    def sort(self) -> None: ...
+    def blend(
+        self,
+        rows: ndarray,
+        reach: ndarray,
+        background: ndarray,
+        image: ndarray,
+        transmittance: ndarray,
+        /,
+    ) -> None: ...
+    def blend_backward(
+        self,
+        rows: ndarray,
+        reach: ndarray,
+        image: ndarray,
+        transmittance: ndarray,
+        v_image: ndarray,
+        v_transmittance: ndarray | None,
+        statistics: bool,
+        /,
+    ) -> None: ...
+    def collect(self, rows: ndarray, reach: ndarray, v_rows: ndarray, /) -> None: ...
+    def counts(self) -> FrameCounts: ...
+
+def project(
+    machine: Machine,
+    gaussians: _Arrays,
+    sh_degree: int,
+    camera: ndarray,
+    rows: ndarray,
+    reach: ndarray,
+    /,
+) -> None: ...
+def project_backward(
+    machine: Machine,
+    gaussians: _Arrays,
+    sh_degree: int,
+    camera: ndarray,
+    v_rows: ndarray,
+    reach: ndarray,
+    gradients: _Arrays,
+    /,
+) -> list[float]: ...

@@ -1,0 +1,66 @@
+// Shares the blend kernels out over the threads, a macro-tile to a task.
+#include "frame.h"
+
+#include <algorithm>
+#include <bitset>
+#include <cstring>
+#include <stdexcept>
+
+namespace tilesplat {
+
+MacroTile Frame::tile(int index) const {
+  const int x = index % columns_ * macro_size_, y = index / columns_ * macro_size_;
+  return {x,
+          y,
+          std::min(macro_size_, width_ - x),
+          std::min(macro_size_, height_ - y),
+          entries_.data() + starts_[index],
+          masks_.data() + starts_[index],
+          int(entries_in(index))};
+}
+
+void Frame::blend(const BlendJob& job) {
+  require(Stage::sorted, job.projected);
+  masks_.reserve(starts_.back());
+  reached_.resize(order_.size());
+  const auto kernel = TS_KERNEL(tilesplat::blend, machine.isa);
+  machine.run(int(order_.size()), [&](int rank) {
+    const int index = order_[rank];
+    reached_[index] = kernel(job, tile(index), scratch(blend_scratch_floats(job.channels)));
+  });
+  stage_ = Stage::blended;
+}
+
+void Frame::blend_backward(BlendBackwardJob job) {
+  require(Stage::blended, job.forward.projected);
+  const size_t slots = starts_.back();
+  sums_.reserve(slots * stride_);
+  std::memset(written_.reserve(slots), 0, slots);
+  stage_ = Stage::differentiated;
+  job.sums = sums(job.forward.projected);
+  const auto kernel = TS_KERNEL(tilesplat::blend_backward, machine.isa);
+  machine.run(int(order_.size()), [&](int rank) {
+    MacroTile blended = tile(order_[rank]);
+    blended.count = reached_[order_[rank]];
+    if (blended.count) kernel(job, blended, scratch(blend_scratch_floats(job.forward.channels)));
+  });
+}
+
+void Frame::collect(const Projected& projected, float* v_rows) {
+  const CollectJob job = {projected, sums(projected), v_rows};
+  const auto kernel = TS_KERNEL(tilesplat::collect, machine.isa);
+  for_each_chunk(machine, padded_,
+                 [&](int begin, int end) { kernel(job, begin, end, scratch(kBlock * stride_)); });
+}
+
+FrameCounts Frame::counts() const {
+  if (stage_ < Stage::blended) throw std::logic_error("the frame has not been blended");
+  int64_t fine_tiles = 0;
+  for (size_t index = 0; index < reached_.size(); ++index) {
+    const uint64_t* masks = masks_.data() + starts_[index];
+    for (int i = 0; i < reached_[index]; ++i) fine_tiles += std::bitset<64>(masks[i]).count();
+  }
+  return {macro_size_, starts_.back(), fine_tiles * kFinePixels};
+}
+
+}  // namespace tilesplat

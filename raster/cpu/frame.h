@@ -1,0 +1,95 @@
+// One view on its way through the pipeline: bin, sort, blend, and back. Keeps its memory, so a
+// loop that reuses a Frame allocates nothing.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "buffer.h"
+#include "kernels.h"
+#include "machine.h"
+
+namespace tilesplat {
+
+struct FrameCounts {
+  int macro_size;
+  int64_t entries;  // Gaussians in macro-tiles: the keys sorted
+  int64_t pairs;    // pixel-Gaussian pairs evaluated
+};
+
+class Frame {
+ public:
+  explicit Frame(Machine& machine) : machine(machine) {}
+
+  // In bin.cpp and sort.cpp.
+  void bin(const Projected& projected, int width, int height);
+  void sort();
+  // In frame.cpp.
+  void blend(const BlendJob& job);
+  void blend_backward(BlendBackwardJob job);
+  void collect(const Projected& projected, float* v_rows);
+  FrameCounts counts() const;
+
+  SlotSums sums(const Projected& projected) const {
+    require(Stage::differentiated, projected);
+    return {sums_.data(), written_.data(), owners_.data(), firsts_.data(), stride_};
+  }
+
+  int width() const { return width_; }
+  int height() const { return height_; }
+
+  Machine& machine;
+  Techniques techniques;
+
+ private:
+  enum class Stage { empty, binned, sorted, blended, differentiated };
+
+  struct Pair {
+    uint32_t tile, gaussian, depth_bits;
+  };
+
+  // A run of Gaussians that one task bins.
+  struct alignas(64) Run {
+    std::vector<Pair> pairs;
+    std::vector<uint32_t> cursors;  // per tile: first a count, then where to write
+    uint32_t first_slot;
+  };
+
+  void require(Stage stage, const Projected& projected) const {
+    if (stage_ < stage || projected.padded != padded_ || projected.stride != stride_) {
+      throw std::logic_error("the frame's earlier stages have not run on these Gaussians");
+    }
+  }
+
+  void count_pairs(const Projected& projected);
+  void list_pairs(const Projected& projected, int begin, int end, Run& run);
+  void scan();
+  void fill();
+  bool crowded() const;
+  MacroTile tile(int index) const;
+  uint32_t entries_in(int tile) const { return starts_[tile + 1] - starts_[tile]; }
+
+  Stage stage_ = Stage::empty;
+  int width_ = 0, height_ = 0, macro_size_ = 0, columns_ = 0, rows_ = 0;
+  int padded_ = 0, stride_ = 0, run_length_ = 0;
+  std::vector<Run> runs_;
+  std::vector<uint32_t> starts_;  // of each tile's entries, and their total
+  std::vector<int> order_;        // tiles, fullest first, so that the threads finish together
+  std::vector<int> reached_;      // of each tile, the entries blended
+  Buffer<Entry> entries_;
+  Buffer<uint64_t> masks_;
+  Buffer<uint32_t> owners_, firsts_;
+  Buffer<float> sums_;
+  Buffer<uint8_t> written_;
+};
+
+// Runs task(begin, end) over `padded` Gaussians, a chunk at a time.
+template <class Task>
+void for_each_chunk(Machine& machine, int padded, Task task) {
+  machine.run((padded + kChunk - 1) / kChunk, [&](int chunk) {
+    const int begin = chunk * kChunk;
+    task(begin, padded - begin < kChunk ? padded : begin + kChunk);
+  });
+}
+
+}  // namespace tilesplat

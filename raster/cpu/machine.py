@@ -1,0 +1,52 @@
+"""The instruction set and the threads that the CPU kernels run on."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+from ._native import Machine, supported_isas
+
+MAX_THREADS = 1024
+
+
+def instruction_sets() -> list[str]:
+    """What this processor can run, fastest first."""
+    return [isa.name for isa in supported_isas()]
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, less what a container's quota withholds."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # no such controller, or "max"
+            continue
+        if quota > 0:
+            return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def make_machine(simd: str | None = None, threads: int | None = None) -> Machine:
+    """What is not given comes from TILESPLAT_SIMD and TILESPLAT_THREADS, or is the best there is."""
+    isas = {isa.name: isa for isa in supported_isas()}
+    simd = simd or os.environ.get("TILESPLAT_SIMD") or next(iter(isas))
+    if simd not in isas:
+        raise ValueError(f"TILESPLAT_SIMD is {simd!r}, but this processor runs {', '.join(isas)}")
+    count = str(threads or os.environ.get("TILESPLAT_THREADS") or usable_cores())
+    if not (count.isdecimal() and 1 <= int(count) <= MAX_THREADS):
+        raise ValueError(f"TILESPLAT_THREADS is {count!r}, not a number from 1 to {MAX_THREADS}")
+    return Machine(isas[simd], int(count))
+
+
+def default_machine() -> Machine:
+    return _machine_of_process(os.getpid())
+
+
+@functools.cache
+def _machine_of_process(pid: int) -> Machine:
+    """Keyed by process, because threads do not survive a fork."""
+    return make_machine()

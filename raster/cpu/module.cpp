@@ -1,0 +1,150 @@
+// The rasterizer's Python bindings. _native.pyi describes them.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "../math/sh.h"
+#include "arrays.h"
+#include "frame.h"
+
+namespace tilesplat {
+namespace {
+
+constexpr int kMaxImageSide = 1 << 15;
+
+template <class Float>
+using Arrays =
+    std::tuple<Array<Float>, Array<Float>, Array<Float>, Array<Float>, std::optional<Array<Float>>>;
+
+template <class Float>
+GaussianArrays<Float> as_gaussians(const Arrays<Float>& arrays, size_t count, size_t harmonics) {
+  const auto& [means, quats, scales, opacities, sh] = arrays;
+  return {shaped(means, {count, 3}, "means"), shaped(quats, {count, 4}, "quats"),
+          shaped(scales, {count, 3}, "scales"), shaped(opacities, {count}, "opacities"),
+          sh ? shaped(*sh, {count, harmonics, 3}, "sh") : nullptr};
+}
+
+ProjectJob project_job(const Arrays<const float>& arrays, int sh_degree,
+                       const Array<const float>& camera, const Projected& projected) {
+  const size_t count = std::get<3>(arrays).size();
+  const auto& sh = std::get<4>(arrays);
+  const size_t harmonics = sh && sh->ndim() == 3 ? sh->shape(1) : 0;
+  expect(count <= size_t(projected.padded), "rows");
+  expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
+  expect(!sh || size_t((sh_degree + 1) * (sh_degree + 1)) <= harmonics, "sh");
+  return {as_gaussians(arrays, count, harmonics), int(count), int(3 * harmonics), sh_degree,
+          as_camera(camera), projected};
+}
+
+void project_arrays(Machine& machine, const Arrays<const float>& gaussians, int sh_degree,
+                    const Array<const float>& camera, const Array<float>& rows,
+                    const Array<float>& reach) {
+  const ProjectJob job = project_job(gaussians, sh_degree, camera, as_projected(rows, reach));
+  const auto kernel = TS_KERNEL(project, machine.isa);
+  for_each_chunk(machine, job.projected.padded,
+                 [&](int begin, int end) { kernel(job, begin, end); });
+}
+
+std::array<double, kPoseFloats> project_arrays_backward(
+    Machine& machine, const Arrays<const float>& gaussians, int sh_degree,
+    const Array<const float>& camera, const Array<float>& v_rows, const Array<float>& reach,
+    const Arrays<float>& gradients) {
+  const ProjectJob forward = project_job(gaussians, sh_degree, camera, as_projected(v_rows, reach));
+  const ProjectBackwardJob job = {forward, v_rows.data(),
+                                  as_gaussians(gradients, forward.count, forward.sh_stride / 3)};
+  expect(std::get<4>(gaussians).has_value() == std::get<4>(gradients).has_value(), "sh");
+  std::vector<std::array<float, kPoseFloats>> parts(forward.projected.padded / kChunk + 1);
+  const auto kernel = TS_KERNEL(project_backward, machine.isa);
+  for_each_chunk(machine, forward.projected.padded,
+                 [&](int begin, int end) { kernel(job, begin, end, parts[begin / kChunk].data()); });
+  std::array<double, kPoseFloats> v_pose = {};
+  for (const auto& part : parts) {
+    for (int i = 0; i < kPoseFloats; ++i) v_pose[i] += part[i];
+  }
+  return v_pose;
+}
+
+void bin(Frame& frame, const Array<float>& rows, const Array<float>& reach, int width, int height) {
+  expect(width > 0 && width <= kMaxImageSide && height > 0 && height <= kMaxImageSide, "the size");
+  const int size = frame.techniques.macro_size;
+  expect(size >= kFineSize && size <= kMacroSize && !(size & (size - 1)), "macro_size");
+  frame.bin(as_projected(rows, reach), width, height);
+}
+
+BlendJob blend_job(const Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                   const StridedImage& image, const StridedImage& transmittance) {
+  const Projected projected = as_projected(rows, reach);
+  const size_t channels = image.shape(2);
+  expect(channels > 0 && kHeadFloats + channels < size_t(projected.stride), "rows");
+  expect(kHeadFloats + channels + kRowAlignment >= size_t(projected.stride), "rows");
+  return {projected,
+          int(channels),
+          frame.techniques,
+          nullptr,
+          as_picture(image, frame.width(), frame.height(), channels),
+          as_picture(transmittance, frame.width(), frame.height(), 1)};
+}
+
+void blend_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                 const Array<const float>& background, const StridedImage& image,
+                 const StridedImage& transmittance) {
+  BlendJob job = blend_job(frame, rows, reach, image, transmittance);
+  job.background = shaped(background, {size_t(job.channels)}, "background");
+  frame.blend(job);
+}
+
+void blend_frame_backward(Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                          const StridedImage& image, const StridedImage& transmittance,
+                          const StridedImage& v_image,
+                          const std::optional<StridedImage>& v_transmittance, bool statistics) {
+  const BlendJob forward = blend_job(frame, rows, reach, image, transmittance);
+  const int width = frame.width(), height = frame.height();
+  frame.blend_backward({forward, as_picture(v_image, width, height, forward.channels),
+                        v_transmittance ? as_picture(*v_transmittance, width, height, 1) : Picture{},
+                        statistics, {}});
+}
+
+void collect_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                   const Array<float>& v_rows) {
+  const Projected projected = as_projected(rows, reach);
+  frame.collect(projected, shaped(v_rows, {rows.shape(0), rows.shape(1)}, "v_rows"));
+}
+
+}  // namespace
+}  // namespace tilesplat
+
+NB_MODULE(_native, m) {
+  using namespace tilesplat;
+  nb::set_leak_warnings(false);  // the default Machine lives as long as the process
+  nb::enum_<Isa>(m, "Isa")
+      .value("plain", Isa::plain)
+      .value("avx2", Isa::avx2)
+      .value("avx512", Isa::avx512)
+      .value("neon", Isa::neon);
+  m.def("supported_isas", &supported_isas);
+  nb::class_<Machine>(m, "Machine")
+      .def(nb::init<Isa, int>())
+      .def_ro("isa", &Machine::isa)
+      .def_ro("threads", &Machine::threads);
+  nb::class_<Techniques>(m, "Techniques")
+      .def_rw("macro_size", &Techniques::macro_size)
+      .def_rw("hoist", &Techniques::hoist)
+      .def_rw("cull", &Techniques::cull)
+      .def_rw("uniform", &Techniques::uniform);
+  nb::class_<FrameCounts>(m, "FrameCounts")
+      .def_ro("macro_size", &FrameCounts::macro_size)
+      .def_ro("entries", &FrameCounts::entries)
+      .def_ro("pairs", &FrameCounts::pairs);
+  nb::class_<Frame>(m, "Frame")
+      .def(nb::init<Machine&>(), nb::keep_alive<1, 2>())
+      .def_rw("techniques", &Frame::techniques)
+      .def("bin", &bin, ReleaseGil())
+      .def("sort", &Frame::sort, ReleaseGil())
+      .def("blend", &blend_frame, ReleaseGil())
+      .def("blend_backward", &blend_frame_backward, ReleaseGil())
+      .def("collect", &collect_frame, ReleaseGil())
+      .def("counts", &Frame::counts);
+  m.def("project", &project_arrays, ReleaseGil());
+  m.def("project_backward", &project_arrays_backward, ReleaseGil());
+}

@@ -1,0 +1,80 @@
+"""What goes into and comes out of a back end. C is cameras, N Gaussians, D channels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+MAX_SH_DEGREE = 4
+MAX_IMAGE_SIDE = 1 << 15
+
+
+@dataclass(frozen=True)
+class Splats:
+    means: Tensor  # [N, 3]
+    quats: Tensor  # [N, 4], wxyz
+    scales: Tensor  # [N, 3]
+    opacities: Tensor  # [N]
+    colors: Tensor  # [1 or C, N, D], or [1 or C, N, K, 3] with `sh_degree`. D may be 0.
+    sh_degree: int | None = None
+
+    @property
+    def channels(self) -> int:
+        return self.colors.shape[-1]
+
+
+@dataclass(frozen=True)
+class Views:
+    viewmats: Tensor  # [C, 4, 4], world to camera
+    intrinsics: Tensor  # [C, 3, 3]
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Options:
+    near_plane: float = 0.01
+    far_plane: float = 1e10
+    eps2d: float = 0.3
+    antialiased: bool = False
+    depth: bool = False  # blend camera z as one more channel, the last
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Gaussians on the screen. Everything is zero where one is not visible."""
+
+    means2d: Tensor  # [C, N, 2]
+    conics: Tensor  # [C, N, 3]: xx, xy and yy of the inverse covariance
+    opacities: Tensor  # [C, N]
+    depths: Tensor  # [C, N]
+    radii: Tensor  # [C, N, 2] int32
+
+
+@dataclass(frozen=True)
+class Picture:
+    color: Tensor  # [C, H, W, D], over the background
+    transmittance: Tensor  # [C, H, W, 1]
+
+
+# Given the centres' gradients [C, N, 2], with each pixel's share made positive, during backward.
+AbsgradSink = Callable[[Tensor], None]
+
+
+class Projection(Protocol):
+    """A back end's Gaussians, projected and ready to blend."""
+
+    @property
+    def means2d(self) -> Tensor: ...
+
+    def footprints(self) -> Footprints: ...
+
+    def blend(
+        self, means2d: Tensor, backgrounds: Tensor, on_absgrad: AbsgradSink | None
+    ) -> Picture:
+        """`means2d` equals this object's own, and is where the centres' gradient goes."""
+        ...
+
+
+Backend = Callable[[Splats, Views, Options], Projection]

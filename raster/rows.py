@@ -1,4 +1,4 @@
-"""The flat float layouts that the kernels read. Keep in step with math/footprint.h, projection.h."""
+"""The float layouts that the kernels read. Keep in step with math/footprint.h and projection.h."""
 
 import torch
 from torch import Tensor
@@ -23,8 +23,8 @@ def round_up(count: int, multiple: int = BLOCK) -> int:
 
 
 def row_floats(channels: int) -> int:
-    """Whole cache lines, with room for the blend weight after a gradient's colours."""
-    return round_up(HEAD + channels + 1)
+    """Whole cache lines."""
+    return round_up(HEAD + channels)
 
 
 def camera_floats(views: Views, options: Options) -> Tensor:

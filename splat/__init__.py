@@ -10,14 +10,27 @@ if TYPE_CHECKING:
     from .captures.capture import Capture, View
     from .captures.load import load_capture
     from .gaussians import Gaussians
+    from .training.settings import Settings
+    from .training.trainer import Trainer
 
-__all__ = ["Camera", "Capture", "Gaussians", "InputError", "View", "load_capture"]
+__all__ = [
+    "Camera",
+    "Capture",
+    "Gaussians",
+    "InputError",
+    "Settings",
+    "Trainer",
+    "View",
+    "load_capture",
+]
 
 # Imported on first use, so that a command can catch InputError without waiting for torch.
 _MODULES = {
     "Camera": ".camera",
     "Capture": ".captures.capture",
     "Gaussians": ".gaussians",
+    "Settings": ".training.settings",
+    "Trainer": ".training.trainer",
     "View": ".captures.capture",
     "load_capture": ".captures.load",
 }

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+
+from ..raster.records import Options, Views
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,19 @@ class Camera:
     @property
     def intrinsics(self) -> np.ndarray:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+
+    def views(self, device: torch.device | None = None) -> Views:
+        """As the rasterizer takes it."""
+        matrices = self.world_to_camera[None], self.intrinsics[None]
+        view, intrinsics = (torch.tensor(m, dtype=torch.float32, device=device) for m in matrices)
+        return Views(view, intrinsics, self.width, self.height)
+
+    def floats(self, options: Options) -> np.ndarray:
+        """As the kernels take it: `raster.rows.camera_floats`, without torch."""
+        lens = self.fx, self.fy, self.cx, self.cy, self.width, self.height
+        rest = options.near_plane, options.far_plane, options.eps2d, options.antialiased
+        parts = self.world_to_camera[:3].ravel(), self.position, lens + rest
+        return np.concatenate(parts, dtype=np.float32)
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same field of view on another grid of pixels."""

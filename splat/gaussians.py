@@ -1,8 +1,9 @@
 """The scene model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from .camera import Camera
@@ -44,6 +45,15 @@ class Gaussians:
 
     def __len__(self) -> int:
         return len(self.means)
+
+    def moved_to(self, origin: Vector) -> "Gaussians":
+        """The same scene, with its means relative to another origin."""
+        if origin == self.origin:
+            return self
+        shift = np.subtract(origin, self.origin)
+        means = (self.means.double() - self.means.double().new_tensor(shift)).to(self.means)
+        home = self.home and self.home.relative_to(shift)
+        return replace(self, means=means, origin=origin, home=home)
 
     @property
     def scales(self) -> Tensor:

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from tilesplat.splat import load_capture
+
+from support.captures import write_tiny_capture
+
 
 @pytest.fixture(scope="session")
 def data() -> Path:
@@ -11,3 +15,13 @@ def data() -> Path:
     if not folder:
         pytest.skip("set TILESPLAT_DATA to a folder of real captures and scenes")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory) -> Path:
+    return write_tiny_capture(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    return load_capture(tiny_folder, hold_out=True)

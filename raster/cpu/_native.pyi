@@ -54,7 +54,7 @@ class Frame:
         transmittance: ndarray,
         v_image: ndarray,
         v_transmittance: ndarray | None,
-        statistics: bool,
+        absgrad: bool,
         /,
     ) -> None: ...
     def collect(self, rows: ndarray, reach: ndarray, v_rows: ndarray, /) -> None: ...

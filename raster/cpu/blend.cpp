@@ -8,7 +8,8 @@ namespace {
 
 // The fine tiles that each lane's ellipse touches. A row's bits are 2^end - 2^first, and a float
 // holds three rows exactly, so this needs no integer vectors.
-TS_INLINE void fine_masks(const Footprint<Vec>& footprints, const MacroTile& tile, uint64_t* masks) {
+TS_INLINE void fine_masks(const Footprint<Vec>& footprints, const MacroTile& tile,
+                          uint64_t* masks) {
   constexpr int kRowsPerWord = 3, kWords = 3;
   const Ellipse<Vec> ellipse(footprints, float(tile.x), float(tile.y));
   Vec words[kWords] = {};

@@ -50,7 +50,7 @@ TS_INLINE void store_sums(Vec* sums, float* row) {
 }
 
 // `sums` has a vector for each float of the output row.
-template <class V, bool Statistics>
+template <class V, bool Absgrad>
 TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int channels,
                          const MacroTile& tile, const TilePixels& pixels, Vec* sums) {
   const Exponent<Vec> exponent = batch.exponent(entry);
@@ -59,7 +59,7 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
   for (int c = 0; c < V::kChannels; ++c) color[c] = row[kHeadFloats + c];
   Moments<Vec> m = {};
   Vec* v_color = sums + kHeadFloats;
-  for (int c = 0; c <= channels; ++c) v_color[c] = 0.0f;
+  for (int c = 0; c < channels; ++c) v_color[c] = 0.0f;
   do {
     const int fine = lowest_bit(mask);
     TS_UNROLL
@@ -87,10 +87,9 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
       m.guu = mul_add(gu, sample.u, m.guu);
       m.guv = mul_add(gu, sample.v, m.guv);
       m.gvv = mul_add(gv, sample.v, m.gvv);
-      if constexpr (Statistics) {
+      if constexpr (Absgrad) {
         m.abs_x += abs(gu);
         m.abs_y += abs(mul_add(gu, exponent.u_y, gv * exponent.v_y));
-        v_color[channels] += weight;
       }
     }
   } while (mask &= mask - 1);
@@ -98,7 +97,7 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
   for (int i = 0; i < kHeadFloats; ++i) sums[i] = head[i];
 }
 
-template <class V, bool Statistics>
+template <class V, bool Absgrad>
 TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile tile, float* scratch) {
   const int channels = V::kChannels ? V::kChannels : job.forward.channels;
   const TilePixels pixels(tile, 2 + channels, scratch);
@@ -113,13 +112,13 @@ TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile tile,
       const uint32_t slot = tile.entries[first + i].slot;
       float* row = out.rows + size_t(slot) * out.stride;
       if constexpr (V::kChannels > 0) {
-        Vec sums[kHeadFloats + V::kChannels + 1];
-        sum_entry<V, Statistics>(batch, i, mask, channels, tile, pixels, sums);
-        store_sums<kHeadFloats + V::kChannels + Statistics>(sums, row);
+        Vec sums[kHeadFloats + V::kChannels];
+        sum_entry<V, Absgrad>(batch, i, mask, channels, tile, pixels, sums);
+        store_sums<kHeadFloats + V::kChannels>(sums, row);
       } else {
         Vec* sums = reinterpret_cast<Vec*>(scratch + kMacroPixels * (2 + channels));
         for (int j = 0; j < out.stride; ++j) sums[j] = 0.0f;
-        sum_entry<V, Statistics>(batch, i, mask, channels, tile, pixels, sums);
+        sum_entry<V, Absgrad>(batch, i, mask, channels, tile, pixels, sums);
         for (int j = 0; j < out.stride; j += kRowAlignment) {
           store_sums<kRowAlignment>(sums + j, row + j);
         }
@@ -134,8 +133,8 @@ TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile tile,
 template <Isa>
 void blend_backward(const BlendBackwardJob& job, const MacroTile& tile, float* scratch) {
   with_variant(job.forward, [&](auto v) {
-    job.statistics ? backward_tile<decltype(v), true>(job, tile, scratch)
-                   : backward_tile<decltype(v), false>(job, tile, scratch);
+    job.absgrad ? backward_tile<decltype(v), true>(job, tile, scratch)
+                : backward_tile<decltype(v), false>(job, tile, scratch);
   });
 }
 

@@ -18,8 +18,8 @@ TS_FLATTEN void collect(const CollectJob& job, int begin, int end, float* totals
     }
     memcpy(out, totals, kBlock * stride * sizeof(float));
     for (int i = 0; i < kBlock; i += kLanes) {
-      const Footprint<Vec> f =
-          load_footprints([&](int lane) { return job.projected.rows + (block + i + lane) * stride; });
+      const Footprint<Vec> f = load_footprints(
+          [&](int lane) { return job.projected.rows + (block + i + lane) * stride; });
       Vec sums[kHeadFloats];
       load_columns([&](int lane) { return totals + (i + lane) * stride; }, kHeadFloats, sums);
       const Moments<Vec> moments = head_of<Moments<Vec>>(sums);

@@ -9,9 +9,10 @@ enum class Isa { plain, avx2, avx512, neon };
 }  // namespace tilesplat
 
 #if defined(TS_X86)
-#define TS_KERNEL(kernel, isa)                  \
-  ((isa) == Isa::avx512 ? &kernel<Isa::avx512>  \
-   : (isa) == Isa::avx2 ? &kernel<Isa::avx2> : &kernel<Isa::plain>)
+#define TS_KERNEL(kernel, isa)                 \
+  ((isa) == Isa::avx512 ? &kernel<Isa::avx512> \
+   : (isa) == Isa::avx2 ? &kernel<Isa::avx2>   \
+                        : &kernel<Isa::plain>)
 #elif defined(TS_ARM)
 #define TS_KERNEL(kernel, isa) ((isa) == Isa::neon ? &kernel<Isa::neon> : &kernel<Isa::plain>)
 #else

@@ -80,7 +80,7 @@ struct BlendJob {
   Picture image, transmittance;
 };
 
-// The backward blend's sums, a row for each slot: Moments, colour gradients, total blend weight.
+// The backward blend's sums, a row for each slot: Moments, then colour gradients.
 // No two tiles share a row, so there are no atomics, and rows are added in a fixed order.
 struct SlotSums {
   float* rows;             // [slots, stride]
@@ -93,7 +93,7 @@ struct SlotSums {
 struct BlendBackwardJob {
   BlendJob forward;
   Picture v_image, v_transmittance;  // the latter may be null
-  bool statistics;                   // also sum absolute gradients and blend weights
+  bool absgrad;                      // whether to sum the absolute moments too
   SlotSums sums;
 };
 
@@ -104,7 +104,8 @@ struct CollectJob {
 };
 
 constexpr size_t blend_scratch_floats(int channels) {
-  return size_t(kMacroPixels) * (channels + 2) + kFinePixels * (kHeadFloats + channels + kRowAlignment);
+  return size_t(kMacroPixels) * (channels + 2) +
+         kFinePixels * (kHeadFloats + channels + kRowAlignment);
 }
 
 // Per-Gaussian kernels take Gaussians `begin` to `end`, both at block boundaries.

@@ -56,7 +56,13 @@ class CpuKernels:
     ) -> Tensor:
         floats, v_floats, extents = _numpy(camera, v_rows, reach)
         v_pose = _native.project_backward(
-            self.machine, _optional(arrays), sh_degree, floats, v_floats, extents, _optional(gradients)
+            self.machine,
+            _optional(arrays),
+            sh_degree,
+            floats,
+            v_floats,
+            extents,
+            _optional(gradients),
         )
         return torch.tensor(v_pose)
 

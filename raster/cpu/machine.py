@@ -31,7 +31,7 @@ def usable_cores() -> int:
 
 
 def make_machine(simd: str | None = None, threads: int | None = None) -> Machine:
-    """What is not given comes from TILESPLAT_SIMD and TILESPLAT_THREADS, or is the best there is."""
+    """What is not given comes from TILESPLAT_SIMD and TILESPLAT_THREADS, or is the best here."""
     isas = {isa.name: isa for isa in supported_isas()}
     simd = simd or os.environ.get("TILESPLAT_SIMD") or next(iter(isas))
     if simd not in isas:

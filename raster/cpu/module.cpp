@@ -33,8 +33,12 @@ ProjectJob project_job(const Arrays<const float>& arrays, int sh_degree,
   expect(count <= size_t(projected.padded), "rows");
   expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
   expect(!sh || size_t((sh_degree + 1) * (sh_degree + 1)) <= harmonics, "sh");
-  return {as_gaussians(arrays, count, harmonics), int(count), int(3 * harmonics), sh_degree,
-          as_camera(camera), projected};
+  return {as_gaussians(arrays, count, harmonics),
+          int(count),
+          int(3 * harmonics),
+          sh_degree,
+          as_camera(camera),
+          projected};
 }
 
 void project_arrays(Machine& machine, const Arrays<const float>& gaussians, int sh_degree,
@@ -56,8 +60,9 @@ std::array<double, kPoseFloats> project_arrays_backward(
   expect(std::get<4>(gaussians).has_value() == std::get<4>(gradients).has_value(), "sh");
   std::vector<std::array<float, kPoseFloats>> parts(forward.projected.padded / kChunk + 1);
   const auto kernel = TS_KERNEL(project_backward, machine.isa);
-  for_each_chunk(machine, forward.projected.padded,
-                 [&](int begin, int end) { kernel(job, begin, end, parts[begin / kChunk].data()); });
+  for_each_chunk(machine, forward.projected.padded, [&](int begin, int end) {
+    kernel(job, begin, end, parts[begin / kChunk].data());
+  });
   std::array<double, kPoseFloats> v_pose = {};
   for (const auto& part : parts) {
     for (int i = 0; i < kPoseFloats; ++i) v_pose[i] += part[i];
@@ -76,8 +81,8 @@ BlendJob blend_job(const Frame& frame, const Array<float>& rows, const Array<flo
                    const StridedImage& image, const StridedImage& transmittance) {
   const Projected projected = as_projected(rows, reach);
   const size_t channels = image.shape(2);
-  expect(channels > 0 && kHeadFloats + channels < size_t(projected.stride), "rows");
-  expect(kHeadFloats + channels + kRowAlignment >= size_t(projected.stride), "rows");
+  expect(channels > 0 && kHeadFloats + channels <= size_t(projected.stride), "rows");
+  expect(kHeadFloats + channels + kRowAlignment > size_t(projected.stride), "rows");
   return {projected,
           int(channels),
           frame.techniques,
@@ -97,12 +102,15 @@ void blend_frame(Frame& frame, const Array<float>& rows, const Array<float>& rea
 void blend_frame_backward(Frame& frame, const Array<float>& rows, const Array<float>& reach,
                           const StridedImage& image, const StridedImage& transmittance,
                           const StridedImage& v_image,
-                          const std::optional<StridedImage>& v_transmittance, bool statistics) {
+                          const std::optional<StridedImage>& v_transmittance, bool absgrad) {
   const BlendJob forward = blend_job(frame, rows, reach, image, transmittance);
   const int width = frame.width(), height = frame.height();
-  frame.blend_backward({forward, as_picture(v_image, width, height, forward.channels),
-                        v_transmittance ? as_picture(*v_transmittance, width, height, 1) : Picture{},
-                        statistics, {}});
+  frame.blend_backward(
+      {forward,
+       as_picture(v_image, width, height, forward.channels),
+       v_transmittance ? as_picture(*v_transmittance, width, height, 1) : Picture{},
+       absgrad,
+       {}});
 }
 
 void collect_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,

@@ -10,7 +10,8 @@ namespace {
 struct Group {
   int first, size;
 
-  Group(int first, int count) : first(first), size(count - first < kLanes ? count - first : kLanes) {}
+  Group(int first, int count)
+      : first(first), size(count - first < kLanes ? count - first : kLanes) {}
 
   void read(const float* array, int stride, int count, Vec* columns) const {
     const auto row_of = [&](int lane) {
@@ -58,7 +59,8 @@ struct ShColumns {
   }
 
   auto reader() const {
-    return [this](int k) { return Vec3<Vec>{columns[3 * k], columns[3 * k + 1], columns[3 * k + 2]}; };
+    return
+        [this](int k) { return Vec3<Vec>{columns[3 * k], columns[3 * k + 1], columns[3 * k + 2]}; };
   }
 
   void set(int k, const Vec3<Vec>& v) {

@@ -28,8 +28,9 @@ TS_INLINE void mark_hidden(const Projected& out, int first) {
 TS_INLINE void store_projected(const Projected& out, int first, Mask visible,
                                const Footprint<Vec>& f, const Vec2<Vec>& reach,
                                const Vec3<Vec>& color) {
-  Vec columns[kRowAlignment] = {f.x,     f.y,     f.inverse_x,    f.shear, f.inverse_y,
-                                f.opacity, f.depth, f.log2_opacity, color.x, color.y, color.z};
+  Vec columns[kRowAlignment] = {f.x,         f.y,       f.inverse_x, f.shear,
+                                f.inverse_y, f.opacity, f.depth,     f.log2_opacity,
+                                color.x,     color.y,   color.z};
   TS_UNROLL
   for (Vec& column : columns) column = zero_unless(visible, column);
   store_columns(out.rows + ptrdiff_t(first) * out.stride, out.stride, kLanes, kRowAlignment,

@@ -42,6 +42,7 @@ constexpr Isa kIsa = Isa::TS_ISA;
 
 TS_INLINE Mask operator>(Vec a, Vec b) { return b < a; }
 TS_INLINE Mask operator>=(Vec a, Vec b) { return b <= a; }
+TS_INLINE void put(float* address, Vec x) { store(address, x); }
 TS_INLINE bool any(Mask m) { return lane_bits(m) != 0; }
 TS_INLINE Vec& operator+=(Vec& a, Vec b) { return a = a + b; }
 

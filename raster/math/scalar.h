@@ -13,7 +13,7 @@
 #define TS_UNROLL
 #else
 #define TS_INLINE inline __attribute__((always_inline))
-#define TS_UNROLL _Pragma("GCC unroll 16")
+#define TS_UNROLL _Pragma("GCC unroll 32")
 #endif
 #endif
 
@@ -46,7 +46,8 @@ template <>
 TS_INLINE float load<float>(const float* address) {
   return *address;
 }
-TS_INLINE void store(float* address, float x) { *address = x; }
+// Not named `store`, which would take a literal meant for every lane of a vector.
+TS_INLINE void put(float* address, float x) { *address = x; }
 
 constexpr float kLog2E = 1.4426950408889634f;
 

@@ -62,7 +62,9 @@ TS_INLINE Mask operator<(Vec a, Vec b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_LT
 TS_INLINE Mask operator<=(Vec a, Vec b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_LE_OQ)}; }
 TS_INLINE Mask operator==(Vec a, Vec b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_EQ_OQ)}; }
 TS_INLINE Mask operator&(Mask a, Mask b) { return {_mm256_and_ps(a.bits, b.bits)}; }
-TS_INLINE Mask operator!(Mask m) { return {_mm256_xor_ps(m.bits, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))}; }
+TS_INLINE Mask operator!(Mask m) {
+  return {_mm256_xor_ps(m.bits, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))};
+}
 TS_INLINE unsigned lane_bits(Mask m) { return unsigned(_mm256_movemask_ps(m.bits)); }
 TS_INLINE Vec select(Mask m, Vec a, Vec b) { return _mm256_blendv_ps(b.v, a.v, m.bits); }
 TS_INLINE Vec zero_unless(Mask m, Vec a) { return _mm256_and_ps(m.bits, a.v); }

@@ -1,0 +1,38 @@
+"""Arrays are numpy; `values` and `state` are a table's blocks. See kernels.h for shapes."""
+
+from numpy import ndarray
+
+from ...raster.cpu._native import Frame, Machine
+
+def project(
+    machine: Machine,
+    values: ndarray,
+    sh_degree: int,
+    camera: ndarray,
+    rows: ndarray,
+    reach: ndarray,
+    /,
+) -> None: ...
+def update(
+    frame: Frame,
+    values: ndarray,
+    sh_degree: int,
+    camera: ndarray,
+    rows: ndarray,
+    reach: ndarray,
+    state: ndarray,
+    rates: ndarray,
+    statistics: bool,
+    /,
+) -> int: ...
+def loss(
+    machine: Machine,
+    image: ndarray,
+    photo: ndarray,
+    mask: ndarray | None,
+    background: ndarray,
+    ssim_weight: float,
+    v_image: ndarray,
+    /,
+) -> float: ...
+def gather(machine: Machine, source: ndarray, indices: ndarray, target: ndarray, /) -> None: ...

@@ -1,0 +1,72 @@
+"""A training step that is all native kernels. It runs no torch operation, whose idle threads would
+spin on the cores that the kernels need."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from ...raster import rows as layout
+from ...raster.cpu._native import Frame, Machine
+from ...raster.cpu.machine import default_machine
+from ..training.step import ImmediateStepper, Outcome, Step
+from ..training.table import Table
+from ..training.targets import ShrunkViews
+from . import _native
+
+PIXELS_PER_SECOND_PER_THREAD = 1e7
+
+Result = TypeVar("Result")
+
+
+class CpuStepper(ImmediateStepper):
+    name = "cpu"
+    device = torch.device("cpu")
+
+    def __init__(self, machine: Machine | None = None) -> None:
+        super().__init__()
+        self._views = ShrunkViews()
+        self.machine = machine or default_machine()
+        self.frame = Frame(self.machine)
+        self.pixels_per_second = PIXELS_PER_SECOND_PER_THREAD * self.machine.threads**0.8
+        self.stage_seconds: dict[str, float] = {}  # of the latest step
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def run(self, table: Table, step: Step) -> Outcome:
+        run, frame, view = self._timed, self.frame, self._views.get(step.target)
+        width, height = view.camera.width, view.camera.height
+        values, state = table.values.blocks.numpy(), table.state.blocks.numpy()
+        padded = len(values) * layout.BLOCK
+        rows = self._buffer("rows", padded, layout.row_floats(3))
+        reach = self._buffer("reach", 2, padded)
+        planes = self._buffer("planes", 3, height, width)
+        v_planes = self._buffer("v_planes", 3, height, width)
+        image, v_image = planes.transpose(1, 2, 0), v_planes.transpose(1, 2, 0)
+        transmittance = self._buffer("transmittance", height, width, 1)
+        background, rates = np.array(step.background, np.float32), np.array(step.rates, np.float32)
+        projection = values, step.sh_degree, view.camera.floats(step.options), rows, reach
+        photo = view.pixels, view.mask, background
+
+        run("project", _native.project, self.machine, *projection)
+        run("bin", frame.bin, rows, reach, width, height)
+        run("sort", frame.sort)
+        run("blend", frame.blend, rows, reach, background, image, transmittance)
+        loss = run("loss", _native.loss, self.machine, planes, *photo, step.ssim_weight, v_planes)
+        pictures = image, transmittance, v_image, None
+        run("blend backward", frame.blend_backward, rows, reach, *pictures, step.statistics)
+        rejected = run("update", _native.update, frame, *projection, state, rates, step.statistics)
+        return Outcome(loss, rejected)
+
+    def _timed(self, stage: str, kernel: Callable[..., Result], *arguments: object) -> Result:
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        self.stage_seconds[stage] = time.perf_counter() - start
+        return result
+
+    def _buffer(self, name: str, *shape: int) -> np.ndarray:
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.shape != shape:
+            buffer = self._buffers[name] = torch.empty(shape).numpy()  # aligned, unlike numpy's
+        return buffer

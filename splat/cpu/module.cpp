@@ -1,0 +1,116 @@
+// The trainer's Python bindings. _native.pyi describes them.
+#include <nanobind/stl/optional.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "../../raster/cpu/arrays.h"
+#include "../../raster/cpu/frame.h"
+#include "kernels.h"
+
+namespace tilesplat {
+namespace {
+
+// A band also reads ten rows on each side, so it should be much taller than that. Their number is
+// even, and depends on the picture alone.
+constexpr int kBandRows = 80;
+
+FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name) {
+  return {shaped(array, {blocks, kAnySize, kTableLanes}, name), int(array.shape(1))};
+}
+
+TableJob table_job(const Array<float>& values, int sh_degree, const Array<const float>& camera,
+                   const Array<float>& rows, const Array<float>& reach) {
+  const Projected projected = as_projected(rows, reach);
+  const FieldArray fields = as_fields(values, projected.padded / kBlock, "values");
+  expect(projected.stride == kRowAlignment, "rows");
+  expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
+  expect(kSh + 3 * (sh_degree + 1) * (sh_degree + 1) <= fields.fields, "values");
+  return {fields, sh_degree, as_camera(camera), projected};
+}
+
+void project_all(Machine& machine, const Array<float>& values, int sh_degree,
+                 const Array<const float>& camera, const Array<float>& rows,
+                 const Array<float>& reach) {
+  const TableJob job = table_job(values, sh_degree, camera, rows, reach);
+  const auto kernel = TS_KERNEL(project_table, machine.isa);
+  for_each_chunk(machine, job.projected.padded,
+                 [&](int begin, int end) { kernel(job, begin, end); });
+}
+
+int update_all(Frame& frame, const Array<float>& values, int sh_degree,
+               const Array<const float>& camera, const Array<float>& rows,
+               const Array<float>& reach, const Array<float>& state,
+               const Array<const float>& rates, bool statistics) {
+  const TableJob table = table_job(values, sh_degree, camera, rows, reach);
+  UpdateJob job = {table, as_fields(state, values.shape(0), "state"), frame.sums(table.projected),
+                   Rates{}, statistics};
+  expect(job.state.fields == kStateFields, "state");
+  std::memcpy(&job.rates, shaped(rates, {sizeof(Rates) / sizeof(float)}, "rates"), sizeof(Rates));
+  const auto kernel = TS_KERNEL(update_table, frame.machine.isa);
+  std::atomic<int> rejected{0};
+  for_each_chunk(frame.machine, table.projected.padded,
+                 [&](int begin, int end) { rejected += kernel(job, begin, end); });
+  return rejected;
+}
+
+double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
+            const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
+            float ssim_weight, const Array<float>& v_image) {
+  shaped(image, {3, kAnySize, kAnySize}, "image");
+  const size_t height = image.shape(1), width = image.shape(2);
+  shaped(photo, {height, width, kAnySize}, "photo");
+  expect(photo.size() > 0 && (photo.shape(2) == 3 || photo.shape(2) == 4), "photo");
+  const LossJob job = {int(width),
+                       int(height),
+                       image.data(),
+                       photo.data(),
+                       int(photo.shape(2)),
+                       mask ? shaped(*mask, {height, width}, "mask") : nullptr,
+                       shaped(background, {3}, "background"),
+                       ssim_weight,
+                       shaped(v_image, {3, height, width}, "v_image")};
+  const int bands = 2 * std::max(1, (job.height + kBandRows) / (2 * kBandRows));
+  std::vector<double> parts(3 * bands);
+  const auto kernel = TS_KERNEL(band_loss, machine.isa);
+  machine.run(3 * bands, [&](int task) {
+    const int band = task / 3;
+    parts[task] = kernel(job, task % 3, band * job.height / bands, (band + 1) * job.height / bands,
+                         scratch(loss_scratch_floats(job.width)));
+  });
+  return std::accumulate(parts.begin(), parts.end(), 0.0) / double(image.size());
+}
+
+void gather(Machine& machine, const Array<float>& source, const Array<const int64_t>& indices,
+            const Array<float>& target) {
+  const FieldArray from = as_fields(source, kAnySize, "source");
+  const int64_t count = int64_t(indices.size());
+  const FieldArray to = as_fields(target, (count + kBlock - 1) / kBlock, "target");
+  expect(from.fields == to.fields && count < (1 << 30), "target");
+  const int64_t available = int64_t(source.shape(0)) * kBlock;
+  for_each_chunk(machine, int(target.shape(0)) * kBlock, [&](int begin, int end) {
+    for (int i = begin; i < end; ++i) {
+      const Fields<float> out = to.at<float>(i);
+      if (i >= count) {
+        for (int field = 0; field < to.fields; ++field) out.set(field, 0);
+        continue;
+      }
+      const int64_t index = indices.data()[i];
+      expect(index >= 0 && index < available, "an index");
+      const Fields<float> in = from.at<float>(int(index));
+      for (int field = 0; field < to.fields; ++field) out.set(field, in[field]);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tilesplat
+
+NB_MODULE(_native, m) {
+  using namespace tilesplat;
+  nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
+  m.def("project", &project_all, ReleaseGil());
+  m.def("update", &update_all, ReleaseGil());
+  m.def("loss", &loss, ReleaseGil());
+  m.def("gather", &gather, ReleaseGil());
+}

@@ -1,0 +1,56 @@
+// The two ends of a training step: projecting the table, and updating it. A lane is a Gaussian.
+// The table is in Morton order, so most blocks are wholly in view or wholly out of it.
+#include "../../raster/cpu/rows.h"
+#include "kernels.h"
+
+namespace tilesplat {
+using namespace TS_ISA;
+
+template <Isa>
+TS_FLATTEN void project_table(const TableJob& job, int begin, int end) {
+  for (int first = begin; first < end; first += kLanes) {
+    const Fields<Vec> values = job.values.at<Vec>(first);
+    if (!any(within_planes(depth_of(values.three(kMean), job.camera), job.camera))) {
+      mark_hidden(job.projected, first);
+      continue;
+    }
+    const Gaussian<Vec> gaussians = activated(values);
+    const Projection<Vec> projection(gaussians, job.camera);
+    const Vec2<Vec> reach = projection.reach();
+    const Mask visible = projection.visible(reach);
+    if (!any(visible)) {
+      mark_hidden(job.projected, first);
+      continue;
+    }
+    const Harmonics<Vec> harmonics(job.sh_degree, gaussians.mean, job.camera.position);
+    store_projected(job.projected, first, visible, projection.footprint, reach,
+                    harmonics.color(values.harmonics()));
+  }
+}
+
+template <Isa>
+TS_FLATTEN int update_table(const UpdateJob& job, int begin, int end) {
+  int rejected = 0;
+  for (int block = begin; block < end; block += kBlock) {
+    alignas(64) float totals[kBlock * kRowAlignment];
+    if (!sum_slots(job.sums, block / kBlock, kRowAlignment, totals)) continue;
+    for (int i = 0; i < kBlock; i += kLanes) {
+      Vec c[kHeadFloats + 3];
+      load_columns([&](int lane) { return totals + (i + lane) * kRowAlignment; }, kHeadFloats + 3,
+                   c);
+      const Vec* color = c + kHeadFloats;
+      const PixelSums<Vec> sums = {head_of<Moments<Vec>>(c), {color[0], color[1], color[2]}};
+      if (!any(!(sums.moments.g == 0.0f))) continue;
+      const Mask bad =
+          update(job.table.values.at<Vec>(block + i), job.state.at<Vec>(block + i), sums,
+                 job.table.camera, job.table.sh_degree, job.rates, job.statistics);
+      for (unsigned bits = lane_bits(bad); bits; bits &= bits - 1) ++rejected;
+    }
+  }
+  return rejected;
+}
+
+template void project_table<kIsa>(const TableJob&, int, int);
+template int update_table<kIsa>(const UpdateJob&, int, int);
+
+}  // namespace tilesplat

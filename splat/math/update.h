@@ -1,0 +1,104 @@
+// From one Gaussian's pixel sums to its new values: the projection's derivative and Adam, fused,
+// so that no gradient is ever stored. training/autograd_step.py does the same in plain torch.
+#pragma once
+
+#include "table.h"
+
+namespace tilesplat {
+
+// All floats, in the order of training/step.py's Rates.
+struct Rates {
+  float mean;  // per unit of depth, so that near and far Gaussians move alike on the screen
+  float quat, log_scale, logit, color, higher_sh;
+  float beta1, beta2;
+};
+
+constexpr float kAdamEpsilon = 1e-15f;
+constexpr float kMaxLogit = 9;  // past this, alpha is capped anyway, and the way back is long
+// In pixels. A thinner axis looks no different, but Adam would shrink it for ever, past recovery.
+constexpr float kThinnest = 0.02f;
+
+// What the backward blend summed for a Gaussian.
+template <class F>
+struct PixelSums {
+  Moments<F> moments;
+  Vec3<F> v_color;
+};
+
+// Only Gaussians that showed in the view are stepped, each with its own bias correction.
+// Returns the lanes that showed but were left alone, because their gradient was not finite.
+template <class F>
+TS_INLINE auto update(const Fields<F>& values, const Fields<F>& state, const PixelSums<F>& sums,
+                      const Camera& camera, int sh_degree, const Rates& rates, bool statistics) {
+  const Gaussian<F> gaussian = activated(values);
+  const Projection<F> projection(gaussian, camera);
+  const Gaussian<F> v =
+      projection.backward(footprint_gradient(projection.footprint, sums.moments)).gaussian;
+  const Harmonics<F> harmonics(sh_degree, gaussian.mean, camera.position);
+  const Vec3<F> v_color = harmonics.unclamped(harmonics.color(values.harmonics()), sums.v_color);
+  const Vec3<F> v_mean = v.mean + harmonics.mean_gradient(values.harmonics(), v_color);
+  const Vec3<F> v_log_scale = v.scale * gaussian.scale, v_dc = v_color * F(kShDc);
+  const F v_logit = v.opacity * gaussian.opacity * (F(1) - gaussian.opacity);
+  const F gradients[kAdamFields] = {
+      v_mean.x,      v_mean.y,      v_mean.z,      v.quat[0], v.quat[1], v.quat[2], v.quat[3],
+      v_log_scale.x, v_log_scale.y, v_log_scale.z, v_logit,   v_dc.x,    v_dc.y,    v_dc.z};
+  F squares = F(0);
+  TS_UNROLL
+  for (int i = 0; i < kAdamFields; ++i) squares = squares + gradients[i] * gradients[i];
+  const auto showed = !(sums.moments.g == F(0));
+  const auto active = showed & is_finite(squares);
+
+  // The state is read whole and written last: the compiler cannot know that it does not overlap the
+  // values, and would otherwise make each load wait for the store before it.
+  F next[kStateFields];
+  TS_UNROLL
+  for (int i = 0; i < kStateFields; ++i) next[i] = state[i];
+  const auto average = [&](int field, float beta, F sample) {
+    return next[field] =
+               select(active, next[field] + (sample - next[field]) * (1 - beta), next[field]);
+  };
+  const F first_correction = F(1) / average(kFirstBias, rates.beta1, F(1));
+  const F second_correction = F(1) / average(kSecondBias, rates.beta2, F(1));
+  const F log_thinnest = log2(projection.footprint.depth * (kThinnest / camera.fx)) * (1 / kLog2E);
+  F inverse_rms[kAdamFields];
+  TS_UNROLL
+  for (int i = 0; i < kAdamFields; ++i) {
+    const F first = average(kFirstMoment + i, rates.beta1, gradients[i]);
+    const F second = average(kSecondMoment + i, rates.beta2, gradients[i] * gradients[i]);
+    inverse_rms[i] = F(1) / (sqrt(second * second_correction) + kAdamEpsilon);
+    const F rate = i < kQuat       ? projection.footprint.depth * rates.mean
+                   : i < kLogScale ? F(rates.quat)
+                   : i < kLogit    ? F(rates.log_scale)
+                   : i < kSh       ? F(rates.logit)
+                                   : F(rates.color);
+    F stepped = values[i] - rate * first_correction * first * inverse_rms[i];
+    if (i >= kLogScale && i < kLogit) stepped = max(stepped, min(values[i], log_thinnest));
+    if (i == kLogit) stepped = min(stepped, F(kMaxLogit));
+    values.set(i, select(active, stepped, values[i]));
+  }
+
+  // Every harmonic has the same mean square over the sphere, so the constant one's second moment
+  // serves them all. Without moments of their own they take a third of the memory traffic.
+  const Vec3<F> sh_step = v_color *
+                          Vec3<F>{inverse_rms[kSh], inverse_rms[kSh + 1], inverse_rms[kSh + 2]} *
+                          F(rates.higher_sh);
+  harmonics.for_each_higher([&](int k, F value, const Vec3<F>&) {
+    const int field = kSh + 3 * k;
+    const Vec3<F> before = values.three(field), after = before - sh_step * value;
+    values.set(field, select(active, after.x, before.x));
+    values.set(field + 1, select(active, after.y, before.y));
+    values.set(field + 2, select(active, after.z, before.z));
+  });
+
+  if (statistics) {
+    const Vec2<F> pull = absolute_gradient(projection.footprint, sums.moments);
+    const F length = sqrt((pull.x * pull.x + pull.y * pull.y) * (camera.width * camera.height));
+    next[kPull] = next[kPull] + select(active, length, F(0));
+    next[kSightings] = next[kSightings] + select(active, F(1), F(0));
+  }
+  TS_UNROLL
+  for (int i = 0; i < kStateFields; ++i) state.set(i, next[i]);
+  return showed & !active;
+}
+
+}  // namespace tilesplat

@@ -1,0 +1,89 @@
+"""A training step in plain torch, through any back end. Fused steps are tested against it."""
+
+import torch
+from torch import Tensor
+
+from ...raster.records import Backend, Splats
+from ...raster.reference import sh_basis
+from ..gaussians import SH_DC
+from . import table as fields
+from .losses import mask_weights, photo_over, photometric_loss
+from .step import ImmediateStepper, Outcome, Step
+from .table import Table
+from .targets import ShrunkViews
+
+ADAM_EPSILON = 1e-15
+MAX_LOGIT = 9.0
+THINNEST = 0.02  # pixels
+
+
+class AutogradStepper(ImmediateStepper):
+    def __init__(self, name: str, backend: Backend, device: torch.device) -> None:
+        super().__init__()
+        self.name, self.device = name, device
+        self._views = ShrunkViews()
+        self.pixels_per_second = 1e5
+        self._backend = backend
+
+    def run(self, table: Table, step: Step) -> Outcome:
+        values = table.values[:].requires_grad_()
+        opacities = values[:, fields.LOGIT.start].sigmoid()
+        opacities.retain_grad()
+        means, sh = values[:, fields.MEAN], values[:, fields.COLOR.start :].unflatten(1, (-1, 3))
+        scales = values[:, fields.LOG_SCALE].exp()
+        splats = Splats(means, values[:, fields.QUAT], scales, opacities, sh[None], step.sh_degree)
+        view, absgrads = self._views.get(step.target), []
+        projection = self._backend(splats, view.camera.views(values.device), step.options)
+        background = values.new_tensor([step.background])
+        drawn = projection.blend(projection.means2d, background, absgrads.append).color[0]
+        photo = photo_over(view.pixels, step.background).to(drawn)
+        loss = photometric_loss(drawn, photo, mask_weights(view.mask, drawn), step.ssim_weight)
+        loss.backward()
+        assert values.grad is not None and opacities.grad is not None
+
+        with torch.no_grad():
+            gradients = values.grad[:, : fields.ADAM_FIELDS]
+            showed = opacities.grad != 0
+            active = showed & gradients.square().sum(1).isfinite()
+            state = table.state[:]
+            depths = projection.footprints().depths[0].float()
+            stepped, new_state = _adam(values, state, gradients, depths, step)
+            if step.statistics:
+                size = (view.camera.width * view.camera.height) ** 0.5
+                pull = absgrads[0][0].float().norm(dim=1) * size
+                new_state[:, fields.STATISTICS] += torch.stack([pull, torch.ones_like(pull)], 1)
+            table.values[:] = torch.where(active[:, None], stepped, values)
+            table.state[:] = torch.where(active[:, None], new_state, state)
+        return Outcome(loss.item(), int((showed & ~active).sum()))
+
+
+def _adam(
+    values: Tensor, state: Tensor, gradients: Tensor, depths: Tensor, step: Step
+) -> tuple[Tensor, Tensor]:
+    """New values and state, as if every Gaussian showed. math/update.h explains the choices."""
+    rates, values, state = step.rates, values.clone(), state.clone()
+    first = state[:, fields.FIRST_MOMENT].lerp_(gradients, 1 - rates.beta1)
+    second = state[:, fields.SECOND_MOMENT].lerp_(gradients.square(), 1 - rates.beta2)
+    biases = state[:, fields.BIASES]
+    biases += (1 - biases) * (1 - state.new_tensor([rates.beta1, rates.beta2]))
+    rms = (second / biases[:, 1:]).sqrt() + ADAM_EPSILON
+    direction = first / biases[:, :1] / rms
+
+    offsets = values[:, fields.MEAN] - values.new_tensor(step.target.camera.position)
+    basis = sh_basis(torch.nn.functional.normalize(offsets), step.sh_degree)[:, 1:, None]
+    v_color = gradients[:, fields.COLOR] / SH_DC
+    higher = (basis * (v_color / rms[:, fields.COLOR])[:, None]).flatten(1)
+    values[:, fields.HIGHER_SH][:, : higher.shape[1]] -= rates.higher_sh * higher
+    thinnest = (depths[:, None] * THINNEST / step.target.camera.fx).log()
+    least_log_scales = values[:, fields.LOG_SCALE].minimum(thinnest)
+    for part, rate in (
+        (fields.MEAN, rates.mean * depths[:, None]),
+        (fields.QUAT, rates.quat),
+        (fields.LOG_SCALE, rates.log_scale),
+        (fields.LOGIT, rates.logit),
+        (fields.COLOR, rates.color),
+    ):
+        values[:, part] -= rate * direction[:, part]
+    values[:, fields.LOG_SCALE].clamp_min_(least_log_scales)
+    values[:, fields.LOGIT].clamp_max_(MAX_LOGIT)
+    return values, state

@@ -1,0 +1,66 @@
+"""Densification: prune the faint Gaussians, and split those that the photos pull hardest."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ...raster.reference import rotation_matrices
+from . import recipe
+from .table import GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, STATISTICS, Table
+
+_OPACITY_MARGIN = 1e-4  # keeps logits finite
+_MORTON_SAMPLES = 4096
+_MORTON_SPREADS = (16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0x249249249249)
+
+
+def refined(table: Table, count: int, fade: float = 0.0) -> Table:
+    """A new table in Morton order, grown towards `count`. The old one is left as it was."""
+    geometry = table.values[GEOMETRY]
+    solid = geometry[:, LOGIT.start].sigmoid() > max(recipe.MIN_OPACITY, 2 * fade)
+    kept = (solid if solid.any() else ~solid).nonzero()[:, 0]  # pruning never empties the scene
+    pull, sightings = table.state[STATISTICS][kept].unbind(1)
+    # Between the mean over views, which favours the rarely seen, and the sum, which starves them.
+    score = pull / sightings.clamp_min(1).sqrt()
+    splits = min(count - len(kept), math.ceil(len(kept) * recipe.MAX_SPLIT_SHARE))
+    splits = max(0, min(splits, int(score.count_nonzero())))
+    ranked = kept[score.argsort(descending=True, stable=True)]
+    parents, others = ranked[:splits], ranked[splits:]
+
+    geometry = torch.cat([geometry[others], *_halves(geometry[parents])])
+    geometry[:, LOGIT] = (geometry[:, LOGIT].sigmoid() - fade).logit(eps=_OPACITY_MARGIN)
+    order = morton_order(geometry[:, MEAN])
+    grown = table.select(torch.cat([others, parents, parents])[order])
+    grown.values[GEOMETRY] = geometry[order]
+    grown.state.blocks[:, STATISTICS] = 0
+    grown.state.clear(order >= len(others))  # a parent's momentum would carry both halves one way
+    return grown
+
+
+def _halves(geometry: Tensor) -> tuple[Tensor, Tensor]:
+    log_scales = geometry[:, LOG_SCALE]
+    longest = torch.nn.functional.one_hot(log_scales.argmax(1), 3).to(geometry)
+    axis = (rotation_matrices(geometry[:, QUAT]) * (longest * log_scales.exp())[:, None]).sum(2)
+    shrink = (
+        recipe.SPLIT_SHORT_SCALE + (recipe.SPLIT_LONG_SCALE - recipe.SPLIT_SHORT_SCALE) * longest
+    )
+    first = geometry.clone()
+    first[:, LOG_SCALE] += shrink.log()
+    first[:, LOGIT] = (geometry[:, LOGIT].sigmoid() * recipe.SPLIT_OPACITY).logit()
+    second = first.clone()
+    first[:, MEAN] += axis * recipe.SPLIT_OFFSET
+    second[:, MEAN] -= axis * recipe.SPLIT_OFFSET
+    return first, second
+
+
+def morton_order(means: Tensor) -> Tensor:
+    """Puts neighbours in space next to each other. Far outliers are drawn in, so that they do not
+    take the grid's resolution from the bulk."""
+    sample = means[:: max(1, len(means) // _MORTON_SAMPLES)]
+    centre = sample.median(0).values
+    radius = 2 * (sample - centre).abs().median() + 1e-30
+    offsets = means - centre
+    cells = ((offsets / (offsets.abs() + radius) + 1) * (2**15 - 1)).long()
+    for shift, mask in _MORTON_SPREADS:
+        cells = (cells | cells << shift) & mask
+    return (cells[:, 0] | cells[:, 1] << 1 | cells[:, 2] << 2).argsort(stable=True)

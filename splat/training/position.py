@@ -1,0 +1,16 @@
+"""How far a run has come. With the table and the settings, this is all that resuming needs."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Position:
+    first_count: int  # Gaussians at the start
+    near_plane: float
+    step: int = 0
+    seconds: float = 0.0  # spent training, not counting the time that the caller held the loop
+    refined_step: int = 0  # when the Gaussians were last split and pruned
+    refined_seconds: float = 0.0
+    loss: float = 0.0  # smoothed
+    rejected: int = 0  # updates skipped because a gradient was not finite
+    memory_limit: int | None = None  # the count at which memory ran out, if it did

@@ -1,0 +1,54 @@
+"""The tuned constants. Each was judged on an indoor capture, a phone video and a synthetic object
+together. "Progress" is the share of the budget that is spent, 0 to 1."""
+
+SSIM_WEIGHT = 0.2
+
+# Adam's rates for a run of REFERENCE_STEPS. They are about ten times the usual ones, which suit
+# 30,000 steps; a run k times as long takes them divided by k ** RATE_EXPONENT.
+REFERENCE_STEPS = 2000
+RATE_EXPONENT = 0.3
+MEAN_RATE = 1.0e-3  # per unit of depth
+QUAT_RATE = 0.02
+LOG_SCALE_RATE = 0.07
+LOGIT_RATE = 0.1
+COLOR_RATE = 0.015
+HIGHER_SH_RATE = 4e-3
+# What is left of each rate at the end. Means settle first, so that the rest can fit around them.
+FINAL_MEAN_SHARE = 0.05
+FINAL_SHARE = 0.15
+# Short memories: a Gaussian is stepped only when seen, and its surroundings change quickly.
+BETA1, BETA2 = 0.8, 0.99
+
+# The resolution ramp starts near this many pixels on the longer side, and doubles the pixel count
+# at even intervals of progress.
+COARSEST_SIDE = 100
+FULL_SIZE_AT = 0.6
+# Each further band of harmonics starts this much later.
+SH_BAND_EVERY = 0.1
+
+# Growth. The budget's count is GAUSSIANS_FACTOR * sqrt(steps * pixels in a photo): past that, the
+# slower steps cost more than the detail gains.
+GAUSSIANS_FACTOR = 4.0
+PIXELS_PER_GAUSSIAN = 16  # over all the photos: with fewer, Gaussians fit single photos
+MIN_GAUSSIANS = 2000
+SEED_SHARE = 0.6  # of the count; denser seeds are thinned
+FULL_COUNT_AT = 0.6
+REFINE_UNTIL = 0.7  # after which the Gaussians only settle
+MAX_REFINEMENTS = 40  # each rewrites the table
+MIN_REFINE_STEPS = 100  # for the statistics to cover the scene
+MAX_SPLIT_SHARE = 0.5  # of the Gaussians, in one refinement
+MIN_OPACITY = 0.02  # fainter Gaussians are pruned
+# A refinement takes this much opacity from everyone, for each pass over the photos since the last.
+# Gaussians that fit only one photo do not win it back. It matters most where photos are few.
+FADE_PER_PASS = 0.004
+MAX_FADE = 0.02
+
+# A split leaves two Gaussians along the parent's longest axis that together look much like it
+# (after Deng et al., "Improving Densification in 3D Gaussian Splatting").
+SPLIT_OFFSET = 0.7  # in the parent's standard deviations
+SPLIT_LONG_SCALE = 0.6
+SPLIT_SHORT_SCALE = 0.9
+SPLIT_OPACITY = 0.9
+
+SEED_OPACITY = 0.3
+SEED_SCALE = 0.7  # of the gap to its neighbours

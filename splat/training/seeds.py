@@ -1,0 +1,72 @@
+"""The table that a run starts from: the capture's points, or another scene."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from ..camera import Camera
+from ..captures.capture import Capture
+from ..gaussians import SH_DC, Gaussians
+from . import recipe
+from .growth import morton_order
+from .sweep import sweep_points, viewing_distance
+from .table import GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, Table
+
+MAX_SWEPT_POINTS = 10_000  # found from the photos in about a second
+SWEEP_GAIN = 4  # a sweep is worth its time if it multiplies the points by this
+NEIGHBOURS = 3
+# A seed's size over its distance from the cameras: a stray point must not fog the whole view.
+MIN_SEED_ANGLE, MAX_SEED_ANGLE = 1e-5, 0.05
+FINITE_LIMIT = 30.0  # stands in for an infinite logit or log scale
+
+
+def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Gaussians:
+    """At most `count` round, faint Gaussians, each about as wide as the gap to its neighbours."""
+    views = capture.training_views
+    points, first = np.unique(capture.points, axis=0, return_index=True)
+    colors = capture.point_colors[first]
+    if len(points) * SWEEP_GAIN < (wanted := min(count, MAX_SWEPT_POINTS)):
+        swept, swept_colors = sweep_points(views, wanted, random)
+        points, colors = np.concatenate([points, swept]), np.concatenate([colors, swept_colors])
+    chosen = random.permutation(len(points))[:count]
+    points, colors = points[chosen], colors[chosen]
+
+    gaps = np.asarray(KDTree(points).query(points, k=1 + NEIGHBOURS)[0])[:, 1:]
+    distances = _camera_distances(points, [view.camera for view in views])
+    sizes = recipe.SEED_SCALE * np.sqrt(np.square(gaps).mean(1))
+    sizes = sizes.clip(MIN_SEED_ANGLE * distances, MAX_SEED_ANGLE * distances).clip(1e-30)
+    logit = math.log(recipe.SEED_OPACITY / (1 - recipe.SEED_OPACITY))
+    return Gaussians(
+        means=torch.tensor(points, dtype=torch.float32),
+        quats=torch.eye(1, 4).repeat(len(points), 1),
+        log_scales=torch.tensor(np.log(sizes), dtype=torch.float32)[:, None].repeat(1, 3),
+        logit_opacities=torch.full((len(points),), logit),
+        sh=torch.tensor((colors / 255 - 0.5) / SH_DC, dtype=torch.float32)[:, None],
+    )
+
+
+def first_table(scene: Gaussians, sh_degree: int, limit: int | None) -> Table:
+    """In Morton order. Over `limit`, the most opaque Gaussians stay."""
+    table = Table.of(scene, sh_degree)
+    geometry = table.values[GEOMETRY]
+    geometry[:, QUAT] = torch.nn.functional.normalize(geometry[:, QUAT])
+    for field in (LOG_SCALE, LOGIT):
+        geometry[:, field].clamp_(-FINITE_LIMIT, FINITE_LIMIT)
+    table.values[GEOMETRY] = geometry
+    kept = geometry[:, LOGIT.start].argsort(descending=True, stable=True)[:limit]
+    return table.select(kept[morton_order(geometry[kept, MEAN])])
+
+
+def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:
+    """The rasterizer's default, unless the world is so small that it would cut into the scene."""
+    sample = scene.means[:: len(scene) // 1000 + 1].detach().cpu().numpy()
+    typical = float(np.median(_camera_distances(sample, cameras))) or viewing_distance(cameras)
+    return 0.01 * min(1.0, 2 * typical)
+
+
+def _camera_distances(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """From each point to the nearest camera."""
+    return np.asarray(KDTree([camera.position for camera in cameras]).query(points)[0])

@@ -1,0 +1,104 @@
+"""The Gaussians in training, with their optimizer state. Keep in step with math/table.h."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...raster.cpu.machine import default_machine
+from ...raster.rows import BLOCK, round_up
+from ..cpu import _native
+from ..gaussians import Gaussians
+
+# Fields of the values.
+MEAN = slice(0, 3)
+QUAT = slice(3, 7)
+LOG_SCALE = slice(7, 10)
+LOGIT = slice(10, 11)
+COLOR = slice(11, 14)
+HIGHER_SH = slice(14, None)
+GEOMETRY = slice(0, 11)
+ADAM_FIELDS = 14
+
+# Fields of the state. All start at zero.
+FIRST_MOMENT = slice(0, 14)
+SECOND_MOMENT = slice(14, 28)
+BIASES = slice(28, 30)
+STATISTICS = slice(30, 32)  # sums over views: the absolute gradient on the screen, and 1
+STATE_FIELDS = 32
+
+
+def to_blocks(rows: Tensor) -> Tensor:
+    """[N, fields] to [blocks, fields, BLOCK]. The zeros that pad it are never visible."""
+    padded = torch.nn.functional.pad(rows, (0, 0, 0, round_up(len(rows)) - len(rows)))
+    return padded.unflatten(0, (-1, BLOCK)).mT.contiguous()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Some fields of N Gaussians, stored so that a vector of Gaussians is one load per field."""
+
+    blocks: Tensor  # [blocks, fields, BLOCK] float32
+    count: int
+
+    def __getitem__(self, fields: slice) -> Tensor:
+        """A copy, as [N, fields]."""
+        rows = self.blocks[:, fields].mT.clone(memory_format=torch.contiguous_format)
+        return rows.flatten(0, 1)[: self.count]
+
+    def __setitem__(self, fields: slice, rows: Tensor) -> None:
+        self.blocks[:, fields] = to_blocks(rows)
+
+    def clear(self, chosen: Tensor) -> None:
+        """Zeroes the Gaussians where `chosen` [N] is true."""
+        self.blocks.masked_fill_(to_blocks(chosen[:, None]), 0)
+
+    def select(self, indices: Tensor) -> "Columns":
+        if not self.blocks.is_cpu:
+            rows = self.blocks[indices // BLOCK, :, indices % BLOCK]
+            return Columns(to_blocks(rows), len(indices))
+        blocks = self.blocks.new_empty(round_up(len(indices)) // BLOCK, *self.blocks.shape[1:])
+        _native.gather(default_machine(), self.blocks.numpy(), indices.numpy(), blocks.numpy())
+        return Columns(blocks, len(indices))
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Columns
+    state: Columns
+
+    @staticmethod
+    def of(scene: Gaussians, sh_degree: int) -> "Table":
+        """Harmonics are cut, or padded with zeros, to `sh_degree`."""
+        sh = scene.sh.flatten(1)
+        sh = torch.nn.functional.pad(sh, (0, 3 * (sh_degree + 1) ** 2 - sh.shape[1]))
+        parts = [scene.means, scene.quats, scene.log_scales, scene.logit_opacities[:, None], sh]
+        values = to_blocks(torch.cat(parts, 1).detach().float())
+        state = values.new_zeros(len(values), STATE_FIELDS, BLOCK)
+        return Table(Columns(values, len(scene)), Columns(state, len(scene)))
+
+    def __len__(self) -> int:
+        return self.values.count
+
+    def select(self, indices: Tensor) -> "Table":
+        return Table(self.values.select(indices), self.state.select(indices))
+
+    def copy(self) -> "Table":
+        return self._mapped(Tensor.clone)
+
+    def to(self, device: torch.device) -> "Table":
+        return self._mapped(lambda blocks: blocks.to(device))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Table":
+        return Table(*(Columns(change(c.blocks), c.count) for c in (self.values, self.state)))
+
+    def gaussians(self) -> Gaussians:
+        values = self.values
+        return Gaussians(
+            means=values[MEAN],
+            quats=torch.nn.functional.normalize(values[QUAT]),
+            log_scales=values[LOG_SCALE],
+            logit_opacities=values[LOGIT][:, 0],
+            sh=values[COLOR.start :].unflatten(1, (-1, 3)),
+        )

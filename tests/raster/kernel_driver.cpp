@@ -1,0 +1,117 @@
+// Runs training steps without Python, on every instruction set that the processor has, and fails
+// if one strays from the plain kernels. For processors and sanitizers that Python cannot run under.
+#include <cmath>
+#include <cstdio>
+#include <random>
+#include <vector>
+
+#include "../../raster/cpu/frame.h"
+#include "../../splat/cpu/kernels.h"
+
+using namespace tilesplat;
+using Floats = std::vector<float>;
+
+namespace {
+
+constexpr int kWidth = 75, kHeight = 53, kPixels = kWidth * kHeight, kCount = 40 * kBlock;
+constexpr int kShFloats = 48, kFields = kSh + kShFloats;
+constexpr Camera kCamera = {{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 4}},
+                            {0, 0, -4},
+                            70,
+                            65,
+                            35,
+                            28,
+                            kWidth,
+                            kHeight,
+                            0.01f,
+                            1e10f,
+                            0.3f,
+                            1};
+
+Floats noise(size_t count, float mean, float deviation) {
+  std::mt19937 engine(unsigned(count) + unsigned(100 * deviation));
+  std::normal_distribution<float> normal(mean, deviation);
+  Floats values(count);
+  for (float& value : values) value = normal(engine);
+  return values;
+}
+
+// Every array that the kernels write.
+std::vector<Floats> run(Isa isa) {
+  Machine machine(isa, 2);
+  Frame frame(machine);
+  Floats values = noise(kCount * kFields, 0, 1), state(kCount * kStateFields);
+  const FieldArray table = {values.data(), kFields};
+  for (int i = 0; i < kCount; ++i) {
+    const Fields<float> gaussian = table.at<float>(i);
+    for (int field = kLogScale; field < kLogit; ++field) gaussian.set(field, gaussian[field] - 3);
+  }
+  Floats rows(kCount * kRowAlignment), v_rows = rows, reach(2 * kCount);
+  Floats image(3 * kPixels), v_image = image, transmittance(kPixels);
+  const Projected projected = {rows.data(), reach.data(), kCount, kRowAlignment};
+  const auto planes = [](Floats& pixels) { return Picture{pixels.data(), kWidth, 1, kPixels}; };
+  const float background[] = {0.1f, 0.5f, 0.9f};
+  const std::vector<uint8_t> photo(3 * kPixels, 100);
+
+  const TableJob table_job = {table, 3, kCamera, projected};
+  TS_KERNEL(project_table, isa)(table_job, 0, kCount);
+  frame.bin(projected, kWidth, kHeight);
+  frame.sort();
+  const BlendJob blend = {projected, 3, {}, background, planes(image), planes(transmittance)};
+  frame.blend(blend);
+  const LossJob loss = {kWidth,  kHeight,    image.data(), photo.data(),  3,
+                        nullptr, background, 0.9f,         v_image.data()};
+  for (int channel = 0; channel < 3; ++channel) {
+    TS_KERNEL(band_loss, isa)(loss, channel, 0, kHeight, scratch(loss_scratch_floats(kWidth)));
+  }
+  frame.blend_backward({blend, planes(v_image), {}, true, {}});
+  frame.collect(projected, v_rows.data());
+  const Rates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f};
+  const UpdateJob update = {
+      table_job, {state.data(), kStateFields}, frame.sums(projected), rates, true};
+  TS_KERNEL(update_table, isa)(update, 0, kCount);
+
+  // The same count less three, from separate arrays, leaves a part-filled last vector.
+  const int count = kCount - 3;
+  const Floats means = noise(3 * count, 0, 1), quats = noise(4 * count, 0, 1);
+  const Floats scales = noise(3 * count, 0.1f, 0.03f), opacities = noise(count, 0.5f, 0.1f);
+  const Floats sh = noise(kShFloats * count, 0, 0.3f);
+  Floats array_rows(rows.size()), v_means(means.size()), v_quats(quats.size());
+  Floats v_scales(scales.size()), v_opacities(count), v_sh(sh.size()), v_pose(kPoseFloats);
+  const ProjectJob arrays = {
+      {means.data(), quats.data(), scales.data(), opacities.data(), sh.data()},
+      count,
+      kShFloats,
+      3,
+      kCamera,
+      {array_rows.data(), reach.data(), kCount, kRowAlignment}};
+  TS_KERNEL(project, isa)(arrays, 0, kCount);
+  const ProjectBackwardJob backward = {
+      arrays,
+      v_rows.data(),
+      {v_means.data(), v_quats.data(), v_scales.data(), v_opacities.data(), v_sh.data()}};
+  TS_KERNEL(project_backward, isa)(backward, 0, kCount, v_pose.data());
+  return {image,   transmittance, v_image,  v_rows,      values, state, array_rows,
+          v_means, v_quats,       v_scales, v_opacities, v_sh,   v_pose};
+}
+
+}  // namespace
+
+int main() {
+  const std::vector<Floats> expected = run(Isa::plain);
+  for (const Isa isa : supported_isas()) {
+    const std::vector<Floats> found = run(isa);
+    for (size_t array = 0; array < found.size(); ++array) {
+      double error = 0, norm = 0;
+      for (size_t i = 0; i < found[array].size(); ++i) {
+        error += std::pow(found[array][i] - expected[array][i], 2);
+        norm += std::pow(expected[array][i], 2);
+      }
+      if (!(error < 1e-6 * norm)) {
+        std::printf("set %d, array %zu: error %g of %g\n", int(isa), array, error, norm);
+        return 1;
+      }
+    }
+  }
+  std::printf("%zu instruction sets agree\n", supported_isas().size());
+}

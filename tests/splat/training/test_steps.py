@@ -1,0 +1,88 @@
+"""The fused step against plain autograd through the reference, and that against torch's Adam."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tilesplat.raster.cpu.machine import instruction_sets, make_machine
+from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.training import table as fields
+from tilesplat.splat.training.steppers import make_stepper
+
+from support.training import RATES, random_table_and_steps, run_step
+
+STEPPERS = {simd: CpuStepper(make_machine(simd)) for simd in instruction_sets()}
+EACH = pytest.mark.parametrize("stepper", STEPPERS.values(), ids=STEPPERS)
+
+
+@EACH
+@pytest.mark.parametrize("case", [{}, {"alpha": True, "mask": True, "antialiased": True}], ids=str)
+def test_the_fused_step_equals_the_autograd_step(stepper, case):
+    expected, steps = random_table_and_steps(**case)
+    for step in steps * 2:
+        found, before = expected.copy(), expected.values[:]
+        loss = run_step(make_stepper("reference"), expected, step).loss
+        assert run_step(stepper, found, step).loss == pytest.approx(loss, rel=1e-4)
+        for part in (
+            fields.MEAN,
+            fields.QUAT,
+            fields.LOG_SCALE,
+            fields.LOGIT,
+            fields.COLOR,
+            fields.HIGHER_SH,
+        ):
+            change = expected.values[part] - before[:, part]
+            assert (found.values[part] - expected.values[part]).norm() < 1e-2 * change.norm(), part
+        errors = (found.state[:] - expected.state[:]).norm(dim=0)
+        assert (errors <= 2e-3 * expected.state[:].norm(dim=0)).all()
+
+
+def test_a_gaussian_that_always_shows_moves_as_under_the_adam_of_torch():
+    table, steps = random_table_and_steps()
+    logits = table.values[fields.LOGIT].requires_grad_()
+    adam = torch.optim.Adam([logits], RATES.logit, (RATES.beta1, RATES.beta2), eps=1e-15)
+    for _ in range(5):
+        momentum = table.state[fields.LOGIT]
+        run_step(STEPPERS["plain"], table, steps[0])
+        logits.grad = (table.state[fields.LOGIT] - RATES.beta1 * momentum) / (1 - RATES.beta1)
+        adam.step()
+    always = table.state[fields.STATISTICS][:, 1] == 5
+    assert always.sum() > 50
+    torch.testing.assert_close(
+        table.values[fields.LOGIT][always], logits[always], atol=1e-3, rtol=0
+    )
+
+
+@EACH
+def test_an_axis_stops_shrinking_once_it_is_far_thinner_than_a_pixel(stepper):
+    table, steps = random_table_and_steps(50)
+    start = table.values[fields.LOG_SCALE].min()
+    for _ in range(5):
+        run_step(stepper, table, replace(steps[0], rates=RATES._replace(log_scale=3.0)))
+    assert start > table.values[fields.LOG_SCALE].min() > math.log(0.02 * 0.5 / 53)
+
+
+@EACH
+def test_a_camera_that_sees_nothing_changes_nothing(stepper):
+    table, steps = random_table_and_steps()
+    run_step(stepper, table, steps[0])
+    before = table.copy()
+    assert (
+        run_step(
+            stepper, table, replace(steps[0], options=replace(steps[0].options, near_plane=99))
+        ).loss
+        > 0
+    )
+    assert table.values[:].equal(before.values[:])
+    assert table.state[:].equal(before.state[:])
+
+
+@EACH
+def test_a_gradient_that_is_not_finite_is_counted_and_reaches_no_state(stepper):
+    table, steps = random_table_and_steps()
+    outcome = run_step(stepper, table, replace(steps[0], background=(math.nan, 0, 0)))
+    assert outcome.rejected > 0
+    assert table.values.blocks.isfinite().all()
+    assert table.state.blocks.isfinite().all()

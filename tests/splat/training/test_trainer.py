@@ -1,0 +1,139 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.raster.cpu.machine import make_machine
+from tilesplat.splat import InputError, Settings, Trainer
+from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.training import trainer as trainer_module
+
+from support.training import psnr, same_scene, train
+
+
+@pytest.fixture(scope="module")
+def base(tiny):
+    return train(tiny, steps=400)
+
+
+def with_views(capture, change):
+    return replace(capture, views=tuple(map(change, capture.views)))
+
+
+def test_training_learns_the_scene_and_grows(tiny, base):
+    assert psnr(base) > psnr(train(tiny, steps=1)) + 5
+    assert psnr(base, tiny.training_views) > 28
+    assert len(base.scene()) > len(tiny.points)
+    assert not base.notes()
+
+
+def test_the_result_depends_on_the_seed_and_not_on_the_threads(tiny, base):
+    for threads in 1, 5:
+        other = train(tiny, stepper=CpuStepper(make_machine(threads=threads)), steps=400)
+        assert same_scene(other.scene(), base.scene())
+    assert not same_scene(train(tiny, steps=400, seed=1).scene(), base.scene())
+
+
+def test_held_out_photos_never_inform_the_scene(tiny, base):
+    spoiled = with_views(tiny, lambda v: replace(v, pixels=255 - v.pixels) if v.held_out else v)
+    assert same_scene(train(spoiled, steps=400).scene(), base.scene())
+
+
+def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(trainer_module.time, "perf_counter", lambda: next(ticks) / 100)
+    steps = []
+
+    class Recording(CpuStepper):
+        def run(self, table, step):
+            steps.append(step)
+            return super().run(table, step)
+
+    large = with_views(
+        tiny,
+        lambda v: replace(
+            v, camera=v.camera.resized(192, 144), pixels=v.pixels.repeat(3, 0).repeat(3, 1)
+        ),
+    )
+    trainer = train(large, stepper=Recording(), seconds=60, max_gaussians=800)
+    assert trainer.position.seconds == pytest.approx(60, abs=0.2)
+    first, last = steps[0], steps[-1]
+    assert (first.target.camera.width, last.target.camera.width) == (96, 192)
+    assert (first.sh_degree, last.sh_degree) == (0, 3)
+    assert last.rates.mean < 0.2 * first.rates.mean
+    assert len(trainer.scene()) == 800
+
+
+@pytest.mark.parametrize("cap", [1, 60, 900])
+def test_the_cap_holds_from_the_first_step(tiny, cap):
+    trainer = Trainer(tiny, Settings(steps=330, max_gaussians=cap))
+    assert max(progress.gaussians for progress in trainer.steps()) <= cap
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_scale_of_the_world_does_not_matter(tiny, base, scale):
+    def scaled(view):
+        pose = view.camera.world_to_camera.copy()
+        pose[:3, 3] *= scale
+        return replace(view, camera=replace(view.camera, world_to_camera=pose))
+
+    capture = replace(with_views(tiny, scaled), points=tiny.points * np.float32(scale))
+    assert psnr(train(capture, steps=400)) == pytest.approx(psnr(base), abs=0.7)
+
+
+@pytest.mark.parametrize(
+    "points", [[], [0, 1], list(range(150)) * 4], ids=["none", "two", "repeated"]
+)
+def test_poor_seed_points_still_give_a_scene(tiny, points):
+    capture = replace(tiny, points=tiny.points[points], point_colors=tiny.point_colors[points])
+    trainer = train(capture, steps=400)
+    assert trainer.scene().log_scales.isfinite().all()
+    assert psnr(trainer, tiny.training_views) > 24
+
+
+def test_transparent_photos_leave_no_gaussians_in_the_background(tiny):
+    def cut_out(view):
+        solid = view.pixels.any(-1, keepdims=True) * np.uint8(255)
+        return replace(view, pixels=np.concatenate([view.pixels, solid], -1))
+
+    capture = with_views(tiny, cut_out)
+    assert (capture.views[1].pixels[..., 3] == 0).mean() > 0.1
+    trainer = train(capture, steps=400)
+    trainer.settings = replace(trainer.settings, background=(1.0, 1.0, 1.0))
+    assert psnr(trainer, capture.training_views) > 22
+
+
+def test_a_scene_can_be_the_start_at_any_degree_and_origin(tiny, base):
+    elsewhere = base.scene().moved_to((3.0, -2.0, 1.0))
+    start = Trainer(tiny, Settings(steps=10, sh_degree=1), elsewhere).scene()
+    assert (len(start), start.sh_degree, start.origin) == (len(elsewhere), 1, tiny.origin)
+    torch.testing.assert_close(start.means.mean(0), base.scene().means.mean(0))
+    assert psnr(train(tiny, base.scene(), steps=20)) > psnr(train(tiny, steps=20)) + 2
+
+
+def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch):
+    def refuse(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(trainer_module, "refined", refuse)
+    trainer = train(tiny, steps=300)
+    assert psnr(trainer, tiny.training_views) > 22
+    assert "Memory ran out" in trainer.notes()[0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"steps": 0},
+        {"seconds": float("nan")},
+        {"steps": 1, "sh_degree": 4},
+        {"steps": 1, "seed": -1},
+    ],
+    ids=str,
+)
+def test_impossible_settings_are_refused(settings):
+    with pytest.raises(InputError):
+        Settings(**settings)

@@ -1,0 +1,1 @@
+"""`tilesplat bench`: every published figure."""

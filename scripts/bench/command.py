@@ -1,0 +1,35 @@
+"""`tilesplat bench`: its flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_SECONDS = 20.0
+
+
+def bench(
+    capture: Annotated[
+        Path | None, Argument(metavar="CAPTURE", help="What to train.  [default: the demo]")
+    ] = None,
+    *,
+    time: Annotated[
+        list[float] | None,
+        Option(
+            metavar="SECONDS", help=f"A run's budget; repeatable.  [default: {DEFAULT_SECONDS:g}]"
+        ),
+    ] = None,
+    downscale: Annotated[float, Option(metavar="F", help="Divide the photos' sides by F.")] = 1.0,
+    compare: Annotated[
+        list[Path] | None,
+        Option(metavar="SCENE", help="Score another tool's scene on the same held-out photos."),
+    ] = None,
+    kernels: Annotated[bool, Option(help="Profile the kernels on the last scene trained.")] = True,
+    json: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
+    ] = None,
+) -> None:
+    """Measure training and drawing on this machine. Keep it otherwise idle."""
+    from .suite import run_suite
+
+    run_suite(capture, time or [DEFAULT_SECONDS], downscale, compare or [], kernels, json)

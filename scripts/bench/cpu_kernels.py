@@ -1,0 +1,124 @@
+"""The CPU kernels, stage by stage, on training steps whose rates are zero."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ...raster.cpu.machine import default_machine, instruction_sets, make_machine
+from ...raster.records import Options
+from ...splat import Capture, Gaussians
+from ...splat.cpu.fused_step import CpuStepper
+from ...splat.training.step import Rates, Step
+from ...splat.training.table import Table
+from ...splat.training.targets import target_of
+from ..tables import Row
+
+VIEWS = 8
+ROUNDS = 7  # variants take turns, and each stage's fastest time on each view counts
+STILL = Rates(0, 0, 0, 0, 0, 0, beta1=0.9, beta2=0.99)
+RASTER_STAGES = "bin", "sort", "blend", "blend backward"
+TECHNIQUES: dict[str, dict[str, int]] = {
+    "everything on": {},
+    "no hierarchy: 16x16 tiles, no masks": {"macro_size": 16, "cull": False},
+    "no hierarchy: 8x8 tiles, no masks": {"macro_size": 8, "cull": False},
+    "no hierarchy: 4x4 tiles, no masks": {"macro_size": 4, "cull": False},
+    "no hoisting": {"hoist": False},
+    "no culling": {"cull": False},
+    "branching blend": {"uniform": False},
+}
+
+
+@dataclass
+class Profile:
+    """One way of running the step, and its means over the views."""
+
+    stepper: CpuStepper
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    entries: int = 0
+    pairs: int = 0
+
+    def total(self, stages: tuple[str, ...] | None = None) -> float:
+        return sum(self.milliseconds[stage] for stage in stages or self.milliseconds)
+
+    def nanoseconds_a_pair(self, stage: str) -> float:
+        return self.milliseconds[stage] * 1e6 * self.stepper.machine.threads / max(self.pairs, 1)
+
+
+def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, list[Row]]]:
+    table = Table.of(scene, scene.sh_degree)
+    views = capture.training_views
+    steps = [
+        Step(target_of(view), scene.background, Options(), scene.sh_degree, 0.2, STILL, False)
+        for view in views[:: math.ceil(len(views) / VIEWS)]
+    ]
+    most = default_machine().threads
+    counts = sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
+    threads = _measure({str(n): _stepper(threads=n) for n in counts}, table, steps)
+    yield "A training step, by stage (ms)", _stage_rows(threads)
+    isas = _measure({name: _stepper(name) for name in instruction_sets()}, table, steps)
+    yield (
+        "Instruction sets, on one thread",
+        [_isa_row(n, p, isas["plain"]) for n, p in isas.items()],
+    )
+    variants = _measure({name: _stepper(**t) for name, t in TECHNIQUES.items()}, table, steps)
+    base = variants["everything on"]
+    yield "Techniques, on one thread", [_technique_row(n, p, base) for n, p in variants.items()]
+
+
+def _stepper(simd: str | None = None, threads: int = 1, **techniques: int) -> CpuStepper:
+    stepper = CpuStepper(make_machine(simd, threads))
+    for name, value in techniques.items():
+        setattr(stepper.frame.techniques, name, value)
+    return stepper
+
+
+def _measure(
+    steppers: dict[str, CpuStepper], table: Table, steps: list[Step]
+) -> dict[str, Profile]:
+    profiles = {name: Profile(stepper) for name, stepper in steppers.items()}
+    fastest: dict[tuple[str, int, str], float] = {}
+    for round_number in range(ROUNDS):
+        for name, profile in profiles.items():
+            for view, step in enumerate(steps):
+                profile.stepper.run(table, step)
+                for stage, seconds in profile.stepper.stage_seconds.items():
+                    key = name, view, stage
+                    fastest[key] = min(seconds, fastest.get(key, math.inf))
+                if round_number == 0:
+                    counts = profile.stepper.frame.counts()
+                    profile.entries += counts.entries // len(steps)
+                    profile.pairs += counts.pairs // len(steps)
+    for (name, _, stage), seconds in fastest.items():
+        times = profiles[name].milliseconds
+        times[stage] = times.get(stage, 0) + seconds * 1e3 / len(steps)
+    return profiles
+
+
+def _stage_rows(by_threads: dict[str, Profile]) -> list[Row]:
+    alone = by_threads["1"].total()
+    return [
+        {"threads": int(name), **p.milliseconds, "step": p.total(), "speed-up": alone / p.total()}
+        for name, p in by_threads.items()
+    ]
+
+
+def _isa_row(name: str, profile: Profile, plain: Profile) -> Row:
+    return {
+        "instruction set": name,
+        "step (ms)": profile.total(),
+        "speed-up": plain.total() / profile.total(),
+        "blend (ns a pair)": profile.nanoseconds_a_pair("blend"),
+        "backward (ns a pair)": profile.nanoseconds_a_pair("blend backward"),
+    }
+
+
+def _technique_row(name: str, profile: Profile, base: Profile) -> Row:
+    return {
+        "variant": name,
+        "keys sorted": profile.entries,
+        "pairs": profile.pairs,
+        "bin and sort (ms)": profile.total(("bin", "sort")),
+        "blend (ms)": profile.total(("blend",)),
+        "backward (ms)": profile.total(("blend backward",)),
+        "relative time": profile.total(RASTER_STAGES) / base.total(RASTER_STAGES),
+    }

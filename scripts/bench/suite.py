@@ -1,0 +1,57 @@
+"""Runs the benchmarks in order, printing each table as it is ready."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from ...codec import read_scene
+from ...splat import InputError, load_capture
+from ...splat.demo_scene import write_demo_capture
+from ..run_folder import write_json
+from ..system import check_environment, describe_system
+from ..tables import Row, print_facts, print_table
+from .cpu_kernels import kernel_tables
+from .drawing import drawing_rows
+from .training import score_scene, train
+
+
+def run_suite(
+    capture_path: Path | None,
+    budgets: Sequence[float],
+    downscale: float,
+    others: Sequence[Path],
+    kernels: bool,
+    json_path: Path | None,
+) -> None:
+    check_environment()
+    torch.set_num_threads(1)
+    if json_path and (os.path.lexists(json_path) or not json_path.parent.is_dir()):
+        cause = "it exists already, or its folder does not."
+        raise InputError(json_path, cause, "Give --json a new file in an existing folder.")
+    system = describe_system()
+    print_facts(system)
+    tables: dict[str, Sequence[Row]] = {}
+
+    def report(title: str, rows: Sequence[Row]) -> None:
+        tables[title] = rows
+        print_table(title, rows)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        if capture_path is None:
+            capture_path = Path(temporary, "demo")
+            write_demo_capture(capture_path)
+        capture = load_capture(capture_path, downscale=downscale, hold_out=True)
+        if others:
+            report("Other scenes", [score_scene(path, capture) for path in others])
+        run = Path(temporary, "run")
+        report("Training", [train(capture_path, run, downscale, seconds) for seconds in budgets])
+        scene = read_scene(run / "scene.ply")
+    if kernels:
+        report("Drawing", drawing_rows(scene, capture))
+        for title, rows in kernel_tables(scene, capture):
+            report(title, rows)
+    if json_path:
+        write_json(json_path, {"system": system, **tables})

@@ -1,0 +1,56 @@
+"""The commands' entry points, and how they fail. Nothing heavy is imported until one runs."""
+
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import typer
+
+from ..splat.errors import InputError
+from .bench.command import bench
+from .doctor import doctor
+from .train_scene import train_scene
+
+COMMANDS = {"train-scene": train_scene, "doctor": doctor, "bench": bench}
+
+
+def main() -> None:
+    _run(COMMANDS)
+
+
+def train_scene_main() -> None:
+    _run({"train-scene": train_scene})
+
+
+def _run(commands: dict[str, Callable[..., None]]) -> None:
+    app = typer.Typer(
+        help="Train and draw 3D Gaussian splats.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, command in commands.items():
+        app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(command)
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error), 2)
+    except MemoryError:
+        _fail("out of memory.\nUse a larger --downscale, or a smaller --max-gaussians.", 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        remedy = "Check the free space and the permissions there."
+        _fail(f"{where}{error.strerror or error}.\n{remedy}", 1)
+    except SystemExit as leaving:
+        sys.exit(1 if leaving.code == 130 else leaving.code)  # typer's own code for Ctrl-C
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    main()

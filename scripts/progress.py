@@ -1,0 +1,62 @@
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from types import TracebackType
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+BAR_INTERVAL = 0.1  # seconds between updates
+LINE_INTERVAL = 5.0
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+class Meter:
+    """Shows one job's progress while it is entered."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._bar = None
+        if sys.stderr.isatty():
+            columns = TextColumn(title), BarColumn(20), TaskProgressColumn()
+            details = TextColumn("{task.description}", markup=False)
+            console = Console(stderr=True)
+            self._bar = Progress(*columns, details, console=console, auto_refresh=False)
+            self._task = self._bar.add_task("", total=1)
+        self._interval = BAR_INTERVAL if self._bar else LINE_INTERVAL
+        self._due = 0.0
+
+    def __enter__(self) -> "Meter":
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def show(self, done: float, describe: Callable[[], str]) -> None:
+        """`done` is 0 to 1. Cheap to call on every step: `describe` runs only when it is shown."""
+        now = time.monotonic()
+        if now < self._due and done < 1:
+            return
+        self._due = now + self._interval
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=describe(), refresh=True)
+        else:
+            say(f"{self._title} {min(done, 1):4.0%}  {describe()}")
+
+    def count(self, done: int, total: int) -> None:
+        self.show(done / total, lambda: f"{done} of {total}")

@@ -1,0 +1,85 @@
+"""`train-scene`: its flags. training_run.py does the work."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..splat.errors import InputError
+from .presets import PresetName
+from .run_options import RunOptions, parse_background, parse_up
+
+
+def train_scene(
+    capture: Annotated[
+        Path | None,
+        Argument(metavar="CAPTURE", help="A folder with a COLMAP model or a transforms.json."),
+    ] = None,
+    *,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")
+    ],
+    demo: Annotated[
+        bool, Option("--demo", help="Ray-trace a small capture and train that. Implies --eval.")
+    ] = False,
+    preset: Annotated[
+        PresetName | None, Option(help="Steps and photo size.  [default: standard]")
+    ] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Fit the schedule to N steps.")] = None,
+    time: Annotated[
+        float | None, Option(metavar="SECONDS", help="Fit the schedule to this training time.")
+    ] = None,
+    max_gaussians: Annotated[
+        int | None, Option(metavar="N", help="Grow to N.  [default: fitted to the budget]")
+    ] = None,
+    downscale: Annotated[
+        float | None, Option(metavar="F", help="Divide each side of the photos by F.")
+    ] = None,
+    sh_degree: Annotated[
+        int | None, Option(metavar="D", help="View-dependent colour, 0 to 3.  [default: 3]")
+    ] = None,
+    evaluate: Annotated[
+        bool, Option("--eval", help="Hold out every 8th photo, and score the scene on those.")
+    ] = False,
+    seed: Annotated[int | None, Option(metavar="N", help="Random seed.  [default: 0]")] = None,
+    background: Annotated[
+        str | None, Option(metavar="COLOUR", help="black, white, or R,G,B from 0 to 1.")
+    ] = None,
+    up: Annotated[
+        str | None, Option(metavar="AXIS", help="Up, as z, -y or X,Y,Z.  [default: guessed]")
+    ] = None,
+    init: Annotated[
+        Path | None, Option(metavar="SCENE", help="Start from this scene, not the seed points.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in DIR.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in DIR.")] = False,
+    backend: Annotated[
+        str | None, Option(metavar="NAME", help="See `tilesplat doctor`.  [default: auto]")
+    ] = None,
+) -> None:
+    """Train a splat scene from photos with poses."""
+    if demo and capture:
+        raise InputError("--demo", "it makes its own capture.", "Drop --demo, or the capture.")
+    if not (demo or capture or resume):
+        raise InputError("CAPTURE", "none is given.", "Name a capture's folder, or try --demo.")
+    if resume and overwrite:
+        raise InputError("--resume", "it keeps what --overwrite discards.", "Give one of them.")
+    options = RunOptions(
+        capture=capture and str(capture.expanduser().absolute()),
+        demo=demo or None,
+        preset=preset,
+        steps=steps,
+        time=time,
+        max_gaussians=max_gaussians,
+        downscale=downscale,
+        sh_degree=sh_degree,
+        eval=evaluate or demo or None,
+        seed=seed,
+        background=None if background is None else parse_background(background),
+        up=None if up is None else parse_up(up),
+        init=init and str(init.expanduser().absolute()),
+        backend=backend,
+    )
+    from .training_run import run_training
+
+    run_training(options, output.expanduser(), resume=resume, overwrite=overwrite)

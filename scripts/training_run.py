@@ -1,0 +1,169 @@
+"""One run of `train-scene`: load, train, save, score."""
+
+import shlex
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from threading import Event
+from typing import Any
+
+import torch
+from typer import Exit
+
+from ..codec import SceneWarning, read_scene, write_cameras, write_scene
+from ..raster.backends import find_backend
+from ..splat import Capture, Gaussians, InputError, load_capture
+from ..splat.demo_scene import write_demo_capture
+from ..splat.training.checkpoint import read_checkpoint, write_checkpoint
+from ..splat.training.evaluation import Painter
+from ..splat.training.settings import Settings
+from ..splat.training.steppers import make_stepper
+from ..splat.training.trainer import Progress, Trainer
+from .interruption import deferred_interruption
+from .presets import DEMO_SECONDS, PRESETS
+from .progress import Meter, duration, say
+from .run_folder import RunFolder
+from .run_options import RunOptions
+from .system import check_environment, peak_memory_mb
+
+CHECKPOINT_INTERVAL = 60.0  # seconds: the most that a crash can lose
+CHECKPOINT_SHARE = 0.02  # of the time: a large scene on a slow disk is saved less often
+
+
+def run_training(options: RunOptions, output: Path, *, resume: bool, overwrite: bool) -> None:
+    check_environment()
+    torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
+    folder = RunFolder(output)
+    with folder.claimed():
+        if not (resume or overwrite):
+            folder.refuse_to_replace()
+        options, trainer = _prepare(options, folder, resume)
+        with deferred_interruption() as interrupted:
+            _train(trainer, options, folder, interrupted)
+            scene = trainer.scene()
+            metrics = trainer.finished and _export(scene, trainer, folder, interrupted)
+        if not metrics:
+            say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
+            say("  " + shlex.join(["train-scene", "-o", str(output), "--resume"]))
+            raise Exit(1)
+    print(f"{folder.scene}: {len(scene):,} Gaussians in {metrics['train_seconds']:.1f} s")
+    if "psnr" in metrics:
+        print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
+
+
+def _prepare(options: RunOptions, folder: RunFolder, resume: bool) -> tuple[RunOptions, Trainer]:
+    start = None
+    if resume:
+        if not folder.checkpoint.is_file():
+            remedy = "Check -o, or leave --resume out to start a run."
+            raise InputError(folder.checkpoint, "there is no checkpoint to resume.", remedy)
+        start = read_checkpoint(folder.checkpoint)
+        options = options.resuming(start.command, folder.checkpoint)
+    settings = _settings(options)
+    stepper = make_stepper(options.backend or "auto")
+    if options.init and not resume:
+        start = _read_initial_scene(Path(options.init))
+    capture = _load(options, folder)
+    if options.up:
+        capture = replace(capture, up=options.up)
+    return options, Trainer(capture, settings, start, stepper=stepper)
+
+
+def _settings(options: RunOptions) -> Settings:
+    steps, seconds = options.steps, options.time
+    if steps is None and seconds is None:
+        if options.demo and not options.preset:
+            seconds = DEMO_SECONDS
+        else:
+            steps = PRESETS[options.value("preset")].steps
+    chosen = {name: options.value(name) for name in ("sh_degree", "seed", "background")}
+    return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)
+
+
+def _read_initial_scene(path: Path) -> Gaussians:
+    with warnings.catch_warnings(record=True, action="always", category=SceneWarning) as caught:
+        scene = read_scene(path)
+    for warning in caught or ():
+        say(f"note: {warning.message}")
+    if not len(scene):
+        raise InputError(path, "it holds no Gaussians.", "Choose another scene, or drop --init.")
+    return scene
+
+
+def _load(options: RunOptions, folder: RunFolder) -> Capture:
+    path = folder.demo_capture if options.demo or not options.capture else Path(options.capture)
+    if options.demo:
+        say("Ray-tracing the demo capture")
+        write_demo_capture(path)
+    full_size = options.downscale is None
+    with Meter("Loading") as meter:
+        capture = load_capture(
+            path,
+            downscale=1 if options.downscale is None else options.downscale,
+            max_side=PRESETS[options.value("preset")].max_side if full_size else None,
+            hold_out=bool(options.eval),
+            on_progress=meter.count,
+        )
+    for note in capture.notes:
+        say(f"note: {note}")
+    return capture
+
+
+def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted: Event) -> None:
+    def save() -> float:
+        """Returns when the next checkpoint is due."""
+        start = time.monotonic()
+        write_checkpoint(folder.checkpoint, replace(trainer.checkpoint(), command=options.given()))
+        return start + max(CHECKPOINT_INTERVAL, (time.monotonic() - start) / CHECKPOINT_SHARE)
+
+    due = time.monotonic() + CHECKPOINT_INTERVAL
+    with Meter("Training") as meter:
+        for progress in trainer.steps():
+            meter.show(progress.done, lambda p=progress: _describe(p, trainer))
+            if interrupted.is_set():
+                break
+            if time.monotonic() > due:
+                due = save()
+    save()
+    for note in trainer.notes():
+        say(f"note: {note}")
+
+
+def _describe(progress: Progress, trainer: Trainer) -> str:
+    counts = f"step {progress.step}  loss {progress.loss:.4f}  {progress.gaussians:,} Gaussians"
+    return f"{counts}  {duration(trainer.seconds_left())} left"
+
+
+def _export(
+    scene: Gaussians, trainer: Trainer, folder: RunFolder, interrupted: Event
+) -> dict[str, Any] | None:
+    """Returns the metrics, or None if interrupted."""
+    capture, position = trainer.capture, trainer.position
+    folder.remove_scores()
+    write_scene(folder.scene, scene)
+    write_cameras(folder.cameras, capture.views)
+    metrics: dict[str, Any] = {
+        "gaussians": len(scene),
+        "steps": position.step,
+        "train_seconds": position.seconds,
+        "backend": trainer.stepper.name,
+        "loss": position.loss,
+    }
+    if held_out := capture.held_out_views:
+        painter = Painter(scene, find_backend(trainer.stepper.name), position.near_plane)
+        scores = []
+        with Meter("Scoring") as meter:
+            for view in held_out:
+                if interrupted.is_set():
+                    return None
+                score = painter.score(view)
+                folder.write_picture(view.name, score.side_by_side())
+                scores.append({"name": view.name, "psnr": score.psnr, "ssim": score.ssim})
+                meter.count(len(scores), len(held_out))
+        metrics |= {measure: fmean(s[measure] for s in scores) for measure in ("psnr", "ssim")}
+        metrics["held_out"] = scores
+    metrics["peak_memory_mb"] = peak_memory_mb()
+    folder.write_metrics(metrics)
+    return metrics

@@ -1,0 +1,180 @@
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tilesplat.codec import read_scene
+from tilesplat.raster import rasterization
+from tilesplat.scripts.run_folder import RunFolder
+
+from support.commands import BIN
+
+
+@pytest.fixture
+def train(tilesplat, tiny_folder, tmp_path):
+    return lambda *flags, out="run": tilesplat(
+        "train-scene", tiny_folder, "-o", tmp_path / out, *flags
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_the_reported_psnr_is_true_of_the_exported_files(train, tmp_path):
+    assert train("--steps", 300, "--eval").code == 0
+    run = tmp_path / "run"
+    scene, scores = read_scene(run / "scene.ply"), []
+    cameras = json.loads((run / "cameras.json").read_text())
+    assert [camera["held_out"] for camera in cameras] == [i % 8 == 0 for i in range(12)]
+    for camera in cameras[::8]:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = camera["rotation"], camera["position"]
+        lens = [[camera["fx"], 0, camera["cx"]], [0, camera["fy"], camera["cy"]], [0, 0, 1]]
+        image = rasterization(
+            *(scene.means, scene.quats, scene.scales, scene.opacities, scene.sh),
+            *(torch.tensor(np.linalg.inv(pose))[None], torch.tensor([lens]), 64, 48),
+            sh_degree=3,
+            backend="reference",
+        )[0][0]
+        photo = np.asarray(Image.open(camera["photo"])) / 255
+        scores.append(-10 * np.log10(np.square(image.clamp(0, 1).numpy() - photo).mean()))
+    reported = metrics(run)
+    assert reported["psnr"] == pytest.approx(np.mean(scores), abs=0.005)
+    assert (reported["steps"], reported["gaussians"], reported["backend"]) == (
+        300,
+        len(scene),
+        "cpu",
+    )
+    assert 0.5 < reported["ssim"] < 1
+    assert [Image.open(p).size for p in (run / "held-out").rglob("*.png")] == [(128, 48)] * 2
+
+
+def test_flags_reach_the_scene(train, tmp_path):
+    flags = "--sh-degree 1 --max-gaussians 50 --background white --up -y --downscale 2 --steps 3"
+    assert train(*flags.split(), "--backend", "reference").code == 0
+    scene = read_scene(tmp_path / "run/scene.ply")
+    assert (scene.sh_degree, scene.background, scene.up) == (1, (1, 1, 1), (0, -1, 0))
+    assert len(scene) <= 50
+    assert scene.home.width == 32
+    assert metrics(tmp_path / "run")["backend"] == "reference"
+    assert "psnr" not in metrics(tmp_path / "run")
+
+
+def test_init_starts_from_a_scene(train, tmp_path):
+    train("--steps", 250, out="first")
+    assert train("--steps", 1, "--init", tmp_path / "first/scene.ply").code == 0
+    assert metrics(tmp_path / "run")["gaussians"] == metrics(tmp_path / "first")["gaussians"]
+
+
+def test_a_result_is_replaced_only_when_asked(train, tmp_path):
+    train("--steps", 5, "--eval")
+    run = tmp_path / "run"
+    (run / "held-out/notes.txt").write_text("mine")
+    before = contents(run)
+    refused = train("--steps", 6)
+    assert (refused.code, contents(run)) == (2, before)
+    assert "--overwrite" in refused.err
+    assert train("--overwrite", "--init", tmp_path / "missing.ply").code == 2
+    assert contents(run) == before
+    assert train("--steps", 6, "--overwrite").code == 0
+    assert metrics(run)["steps"] == 6
+    assert [path.name for path in (run / "held-out").iterdir()] == ["notes.txt"]
+
+
+def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_path):
+    train("--steps", 5)
+    refused = train("--resume", "--sh-degree", 2)
+    assert refused.code == 2
+    assert "--sh-degree 3" in refused.err
+    assert train("--resume", "--steps", 9, "--seed", 0).code == 0
+    assert metrics(tmp_path / "run")["steps"] == 9
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
+    train, tiny_folder, tmp_path, number
+):
+    train("--steps", 2500, out="whole")
+    out = tmp_path / "café 庭 (2)"
+    command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "2500"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while "Training" not in (line := process.stderr.readline()):
+            assert line
+        process.send_signal(number)
+        said = process.stderr.read()
+    assert process.returncode == 1
+    assert [path.name for path in out.iterdir()] == ["checkpoint.safetensors"]
+    name, *arguments = shlex.split(said.splitlines()[-1])
+    subprocess.run([BIN / name, *arguments], check=True, capture_output=True)
+    assert (out / "scene.ply").read_bytes() == (tmp_path / "whole/scene.ply").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--steps 0", "steps"),
+        ("--time -1", "time"),
+        ("--downscale 0.5", "downscale"),
+        ("--downscale 1000", "downscale"),
+        ("--sh-degree 7", "sh-degree"),
+        ("--max-gaussians 0", "max-gaussians"),
+        ("--backend abacus", "abacus"),
+        ("--background mauve", "mauve"),
+        ("--up 0,0,0", "--up"),
+        ("--preset huge", "huge"),
+        ("--init nowhere.ply", "nowhere.ply"),
+        ("--resume", "checkpoint"),
+        ("--resume --overwrite", "--overwrite"),
+        ("--demo", "--demo"),
+    ],
+)
+def test_bad_flags_get_a_message_and_leave_nothing(train, tmp_path, flags, named):
+    result = train(*flags.split(), out="deep/run")
+    assert result.code == 2
+    assert named in result.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_broken_capture_is_named_with_a_remedy(tilesplat, tiny_folder, tmp_path):
+    capture = shutil.copytree(tiny_folder, tmp_path / "capture")
+    (capture / "transforms.json").write_text('{"frames": [')
+    for path, named in (capture, "transforms.json"), (tmp_path / "absent", "absent"):
+        result = tilesplat("train-scene", path, "-o", tmp_path / "run")
+        cause, remedy = result.err.splitlines()
+        assert (result.code, cause.startswith("error: "), named in cause) == (2, True, True)
+        assert remedy
+
+
+def test_an_output_that_is_a_file_or_in_use_is_refused(train, tmp_path):
+    (tmp_path / "file").write_text("mine")
+    assert train(out="file").code == 2
+    if sys.platform != "win32":
+        with RunFolder(tmp_path / "run").claimed():
+            assert "another run" in train().err
+
+
+def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
+    assert tilesplat("train-scene", "--demo", "-o", tmp_path, "--steps", 1500).code == 0
+    assert metrics(tmp_path)["psnr"] > 28
+    assert len(list((tmp_path / "held-out").rglob("*.png"))) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "downscale", "least"), [("bonsai", 4, 25), ("fox", 8, 26), ("lego", 2, 26)]
+)
+def test_real_captures_train_with_the_defaults(tilesplat, data, tmp_path, name, downscale, least):
+    flags = "--eval", "--steps", 1000, "--downscale", downscale
+    assert tilesplat("train-scene", data / name, "-o", tmp_path, *flags).code == 0
+    assert metrics(tmp_path)["psnr"] > least

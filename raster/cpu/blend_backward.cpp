@@ -57,7 +57,8 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
   const float* row = batch.rows[entry];
   Vec color[V::kChannels + 1];
   for (int c = 0; c < V::kChannels; ++c) color[c] = row[kHeadFloats + c];
-  Moments<Vec> m = {};
+  const Vec zero = 0.0f;  // `m = {}` would go through memory
+  Moments<Vec> m = {zero, zero, zero, zero, zero, zero, zero, zero};
   Vec* v_color = sums + kHeadFloats;
   for (int c = 0; c < channels; ++c) v_color[c] = 0.0f;
   do {
@@ -94,6 +95,7 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
     }
   } while (mask &= mask - 1);
   const Vec head[kHeadFloats] = {m.gu, m.gv, m.guu, m.guv, m.gvv, m.g, m.abs_x, m.abs_y};
+  TS_UNROLL
   for (int i = 0; i < kHeadFloats; ++i) sums[i] = head[i];
 }
 
@@ -107,6 +109,10 @@ TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile tile,
   for (int first = 0; first < tile.count; first += batch.size) {
     batch.fill(job.forward.projected, tile, first, [](int, const Footprint<Vec>&) {});
     for (int i = 0; i < batch.size; ++i) {
+      constexpr int kAhead = 8;  // rows are scattered, and a store that misses holds up the rest
+      if (first + i + kAhead < tile.count) {
+        prefetch(out.rows + size_t(tile.entries[first + i + kAhead].slot) * out.stride);
+      }
       const uint64_t mask = tile.masks[first + i];
       if (!mask) continue;
       const uint32_t slot = tile.entries[first + i].slot;

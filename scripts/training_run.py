@@ -121,7 +121,7 @@ def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted
     due = time.monotonic() + CHECKPOINT_INTERVAL
     with Meter("Training") as meter:
         for progress in trainer.steps():
-            meter.show(progress.done, lambda p=progress: _describe(p, trainer))
+            meter.show(progress.done, lambda p=progress: _describe(p))
             if interrupted.is_set():
                 break
             if time.monotonic() > due:
@@ -131,9 +131,9 @@ def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted
         say(f"note: {note}")
 
 
-def _describe(progress: Progress, trainer: Trainer) -> str:
+def _describe(progress: Progress) -> str:
     counts = f"step {progress.step}  loss {progress.loss:.4f}  {progress.gaussians:,} Gaussians"
-    return f"{counts}  {duration(trainer.seconds_left())} left"
+    return f"{counts}  {duration(progress.seconds_left)} left"
 
 
 def _export(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Position:
     first_count: int  # Gaussians at the start
     near_plane: float
+    setup_seconds: float  # spent on the seeds; part of `seconds`
     step: int = 0
     seconds: float = 0.0  # spent training, not counting the time that the caller held the loop
     refined_step: int = 0  # when the Gaussians were last split and pruned

@@ -23,6 +23,7 @@ BETA1, BETA2 = 0.8, 0.99
 # at even intervals of progress.
 COARSEST_SIDE = 100
 FULL_SIZE_AT = 0.6
+STEP_COST_EXPONENT = 1.5  # a step takes about the photo's side to this power
 # Each further band of harmonics starts this much later.
 SH_BAND_EVERY = 0.1
 

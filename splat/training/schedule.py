@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..captures.capture import View
 from . import recipe
 from .position import Position
@@ -22,24 +24,31 @@ class Schedule:
         self._levels = max(0, round(2 * math.log2(longest / recipe.COARSEST_SIDE)))
         timed_steps = (settings.seconds or math.inf) * pixels_per_second / self._pixels
         self._guessed_steps = min(settings.steps or math.inf, timed_steps)
-
-    def progress(self, step: int, seconds: float) -> float:
-        budget = self._settings
-        return max(step / (budget.steps or math.inf), seconds / (budget.seconds or math.inf))
+        # Steps cost more as the ramp climbs. This maps progress to the share of the time spent.
+        ramp = [recipe.FULL_SIZE_AT * i / self._levels for i in range(self._levels)]
+        self._marks = np.array([*ramp, recipe.FULL_SIZE_AT, 1] if ramp else [0, 1])
+        costs = (2 ** (np.arange(self._levels, -1, -1) / 2)) ** -recipe.STEP_COST_EXPONENT
+        times = np.cumsum([0, *(np.diff(self._marks) * costs)])
+        self._times = times / times[-1]
 
     def at(self, position: Position) -> float:
-        return self.progress(position.step, position.seconds)
+        """Progress, 0 to 1: about the share of the steps taken, however the budget is given."""
+        return self._progress(position.step, position.seconds, position.setup_seconds)
 
-    def seconds_left(self, position: Position) -> float:
-        """A step costs more as the ramp climbs, so a count of steps is weighed by their size."""
-        done, budget = min(self.at(position), 1), self._settings
-        if budget.seconds and position.seconds / budget.seconds >= done:
-            return max(budget.seconds - position.seconds, 0)
-        # Half of a step's time goes with the pixels, and half with the Gaussians.
-        costs = [1 / self._shrink(i / 100) ** 2 + 0.5 for i in range(100)]
-        spent = sum(costs[: int(done * 100)]) + costs[min(int(done * 100), 99)] * (done * 100 % 1)
-        left = position.seconds * (sum(costs) - spent) / spent
-        return min(max(left, 0), (budget.seconds or math.inf) - position.seconds)
+    def _progress(self, step: int, seconds: float, setup_seconds: float) -> float:
+        budget = self._settings
+        if step >= (budget.steps or math.inf) or seconds >= (budget.seconds or math.inf):
+            return 1.0
+        spent = 0.0
+        if budget.seconds and seconds > setup_seconds:
+            spent = (seconds - setup_seconds) / (budget.seconds - setup_seconds)
+        return max(
+            step / (budget.steps or math.inf), float(np.interp(spent, self._times, self._marks))
+        )
+
+    def time_share(self, position: Position) -> float:
+        """How much of the run's time has gone, 0 to 1."""
+        return float(np.interp(self.at(position), self._marks, self._times))
 
     def shrink(self, position: Position) -> float:
         """What the photos' sides are divided by."""
@@ -68,7 +77,9 @@ class Schedule:
         return self.at(position) < recipe.REFINE_UNTIL
 
     def refinement_due(self, position: Position) -> bool:
-        since = self.at(position) - self.progress(position.refined_step, position.refined_seconds)
+        since = self.at(position) - self._progress(
+            position.refined_step, position.refined_seconds, position.setup_seconds
+        )
         return (
             self.refining(position)
             and since >= recipe.REFINE_UNTIL / recipe.MAX_REFINEMENTS
@@ -90,6 +101,9 @@ class Schedule:
         last_chance = done * (1 + recipe.MIN_REFINE_STEPS / position.step) >= recipe.REFINE_UNTIL
         grown = 1 if last_chance else min(done / recipe.FULL_COUNT_AT, 1)
         count = round(position.first_count + (final - position.first_count) * grown)
+        resolved = self._resolved_count(self._shrink(done))
+        if not (self._settings.max_gaussians and last_chance):
+            count = min(count, max(resolved, position.first_count))
         return min(count, position.memory_limit or count)
 
     def _shrink(self, done: float) -> float:
@@ -102,6 +116,11 @@ class Schedule:
         return position.step / done
 
     def _final_count(self, steps: float) -> int:
-        trainable = recipe.GAUSSIANS_FACTOR * math.sqrt(steps * self._pixels)
-        fitted = min(trainable, self._total_pixels / recipe.PIXELS_PER_GAUSSIAN)
-        return self._settings.max_gaussians or max(round(fitted), recipe.MIN_GAUSSIANS)
+        trainable = round(recipe.GAUSSIANS_FACTOR * math.sqrt(steps * self._pixels))
+        fitted = min(max(trainable, recipe.MIN_GAUSSIANS), self._resolved_count(1))
+        return self._settings.max_gaussians or fitted
+
+    def _resolved_count(self, shrink: float) -> int:
+        """As many as the photos can tell apart at that size."""
+        count = self._total_pixels / shrink**2 / recipe.PIXELS_PER_GAUSSIAN
+        return max(round(count), recipe.MIN_GAUSSIANS)

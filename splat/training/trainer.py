@@ -33,10 +33,14 @@ _SEEDS, _VIEW_ORDER, _BACKGROUNDS = range(3)
 @dataclass(frozen=True)
 class Progress:
     step: int  # steps finished
-    done: float  # the share of the budget spent, 0 to 1
+    done: float  # the estimated share of the time, 0 to 1
     seconds: float
     loss: float  # smoothed
     gaussians: int
+
+    @property
+    def seconds_left(self) -> float:
+        return self.seconds * (1 - self.done) / self.done
 
 
 class Trainer:
@@ -71,7 +75,8 @@ class Trainer:
         self._table = table.to(self.stepper.device)
         self._antialiased = scene.antialiased
         near = near_plane(scene, [view.camera for view in self._views])
-        self.position = Position(len(self._table), near, seconds=time.perf_counter() - began)
+        setup = time.perf_counter() - began
+        self.position = Position(len(self._table), near, setup, seconds=setup)
 
     @property
     def finished(self) -> bool:
@@ -88,11 +93,8 @@ class Trainer:
             position.seconds += time.perf_counter() - began
             if self.finished:
                 self._settle()
-            done = min(self._schedule.at(position), 1)
+            done = self._schedule.time_share(position)
             yield Progress(position.step, done, position.seconds, position.loss, len(self._table))
-
-    def seconds_left(self) -> float:
-        return self._schedule.seconds_left(self.position)
 
     def scene(self) -> Gaussians:
         """A copy of the Gaussians as they are now, in the capture's coordinates."""

@@ -1,28 +1,66 @@
 """The back ends by name, and the one typed call that draws with them."""
 
+import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 from .cpu.kernels import CpuKernels
 from .cpu.machine import instruction_sets, make_machine
-from .native import NativeProjection
-from .records import Backend, Options, Picture, Splats, Views
+from .cuda.loading import has_driver, load_kernels
+from .gsplat_backend import GsplatProjection, load_gsplat
+from .native import backend_of
+from .records import Backend, BackendUnavailableError, Options, Picture, Splats, Views
 from .reference import ReferenceProjection
 
-BACKEND_NAMES = ("auto", "cpu", "reference")
+BACKEND_NAMES = ("auto", "cpu", "cuda", "gsplat", "reference")
+
+Loaded = TypeVar("Loaded")
 
 
-def find_backend(name: str) -> Backend:
+class FallbackWarning(UserWarning):
+    """There is a GPU, but the CPU is doing the work."""
+
+
+def find_backend(name: str, device: torch.device | None = None) -> Backend:
+    """`device` is where the tensors are. Only "auto" ever falls back, and it says why."""
     if name not in BACKEND_NAMES:
         raise ValueError(f"there is no back end {name!r}; choose from {', '.join(BACKEND_NAMES)}")
-    return ReferenceProjection if name == "reference" else partial(NativeProjection, CpuKernels())
+    gpu = device if device is not None and device.type == "cuda" else None
+    if name == "reference":
+        return ReferenceProjection
+    if name == "gsplat":
+        return partial(GsplatProjection, load_gsplat(), gpu or torch.device("cuda"))
+    if name == "cuda":
+        return backend_of(load_kernels(gpu))
+    kernels = gpu_or_none(partial(load_kernels, gpu)) if name == "auto" and gpu else None
+    return backend_of(kernels or CpuKernels())
 
 
-def runnable_backends() -> dict[str, Backend]:
-    """Every variant of the native code that this machine can run, by a label."""
-    kernels = {f"cpu ({simd})": CpuKernels(make_machine(simd)) for simd in instruction_sets()}
-    return {label: partial(NativeProjection, each) for label, each in kernels.items()}
+def gpu_or_none(load: Callable[[], Loaded]) -> Loaded | None:
+    """Warns on failure, unless the machine plainly has no GPU."""
+    try:
+        return load()
+    except BackendUnavailableError as error:
+        if has_driver():
+            warnings.warn(f"Using the CPU, because {error}.", FallbackWarning, stacklevel=3)
+        return None
+
+
+def native_backends() -> dict[str, Backend | BackendUnavailableError]:
+    """Every variant of the native code by a label, or why this machine cannot run it."""
+    found: dict[str, Backend | BackendUnavailableError] = {
+        f"cpu ({simd})": backend_of(CpuKernels(make_machine(simd))) for simd in instruction_sets()
+    }
+    for name in "cuda", "gsplat":
+        try:
+            found[name] = find_backend(name)
+        except BackendUnavailableError as error:
+            found[name] = error
+    return found
 
 
 def render(

@@ -90,7 +90,7 @@ def rasterization(
     _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
     backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
 
-    projection = find_backend(backend)(splats, views, options)
+    projection = find_backend(backend, means.device)(splats, views, options)
     meta, means2d = _meta(projection.footprints(), views, means, packed)
     picture = projection.blend(means2d, backgrounds, _absgrad_sink(meta) if absgrad else None)
 

@@ -1,6 +1,7 @@
 """Autograd over a device's kernels, in two steps: project to rows, then blend the rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import rows as layout
-from .records import AbsgradSink, Footprints, Options, Picture, Splats, Views
+from .records import AbsgradSink, Backend, Footprints, Options, Picture, Splats, Views
 
 # Means, quats, scales, opacities, and SH or None: contiguous float32.
 Arrays = Sequence[Tensor | None]
@@ -39,8 +40,9 @@ class Kernels(Protocol):
         v_rows: Tensor,
         reach: Tensor,
         gradients: Arrays,
-    ) -> Tensor:
-        """Adds to `gradients`, and returns the camera's own: [POSE_FLOATS]."""
+        v_pose: Tensor | None,
+    ) -> None:
+        """Adds to `gradients`, and to the camera's own [POSE_FLOATS] if that is wanted."""
         ...
 
     def blend(
@@ -95,8 +97,9 @@ class _Project(torch.autograd.Function):
         v_cameras = torch.zeros_like(cameras)
         for c, camera in enumerate(cameras):
             arrays, sums = _arrays(gaussians, c, sh_degree), _arrays(gradients, c, sh_degree)
-            v_cameras[c, : layout.POSE_FLOATS] = kernels.project_backward(
-                arrays, sh_degree or 0, camera, v_rows[c], reach[c], sums
+            v_pose = v_cameras[c, : layout.POSE_FLOATS] if ctx.needs_input_grad[3] else None
+            kernels.project_backward(
+                arrays, sh_degree or 0, camera, v_rows[c], reach[c], sums, v_pose
             )
             if sh_degree is None:
                 v_colors = v_rows[c, :count, layout.HEAD : layout.HEAD + channels]
@@ -169,3 +172,7 @@ class NativeProjection:
 
     def _on_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.kernels.device, torch.float32).contiguous()
+
+
+def backend_of(kernels: Kernels) -> Backend:
+    return partial(NativeProjection, kernels)

@@ -10,6 +10,15 @@ MAX_SH_DEGREE = 4
 MAX_IMAGE_SIDE = 1 << 15
 
 
+class BackendUnavailableError(RuntimeError):
+    def __init__(self, backend: str, reason: str) -> None:
+        super().__init__(backend, reason)
+        self.backend, self.reason = backend, reason
+
+    def __str__(self) -> str:
+        return f"the {self.backend} back end cannot run: {self.reason}"
+
+
 @dataclass(frozen=True)
 class Splats:
     means: Tensor  # [N, 3]

@@ -1,5 +1,7 @@
 """The float layouts that the kernels read. Keep in step with math/footprint.h and projection.h."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -33,9 +35,17 @@ def camera_floats(views: Views, options: Options) -> Tensor:
     positions = torch.linalg.inv_ex(viewmats.double()).inverse[:, :3, 3]
     lenses = torch.stack([k[:, 0, 0], k[:, 1, 1], k[:, 0, 2], k[:, 1, 2]], -1)
     planes = [options.near_plane, options.far_plane]
-    shared = torch.tensor([views.width, views.height, *planes, options.eps2d, options.antialiased])
+    shared = _constants(
+        k.device, views.width, views.height, *planes, options.eps2d, options.antialiased
+    )
     parts = [viewmats[:, :3].flatten(1), positions, lenses, shared.expand(len(k), -1)]
     return torch.cat([part.to(viewmats.device, torch.float32) for part in parts], -1)
+
+
+@functools.lru_cache(maxsize=64)
+def _constants(device: torch.device, *values: float) -> Tensor:
+    """Cached, because copying them to a GPU waits for everything queued on it."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def conics(shapes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The commands' entry points, and how they fail. Nothing heavy is imported until one runs."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -34,17 +35,26 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
     for name, command in commands.items():
         app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(command)
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_as_note
+            app()
     except InputError as error:
         _fail(str(error), 2)
-    except MemoryError:
-        _fail("out of memory.\nUse a larger --downscale, or a smaller --max-gaussians.", 1)
+    except MemoryError as error:
+        _fail(
+            f"out of memory ({error or 'an allocation failed'}).\nUse a larger --downscale, or a smaller --max-gaussians.",
+            1,
+        )
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         remedy = "Check the free space and the permissions there."
         _fail(f"{where}{error.strerror or error}.\n{remedy}", 1)
     except SystemExit as leaving:
         sys.exit(1 if leaving.code == 130 else leaving.code)  # typer's own code for Ctrl-C
+
+
+def _show_as_note(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"note: {message}", file=sys.stderr)
 
 
 def _fail(message: str, code: int) -> NoReturn:

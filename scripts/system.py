@@ -7,7 +7,10 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
+
 from ..raster.cpu.machine import default_machine
+from ..raster.cuda.loading import why_no_gpu
 from ..splat.errors import InputError
 
 
@@ -28,6 +31,7 @@ def describe_system() -> dict[str, str]:
         "processor": _kernel_fact("/proc/cpuinfo", "model name") or platform.processor(),
         "instruction set": machine.isa.name,
         "threads": str(machine.threads),
+        "GPU": f"none: {reason}" if (reason := why_no_gpu()) else torch.cuda.get_device_name(),
     }
 
 

@@ -54,7 +54,8 @@ def train_scene(
     resume: Annotated[bool, Option("--resume", help="Continue the run in DIR.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in DIR.")] = False,
     backend: Annotated[
-        str | None, Option(metavar="NAME", help="See `tilesplat doctor`.  [default: auto]")
+        str | None,
+        Option(metavar="NAME", help="auto, cpu, cuda, gsplat or reference.  [default: auto]"),
     ] = None,
 ) -> None:
     """Train a splat scene from photos with poses."""

@@ -2,7 +2,6 @@
 
 import shlex
 import time
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from typer import Exit
 
-from ..codec import SceneWarning, read_scene, write_cameras, write_scene
+from ..codec import read_scene, write_cameras, write_scene
 from ..raster.backends import find_backend
 from ..splat import Capture, Gaussians, InputError, load_capture
 from ..splat.demo_scene import write_demo_capture
@@ -83,10 +82,7 @@ def _settings(options: RunOptions) -> Settings:
 
 
 def _read_initial_scene(path: Path) -> Gaussians:
-    with warnings.catch_warnings(record=True, action="always", category=SceneWarning) as caught:
-        scene = read_scene(path)
-    for warning in caught or ():
-        say(f"note: {warning.message}")
+    scene = read_scene(path)
     if not len(scene):
         raise InputError(path, "it holds no Gaussians.", "Choose another scene, or drop --init.")
     return scene
@@ -140,7 +136,7 @@ def _export(
     scene: Gaussians, trainer: Trainer, folder: RunFolder, interrupted: Event
 ) -> dict[str, Any] | None:
     """Returns the metrics, or None if interrupted."""
-    capture, position = trainer.capture, trainer.position
+    capture, position, stepper = trainer.capture, trainer.position, trainer.stepper
     folder.remove_scores()
     write_scene(folder.scene, scene)
     write_cameras(folder.cameras, capture.views)
@@ -148,11 +144,11 @@ def _export(
         "gaussians": len(scene),
         "steps": position.step,
         "train_seconds": position.seconds,
-        "backend": trainer.stepper.name,
+        "backend": stepper.name,
         "loss": position.loss,
     }
     if held_out := capture.held_out_views:
-        painter = Painter(scene, find_backend(trainer.stepper.name), position.near_plane)
+        painter = Painter(scene, find_backend(stepper.name), position.near_plane, stepper.device)
         scores = []
         with Meter("Scoring") as meter:
             for view in held_out:

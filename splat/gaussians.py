@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from ..raster.records import Splats
 from .camera import Camera
 
 Vector = tuple[float, float, float]
@@ -54,6 +56,12 @@ class Gaussians:
         means = (self.means.double() - self.means.double().new_tensor(shift)).to(self.means)
         home = self.home and self.home.relative_to(shift)
         return replace(self, means=means, origin=origin, home=home)
+
+    def splats(self, device: torch.device | None = None) -> Splats:
+        """As the rasterizer takes them."""
+        tensors = self.means, self.quats, self.scales, self.opacities, self.sh[None]
+        means, quats, scales, opacities, sh = (tensor.to(device) for tensor in tensors)
+        return Splats(means, quats, scales, opacities, sh, self.sh_degree)
 
     @property
     def scales(self) -> Tensor:

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from tilesplat.splat import load_capture
 
 from support.captures import write_tiny_capture
+from support.cards import CARDS, make_card
+from support.commands import run_in_process
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +28,13 @@ def tiny_folder(tmp_path_factory) -> Path:
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
     return load_capture(tiny_folder, hold_out=True)
+
+
+@pytest.fixture
+def tilesplat(capsys, monkeypatch):
+    return partial(run_in_process, capsys, monkeypatch)
+
+
+@pytest.fixture(params=CARDS)
+def card(request):
+    return make_card(request.param)

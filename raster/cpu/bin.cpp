@@ -1,8 +1,8 @@
 // Bins Gaussians into macro-tiles by count, scan and fill. Within a tile they stay in index order.
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <numeric>
-#include <stdexcept>
 
 #include "frame.h"
 
@@ -17,6 +17,13 @@ constexpr int64_t kMaxEntries = int64_t(1) << 28;
 // is binned again into smaller tiles, so that every core has work.
 constexpr uint32_t kCrowdedShare = 8, kCrowdedEntries = 8192;
 constexpr int kSmallestCrowdedSize = 8;
+
+struct TooManyEntries : std::bad_alloc {
+  const char* what() const noexcept override {
+    return "this view has more than 2^28 overlaps of a Gaussian and a tile; "
+           "draw it smaller, or with fewer or smaller Gaussians";
+  }
+};
 
 // Tiles that hold a pixel centre within `reach` of `centre`, on an axis of `pixels`.
 Span<int> tiles_around(float centre, float reach, int pixels, int shift) {
@@ -65,9 +72,7 @@ void Frame::count_pairs(const Projected& projected) {
       const size_t before = run.pairs.size();
       list_pairs(projected, begin, std::min(end, begin + kChunk), run);
       if ((total += int64_t(run.pairs.size() - before)) > kMaxEntries) {
-        throw std::length_error(
-            "this view has more than 2^28 overlaps of a Gaussian and a tile; "
-            "draw it smaller, or with fewer or smaller Gaussians");
+        throw TooManyEntries();
       }
     }
     run.cursors.assign(size_t(columns_) * rows_, 0);
@@ -99,8 +104,9 @@ void Frame::list_pairs(const Projected& projected, int begin, int end, Run& run)
       continue;
     }
     const Ellipse<float> ellipse(f, 0, 0);
+    const float size = float(macro_size_);
     for (int y = down.first; y < down.end; ++y) {
-      const Span<float> span = ellipse.row(float(y << shift), float(macro_size_), float(columns_));
+      const Span<float> span = ellipse.row(float(y << shift), size, size, float(columns_));
       add_row(y, {int(span.first), int(span.end)});
     }
   }

@@ -15,7 +15,7 @@ TS_INLINE void fine_masks(const Footprint<Vec>& footprints, const MacroTile& til
   Vec words[kWords] = {};
   TS_UNROLL
   for (int row = 0; row < kFinePerSide; ++row) {
-    const Span<Vec> span = ellipse.row(float(row * kFineSize), kFineSize, kFinePerSide);
+    const Span<Vec> span = ellipse.row(float(row * kFineSize), kFineSize, kFineSize, kFinePerSide);
     const Vec unit = float(1 << (row % kRowsPerWord * kFinePerSide));
     words[row / kRowsPerWord] +=
         max(times_power_of_two(unit, span.end) - times_power_of_two(unit, span.first), 0.0f);

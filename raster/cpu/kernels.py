@@ -53,9 +53,10 @@ class CpuKernels:
         v_rows: Tensor,
         reach: Tensor,
         gradients: Arrays,
-    ) -> Tensor:
+        v_pose: Tensor | None,
+    ) -> None:
         floats, v_floats, extents = _numpy(camera, v_rows, reach)
-        v_pose = _native.project_backward(
+        pose = _native.project_backward(
             self.machine,
             _optional(arrays),
             sh_degree,
@@ -64,7 +65,8 @@ class CpuKernels:
             extents,
             _optional(gradients),
         )
-        return torch.tensor(v_pose)
+        if v_pose is not None:
+            v_pose += torch.tensor(pose)
 
     def blend(
         self, rows: Tensor, reach: Tensor, background: Tensor, image: Tensor, transmittance: Tensor

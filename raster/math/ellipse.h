@@ -43,15 +43,15 @@ class Ellipse {
     rightmost_dy_ = lean * sigma_y * sqrt(rim_ / (sigma_x_ * sigma_x_ + lean * lean));
   }
 
-  // The tiles touched in the row of square tiles that starts at `top`. The ellipse is convex, so
+  // The tiles touched in the row of tiles that starts at `top`. The ellipse is convex, so
   // within the row it reaches furthest right at the height nearest to its rightmost point.
-  TS_INLINE Span<F> row(float top, float size, float columns) const {
-    const F low = F(top + 0.5f) - y_, high = F(top + size - 0.5f) - y_;
+  TS_INLINE Span<F> row(float top, float height, float width, float columns) const {
+    const F low = F(top + 0.5f) - y_, high = F(top + height - 0.5f) - y_;
     const F left_dy = clamp(-rightmost_dy_, low, high), right_dy = clamp(rightmost_dy_, low, high);
     const F left_room = room(left_dy), right_room = room(right_dy);
     const F left = x_ + shear_ * left_dy - sigma_x_ * sqrt(max(left_room, F(0)));
     const F right = x_ + shear_ * right_dy + sigma_x_ * sqrt(max(right_room, F(0)));
-    const Span<F> span = tiles_between(left, right, size, columns);
+    const Span<F> span = tiles_between(left, right, width, columns);
     return {span.first, select(max(left_room, right_room) >= F(0), span.end, F(0))};
   }
 

@@ -8,13 +8,19 @@ from pathlib import Path
 import torch
 
 from ...codec import read_scene
+from ...raster.backends import gpu_or_none
+from ...raster.cuda.loading import load_kernels
+from ...raster.gsplat_backend import load_gsplat
+from ...raster.records import BackendUnavailableError
 from ...splat import InputError, load_capture
 from ...splat.demo_scene import write_demo_capture
+from ..progress import say
 from ..run_folder import write_json
 from ..system import check_environment, describe_system
 from ..tables import Row, print_facts, print_table
 from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
+from .gpu import GpuBench, Plan
 from .training import score_scene, train
 
 
@@ -39,6 +45,9 @@ def run_suite(
         tables[title] = rows
         print_table(title, rows)
 
+    if loaded := gpu_or_none(load_kernels):
+        for title, rows in GpuBench(loaded.card, _peer(), Plan()).tables():
+            report(title, rows)
     with tempfile.TemporaryDirectory() as temporary:
         if capture_path is None:
             capture_path = Path(temporary, "demo")
@@ -50,8 +59,16 @@ def run_suite(
         report("Training", [train(capture_path, run, downscale, seconds) for seconds in budgets])
         scene = read_scene(run / "scene.ply")
     if kernels:
-        report("Drawing", drawing_rows(scene, capture))
+        report("Drawing on the CPU", drawing_rows(scene, capture))
         for title, rows in kernel_tables(scene, capture):
             report(title, rows)
     if json_path:
         write_json(json_path, {"system": system, **tables})
+
+
+def _peer() -> object | None:
+    try:
+        return load_gsplat()
+    except BackendUnavailableError as error:
+        say(f"note: Timing ours alone, because {error}.")
+        return None

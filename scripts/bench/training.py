@@ -37,6 +37,7 @@ def train(capture: Path, output: Path, downscale: float, seconds: float) -> Row:
         raise Exit(2 if result.returncode == 2 else 1)
     metrics = json.loads(RunFolder(output).metrics.read_text())
     return {
+        "back end": metrics["backend"],
         "training (s)": metrics["train_seconds"],
         "whole command (s)": whole,
         "steps": metrics["steps"],

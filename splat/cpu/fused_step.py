@@ -59,6 +59,10 @@ class CpuStepper(ImmediateStepper):
         rejected = run("update", _native.update, frame, *projection, state, rates, step.statistics)
         return Outcome(loss, rejected)
 
+    def release(self) -> None:
+        super().release()
+        self.frame, self._buffers, self._views = Frame(self.machine), {}, ShrunkViews()
+
     def _timed(self, stage: str, kernel: Callable[..., Result], *arguments: object) -> Result:
         start = time.perf_counter()
         result = kernel(*arguments)

@@ -22,7 +22,7 @@ class AutogradStepper(ImmediateStepper):
         super().__init__()
         self.name, self.device = name, device
         self._views = ShrunkViews()
-        self.pixels_per_second = 1e5
+        self.pixels_per_second = 1e5 if device.type == "cpu" else 2e7
         self._backend = backend
 
     def run(self, table: Table, step: Step) -> Outcome:

@@ -37,7 +37,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "antialiased": checkpoint.antialiased,
         "command": checkpoint.command,
     }
-    tensors = {"values": checkpoint.table.values[:], "state": checkpoint.table.state[:]}
+    table = checkpoint.table.to(torch.device("cpu"))
+    tensors = {"values": table.values[:], "state": table.state[:]}
     metadata = {"format": FORMAT, "version": str(VERSION), "run": json.dumps(run)}
     with atomic_path(path) as temporary:
         temporary.touch()

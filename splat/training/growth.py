@@ -37,6 +37,12 @@ def refined(table: Table, count: int, fade: float = 0.0) -> Table:
     return grown
 
 
+def most_opaque(table: Table, count: int | None) -> Table:
+    """At most `count` Gaussians, in Morton order."""
+    kept = table.values[LOGIT][:, 0].argsort(descending=True, stable=True)[:count]
+    return table.select(kept[morton_order(table.values[MEAN][kept])])
+
+
 def _halves(geometry: Tensor) -> tuple[Tensor, Tensor]:
     log_scales = geometry[:, LOG_SCALE]
     longest = torch.nn.functional.one_hot(log_scales.argmax(1), 3).to(geometry)

@@ -11,9 +11,9 @@ from ..camera import Camera
 from ..captures.capture import Capture
 from ..gaussians import SH_DC, Gaussians
 from . import recipe
-from .growth import morton_order
+from .growth import most_opaque
 from .sweep import sweep_points, viewing_distance
-from .table import GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, Table
+from .table import GEOMETRY, LOG_SCALE, LOGIT, QUAT, Table
 
 MAX_SWEPT_POINTS = 10_000  # found from the photos in about a second
 SWEEP_GAIN = 4  # a sweep is worth its time if it multiplies the points by this
@@ -56,8 +56,7 @@ def first_table(scene: Gaussians, sh_degree: int, limit: int | None) -> Table:
     for field in (LOG_SCALE, LOGIT):
         geometry[:, field].clamp_(-FINITE_LIMIT, FINITE_LIMIT)
     table.values[GEOMETRY] = geometry
-    kept = geometry[:, LOGIT.start].argsort(descending=True, stable=True)[:limit]
-    return table.select(kept[morton_order(geometry[kept, MEAN])])
+    return most_opaque(table, limit)
 
 
 def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:

@@ -65,6 +65,10 @@ class Stepper(Protocol):
         table be read or replaced."""
         ...
 
+    def release(self) -> None:
+        """Frees its working memory, and forgets the steps that have not been reported."""
+        ...
+
 
 class ImmediateStepper(ABC):
     """A stepper whose steps end before `start` returns."""
@@ -81,3 +85,6 @@ class ImmediateStepper(ABC):
     def outcomes(self, wait: bool) -> list[Outcome]:
         ended, self._outcomes = self._outcomes, []
         return ended
+
+    def release(self) -> None:
+        self._outcomes = []

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -16,16 +16,19 @@ from ..errors import InputError
 from ..gaussians import Gaussians
 from . import recipe
 from .checkpoint import Checkpoint
-from .growth import refined
+from .growth import most_opaque, refined
 from .position import Position
 from .schedule import Schedule
 from .seeds import first_table, near_plane, seed_scene
 from .settings import Settings
 from .step import Step, Stepper
 from .steppers import make_stepper
+from .table import Table
 from .targets import target_of
 
 LOSS_SMOOTHING = 0.98
+KEPT_WHEN_FULL = 0.8  # of the Gaussians, each time that a step runs out of memory
+LEAST_KEPT = 0.25  # of the first count: below this, the photos are what does not fit
 # Random numbers are a function of the seed, a stream and a counter, so there is no state to save.
 _SEEDS, _VIEW_ORDER, _BACKGROUNDS = range(3)
 
@@ -87,7 +90,7 @@ class Trainer:
         position = self.position
         while not self.finished:
             began = time.perf_counter()
-            self._step()
+            self._surviving(self._step)
             if self._schedule.refinement_due(position):
                 self._refine()
             position.seconds += time.perf_counter() - began
@@ -97,10 +100,10 @@ class Trainer:
             yield Progress(position.step, done, position.seconds, position.loss, len(self._table))
 
     def scene(self) -> Gaussians:
-        """A copy of the Gaussians as they are now, in the capture's coordinates."""
+        """A copy of the Gaussians as they are now, on the CPU, in the capture's coordinates."""
         self._settle()
         return replace(
-            self._table.gaussians(),
+            self._table.to(torch.device("cpu")).gaussians(),
             origin=self.capture.origin,
             up=self.capture.up,
             home=self._views[0].camera,
@@ -126,7 +129,7 @@ class Trainer:
     def _settle(self) -> None:
         """Waits for the steps that are still running."""
         began = time.perf_counter()
-        self._take_outcomes(wait=True)
+        self._surviving(lambda: self._take_outcomes(wait=True))
         self.position.seconds += time.perf_counter() - began
 
     def _first_scene(self, given: Gaussians | None) -> Gaussians:
@@ -170,16 +173,27 @@ class Trainer:
 
     def _refine(self) -> None:
         position = self.position
-        self._take_outcomes(wait=True)
+        self._surviving(lambda: self._take_outcomes(wait=True))
         count, fade = self._schedule.count(position), self._schedule.fade(position)
         position.refined_step, position.refined_seconds = position.step, position.seconds
-        try:
-            with _one_torch_thread():
-                self._table = refined(self._table, count, fade)
-        except (MemoryError, RuntimeError) as error:  # torch's CPU allocator raises the latter
-            if isinstance(error, RuntimeError) and "memory" not in str(error):
-                raise
-            position.memory_limit = len(self._table)
+        with _one_torch_thread():
+            if _runs_out_of_memory(lambda: self._replace_table(refined(self._table, count, fade))):
+                position.memory_limit = len(self._table)
+
+    def _replace_table(self, table: Table) -> None:
+        self._table = table
+
+    def _surviving(self, work: Callable[[], None]) -> None:
+        """If the step itself no longer fits, the faintest Gaussians make room for the next."""
+        if not _runs_out_of_memory(work):
+            return
+        self.stepper.release()
+        count = int(len(self._table) * KEPT_WHEN_FULL)
+        if count < self.position.first_count * LEAST_KEPT:
+            raise MemoryError("there is too little memory for one training step")
+        self._table = self._table.to(torch.device("cpu"))  # two tables would not fit on a card
+        self._table = most_opaque(self._table, count).to(self.stepper.device)
+        self.position.memory_limit = count
 
     def _view_index(self) -> int:
         epoch, place = divmod(self.position.step, len(self._views))
@@ -190,6 +204,19 @@ class Trainer:
 
     def _random(self, stream: int, counter: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream, counter])
+
+
+def _runs_out_of_memory(work: Callable[[], None]) -> bool:
+    """By the time this returns, whatever the failed work held has been freed."""
+    try:
+        work()
+    except (MemoryError, torch.OutOfMemoryError):
+        return True
+    except RuntimeError as error:  # torch's CPU allocator has no error of its own
+        if "allocate memory" not in str(error):
+            raise
+        return True
+    return False
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tilesplat.raster import backends
 from tilesplat.raster.cpu.machine import instruction_sets
+from tilesplat.scripts import diagnosis
 
 from support.commands import BIN
 from support.scenes import cpu_backend
@@ -33,7 +33,7 @@ def test_doctor_fails_a_wrong_back_end(tilesplat, monkeypatch):
     def too_faint(splats, views, options):
         return cpu_backend()(replace(splats, opacities=0.98 * splats.opacities), views, options)
 
-    monkeypatch.setattr(backends, "runnable_backends", lambda: {"faint": too_faint})
+    monkeypatch.setattr(diagnosis, "native_backends", lambda: {"faint": too_faint})
     result = tilesplat("doctor")
     assert result.code == 1
     assert "FAILED" in result.out

@@ -20,7 +20,7 @@ from support.commands import BIN
 @pytest.fixture
 def train(tilesplat, tiny_folder, tmp_path):
     return lambda *flags, out="run": tilesplat(
-        "train-scene", tiny_folder, "-o", tmp_path / out, *flags
+        "train-scene", tiny_folder, "-o", tmp_path / out, "--backend", "cpu", *flags
     )
 
 
@@ -108,7 +108,7 @@ def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
 ):
     train("--steps", 2500, out="whole")
     out = tmp_path / "café 庭 (2)"
-    command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "2500"]
+    command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "2500", "--backend", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while "Training" not in (line := process.stderr.readline()):
             assert line

@@ -1,19 +1,17 @@
 """Scenes and cameras for the rasterizer's tests."""
 
-from functools import partial
-
 import torch
 
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import make_machine
-from tilesplat.raster.native import NativeProjection
+from tilesplat.raster.native import backend_of
 from tilesplat.raster.records import Splats, Views
 from tilesplat.raster.reference import rotation_matrices
 from tilesplat.raster.selfcheck import random_scene
 
 
 def cpu_backend(simd=None, threads=None):
-    return partial(NativeProjection, CpuKernels(make_machine(simd, threads)))
+    return backend_of(CpuKernels(make_machine(simd, threads)))
 
 
 def front_view(width=40, height=30):

@@ -7,6 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tilesplat.splat import InputError, Settings, Trainer
+from tilesplat.splat.cpu.fused_step import CpuStepper
 from tilesplat.splat.training import checkpoint as checkpoint_module
 from tilesplat.splat.training.checkpoint import read_checkpoint, write_checkpoint
 
@@ -16,7 +17,7 @@ FROZEN = Path(__file__).with_name("checkpoint-v1.safetensors")
 
 
 def saved_after(capture, steps, path):
-    trainer = Trainer(capture, Settings(steps=330))
+    trainer = Trainer(capture, Settings(steps=330), stepper=CpuStepper())
     for _ in itertools.islice(trainer.steps(), steps):
         pass
     write_checkpoint(path, trainer.checkpoint())

@@ -3,8 +3,7 @@ import torch
 
 from tilesplat.splat.training import table as fields
 from tilesplat.splat.training.growth import morton_order, refined
-
-from support.training import random_table_and_steps
+from tilesplat.splat.training.trial import random_table_and_steps
 
 
 @pytest.fixture

@@ -8,16 +8,21 @@ import torch
 
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.cuda.fused_step import CudaStepper
 from tilesplat.splat.training import table as fields
 from tilesplat.splat.training.steppers import make_stepper
+from tilesplat.splat.training.trial import RATES, random_table_and_steps, run_step
 
-from support.training import RATES, random_table_and_steps, run_step
-
-STEPPERS = {simd: CpuStepper(make_machine(simd)) for simd in instruction_sets()}
-EACH = pytest.mark.parametrize("stepper", STEPPERS.values(), ids=STEPPERS)
+from support.cards import CARDS, make_card
 
 
-@EACH
+@pytest.fixture(params=[*instruction_sets(), *CARDS])
+def stepper(request):
+    if request.param in instruction_sets():
+        return CpuStepper(make_machine(request.param))
+    return CudaStepper(make_card(request.param))
+
+
 @pytest.mark.parametrize("case", [{}, {"alpha": True, "mask": True, "antialiased": True}], ids=str)
 def test_the_fused_step_equals_the_autograd_step(stepper, case):
     expected, steps = random_table_and_steps(**case)
@@ -45,7 +50,7 @@ def test_a_gaussian_that_always_shows_moves_as_under_the_adam_of_torch():
     adam = torch.optim.Adam([logits], RATES.logit, (RATES.beta1, RATES.beta2), eps=1e-15)
     for _ in range(5):
         momentum = table.state[fields.LOGIT]
-        run_step(STEPPERS["plain"], table, steps[0])
+        run_step(CpuStepper(), table, steps[0])
         logits.grad = (table.state[fields.LOGIT] - RATES.beta1 * momentum) / (1 - RATES.beta1)
         adam.step()
     always = table.state[fields.STATISTICS][:, 1] == 5
@@ -55,7 +60,6 @@ def test_a_gaussian_that_always_shows_moves_as_under_the_adam_of_torch():
     )
 
 
-@EACH
 def test_an_axis_stops_shrinking_once_it_is_far_thinner_than_a_pixel(stepper):
     table, steps = random_table_and_steps(50)
     start = table.values[fields.LOG_SCALE].min()
@@ -64,7 +68,6 @@ def test_an_axis_stops_shrinking_once_it_is_far_thinner_than_a_pixel(stepper):
     assert start > table.values[fields.LOG_SCALE].min() > math.log(0.02 * 0.5 / 53)
 
 
-@EACH
 def test_a_camera_that_sees_nothing_changes_nothing(stepper):
     table, steps = random_table_and_steps()
     run_step(stepper, table, steps[0])
@@ -79,7 +82,6 @@ def test_a_camera_that_sees_nothing_changes_nothing(stepper):
     assert table.state[:].equal(before.state[:])
 
 
-@EACH
 def test_a_gradient_that_is_not_finite_is_counted_and_reaches_no_state(stepper):
     table, steps = random_table_and_steps()
     outcome = run_step(stepper, table, replace(steps[0], background=(math.nan, 0, 0)))

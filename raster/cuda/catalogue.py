@@ -1,0 +1,90 @@
+"""The rasterizer's kernels, as compiled for a set of techniques."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from .device import Kernel
+from .source import source
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Techniques:
+    """The defaults are the product. The rest is for the benchmark and the tests."""
+
+    macro_size: tuple[int, int] = (64, 32)  # multiples of 16, with at most 32 fine tiles
+    hoist: bool = True
+    cull: bool = True
+    uniform: bool = True
+    reduce: bool = True  # within a warp, before the atomic adds
+    # Gaussians that a quad blends in order before its other batches become units of their own.
+    # Units cost extra work, so this lies above what it takes to make most quads opaque.
+    head_budget: int = 1024
+    count: bool = False  # pairs and atomic adds
+
+
+@dataclass(frozen=True)
+class FrameKernels:
+    bin: Kernel
+    scan: Kernel
+    sort_batches: Kernel
+    merge_batches: Kernel
+    list_fine_tiles: Kernel
+    blend_heads: Kernel
+    blend_units: Kernel
+    compose: Kernel
+    blend_stops: Kernel
+    blend_backward: Kernel
+    blend_backward_absgrad: Kernel
+
+
+@functools.cache
+def frame_kernels(techniques: Techniques, channels: int) -> FrameKernels:
+    t = techniques
+    tiles = {"macro_width": t.macro_size[0], "macro_height": t.macro_size[1]}
+    blend = {
+        **tiles,
+        "channels": channels,
+        "hoist": t.hoist,
+        "uniform": t.uniform,
+        "count": t.count,
+    }
+    files = [
+        ("bin.cu", tiles, 256, ["bin", "scan"]),
+        ("sort.cu", tiles, 128, ["sort_batches", "merge_batches"]),
+        ("mask.cu", {**tiles, "cull": t.cull}, 256, ["list_fine_tiles"]),
+        ("blend.cu", blend, 128, ["blend_heads", "blend_units", "compose", "blend_stops"]),
+        (
+            "blend_backward.cu",
+            {**blend, "reduce": t.reduce},
+            64,
+            ["blend_backward", "blend_backward_absgrad"],
+        ),
+    ]
+    return FrameKernels(
+        **{
+            name: Kernel(source(_HERE / file, **defines), name, threads)
+            for file, defines, threads, names in files
+            for name in names
+        }
+    )
+
+
+@functools.cache
+def projection_kernel(name: str, sh_degree: int | None) -> Kernel:
+    degree = -1 if sh_degree is None else sh_degree
+    return Kernel(source(_HERE / "project.cu", sh_degree=degree), name, 128)
+
+
+COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256)
+
+
+def usual_kernels() -> list[Kernel]:
+    """Every kernel, as built for each SH degree and for depth, colour, and both."""
+    degrees = None, 0, 1, 2, 3, 4
+    kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
+    for channels in 1, 3, 4:
+        kernels += vars(frame_kernels(Techniques(), channels)).values()
+    return [*dict.fromkeys(kernels), COLLECT]

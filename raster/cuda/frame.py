@@ -1,0 +1,170 @@
+"""One view on its way through the CUDA pipeline. Keep in step with frame.cuh.
+
+Nothing here waits for the card. Buffers are sized by a guess, and a view that overflows them is
+drawn as if empty; its `Report` says how much room it needs.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .catalogue import Techniques, frame_kernels
+from .device import Device, Launch, Readback, Struct
+
+BATCH = 1024
+MAX_ENTRIES = 2**31 - 2 * BATCH  # places are 32-bit
+HEADROOM = 1.3  # over what a view needed, for the views after it
+UNITS_PER_BATCH = 0.5  # of a possible 8. A quad that finds no room blends in order instead.
+MIN_UNITS = 256
+RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
+_HEADER = struct.Struct("5Q2ifi")
+_HEADER_WORDS = _HEADER.size // 4
+_NO_BACKGROUND = np.zeros(3)
+
+
+class Report(NamedTuple):
+    """A frame's Header."""
+
+    entries: int
+    fullest_tile: int
+    overflowed: int
+    pairs: int
+    atomic_adds: int
+    batches: int
+    units: int
+    loss: float
+    rejected: int
+
+    @staticmethod
+    def of(readback: Readback) -> "Report":
+        return Report(*_HEADER.unpack(readback.wait()))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    entries: int = 1 << 16
+    merge_passes: int = 2  # each doubles the entries that one macro-tile may have
+
+    @staticmethod
+    def needed_by(report: Report) -> "Capacity":
+        if report.entries > MAX_ENTRIES:
+            raise MemoryError(
+                f"this view has {report.entries:,} overlaps of a Gaussian and a tile, and the limit"
+                " is 2^31; draw it smaller, or with fewer or smaller Gaussians"
+            )
+        entries = min(int(report.entries * HEADROOM) + BATCH, MAX_ENTRIES)
+        return Capacity(entries, (int(report.fullest_tile * HEADROOM) // BATCH).bit_length())
+
+    def holding(self, report: Report) -> "Capacity":
+        """Grows only when little room is left, so that buffers are seldom replaced."""
+        needed = Capacity.needed_by(report)
+        tight = report.entries * HEADROOM**0.5 > self.entries
+        passes = max(self.merge_passes, needed.merge_passes)
+        return Capacity(needed.entries if tight else self.entries, passes)
+
+
+def projected_struct(rows: Tensor, reach: Tensor) -> Struct:
+    return Struct(rows, reach, *rows.shape)
+
+
+def _picture(image: Tensor | None) -> Struct:
+    return Struct(image, *((0, 0, 0) if image is None else image.stride()))
+
+
+class Frame:
+    """Buffers for pictures of one size. Pictures are [H, W, channels], with any strides."""
+
+    def __init__(
+        self,
+        device: Device,
+        techniques: Techniques,
+        shape: tuple[int, ...],
+        capacity: Capacity,
+        halted: Tensor | None = None,
+    ) -> None:
+        """`halted` is an int32 that an overflow sets. While set, it empties every frame."""
+        self.shape, self.capacity, self._device = shape, capacity, device
+        height, width, channels = shape
+        self.kernels = frame_kernels(techniques, channels)
+        macro_width, macro_height = techniques.macro_size
+        columns, rows = -(-width // macro_width), -(-height // macro_height)
+        tiles, quads_in_tile = columns * rows, macro_width * macro_height // 256
+        self._batches = batches = capacity.entries // BATCH + tiles
+        self._quads = tiles * quads_in_tile
+        self._units = units = int(batches * UNITS_PER_BATCH) + MIN_UNITS
+
+        def words(*size: int) -> Tensor:
+            return device.empty(*size, dtype=torch.int32)
+
+        self.counters = words(_HEADER_WORDS + tiles)
+        self._header = self.counters[:_HEADER_WORDS]
+        self.loss, self.rejected = self._header[-2:-1], self._header[-1:]
+        self.keys = words(capacity.entries, 2)
+        self.tiles = Struct(
+            *(self._header, self.counters[_HEADER_WORDS:], halted),
+            *(words(tiles + 1), words(tiles + 1), words(batches)),
+            *(self.keys, words(capacity.entries if capacity.merge_passes else 0, 2)),
+            *(words(batches, 4 * quads_in_tile, 32), words(batches, quads_in_tile)),
+            *(words(self._quads, 3), words(units), words(units, 4, 2)),
+            device.empty(units, 4, 1 + channels, 64),
+            *(width, height, columns, rows),
+            *(capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES), units),
+            techniques.head_budget,
+        )
+
+    def report(self) -> Readback:
+        """For `Report.of`. Sizes are known after `bin`, the rest at the end of the frame."""
+        return self._device.read_back(self._header)
+
+    def bin(self, launch: Launch, rows: Tensor, reach: Tensor) -> None:
+        kernels, self._projected = self.kernels, projected_struct(rows, reach)
+        self.counters.zero_()
+        # Long runs spread the cost of a block's histogram; there must be enough to fill the card.
+        self._run_length = kernels.bin.threads * min(max(len(rows) >> 17, 1), 16)
+        self._runs = -(-len(rows) // self._run_length)
+        launch(kernels.bin, self._runs, Struct(self._projected, self.tiles, self._run_length, 0))
+        launch(kernels.scan, 1, self.tiles)
+
+    def sort(self, launch: Launch) -> None:
+        """Fills the tiles, sorts them, and lists their fine tiles."""
+        kernels, tiles = self.kernels, self.tiles
+        launch(kernels.bin, self._runs, Struct(self._projected, tiles, self._run_length, 1))
+        launch(kernels.sort_batches, self._batches, Struct(tiles, 0))
+        for merge_pass in range(self.capacity.merge_passes):
+            launch(kernels.merge_batches, self._batches, Struct(tiles, merge_pass))
+        launch(kernels.list_fine_tiles, self._batches, Struct(self._projected, tiles))
+
+    def blend(
+        self, launch: Launch, background: Tensor | np.ndarray, image: Tensor, transmittance: Tensor
+    ) -> None:
+        """The background is on the device, or is three numbers on the host."""
+        kernels, blocks = self.kernels, min(self._units, RESIDENT_BLOCKS)
+        behind = (
+            (background, _NO_BACKGROUND) if isinstance(background, Tensor) else (None, background)
+        )
+        fields = self._projected, self.tiles, _picture(image), _picture(transmittance), *behind
+        self._blended = Struct(*fields, 0)
+        launch(kernels.blend_heads, self._quads, self._blended)
+        for wave in self._blended, Struct(*fields, 1):
+            launch(kernels.blend_units, blocks, wave)
+            launch(kernels.compose, blocks, wave)
+        launch(kernels.blend_stops, blocks, self._blended)
+
+    def blend_backward(
+        self,
+        launch: Launch,
+        v_image: Tensor,
+        v_transmittance: Tensor | None,
+        absgrad: bool,
+        sums: Tensor,
+    ) -> None:
+        """Adds each Gaussian's moments and colour gradients to its row of `sums`."""
+        kernels = self.kernels
+        kernel = kernels.blend_backward_absgrad if absgrad else kernels.blend_backward
+        warps = self._quads + min(self._units, RESIDENT_BLOCKS)
+        job = Struct(self._blended, _picture(v_image), _picture(v_transmittance), sums)
+        launch(kernel, kernel.blocks_for(32 * warps), job)

@@ -1,0 +1,47 @@
+// Reading and writing projected Gaussians, sixteen bytes at a time.
+#pragma once
+
+#include "../math/projection.h"
+#include "warp.cuh"
+
+namespace tilesplat {
+
+struct Projected {
+  float* rows;   // [padded, stride]: a Footprint, then colours
+  float* reach;  // [2, padded]: half sizes of the bounding boxes, zero where not visible
+  int padded, stride;
+
+  TS_INLINE float* row(int gaussian) const { return rows + i64(gaussian) * stride; }
+  TS_INLINE bool visible(int gaussian) const { return reach[gaussian] > 0; }
+};
+
+TS_INLINE float4 load4(const float* p) { return *reinterpret_cast<const float4*>(p); }
+TS_INLINE void store4(float* p, float x, float y, float z, float w) {
+  *reinterpret_cast<float4*>(p) = make_float4(x, y, z, w);
+}
+
+// The first kHeadFloats of a row, as a Footprint or as Moments.
+template <class Head>
+TS_INLINE Head load_head(const float* row) {
+  const float4 a = load4(row), b = load4(row + 4);
+  return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+}
+
+TS_INLINE void store_head(float* row, const Footprint<float>& f) {
+  store4(row, f.x, f.y, f.inverse_x, f.shear);
+  store4(row + 4, f.inverse_y, f.opacity, f.depth, f.log2_opacity);
+}
+
+TS_INLINE void store_reach(const Projected& out, int gaussian, Vec2<float> reach) {
+  out.reach[gaussian] = reach.x;
+  out.reach[out.padded + gaussian] = reach.y;
+}
+
+// Writes the whole cache line, so that none of it has to be read first.
+TS_INLINE void store_row(float* row, const Footprint<float>& f, Vec3<float> color) {
+  store_head(row, f);
+  store4(row + kHeadFloats, color.x, color.y, color.z, 0);
+  store4(row + kHeadFloats + 4, 0, 0, 0, 0);
+}
+
+}  // namespace tilesplat

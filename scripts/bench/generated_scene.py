@@ -1,0 +1,61 @@
+"""A scene of any size with the skew of a real one, so that the GPU benchmark needs no data.
+
+Trained scenes are surfaces of flat Gaussians: most on a detailed subject, fewer and larger ones on
+the ground and far behind it, with sizes spread over orders of magnitude, and many nearly clear.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from ...splat import Camera, Gaussians
+from ...splat.training.growth import morton_order
+
+SHARES = 0.5, 0.3, 0.2  # the subject, the ground, the backdrop
+SUBJECT_SHELLS = 200
+SIZE_SPREAD = 0.8  # of the logarithm of a Gaussian's size
+
+
+def generated_scene(count: int) -> Gaussians:
+    """Around zero, with +y down. In Morton order, as a trained scene is written."""
+    generator = torch.Generator().manual_seed(0)
+
+    def normal(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=generator)
+
+    part = torch.multinomial(torch.tensor(SHARES), count, True, generator=generator)[:, None]
+    outward = torch.nn.functional.normalize(normal(count, 3))
+    shell = (torch.rand(count, generator=generator) ** 2 * SUBJECT_SHELLS).long()
+    centres, radii = (
+        0.45 * normal(SUBJECT_SHELLS, 3),
+        0.12 * (0.5 * normal(SUBJECT_SHELLS, 1)).exp(),
+    )
+    subject = centres[shell] + radii[shell] * outward
+    distance = (0.7 + 0.7 * normal(count, 1)).exp()
+    ground = outward * distance * torch.tensor([1, 0.002, 1]) + torch.tensor([0, 1.0, 0])
+    backdrop = outward * (2.7 + 0.2 * normal(count, 1)).exp()
+    means = torch.where(part == 0, subject, torch.where(part == 1, ground, backdrop))
+    # Sizes follow the gap to the neighbours, so that surfaces stay covered at any count.
+    gap = torch.where(part == 0, 5.0, torch.where(part == 1, 4 * distance, 90.0)) / math.sqrt(count)
+    flatten = torch.tensor([0.2, -0.4, -1.8])
+    log_scales = gap.log() + SIZE_SPREAD * normal(count, 1) + 0.4 * normal(count, 3) + flatten - 0.5
+    sh = 0.03 * normal(count, 16, 3)
+    sh[:, 0] = (3 * means).sin() + 0.4 * normal(count, 3)
+    order = morton_order(means)
+    return Gaussians(
+        means[order], normal(count, 4), log_scales[order], 2 * normal(count) - 0.7, sh[order]
+    )
+
+
+def orbit(count: int, width: int, height: int) -> list[Camera]:
+    cameras = []
+    for angle in np.linspace(0, 2 * np.pi, count, endpoint=False):
+        position = np.array([3.5 * np.sin(angle), -1.2, -3.5 * np.cos(angle)])
+        forward = -position / np.linalg.norm(position)
+        right = np.array([np.cos(angle), 0, np.sin(angle)])
+        pose = np.eye(4)
+        pose[:3, :3] = right, np.cross(forward, right), forward
+        pose[:3, 3] = -pose[:3, :3] @ position
+        cameras.append(Camera(pose, 0.9 * width, 0.9 * width, width / 2, height / 2, width, height))
+    return cameras

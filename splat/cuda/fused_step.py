@@ -1,0 +1,134 @@
+"""A training step that is all CUDA kernels, and that the host never waits for.
+
+Results come back a few steps late. A view that overflows its buffers halts the card's queue: that
+step and those behind it change nothing. When the host hears of it, it grows the buffers and runs
+them again, in order, so the outcome is as if there had always been room.
+"""
+
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ...raster import rows as layout
+from ...raster.cuda.catalogue import Techniques
+from ...raster.cuda.device import Device, Kernel, Readback, Struct
+from ...raster.cuda.frame import Capacity, Frame, Report, projected_struct
+from ...raster.cuda.source import source
+from ..training.step import Outcome, Step
+from ..training.table import Table
+from .loss import COMPARE, LOSS_GRADIENT, CudaLoss
+from .photos import SHRINK, DevicePhotos
+
+# Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
+MAX_STEPS_IN_FLIGHT = 16
+
+_TABLE = source(Path(__file__).with_name("table.cu"))
+PROJECT_TABLE = Kernel(_TABLE, "project_table", 128)
+UPDATE_TABLE = Kernel(_TABLE, "update_table", 128)
+TRAINING_KERNELS = SHRINK, PROJECT_TABLE, COMPARE, LOSS_GRADIENT, UPDATE_TABLE
+
+
+class _InFlight(NamedTuple):
+    table: Table
+    step: Step
+    report: Readback
+
+
+class _GaussianBuffers:
+    def __init__(self, card: Device, padded: int) -> None:
+        self.rows = card.empty(padded, layout.row_floats(3))
+        self.reach = card.empty(2, padded)
+        self.sums = card.empty(*self.rows.shape).zero_()  # each update leaves them zero again
+
+
+class _PictureBuffers:
+    def __init__(self, card: Device, height: int, width: int) -> None:
+        self.loss = CudaLoss(card, height, width)
+        self.planes = card.empty(3, height, width)
+        self.image, self.v_image = self.planes.permute(1, 2, 0), self.loss.v_planes.permute(1, 2, 0)
+        self.transmittance = card.empty(height, width, 1)
+
+
+class CudaStepper:
+    name = "cuda"
+    pixels_per_second = 5e8  # an order of magnitude, not a measurement
+
+    def __init__(self, card: Device, techniques: Techniques | None = None) -> None:
+        self.device, self.capacity = card.torch_device, Capacity()
+        self._card, self._techniques = card, techniques or Techniques()
+        self._halted = card.empty(1, dtype=torch.int32)
+        self.release()
+
+    def start(self, table: Table, step: Step) -> None:
+        if len(self._in_flight) >= MAX_STEPS_IN_FLIGHT:
+            self._take_oldest()
+        self._queue(table, step)
+
+    def outcomes(self, wait: bool) -> list[Outcome]:
+        while self._in_flight and (wait or self._in_flight[0].report.ready()):
+            self._take_oldest()
+        ended, self._outcomes = self._outcomes, []
+        return ended
+
+    def release(self) -> None:
+        self._in_flight: deque[_InFlight] = deque()
+        self._outcomes: list[Outcome] = []
+        self._photos = DevicePhotos(self._card)
+        self._gaussians = self._pictures = self._frame = None
+        self.capacity = Capacity()
+        self._halted.zero_()
+
+    def _take_oldest(self) -> None:
+        report = Report.of(self._in_flight[0].report)
+        self.capacity = self.capacity.holding(report)
+        if not report.overflowed:
+            self._in_flight.popleft()
+            self._outcomes.append(Outcome(report.loss, report.rejected))
+            return
+        halted, self._in_flight = self._in_flight, deque()
+        self._halted.zero_()
+        for table, step, _ in halted:
+            self._queue(table, step)
+
+    def _queue(self, table: Table, step: Step) -> None:
+        camera, background = step.target.camera, np.array(step.background)
+        gaussians, pictures, frame = self._buffers(table, (camera.height, camera.width, 3))
+        values, state = (Struct(c.blocks, c.blocks.shape[1]) for c in (table.values, table.state))
+        projected = projected_struct(gaussians.rows, gaussians.reach)
+        table_job = Struct(values, projected, camera.floats(step.options), step.sh_degree)
+        rates, blocks = np.array(step.rates), PROJECT_TABLE.blocks_for(len(gaussians.rows))
+        update_job = Struct(
+            table_job, state, gaussians.sums, frame.rejected, rates, step.statistics
+        )
+        with self._card.launching() as launch:
+            photo = self._photos.get(launch, step.target)
+            launch(PROJECT_TABLE, blocks, table_job)
+            frame.bin(launch, gaussians.rows, gaussians.reach)
+            frame.sort(launch)
+            frame.blend(launch, background, pictures.image, pictures.transmittance)
+            pictures.loss.run(
+                launch, pictures.planes, photo, background, step.ssim_weight, frame.loss
+            )
+            frame.blend_backward(launch, pictures.v_image, None, step.statistics, gaussians.sums)
+            launch(UPDATE_TABLE, blocks, update_job)
+        self._in_flight.append(_InFlight(table, step, frame.report()))
+
+    def _buffers(
+        self, table: Table, shape: tuple[int, int, int]
+    ) -> tuple[_GaussianBuffers, _PictureBuffers, Frame]:
+        """Each is let go before its replacement is made. torch keeps memory that queued kernels
+        still use from being touched until they are done, since all share one stream."""
+        padded = len(table.values.blocks) * layout.BLOCK
+        if not (self._gaussians and len(self._gaussians.rows) == padded):
+            self._gaussians = self._frame = None
+            self._gaussians = _GaussianBuffers(self._card, padded)
+        if not (self._pictures and self._pictures.image.shape == shape):
+            self._pictures = self._frame = None
+            self._pictures = _PictureBuffers(self._card, *shape[:2])
+        if not (self._frame and self._frame.capacity == self.capacity):
+            self._frame = None
+            self._frame = Frame(self._card, self._techniques, shape, self.capacity, self._halted)
+        return self._gaussians, self._pictures, self._frame

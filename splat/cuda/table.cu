@@ -1,0 +1,59 @@
+// The two ends of a training step: projecting the table, and updating it. A thread is a Gaussian.
+// The table is in Morton order, so most warps are wholly in view or wholly out of it.
+#include "../../raster/cuda/rows.cuh"
+#include "../math/update.h"
+
+namespace tilesplat {
+
+constexpr int kTableThreads = 128;
+constexpr int kMaxTableDegree = 3;  // bounding the degree lets the compiler drop the last band
+
+struct TableJob {
+  FieldArray values;
+  Projected projected;
+  Camera camera;
+  int sh_degree;
+};
+
+struct UpdateJob {
+  TableJob table;
+  FieldArray state;
+  float* sums;  // [padded, kRowAlignment], from the backward blend; left zero for the next step
+  int* rejected;
+  Rates rates;
+  int statistics;
+};
+
+extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const TableJob job) {
+  const int i = thread_in_grid();
+  if (i >= job.projected.padded) return;
+  const Fields<float> values = job.values.at<float>(i);
+  const Camera camera = job.camera;
+  const Gaussian<float> gaussian = activated(values);
+  const Projection<float> projection(gaussian, camera);
+  const Vec2<float> reach = projection.reach();
+  if (!projection.visible(reach)) return store_reach(job.projected, i, {0, 0});
+  const Harmonics<float> harmonics(min(job.sh_degree, kMaxTableDegree), gaussian.mean,
+                                   camera.position);
+  store_row(job.projected.row(i), projection.footprint, harmonics.color(values.harmonics()));
+  store_reach(job.projected, i, reach);
+}
+
+extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
+  const int i = thread_in_grid();
+  if (i >= job.table.projected.padded || !job.table.projected.visible(i)) return;
+  float* row = job.sums + i64(i) * kRowAlignment;
+  const auto moments = load_head<Moments<float>>(row);
+  const float4 v_color = load4(row + kHeadFloats);
+  if (moments.g != 0) {
+    const Camera camera = job.table.camera;
+    const bool rejected =
+        update(job.table.values.at<float>(i), job.state.at<float>(i),
+               PixelSums<float>{moments, {v_color.x, v_color.y, v_color.z}}, camera,
+               min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics);
+    if (rejected) atomicAdd(job.rejected, 1);
+  }
+  store_row(row, {}, {});
+}
+
+}  // namespace tilesplat

@@ -1,0 +1,103 @@
+"""The emulator must fail the bugs that hardware may forgive."""
+
+import pytest
+import torch
+
+from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.raster.cuda.source import source
+from tilesplat.raster.native import backend_of
+from tilesplat.raster.selfcheck import self_check
+
+from emulator.device import Emulator, KernelError
+from support.cards import NEEDS_EMULATOR
+
+pytestmark = NEEDS_EMULATOR
+
+
+def run(folder, body, blocks=1):
+    (folder / "k.cu").write_text(
+        "namespace tilesplat { struct Job { int* out; };\n"
+        'extern "C" __global__ void k(const Job job) {\n'
+        f"__shared__ int shared[64]; const int t = threadIdx.x; int* out = job.out;\n{body}\n}}}}"
+    )
+    out = torch.zeros(256, dtype=torch.int32)
+    Emulator().launch(Kernel(source(folder / "k.cu"), "k", 64), blocks, Struct(out[:128]))
+    return out.tolist()
+
+
+def test_a_correct_kernel_gets_what_cuda_promises(tmp_path):
+    out = run(
+        tmp_path,
+        """shared[t] = t; __syncthreads();
+        out[t] = __shfl_xor_sync(~0u, shared[63 - t], 1) + 100 * __shfl_up_sync(~0u, t, 2);
+        if (t < 4) out[64 + t] = __ballot_sync(0xf, t % 2);""",
+    )
+    assert out[:64] == [63 - (t ^ 1) + 100 * (t - 2 if t % 32 >= 2 else t) for t in range(64)]
+    assert out[64:68] == [0b1010] * 4
+
+
+def test_blocks_and_threads_run_in_shuffled_order(tmp_path):
+    out = run(tmp_path, "if (t < 8) out[1 + atomicAdd(out, 1)] = 8 * blockIdx.x + t;", blocks=8)[
+        1:65
+    ]
+    assert sorted(out) == list(range(64))
+    assert out[:8] != sorted(out[:8])
+    assert [i // 8 for i in out] != sorted(i // 8 for i in out)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("shared[t] = 0; __syncthreads(); shared[t] = t; out[t] = shared[63 - t];", "barrier"),
+        ("shared[t] = t; __syncthreads(); out[t] = shared[63 - t]; shared[t] = 0;", "barrier"),
+        ("shared[t] = t; __shfl_sync(~0u, t, 0); out[t] = shared[t ^ 1];", "barrier"),
+        ("shared[t] = t; __syncthreads(); atomicAdd(shared, 1); out[t] = shared[0];", "barrier"),
+        ("if (t < 40) __syncthreads();", "divergent barrier"),
+        ("if (t < 32) __syncthreads();\nelse __syncthreads();", "divergent barrier"),
+        ("if (t % 32 < 16) out[t] = __shfl_sync(~0u, t, 0);", "has exited"),
+        ("if (t % 32 < 16) out[t] = __shfl_sync(~0u, t, 0); __syncthreads();", "not every lane"),
+        ("out[t] = __shfl_sync(0xffff, t, 0);", "leaves out the caller"),
+        ("if (t < 16) out[t] = __shfl_xor_sync(0xffff, t, 16);", "leaves out the source"),
+        ("if (t < 63) shared[t] = t; __syncthreads(); out[t] = shared[t];", "unwritten shared"),
+        ("out[t + 65] = 1;", "out-of-bounds write"),
+        ("out[t] = out[t - 1];", "out-of-bounds read"),
+        ("shared[t + 1] = 1;", "out-of-bounds index"),
+        ("*reinterpret_cast<float4*>(out + t) = make_float4(0, 0, 0, 0);", "misaligned"),
+    ],
+)
+def test_a_bug_is_caught(tmp_path, body, message):
+    with pytest.raises(KernelError, match=message):
+        run(tmp_path, body)
+
+
+@pytest.mark.parametrize(
+    ("name", "correct", "broken", "message"),
+    [
+        (
+            "blend_heads",
+            "__syncwarp();\n    const int count",
+            "const int count",
+            "barrier|unwritten",
+        ),
+        ("sort_batches", "shared) {\n  __syncthreads();", "shared) {", "barrier"),
+        ("project", "if (i >= job.projected.padded) return;", "", "out-of-bounds write"),
+    ],
+)
+def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, broken, message):
+    class Planting(Emulator):
+        def launch(self, kernel, blocks, job):
+            if kernel.name == name:
+                assert correct in (text := kernel.source.text())
+                (tmp_path / "k.cu").write_text(text.replace(correct, broken))
+                kernel = kernel._replace(source=source(tmp_path / "k.cu"))
+            super().launch(kernel, blocks, job)
+
+    with pytest.raises(KernelError, match=message):
+        self_check(backend_of(CudaKernels(Planting())))
+
+
+def test_a_struct_of_the_wrong_size_is_caught(tmp_path):
+    run(tmp_path, "")
+    with pytest.raises(KernelError, match="takes 8 bytes"):
+        Emulator().launch(Kernel(source(tmp_path / "k.cu"), "k", 64), 1, Struct(None, 1))

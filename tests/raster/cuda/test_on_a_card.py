@@ -1,0 +1,60 @@
+"""What only a real card can show: streams, threads, waiting, and gsplat."""
+
+import pytest
+import torch
+
+from tilesplat.raster import rasterization
+from tilesplat.raster.backends import find_backend
+from tilesplat.raster.records import BackendUnavailableError, Options
+from tilesplat.raster.selfcheck import compare, random_scene
+from tilesplat.splat.training.steppers import make_stepper
+from tilesplat.splat.training.trial import random_table_and_steps
+
+from support.cards import NEEDS_GPU
+from support.scenes import call_arguments
+
+pytestmark = NEEDS_GPU
+
+
+def on_gpu(arguments):
+    return {k: v.cuda() if isinstance(v, torch.Tensor) else v for k, v in arguments.items()}
+
+
+def test_tensors_on_a_card_are_drawn_there_on_the_current_stream():
+    expected = rasterization(**call_arguments())[0]
+    arguments = on_gpu(call_arguments())
+    rasterization(**arguments)
+    means = arguments["means"]
+    arguments["means"] = torch.zeros_like(means)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)  # a kernel on any other stream would run before the copy
+        arguments["means"].copy_(means).requires_grad_()
+        image = rasterization(**arguments)[0]
+        image.sum().backward()
+        assert image.is_cuda
+        torch.testing.assert_close(image.cpu(), expected, atol=5e-3, rtol=0)
+        assert arguments["means"].grad.any()
+
+
+def test_the_host_runs_ahead_of_the_card():
+    stepper, (table, steps) = make_stepper("cuda"), random_table_and_steps()
+    table = table.to(stepper.device)
+    for step in steps:
+        stepper.start(table, step)
+    stepper.outcomes(wait=True)
+    torch.cuda._sleep(10**9)
+    for step in steps:
+        stepper.start(table, step)
+    assert stepper.outcomes(wait=False) == []
+    assert len(stepper.outcomes(wait=True)) == 3
+
+
+@pytest.mark.parametrize("options", [Options(), Options(antialiased=True, depth=True)], ids=str)
+def test_gsplat_as_a_back_end_matches_the_reference(options):
+    try:
+        backend = find_backend("gsplat")
+    except BackendUnavailableError as error:
+        pytest.skip(str(error))
+    result = compare(backend, *random_scene(cameras=2), options)
+    assert result.passed, result

@@ -1,0 +1,115 @@
+"""What is particular to the CUDA pipeline. test_native.py compares it with the reference."""
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.raster.cuda import frame as frame_module
+from tilesplat.raster.cuda.catalogue import Techniques
+from tilesplat.raster.cuda.frame import Capacity, Report
+from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.raster.native import backend_of
+from tilesplat.raster.records import Options
+from tilesplat.raster.selfcheck import agreement, compare, draw_and_differentiate, random_scene
+
+from support.scenes import balls, cpu_backend, front_view
+
+
+def crowd(count, opacity, scale=0.05):
+    """All in one macro-tile."""
+    means = torch.rand(count, 3, generator=torch.Generator().manual_seed(0))
+    means = means * torch.tensor([1.0, 0.6, 1]) + torch.tensor([-0.9, -0.6, 2])
+    return balls(means, scale, opacity), front_view()
+
+
+def blend(kernels, splats, views):
+    projection = backend_of(kernels)(splats, views, Options())
+    image, transmittance = (kernels.card.empty(views.height, views.width, d) for d in (3, 1))
+    rows, reach = projection.rows[0], projection.reach[0]
+    view = kernels.blend(rows, reach, rows.new_zeros(3), image, transmittance)
+    return image.cpu(), Report.of(view.frame.report())
+
+
+@pytest.mark.parametrize("head_budget", [0, 1])
+@pytest.mark.parametrize("opacity", [0.005, 0.05, 0.3, 0.95])
+def test_composing_independent_batches_is_exact_wherever_pixels_stop(card, head_budget, opacity):
+    kernels = CudaKernels(card, Techniques(head_budget=head_budget))
+    result = compare(backend_of(kernels), *crowd(7000, opacity), Options(depth=True))
+    assert result.passed, result
+    assert result.psnr > 85  # a stop one Gaussian late would still pass 60 dB
+    assert blend(kernels, *crowd(7000, opacity))[1].units >= 6
+
+
+def test_a_stop_in_a_later_batch_leaves_out_that_gaussian_and_all_behind_it(card):
+    depths = 2 + torch.arange(4000) * 1e-4
+    opacities = torch.full((4000,), 0.0001)  # never drawn, and never binned
+    opacities[:1500], opacities[2500], opacities[2501:] = 0.004, 0.999, 0.01
+    colors = [[0.0, 0, 0]] * 2500 + [[1e4, 1e4, 1e4]] * 1500
+    splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 300.0, opacities, colors)
+    image, report = blend(CudaKernels(card, Techniques(head_budget=0)), splats, front_view(16, 16))
+    assert report.units == 3
+    assert not image.any()
+
+
+def test_quads_that_find_no_room_for_units_blend_in_order(card, monkeypatch):
+    monkeypatch.setattr(frame_module, "UNITS_PER_BATCH", 0)
+    monkeypatch.setattr(frame_module, "MIN_UNITS", 10)
+    kernels = CudaKernels(card, Techniques(head_budget=1))
+    assert compare(backend_of(kernels), *crowd(7000, 0.02), Options()).passed
+    assert blend(kernels, *crowd(7000, 0.02))[1].units > 10
+
+
+@pytest.mark.parametrize(("head_budget", "most_batches"), [(1024, 1), (0, 3)])
+def test_hidden_batches_are_not_blended(card, head_budget, most_batches):
+    kernels = CudaKernels(card, Techniques(head_budget=head_budget, count=True))
+    report = blend(kernels, *crowd(20_000, 0.9, scale=9.0))[1]
+    assert report.batches == 20
+    assert report.pairs <= most_batches * 8 * 40 * 32  # eight Gaussians a batch, in every pixel
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 1023, 1024, 1025, 2049, 5000, 9217])
+def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
+    random = np.random.default_rng(count)
+    depths = torch.tensor(random.integers(0, count // 3 + 1, count) * 1e-3 + 2, dtype=torch.float32)
+    splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 0.01, 0.5)
+    kernels = CudaKernels(card)
+    projection = backend_of(kernels)(splats, front_view(8, 8), Options())
+    pictures = card.empty(8, 8, 3), card.empty(8, 8, 1)
+    view = kernels.blend(projection.rows[0], projection.reach[0], card.empty(3).zero_(), *pictures)
+    assert view.frame.keys[:count, 0].cpu().equal(depths.argsort(stable=True).int())
+
+
+@pytest.mark.parametrize("capacity", [Capacity(10, 5), Capacity(10**5, 0)], ids=str)
+def test_buffers_grow_when_a_view_overflows_them(card, capacity):
+    expected = blend(CudaKernels(card), *crowd(3000, 0.1))[0]
+    kernels = CudaKernels(card)
+    kernels.capacity = capacity
+    assert blend(kernels, *crowd(3000, 0.1))[0].equal(expected)
+    assert kernels.capacity.entries >= 3000
+    assert kernels.capacity.merge_passes >= 2
+
+
+def test_counts_past_two_to_the_31_are_summed_without_wrapping_and_refused(card):
+    frame = frame_module.Frame(card, Techniques(), (320, 640, 3), Capacity())
+    frame.counters.zero_()[-100:] = 2**30
+    with card.launching() as launch:
+        launch(frame.kernels.scan, 1, frame.tiles)
+    report = Report.of(frame.report())
+    assert (report.entries, report.overflowed, report.batches) == (100 * 2**30, 1, 0)
+    with pytest.raises(MemoryError, match="2\\^31"):
+        Capacity.needed_by(report)
+
+
+def test_a_picture_with_more_tiles_than_the_shared_histogram(card):
+    splats, views = random_scene(40, (1040, 1040))
+    splats.scales.mul_(0.1)
+    scene = splats, views, Options()
+    kernels = CudaKernels(card, Techniques(macro_size=(16, 16)))
+    found = draw_and_differentiate(backend_of(kernels), *scene)
+    assert agreement(found, draw_and_differentiate(cpu_backend(), *scene)).passed
+
+
+@pytest.mark.parametrize("switch", ["hoist", "cull", "uniform", "reduce"])
+def test_no_technique_shows_in_the_picture(card, switch):
+    kernels = CudaKernels(card, Techniques(**{switch: False}))
+    assert compare(backend_of(kernels), *random_scene(), Options()).passed

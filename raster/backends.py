@@ -68,4 +68,4 @@ def render(
 ) -> Picture:
     """`backgrounds` is [C, D], with the depth channel if there is one."""
     projection = backend(splats, views, options)
-    return projection.blend(projection.means2d, backgrounds, None)
+    return projection.blend(projection.footprints.means2d, backgrounds, None)

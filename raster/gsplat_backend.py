@@ -56,9 +56,9 @@ class GsplatProjection:
         visible = (radii > 0).all(-1)
         opacities = opacities * compensations if options.antialiased else opacities
         # gsplat leaves the hidden Gaussians' values unwritten.
-        self.means2d, conics = (tensor.where(visible[..., None], 0) for tensor in (means2d, conics))
+        means2d, conics = (tensor.where(visible[..., None], 0) for tensor in (means2d, conics))
         opacities, depths = (tensor.where(visible, 0) for tensor in (opacities, depths))
-        self._footprints = Footprints(self.means2d, conics, opacities, depths, radii)
+        self.footprints = Footprints(means2d, conics, opacities, depths, radii)
         colors = colors.expand(len(viewmats), *colors.shape[1:])
         if splats.sh_degree is not None:
             directions = means - torch.linalg.inv(viewmats)[:, None, :3, 3]
@@ -66,13 +66,10 @@ class GsplatProjection:
             colors = (shaded + 0.5).clamp_min(0)
         self._colors = torch.cat([colors, depths[..., None]], -1) if options.depth else colors
 
-    def footprints(self) -> Footprints:
-        return self._footprints
-
     def blend(
-        self, means2d: Tensor, backgrounds: Tensor, on_absgrad: AbsgradSink | None
+        self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
     ) -> Picture:
-        gsplat, f, views = self._gsplat, self._footprints, self._views
+        gsplat, f, views = self._gsplat, self.footprints, self._views
         columns, rows = -(-views.width // TILE), -(-views.height // TILE)
         _, keys, gaussians = gsplat.isect_tiles(f.means2d, f.radii, f.depths, TILE, columns, rows)
         offsets = gsplat.isect_offset_encode(keys, len(f.means2d), columns, rows)
@@ -84,7 +81,7 @@ class GsplatProjection:
         color, alpha = gsplat.rasterize_to_pixels(
             *(centres, f.conics, self._colors, f.opacities, views.width, views.height),
             *(TILE, offsets, gaussians),
-            backgrounds=backgrounds.to(centres),
+            backgrounds=None if backgrounds is None else backgrounds.to(centres),
             absgrad=on_absgrad is not None,
         )
         return Picture(color, 1 - alpha)

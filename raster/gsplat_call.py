@@ -71,43 +71,49 @@ def rasterization(
     if not (near_plane >= 0 and eps2d >= 0):
         raise ValueError(f"near_plane ({near_plane}) and eps2d ({eps2d}) must not be negative")
     views = _checked_views(viewmats, Ks, width, height)
-    cameras = len(viewmats)
+    cameras = viewmats.shape[0]
     _check_shape("means", means, ("N", 3))
+    count = means.shape[0]
     for name, tensor, tail in ("quats", quats, (4,)), ("scales", scales, (3,)):
-        _check_shape(name, tensor, (len(means), *tail))
-    _check_shape("opacities", opacities, (len(means),))
-    colors = _checked_colors(colors, sh_degree, cameras, len(means))
+        _check_shape(name, tensor, (count, *tail))
+    _check_shape("opacities", opacities, (count,))
+    colors = _checked_colors(colors, sh_degree, cameras, count)
 
     if not render_mode.startswith("RGB"):
-        colors, sh_degree, backgrounds = means.new_zeros(1, len(means), 0), None, None
+        colors, sh_degree, backgrounds = means.new_zeros(1, count, 0), None, None
     splats = Splats(means, quats, scales, opacities, colors, sh_degree)
     antialiased, depth = rasterize_mode == "antialiased", render_mode != "RGB"
     options = Options(near_plane, far_plane, eps2d, antialiased, depth)
-    if backgrounds is None:
-        backgrounds = means.new_zeros(cameras, splats.channels)
-    elif backgrounds.ndim == 1:
-        backgrounds = backgrounds.expand(cameras, -1)
-    _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
-    backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
+    if backgrounds is not None:
+        backgrounds = backgrounds.expand(cameras, -1) if backgrounds.ndim == 1 else backgrounds
+        _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
+        backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
 
     projection = find_backend(backend, means.device)(splats, views, options)
-    meta, means2d = _meta(projection.footprints(), views, means, packed)
+    meta, means2d = _meta(projection.footprints, views, means, packed)
     picture = projection.blend(means2d, backgrounds, _absgrad_sink(meta) if absgrad else None)
 
     image, alphas = picture.color, 1 - picture.transmittance
     if render_mode.endswith("ED"):
         image = torch.cat([image[..., :-1], image[..., -1:] / alphas.clamp_min(1e-10)], -1)
-    return image.to(means), alphas.to(means), meta
+    if not _alike(image, means):
+        image, alphas = image.to(means), alphas.to(means)
+    return image, alphas, meta
+
+
+def _alike(a: Tensor, b: Tensor) -> bool:
+    return a.dtype is b.dtype and a.device == b.device
 
 
 def _meta(
     footprints: Footprints, views: Views, like: Tensor, packed: bool
 ) -> tuple[dict[str, Any], Tensor]:
     """`meta`, and the centres [C, N, 2] to blend, whose gradient passes through meta["means2d"]."""
-    fields = {
-        name: tensor.to(like) if tensor.is_floating_point() else tensor.to(like.device)
-        for name, tensor in vars(footprints).items()
-    }
+    fields = vars(footprints)
+    if not _alike(footprints.means2d, like):
+        fields = {
+            k: v.to(like if v.is_floating_point() else like.device) for k, v in fields.items()
+        }
     means2d = fields["means2d"]
     camera_ids = gaussian_ids = batch_ids = None
     if packed:
@@ -117,7 +123,7 @@ def _meta(
         means2d = torch.zeros_like(means2d).index_put(visible, fields["means2d"])
     ids = {"batch_ids": batch_ids, "camera_ids": camera_ids, "gaussian_ids": gaussian_ids}
     sizes = {"width": views.width, "height": views.height}
-    return {**fields, **ids, **sizes, "n_batches": 1, "n_cameras": len(views.viewmats)}, means2d
+    return {**fields, **ids, **sizes, "n_batches": 1, "n_cameras": views.viewmats.shape[0]}, means2d
 
 
 def _absgrad_sink(meta: dict[str, Any]) -> AbsgradSink:
@@ -153,15 +159,17 @@ def _check_shape(name: str, tensor: Tensor, shape: tuple[int | str, ...]) -> Non
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         raise TypeError(f"{name} must be a floating-point tensor")
     sizes = zip(tensor.shape, shape, strict=False)
-    if tensor.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
+    if tensor.shape != shape and (
+        tensor.ndim != len(shape) or any(a != b and type(b) is int for a, b in sizes)
+    ):
         expected = ", ".join(map(str, shape))
         raise ValueError(f"{name} has shape {list(tensor.shape)}; expected [{expected}]")
 
 
 def _checked_views(viewmats: Tensor, intrinsics: Tensor, width: int, height: int) -> Views:
     _check_shape("viewmats", viewmats, ("C", 4, 4))
-    _check_shape("Ks", intrinsics, (len(viewmats), 3, 3))
-    if not len(viewmats):
+    _check_shape("Ks", intrinsics, (viewmats.shape[0], 3, 3))
+    if not viewmats.shape[0]:
         raise ValueError("viewmats holds no camera")
     width, height = operator.index(width), operator.index(height)
     if not (0 < width <= MAX_IMAGE_SIDE and 0 < height <= MAX_IMAGE_SIDE):

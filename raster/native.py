@@ -1,8 +1,9 @@
 """Autograd over a device's kernels, in two steps: project to rows, then blend the rows."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -15,6 +16,15 @@ from .records import AbsgradSink, Backend, Footprints, Options, Picture, Splats,
 Arrays = Sequence[Tensor | None]
 
 
+class Viewpoint(NamedTuple):
+    """One camera, and how to draw from it."""
+
+    viewmat: Tensor
+    intrinsics: Tensor
+    constants: tuple[float, ...]  # rows.camera_constants
+    sh_degree: int | None
+
+
 class BlendedView(Protocol):
     """What one view's backward pass needs from its forward pass."""
 
@@ -24,21 +34,25 @@ class BlendedView(Protocol):
 
 
 class Kernels(Protocol):
-    """One device's kernels. Each call handles one camera, and writes into the tensors given."""
+    """One device's kernels. Each call handles one camera, and writes into the tensors given.
+
+    Footprints to fill have no axis for the camera, or one of size 1.
+    `boxes` is [box_fields, padded]: what the device's binning wants to know of each Gaussian.
+    """
 
     device: torch.device
+    box_fields: int
 
     def project(
-        self, arrays: Arrays, sh_degree: int, camera: Tensor, rows: Tensor, reach: Tensor
+        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
     ) -> None: ...
 
     def project_backward(
         self,
         arrays: Arrays,
-        sh_degree: int,
-        camera: Tensor,
+        viewpoint: Viewpoint,
         v_rows: Tensor,
-        reach: Tensor,
+        boxes: Tensor,
         gradients: Arrays,
         v_pose: Tensor | None,
     ) -> None:
@@ -46,91 +60,134 @@ class Kernels(Protocol):
         ...
 
     def blend(
-        self, rows: Tensor, reach: Tensor, background: Tensor, image: Tensor, transmittance: Tensor
-    ) -> BlendedView: ...
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        background: Tensor | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
+    ) -> BlendedView:
+        """Into the image and the transmittance. No background means black."""
+        ...
 
 
-def _arrays(tensors: Sequence[Tensor], camera: int, sh_degree: int | None) -> Arrays:
-    *geometry, colors = tensors
-    return [*geometry, None if sh_degree is None else colors[camera % len(colors)]]
+@dataclass(frozen=True)
+class _Setup:
+    """What is not differentiated."""
+
+    kernels: Kernels
+    intrinsics: Tensor
+    size: tuple[int, int]  # height and width
+    constants: tuple[float, ...]
+    sh_degree: int | None
+    color_channels: int
+    depth: bool
+
+    def viewpoint(self, viewmats: Tensor, camera: int) -> Viewpoint:
+        return Viewpoint(viewmats[camera], self.intrinsics[camera], self.constants, self.sh_degree)
+
+    def arrays(self, tensors: Sequence[Tensor], camera: int) -> Arrays:
+        *geometry, colors = tensors
+        return [*geometry, None if self.sh_degree is None else colors[camera % colors.shape[0]]]
+
+    @property
+    def colors(self) -> slice:
+        return slice(layout.HEAD, layout.HEAD + self.color_channels)
+
+
+def _project(setup: _Setup, viewmats: Tensor, *gaussians: Tensor) -> tuple[Tensor, ...]:
+    """Rows, boxes, and the fields of Footprints."""
+    colors, empty = gaussians[-1], viewmats.new_empty
+    cameras, count = viewmats.shape[0], colors.shape[1]
+    padded = layout.round_up(count)
+    rows = empty((cameras, padded, layout.row_floats(setup.color_channels + setup.depth)))
+    boxes = empty((cameras, setup.kernels.box_fields, padded))
+    fields = [empty((cameras, count, *tail)) for tail in ((2,), (3,), (), ())]
+    fields.append(empty((cameras, count, 2), dtype=torch.int32))
+    for c in range(cameras):
+        # Slicing is a good part of a small frame's time, and one camera needs none of these.
+        out = Footprints(*(fields if cameras == 1 else [field[c] for field in fields]))
+        viewpoint = setup.viewpoint(viewmats, c)
+        setup.kernels.project(setup.arrays(gaussians, c), viewpoint, rows[c], boxes[c], out)
+    if setup.sh_degree is None:
+        rows[:, :count, setup.colors] = colors
+    if setup.depth:
+        rows[..., setup.colors.stop] = rows[..., layout.DEPTH]
+    return rows, boxes, *fields
+
+
+def _blend(
+    setup: _Setup, rows: Tensor, boxes: Tensor, backgrounds: Tensor | None, differentiable: bool
+) -> tuple[Tensor, Tensor, list[BlendedView]]:
+    cameras, views = rows.shape[0], []
+    image = rows.new_empty((cameras, *setup.size, setup.color_channels + setup.depth))
+    transmittance = rows.new_empty((cameras, *setup.size, 1))
+    for c in range(cameras):
+        background = None if backgrounds is None else backgrounds[c]
+        pictures = image[c], transmittance[c]
+        view = setup.kernels.blend(rows[c], boxes[c], background, pictures, differentiable)
+        if differentiable:
+            views.append(view)
+    return image, transmittance, views
 
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        kernels: Kernels,
-        sh_degree: int | None,
-        depth: bool,
-        cameras: Tensor,
-        *gaussians: Tensor,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        colors = gaussians[-1]
-        count, channels = colors.shape[1], colors.shape[-1]
-        padded = layout.round_up(count)
-        rows = cameras.new_empty(len(cameras), padded, layout.row_floats(channels + depth))
-        reach = cameras.new_empty(len(cameras), 2, padded)
-        for c, camera in enumerate(cameras):
-            arrays = _arrays(gaussians, c, sh_degree)
-            kernels.project(arrays, sh_degree or 0, camera, rows[c], reach[c])
-        if sh_degree is None:
-            rows[:, :count, layout.HEAD : layout.HEAD + channels] = colors
-        if depth:
-            rows[..., layout.HEAD + channels] = rows[..., layout.DEPTH]
-        ctx.setup = kernels, sh_degree, depth
-        ctx.save_for_backward(cameras, reach, *gaussians)
-        ctx.mark_non_differentiable(reach)
-        return rows[:, :count, layout.CENTRE].clone(), rows, reach
+    def forward(ctx: Any, setup: _Setup, *inputs: Tensor) -> tuple[Tensor, ...]:
+        rows, boxes, *_, radii = outputs = _project(setup, *inputs)
+        ctx.setup = setup
+        ctx.save_for_backward(rows, boxes, *inputs)
+        ctx.mark_non_differentiable(boxes, radii)
+        ctx.set_materialize_grads(False)
+        return outputs
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        kernels, sh_degree, depth = ctx.setup
-        cameras, reach, *gaussians = ctx.saved_tensors
-        colors = gaussians[-1]
-        count, channels = colors.shape[1], colors.shape[-1]
-        v_rows = upstream[1].contiguous()  # private to this graph, so it can be changed in place
-        v_rows[:, :count, layout.CENTRE] = upstream[0]
-        if depth:
-            v_rows[..., layout.DEPTH] += v_rows[..., layout.HEAD + channels]
+    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+        setup: _Setup = ctx.setup
+        rows, boxes, viewmats, *gaussians = ctx.saved_tensors
+        v_rows, _, v_means2d, v_conics, v_opacities, v_depths, _ = upstream
+        # The rows are private to this graph, so their gradient can be changed in place.
+        v_rows = torch.zeros_like(rows) if v_rows is None else v_rows
+        count = len(gaussians[0])
+        v = v_rows[:, :count]
+        v[..., layout.CENTRE] = 0 if v_means2d is None else v_means2d
+        v[..., layout.DEPTH] = v[..., setup.colors.stop] if setup.depth else 0
+        if v_conics is not None:
+            v[..., layout.SHAPE] += layout.shape_gradients(rows[:, :count, layout.SHAPE], v_conics)
+        for column, gradient in (layout.OPACITY, v_opacities), (layout.DEPTH, v_depths):
+            if gradient is not None:
+                v[..., column] += gradient
+
         gradients = [torch.zeros_like(tensor) for tensor in gaussians]
-        v_cameras = torch.zeros_like(cameras)
-        for c, camera in enumerate(cameras):
-            arrays, sums = _arrays(gaussians, c, sh_degree), _arrays(gradients, c, sh_degree)
-            v_pose = v_cameras[c, : layout.POSE_FLOATS] if ctx.needs_input_grad[3] else None
-            kernels.project_backward(
-                arrays, sh_degree or 0, camera, v_rows[c], reach[c], sums, v_pose
+        v_poses = rows.new_zeros(len(rows), layout.POSE_FLOATS) if ctx.needs_input_grad[1] else None
+        for c in range(len(rows)):
+            setup.kernels.project_backward(
+                *(setup.arrays(gaussians, c), setup.viewpoint(viewmats, c), v_rows[c], boxes[c]),
+                *(setup.arrays(gradients, c), None if v_poses is None else v_poses[c]),
             )
-            if sh_degree is None:
-                v_colors = v_rows[c, :count, layout.HEAD : layout.HEAD + channels]
-                gradients[-1][c % len(colors)] += v_colors
-        return None, None, None, v_cameras, *gradients
+            if setup.sh_degree is None:
+                gradients[-1][c % len(gradients[-1])] += v[c, :, setup.colors]
+        v_viewmats = None if v_poses is None else layout.viewmat_gradients(viewmats, v_poses)
+        return None, v_viewmats, *gradients
 
 
 class _Blend(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        projection: "NativeProjection",
+        setup: _Setup,
         on_absgrad: AbsgradSink | None,
         means2d: Tensor,  # the rows hold the same values; this only receives their gradient
         rows: Tensor,
-        backgrounds: Tensor,
+        boxes: Tensor,
+        backgrounds: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        size = len(rows), projection.views.height, projection.views.width
-        image = rows.new_empty(*size, backgrounds.shape[-1])
-        transmittance = rows.new_empty(*size, 1)
-        differentiable = rows.requires_grad or backgrounds.requires_grad
-        ctx.views, ctx.on_absgrad, ctx.count = [], on_absgrad, means2d.shape[1]
-        for c in range(len(rows)):
-            view = projection.kernels.blend(
-                rows[c].detach(), projection.reach[c], backgrounds[c], image[c], transmittance[c]
-            )
-            if differentiable:
-                ctx.views.append(view)
+        image, transmittance, ctx.views = _blend(setup, rows.detach(), boxes, backgrounds, True)
+        ctx.on_absgrad, ctx.count = on_absgrad, means2d.shape[1]
         ctx.save_for_backward(rows, transmittance)
         # The backward pass reads the pictures, and callers may change theirs in place.
-        return (image.clone(), transmittance.clone()) if differentiable else (image, transmittance)
+        return image.clone(), transmittance.clone()
 
     @staticmethod
     @once_differentiable
@@ -142,36 +199,47 @@ class _Blend(torch.autograd.Function):
             view.backward(v_image[c], v_transmittance[c], ctx.on_absgrad is not None, v_rows[c])
         if ctx.on_absgrad:
             ctx.on_absgrad(v_rows[:, : ctx.count, layout.ABSGRAD].clone())
-        v_rows[..., layout.DEPTH] = 0
-        v_backgrounds = (v_image * transmittance).sum((1, 2)) if ctx.needs_input_grad[4] else None
-        return None, None, v_rows[:, : ctx.count, layout.CENTRE].clone(), v_rows, v_backgrounds
+        v_means2d = v_rows[:, : ctx.count, layout.CENTRE].clone()
+        v_backgrounds = (v_image * transmittance).sum((1, 2)) if ctx.needs_input_grad[5] else None
+        return None, None, v_means2d, v_rows, None, v_backgrounds
+
+
+def _wants_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 class NativeProjection:
     def __init__(self, kernels: Kernels, splats: Splats, views: Views, options: Options) -> None:
-        self.kernels, self.views = kernels, views
+        self._device = kernels.device
+        self._setup = setup = _Setup(
+            kernels,
+            self._on_device(views.intrinsics),
+            (views.height, views.width),
+            layout.camera_constants(views.width, views.height, options),
+            splats.sh_degree,
+            splats.channels,
+            options.depth,
+        )
         gaussians = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors
-        inputs = map(self._on_device, (layout.camera_floats(views, options), *gaussians))
-        outputs: Any = _Project.apply(kernels, splats.sh_degree, options.depth, *inputs)
-        self.means2d, self.rows, self.reach = outputs
-
-    def footprints(self) -> Footprints:
-        count = self.means2d.shape[1]
-        head = self.rows[:, :count, : layout.HEAD]
-        radii = self.reach[..., :count].ceil().clamp_max_(2**30).int().mT.contiguous()
-        conics = layout.conics(head[..., layout.SHAPE].contiguous())
-        opacities, depths = head[..., layout.OPACITY].clone(), head[..., layout.DEPTH].clone()
-        return Footprints(self.means2d, conics, opacities, depths, radii)
+        inputs = [self._on_device(tensor) for tensor in (views.viewmats, *gaussians)]
+        project: Any = _Project.apply if _wants_gradient(*inputs) else _project
+        self.rows, self.boxes, *fields = project(setup, *inputs)
+        self.footprints = Footprints(*fields)
 
     def blend(
-        self, means2d: Tensor, backgrounds: Tensor, on_absgrad: AbsgradSink | None
+        self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
     ) -> Picture:
-        means2d, backgrounds = self._on_device(means2d), self._on_device(backgrounds)
-        outputs: Any = _Blend.apply(self, on_absgrad, means2d, self.rows, backgrounds)
+        backgrounds = None if backgrounds is None else self._on_device(backgrounds)
+        if not _wants_gradient(self.rows, backgrounds):
+            return Picture(*_blend(self._setup, self.rows, self.boxes, backgrounds, False)[:2])
+        inputs = self._on_device(means2d), self.rows, self.boxes, backgrounds
+        outputs: Any = _Blend.apply(self._setup, on_absgrad, *inputs)
         return Picture(*outputs)
 
     def _on_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.kernels.device, torch.float32).contiguous()
+        if tensor.dtype is not torch.float32 or tensor.device != self._device:
+            tensor = tensor.to(self._device, torch.float32)
+        return tensor.contiguous()
 
 
 def backend_of(kernels: Kernels) -> Backend:

@@ -74,15 +74,12 @@ AbsgradSink = Callable[[Tensor], None]
 class Projection(Protocol):
     """A back end's Gaussians, projected and ready to blend."""
 
-    @property
-    def means2d(self) -> Tensor: ...
-
-    def footprints(self) -> Footprints: ...
+    footprints: Footprints
 
     def blend(
-        self, means2d: Tensor, backgrounds: Tensor, on_absgrad: AbsgradSink | None
+        self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
     ) -> Picture:
-        """`means2d` equals this object's own, and is where the centres' gradient goes."""
+        """`means2d` equals the footprints' own, and is where the centres' gradient goes."""
         ...
 
 

@@ -118,18 +118,15 @@ class ReferenceProjection:
             cameras.append(
                 [f.new_zeros(len(everyone), *f.shape[1:]).index_copy(0, chosen, f) for f in fields]
             )
-        self.means2d, conics, opacities, depths, radii, colors = (
+        means2d, conics, opacities, depths, radii, colors = (
             torch.stack(field) for field in zip(*cameras, strict=True)
         )
         radii = radii.clamp_max(2**30).int()
-        self._footprints = Footprints(self.means2d, conics, opacities, depths, radii)
+        self.footprints = Footprints(means2d, conics, opacities, depths, radii)
         self._colors = torch.cat([colors, depths[..., None]], -1) if options.depth else colors
 
-    def footprints(self) -> Footprints:
-        return self._footprints
-
     def blend(
-        self, means2d: Tensor, backgrounds: Tensor, on_absgrad: AbsgradSink | None
+        self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
     ) -> Picture:
         absgrad = None
         if on_absgrad and means2d.requires_grad:
@@ -142,10 +139,12 @@ class ReferenceProjection:
             means2d.register_hook(deliver)
         layers = torch.stack([self._draw(c, means2d[c], absgrad) for c in range(len(means2d))])
         color, transmittance = layers[..., :-1], layers[..., -1:]
-        return Picture(color + transmittance * backgrounds[:, None, None], transmittance)
+        if backgrounds is not None:
+            color = color + transmittance * backgrounds[:, None, None]
+        return Picture(color, transmittance)
 
     def _draw(self, camera: int, means2d: Tensor, absgrad: Tensor | None) -> Tensor:
-        f, colors = self._footprints, self._colors[camera]
+        f, colors = self.footprints, self._colors[camera]
         conics, opacities = f.conics[camera], f.opacities[camera]
         low, high = means2d.detach() - f.radii[camera], means2d.detach() + f.radii[camera]
         order = f.depths[camera].float().argsort(stable=True)  # gsplat's keys are float32 too

@@ -1,11 +1,10 @@
 """The float layouts that the kernels read. Keep in step with math/footprint.h and projection.h."""
 
-import functools
-
+import numpy as np
 import torch
 from torch import Tensor
 
-from .records import Options, Views
+from .records import Options
 
 BLOCK = 16  # arrays of Gaussians are padded to a multiple of this
 
@@ -29,23 +28,37 @@ def row_floats(channels: int) -> int:
     return round_up(HEAD + channels)
 
 
-def camera_floats(views: Views, options: Options) -> Tensor:
-    """[C, 25] float32, differentiable in the view matrices."""
-    viewmats, k = views.viewmats, views.intrinsics.detach()
-    positions = torch.linalg.inv_ex(viewmats.double()).inverse[:, :3, 3]
-    lenses = torch.stack([k[:, 0, 0], k[:, 1, 1], k[:, 0, 2], k[:, 1, 2]], -1)
-    planes = [options.near_plane, options.far_plane]
-    shared = _constants(
-        k.device, views.width, views.height, *planes, options.eps2d, options.antialiased
+def camera_constants(width: int, height: int, options: Options) -> tuple[float, ...]:
+    """The last floats of a Camera."""
+    values = (
+        width,
+        height,
+        options.near_plane,
+        options.far_plane,
+        options.eps2d,
+        options.antialiased,
     )
-    parts = [viewmats[:, :3].flatten(1), positions, lenses, shared.expand(len(k), -1)]
-    return torch.cat([part.to(viewmats.device, torch.float32) for part in parts], -1)
+    return tuple(map(float, values))
 
 
-@functools.lru_cache(maxsize=64)
-def _constants(device: torch.device, *values: float) -> Tensor:
-    """Cached, because copying them to a GPU waits for everything queued on it."""
-    return torch.tensor(values, dtype=torch.float32, device=device)
+def camera_floats(
+    viewmat: np.ndarray, intrinsics: np.ndarray, constants: tuple[float, ...]
+) -> np.ndarray:
+    """A whole Camera, on the host."""
+    try:
+        position = np.linalg.solve(viewmat[:3, :3].astype(float), -viewmat[:3, 3])
+    except np.linalg.LinAlgError:
+        position = np.full(3, np.nan)
+    lens = intrinsics[0, 0], intrinsics[1, 1], intrinsics[0, 2], intrinsics[1, 2]
+    return np.concatenate([viewmat[:3].ravel(), position, lens + constants], dtype=np.float32)
+
+
+def viewmat_gradients(viewmats: Tensor, v_poses: Tensor) -> Tensor:
+    """From the kernels' [C, POSE_FLOATS]. The position is the last column of the inverse."""
+    inverses = torch.linalg.inv_ex(viewmats).inverse
+    v_positions = torch.nn.functional.pad(v_poses[:, 12:, None], (3, 0, 0, 1))
+    direct = torch.nn.functional.pad(v_poses[:, :12].unflatten(1, (3, 4)), (0, 0, 0, 1))
+    return direct - inverses.mT @ v_positions @ inverses.mT
 
 
 def conics(shapes: Tensor) -> Tensor:
@@ -54,3 +67,9 @@ def conics(shapes: Tensor) -> Tensor:
     xx = inverse_x * inverse_x
     xy = -xx * shear
     return torch.stack([xx, xy, inverse_y * inverse_y - xy * shear], -1)
+
+
+def shape_gradients(shapes: Tensor, v_conics: Tensor) -> Tensor:
+    with torch.enable_grad():
+        shapes = shapes.detach().requires_grad_()
+        return torch.autograd.grad(conics(shapes), shapes, v_conics)[0]

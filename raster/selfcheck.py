@@ -69,7 +69,9 @@ def draw_and_differentiate(
         options,
     )
     absgrads: list[Tensor] = []
-    picture = projection.blend(projection.means2d, inputs["backgrounds"], absgrads.append)
+    picture = projection.blend(
+        projection.footprints.means2d, inputs["backgrounds"], absgrads.append
+    )
     layers = torch.cat([picture.color, picture.transmittance], -1)
     target = torch.rand(layers.shape, generator=generator).to(layers)
     loss = (layers - target).square().sum()

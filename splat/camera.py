@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..raster.records import Options, Views
+from ..raster.rows import camera_constants, camera_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +41,9 @@ class Camera:
         return Views(view, intrinsics, self.width, self.height)
 
     def floats(self, options: Options) -> np.ndarray:
-        """As the kernels take it: `raster.rows.camera_floats`, without torch."""
-        lens = self.fx, self.fy, self.cx, self.cy, self.width, self.height
-        rest = options.near_plane, options.far_plane, options.eps2d, options.antialiased
-        parts = self.world_to_camera[:3].ravel(), self.position, lens + rest
-        return np.concatenate(parts, dtype=np.float32)
+        """As the kernels take it."""
+        constants = camera_constants(self.width, self.height, options)
+        return camera_floats(self.world_to_camera, self.intrinsics, constants)
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same field of view on another grid of pixels."""

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..native import Arrays
+from .. import rows as layout
+from ..native import Arrays, Viewpoint
+from ..records import Footprints
 from . import _native
 from .machine import default_machine
 
@@ -36,44 +38,62 @@ class _BlendedView:
 
 
 class CpuKernels:
+    device = torch.device("cpu")
+    box_fields = 2  # the kernels' `reach`
+
     def __init__(self, machine: _native.Machine | None = None) -> None:
-        self.device = torch.device("cpu")
         self.machine = machine or default_machine()
 
     def project(
-        self, arrays: Arrays, sh_degree: int, camera: Tensor, rows: Tensor, reach: Tensor
+        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
     ) -> None:
-        _native.project(self.machine, _optional(arrays), sh_degree, *_numpy(camera, rows, reach))
+        _native.project(self.machine, _optional(arrays), *_lens(viewpoint), *_numpy(rows, boxes))
+        count = out.depths.shape[-1]
+        head = rows[:count]
+        out.means2d.copy_(head[:, layout.CENTRE])
+        out.conics.copy_(layout.conics(head[:, layout.SHAPE].contiguous()))
+        out.opacities.copy_(head[:, layout.OPACITY])
+        out.depths.copy_(head[:, layout.DEPTH])
+        out.radii.copy_(boxes[:, :count].ceil().clamp_max_(2**30).T)
 
     def project_backward(
         self,
         arrays: Arrays,
-        sh_degree: int,
-        camera: Tensor,
+        viewpoint: Viewpoint,
         v_rows: Tensor,
-        reach: Tensor,
+        boxes: Tensor,
         gradients: Arrays,
         v_pose: Tensor | None,
     ) -> None:
-        floats, v_floats, extents = _numpy(camera, v_rows, reach)
+        v_floats, reach = _numpy(v_rows, boxes)
         pose = _native.project_backward(
             self.machine,
             _optional(arrays),
-            sh_degree,
-            floats,
+            *_lens(viewpoint),
             v_floats,
-            extents,
+            reach,
             _optional(gradients),
         )
         if v_pose is not None:
-            v_pose += torch.tensor(pose)
+            v_pose += v_pose.new_tensor(pose)
 
     def blend(
-        self, rows: Tensor, reach: Tensor, background: Tensor, image: Tensor, transmittance: Tensor
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        background: Tensor | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
     ) -> _BlendedView:
-        view = _BlendedView(_native.Frame(self.machine), *_numpy(rows, reach, image, transmittance))
-        view.frame.bin(view.rows, view.reach, image.shape[1], image.shape[0])
+        view = _BlendedView(_native.Frame(self.machine), *_numpy(rows, boxes, *pictures))
+        height, width, channels = view.image.shape
+        behind = np.zeros(channels, np.float32) if background is None else _numpy(background)[0]
+        view.frame.bin(view.rows, view.reach, width, height)
         view.frame.sort()
-        behind = background.detach().numpy()
         view.frame.blend(view.rows, view.reach, behind, view.image, view.transmittance)
         return view
+
+
+def _lens(viewpoint: Viewpoint) -> tuple[int, np.ndarray]:
+    viewmat, intrinsics = _numpy(viewpoint.viewmat, viewpoint.intrinsics)
+    return viewpoint.sh_degree or 0, layout.camera_floats(viewmat, intrinsics, viewpoint.constants)

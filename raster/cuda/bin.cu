@@ -4,9 +4,8 @@
 
 namespace tilesplat {
 
-constexpr int kBinThreads = 256;
+constexpr int kBinThreads = 256, kScanThreads = 512;
 constexpr int kHistogramTiles = 4096;  // enough for 4K; larger pictures count in global memory
-constexpr int kLoneTiles = 12;         // a Gaussian whose box has more is shared out over its warp
 
 struct BinJob {
   Projected projected;
@@ -25,32 +24,41 @@ __device__ __noinline__ Span<float> touched_in_row(const float* row, int y, int 
 // Calls visit(tile, key) for the entries of the 32 Gaussians that the warp's lanes name.
 template <class Visit>
 TS_INLINE void for_each_entry(const BinJob& job, int own, Visit visit) {
-  const Projected& projected = job.projected;
   const int columns = job.tiles.columns;
-  int top = 0, bottom = 0, box_columns = 0;
-  if (own < projected.padded && projected.visible(own)) {
-    const float4 centre = load4(projected.row(own));
-    const float x = projected.reach[own], y = projected.reach[projected.padded + own];
-    const auto across = tiles_between(centre.x - x, centre.x + x, TS_MACRO_WIDTH, float(columns));
-    const auto down =
-        tiles_between(centre.y - y, centre.y + y, TS_MACRO_HEIGHT, float(job.tiles.rows));
-    top = int(down.first), bottom = int(down.end), box_columns = int(across.end - across.first);
-  }
-  const auto visit_rows = [&](int gaussian, int first, int end, int step) {
-    const float* row = projected.row(gaussian);
-    for (int y = first; y < end; y += step) {
-      const u64 key = u64(__float_as_uint(load_head<Footprint<float>>(row).depth)) << 32 | gaussian;
-      const Span<float> span = touched_in_row(row, y, columns);
-      for (int x = int(span.first); x < int(span.end); ++x) visit(y * columns + x, key);
+  const Box box = own < job.projected.padded ? job.projected.box(own) : Box{};
+  const Vec2<float> reach = box.reach;
+  const auto across =
+      tiles_between(box.x - reach.x, box.x + reach.x, TS_MACRO_WIDTH, float(columns));
+  const auto down =
+      tiles_between(box.y - reach.y, box.y + reach.y, TS_MACRO_HEIGHT, float(job.tiles.rows));
+  const int left = int(across.first), top = int(down.first);
+  const int width = int(across.end) - left, height = reach.x > 0 ? int(down.end) - top : 0;
+  const u32 depth_bits = __float_as_uint(box.depth);
+
+  // An ellipse touches every tile of a box that is one tile thick.
+  const bool thin = min(width, height) <= 1;
+  if (thin) {
+    for (int i = 0, step = width > 1 ? 1 : columns; i < width * height; ++i) {
+      visit(top * columns + left + i * step, u64(depth_bits) << 32 | own);
     }
-  };
-  const bool large = box_columns * (bottom - top) > kLoneTiles;
-  if (!large) visit_rows(own, top, bottom, 1);
-  for (u32 lanes = __ballot_sync(kAllLanes, large); lanes; lanes &= lanes - 1) {
-    const int owner = __ffs(lanes) - 1;
-    const int first = __shfl_sync(kAllLanes, top, owner),
-              end = __shfl_sync(kAllLanes, bottom, owner);
-    visit_rows(own - lane_id() + owner, first + lane_id(), end, kWarp);
+  }
+  // The rows of the other boxes are dealt out over the warp, so one large Gaussian stalls no lane.
+  if (!any_lane(!thin)) return;
+  const int through = warp_scan(thin ? 0 : height);
+  const int total = __shfl_sync(kAllLanes, through, kWarp - 1);
+  for (int first = 0; first < total; first += kWarp) {
+    const int row = first + lane_id();
+    int owner = 0;
+    TS_UNROLL
+    for (int step = kWarp / 2; step; step /= 2) {
+      owner += __shfl_sync(kAllLanes, through, owner + step - 1) <= row ? step : 0;
+    }
+    const int y = __shfl_sync(kAllLanes, top + height - through, owner) + row;
+    const int gaussian = own - lane_id() + owner;
+    const u64 key = u64(__shfl_sync(kAllLanes, depth_bits, owner)) << 32 | gaussian;
+    if (row >= total) continue;
+    const Span<float> span = touched_in_row(job.projected.row(gaussian), y, columns);
+    for (int x = int(span.first); x < int(span.end); ++x) visit(y * columns + x, key);
   }
 }
 
@@ -65,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(kBinThreads) bin(const BinJob job) 
   };
   if (tiles.count() > kHistogramTiles) {
     for_each_in_run([&](int tile, u64 key) {
-      const int place = atomicAdd(tiles.cursors + tile, 1);
+      const int place = atomicAdd(tiles.cursors() + tile, 1);
       if (job.fill) tiles.keys[place] = key;
     });
     return;
@@ -75,58 +83,65 @@ extern "C" __global__ void __launch_bounds__(kBinThreads) bin(const BinJob job) 
   for_each_in_run([&](int tile, u64) { atomicAdd(histogram + tile, 1); });
   __syncthreads();
   for (int tile = threadIdx.x; tile < tiles.count(); tile += kBinThreads) {
-    if (histogram[tile]) histogram[tile] = atomicAdd(tiles.cursors + tile, histogram[tile]);
+    if (histogram[tile]) histogram[tile] = atomicAdd(tiles.cursors() + tile, histogram[tile]);
   }
   if (!job.fill) return;
   __syncthreads();
   for_each_in_run([&](int tile, u64 key) { tiles.keys[atomicAdd(histogram + tile, 1)] = key; });
 }
 
-// The sum over the threads before this one. `warp_totals` ends up with each warp's own.
-template <class T>
-TS_INLINE T block_prefix(T x, T* warp_totals) {
-  const T through = warp_scan(x);
-  if (lane_id() == kWarp - 1) warp_totals[warp_id()] = through;
-  __syncthreads();
-  T before = through - x;
-  for (int warp = 0; warp < warp_id(); ++warp) before += warp_totals[warp];
-  return before;
+// Tiles are ranked by the logarithm of their size, in half octaves; rank 0 is the fullest.
+TS_INLINE int rank_of(int size) {
+  const int half_octaves = int(__float_as_uint(float(size + 1)) >> 22) - 2 * 127;
+  return max(kWarp - 1 - half_octaves, 0);
 }
 
-// One block; a thread is a run of tiles. Sums are 64-bit, so too many entries cannot wrap.
-extern "C" __global__ void __launch_bounds__(kBinThreads) scan(const Tiles tiles) {
-  __shared__ u64 entry_totals[kBinThreads / kWarp], batch_totals[kBinThreads / kWarp];
-  const int run = (tiles.count() + kBinThreads - 1) / kBinThreads;
-  const int first = min(int(threadIdx.x) * run, tiles.count()),
-            end = min(first + run, tiles.count());
-  u64 entries = 0, batches = 0;
+// One block. Scans the ranks' totals, and then each tile takes its room within its rank.
+extern "C" __global__ void __launch_bounds__(kScanThreads) scan(const Tiles tiles) {
+  __shared__ u32 places[3][kWarp];                    // tiles, entries and batches, by rank
+  __shared__ u64 warp_entries[kScanThreads / kWarp];  // 64 bits, so too many cannot wrap
+  if (warp_id() < 3) places[warp_id()][lane_id()] = 0;
+  __syncthreads();
+  u64 entries = 0;
   int fullest = 0;
-  for (int tile = first; tile < end; ++tile) {
-    const int count = tiles.cursors[tile];
-    entries += count;
-    batches += (count + kBatch - 1) / kBatch;
-    fullest = max(fullest, count);
+  for (int tile = threadIdx.x; tile < tiles.count(); tile += kScanThreads) {
+    const int size = tiles.cursors()[tile], rank = rank_of(size);
+    entries += size;
+    fullest = max(fullest, size);
+    atomicAdd(&places[0][rank], 1u);
+    atomicAdd(&places[1][rank], u32(size));
+    atomicAdd(&places[2][rank], u32(size + kBatch - 1) / kBatch);
   }
-  atomicMax(&tiles.header->fullest_tile, u64(fullest));
-  const u64 entries_before = block_prefix(entries, entry_totals);
-  const u64 batches_before = block_prefix(batches, batch_totals);
-  const bool overflowed =
-      __syncthreads_or(entries_before + entries > u64(tiles.capacity) ||
-                       fullest > tiles.tile_capacity || (tiles.halted && *tiles.halted));
-  int entry = overflowed ? 0 : int(entries_before), batch = overflowed ? 0 : int(batches_before);
-  for (int tile = first; tile < end; ++tile) {
-    const int count = overflowed ? 0 : tiles.cursors[tile];
-    tiles.cursors[tile] = tiles.first_entries[tile] = entry;
-    tiles.first_batches[tile] = batch;
-    for (int i = 0; i < count; i += kBatch) tiles.batch_tiles[batch++] = tile;
-    entry += count;
+  entries = warp_sum(entries);
+  if (lane_id() == 0) warp_entries[warp_id()] = entries;
+  if (fullest > kBatch) atomicMax(&tiles.header->fullest_tile, u64(fullest));
+  const bool stopped =
+      __syncthreads_or(fullest > tiles.tile_capacity || (tiles.halted && *tiles.halted));
+  entries = warp_sum(lane_id() < kScanThreads / kWarp ? warp_entries[lane_id()] : 0);
+  const bool overflowed = stopped || entries > u64(tiles.capacity);
+  if (warp_id() < 3) {
+    const u32 own = places[warp_id()][lane_id()], through = warp_scan(own);
+    places[warp_id()][lane_id()] = through - own;
+    if (warp_id() == 2 && lane_id() == kWarp - 1) {
+      tiles.header->batches = overflowed ? 0 : int(through);
+      tiles.header->entries = entries;
+      tiles.header->overflowed = overflowed;
+      if (tiles.halted) *tiles.halted = overflowed;
+    }
   }
-  if (threadIdx.x == kBinThreads - 1) {
-    tiles.first_entries[tiles.count()] = entry;
-    tiles.first_batches[tiles.count()] = tiles.header->batches = batch;
-    tiles.header->entries = entries_before + entries;
-    tiles.header->overflowed = overflowed;
-    if (tiles.halted) *tiles.halted = overflowed;
+  __syncthreads();
+  for (int tile = threadIdx.x; tile < tiles.count(); tile += kScanThreads) {
+    const int size = tiles.cursors()[tile], rank = rank_of(size);
+    tiles.order[atomicAdd(&places[0][rank], 1u)] = tile;
+    Tile own = {};
+    if (!overflowed) {
+      own = {int(atomicAdd(&places[1][rank], u32(size))), size,
+             int(atomicAdd(&places[2][rank], u32(size + kBatch - 1) / kBatch))};
+    }
+    tiles.tiles[tile] = own;
+    tiles.cursors()[tile] = own.first_entry;
+    for (int batch = own.first_batch; batch < own.end_batch(); ++batch)
+      tiles.batch_tiles[batch] = tile;
   }
 }
 

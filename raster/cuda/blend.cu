@@ -11,14 +11,25 @@
 namespace tilesplat {
 
 constexpr int kBlendThreads = 4 * kWarp;
-constexpr int kFirstWave = 2;  // its units, as a multiple of the head's batches
+constexpr int kFirstWave = 2;   // its units, as a multiple of the head's batches
+constexpr int kBatchCost = 32;  // opening a batch takes about as long as blending this many
 
 // This lane's pixels.
 struct Pixels {
-  float transmittance[kLanePixels] = {}, color[kLanePixels][kChannels] = {};
+  float light[kLanePixels] = {};          // above `least` until the pixel stops
+  float transmittance[kLanePixels] = {};  // the light after the last Gaussian that was taken
   float least[kLanePixels] = {kMinTransmittance, kMinTransmittance};
+  float color[kLanePixels][kChannels] = {};
 
-  TS_INLINE bool live() const { return any_lane(max(transmittance[0], transmittance[1]) > 0); }
+  TS_INLINE bool live(int p) const { return light[p] > least[p]; }
+  TS_INLINE bool live() const { return any_lane(live(0) | live(1)); }
+
+  // In memory, the transmittance of a pixel that has stopped is negative.
+  TS_INLINE float saved(int p) const { return live(p) ? transmittance[p] : -transmittance[p]; }
+  TS_INLINE void restore(int p, float saved) {
+    light[p] = saved;
+    transmittance[p] = abs(saved);
+  }
 
   // Returns whether any pixel of the warp is still live.
   TS_INLINE bool blend(const BlendJob& job, const QuadPlace& quad, int batch, Stage& stage) {
@@ -30,10 +41,13 @@ struct Pixels {
       TS_UNROLL
       for (int p = 0; p < kLanePixels; ++p) {
         Sample sample(g.exponent, quad, p ? x + float(p) : x, y);
-        if (sample.skippable(transmittance[p])) continue;
-        const float weight = sample.attenuate(transmittance[p], least[p]);
-        TS_UNROLL
-        for (int c = 0; c < kChannels; ++c) color[p][c] += weight * g.color(job.projected, c);
+        if (sample.skippable(light[p], least[p])) continue;
+        if (sample.attenuate(light[p], least[p])) {  // short enough to be predicated
+          transmittance[p] = light[p];
+          TS_UNROLL
+          for (int c = 0; c < kChannels; ++c)
+            color[p][c] += sample.weight * g.color(job.projected, c);
+        }
       }
     };
     const bool still_live = walk<1>(job, quad, batch, corner, stage, visit, [&] { return live(); });
@@ -41,26 +55,29 @@ struct Pixels {
     return still_live;
   }
 
-  TS_INLINE void load_unit(const Tiles& tiles, int unit, int p) {
-    transmittance[p] = unit_field(tiles, unit, warp_id(), 0, p);
+  TS_INLINE void load_piece(const Tiles& tiles, int piece, int p) {
+    restore(p, piece_field(tiles, piece, warp_id(), 0, p));
     TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) color[p][c] = unit_field(tiles, unit, warp_id(), 1 + c, p);
+    for (int c = 0; c < kChannels; ++c)
+      color[p][c] = piece_field(tiles, piece, warp_id(), 1 + c, p);
   }
 
-  TS_INLINE void store_unit(const Tiles& tiles, int unit, int p) const {
-    unit_field(tiles, unit, warp_id(), 0, p) = transmittance[p];
-    if (transmittance[p] <= 0) return;
+  TS_INLINE void store_piece(const Tiles& tiles, int piece) const {
     TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) unit_field(tiles, unit, warp_id(), 1 + c, p) = color[p][c];
+    for (int p = 0; p < kLanePixels; ++p) {
+      piece_field(tiles, piece, warp_id(), 0, p) = saved(p);
+      TS_UNROLL
+      for (int c = 0; c < kChannels; ++c)
+        piece_field(tiles, piece, warp_id(), 1 + c, p) = color[p][c];
+    }
   }
 
   // Until a pixel is `finished`, the pictures hold its running state.
   TS_INLINE void store(const BlendJob& job, int p, int x, int y, bool finished) const {
-    const float left = finished ? abs(transmittance[p]) : transmittance[p];
-    job.transmittance.at(x, y) = left;
+    job.transmittance.at(x, y) = finished ? transmittance[p] : saved(p);
     TS_UNROLL
     for (int c = 0; c < kChannels; ++c) {
-      job.image.at(x, y, c) = finished ? color[p][c] + left * job.behind(c) : color[p][c];
+      job.image.at(x, y, c) = color[p][c] + (finished ? transmittance[p] * job.behind(c) : 0);
     }
   }
 };
@@ -75,114 +92,120 @@ TS_INLINE void for_each_pixel(const Tiles& tiles, const QuadPlace& quad, Visit v
   }
 }
 
-// Calls visit(unit, its quad's place, how that was shared out) for this block's units.
+// Calls visit(quad, batch) for this block's units, in the fine tiles that the head left live.
 template <class Visit>
 TS_INLINE void for_each_unit(const Tiles& tiles, Visit visit) {
-  for (int unit = blockIdx.x, units = tiles.units(); unit < units; unit += gridDim.x) {
-    const int quad = tiles.unit_quads[unit];
-    if (quad >= 0) visit(unit, QuadPlace(tiles, quad), Quad(tiles.quads[quad]));
+  for (int unit = blockIdx.x, units = tiles.header->units; unit < units; unit += gridDim.x) {
+    const int piece = tiles.units[unit], batch = piece / kQuads;
+    const QuadPlace quad = QuadPlace::of_piece(tiles, piece);
+    if (batch < tiles.quads[quad.index].ends[warp_id()]) visit(quad, batch);
   }
 }
 
-TS_INLINE Span<int> units_in_wave(const QuadPlace& quad, const Quad& shares, int wave) {
-  const int early = min(shares.units, kFirstWave * max(shares.head_end - quad.first_batch, 1));
-  return {shares.first_unit + (wave ? early : 0),
-          shares.first_unit + (wave ? shares.units : early)};
+TS_INLINE Span<int> batches_in_wave(const BlendJob& job, const QuadPlace& quad) {
+  const int head_end = job.tiles.quads[quad.index].head_end;
+  const int middle =
+      min(quad.end_batch, head_end + kFirstWave * max(head_end - quad.first_batch, 1));
+  return {job.wave ? middle : head_end, job.wave ? quad.end_batch : middle};
 }
 
-// Reserves units for the block. Returns the first, or -1 if they do not all fit.
-TS_INLINE int reserve_units(const Tiles& tiles, int count, int& shared_first) {
-  if (threadIdx.x == 0) shared_first = atomicAdd(&tiles.header->units, count);
-  __syncthreads();
-  const int first = shared_first, end = min(first + count, tiles.unit_capacity);
-  const bool fits = end == first + count;
-  for (int unit = first + threadIdx.x; unit < end; unit += kBlendThreads) {
-    tiles.unit_quads[unit] = fits ? int(blockIdx.x) : -1;
-  }
-  return fits ? first : -1;
+TS_INLINE u32& stops_in(const Tiles& tiles, int piece, int p) {
+  return tiles.piece_stops[(i64(piece) * 4 + warp_id()) * kLanePixels + p];
 }
 
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_heads(const BlendJob job) {
   __shared__ Stage stages[4];
-  __shared__ int unblended[4], shared_first;
+  __shared__ int unblended[4], first_unit;
   const Tiles& tiles = job.tiles;
-  const QuadPlace quad(tiles, blockIdx.x);
+  const QuadPlace quad(tiles, tiles.order[blockIdx.x / kQuads], blockIdx.x % kQuads);
   Pixels pixels;
-  for_each_pixel(tiles, quad, [&](int p, int, int) { pixels.transmittance[p] = 1; });
+  for_each_pixel(tiles, quad, [&](int p, int, int) { pixels.restore(p, 1); });
   bool live = pixels.live();
   int batch = quad.first_batch;
-  Quad shares = {quad.end_batch, 0, 0};
-  // The second time round, there was no room for units, and the head takes every batch.
-  for (bool budgeted = true;; budgeted = false) {
-    for (int spent = 0; live && batch < quad.end_batch; ++batch) {
-      if (budgeted && spent >= tiles.head_budget) break;
-      const int count = tiles.quad_counts[i64(batch) * kQuads + quad.in_tile];
-      if (count) live = pixels.blend(job, quad, batch, stages[warp_id()]);
-      spent += count;
-    }
-    if (!budgeted) break;
-    if (lane_id() == 0) unblended[warp_id()] = live ? quad.end_batch - batch : 0;
-    __syncthreads();  // the live warps have all reached the same batch
-    const int units = max(max(unblended[0], unblended[1]), max(unblended[2], unblended[3]));
-    if (!units) break;
-    const int first_unit = reserve_units(tiles, units, shared_first);
-    if (first_unit < 0) continue;
-    shares = {quad.end_batch - units, first_unit, units};
-    break;
+  for (int spent = 0; live && batch < quad.end_batch && spent < tiles.head_budget; ++batch) {
+    const int count = tiles.piece_counts[quad.piece(batch)];
+    spent += count + kBatchCost;
+    if (!count) continue;
+    if (job.keep_pieces && batch > quad.first_batch) pixels.store_piece(tiles, quad.piece(batch));
+    live = pixels.blend(job, quad, batch, stages[warp_id()]);
   }
-  if (threadIdx.x == 0) tiles.quads[blockIdx.x] = shares;
-  for_each_pixel(tiles, quad,
-                 [&](int p, int x, int y) { pixels.store(job, p, x, y, !shares.units); });
+  const int left = live ? quad.end_batch - batch : 0;
+  for_each_pixel(tiles, quad, [&](int p, int x, int y) { pixels.store(job, p, x, y, !left); });
+  if (lane_id() == 0) {
+    tiles.quads[quad.index].ends[warp_id()] = batch + left;
+    unblended[warp_id()] = left;
+  }
+  if (!__syncthreads_or(left)) return;
+
+  // The live warps have all reached the same batch.
+  const int units = max(max(unblended[0], unblended[1]), max(unblended[2], unblended[3]));
+  const int head_end = quad.end_batch - units;
+  if (threadIdx.x == 0) {
+    tiles.quads[quad.index].head_end = head_end;
+    first_unit = atomicAdd(&tiles.header->units, units);
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < units; i += kBlendThreads)
+    tiles.units[first_unit + i] = quad.piece(head_end + i);
 }
 
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_units(const BlendJob job) {
   __shared__ Stage stages[4];
-  for_each_unit(job.tiles, [&](int unit, const QuadPlace& quad, const Quad& shares) {
-    const Span<int> wave = units_in_wave(quad, shares, job.wave);
-    if (unit < wave.first || unit >= wave.end) return;
+  for_each_unit(job.tiles, [&](const QuadPlace& quad, int batch) {
+    const Span<int> wave = batches_in_wave(job, quad);
+    if (batch < wave.first || batch >= wave.end) return;
     // No more light reaches the unit than reached its wave, so a pixel may stop early by that.
     Pixels pixels;
     for_each_pixel(job.tiles, quad, [&](int p, int x, int y) {
       const float incoming = job.transmittance.at(x, y);
-      pixels.transmittance[p] = incoming > 0 ? 1.0f : 0.0f;
+      pixels.restore(p, incoming > 0 ? 1.0f : 0.0f);
       pixels.least[p] = kMinTransmittance / max(incoming, kMinTransmittance);
     });
-    if (!pixels.live()) return;
-    pixels.blend(job, quad, shares.head_end + unit - shares.first_unit, stages[warp_id()]);
-    TS_UNROLL
-    for (int p = 0; p < kLanePixels; ++p) pixels.store_unit(job.tiles, unit, p);
+    if (pixels.live()) pixels.blend(job, quad, batch, stages[warp_id()]);
+    pixels.store_piece(job.tiles, quad.piece(batch));
   });
 }
 
 // Leaves in each unit, in place of its own result, the state in which the pixels enter it.
 extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJob job) {
   const Tiles& tiles = job.tiles;
-  for_each_unit(tiles, [&](int leader, const QuadPlace& quad, const Quad& shares) {
-    const Span<int> wave = units_in_wave(quad, shares, job.wave);
+  for_each_unit(tiles, [&](const QuadPlace& quad, int leader) {
+    const Span<int> wave = batches_in_wave(job, quad);
     if (leader != wave.first) return;
-    Pixels pixels, own;
+    Pixels pixels, next;
     for_each_pixel(tiles, quad, [&](int p, int x, int y) {
-      pixels.transmittance[p] = job.transmittance.at(x, y);
+      pixels.restore(p, job.transmittance.at(x, y));
       TS_UNROLL
       for (int c = 0; c < kChannels; ++c) pixels.color[p][c] = job.image.at(x, y, c);
     });
-    for (int unit = wave.first; unit < wave.end; ++unit) {
+    const auto fetch = [&](int batch) {
+      TS_UNROLL
+      for (int p = 0; p < kLanePixels; ++p) next.load_piece(tiles, quad.piece(batch), p);
+    };
+    fetch(wave.first);
+    int batch = wave.first;
+    bool live = true;
+    for (; live && batch < wave.end; ++batch) {
+      const Pixels own = next;
+      if (batch + 1 < wave.end) fetch(batch + 1);
+      pixels.store_piece(tiles, quad.piece(batch));
       TS_UNROLL
       for (int p = 0; p < kLanePixels; ++p) {
+        const bool was_live = pixels.live(p);
         const float incoming = pixels.transmittance[p];
-        if (incoming > 0) own.load_unit(tiles, unit, p);
-        pixels.store_unit(tiles, unit, p);
-        const float outgoing = incoming * own.transmittance[p];
-        const bool passes = incoming > 0 && outgoing > kMinTransmittance;
-        const u32 stops = __ballot_sync(kAllLanes, incoming > 0 && !passes);
-        if (lane_id() == 0) tiles.unit_stops[(i64(unit) * 4 + warp_id()) * kLanePixels + p] = stops;
-        pixels.transmittance[p] = passes ? outgoing : -abs(incoming);
+        pixels.light[p] = was_live ? incoming * own.light[p] : 0;
+        const u32 stops = __ballot_sync(kAllLanes, was_live && !pixels.live(p));
+        if (lane_id() == 0) stops_in(tiles, quad.piece(batch), p) = stops;
+        if (!pixels.live(p)) continue;
+        pixels.transmittance[p] = pixels.light[p];
         TS_UNROLL
-        for (int c = 0; c < kChannels; ++c)
-          pixels.color[p][c] += passes ? incoming * own.color[p][c] : 0;
+        for (int c = 0; c < kChannels; ++c) pixels.color[p][c] += incoming * own.color[p][c];
       }
+      live = pixels.live();
     }
-    const bool finished = wave.end == shares.first_unit + shares.units;
+    // Other blocks may be reading this to see whether their unit leads a wave. None behind it does.
+    if (!live && lane_id() == 0) tiles.quads[quad.index].ends[warp_id()] = batch;
+    const bool finished = !live || batch == quad.end_batch;
     for_each_pixel(tiles, quad, [&](int p, int x, int y) { pixels.store(job, p, x, y, finished); });
   });
 }
@@ -191,16 +214,16 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_stops(const BlendJob job) {
   __shared__ Stage stages[4];
   const Tiles& tiles = job.tiles;
-  for_each_unit(tiles, [&](int unit, const QuadPlace& quad, const Quad& shares) {
+  for_each_unit(tiles, [&](const QuadPlace& quad, int batch) {
     Pixels pixels;
     bool stops[kLanePixels];
     TS_UNROLL
     for (int p = 0; p < kLanePixels; ++p) {
-      stops[p] = tiles.unit_stops[(i64(unit) * 4 + warp_id()) * kLanePixels + p] >> lane_id() & 1;
-      if (stops[p]) pixels.load_unit(tiles, unit, p);
+      stops[p] = stops_in(tiles, quad.piece(batch), p) >> lane_id() & 1;
+      if (stops[p]) pixels.load_piece(tiles, quad.piece(batch), p);
     }
     if (!pixels.live()) return;
-    pixels.blend(job, quad, shares.head_end + unit - shares.first_unit, stages[warp_id()]);
+    pixels.blend(job, quad, batch, stages[warp_id()]);
     for_each_pixel(tiles, quad, [&](int p, int x, int y) {
       if (stops[p]) pixels.store(job, p, x, y, true);
     });

@@ -27,6 +27,7 @@ struct BlendJob {
   Picture image, transmittance;
   const float* background;  // [kChannels], or null for `plain_background`
   float plain_background[3];
+  int keep_pieces;  // whether the backward pass will want to start from any batch
   int wave;
 
   TS_INLINE float behind(int channel) const {
@@ -36,17 +37,23 @@ struct BlendJob {
 
 // A quad: 16x16 pixels, and its macro-tile's batches.
 struct QuadPlace {
-  int in_tile, left, top, first_batch, end_batch;
+  int index, in_tile, left, top, first_batch, end_batch;
   const u64* keys;
 
-  TS_INLINE QuadPlace(const Tiles& tiles, int quad) : in_tile(quad % kQuads) {
-    const int tile = quad / kQuads;
+  TS_INLINE QuadPlace(const Tiles& tiles, int tile, int in_tile)
+      : index(tile * kQuads + in_tile), in_tile(in_tile) {
+    const Tile own = tiles.tiles[tile];
     left = tiles.left(tile) + in_tile % kQuadColumns * kQuadSize;
     top = tiles.top(tile) + in_tile / kQuadColumns * kQuadSize;
-    first_batch = tiles.first_batches[tile];
-    end_batch = tiles.first_batches[tile + 1];
-    keys = tiles.keys + tiles.first_entries[tile];
+    first_batch = own.first_batch;
+    end_batch = own.end_batch();
+    keys = tiles.keys + own.first_entry;
   }
+
+  TS_INLINE static QuadPlace of_piece(const Tiles& tiles, int piece) {
+    return QuadPlace(tiles, tiles.batch_tiles[piece / kQuads], piece % kQuads);
+  }
+  TS_INLINE int piece(int batch) const { return batch * kQuads + in_tile; }
 };
 
 // This lane's pixels within a quad, in the fine tile at `corner`.
@@ -57,10 +64,11 @@ TS_INLINE int pixel_y(int corner) {
   return corner / 2 * kFineSize + lane_id() / (kFineSize / kLanePixels);
 }
 
-// A unit's saved value for one of this lane's pixels. Field 0 is the transmittance.
-TS_INLINE float& unit_field(const Tiles& tiles, int unit, int corner, int field, int pixel) {
-  const i64 plane = (i64(unit) * 4 + corner) * (1 + kChannels) + field;
-  return tiles.unit_pixels[plane * kFinePixels + pixel * kWarp + lane_id()];
+// A piece's saved value for one of this lane's pixels. Field 0 is the transmittance, which is
+// negative if the pixel has stopped.
+TS_INLINE float& piece_field(const Tiles& tiles, int piece, int corner, int field, int pixel) {
+  const i64 plane = (i64(piece) * 4 + corner) * (1 + kChannels) + field;
+  return tiles.piece_pixels[plane * kFinePixels + pixel * kWarp + lane_id()];
 }
 
 // A hoisted Gaussian: three broadcast loads.
@@ -132,10 +140,8 @@ TS_INLINE bool walk(const BlendJob& job, const QuadPlace& quad, int batch, int f
 }
 
 // One Gaussian at one pixel. Both passes go through this, so they make the same decisions.
-// A pixel that has stopped keeps its transmittance with the sign flipped.
 struct Sample {
-  float u, v, log2_alpha, alpha, after;
-  bool open;
+  float u, v, log2_alpha, alpha, weight;
 
   TS_INLINE Sample(const Exponent<float>& e, const QuadPlace& quad, float x, float y) {
     if (TS_HOIST) {
@@ -150,18 +156,18 @@ struct Sample {
   }
 
   // Without the uniform blend, each pixel branches past a Gaussian that it does not need.
-  TS_INLINE bool skippable(float transmittance) const {
-    return !TS_UNIFORM && (log2_alpha < kMinLog2Alpha || transmittance <= 0);
+  TS_INLINE bool skippable(float light, float least) const {
+    return !TS_UNIFORM && (log2_alpha < kMinLog2Alpha || light <= least);
   }
 
-  // Passes the light through the Gaussian, and returns the Gaussian's weight.
-  TS_INLINE float attenuate(float& transmittance, float least) {
-    const float before = transmittance;
-    alpha = log2_alpha >= kMinLog2Alpha ? exp2(min(log2_alpha, kMaxLog2Alpha)) : 0;
-    after = fmaf(-alpha, before, before);
-    open = after > least;
-    transmittance = open ? after : -abs(before);
-    return open ? alpha * before : 0;
+  // Passes the light through the Gaussian, and returns whether the pixel takes its colour. The
+  // light goes on dimming past the stop, so once it is below `least` it stays there.
+  TS_INLINE bool attenuate(float& light, float least) {
+    const bool hit = log2_alpha >= kMinLog2Alpha;
+    alpha = exp2(min(log2_alpha, kMaxLog2Alpha));
+    weight = alpha * light;
+    if (hit) light = fmaf(-alpha, light, light);
+    return hit & (light > least);
   }
 };
 

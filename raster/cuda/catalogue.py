@@ -52,7 +52,8 @@ def frame_kernels(techniques: Techniques, channels: int) -> FrameKernels:
         "count": t.count,
     }
     files = [
-        ("bin.cu", tiles, 256, ["bin", "scan"]),
+        ("bin.cu", tiles, 256, ["bin"]),
+        ("bin.cu", tiles, 512, ["scan"]),
         ("sort.cu", tiles, 128, ["sort_batches", "merge_batches"]),
         ("mask.cu", {**tiles, "cull": t.cull}, 256, ["list_fine_tiles"]),
         ("blend.cu", blend, 128, ["blend_heads", "blend_units", "compose", "blend_stops"]),

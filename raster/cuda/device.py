@@ -1,9 +1,10 @@
 """What the host code needs from a card. driver.py provides it, and so does the tests' emulator."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor
 from .source import Source
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True, eq=False)  # hashed by identity, which is quick
+class Kernel:
     source: Source
     name: str
     threads: int  # in a block
@@ -22,28 +24,40 @@ class Kernel(NamedTuple):
         return -(-items // self.threads)
 
 
+class Memory(Protocol):
+    """A tensor, or anything else that owns some of the card's memory."""
+
+    def data_ptr(self) -> int: ...
+
+
 class Struct:
     """A C struct that holds a pointer, and so is aligned to 8 bytes. Each kernel takes one.
 
-    Tensors and None are pointers, ints and floats are 32-bit, arrays are float32 held in place.
+    Memory and None are pointers, ints and floats are 32-bit, arrays are float32 held in place.
     """
 
-    def __init__(self, *fields: "Tensor | Struct | np.ndarray | int | float | None") -> None:
-        self.fields = fields  # keeps the tensors alive
-        layout, values = "@", []
-        for field in fields:
-            if isinstance(field, Struct):
-                code, value = f"0P{len(field.data)}s", field.data
-            elif isinstance(field, int):
-                code, value = "i", field
-            elif isinstance(field, float):
-                code, value = "f", field
-            elif isinstance(field, np.ndarray):
-                code, value = f"{4 * field.size}s", field.astype(np.float32).tobytes()
+    __slots__ = ("data", "fields")
+
+    def __init__(self, *fields: "Memory | Struct | np.ndarray | int | float | None") -> None:
+        self.fields = fields  # keeps the memory alive
+        layout, values = "", []
+        field: Any
+        for field in fields:  # by exact type: this runs a hundred times a frame
+            kind = type(field)
+            if kind is int or kind is bool:
+                layout += "i"
+            elif kind is Struct:
+                field = field.data
+                layout += f"0P{len(field)}s"
+            elif kind is float:
+                layout += "f"
+            elif kind is np.ndarray:
+                field = field.astype(np.float32).tobytes()
+                layout += f"{len(field)}s"
             else:
-                code, value = "P", 0 if field is None else field.data_ptr()
-            layout += code
-            values.append(value)
+                field = 0 if field is None else field.data_ptr()
+                layout += "P"
+            values.append(field)
         self.data = struct.pack(layout + "0P", *values)
 
 
@@ -68,11 +82,17 @@ class Device(Protocol):
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
 
+    def buffers(self, word_counts: Sequence[int]) -> Sequence[Memory]:
+        """Working memory, for the cost of one allocation."""
+        ...
+
     def upload(self, array: np.ndarray) -> Tensor:
         """Without waiting for the queue."""
         ...
 
-    def read_back(self, tensor: Tensor) -> Readback: ...
+    def read_back(self, tensor: Tensor, size: int) -> Readback:
+        """Of its first `size` bytes."""
+        ...
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         """Starts timing the queue. Calling the result stops it; calling that waits for seconds."""

@@ -6,8 +6,9 @@ them; the launch goes to the driver beneath it, because cuda-core's own takes no
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from .compiler import architectures, compiled, compiler_version
 from .device import Kernel, Launch, Struct
 from .source import Source
 
+_MAILBOX_BYTES = 64
+
 
 def _checked(result: tuple[Any, ...]) -> Any:
     status, *values = result
@@ -29,81 +32,138 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-class Context:
-    """One card's primary context, which is the one that torch uses, and the kernels loaded in it."""
+class _Queue:
+    """torch's current stream, with the card's context current while it is entered: autograd's
+    threads may have no context, or another card's."""
 
-    def __init__(self, index: int, architecture: str) -> None:
-        if architecture not in architectures():
-            raise RuntimeError(f"NVRTC {compiler_version()} cannot compile for {architecture}")
-        self._architecture = architecture
-        _checked(driver.cuInit(0))
-        self._handle = _checked(
-            driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index)))
+    def __init__(self, card: "Card") -> None:
+        self._card = card
+        # What torch.cuda.current_stream wraps, at a tenth of the cost.
+        self.stream = driver.CUstream(torch._C._cuda_getCurrentRawStream(card.index))
+
+    def __enter__(self) -> Launch:
+        _checked(driver.cuCtxPushCurrent(self._card.context))
+        return self._launch
+
+    def __exit__(self, *error: object) -> None:
+        driver.cuCtxPopCurrent()
+
+    def _launch(self, kernel: Kernel, blocks: int, job: Struct) -> None:
+        if not blocks:
+            return
+        function = self._card.functions.get(kernel) or self._card.load(kernel)
+        argument = ctypes.c_char_p(job.data)  # its address is a list of one pointer
+        result = driver.cuLaunchKernel(
+            function,
+            blocks,
+            1,
+            1,
+            kernel.threads,
+            1,
+            1,
+            0,
+            self.stream,
+            ctypes.addressof(argument),
+            0,
         )
-        self._modules: dict[Source, Any] = {}
-        self._functions: dict[Kernel, tuple[Any, Any]] = {}
+        if result[0]:
+            _checked(result)
 
-    @contextmanager
-    def launching(self, stream_handle: int) -> Iterator[Launch]:
-        stream = driver.CUstream(stream_handle)
 
-        def launch(kernel: Kernel, blocks: int, job: Struct) -> None:
-            if not blocks:
-                return
-            function, _ = self._functions.get(kernel) or self._load(kernel)
-            argument = ctypes.c_char_p(job.data)  # its address is a list of one pointer
-            shape = blocks, 1, 1, kernel.threads, 1, 1
-            _checked(
-                driver.cuLaunchKernel(function, *shape, 0, stream, ctypes.addressof(argument), 0)
-            )
+class _Part:
+    __slots__ = ("_address", "_owner")
 
-        # Pushed, because autograd's threads may have no context, or another card's.
-        _checked(driver.cuCtxPushCurrent(self._handle))
-        try:
-            yield launch
-        finally:
-            driver.cuCtxPopCurrent()
+    def __init__(self, owner: Tensor, address: int) -> None:
+        self._owner, self._address = owner, address
 
-    def _load(self, kernel: Kernel) -> tuple[Any, Any]:
-        if kernel.source not in self._modules:
-            self._modules[kernel.source] = compiled(kernel.source, self._architecture)
-        owner = self._modules[kernel.source].get_kernel(kernel.name)
-        self._functions[kernel] = _checked(driver.cuKernelGetFunction(owner.handle)), owner
-        return self._functions[kernel]
+    def data_ptr(self) -> int:
+        return self._address
+
+
+class _Mailbox:
+    """Page-locked memory and an event. Both are slow to make, so a card reuses them."""
+
+    def __init__(self) -> None:
+        self.memory = torch.empty(_MAILBOX_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+        self.event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
 class _Readback:
-    def __init__(self, tensor: Tensor) -> None:
-        self._host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
-        self._host.copy_(tensor, non_blocking=True)
-        self._copied = torch.cuda.current_stream(tensor.device).record_event()
+    def __init__(self, card: "Card", tensor: Tensor, size: int) -> None:
+        assert size <= _MAILBOX_BYTES
+        self._card, self._size, self._data = card, size, None
+        queue = _Queue(card)
+        with queue:
+            try:
+                self._box = box = card.mailboxes.pop()
+            except IndexError:
+                self._box = box = _Mailbox()
+            host = box.memory.data_ptr()
+            _checked(driver.cuMemcpyDtoHAsync(host, tensor.data_ptr(), size, queue.stream))
+            _checked(driver.cuEventRecord(box.event, queue.stream))
 
     def ready(self) -> bool:
-        return self._copied.query()
+        (status,) = driver.cuEventQuery(self._box.event)
+        return self._data is not None or status != driver.CUresult.CUDA_ERROR_NOT_READY
 
     def wait(self) -> bytes:
-        self._copied.synchronize()
-        return self._host.numpy().tobytes()
+        if self._data is None:
+            _checked(driver.cuEventSynchronize(self._box.event))
+            self._data = ctypes.string_at(self._box.memory.data_ptr(), self._size)
+            self._card.mailboxes.append(self._box)
+        return self._data
+
+    def __del__(self) -> None:
+        """A copy that nobody waited for must land before its memory is used again."""
+        with suppress(Exception):
+            self.wait()
 
 
 class Card:
     def __init__(self, index: int) -> None:
         facts = torch.cuda.get_device_properties(index)
-        self.name, self.memory_bytes = facts.name, facts.total_memory
+        self.name, self.memory_bytes, self.index = facts.name, facts.total_memory, index
         self.torch_device = torch.device("cuda", index)
-        self._context = Context(index, f"sm_{facts.major}{facts.minor}")
+        self._architecture = f"sm_{facts.major}{facts.minor}"
+        if self._architecture not in architectures():
+            raise RuntimeError(
+                f"NVRTC {compiler_version()} cannot compile for {self._architecture}"
+            )
+        # The primary context is the one that torch uses.
+        self.context = _checked(
+            driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index)))
+        )
+        self.functions: dict[Kernel, Any] = {}
+        self.mailboxes: list[_Mailbox] = []
+        self._modules: dict[Source, Any] = {}
 
-    def launching(self) -> Any:
-        return self._context.launching(torch.cuda.current_stream(self.torch_device).cuda_stream)
+    def load(self, kernel: Kernel) -> Any:
+        """With the context current."""
+        if kernel.source not in self._modules:
+            self._modules.setdefault(kernel.source, compiled(kernel.source, self._architecture))
+        found = self._modules[kernel.source].get_kernel(kernel.name)
+        self.functions[kernel] = _checked(driver.cuKernelGetFunction(found.handle))
+        return self.functions[kernel]
+
+    def launching(self) -> _Queue:
+        return _Queue(self)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.torch_device)
 
-    def upload(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array).pin_memory().to(self.torch_device, non_blocking=True)
+    def buffers(self, word_counts: Sequence[int]) -> list[_Part]:
+        *starts, total = accumulate(((4 * words + 255) & -256 for words in word_counts), initial=0)
+        owner = self.empty(total, dtype=torch.uint8)
+        address = owner.data_ptr()
+        return [_Part(owner, address + start) for start in starts]
 
-    def read_back(self, tensor: Tensor) -> _Readback:
-        return _Readback(tensor)
+    def upload(self, array: np.ndarray) -> Tensor:
+        return (
+            torch.tensor(array, device="cpu").pin_memory().to(self.torch_device, non_blocking=True)
+        )
+
+    def read_back(self, tensor: Tensor, size: int) -> _Readback:
+        return _Readback(self, tensor, size)
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         stream = torch.cuda.current_stream(self.torch_device)

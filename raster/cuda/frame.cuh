@@ -19,7 +19,7 @@ static_assert(kFines <= 32, "a Gaussian's fine tiles are one word");
 // Zero at the start of a frame.
 struct Header {
   u64 entries;             // Gaussians in macro-tiles; set even if they do not fit
-  u64 fullest_tile;        // likewise
+  u64 fullest_tile;        // likewise, if it has more than one batch
   u64 overflowed;          // if so, every tile counts as empty
   u64 pairs, atomic_adds;  // counted only with TS_COUNT
   int batches, units;
@@ -27,35 +27,42 @@ struct Header {
   int rejected;
 };
 
+struct Tile {
+  int first_entry, size, first_batch;
+
+  TS_INLINE int end_batch() const { return first_batch + (size + kBatch - 1) / kBatch; }
+};
+
 // How a quad's batches were shared out. Its head is blended in order by one block; each batch
 // after that is a unit of work of its own.
 struct Quad {
-  int head_end;  // a batch
-  int first_unit, units;
+  int head_end;
+  int ends[4];  // for each fine tile, the batch from which it is known to be opaque
 };
 
+// A "piece" is one batch over one quad, numbered batch * kQuads + the quad's place in its tile.
 struct Tiles {
-  Header* header;
-  int* cursors;  // [tiles]: zero, then counts, then where to write
-  int* halted;  // null, or set by an overflow: then it empties every frame until the host clears it
-  int* first_entries;      // [tiles + 1]
-  int* first_batches;      // [tiles + 1]
-  int* batch_tiles;        // [batches]
+  Header* header;  // followed by the cursors
+  int* halted;     // null, or set by an overflow: then it empties every frame until it is cleared
   u64 *keys, *spare_keys;  // [capacity]: the depth's bits, then the Gaussian
-  u32* lists;          // [batches, kFines, kWarp]: a bit for each entry that touches a fine tile
-  int* quad_counts;    // [batches, kQuads]: the entries that touch a quad
-  Quad* quads;         // [tiles, kQuads]
-  int* unit_quads;     // [unit_capacity]; -1 for a unit that is not in use
-  u32* unit_stops;     // [unit_capacity, 4, 2]: the pixels that stop in a unit
-  float* unit_pixels;  // [unit_capacity, 4, 1 + channels, 64]
+  Tile* tiles;             // [tiles]
+  int* order;              // [tiles], fullest first, so that the long jobs start early
+  int* batch_tiles;        // [batches], in that order too
+  u32* lists;           // [batches, kFines, kWarp]: a bit for each entry that touches a fine tile
+  int* piece_counts;    // [pieces]: the entries that touch the quad
+  Quad* quads;          // [tiles, kQuads]
+  int* units;           // [pieces]: those that are units
+  u32* piece_stops;     // [pieces, 4, 2]: the pixels that stop in a unit
+  float* piece_pixels;  // [pieces, 4, 1 + channels, 64]: the pixels as they enter a piece
   int width, height, columns, rows;
-  int capacity, tile_capacity, unit_capacity;
+  int capacity, tile_capacity;
   int head_budget;  // Gaussians in a quad's head, before it is rounded up to whole batches
 
+  // [tiles]: zero, then counts, then where to write.
+  TS_INLINE int* cursors() const { return reinterpret_cast<int*>(header + 1); }
   TS_INLINE int count() const { return columns * rows; }
   TS_INLINE int left(int tile) const { return tile % columns * TS_MACRO_WIDTH; }
   TS_INLINE int top(int tile) const { return tile / columns * TS_MACRO_HEIGHT; }
-  TS_INLINE int units() const { return min(header->units, unit_capacity); }
 };
 
 // Where a batch lies among its tile's entries.
@@ -64,9 +71,10 @@ struct BatchPlace {
   int offset, size;
 
   TS_INLINE BatchPlace(const Tiles& tiles, int batch) : tile(tiles.batch_tiles[batch]) {
-    tile_first = tiles.first_entries[tile];
-    tile_size = tiles.first_entries[tile + 1] - tile_first;
-    offset = (batch - tiles.first_batches[tile]) * kBatch;
+    const Tile own = tiles.tiles[tile];
+    tile_first = own.first_entry;
+    tile_size = own.size;
+    offset = (batch - own.first_batch) * kBatch;
     size = min(kBatch, tile_size - offset);
   }
 };

@@ -18,12 +18,10 @@ from .device import Device, Launch, Readback, Struct
 BATCH = 1024
 MAX_ENTRIES = 2**31 - 2 * BATCH  # places are 32-bit
 HEADROOM = 1.3  # over what a view needed, for the views after it
-UNITS_PER_BATCH = 0.5  # of a possible 8. A quad that finds no room blends in order instead.
-MIN_UNITS = 256
+BOX_FIELDS = 5
 RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
 _HEADER = struct.Struct("5Q2ifi")
 _HEADER_WORDS = _HEADER.size // 4
-_NO_BACKGROUND = np.zeros(3)
 
 
 class Report(NamedTuple):
@@ -67,8 +65,8 @@ class Capacity:
         return Capacity(needed.entries if tight else self.entries, passes)
 
 
-def projected_struct(rows: Tensor, reach: Tensor) -> Struct:
-    return Struct(rows, reach, *rows.shape)
+def projected_struct(rows: Tensor, boxes: Tensor) -> Struct:
+    return Struct(rows, boxes, *rows.shape)
 
 
 def _picture(image: Tensor | None) -> Struct:
@@ -94,62 +92,70 @@ class Frame:
         columns, rows = -(-width // macro_width), -(-height // macro_height)
         tiles, quads_in_tile = columns * rows, macro_width * macro_height // 256
         self._batches = batches = capacity.entries // BATCH + tiles
-        self._quads = tiles * quads_in_tile
-        self._units = units = int(batches * UNITS_PER_BATCH) + MIN_UNITS
-
-        def words(*size: int) -> Tensor:
-            return device.empty(*size, dtype=torch.int32)
-
-        self.counters = words(_HEADER_WORDS + tiles)
-        self._header = self.counters[:_HEADER_WORDS]
-        self.loss, self.rejected = self._header[-2:-1], self._header[-1:]
-        self.keys = words(capacity.entries, 2)
+        self._quads, self._pieces = tiles * quads_in_tile, batches * quads_in_tile
+        # With one batch in every tile, heads blend it all.
+        self._has_units = capacity.merge_passes > 0 or not techniques.head_budget
+        later_pieces = self._pieces if self._has_units else 0
+        keys = 2 * capacity.entries
+        self.counters = device.empty(_HEADER_WORDS + tiles, dtype=torch.int32)
+        words = keys, keys if capacity.merge_passes else 0, 3 * tiles, tiles, batches
+        words += 128 * self._pieces, self._pieces, 5 * self._quads
+        words += later_pieces, 8 * later_pieces, 256 * (1 + channels) * later_pieces
+        sizes = width, height, columns, rows
+        limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
         self.tiles = Struct(
-            *(self._header, self.counters[_HEADER_WORDS:], halted),
-            *(words(tiles + 1), words(tiles + 1), words(batches)),
-            *(self.keys, words(capacity.entries if capacity.merge_passes else 0, 2)),
-            *(words(batches, 4 * quads_in_tile, 32), words(batches, quads_in_tile)),
-            *(words(self._quads, 3), words(units), words(units, 4, 2)),
-            device.empty(units, 4, 1 + channels, 64),
-            *(width, height, columns, rows),
-            *(capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES), units),
-            techniques.head_budget,
+            self.counters, halted, *device.buffers(words), *sizes, *limits, techniques.head_budget
         )
 
     def report(self) -> Readback:
         """For `Report.of`. Sizes are known after `bin`, the rest at the end of the frame."""
-        return self._device.read_back(self._header)
+        return self._device.read_back(self.counters, _HEADER.size)
 
-    def bin(self, launch: Launch, rows: Tensor, reach: Tensor) -> None:
-        kernels, self._projected = self.kernels, projected_struct(rows, reach)
+    def trainer_fields(self) -> tuple[Tensor, Tensor]:
+        """The header's `loss` and `rejected`."""
+        return self.counters[_HEADER_WORDS - 2 :][:1], self.counters[_HEADER_WORDS - 1 :][:1]
+
+    def bin(self, launch: Launch, rows: Tensor, boxes: Tensor) -> None:
+        kernels, count = self.kernels, rows.shape[0]
+        self.projected = projected_struct(rows, boxes)
         self.counters.zero_()
         # Long runs spread the cost of a block's histogram; there must be enough to fill the card.
-        self._run_length = kernels.bin.threads * min(max(len(rows) >> 17, 1), 16)
-        self._runs = -(-len(rows) // self._run_length)
-        launch(kernels.bin, self._runs, Struct(self._projected, self.tiles, self._run_length, 0))
+        self._run_length = kernels.bin.threads * min(max(count >> 18, 1), 16)
+        self._runs = -(-count // self._run_length)
+        launch(kernels.bin, self._runs, Struct(self.projected, self.tiles, self._run_length, 0))
         launch(kernels.scan, 1, self.tiles)
 
     def sort(self, launch: Launch) -> None:
         """Fills the tiles, sorts them, and lists their fine tiles."""
         kernels, tiles = self.kernels, self.tiles
-        launch(kernels.bin, self._runs, Struct(self._projected, tiles, self._run_length, 1))
+        launch(kernels.bin, self._runs, Struct(self.projected, tiles, self._run_length, 1))
         launch(kernels.sort_batches, self._batches, Struct(tiles, 0))
         for merge_pass in range(self.capacity.merge_passes):
             launch(kernels.merge_batches, self._batches, Struct(tiles, merge_pass))
-        launch(kernels.list_fine_tiles, self._batches, Struct(self._projected, tiles))
+        launch(kernels.list_fine_tiles, self._batches, Struct(self.projected, tiles))
 
     def blend(
-        self, launch: Launch, background: Tensor | np.ndarray, image: Tensor, transmittance: Tensor
+        self,
+        launch: Launch,
+        background: Tensor | np.ndarray | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
     ) -> None:
-        """The background is on the device, or is three numbers on the host."""
-        kernels, blocks = self.kernels, min(self._units, RESIDENT_BLOCKS)
+        """Into the image and the transmittance. An array is three numbers on the host."""
+        kernels, blocks = self.kernels, min(self._pieces, RESIDENT_BLOCKS)
         behind = (
-            (background, _NO_BACKGROUND) if isinstance(background, Tensor) else (None, background)
+            (None, background)
+            if isinstance(background, np.ndarray)
+            else (background, 0.0, 0.0, 0.0)
         )
-        fields = self._projected, self.tiles, _picture(image), _picture(transmittance), *behind
+        fields = self.projected, self.tiles, *map(_picture, pictures), *behind, differentiable
         self._blended = Struct(*fields, 0)
         launch(kernels.blend_heads, self._quads, self._blended)
-        for wave in self._blended, Struct(*fields, 1):
+        if not self._has_units:
+            return
+        # The first wave covers at least two batches.
+        waves = 2 if self.capacity.merge_passes > 1 else 1
+        for wave in (self._blended, Struct(*fields, 1))[:waves]:
             launch(kernels.blend_units, blocks, wave)
             launch(kernels.compose, blocks, wave)
         launch(kernels.blend_stops, blocks, self._blended)
@@ -165,6 +171,5 @@ class Frame:
         """Adds each Gaussian's moments and colour gradients to its row of `sums`."""
         kernels = self.kernels
         kernel = kernels.blend_backward_absgrad if absgrad else kernels.blend_backward
-        warps = self._quads + min(self._units, RESIDENT_BLOCKS)
         job = Struct(self._blended, _picture(v_image), _picture(v_transmittance), sums)
-        launch(kernel, kernel.blocks_for(32 * warps), job)
+        launch(kernel, kernel.blocks_for(32 * self._pieces), job)

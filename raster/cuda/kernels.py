@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..native import Arrays
+from ..native import Arrays, Viewpoint
+from ..records import Footprints
 from .catalogue import COLLECT, Techniques, projection_kernel
 from .device import Device, Struct
-from .frame import Capacity, Frame, Report, projected_struct
+from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 
 # After a crowded view, the guess falls back by this much a frame.
 _CAPACITY_DECAY = 0.95
@@ -17,7 +18,6 @@ _CAPACITY_DECAY = 0.95
 class BlendedView:
     device: Device
     frame: Frame
-    projected: Struct
 
     def backward(
         self, v_image: Tensor, v_transmittance: Tensor, absgrad: bool, v_rows: Tensor
@@ -25,49 +25,56 @@ class BlendedView:
         v_rows.zero_()
         with self.device.launching() as launch:
             self.frame.blend_backward(launch, v_image, v_transmittance, absgrad, v_rows)
-            launch(COLLECT, COLLECT.blocks_for(len(v_rows)), Struct(self.projected, v_rows))
+            launch(COLLECT, COLLECT.blocks_for(len(v_rows)), Struct(self.frame.projected, v_rows))
 
 
 class CudaKernels:
+    box_fields = BOX_FIELDS
+
     def __init__(self, card: Device, techniques: Techniques | None = None) -> None:
         self.card, self.device = card, card.torch_device
         self.techniques = techniques or Techniques()
         self.capacity = Capacity()
 
     def project(
-        self, arrays: Arrays, sh_degree: int, camera: Tensor, rows: Tensor, reach: Tensor
+        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
     ) -> None:
-        kernel = projection_kernel("project", None if arrays[-1] is None else sh_degree)
+        kernel = projection_kernel("project", viewpoint.sh_degree)
+        job = Struct(_project_job(arrays, viewpoint, rows, boxes), *vars(out).values())
         with self.card.launching() as launch:
-            launch(kernel, kernel.blocks_for(len(rows)), _project_job(arrays, camera, rows, reach))
+            launch(kernel, kernel.blocks_for(rows.shape[0]), job)
 
     def project_backward(
         self,
         arrays: Arrays,
-        sh_degree: int,
-        camera: Tensor,
+        viewpoint: Viewpoint,
         v_rows: Tensor,
-        reach: Tensor,
+        boxes: Tensor,
         gradients: Arrays,
         v_pose: Tensor | None,
     ) -> None:
-        kernel = projection_kernel("project_backward", None if arrays[-1] is None else sh_degree)
-        job = Struct(_project_job(arrays, camera, v_rows, reach), Struct(*gradients), v_pose)
+        kernel = projection_kernel("project_backward", viewpoint.sh_degree)
+        job = Struct(_project_job(arrays, viewpoint, v_rows, boxes), *gradients, v_pose)
         with self.card.launching() as launch:
             launch(kernel, kernel.blocks_for(len(v_rows)), job)
 
     def blend(
-        self, rows: Tensor, reach: Tensor, background: Tensor, image: Tensor, transmittance: Tensor
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        background: Tensor | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
     ) -> BlendedView:
         """Waits only for the count of entries, while the card goes on to the blend."""
         capacity = self.capacity
         while True:
-            frame = Frame(self.card, self.techniques, tuple(image.shape), capacity)
+            frame = Frame(self.card, self.techniques, pictures[0].shape, capacity)
             with self.card.launching() as launch:
-                frame.bin(launch, rows, reach)
+                frame.bin(launch, rows, boxes)
                 readback = frame.report()
                 frame.sort(launch)
-                frame.blend(launch, background, image, transmittance)
+                frame.blend(launch, background, pictures, differentiable)
             report = Report.of(readback)
             needed = Capacity.needed_by(report)
             if not report.overflowed:
@@ -75,11 +82,12 @@ class CudaKernels:
             capacity = needed
         entries = max(needed.entries, int(capacity.entries * _CAPACITY_DECAY))
         self.capacity = Capacity(entries, max(needed.merge_passes, capacity.merge_passes - 1))
-        return BlendedView(self.card, frame, projected_struct(rows, reach))
+        return BlendedView(self.card, frame)
 
 
-def _project_job(arrays: Arrays, camera: Tensor, rows: Tensor, reach: Tensor) -> Struct:
+def _project_job(arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor) -> Struct:
     means, *_, sh = arrays
     assert means is not None
-    sh_stride = 0 if sh is None else 3 * sh.shape[1]
-    return Struct(Struct(*arrays), camera, projected_struct(rows, reach), len(means), sh_stride)
+    camera = viewpoint.viewmat, viewpoint.intrinsics, *viewpoint.constants
+    counts = means.shape[0], 0 if sh is None else 3 * sh.shape[-2]
+    return Struct(*arrays, *camera, projected_struct(rows, boxes), *counts)

@@ -16,6 +16,7 @@ from .device import Device
 from .kernels import CudaKernels
 
 
+@functools.cache
 def why_no_gpu() -> str | None:
     """None if torch can use an NVIDIA card."""
     if torch.version.cuda and torch.cuda.is_available():
@@ -71,9 +72,10 @@ def first_use() -> Iterator[None]:
 
 
 def check_against_cpu(card: Device) -> None:
-    """On a faint, crowded scene, so that tiles are merged and batches composed."""
-    splats, views = random_scene(3000)
+    """On a faint, crowded tile, so that batches are merged and composed, and pixels stop in them."""
+    splats, views = random_scene(3000, (60, 30))
     splats.opacities.mul_(0.1)
+    splats.scales.mul_(3)
     scene = splats, views, Options()
     kernels = CudaKernels(card, Techniques(head_budget=1))
     found = draw_and_differentiate(backend_of(kernels), *scene)

@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(kMaskThreads) list_fine_tiles(const
       either |= word;
     }
     const int count = warp_sum(int(__popc(either)));
-    if (lane_id() == 0) tiles.quad_counts[batch * kQuads + quad] = count;
+    if (lane_id() == 0) tiles.piece_counts[batch * kQuads + quad] = count;
   }
 }
 

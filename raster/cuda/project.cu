@@ -1,7 +1,5 @@
 // Projects Gaussians held in row-major arrays, forward and backward. A thread is a Gaussian.
-//
-// A warp moves its Gaussians' harmonics through shared memory: read row by row, each load would
-// touch 32 cache lines. TS_SH_DEGREE is -1 where the caller supplies the colours.
+// TS_SH_DEGREE is -1 where the caller supplies the colours.
 #include "../math/sh.h"
 #include "rows.cuh"
 
@@ -9,18 +7,35 @@ namespace tilesplat {
 
 constexpr int kProjectThreads = 128;
 constexpr int kShDegree = TS_SH_DEGREE;
-constexpr int kShFloats = 3 * (kShDegree + 1) * (kShDegree + 1);
-constexpr int kShPitch = kShFloats | 1;  // odd, so that each lane has a bank of its own
+constexpr int kShFloats = kShDegree < 0 ? 3 : 3 * (kShDegree + 1) * (kShDegree + 1);
 
 struct GaussianArrays {
   float *means, *quats, *scales, *opacities, *sh;
 };
 
+// The pose and the lens stay on the card, so that the host never waits to read them.
+struct Viewpoint {
+  const float *viewmat, *intrinsics;  // [4, 4] and [3, 3]
+  float width, height, near_plane, far_plane, eps2d, antialiased;
+};
+
 struct ProjectJob {
   GaussianArrays gaussians;
-  const Camera* camera;
+  Viewpoint viewpoint;
   Projected projected;  // in the backward pass, the rows are the gradients
   int count, sh_stride;
+};
+
+// What callers are told of each Gaussian: zero where it is not visible.
+struct Footprints {
+  float2* means2d;
+  float *conics, *opacities, *depths;
+  int2* radii;
+};
+
+struct ProjectForwardJob {
+  ProjectJob inputs;
+  Footprints footprints;
 };
 
 struct ProjectBackwardJob {
@@ -45,87 +60,128 @@ TS_INLINE Gaussian<float> load_gaussian(const GaussianArrays& arrays, i64 i) {
           arrays.opacities[i]};
 }
 
-// Calls visit(place in shared memory, place in the array) for each coefficient of the warp's
-// visible Gaussians, with neighbouring lanes on neighbouring floats.
-template <class Visit>
-TS_INLINE void for_each_coefficient(bool visible, int sh_stride, Visit visit) {
-  if constexpr (kShDegree >= 0) {
-    const u32 wanted = __ballot_sync(kAllLanes, visible);
-    const i64 first = thread_in_grid() - lane_id();
-    __syncwarp();
-#pragma unroll 8
-    for (int i = lane_id(); i < kWarp * kShFloats; i += kWarp) {
-      const int owner = i / max(kShFloats, 1), column = i - owner * kShFloats;
-      if (wanted >> owner & 1)
-        visit(owner * kShPitch + column, (first + owner) * sh_stride + column);
-    }
-    __syncwarp();
-  }
+TS_INLINE Camera camera_at(const Viewpoint& v) {
+  const float *m = v.viewmat, *k = v.intrinsics;
+  const Vec3<float> x = load3(m), y = load3(m + 4), z = load3(m + 8);
+  const Vec3<float> position =
+      (cross(y, z) * m[3] + cross(z, x) * m[7] + cross(x, y) * m[11]) * (-1 / dot(x, cross(y, z)));
+  return {{{x.x, x.y, x.z, m[3]}, {y.x, y.y, y.z, m[7]}, {z.x, z.y, z.z, m[11]}},
+          {position.x, position.y, position.z},
+          k[0],
+          k[4],
+          k[2],
+          k[5],
+          v.width,
+          v.height,
+          v.near_plane,
+          v.far_plane,
+          v.eps2d,
+          v.antialiased};
 }
 
-extern "C" __global__ void __launch_bounds__(kProjectThreads) project(const ProjectJob job) {
-  __shared__ float staged[kProjectThreads / kWarp][kWarp * kShPitch];
+// One Gaussian's harmonics. Its neighbours' are far apart, so wide loads matter.
+struct Coefficients {
+  float values[kShFloats];
+
+  TS_INLINE static bool wide(const float* row) { return kShFloats % 4 == 0 && u64(row) % 16 == 0; }
+
+  TS_INLINE explicit Coefficients(const float* row) {
+    if (wide(row)) {
+      TS_UNROLL
+      for (int i = 0; i + 4 <= kShFloats; i += 4) {
+        const float4 four = load4(row + i);
+        values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
+      }
+    } else {
+      TS_UNROLL
+      for (int i = 0; i < kShFloats; ++i) values[i] = row[i];
+    }
+  }
+
+  TS_INLINE void store(float* row) const {
+    if (wide(row)) {
+      TS_UNROLL
+      for (int i = 0; i + 4 <= kShFloats; i += 4)
+        store4(row + i, values[i], values[i + 1], values[i + 2], values[i + 3]);
+    } else {
+      TS_UNROLL
+      for (int i = 0; i < kShFloats; ++i) row[i] = values[i];
+    }
+  }
+
+  TS_INLINE Vec3<float> operator()(int k) const { return load3(values + 3 * k); }
+  TS_INLINE void add(int k, const Vec3<float>& v) { store3(values + 3 * k, (*this)(k) + v); }
+};
+
+TS_INLINE void store_footprint(const Footprints& out, i64 i, const Footprint<float>& f,
+                               Vec2<float> reach) {
+  const float xx = f.inverse_x * f.inverse_x, xy = -xx * f.shear;
+  const auto radius = [](float half) { return int(min(ceil(half), float(1 << 30))); };
+  out.means2d[i] = make_float2(f.x, f.y);
+  store3(out.conics + 3 * i, {xx, xy, f.inverse_y * f.inverse_y - xy * f.shear});
+  out.opacities[i] = f.opacity;
+  out.depths[i] = f.depth;
+  out.radii[i] = make_int2(radius(reach.x), radius(reach.y));
+}
+
+extern "C" __global__ void __launch_bounds__(kProjectThreads) project(const ProjectForwardJob job) {
+  const ProjectJob& in = job.inputs;
   const int i = thread_in_grid();
-  const Camera camera = *job.camera;
-  const Gaussian<float> gaussian = load_gaussian(job.gaussians, min(i, job.count - 1));
+  if (i >= in.projected.padded) return;
+  if (i >= in.count) return in.projected.store_box(i, false, {}, {});
+  const Camera camera = camera_at(in.viewpoint);
+  const Gaussian<float> gaussian = load_gaussian(in.gaussians, i);
   const Projection<float> projection(gaussian, camera);
   const Vec2<float> reach = projection.reach();
-  const bool visible = i < job.count && projection.visible(reach);
-
-  float* sh = staged[warp_id()];
-  if (any_lane(visible)) {
-    for_each_coefficient(visible, job.sh_stride,
-                         [&](int near, i64 far) { sh[near] = job.gaussians.sh[far]; });
-  }
-  if (i >= job.projected.padded) return;
+  const bool visible = projection.visible(reach);
+  in.projected.store_box(i, visible, projection.footprint, reach);
+  store_footprint(job.footprints, i, visible ? projection.footprint : Footprint<float>{},
+                  visible ? reach : Vec2<float>{});
+  if (!visible) return;
   Vec3<float> color = {0, 0, 0};
-  if (kShDegree >= 0 && visible) {
-    const Harmonics<float> harmonics(kShDegree, gaussian.mean, camera.position);
-    color = harmonics.color([&](int k) { return load3(sh + lane_id() * kShPitch + 3 * k); });
+  if constexpr (kShDegree >= 0) {
+    const Coefficients sh(in.gaussians.sh + i64(i) * in.sh_stride);
+    color = Harmonics<float>(kShDegree, gaussian.mean, camera.position).color(sh);
   }
-  store_row(job.projected.row(i), visible ? projection.footprint : Footprint<float>{}, color);
-  store_reach(job.projected, i, visible ? reach : Vec2<float>{});
+  store_row(in.projected.row(i), projection.footprint, color);
 }
 
-// Replaces the coefficients in `sh` with their gradients. Returns the mean's.
-TS_INLINE Vec3<float> sh_backward(float* sh, const Vec3<float>& mean, const Camera& camera,
-                                  const Vec3<float>& v_color) {
-  const auto read = [&](int k) { return load3(sh + 3 * k); };
+// Adds to the coefficients' gradients, and returns the mean's.
+TS_INLINE Vec3<float> sh_backward(const float* row, float* v_row, const Vec3<float>& mean,
+                                  const Camera& camera, const Vec3<float>& v_color) {
+  const Coefficients sh(row);
   const Harmonics<float> harmonics(kShDegree, mean, camera.position);
-  const Vec3<float> v = harmonics.unclamped(harmonics.color(read), v_color);
-  const Vec3<float> v_mean = harmonics.mean_gradient(read, v);
-  store3(sh, v * kShDc);
+  const Vec3<float> v = harmonics.unclamped(harmonics.color(sh), v_color);
+  const Vec3<float> v_mean = harmonics.mean_gradient(sh, v);
+  Coefficients v_sh(v_row);
+  v_sh.add(0, v * kShDc);
   harmonics.for_each_higher(
-      [&](int k, float value, const Vec3<float>&) { store3(sh + 3 * k, v * value); });
+      [&](int k, float value, const Vec3<float>&) { v_sh.add(k, v * value); });
+  v_sh.store(v_row);
   return v_mean;
 }
 
 extern "C" __global__ void __launch_bounds__(kProjectThreads)
     project_backward(const ProjectBackwardJob job) {
-  __shared__ float staged[kProjectThreads / kWarp][kWarp * kShPitch];
   const ProjectJob& forward = job.forward;
   const int i = thread_in_grid();
-  const bool visible = i < forward.count && forward.projected.visible(i);
-  if (!any_lane(visible)) return;
-  float* sh = staged[warp_id()];
-  for_each_coefficient(visible, forward.sh_stride,
-                       [&](int near, i64 far) { sh[near] = forward.gaussians.sh[far]; });
-
   float pose[kPoseFloats] = {};
+  const bool visible = i < forward.count && forward.projected.visible(i);
   if (visible) {
-    const Camera camera = *forward.camera;
+    const Camera camera = camera_at(forward.viewpoint);
     const float* v_row = forward.projected.row(i);
     const Gaussian<float> gaussian = load_gaussian(forward.gaussians, i);
+    const GaussianArrays& out = job.gradients;
     Vec3<float> by_direction = {0, 0, 0};
     if constexpr (kShDegree >= 0) {
-      by_direction =
-          sh_backward(sh + lane_id() * kShPitch, gaussian.mean, camera, load3(v_row + kHeadFloats));
+      const i64 first = i64(i) * forward.sh_stride;
+      by_direction = sh_backward(forward.gaussians.sh + first, out.sh + first, gaussian.mean,
+                                 camera, load3(v_row + kHeadFloats));
     }
     const ProjectionGradient<float> g =
         Projection<float>(gaussian, camera).backward(load_head<Footprint<float>>(v_row));
     g.write_pose(by_direction, pose);
 
-    const GaussianArrays& out = job.gradients;
     const Gaussian<float> before = load_gaussian(out, i);
     store3(out.means + 3 * i64(i), before.mean + g.gaussian.mean + by_direction);
     store3(out.scales + 3 * i64(i), before.scale + g.gaussian.scale);
@@ -133,10 +189,7 @@ extern "C" __global__ void __launch_bounds__(kProjectThreads)
     for (int k = 0; k < 4; ++k) out.quats[4 * i64(i) + k] = before.quat[k] + g.gaussian.quat[k];
     out.opacities[i] = before.opacity + g.gaussian.opacity;
   }
-  // No two threads share an address. The atomic add is used because it does not wait for a load.
-  for_each_coefficient(visible, forward.sh_stride,
-                       [&](int near, i64 far) { atomicAdd(job.gradients.sh + far, sh[near]); });
-  if (job.v_pose) {
+  if (job.v_pose && any_lane(visible)) {
     const float total = sum_each<kPoseFloats>(pose);
     const int index = summed_by_lane<kPoseFloats>();
     if (index >= 0) atomicAdd(job.v_pose + index, total);

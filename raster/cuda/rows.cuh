@@ -6,13 +6,31 @@
 
 namespace tilesplat {
 
+// What binning needs of a Gaussian, kept apart from its row so that the loads are coalesced.
+struct Box {
+  Vec2<float> reach;  // half its width and height; zero where not visible
+  float x, y, depth;
+};
+
 struct Projected {
-  float* rows;   // [padded, stride]: a Footprint, then colours
-  float* reach;  // [2, padded]: half sizes of the bounding boxes, zero where not visible
+  float* rows;   // [padded, stride]: a Footprint, then colours. Unwritten where not visible.
+  float* boxes;  // [5, padded]
   int padded, stride;
 
   TS_INLINE float* row(int gaussian) const { return rows + i64(gaussian) * stride; }
-  TS_INLINE bool visible(int gaussian) const { return reach[gaussian] > 0; }
+  TS_INLINE bool visible(int gaussian) const { return boxes[gaussian] > 0; }
+  TS_INLINE float& box_field(int field, int i) const { return boxes[i64(field) * padded + i]; }
+
+  TS_INLINE Box box(int i) const {
+    return {{box_field(0, i), box_field(1, i)}, box_field(2, i), box_field(3, i), box_field(4, i)};
+  }
+
+  TS_INLINE void store_box(int i, bool visible, const Footprint<float>& f,
+                           Vec2<float> reach) const {
+    const float fields[] = {reach.x, reach.y, f.x, f.y, f.depth};
+    TS_UNROLL
+    for (int field = 0; field < 5; ++field) box_field(field, i) = visible ? fields[field] : 0;
+  }
 };
 
 TS_INLINE float4 load4(const float* p) { return *reinterpret_cast<const float4*>(p); }
@@ -30,11 +48,6 @@ TS_INLINE Head load_head(const float* row) {
 TS_INLINE void store_head(float* row, const Footprint<float>& f) {
   store4(row, f.x, f.y, f.inverse_x, f.shear);
   store4(row + 4, f.inverse_y, f.opacity, f.depth, f.log2_opacity);
-}
-
-TS_INLINE void store_reach(const Projected& out, int gaussian, Vec2<float> reach) {
-  out.reach[gaussian] = reach.x;
-  out.reach[out.padded + gaussian] = reach.y;
 }
 
 // Writes the whole cache line, so that none of it has to be read first.

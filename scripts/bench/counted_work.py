@@ -30,13 +30,13 @@ def counted_work(card: Device, scene: Gaussians, camera: Camera) -> tuple[Work, 
     projection = NativeProjection(kernels, scene.splats(device), camera.views(device), Options())
     rows, size = projection.rows[0], (camera.height, camera.width)
     image, transmittance = card.empty(*size, 3), card.empty(*size, 1)
-    view = kernels.blend(rows, projection.reach[0], rows.new_zeros(3), image, transmittance)
+    view = kernels.blend(rows, projection.boxes[0], None, (image, transmittance), True)
     view.backward(
         torch.ones_like(image), torch.zeros_like(transmittance), False, card.empty(*rows.shape)
     )
     report = Report.of(view.frame.report())
     ours = Work(report.entries, report.pairs, report.atomic_adds)
-    return ours, plain_work(projection.footprints(), camera.width, camera.height)
+    return ours, plain_work(projection.footprints, camera.width, camera.height)
 
 
 def plain_work(f: Footprints, width: int, height: int) -> Work:

@@ -11,7 +11,7 @@ class TimedDevice:
         self.laps: list[tuple[str, Callable[[], float]]] = []
         self.name, self.torch_device = card.name, card.torch_device
         self.memory_bytes, self._card = card.memory_bytes, card
-        self.empty, self.upload = card.empty, card.upload
+        self.empty, self.buffers, self.upload = card.empty, card.buffers, card.upload
         self.read_back, self.stopwatch = card.read_back, card.stopwatch
 
     @contextmanager

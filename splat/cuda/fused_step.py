@@ -15,7 +15,7 @@ import torch
 from ...raster import rows as layout
 from ...raster.cuda.catalogue import Techniques
 from ...raster.cuda.device import Device, Kernel, Readback, Struct
-from ...raster.cuda.frame import Capacity, Frame, Report, projected_struct
+from ...raster.cuda.frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 from ...raster.cuda.source import source
 from ..training.step import Outcome, Step
 from ..training.table import Table
@@ -40,7 +40,7 @@ class _InFlight(NamedTuple):
 class _GaussianBuffers:
     def __init__(self, card: Device, padded: int) -> None:
         self.rows = card.empty(padded, layout.row_floats(3))
-        self.reach = card.empty(2, padded)
+        self.boxes = card.empty(BOX_FIELDS, padded)
         self.sums = card.empty(*self.rows.shape).zero_()  # each update leaves them zero again
 
 
@@ -97,21 +97,18 @@ class CudaStepper:
         camera, background = step.target.camera, np.array(step.background)
         gaussians, pictures, frame = self._buffers(table, (camera.height, camera.width, 3))
         values, state = (Struct(c.blocks, c.blocks.shape[1]) for c in (table.values, table.state))
-        projected = projected_struct(gaussians.rows, gaussians.reach)
+        loss, rejected = frame.trainer_fields()
+        projected = projected_struct(gaussians.rows, gaussians.boxes)
         table_job = Struct(values, projected, camera.floats(step.options), step.sh_degree)
         rates, blocks = np.array(step.rates), PROJECT_TABLE.blocks_for(len(gaussians.rows))
-        update_job = Struct(
-            table_job, state, gaussians.sums, frame.rejected, rates, step.statistics
-        )
+        update_job = Struct(table_job, state, gaussians.sums, rejected, rates, step.statistics)
         with self._card.launching() as launch:
             photo = self._photos.get(launch, step.target)
             launch(PROJECT_TABLE, blocks, table_job)
-            frame.bin(launch, gaussians.rows, gaussians.reach)
+            frame.bin(launch, gaussians.rows, gaussians.boxes)
             frame.sort(launch)
-            frame.blend(launch, background, pictures.image, pictures.transmittance)
-            pictures.loss.run(
-                launch, pictures.planes, photo, background, step.ssim_weight, frame.loss
-            )
+            frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
+            pictures.loss.run(launch, pictures.planes, photo, background, step.ssim_weight, loss)
             frame.blend_backward(launch, pictures.v_image, None, step.statistics, gaussians.sums)
             launch(UPDATE_TABLE, blocks, update_job)
         self._in_flight.append(_InFlight(table, step, frame.report()))

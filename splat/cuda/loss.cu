@@ -62,13 +62,25 @@ struct Blur {
   // The result is for column `lane`, and rows kStrip * warp onwards.
   template <class Read>
   TS_INLINE void run(const LossJob& job, const LossPlace& place, Read read, float (*out)[kStrip]) {
-    for (int i = threadIdx.x; i < kWindow * kWindow; i += kLossThreads) {
-      const int row = i / kWindow, column = i % kWindow;
-      const int x = place.left - kSsimRadius + column, y = place.top - kSsimRadius + row;
-      float inputs[Inputs] = {};
-      if (job.inside(x, y)) read(x, y, inputs);
+    // Every load is issued before the first store, so that their latencies overlap.
+    constexpr int kRounds = (kWindow * kWindow + kLossThreads - 1) / kLossThreads;
+    float inputs[kRounds][Inputs];
+    bool inside[kRounds];
+    TS_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const u32 i = round * kLossThreads + threadIdx.x;
+      const int x = place.left - kSsimRadius + int(i % kWindow),
+                y = place.top - kSsimRadius + int(i / kWindow);
+      inside[round] = job.inside(x, y);
+      read(max(0, min(x, job.width - 1)), max(0, min(y, job.height - 1)), inputs[round]);
+    }
+    TS_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const u32 i = round * kLossThreads + threadIdx.x;
+      if (i >= kWindow * kWindow) break;
       TS_UNROLL
-      for (int k = 0; k < Inputs; ++k) window[k][row][column] = inputs[k];
+      for (int k = 0; k < Inputs; ++k)
+        window[k][i / kWindow][i % kWindow] = inside[round] ? inputs[round][k] : 0;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < kWindow * kLossTile / kStrip; i += kLossThreads) {

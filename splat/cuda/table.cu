@@ -32,11 +32,12 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
   const Gaussian<float> gaussian = activated(values);
   const Projection<float> projection(gaussian, camera);
   const Vec2<float> reach = projection.reach();
-  if (!projection.visible(reach)) return store_reach(job.projected, i, {0, 0});
+  const bool visible = projection.visible(reach);
+  job.projected.store_box(i, visible, projection.footprint, reach);
+  if (!visible) return;
   const Harmonics<float> harmonics(min(job.sh_degree, kMaxTableDegree), gaussian.mean,
                                    camera.position);
   store_row(job.projected.row(i), projection.footprint, harmonics.color(values.harmonics()));
-  store_reach(job.projected, i, reach);
 }
 
 extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {

@@ -35,7 +35,9 @@ class AutogradStepper(ImmediateStepper):
         view, absgrads = self._views.get(step.target), []
         projection = self._backend(splats, view.camera.views(values.device), step.options)
         background = values.new_tensor([step.background])
-        drawn = projection.blend(projection.means2d, background, absgrads.append).color[0]
+        drawn = projection.blend(projection.footprints.means2d, background, absgrads.append).color[
+            0
+        ]
         photo = photo_over(view.pixels, step.background).to(drawn)
         loss = photometric_loss(drawn, photo, mask_weights(view.mask, drawn), step.ssim_weight)
         loss.backward()
@@ -46,7 +48,7 @@ class AutogradStepper(ImmediateStepper):
             showed = opacities.grad != 0
             active = showed & gradients.square().sum(1).isfinite()
             state = table.state[:]
-            depths = projection.footprints().depths[0].float()
+            depths = projection.footprints.depths[0].float()
             stepped, new_state = _adam(values, state, gradients, depths, step)
             if step.statistics:
                 size = (view.camera.width * view.camera.height) ** 0.5

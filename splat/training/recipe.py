@@ -23,7 +23,10 @@ BETA1, BETA2 = 0.8, 0.99
 # at even intervals of progress.
 COARSEST_SIDE = 100
 FULL_SIZE_AT = 0.6
-STEP_COST_EXPONENT = 1.5  # a step takes about the photo's side to this power
+# A step takes about the photo's side to this power. A timed run shares out its time by a lower
+# power, which buys many cheap steps on small photos for few dear ones.
+STEP_COST_EXPONENT = 1.5
+TIME_SHARE_EXPONENT = 0.7
 # Each further band of harmonics starts this much later.
 SH_BAND_EVERY = 0.1
 

@@ -27,7 +27,8 @@ class Schedule:
         # Steps cost more as the ramp climbs. This maps progress to the share of the time spent.
         ramp = [recipe.FULL_SIZE_AT * i / self._levels for i in range(self._levels)]
         self._marks = np.array([*ramp, recipe.FULL_SIZE_AT, 1] if ramp else [0, 1])
-        costs = (2 ** (np.arange(self._levels, -1, -1) / 2)) ** -recipe.STEP_COST_EXPONENT
+        exponent = recipe.TIME_SHARE_EXPONENT if settings.seconds else recipe.STEP_COST_EXPONENT
+        costs = (2 ** (np.arange(self._levels, -1, -1) / 2)) ** -exponent
         times = np.cumsum([0, *(np.diff(self._marks) * costs)])
         self._times = times / times[-1]
 

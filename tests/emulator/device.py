@@ -41,8 +41,8 @@ def _bounds(job):
 class _Readback:
     """Arrives only after `lag` later ones were asked for, as on a card with a long queue."""
 
-    def __init__(self, emulator, tensor):
-        self._emulator, self._data = emulator, tensor.numpy().tobytes()
+    def __init__(self, emulator, tensor, size):
+        self._emulator, self._data = emulator, tensor.numpy().tobytes()[:size]
         self._due = emulator.readbacks + emulator.lag
 
     def ready(self):
@@ -84,12 +84,16 @@ class Emulator:
         poison = {torch.float32: torch.nan, torch.int32: 0x7F7F7F7F, torch.uint8: 0x7F}
         return torch.full(shape, poison[dtype], dtype=dtype)
 
+    def buffers(self, word_counts):
+        """Apart, so that a kernel cannot stray from one into the next."""
+        return [self.empty(words, dtype=torch.int32) for words in word_counts]
+
     def upload(self, array):
         return torch.tensor(array)
 
-    def read_back(self, tensor):
+    def read_back(self, tensor, size):
         self.readbacks += 1
-        return _Readback(self, tensor)
+        return _Readback(self, tensor, size)
 
     def stopwatch(self):
         start = time.perf_counter()

@@ -1,5 +1,7 @@
 """The emulator must fail the bugs that hardware may forgive."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -81,7 +83,7 @@ def test_a_bug_is_caught(tmp_path, body, message):
             "barrier|unwritten",
         ),
         ("sort_batches", "shared) {\n  __syncthreads();", "shared) {", "barrier"),
-        ("project", "if (i >= job.projected.padded) return;", "", "out-of-bounds write"),
+        ("project", "if (i >= in.projected.padded) return;", "", "out-of-bounds write"),
     ],
 )
 def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, broken, message):
@@ -90,7 +92,7 @@ def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, br
             if kernel.name == name:
                 assert correct in (text := kernel.source.text())
                 (tmp_path / "k.cu").write_text(text.replace(correct, broken))
-                kernel = kernel._replace(source=source(tmp_path / "k.cu"))
+                kernel = replace(kernel, source=source(tmp_path / "k.cu"))
             super().launch(kernel, blocks, job)
 
     with pytest.raises(KernelError, match=message):

@@ -28,7 +28,7 @@ def test_results_are_bit_equal_on_any_number_of_threads(simd):
 
 def blend(splats, views, simd=None, **techniques):
     projection = cpu_backend(simd)(splats, views, Options())
-    rows, reach = projection.rows[0].numpy(), projection.reach[0].numpy()
+    rows, reach = projection.rows[0].numpy(), projection.boxes[0].numpy()
     frame = _native.Frame(make_machine(simd))
     for name, value in techniques.items():
         setattr(frame.techniques, name, value)

@@ -57,7 +57,7 @@ def test_a_card_that_passes_its_self_check_is_used(install):
     ("open_card", "reason"),
     [
         (failing_to_compile, "sm_61"),
-        (skipping("blend_stops"), "self-check"),
+        (skipping("compose"), "self-check"),
         (skipping("collect"), "self-check"),
         (skipping("update_table"), "training step"),
     ],

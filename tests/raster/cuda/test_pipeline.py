@@ -25,8 +25,8 @@ def crowd(count, opacity, scale=0.05):
 def blend(kernels, splats, views):
     projection = backend_of(kernels)(splats, views, Options())
     image, transmittance = (kernels.card.empty(views.height, views.width, d) for d in (3, 1))
-    rows, reach = projection.rows[0], projection.reach[0]
-    view = kernels.blend(rows, reach, rows.new_zeros(3), image, transmittance)
+    rows, reach = projection.rows[0], projection.boxes[0]
+    view = kernels.blend(rows, reach, None, (image, transmittance), False)
     return image.cpu(), Report.of(view.frame.report())
 
 
@@ -51,14 +51,6 @@ def test_a_stop_in_a_later_batch_leaves_out_that_gaussian_and_all_behind_it(card
     assert not image.any()
 
 
-def test_quads_that_find_no_room_for_units_blend_in_order(card, monkeypatch):
-    monkeypatch.setattr(frame_module, "UNITS_PER_BATCH", 0)
-    monkeypatch.setattr(frame_module, "MIN_UNITS", 10)
-    kernels = CudaKernels(card, Techniques(head_budget=1))
-    assert compare(backend_of(kernels), *crowd(7000, 0.02), Options()).passed
-    assert blend(kernels, *crowd(7000, 0.02))[1].units > 10
-
-
 @pytest.mark.parametrize(("head_budget", "most_batches"), [(1024, 1), (0, 3)])
 def test_hidden_batches_are_not_blended(card, head_budget, most_batches):
     kernels = CudaKernels(card, Techniques(head_budget=head_budget, count=True))
@@ -72,11 +64,15 @@ def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
     random = np.random.default_rng(count)
     depths = torch.tensor(random.integers(0, count // 3 + 1, count) * 1e-3 + 2, dtype=torch.float32)
     splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 0.01, 0.5)
-    kernels = CudaKernels(card)
-    projection = backend_of(kernels)(splats, front_view(8, 8), Options())
-    pictures = card.empty(8, 8, 3), card.empty(8, 8, 1)
-    view = kernels.blend(projection.rows[0], projection.reach[0], card.empty(3).zero_(), *pictures)
-    assert view.frame.keys[:count, 0].cpu().equal(depths.argsort(stable=True).int())
+    allocate = card.buffers
+
+    def separate_keys(word_counts):
+        keys.append(card.empty(word_counts[0], dtype=torch.int32))
+        return [keys[-1], *allocate(word_counts[1:])]
+
+    keys, card.buffers = [], separate_keys
+    blend(CudaKernels(card), splats, front_view(8, 8))
+    assert keys[-1][: 2 * count : 2].cpu().equal(depths.argsort(stable=True).int())
 
 
 @pytest.mark.parametrize("capacity", [Capacity(10, 5), Capacity(10**5, 0)], ids=str)

@@ -81,7 +81,7 @@ def test_the_steady_step_never_waits_for_the_card(tiny):
         for _ in range(20):
             next(steps)
     assert card.stalls == 0
-    assert operations - {"detach"} == {"zero_"}
+    assert operations - {"detach", "slice"} == {"zero_"}
 
 
 def test_running_out_of_device_memory_stops_growth_and_keeps_the_run(card, tiny, brisk):

@@ -10,7 +10,7 @@ namespace tilesplat {
 constexpr int kChannels = TS_CHANNELS;
 constexpr int kLanePixels = 2;  // side by side, so they share their row's terms
 constexpr int kFinePixels = kFineSize * kFineSize;
-constexpr int kStopCheck = 8;  // Gaussians between votes on whether every pixel has stopped
+constexpr int kRound = 4;  // Gaussians between votes on whether every pixel has stopped
 
 struct Picture {
   float* data;
@@ -125,14 +125,16 @@ TS_INLINE bool walk(const BlendJob& job, const QuadPlace& quad, int batch, int f
     }
     __syncwarp();
     const int count = min(kWarp, total - first);
-    if (lane_id() < count)
-      stage.gaussians[lane_id()] = hoisted(job, quad, batch, stage.picks[lane_id()]);
+    // The last round is filled up with Gaussians that no pixel takes, so it needs no tests.
+    Staged own = {{0, 0, 0, 0, 0, 2 * kMinLog2Alpha}, 0, 0, {0, 0, 0, 0}};
+    if (lane_id() < count) own = hoisted(job, quad, batch, stage.picks[lane_id()]);
+    stage.gaussians[lane_id()] = own;
     __syncwarp();
-    for (int i = 0; i < count;) {
-      constexpr int unrolled = Corners == 1 ? 4 : 1;
+#pragma unroll 1
+    for (const Staged* round = stage.gaussians; round < stage.gaussians + count; round += kRound) {
+      constexpr int unrolled = Corners == 1 ? kRound : 1;
 #pragma unroll unrolled
-      for (const int end = min(count, i + kStopCheck); i < end; ++i)
-        visit(Staged(stage.gaussians[i]));
+      for (int i = 0; i < kRound; ++i) visit(Staged(round[i]));
       if (!live()) return false;
     }
   }
@@ -160,14 +162,13 @@ struct Sample {
     return !TS_UNIFORM && (log2_alpha < kMinLog2Alpha || light <= least);
   }
 
-  // Passes the light through the Gaussian, and returns whether the pixel takes its colour. The
+  // Passes the light through the Gaussian, and returns whether the pixel is still open. The
   // light goes on dimming past the stop, so once it is below `least` it stays there.
   TS_INLINE bool attenuate(float& light, float least) {
-    const bool hit = log2_alpha >= kMinLog2Alpha;
-    alpha = exp2(min(log2_alpha, kMaxLog2Alpha));
+    alpha = exp2(log2_alpha >= kMinLog2Alpha ? min(log2_alpha, kMaxLog2Alpha) : -1000.0f);
     weight = alpha * light;
-    if (hit) light = fmaf(-alpha, light, light);
-    return hit & (light > least);
+    light = fmaf(-alpha, light, light);
+    return light > least;
   }
 };
 

@@ -52,20 +52,19 @@ class QuadPixels {
   TS_INLINE void visit(const Staged& g) {
     const u32 corners = g.corners & live_corners_;
     if (!corners) return;
-    float sums[kSums] = {};
-    bool taken = false;
+    float sums[kSums] = {}, weights = 0;
     TS_UNROLL
     for (int corner = 0; corner < 4; ++corner) {
       if (!(corners >> corner & 1)) continue;
       TS_UNROLL
-      for (int p = 0; p < kLanePixels; ++p) taken |= add_pixel(g, corner * kLanePixels + p, sums);
+      for (int p = 0; p < kLanePixels; ++p) weights += add_pixel(g, corner * kLanePixels + p, sums);
     }
     float* row = job_.sums + i64(g.gaussian) * job_.forward.projected.stride;
     if (TS_REDUCE) {
-      if (!any_lane(taken)) return;
+      if (!any_lane(weights > 0)) return;
       add_totals<kSums, kMoments>(sums, row);
       count_work(&job_.forward.tiles.header->atomic_adds, kSums);
-    } else if (taken) {
+    } else if (weights > 0) {
       TS_UNROLL
       for (int i = 0; i < kSums; ++i)
         atomicAdd(row + (i < kMoments ? i : i + kHeadFloats - kMoments), sums[i]);
@@ -97,16 +96,16 @@ class QuadPixels {
     }
   }
 
-  // Returns whether the pixel took the Gaussian. The sums are in the order of Moments.
-  TS_INLINE bool add_pixel(const Staged& staged, int i, float* sums) {
+  // Returns the Gaussian's weight in the pixel. The sums are in the order of Moments.
+  TS_INLINE float add_pixel(const Staged& staged, int i, float* sums) {
     const int corner = i / kLanePixels;
     const float x = float(pixel_x(corner, i % kLanePixels)) + 0.5f,
                 y = float(pixel_y(corner)) + 0.5f;
     const Exponent<float>& e = staged.exponent;
     Sample s(e, quad_, x, y);
-    if (s.skippable(light_[i], kMinTransmittance)) return false;
-    const bool taken = s.attenuate(light_[i], kMinTransmittance);
-    const float weight = taken ? s.weight : 0;
+    if (s.skippable(light_[i], kMinTransmittance)) return 0;
+    const bool open = s.attenuate(light_[i], kMinTransmittance);
+    const float weight = open ? s.weight : 0;
     float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
     TS_UNROLL
     for (int c = 0; c < kChannels; ++c) {
@@ -115,7 +114,7 @@ class QuadPixels {
     }
     behind_[i] -= weight * shade;
     const float odds = __fdividef(s.alpha, 1 - s.alpha);
-    const bool free = taken && s.log2_alpha <= kMaxLog2Alpha;
+    const bool free = open & (s.log2_alpha <= kMaxLog2Alpha);
     const float g = free ? odds * (light_[i] * shade - behind_[i]) : 0, gu = g * s.u, gv = g * s.v;
     sums[0] += gu;
     sums[1] += gv;
@@ -128,7 +127,7 @@ class QuadPixels {
       sums[7] +=
           TS_HOIST ? abs(gu * e.u_y + gv * e.v_y) : abs(gv * e.v_0 - gu * e.u_0 * e.v_y) * kWhiten;
     }
-    return taken;
+    return weight;
   }
 
   const BlendBackwardJob& job_;

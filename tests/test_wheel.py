@@ -1,0 +1,54 @@
+"""The built wheel, in an environment of its own outside the checkout."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("scikit_build_core")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs one of the wheel's commands. Its dependencies are borrowed, to save downloading them."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip, root = [sys.executable, "-m", "pip", "--quiet"], Path(__file__).parents[1]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, root], check=True
+    )
+    venv.create(folder / "env", symlinks=True)
+    install = ["--python", folder / "env/bin/python", "install", "--no-deps"]
+    subprocess.run([*pip, *install, *folder.glob("*.whl")], check=True)
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    def run_command(name, *arguments):
+        command = [folder / "env/bin" / name, *arguments]
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True
+        ).stdout
+
+    where = run_command("python", "-c", "import tilesplat.raster as r; print(r.__file__)")
+    assert where.startswith(str(packages))
+    return run_command
+
+
+def test_the_demo_trains(run, tmp_path):
+    run("train-scene", "--demo", "-o", tmp_path, "--steps", "300")
+    assert json.loads((tmp_path / "metrics.json").read_text())["psnr"] > 20
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_86", "sm_90", "sm_120"])
+def test_every_kernel_compiles_and_no_blend_kernel_spills(run, architecture):
+    table = run("tilesplat", "doctor", "--compile", architecture).splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table if "|" in line][2:]
+    declared = sum(path.read_text().count("__global__") for path in Path().glob("*/cuda/*.cu"))
+    assert len({row[0] for row in rows}) == declared > 0
+    blends = [row for row in rows if row[0].startswith(("blend", "compose"))]
+    assert len(blends) >= 6
+    assert all(row[-2:] == ["0", "0"] for row in blends), blends  # no stack, and no spills

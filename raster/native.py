@@ -143,10 +143,10 @@ class _Project(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *upstream: Any) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         setup: _Setup = ctx.setup
         rows, boxes, viewmats, *gaussians = ctx.saved_tensors
-        v_rows, _, v_means2d, v_conics, v_opacities, v_depths, _ = upstream
+        v_rows, _, v_means2d, v_conics, v_opacities, v_depths, _ = grad_outputs
         # The rows are private to this graph, so their gradient can be changed in place.
         v_rows = torch.zeros_like(rows) if v_rows is None else v_rows
         count = len(gaussians[0])
@@ -191,8 +191,8 @@ class _Blend(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        v_image, v_transmittance = upstream
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        v_image, v_transmittance = grad_outputs
         rows, transmittance = ctx.saved_tensors
         v_rows = torch.empty_like(rows)
         for c, view in enumerate(ctx.views):

@@ -157,8 +157,8 @@ class ReferenceProjection:
             offsets = torch.cartesian_prod(ys, xs).flip(-1)[:, None] - means2d[ids]
             if absgrad is not None:
 
-                def add_absolute(gradient: Tensor) -> None:
-                    absgrad[camera, ids] += gradient.abs().sum(0)
+                def add_absolute(gradient: Tensor, sums: Tensor = absgrad[camera]) -> None:
+                    sums[ids] += gradient.abs().sum(0)
 
                 offsets.register_hook(add_absolute)
             blended = _blend(offsets, conics[ids], opacities[ids], colors[ids])

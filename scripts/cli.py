@@ -41,10 +41,8 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
     except InputError as error:
         _fail(str(error), 2)
     except MemoryError as error:
-        _fail(
-            f"out of memory ({error or 'an allocation failed'}).\nUse a larger --downscale, or a smaller --max-gaussians.",
-            1,
-        )
+        remedy = "Use a larger --downscale, or a smaller --max-gaussians."
+        _fail(f"out of memory ({str(error) or 'an allocation failed'}).\n{remedy}", 1)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         remedy = "Check the free space and the permissions there."

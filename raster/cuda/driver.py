@@ -167,10 +167,15 @@ class Card:
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         stream = torch.cuda.current_stream(self.torch_device)
-        start = stream.record_event(torch.cuda.Event(enable_timing=True))
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record(stream)
+
+        def seconds() -> float:
+            end.synchronize()
+            return start.elapsed_time(end) / 1e3
 
         def stop() -> Callable[[], float]:
-            end = stream.record_event(torch.cuda.Event(enable_timing=True))
-            return lambda: end.synchronize() or start.elapsed_time(end) / 1e3
+            end.record(stream)
+            return seconds
 
         return stop

@@ -1,4 +1,4 @@
-"""Getting a card ready: is there one, do the kernels compile, and do they draw what the CPU does?"""
+"""Getting a card ready: the kernels must compile for it, and draw what the CPU does."""
 
 import functools
 import shutil
@@ -72,7 +72,7 @@ def first_use() -> Iterator[None]:
 
 
 def check_against_cpu(card: Device) -> None:
-    """On a faint, crowded tile, so that batches are merged and composed, and pixels stop in them."""
+    """On a faint, crowded tile, so that batches are merged and composed."""
     splats, views = random_scene(3000, (60, 30))
     splats.opacities.mul_(0.1)
     splats.scales.mul_(3)

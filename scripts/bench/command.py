@@ -24,7 +24,9 @@ def bench(
         list[Path] | None,
         Option(metavar="SCENE", help="Score another tool's scene on the same held-out photos."),
     ] = None,
-    kernels: Annotated[bool, Option(help="Profile the kernels on the last scene trained.")] = True,
+    kernels: Annotated[
+        bool, Option(help="Profile the GPU's kernels, or without one the CPU's.")
+    ] = True,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
     ] = None,

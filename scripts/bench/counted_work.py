@@ -41,7 +41,7 @@ def counted_work(card: Device, scene: Gaussians, camera: Camera) -> tuple[Work, 
 
 def plain_work(f: Footprints, width: int, height: int) -> Work:
     """A key for each tile in a Gaussian's opacity-aware box. A warp, which is two rows of a tile,
-    evaluates Gaussians until all its pixels have stopped, and adds for those that any one blends."""
+    evaluates Gaussians until all its pixels have stopped, and adds for those that one blends."""
     order = f.depths[0].argsort(stable=True)
     order = order[f.radii[0, order, 0] > 0]
     centres, conics, opacities = f.means2d[0, order], f.conics[0, order], f.opacities[0, order]

@@ -60,7 +60,9 @@ def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, lis
         "Instruction sets, on one thread",
         [_isa_row(n, p, isas["plain"]) for n, p in isas.items()],
     )
-    variants = _measure({name: _stepper(**t) for name, t in TECHNIQUES.items()}, table, steps)
+    variants = _measure(
+        {name: _stepper(None, 1, **t) for name, t in TECHNIQUES.items()}, table, steps
+    )
     base = variants["everything on"]
     yield "Techniques, on one thread", [_technique_row(n, p, base) for n, p in variants.items()]
 

@@ -18,7 +18,7 @@ from ...raster.cuda.kernels import CudaKernels
 from ...raster.native import backend_of
 from ...raster.records import Options
 from ...raster.selfcheck import self_check
-from ...splat import Camera, Gaussians, View
+from ...splat import Camera, Capture, Gaussians, View
 from ...splat.cuda.fused_step import CudaStepper
 from ...splat.training.step import Step
 from ...splat.training.table import Table
@@ -63,14 +63,29 @@ class GpuBench:
         drawing, training, closer = [], [], []
         for count in self._plan.counts:
             scene = generated_scene(count)
-            drawing += [self._drawing_row(scene, size) for size in self._plan.sizes]
-            steps = self._steps(scene)
+            drawing += [
+                self._drawing_row(scene, orbit(self._plan.cameras, *size))
+                for size in self._plan.sizes
+            ]
+            steps = self._steps(scene, orbit(self._plan.cameras, *self._plan.sizes[0]))
             training.append(self._training_row(scene, steps))
             if count == median(self._plan.counts):
                 closer = list(self._closer_look(scene, steps))
         yield "GPU drawing", drawing
         yield "GPU training step", training
         yield from closer
+
+    def trained_tables(self, scene: Gaussians, capture: Capture) -> Iterator[tuple[str, list[Row]]]:
+        """The same on a scene that was really trained, from cameras spread over its capture."""
+        count = self._plan.cameras
+        views = [capture.views[i * len(capture.views) // count] for i in range(count)]
+        by_size = [[view.camera.resized(*size) for view in views] for size in self._plan.sizes]
+        yield "GPU drawing, the trained scene", [self._drawing_row(scene, c) for c in by_size]
+        yield (
+            "GPU training step, the trained scene",
+            [self._training_row(scene, self._steps(scene, by_size[0]))],
+        )
+        yield "Counted work, the trained scene", self._work_rows(scene, by_size[0][0])
 
     def _measure(self, who: str, prepare: Callable[[], Callable[[], object]]) -> dict[str, Any]:
         """`prepare` gives a function that goes once over the cameras."""
@@ -98,7 +113,7 @@ class GpuBench:
         return row
 
     def _drawer(self, call: Any, scene: Gaussians, cameras: list[Camera]) -> Callable[[], Any]:
-        """Both tools through their public call, with the unpacked layout, which is gsplat's faster."""
+        """Both tools through their public call, unpacked, which gsplat documents as faster."""
         s, views = scene.splats(self._device), [camera.views(self._device) for camera in cameras]
         gaussians = s.means, s.quats, s.scales, s.opacities, s.colors[0]
 
@@ -112,19 +127,19 @@ class GpuBench:
 
         return draw
 
-    def _drawing_row(self, scene: Gaussians, size: tuple[int, int]) -> Row:
-        cameras = orbit(self._plan.cameras, *size)
+    def _drawing_row(self, scene: Gaussians, cameras: list[Camera]) -> Row:
+        size = f"{cameras[0].width}x{cameras[0].height}"
         calls = rasterization, self._gsplat and self._gsplat.rasterization
         ours, theirs = (partial(self._drawer, call, scene, cameras) for call in calls)
-        row = {"Gaussians": len(scene), "size": "{}x{}".format(*size), **self._beside(ours, theirs)}
+        row = {"Gaussians": len(scene), "size": size, **self._beside(ours, theirs)}
         if "speed-up" in row:
             row["agreement (dB)"] = -10 * (ours()() - theirs()()).square().mean().log10().item()
         return row
 
-    def _steps(self, scene: Gaussians) -> list[Step]:
+    def _steps(self, scene: Gaussians, cameras: list[Camera]) -> list[Step]:
         """Towards the scene's own pictures, a little darker, with rates of zero."""
         steps = []
-        for camera in orbit(self._plan.cameras, *self._plan.sizes[0]):
+        for camera in cameras:
             image = self._drawer(rasterization, scene, [camera])()[0]
             pixels = (image.clamp(0, 1) * 240).byte().cpu().numpy()
             target = target_of(View("generated", Path(), camera, pixels))
@@ -177,10 +192,10 @@ class GpuBench:
             )
         yield f"GPU techniques, {of}", rows
 
-        ours, plain = map(vars, counted_work(self._card, scene, steps[0].target.camera))
+        yield f"Counted work, {of}", self._work_rows(scene, steps[0].target.camera)
+
+    def _work_rows(self, scene: Gaussians, camera: Camera) -> list[Row]:
+        ours, plain = map(vars, counted_work(self._card, scene, camera))
         shares = {name: ours[name] / max(plain[name], 1) for name in ours}
         pipelines = {"ours": ours, "plain 16x16": plain, "ratio": shares}
-        yield (
-            f"Counted work, {of}",
-            [{"pipeline": name, **work} for name, work in pipelines.items()],
-        )
+        return [{"pipeline": name, **work} for name, work in pipelines.items()]

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -45,9 +46,8 @@ def run_suite(
         tables[title] = rows
         print_table(title, rows)
 
-    if loaded := gpu_or_none(load_kernels):
-        for title, rows in GpuBench(loaded.card, _peer(), Plan()).tables():
-            report(title, rows)
+    loaded = gpu_or_none(load_kernels) if kernels else None
+    gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
     with tempfile.TemporaryDirectory() as temporary:
         if capture_path is None:
             capture_path = Path(temporary, "demo")
@@ -58,7 +58,10 @@ def run_suite(
         run = Path(temporary, "run")
         report("Training", [train(capture_path, run, downscale, seconds) for seconds in budgets])
         scene = read_scene(run / "scene.ply")
-    if kernels:
+    if gpu:
+        for title, rows in chain(gpu.tables(), gpu.trained_tables(scene, capture)):
+            report(title, rows)
+    elif kernels:
         report("Drawing on the CPU", drawing_rows(scene, capture))
         for title, rows in kernel_tables(scene, capture):
             report(title, rows)

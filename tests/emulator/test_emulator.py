@@ -90,7 +90,8 @@ def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, br
     class Planting(Emulator):
         def launch(self, kernel, blocks, job):
             if kernel.name == name:
-                assert correct in (text := kernel.source.text())
+                text = kernel.source.text()
+                assert correct in text
                 (tmp_path / "k.cu").write_text(text.replace(correct, broken))
                 kernel = replace(kernel, source=source(tmp_path / "k.cu"))
             super().launch(kernel, blocks, job)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tilesplat.raster.cpu.machine import instruction_sets
+from tilesplat.raster.cuda.loading import why_no_gpu
 from tilesplat.scripts import diagnosis
 
 from support.commands import BIN
@@ -39,6 +40,7 @@ def test_doctor_fails_a_wrong_back_end(tilesplat, monkeypatch):
     assert "FAILED" in result.out
 
 
+@pytest.mark.skipif(not why_no_gpu(), reason="with a GPU, bench profiles that instead")
 def test_bench_prints_tables_and_writes_the_same_as_json(tilesplat, tiny_folder, tmp_path):
     path = tmp_path / "figures.json"
     result = tilesplat("bench", tiny_folder, "--time", 0.2, "--json", path)

@@ -77,6 +77,7 @@ def rasterization(
     for name, tensor, tail in ("quats", quats, (4,)), ("scales", scales, (3,)):
         _check_shape(name, tensor, (count, *tail))
     _check_shape("opacities", opacities, (count,))
+    sh_degree = None if sh_degree is None else operator.index(sh_degree)
     colors = _checked_colors(colors, sh_degree, cameras, count)
 
     if not render_mode.startswith("RGB"):
@@ -85,7 +86,9 @@ def rasterization(
     antialiased, depth = rasterize_mode == "antialiased", render_mode != "RGB"
     options = Options(near_plane, far_plane, eps2d, antialiased, depth)
     if backgrounds is not None:
-        backgrounds = backgrounds.expand(cameras, -1) if backgrounds.ndim == 1 else backgrounds
+        backgrounds = (
+            backgrounds.expand(cameras, -1) if getattr(backgrounds, "ndim", 0) == 1 else backgrounds
+        )
         _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
         backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
 

@@ -1,7 +1,7 @@
 """Autograd over a device's kernels, in two steps: project to rows, then blend the rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -135,7 +135,7 @@ class _Project(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, setup: _Setup, *inputs: Tensor) -> tuple[Tensor, ...]:
         rows, boxes, *_, radii = outputs = _project(setup, *inputs)
-        ctx.setup = setup
+        ctx.setup = replace(setup, intrinsics=setup.intrinsics.clone())  # the caller may reuse them
         ctx.save_for_backward(rows, boxes, *inputs)
         ctx.mark_non_differentiable(boxes, radii)
         ctx.set_materialize_grads(False)
@@ -183,8 +183,9 @@ class _Blend(torch.autograd.Function):
         boxes: Tensor,
         backgrounds: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        image, transmittance, ctx.views = _blend(setup, rows.detach(), boxes, backgrounds, True)
+        image, transmittance, views = _blend(setup, rows.detach(), boxes, backgrounds, True)
         ctx.on_absgrad, ctx.count = on_absgrad, means2d.shape[1]
+        ctx.views = views
         ctx.save_for_backward(rows, transmittance)
         # The backward pass reads the pictures, and callers may change theirs in place.
         return image.clone(), transmittance.clone()
@@ -197,6 +198,9 @@ class _Blend(torch.autograd.Function):
         v_rows = torch.empty_like(rows)
         for c, view in enumerate(ctx.views):
             view.backward(v_image[c], v_transmittance[c], ctx.on_absgrad is not None, v_rows[c])
+        # Autograd frees saved tensors but not these, and a script may keep every step's loss.
+        if not torch._C._autograd._get_current_graph_task_keep_graph():  # pyright: ignore[reportAttributeAccessIssue]
+            ctx.views = []
         if ctx.on_absgrad:
             ctx.on_absgrad(v_rows[:, : ctx.count, layout.ABSGRAD].clone())
         v_means2d = v_rows[:, : ctx.count, layout.CENTRE].clone()

@@ -11,6 +11,7 @@ from ..raster.cuda.source import Source
 from ..raster.records import BackendUnavailableError
 from ..raster.selfcheck import MAX_GRADIENT_ERROR, MIN_PSNR, self_check
 from ..splat.cuda.fused_step import TRAINING_KERNELS
+from ..splat.cuda.loading import load_stepper
 from ..splat.errors import InputError
 from .progress import say
 from .system import check_environment, describe_system
@@ -33,6 +34,8 @@ def check_backends() -> bool:
             "gradient error": f"{check.worst_gradient_error:.1e}",
         }
         rows.append({"back end": name, **figures, "check": "ok" if check.passed else "FAILED"})
+    if any(row["back end"] == "cuda" and row["check"] == "ok" for row in rows):
+        rows.append({"back end": "cuda (training step)", "check": _training_verdict()})
     limits = f"at least {MIN_PSNR:.0f} dB, gradients within {MAX_GRADIENT_ERROR:g}"
     print_table(f"Against the float64 back end `reference` ({limits})", rows)
     passed = not any(str(row["check"]).startswith("FAILED") for row in rows)
@@ -41,6 +44,14 @@ def check_backends() -> bool:
             "\nChoose one that passed with --backend or TILESPLAT_SIMD, and report this as a bug."
         )
     return passed
+
+
+def _training_verdict() -> str:
+    try:
+        load_stepper()
+    except BackendUnavailableError as error:
+        return f"FAILED: {error.reason}"
+    return "ok"
 
 
 def shipped_sources() -> list[Source]:

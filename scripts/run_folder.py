@@ -33,6 +33,16 @@ class RunFolder:
                 remedy = f"Choose another folder, {resume}or replace it with --overwrite."
                 raise InputError(result, "an earlier result is already here.", remedy)
 
+    def is_exported(self) -> bool:
+        """Whether the results are whole, and were written after the checkpoint."""
+        try:
+            saved = self.checkpoint.stat().st_mtime_ns
+            return all(
+                r.stat().st_mtime_ns >= saved for r in (self.scene, self.cameras, self.metrics)
+            )
+        except OSError:
+            return False
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder and keeps other runs out. Takes it away again if it stays empty."""

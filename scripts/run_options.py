@@ -49,6 +49,7 @@ class RunOptions:
         for name, value in self.given().items():
             if name not in _CHANGEABLE and value != (was := before.value(name)):
                 flag = "--" + name.replace("_", "-")
+                was = ",".join(f"{x:g}" for x in was) if isinstance(was, tuple) else was
                 started = f"without {flag}" if was is None else f"with {flag} {was}"
                 remedy = f"Leave {flag} out, or start again with --overwrite."
                 raise InputError(checkpoint, f"this run was started {started}.", remedy)

@@ -3,6 +3,7 @@
 import shlex
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from threading import Event
@@ -17,6 +18,7 @@ from ..splat import Capture, Gaussians, InputError, load_capture
 from ..splat.demo_scene import write_demo_capture
 from ..splat.training.checkpoint import read_checkpoint, write_checkpoint
 from ..splat.training.evaluation import Painter
+from ..splat.training.memory import memory_errors, runs_out_of_memory
 from ..splat.training.settings import Settings
 from ..splat.training.steppers import make_stepper
 from ..splat.training.trainer import Progress, Trainer
@@ -35,10 +37,15 @@ def run_training(options: RunOptions, output: Path, *, resume: bool, overwrite: 
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     folder = RunFolder(output)
-    with folder.claimed():
+    with folder.claimed(), memory_errors():
         if not (resume or overwrite):
             folder.refuse_to_replace()
+        new_up = options.up is not None
         options, trainer = _prepare(options, folder, resume)
+        if trainer.finished and folder.is_exported() and not new_up:
+            say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
+            say("To train on, give a larger --steps or --time.")
+            return
         with deferred_interruption() as interrupted:
             _train(trainer, options, folder, interrupted)
             scene = trainer.scene()
@@ -111,18 +118,22 @@ def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted
     def save() -> float:
         """Returns when the next checkpoint is due."""
         start = time.monotonic()
-        write_checkpoint(folder.checkpoint, replace(trainer.checkpoint(), command=options.given()))
+        checkpoint = replace(trainer.checkpoint(), command=options.given())
+        write = partial(write_checkpoint, folder.checkpoint, checkpoint)
+        if runs_out_of_memory(write):
+            trainer.stepper.release()
+            write()
         return start + max(CHECKPOINT_INTERVAL, (time.monotonic() - start) / CHECKPOINT_SHARE)
 
     due = time.monotonic() + CHECKPOINT_INTERVAL
     with Meter("Training") as meter:
         for progress in trainer.steps():
-            meter.show(progress.done, lambda p=progress: _describe(p))
             if interrupted.is_set():
                 break
+            meter.show(progress.done, lambda p=progress: _describe(p))
             if time.monotonic() > due:
                 due = save()
-    save()
+        save()  # before the meter's last line, which fails if the terminal has closed
     for note in trainer.notes():
         say(f"note: {note}")
 

@@ -1,12 +1,19 @@
 """What a user chooses about a run."""
 
-import math
 from dataclasses import dataclass
+from numbers import Real
 
 from ..errors import InputError
 
 MAX_SH_DEGREE = 3
 MAX_GAUSSIANS = 1 << 28
+_LIMITS = (
+    ("steps", "--steps", int, 1, 10**9),
+    ("seconds", "--time", float, 0.001, 10**9),
+    ("max_gaussians", "--max-gaussians", int, 1, MAX_GAUSSIANS),
+    ("sh_degree", "--sh-degree", int, 0, MAX_SH_DEGREE),
+    ("seed", "--seed", int, 0, 2**64 - 1),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +30,23 @@ class Settings:
     def __post_init__(self) -> None:
         if self.steps is None and self.seconds is None:
             raise InputError("settings", "the run has no budget.", "Give steps or seconds.")
-        _check("steps", self.steps, 1, 1 << 31)
-        _check("time", self.seconds, 0.001, 1e9)
-        _check("max-gaussians", self.max_gaussians, 1, MAX_GAUSSIANS)
-        _check("sh-degree", self.sh_degree, 0, MAX_SH_DEGREE)
-        _check("seed", self.seed, 0, math.inf)
-        for channel in self.background:
-            _check("background", channel, 0, 1)
+        for name, flag, kind, low, high in _LIMITS:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _checked(flag, value, kind, low, high))
+        if len(self.background) != 3:
+            raise InputError(
+                "--background", "it is not three numbers.", "Give red, green and blue."
+            )
+        color = tuple(_checked("--background", channel, float, 0, 1) for channel in self.background)
+        object.__setattr__(self, "background", color)
 
 
-def _check(name: str, value: float | None, low: float, high: float) -> None:
-    if value is not None and not low <= value <= high:
-        bounds = f"at least {low}" if high > 1e8 and not value > high else f"{low} to {high}"
-        raise InputError(name, f"{value} is out of range.", f"Give a value of {bounds}.")
+def _checked(flag: str, value: float, kind: type, low: float, high: float) -> float:
+    """As a plain int or float, whatever kind of number it was."""
+    is_number = isinstance(value, Real)
+    if not (is_number and low <= float(value) <= high) or kind(value) != value:
+        number = "a whole number" if kind is int else "a number"
+        raise InputError(
+            flag, f"{value!r} is out of range.", f"Give {number} from {low} to {high:,}."
+        )
+    return kind(value)

@@ -17,6 +17,7 @@ from ..gaussians import Gaussians
 from . import recipe
 from .checkpoint import Checkpoint
 from .growth import most_opaque, refined
+from .memory import runs_out_of_memory
 from .position import Position
 from .schedule import Schedule
 from .seeds import first_table, near_plane, seed_scene
@@ -96,6 +97,9 @@ class Trainer:
             position.seconds += time.perf_counter() - began
             if self.finished:
                 self._settle()
+                self.stepper.release()  # saving and scoring need the room
+            if not position.step:  # the first ran out of memory, and is tried again
+                continue
             done = self._schedule.time_share(position)
             yield Progress(position.step, done, position.seconds, position.loss, len(self._table))
 
@@ -177,7 +181,7 @@ class Trainer:
         count, fade = self._schedule.count(position), self._schedule.fade(position)
         position.refined_step, position.refined_seconds = position.step, position.seconds
         with _one_torch_thread():
-            if _runs_out_of_memory(lambda: self._replace_table(refined(self._table, count, fade))):
+            if runs_out_of_memory(lambda: self._replace_table(refined(self._table, count, fade))):
                 position.memory_limit = len(self._table)
 
     def _replace_table(self, table: Table) -> None:
@@ -185,7 +189,7 @@ class Trainer:
 
     def _surviving(self, work: Callable[[], None]) -> None:
         """If the step itself no longer fits, the faintest Gaussians make room for the next."""
-        if not _runs_out_of_memory(work):
+        if not runs_out_of_memory(work):
             return
         self.stepper.release()
         count = int(len(self._table) * KEPT_WHEN_FULL)
@@ -204,19 +208,6 @@ class Trainer:
 
     def _random(self, stream: int, counter: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream, counter])
-
-
-def _runs_out_of_memory(work: Callable[[], None]) -> bool:
-    """By the time this returns, whatever the failed work held has been freed."""
-    try:
-        work()
-    except (MemoryError, torch.OutOfMemoryError):
-        return True
-    except RuntimeError as error:  # torch's CPU allocator has no error of its own
-        if "allocate memory" not in str(error):
-            raise
-        return True
-    return False
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """`rasterization` as a gsplat script uses it."""
 
+import gc
 import inspect
 
 import gsplat
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from tilesplat.raster import rasterization
+from tilesplat.raster.cpu.kernels import _BlendedView
 
 from support.scenes import call_arguments
 
@@ -155,3 +158,40 @@ def test_outputs_may_be_changed_in_place_and_differentiated_twice():
     image = rasterization(**arguments)[0]
     expected = torch.autograd.grad((2 * image).sum(), arguments["means"], retain_graph=True)[0]
     assert torch.equal(torch.autograd.grad(image.mul_(2).sum(), arguments["means"])[0], expected)
+
+
+def test_intrinsics_may_be_changed_in_place_before_the_backward_pass():
+    gradients = []
+    for factor in 1, 2:
+        arguments = differentiable_arguments()
+        image = rasterization(**arguments)[0]
+        arguments["Ks"][:, :2] *= factor
+        gradients.append(torch.autograd.grad(image.sum(), arguments["means"])[0])
+    assert torch.equal(*gradients)
+
+
+def test_a_loss_that_is_kept_does_not_keep_its_frame():
+    def frames():
+        gc.collect()
+        return sum(type(thing) is _BlendedView for thing in gc.get_objects())
+
+    before, loss = frames(), rasterization(**differentiable_arguments())[0].sum()
+    assert frames() == before + 2
+    loss.backward()
+    assert frames() == before
+
+
+@pytest.mark.parametrize("wrapping", ["checkpoint", "save_on_cpu"])
+def test_it_differentiates_under_the_saved_tensor_hooks_of_torch(wrapping):
+    arguments = differentiable_arguments()
+
+    def loss():
+        return rasterization(**arguments)[0].square().sum()
+
+    expected = torch.autograd.grad(loss(), arguments["means"])[0]
+    if wrapping == "checkpoint":
+        found = checkpoint(loss, use_reentrant=False)
+    else:
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+            found = loss()
+    assert torch.equal(torch.autograd.grad(found, arguments["means"])[0], expected)

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 
 from tilesplat.codec import read_scene
 from tilesplat.raster import rasterization
+from tilesplat.scripts import training_run
 from tilesplat.scripts.run_folder import RunFolder
 
 from support.commands import BIN
@@ -93,6 +95,30 @@ def test_a_result_is_replaced_only_when_asked(train, tmp_path):
     assert [path.name for path in (run / "held-out").iterdir()] == ["notes.txt"]
 
 
+def test_resuming_a_finished_run_says_so_and_changes_nothing(train, tmp_path):
+    train("--steps", 5, "--eval")
+    before = contents(tmp_path / "run")
+    result = train("--resume", "--steps", 3, "--backend", "reference")
+    assert (result.code, contents(tmp_path / "run")) == (0, before)
+    assert "finished" in result.err
+    (tmp_path / "run/scene.ply").unlink()
+    assert train("--resume").code == 0
+    assert (tmp_path / "run/scene.ply").read_bytes() == before[tmp_path / "run/scene.ply"]
+
+
+@pytest.mark.parametrize(("failures", "code"), [(1, 0), (2, 1)])
+def test_a_save_that_runs_out_of_memory_is_tried_again(train, monkeypatch, failures, code):
+    def write(*arguments):
+        if attempts.append(arguments) or len(attempts) <= failures:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    attempts = []
+    monkeypatch.setattr(training_run, "write_checkpoint", write)
+    result = train("--steps", 2)
+    assert result.code == code
+    assert ("out of memory" in result.err) == bool(code)
+
+
 def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_path):
     train("--steps", 5)
     refused = train("--resume", "--sh-degree", 2)
@@ -102,14 +128,15 @@ def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_pat
     assert metrics(tmp_path / "run")["steps"] == 9
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     train, tiny_folder, tmp_path, number
 ):
     train("--steps", 2500, out="whole")
     out = tmp_path / "café 庭 (2)"
     command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "2500", "--backend", "cpu"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # even if the tests run under nohup
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while "Training" not in (line := process.stderr.readline()):
             assert line
         process.send_signal(number)

@@ -128,6 +128,8 @@ def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch)
     [
         {},
         {"steps": 0},
+        {"steps": 1.5},
+        {"steps": 1, "background": (1, 1)},
         {"seconds": float("nan")},
         {"steps": 1, "sh_degree": 4},
         {"steps": 1, "seed": -1},
@@ -137,3 +139,20 @@ def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch)
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(InputError):
         Settings(**settings)
+
+
+def test_numbers_of_any_kind_serve_as_settings(tiny):
+    trainer = train(tiny, steps=np.int64(3), max_gaussians=2e2, seconds=np.float32(60))
+    assert trainer.position.step == 3
+
+
+def test_a_first_step_that_does_not_fit_is_tried_again_with_fewer_gaussians(tiny):
+    class Small(CpuStepper):
+        def run(self, table, step):
+            if len(table) > 500:
+                raise MemoryError
+            return super().run(table, step)
+
+    progress = next(Trainer(tiny, Settings(steps=9), stepper=Small()).steps())
+    assert (progress.step, progress.gaussians) == (1, 480)
+    assert progress.seconds_left > 0

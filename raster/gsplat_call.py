@@ -20,6 +20,7 @@ from .records import (
 
 RENDER_MODES = ("RGB", "D", "ED", "RGB+D", "RGB+ED")
 
+_ONE = torch.ones((), device="cpu")  # `1 - tensor` takes a slow path through Python
 _SPEED_ONLY = ("tile_size", "channel_chunk", "segmented")
 _ONLY_AT_DEFAULT = {
     "radius_clip": 0.0,
@@ -96,7 +97,7 @@ def rasterization(
     meta, means2d = _meta(projection.footprints, views, means, packed)
     picture = projection.blend(means2d, backgrounds, _absgrad_sink(meta) if absgrad else None)
 
-    image, alphas = picture.color, 1 - picture.transmittance
+    image, alphas = picture.color, _ONE - picture.transmittance
     if render_mode.endswith("ED"):
         image = torch.cat([image[..., :-1], image[..., -1:] / alphas.clamp_min(1e-10)], -1)
     if not _alike(image, means):

@@ -112,7 +112,7 @@ def _project(setup: _Setup, viewmats: Tensor, *gaussians: Tensor) -> tuple[Tenso
     if setup.sh_degree is None:
         rows[:, :count, setup.colors] = colors
     if setup.depth:
-        rows[..., setup.colors.stop] = rows[..., layout.DEPTH]
+        rows[:, :count, setup.colors.stop] = Footprints(*fields).depths
     return rows, boxes, *fields
 
 
@@ -154,7 +154,9 @@ class _Project(torch.autograd.Function):
         v[..., layout.CENTRE] = 0 if v_means2d is None else v_means2d
         v[..., layout.DEPTH] = v[..., setup.colors.stop] if setup.depth else 0
         if v_conics is not None:
-            v[..., layout.SHAPE] += layout.shape_gradients(rows[:, :count, layout.SHAPE], v_conics)
+            visible = boxes[:, 0, :count] > 0  # the others' rows may be unwritten
+            shapes = rows[:, :count, layout.SHAPE][visible]
+            v[..., layout.SHAPE][visible] += layout.shape_gradients(shapes, v_conics[visible])
         for column, gradient in (layout.OPACITY, v_opacities), (layout.DEPTH, v_depths):
             if gradient is not None:
                 v[..., column] += gradient

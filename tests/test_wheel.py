@@ -25,6 +25,7 @@ def run(tmp_path_factory):
     subprocess.run([*pip, *install, *folder.glob("*.whl")], check=True)
     (packages,) = folder.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "nvidia").symlink_to(Path(sysconfig.get_path("purelib"), "nvidia"))  # NVRTC's home
 
     def run_command(name, *arguments):
         command = [folder / "env/bin" / name, *arguments]

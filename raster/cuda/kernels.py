@@ -12,6 +12,7 @@ from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 
 # After a crowded view, the guess falls back by this much a frame.
 _CAPACITY_DECAY = 0.95
+_MOST_SPARE = 2  # and never stays above this many times the need
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class CudaKernels:
             if not report.overflowed:
                 break
             capacity = needed
-        entries = max(needed.entries, int(capacity.entries * _CAPACITY_DECAY))
+        spare = min(int(capacity.entries * _CAPACITY_DECAY), needed.entries * _MOST_SPARE)
+        entries = max(needed.entries, spare)
         self.capacity = Capacity(entries, max(needed.merge_passes, capacity.merge_passes - 1))
         return BlendedView(self.card, frame)
 

@@ -1,5 +1,5 @@
-"""The tuned constants. Each was judged on an indoor capture, a phone video and a synthetic object
-together. "Progress" is the share of the budget that is spent, 0 to 1."""
+"""The tuned constants. They were judged on an indoor capture, a phone video and a synthetic object.
+"Progress" is the share of the schedule that is done, 0 to 1."""
 
 SSIM_WEIGHT = 0.2
 

@@ -11,9 +11,8 @@
 namespace tilesplat {
 
 constexpr int kBlendThreads = 4 * kWarp;
-constexpr int kFirstWave = 2;     // its units, as a multiple of the head's batches
-constexpr int kBudgetShift = 20;  // each million entries add the head budget once more
-constexpr int kBatchCost = 32;    // opening a batch takes about as long as blending this many
+constexpr int kFirstWave = 2;   // its units, as a multiple of the head's batches
+constexpr int kBatchCost = 32;  // opening a batch takes about as long as blending this many
 
 // This lane's pixels.
 struct Pixels {
@@ -73,26 +72,6 @@ struct Pixels {
     }
   }
 
-  // Both pixels, finished, in half as many stores. Returns false where the layout forbids that.
-  TS_INLINE bool store_pair(const BlendJob& job, const QuadPlace& quad) const {
-    const int x = quad.left + pixel_x(warp_id(), 0), y = quad.top + pixel_y(warp_id());
-    const bool interleaved = job.image.pixel_stride == kChannels && job.image.channel_stride == 1;
-    if (!interleaved || job.transmittance.pixel_stride != 1 || x + 1 >= job.tiles.width ||
-        y >= job.tiles.height)
-      return false;
-    float *colors = &job.image.at(x, y), *left = &job.transmittance.at(x, y);
-    if ((u64(colors) | u64(left)) % sizeof(float2)) return false;
-    const auto value = [&](int i) {
-      const int p = i / kChannels, c = i % kChannels;
-      return color[p][c] + transmittance[p] * job.behind(c);
-    };
-    *reinterpret_cast<float2*>(left) = make_float2(transmittance[0], transmittance[1]);
-    TS_UNROLL
-    for (int i = 0; i < kChannels; ++i)
-      reinterpret_cast<float2*>(colors)[i] = make_float2(value(2 * i), value(2 * i + 1));
-    return true;
-  }
-
   // Until a pixel is `finished`, the pictures hold its running state.
   TS_INLINE void store(const BlendJob& job, int p, int x, int y, bool finished) const {
     job.transmittance.at(x, y) = finished ? transmittance[p] : saved(p);
@@ -143,10 +122,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_heads(const Bl
   for_each_pixel(tiles, quad, [&](int p, int, int) { pixels.restore(p, 1); });
   bool live = pixels.live();
   int batch = quad.first_batch;
-  // A longer frame leaves time for longer heads, which waste no work.
-  const i64 budget =
-      tiles.head_budget + i64(tiles.head_budget * tiles.header->entries >> kBudgetShift);
-  for (int spent = 0; live && batch < quad.end_batch && spent < budget; ++batch) {
+  for (int spent = 0; live && batch < quad.end_batch && spent < tiles.head_budget; ++batch) {
     const int count = tiles.piece_counts[quad.piece(batch)];
     spent += count + kBatchCost;
     if (!count) continue;
@@ -154,9 +130,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_heads(const Bl
     live = pixels.blend(job, quad, batch, stages[warp_id()]);
   }
   const int left = live ? quad.end_batch - batch : 0;
-  if (left || !pixels.store_pair(job, quad)) {
-    for_each_pixel(tiles, quad, [&](int p, int x, int y) { pixels.store(job, p, x, y, !left); });
-  }
+  for_each_pixel(tiles, quad, [&](int p, int x, int y) { pixels.store(job, p, x, y, !left); });
   if (lane_id() == 0) {
     tiles.quads[quad.index].ends[warp_id()] = batch + left;
     unblended[warp_id()] = left;

@@ -19,8 +19,8 @@ HEAD = 8  # colours follow
 POSE_FLOATS = 15  # of a camera: the part that has a gradient
 
 
-def round_up(count: int, multiple: int = BLOCK) -> int:
-    return -(-count // multiple) * multiple
+def round_up(count: int) -> int:
+    return -(-count // BLOCK) * BLOCK
 
 
 def row_floats(channels: int) -> int:

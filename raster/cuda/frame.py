@@ -85,7 +85,7 @@ class Frame:
         halted: Tensor | None = None,
     ) -> None:
         """`halted` is an int32 that an overflow sets. While set, it empties every frame."""
-        self.shape, self.capacity, self._device = shape, capacity, device
+        self.capacity, self._device = capacity, device
         height, width, channels = shape
         self.kernels = frame_kernels(techniques, channels)
         macro_width, macro_height = techniques.macro_size

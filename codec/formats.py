@@ -8,6 +8,7 @@ from pathlib import Path
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.ply_table import MAX_HEADER_BYTES
+from ..splat.scene import Scene
 from . import compressed_ply, ply
 
 
@@ -47,6 +48,11 @@ def read_scene(path: str | os.PathLike[str]) -> Gaussians:
         f"its content is not in a supported scene format ({readable}).",
         "Convert it to PLY, for example with PlayCanvas's splat-transform.",
     )
+
+
+def open_scene(path: str | os.PathLike[str]) -> Scene:
+    """Reads a scene in the form that is best for drawing."""
+    return read_scene(path)
 
 
 def write_scene(path: str | os.PathLike[str], gaussians: Gaussians) -> None:

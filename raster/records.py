@@ -1,7 +1,7 @@
 """What goes into and comes out of a back end. C is cameras, N Gaussians, D channels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from torch import Tensor
@@ -31,6 +31,10 @@ class Splats:
     @property
     def channels(self) -> int:
         return self.colors.shape[-1]
+
+    def only(self, chosen: Tensor) -> "Splats":
+        """The others, where `chosen` [N] is false, become clear."""
+        return replace(self, opacities=self.opacities * chosen)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,23 @@ def main() -> None:
 
 
 def train_scene_main() -> None:
-    _run({"train-scene": train_scene})
+    _run_alone("train-scene")
+
+
+def view_scene_main() -> None:
+    _run_alone("view-scene")
+
+
+def render_scene_main() -> None:
+    _run_alone("render-scene")
+
+
+def convert_scene_main() -> None:
+    _run_alone("convert-scene")
+
+
+def _run_alone(name: str) -> None:
+    _run({name: COMMANDS[name]})
 
 
 def _run(commands: dict[str, Callable[..., None]]) -> None:

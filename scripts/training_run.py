@@ -13,11 +13,11 @@ import torch
 from typer import Exit
 
 from ..codec import read_scene, write_cameras, write_scene
-from ..raster.backends import find_backend
 from ..splat import Capture, Gaussians, InputError, load_capture
 from ..splat.demo_scene import write_demo_capture
+from ..splat.painter import Painter, find_easel
 from ..splat.training.checkpoint import read_checkpoint, write_checkpoint
-from ..splat.training.evaluation import Painter
+from ..splat.training.evaluation import score
 from ..splat.training.memory import memory_errors, runs_out_of_memory
 from ..splat.training.settings import Settings
 from ..splat.training.steppers import make_stepper
@@ -159,15 +159,15 @@ def _export(
         "loss": position.loss,
     }
     if held_out := capture.held_out_views:
-        painter = Painter(scene, find_backend(stepper.name), position.near_plane, stepper.device)
+        painter = Painter(scene, find_easel(stepper.name), position.near_plane)
         scores = []
         with Meter("Scoring") as meter:
             for view in held_out:
                 if interrupted.is_set():
                     return None
-                score = painter.score(view)
-                folder.write_picture(view.name, score.side_by_side())
-                scores.append({"name": view.name, "psnr": score.psnr, "ssim": score.ssim})
+                found = score(painter, view)
+                folder.write_picture(view.name, found.side_by_side())
+                scores.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
                 meter.count(len(scores), len(held_out))
         metrics |= {measure: fmean(s[measure] for s in scores) for measure in ("psnr", "ssim")}
         metrics["held_out"] = scores

@@ -63,6 +63,14 @@ class Gaussians:
         means, quats, scales, opacities, sh = (tensor.to(device) for tensor in tensors)
         return Splats(means, quats, scales, opacities, sh, self.sh_degree)
 
+    def unpacked(self) -> "Gaussians":
+        return self
+
+    def select(self, chosen: Tensor) -> "Gaussians":
+        """By a mask [N], or by indices."""
+        names = "means", "quats", "log_scales", "logit_opacities", "sh"
+        return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+
     @property
     def scales(self) -> Tensor:
         return self.log_scales.exp()

@@ -10,9 +10,9 @@ from statistics import fmean
 from typer import Exit
 
 from ...codec import read_scene
-from ...raster.backends import find_backend
 from ...splat import Capture
-from ...splat.training.evaluation import Painter
+from ...splat.painter import Painter
+from ...splat.training.evaluation import score
 from ..progress import say
 from ..run_folder import RunFolder
 from ..tables import Row
@@ -50,7 +50,7 @@ def train(capture: Path, output: Path, downscale: float, seconds: float) -> Row:
 
 def score_scene(path: Path, capture: Capture) -> Row:
     scene = read_scene(path).moved_to(capture.origin)
-    painter = Painter(scene, find_backend("auto"))
-    scores = [(s.psnr, s.ssim) for s in map(painter.score, capture.held_out_views)]
+    painter = Painter(scene)
+    scores = [(s.psnr, s.ssim) for s in (score(painter, v) for v in capture.held_out_views)]
     psnr, ssim = map(fmean, zip(*scores, strict=True))
     return {"scene": str(path), "Gaussians": len(scene), "PSNR (dB)": psnr, "SSIM": ssim}

@@ -2,10 +2,10 @@
 
 from statistics import fmean
 
-from tilesplat.raster.backends import find_backend
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.training.evaluation import Painter
+from tilesplat.splat.painter import Painter, find_easel
+from tilesplat.splat.training.evaluation import score
 
 
 def train(capture, start=None, stepper=None, **settings):
@@ -16,8 +16,8 @@ def train(capture, start=None, stepper=None, **settings):
 
 
 def psnr(trainer, views=None):
-    painter = Painter(trainer.scene(), find_backend("cpu"), trainer.position.near_plane)
-    return fmean(painter.score(view).psnr for view in views or trainer.capture.held_out_views)
+    painter = Painter(trainer.scene(), find_easel("cpu"), trainer.position.near_plane)
+    return fmean(score(painter, view).psnr for view in views or trainer.capture.held_out_views)
 
 
 def same_scene(a, b):

@@ -1,0 +1,100 @@
+"""Drawing a finished scene from any camera."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..raster.backends import find_backend, gpu_or_none, render
+from ..raster.cuda.loading import load_kernels
+from ..raster.records import Backend, BackendUnavailableError, Footprints, Options
+from .camera import Camera
+from .errors import InputError
+from .gaussians import Vector
+from .scene import Scene
+
+
+@dataclass(frozen=True)
+class Easel:
+    """A back end, and the device where it wants the scene."""
+
+    name: str
+    backend: Backend
+    device: torch.device
+
+
+def find_easel(name: str = "auto") -> Easel:
+    """ "auto" takes a GPU if it can. A back end asked for by name works or is refused."""
+    if name == "auto":
+        name = "cuda" if gpu_or_none(load_kernels) else "cpu"
+    with refusing_unavailable():
+        backend = find_backend(name)
+    return Easel(name, backend, torch.device("cuda" if name in ("cuda", "gsplat") else "cpu"))
+
+
+@contextmanager
+def refusing_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, BackendUnavailableError) as error:
+        remedy = "`tilesplat doctor` shows what this machine can run."
+        raise InputError("--backend", f"{error}.", remedy) from error
+
+
+@dataclass(frozen=True)
+class Layers:
+    color: Tensor  # [H, W, 3], over the background, not clamped
+    transmittance: Tensor  # [H, W]
+    depth_sum: Tensor | None  # [H, W]: camera z, blended like a colour
+
+    @property
+    def alpha(self) -> Tensor:
+        return 1 - self.transmittance
+
+    @property
+    def depth(self) -> Tensor:
+        """The expected camera z. Zero where nothing is drawn."""
+        assert self.depth_sum is not None, "draw with depth=True"
+        return self.depth_sum / self.alpha.clamp_min(1e-10)
+
+
+class Painter:
+    """Holds one scene on a device. Any number of threads may draw it."""
+
+    def __init__(self, scene: Scene, easel: Easel | None = None, near_plane: float = 0.01) -> None:
+        self.scene, self.easel = scene, easel or find_easel()
+        self._options = Options(near_plane, antialiased=scene.antialiased)
+        self._everything = self._splats = scene.splats(self.easel.device)
+
+    def show_only(self, chosen: Tensor | None) -> None:
+        """Hides the Gaussians where `chosen` [N] is false. None shows them all again."""
+        whole = self._everything
+        self._splats = whole if chosen is None else whole.only(chosen.to(self.easel.device))
+
+    @torch.no_grad()
+    def draw(
+        self,
+        camera: Camera,
+        *,
+        background: Vector | None = None,
+        sh_degree: int | None = None,
+        depth: bool = False,
+    ) -> Layers:
+        """The background and the degree are the scene's own, unless given."""
+        splats, device = self._splats, self.easel.device
+        if sh_degree is not None and sh_degree < self.scene.sh_degree:
+            splats = replace(splats, sh_degree=sh_degree)
+        behind = [*(background or self.scene.background), 0.0][: 3 + depth]
+        backgrounds = torch.tensor([behind], dtype=torch.float32, device=device)
+        options = replace(self._options, depth=depth)
+        picture = render(splats, camera.views(device), options, backgrounds, self.easel.backend)
+        color, transmittance = picture.color[0], picture.transmittance[0, ..., 0]
+        return Layers(color[..., :3], transmittance, color[..., 3] if depth else None)
+
+    @torch.no_grad()
+    def footprints(self, camera: Camera) -> Footprints:
+        """Where each Gaussian lands, with a first axis of size 1."""
+        views = camera.views(self.easel.device)
+        return self.easel.backend(self._splats, views, self._options).footprints

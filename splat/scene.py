@@ -1,0 +1,39 @@
+"""What can be drawn: plain Gaussians, or a packed scene that is drawn as it is stored."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ..raster.records import Splats
+from .camera import Camera
+from .gaussians import Gaussians, Vector
+
+
+class Scene(Protocol):
+    """The members mean what they do in `Gaussians`."""
+
+    @property
+    def origin(self) -> Vector: ...
+    @property
+    def up(self) -> Vector | None: ...
+    @property
+    def home(self) -> Camera | None: ...
+    @property
+    def antialiased(self) -> bool: ...
+    @property
+    def background(self) -> Vector: ...
+    @property
+    def sh_degree(self) -> int: ...
+    @property
+    def means(self) -> Tensor: ...
+    @property
+    def scales(self) -> Tensor: ...
+    @property
+    def opacities(self) -> Tensor: ...
+
+    def __len__(self) -> int: ...
+
+    def splats(self, device: torch.device | None = None) -> Splats: ...
+
+    def unpacked(self) -> Gaussians: ...

@@ -1,12 +1,82 @@
 """cameras.json: the original 3DGS camera list, plus what it takes to draw the views again."""
 
 import json
+import math
 import os
+import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.atomic import atomic_file
+from ..splat.camera import Camera
 from ..splat.captures.capture import View
+from ..splat.captures.files import read_text
+from ..splat.captures.layout import read_reconstruction
+from ..splat.captures.lens import Distortion, Lens
+from ..splat.captures.locate import locate_photos
+from ..splat.captures.photos import UnreadableImageError
+from ..splat.captures.reconstruction import MAX_COORDINATE, PosedPhoto
+from ..splat.captures.views import fit_photo
+from ..splat.errors import InputError
+from ..splat.gaussians import Vector
+from .splat_rows import SceneWarning
+
+FILE_NAME = "cameras.json"
+ROTATION_TOLERANCE = 1e-2  # other tools round to a few digits
+
+
+@dataclass(frozen=True, eq=False)
+class NamedCamera:
+    name: str  # as its source gives it: not safe as a path, and not always unique
+    camera: Camera  # relative to the scene's origin
+    photo: Path | None = None  # it may have moved since
+    held_out: bool = False
+    distortion: Distortion | None = None  # of the photo; only a capture knows it
+
+
+def find_cameras(scene_path: Path, given: Path | None, origin: Vector) -> list[NamedCamera]:
+    """The cameras of a scene: those `given`, or else those beside it, or else none.
+
+    `given` is a cameras.json, a folder with one, or a capture, whose photos are not decoded.
+    """
+    if given is not None:
+        return _given_cameras(given.expanduser(), origin)
+    folder = scene_path.parent
+    if folder.parent.name == "point_cloud":  # the original's point_cloud/iteration_N/
+        folder = folder.parent.parent
+    if not (folder / FILE_NAME).is_file():
+        return []
+    try:
+        return read_cameras(folder / FILE_NAME)
+    except InputError as error:  # nobody asked for it, so it must not stand in the way
+        message = f"{error.source}: {error.cause} Going on without it."
+        warnings.warn(message, SceneWarning, stacklevel=2)
+        return []
+
+
+def read_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
+    """Reads our list or the original one, in the file's order. Bad input raises InputError."""
+    path = Path(path)
+    remedy = "Give the cameras.json of a training run, or the capture itself."
+    text = read_text(path)
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"is not valid JSON: {error}.", remedy) from error
+    if not isinstance(entries, list) or not entries:
+        raise InputError(path, "is not a list of one or more cameras.", remedy)
+    cameras = []
+    for index, entry in enumerate(entries):
+        try:
+            cameras.append(_named_camera(entry, index, path.parent))
+        except ValueError as error:
+            raise InputError(path, f"camera {index} {error}.", remedy) from error
+    return cameras
 
 
 def write_cameras(path: str | os.PathLike[str], views: Iterable[View]) -> None:
@@ -33,3 +103,91 @@ def _entry(index: int, view: View) -> dict[str, object]:
         "photo": str(view.path.absolute()),
         "held_out": view.held_out,
     }
+
+
+def _named_camera(entry: Any, index: int, folder: Path) -> NamedCamera:
+    if not isinstance(entry, dict):
+        raise ValueError("is not an object")
+    width, height, fx, fy = (float(numbers(entry, k)) for k in ("width", "height", "fx", "fy"))
+    if not all(1 <= side <= MAX_IMAGE_SIDE and side % 1 == 0 for side in (width, height)):
+        raise ValueError(f"has the impossible size {width:g}x{height:g}")
+    if min(fx, fy) <= 0:
+        raise ValueError("has a focal length that is not positive")
+    entry = {"cx": width / 2, "cy": height / 2, **entry}
+    cx, cy = float(numbers(entry, "cx")), float(numbers(entry, "cy"))
+    camera = Camera(read_pose(entry), fx, fy, cx, cy, int(width), int(height))
+    photo = entry.get("photo")
+    return NamedCamera(
+        str(entry.get("img_name") or f"{index:05}"),
+        camera,
+        folder / photo if photo and isinstance(photo, str) else None,
+        entry.get("held_out") is True,
+    )
+
+
+def read_pose(entry: dict[str, Any]) -> np.ndarray:
+    """World to camera, from an entry's `position` and its camera-to-world `rotation`."""
+    rotation = numbers(entry, "rotation", 3, 3).T
+    skew = np.abs(rotation @ rotation.T - np.eye(3)).max()
+    if skew > ROTATION_TOLERANCE or np.linalg.det(rotation) < 0:
+        raise ValueError('has a "rotation" that is no rotation')
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, -rotation @ numbers(entry, "position", 3)
+    return pose
+
+
+def numbers(entry: dict[str, Any], key: str, *shape: int) -> np.ndarray:
+    """The text of its ValueError goes on from the entry's name."""
+    if key not in entry:
+        raise ValueError(f'has no "{key}"')
+    try:
+        found = np.array(entry[key], np.float64)
+    except (TypeError, ValueError, OverflowError):
+        found = np.array(math.nan)
+    if found.shape != shape or not (np.abs(found) < MAX_COORDINATE).all():
+        wanted = "x".join(map(str, shape)) + " finite numbers" if shape else "a finite number"
+        raise ValueError(f'has a "{key}" that is not {wanted}')
+    return found
+
+
+def _given_cameras(path: Path, origin: Vector) -> list[NamedCamera]:
+    # A transforms.json is an object, and a cameras.json is a list.
+    if path.is_file() and (path.name == FILE_NAME or read_text(path).lstrip().startswith("[")):
+        return read_cameras(path)
+    try:
+        cameras = _capture_cameras(path)
+    except InputError:
+        if not (path / FILE_NAME).is_file():
+            raise
+        return read_cameras(path / FILE_NAME)
+    return [replace(one, camera=one.camera.relative_to(np.array(origin))) for one in cameras]
+
+
+def _capture_cameras(path: Path) -> list[NamedCamera]:
+    notes: list[str] = []
+    reconstruction = read_reconstruction(path, notes)
+    try:
+        photos = locate_photos(reconstruction, notes)
+    except InputError:  # poses are enough, where they state their sizes
+        listed = sorted(reconstruction.photos, key=lambda photo: photo.name)
+        if bare := [_posed(p, p.lens, None) for p in listed if isinstance(p.lens, Lens)]:
+            return bare
+        raise
+    cameras = []
+    for photo in photos:
+        try:
+            cameras.append(_posed(photo, fit_photo(photo, reconstruction.source).lens, photo.path))
+        except UnreadableImageError as error:
+            notes.append(f"Skipped {photo.name} ({error}).")
+    if not cameras:
+        cause = "none of its photos can be read."
+        raise InputError(reconstruction.source, cause, "Copy the photos again.")
+    for note in notes:
+        warnings.warn(note, SceneWarning, stacklevel=4)
+    return cameras
+
+
+def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> NamedCamera:
+    intrinsics = lens.fx, lens.fy, lens.cx, lens.cy, lens.width, lens.height
+    camera = Camera(photo.world_to_camera, *intrinsics)
+    return NamedCamera(photo.name, camera, path, photo.in_test_split, lens.distortion or None)

@@ -1,11 +1,35 @@
 import json
+import shutil
 
 import numpy as np
+import pytest
 
-from tilesplat.codec import write_cameras
-from tilesplat.splat import load_capture
+from tilesplat.codec import SceneWarning, write_cameras
+from tilesplat.codec.cameras_json import find_cameras, read_cameras
+from tilesplat.splat import InputError, load_capture
 
-from support.captures import make_model, write_colmap
+from support.captures import make_model, write_colmap, write_transforms
+
+ZERO = (0.0, 0.0, 0.0)
+ORIGINAL = dict(
+    id=0,
+    img_name="DSC01",
+    width=40,
+    height=30,
+    position=[1, 2, 3],
+    rotation=[[0, 0, 1], [1, 0, 0], [0, 1, 0]],
+    fx=50,
+    fy=52,
+)
+
+
+def assert_same_cameras(found, views):
+    assert [one.name for one in found] == [view.name for view in views]
+    for one, view in zip(found, views, strict=True):
+        ours, theirs = one.camera, view.camera
+        np.testing.assert_allclose(ours.world_to_camera, theirs.world_to_camera, atol=1e-8)
+        np.testing.assert_allclose(ours.intrinsics, theirs.intrinsics)
+        assert (ours.width, ours.height) == (theirs.width, theirs.height)
 
 
 def test_entries_hold_camera_to_world_poses_photos_and_the_split(tmp_path):
@@ -22,3 +46,64 @@ def test_entries_hold_camera_to_world_poses_photos_and_the_split(tmp_path):
             **dict(id=index, img_name=shot.name, width=40, height=30, fx=50, fy=52, cx=19, cy=16),
             **dict(photo=str(tmp_path / "images" / shot.name), held_out=index == 0),
         }
+
+
+def test_what_is_written_is_found_beside_the_scene_or_by_name(tiny, tmp_path):
+    scene = tmp_path / "scene.ply"
+    assert find_cameras(scene, None, ZERO) == []
+    write_cameras(tmp_path / "cameras.json", tiny.views)
+    renamed = shutil.copy(tmp_path / "cameras.json", tmp_path / "other.json")
+    for given in None, tmp_path, renamed:
+        found = find_cameras(scene, given, ZERO)
+        assert_same_cameras(found, tiny.views)
+        assert [(c.photo, c.held_out) for c in found] == [(v.path, v.held_out) for v in tiny.views]
+
+
+def test_the_original_list_is_read_from_the_original_layout(tmp_path):
+    (tmp_path / "cameras.json").write_text(json.dumps([ORIGINAL]))
+    [found] = find_cameras(tmp_path / "point_cloud/iteration_7000/point_cloud.ply", None, ZERO)
+    assert (found.name, found.photo, found.held_out) == ("DSC01", None, False)
+    pixel, depth = found.camera.project(np.array([3.0, 2, 3]))  # straight ahead
+    assert (pixel.tolist(), depth) == ([20, 15], 2)
+
+
+@pytest.mark.parametrize("write", [write_colmap, write_transforms])
+def test_a_georeferenced_capture_gives_the_cameras_that_it_trains_with(tmp_path, write):
+    model, shift = make_model(), np.array([5e5, 5e6, 100])
+    model.points += shift
+    for shot in model.shots:
+        shot.world_to_camera[:3, 3] -= shot.world_to_camera[:3, :3] @ shift
+    capture = load_capture(write(tmp_path, model))
+    assert any(capture.origin)
+    assert_same_cameras(find_cameras(tmp_path / "a.ply", tmp_path, capture.origin), capture.views)
+
+
+def test_a_model_without_photos_still_gives_cameras(tmp_path):
+    write_colmap(tmp_path, make_model(), photos=None)
+    assert [one.photo for one in find_cameras(tmp_path / "a.ply", tmp_path, ZERO)] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[{", "not valid JSON"),
+        ("[]", "not a list"),
+        ("[3]", "camera 0 is not an object"),
+        ([ORIGINAL, {"width": 4}], 'camera 1 has no "height"'),
+        ([ORIGINAL | {"width": 0}], "size 0x30"),
+        ([ORIGINAL | {"fx": -1}], "focal length"),
+        ([ORIGINAL | {"cx": "left"}], '"cx"'),
+        ([ORIGINAL | {"position": [0, float("nan"), 0]}], '"position"'),
+        ([ORIGINAL | {"rotation": [[1, 0, 0], [0, 1, 0], [0, 0, -1]]}], "no rotation"),
+    ],
+)
+def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(tmp_path, content, cause):
+    path = tmp_path / "cameras.json"
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(InputError, match=cause) as refusal:
+        read_cameras(path)
+    assert refusal.value.source == path
+    with pytest.raises(InputError, match=cause):
+        find_cameras(tmp_path / "scene.ply", path, ZERO)
+    with pytest.warns(SceneWarning, match=cause):
+        assert find_cameras(tmp_path / "scene.ply", None, ZERO) == []

@@ -1,0 +1,104 @@
+"""What a scene's Gaussians alone say about it: where its subject is, and its floor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .scene import Scene
+
+SAMPLE_SIZE = 20_000  # enough for steady quantiles, in milliseconds at any scene size
+FEWEST_POINTS = 100  # for a statistic to mean anything
+STRAY_REACH = 4.0  # times the median distance from the middle
+# Training leaves Gaussians about as large as their distance from the cameras. Where the outermost
+# are this many times as large as the innermost, they are surroundings, to be seen from inside.
+SURROUNDINGS_COARSENESS = 4.0
+SUBJECT_SHARE = 0.2  # of the Gaussians of a scene with surroundings
+
+DEFAULT_UP = np.array([0.0, -1.0, 0.0])  # COLMAP's frame has about the axes of an upright camera
+PLANE_TRIALS, PLANE_POINTS = 600, 2000
+PLANE_THICKNESS = 0.02  # of the scene's reach
+FLOOR_SHARE = 0.1  # of the Gaussians lie in a floor,
+ONE_SIDED = 4  # and this many times more lie above it than below
+STEEPEST_FLOOR = math.radians(60)  # from the default up; a steeper plane is taken for a wall
+LEVEL = math.radians(4)  # a floor this close to an axis was levelled by somebody
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Gaussians that show, each about as likely as it is opaque."""
+
+    points: np.ndarray  # [n, 3] float64
+    sizes: np.ndarray  # [n]: the middle one of the three scales
+
+
+def sample_of(scene: Scene) -> Sample:
+    random = np.random.default_rng(0)
+    rows = random.integers(len(scene), size=SAMPLE_SIZE) if len(scene) > SAMPLE_SIZE else ...
+    points, scales, opacities = (
+        tensor.detach()[rows].cpu().double().numpy()
+        for tensor in (scene.means, scene.scales, scene.opacities)
+    )
+    sizes = np.median(scales, axis=1)
+    finite = np.isfinite(points).all(1) & np.isfinite(sizes)
+    solid = finite & (opacities > random.random(len(points)))
+    kept = solid if solid.sum() >= FEWEST_POINTS else finite
+    return Sample(points[kept], sizes[kept])
+
+
+def reach(points: np.ndarray, centre: np.ndarray) -> float:
+    """How far from `centre` the points go, but for strays. Zero if there are none."""
+    if not len(points):
+        return 0.0
+    distances = np.linalg.norm(points - centre, axis=1)
+    return float(np.quantile(distances[distances <= STRAY_REACH * np.median(distances)], 0.95))
+
+
+def subject_of(sample: Sample) -> np.ndarray:
+    """The points [n, 3] of a lone object, or of the finest part of a whole place."""
+    points = sample.points
+    if len(points) < FEWEST_POINTS:
+        return points
+    if (inner := _inside_surroundings(sample)) is not None:
+        return inner
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    return points[distances <= STRAY_REACH * np.median(distances)]
+
+
+def guessed_up(sample: Sample) -> np.ndarray:
+    """The normal of a place's floor. A lone object's flat side may be anything: it is not used."""
+    if len(sample.points) < FEWEST_POINTS or _inside_surroundings(sample) is None:
+        return DEFAULT_UP
+    return _floor_normal(sample.points)
+
+
+def _inside_surroundings(sample: Sample) -> np.ndarray | None:
+    points, sizes = sample.points, sample.sizes
+    finest = points[sizes <= np.quantile(sizes, SUBJECT_SHARE / 2)]
+    order = np.linalg.norm(points - np.median(finest, axis=0), axis=1).argsort()
+    count = round(SUBJECT_SHARE * len(points))
+    inner, outer = order[:count], order[-count // 2 :]
+    coarse = np.median(sizes[outer]) > SURROUNDINGS_COARSENESS * np.median(sizes[inner])
+    return points[inner] if coarse else None
+
+
+def _floor_normal(points: np.ndarray) -> np.ndarray:
+    random = np.random.default_rng(0)
+    points = random.permutation(points)[:PLANE_POINTS] - np.median(points, axis=0)
+    thickness = PLANE_THICKNESS * reach(points, np.zeros(3))
+    a, b, c = points[random.integers(len(points), size=(3, PLANE_TRIALS))]
+    normals = np.cross(b - a, c - a)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+    heights = normals @ points.T - (normals * a).sum(1, keepdims=True)
+    above, below = (heights > thickness).mean(1), (heights < -thickness).mean(1)
+    normals *= np.sign(above - below)[:, None]
+    one_sided = np.maximum(above, below) > ONE_SIDED * np.minimum(above, below) + FLOOR_SHARE
+    tilted = normals @ DEFAULT_UP > math.cos(STEEPEST_FLOOR)
+    levelled = normals[:, 1:].max(1) > math.cos(LEVEL)  # to +y or +z, the other customs
+    shares = (1 - above - below) * (one_sided & (tilted | levelled))
+    if shares[best := shares.argmax()] < FLOOR_SHARE:
+        return DEFAULT_UP
+    floor = points[np.abs(heights[best]) <= thickness]
+    normal = np.linalg.svd(floor - floor.mean(0), full_matrices=False)[2][-1]
+    normal *= np.sign(normal @ normals[best])
+    return normal.round() + 0.0 if np.abs(normal).max() > math.cos(LEVEL) else normal

@@ -1,7 +1,7 @@
 """The table of scene formats. Files are read by their content and written by their name."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,60 +9,143 @@ from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
-from . import compressed_ply, ply
+from . import compressed_ply, ply, sog
+from .refusals import damaged
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class SceneFormat:
+    name: str
     suffix: str
-    recognises: Callable[[bytes], bool]  # given the start of a file
-    read: Callable[[Path], Gaussians]
-    write: Callable[[Path, Gaussians], None] | None = None
+    recognises: Callable[[bytes], bool] | None  # given the start of a file; None if it has no mark
+    read: Callable[..., Gaussians]  # (path, **options)
+    write: Callable[..., None] | None = None  # (path, gaussians, **options)
+    options: tuple[str, ...] = ()  # the keywords of `read_scene` and `write_scene` that it takes
 
 
 # The first match wins, so a special case goes before its general form.
 FORMATS = (
-    SceneFormat(".compressed.ply", compressed_ply.recognises, compressed_ply.read),
-    SceneFormat(".ply", ply.recognises, ply.read, ply.write),
+    SceneFormat(
+        "compressed PLY", ".compressed.ply", compressed_ply.recognises, compressed_ply.read
+    ),
+    SceneFormat("PLY", ".ply", ply.recognises, ply.read, ply.write),
+    SceneFormat("SOG", ".sog", sog.recognises, sog.read),
 )
 
+# Known by the ends of their names, and not read.
+_FOREIGN = {
+    "lod-meta.json": "a streamed SOG, with levels of detail",
+    ".lcc": "an XGRIDS LCC scene",
+    ".lcc2": "an XGRIDS LCC2 scene",
+    ".gltf": "a text glTF, not a binary .glb",
+    ".rad": "a Spark RAD scene",
+    ".usdz": "a USDZ scene",
+    ".drc": "a Draco point cloud",
+    ".csv": "a CSV table",
+    ".ckpt": "another trainer's checkpoint",
+    ".pt": "another trainer's checkpoint",
+    ".pth": "another trainer's checkpoint",
+}
+_CONVERT = "Convert it to PLY with the tool that made it, or with PlayCanvas's splat-transform."
+_IN_FOLDERS = ("scene.ply", "meta.json")  # a run, and an unbundled SOG
 
-def read_scene(path: str | os.PathLike[str]) -> Gaussians:
-    """Reads a scene as float32 CPU tensors. Bad input raises InputError."""
-    path = Path(path)
+
+def read_scene(path: PathLike) -> Gaussians:
+    """Reads a file, a run folder or a SOG folder as float32 CPU tensors. Bad input raises
+    InputError."""
+    path = scene_file(path)
+    scene_format = input_format(path)
     try:
-        with path.open("rb") as file:
-            head = file.read(MAX_HEADER_BYTES)
+        return scene_format.read(path)
     except OSError as error:
-        raise InputError(
-            path, f"cannot be read: {error.strerror}.", "Give the path of a scene file."
-        ) from error
-    for scene_format in FORMATS:
-        if scene_format.recognises(head):
-            return scene_format.read(path)
-    if not head:
-        raise InputError(path, "is empty.", "Copy or export the file again.")
-    readable = " or ".join(scene_format.suffix for scene_format in FORMATS)
-    raise InputError(
-        path,
-        f"its content is not in a supported scene format ({readable}).",
-        "Convert it to PLY, for example with PlayCanvas's splat-transform.",
-    )
+        raise _unreadable(path, error) from error
 
 
-def open_scene(path: str | os.PathLike[str]) -> Scene:
+def open_scene(path: PathLike) -> Scene:
     """Reads a scene in the form that is best for drawing."""
     return read_scene(path)
 
 
-def write_scene(path: str | os.PathLike[str], gaussians: Gaussians) -> None:
+def write_scene(path: PathLike, gaussians: Gaussians) -> None:
     """Writes a scene in the format that its extension names, replacing any file atomically."""
+    write = output_format(path).write
+    assert write is not None
+    write(Path(path), gaussians)
+
+
+def scene_file(path: PathLike) -> Path:
+    """The file that a folder stands for. Any other path stands for itself."""
     path = Path(path)
-    named = next((f for f in FORMATS if path.name.lower().endswith(f.suffix)), None)
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises if it may not look)
+        return path
+    for name in _IN_FOLDERS:
+        if os.path.lexists(path / name):
+            return path / name
+    raise InputError(
+        path,
+        f"is a folder with no {' or '.join(_IN_FOLDERS)}.",
+        "Give a scene file, the folder of a finished run, or a SOG folder.",
+    )
+
+
+def input_format(path: PathLike) -> SceneFormat:
+    """The format of an existing scene, from its first bytes or else from its name."""
+    path = scene_file(path)
+    try:
+        with path.open("rb") as file:
+            head = file.read(MAX_HEADER_BYTES)
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    for ending, what in _FOREIGN.items():
+        if path.name.lower().endswith(ending):
+            raise InputError(path, f"is {what}, which cannot be read.", _CONVERT)
+    for scene_format in FORMATS:
+        if scene_format.recognises and scene_format.recognises(head):
+            return scene_format
+    named = _named_by(path)
+    if named and named.recognises is None:
+        return named
+    if not head:
+        raise damaged(path, "is empty.")
+    if named:
+        raise damaged(path, f"is named {named.suffix}, but does not start as {named.name} does.")
+    raise InputError(path, f"is in no supported scene format ({_suffixes(FORMATS)}).", _CONVERT)
+
+
+def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
+    """The format that `write_scene` would write, refusing what it would refuse by name alone."""
+    path = Path(path)
+    named = _named_by(path)
     if named is None or named.write is None:
         suffix = named.suffix if named else path.suffix or "files without an extension"
-        writable = " or ".join(f.suffix for f in FORMATS if f.write)
+        writable = _suffixes(f for f in FORMATS if f.write)
         raise InputError(
-            path, f"writing {suffix} is not supported.", f"Use the extension {writable}."
+            path, f"writing {suffix} is not supported.", f"Use one of the extensions {writable}."
         )
-    named.write(path, gaussians)
+    _check_options(path, named, options)
+    return named
+
+
+def _named_by(path: Path) -> SceneFormat | None:
+    return next((f for f in FORMATS if path.name.lower().endswith(f.suffix)), None)
+
+
+def _check_options(path: Path, scene_format: SceneFormat, options: Iterable[str]) -> None:
+    for option in options:
+        if option not in scene_format.options:
+            owners = _suffixes(f for f in FORMATS if option in f.options)
+            raise InputError(
+                path,
+                f"is {scene_format.name}, and the option {option} is only for {owners}.",
+                "Leave the option out.",
+            )
+
+
+def _suffixes(formats: Iterable[SceneFormat]) -> str:
+    return ", ".join(scene_format.suffix for scene_format in formats)
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(path, f"cannot be read: {error.strerror}.", "Give the path of a scene file.")

@@ -1,4 +1,5 @@
-"""What a scene carries besides its Gaussians, as PLY header comments."""
+"""What a scene carries besides its Gaussians, as PLY header comments. Other formats keep the same
+lines wherever they have room for text."""
 
 import math
 import warnings
@@ -33,10 +34,11 @@ def scene_comments(scene: Gaussians) -> tuple[str, ...]:
     return tuple(comments)
 
 
-def apply_comments(path: Path, scene: Gaussians, comments: Sequence[str]) -> Gaussians:
+def apply_comments(path: Path, scene: Gaussians, comments: object) -> Gaussians:
+    """`comments` may be anything that a JSON file held. Only a sequence of strings counts."""
     fields: dict[str, Any] = {}
-    for comment in comments:
-        text = comment.lower()
+    for comment in comments if isinstance(comments, list | tuple) else ():
+        text = comment.lower() if isinstance(comment, str) else ""
         try:
             match text.split():
                 case [prefix, "origin" | "up" | "background" as key, *words] if prefix == _PREFIX:

@@ -1,0 +1,65 @@
+"""The ways in which every scene reader says no."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ..splat.errors import InputError
+
+Document = TypeVar("Document")
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_COPIES = 2  # decoding holds the result, and about as much again
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(path, cause, "Copy or export the file again.")
+
+
+def too_new(path: Path, name: str, version: object, newest: int) -> InputError:
+    return InputError(
+        path,
+        f"is {name} version {version}; the newest that can be read is {newest}.",
+        "Update tilesplat, or export the scene in an older version or as PLY.",
+    )
+
+
+def require_bytes(path: Path, what: str, needed: int, actual: int) -> None:
+    if actual < needed:
+        raise damaged(
+            path,
+            f"is cut short, or its header is wrong: {what} would take {needed:,} bytes,"
+            f" but it has {actual:,}.",
+        )
+
+
+def require_memory(path: Path, count: int, degree: int) -> None:
+    """A few compressed bytes can stand for more Gaussians than any machine holds."""
+    needed, total = _COPIES * count * 4 * (11 + 3 * (degree + 1) ** 2), _total_memory()
+    if needed > total:
+        raise InputError(
+            path,
+            f"claims {count:,} Gaussians, which need {needed / 1e9:,.1f} GB of memory;"
+            f" this machine has {total / 1e9:,.1f} GB.",
+            "If the file is not damaged, split the scene or use a larger machine.",
+        )
+
+
+def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> Document:
+    """Checks types and limits too. Keys that `shape` does not have are ignored."""
+    try:
+        return msgspec.json.decode(bytes(text).removeprefix(b"\xef\xbb\xbf"), type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(path, f"has a JSON description that is not valid: {error}.") from error
+
+
+def _total_memory() -> float:
+    if not hasattr(os, "sysconf"):  # Windows does not overcommit, so allocating fails cleanly
+        return float("inf")
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(total, int(_CGROUP_LIMIT.read_text()))
+    except (OSError, ValueError):  # no container, or no limit
+        return total

@@ -1,23 +1,40 @@
 """PlayCanvas's compressed PLY: 16 bytes a Gaussian, quantised within ranges shared by 256."""
 
-import math
 import re
 from pathlib import Path
 
 import numpy as np
+import torch
+from numpy.lib.recfunctions import unstructured_to_structured
 
-from ..splat.errors import InputError
-from ..splat.gaussians import SH_DC, Gaussians
-from ..splat.ply_table import columns, field_names, is_ply, read_ply
+from ..splat.gaussians import Gaussians
+from ..splat.ply_table import PlyTables, columns, field_names, is_ply, read_ply, write_ply
+from ..splat.training.growth import morton_order
+from .export import Losses, exporting
 from .ply import rest_names
-from .ply_comments import apply_comments
-from .splat_rows import SplatRows, logit
+from .ply_comments import apply_comments, scene_comments
+from .prominence import Prominence
+from .quantised import (
+    COLOR_BOUNDS,
+    from_colors,
+    from_smallest_three,
+    to_colors,
+    to_smallest_three,
+)
+from .refusals import damaged
+from .splat_rows import FLAT_LOG_SCALE, SplatRows, logit
+
+NAME = "compressed PLY"
 
 _CHUNK = 256
 _PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 _AXES = ["x", "y", "z"]
 _SCALES = ["scale_x", "scale_y", "scale_z"]
 _COLORS = ["r", "g", "b"]
+_SH_LIMIT = 4
+_BULK = 4  # radii of the scene; within it, Gaussians are simply put in Morton order
+_DEPTH_OF_SHELL = 2  # further out, in shells whose outer radius is this many times the inner
+_DEPTH_OF_CHUNK = 16  # and never in one chunk with something this many times as far away
 
 
 def recognises(head: bytes) -> bool:
@@ -31,10 +48,10 @@ def read(path: Path) -> Gaussians:
     count = len(vertices)
     _require(path, vertices, _PACKED)
     if len(chunks) * _CHUNK < count:
-        raise _damaged(path, f"has {len(chunks):,} chunks, too few for {count:,} Gaussians.")
+        raise damaged(path, f"has {len(chunks):,} chunks, too few for {count:,} Gaussians.")
 
     def in_range(fractions: np.ndarray, names: list[str]) -> np.ndarray:
-        bounds = [f"{end}_{name}" for end in ("min", "max") for name in names]
+        bounds = _bound_names(names)
         _require(path, chunks, bounds)
         ranges = columns(chunks, bounds).repeat(_CHUNK, axis=0)[:count]
         with np.errstate(invalid="ignore", over="ignore"):
@@ -44,15 +61,99 @@ def read(path: Path) -> Gaussians:
     rgba = _unpack(color, 8, 8, 8, 8)
     # Older files have no colour ranges.
     rgb = in_range(rgba[:, :3], _COLORS) if "min_r" in field_names(chunks) else rgba[:, :3]
-    sh = np.hstack([(rgb - 0.5) / SH_DC, _higher_sh(path, ply.tables.get("sh"), count)])
+    sh = np.hstack([from_colors(rgb), _higher_sh(path, ply.tables.get("sh"), count)])
     rows = SplatRows(
         means=in_range(_unpack(position, 11, 10, 11), _AXES),
-        quats=_quaternions(rotation),
+        quats=from_smallest_three(rotation >> 30, 2 * _unpack(rotation, 10, 10, 10) - 1),
         log_scales=in_range(_unpack(scale, 11, 10, 11), _SCALES),
         logit_opacities=logit(rgba[:, 3]),
         sh=sh.reshape(count, sh.shape[1] // 3, 3),
     )
+    if (padding := (position | rotation | scale | color) == 0).any():  # not a possible rotation
+        rows = rows[~padding]
     return apply_comments(path, rows.finite(path).gaussians(), ply.comments)
+
+
+def write(path: Path, scene: Gaussians) -> None:
+    with exporting(path, NAME, scene) as (rows, losses):
+        rows = losses.up_to_degree(rows, 3)
+        order, padding = _chunk_order(rows)
+        tables = _tables(rows, order, losses)
+        tables["vertex"][padding] = 0
+        write_ply(path, PlyTables(tables, scene_comments(scene)))
+
+
+def _chunk_order(rows: SplatRows) -> tuple[np.ndarray, np.ndarray]:
+    """The Gaussian in each row of the file, and which rows only pad a chunk.
+
+    A chunk is as coarse as it is wide, so far Gaussians go with their like, shell by shell. Where
+    they are too few to fill a chunk and the rest is much nearer, clear Gaussians fill it.
+    """
+    prominence = Prominence.of(rows)
+    inwards = np.argsort(-prominence.distances, kind="stable")
+    distances = prominence.distances[inwards]
+    order, padding, start = [np.empty(0, int)], [np.empty(0, bool)], 0
+    while start < len(rows):
+        outer, left = distances[start], distances[start:]
+        if outer <= _BULK * prominence.radius:
+            count = len(left)
+        else:
+            shell = int((left * _DEPTH_OF_SHELL > outer).sum())
+            count = min(shell + -shell % _CHUNK, int((left * _DEPTH_OF_CHUNK > outer).sum()))
+        members = inwards[start : start + count]
+        members = members[morton_order(torch.from_numpy(rows.means[members]).double()).numpy()]
+        start += count
+        spare = -count % _CHUNK if start < len(rows) else 0
+        order.append(np.pad(members, (0, spare), "edge"))
+        padding.append(np.arange(count + spare) >= count)
+    return np.concatenate(order), np.concatenate(padding)
+
+
+def _tables(rows: SplatRows, order: np.ndarray, losses: Losses) -> dict[str, np.ndarray]:
+    log_scales = losses.clamped(rows.log_scales, FLAT_LOG_SCALE, -FLAT_LOG_SCALE, "log scales")
+    colors = losses.clamped(to_colors(rows.sh[:, 0]), *COLOR_BOUNDS, "colours")
+    bounds, (position, scale, rgb) = zip(
+        *(_in_chunks(values[order]) for values in (rows.means, log_scales, colors)), strict=True
+    )
+    largest, others = to_smallest_three(rows.quats[order])
+    words = [
+        _pack(position, 11, 10, 11),
+        _pack(np.column_stack([largest / 3, (others + 1) / 2]), 2, 10, 10, 10),
+        _pack(scale, 11, 10, 11),
+        _pack(np.column_stack([rgb, rows.opacities[order]]), 8, 8, 8, 8),
+    ]
+    bound_names = [name for names in (_AXES, _SCALES, _COLORS) for name in _bound_names(names)]
+    tables = {
+        "chunk": unstructured_to_structured(np.hstack(bounds), names=bound_names),
+        "vertex": unstructured_to_structured(np.column_stack(words), names=_PACKED),
+    }
+    if rest := 3 * (rows.sh.shape[1] - 1):
+        higher = losses.clamped(rows.sh[:, 1:], -_SH_LIMIT, _SH_LIMIT, "SH")
+        levels = (higher * 32 + 128).clip(0, 255).astype(np.uint8)[order]
+        levels = levels.transpose(0, 2, 1).reshape(len(order), rest)
+        tables["sh"] = unstructured_to_structured(
+            levels, names=[f"f_rest_{i}" for i in range(rest)]
+        )
+    return tables
+
+
+def _in_chunks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each chunk's minima and maxima [chunks, 6], and values [N, 3] as fractions of the range."""
+    starts = np.arange(0, len(values), _CHUNK)
+    bounds = np.hstack([end.reduceat(values, starts) for end in (np.minimum, np.maximum)])
+    low, high = np.hsplit(bounds.astype(np.float64).repeat(_CHUNK, axis=0)[: len(values)], 2)
+    return bounds, (values - low) / np.where(high > low, high - low, 1)
+
+
+def _bound_names(names: list[str]) -> list[str]:
+    return [f"{end}_{name}" for end in ("min", "max") for name in names]
+
+
+def _pack(fractions: np.ndarray, *widths: int) -> np.ndarray:
+    words = np.zeros(len(fractions), np.uint32)
+    for column, width in zip(fractions.T, widths, strict=True):
+        words = words << width | np.rint(column * ((1 << width) - 1)).astype(np.uint32)
+    return words
 
 
 def _unpack(words: np.ndarray, *widths: int) -> np.ndarray:
@@ -65,30 +166,16 @@ def _unpack(words: np.ndarray, *widths: int) -> np.ndarray:
     return np.stack(fields, axis=1)
 
 
-def _quaternions(words: np.ndarray) -> np.ndarray:
-    """The top two bits say which component is the largest, and left out."""
-    smaller = (_unpack(words, 10, 10, 10) - 0.5) * math.sqrt(2)
-    is_largest = (words >> 30)[:, None] == np.arange(4)
-    quats = np.empty((len(words), 4), np.float32)
-    quats[is_largest] = np.sqrt(np.maximum(0, 1 - np.square(smaller).sum(axis=1)))
-    quats[~is_largest] = smaller.ravel()
-    return quats
-
-
 def _higher_sh(path: Path, table: np.ndarray | None, count: int) -> np.ndarray:
     if table is None:
         return np.empty((count, 0), np.float32)
     if len(table) != count:
-        raise _damaged(path, f"has {len(table):,} sh rows for {count:,} Gaussians.")
-    levels = (np.arange(256, dtype=np.float32) + 0.5) / 32 - 4
-    levels[[0, -1]] = -4, 4
+        raise damaged(path, f"has {len(table):,} sh rows for {count:,} Gaussians.")
+    levels = (np.arange(256, dtype=np.float32) + 0.5) / 32 - _SH_LIMIT
+    levels[[0, -1]] = -_SH_LIMIT, _SH_LIMIT
     return levels[columns(table, rest_names(path, table), np.uint8)]
 
 
 def _require(path: Path, table: np.ndarray, names: list[str]) -> None:
     if missing := [name for name in names if name not in field_names(table)]:
-        raise _damaged(path, f"is a compressed PLY that lacks {', '.join(missing)}.")
-
-
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(path, cause, "Export the scene again.")
+        raise damaged(path, f"is a compressed PLY that lacks {', '.join(missing)}.")

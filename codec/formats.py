@@ -9,7 +9,7 @@ from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
-from . import compressed_ply, ply, sog
+from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz
 from .refusals import damaged
 
 PathLike = str | os.PathLike[str]
@@ -28,10 +28,18 @@ class SceneFormat:
 # The first match wins, so a special case goes before its general form.
 FORMATS = (
     SceneFormat(
-        "compressed PLY", ".compressed.ply", compressed_ply.recognises, compressed_ply.read
+        compressed_ply.NAME,
+        ".compressed.ply",
+        compressed_ply.recognises,
+        compressed_ply.read,
+        compressed_ply.write,
     ),
     SceneFormat("PLY", ".ply", ply.recognises, ply.read, ply.write),
-    SceneFormat("SOG", ".sog", sog.recognises, sog.read),
+    SceneFormat(spz.NAME, ".spz", spz.recognises, spz.read, spz.write, ("spz_axes",)),
+    SceneFormat(sog.NAME, ".sog", sog.recognises, sog.read, sog.write),
+    SceneFormat(gltf.NAME, ".glb", gltf.recognises, gltf.read, gltf.write),
+    SceneFormat(dot_splat.NAME, ".splat", None, dot_splat.read, dot_splat.write),
+    SceneFormat(ksplat.NAME, ".ksplat", None, ksplat.read),
 )
 
 # Known by the ends of their names, and not read.
@@ -52,13 +60,13 @@ _CONVERT = "Convert it to PLY with the tool that made it, or with PlayCanvas's s
 _IN_FOLDERS = ("scene.ply", "meta.json")  # a run, and an unbundled SOG
 
 
-def read_scene(path: PathLike) -> Gaussians:
+def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     """Reads a file, a run folder or a SOG folder as float32 CPU tensors. Bad input raises
-    InputError."""
-    path = scene_file(path)
-    scene_format = input_format(path)
+    InputError. `spz_axes`, such as "RUB", overrides what an SPZ file says of its axes."""
+    path, options = scene_file(path), _given(spz_axes=spz_axes)
+    scene_format = input_format(path, options)
     try:
-        return scene_format.read(path)
+        return scene_format.read(path, **options)
     except OSError as error:
         raise _unreadable(path, error) from error
 
@@ -68,11 +76,13 @@ def open_scene(path: PathLike) -> Scene:
     return read_scene(path)
 
 
-def write_scene(path: PathLike, gaussians: Gaussians) -> None:
-    """Writes a scene in the format that its extension names, replacing any file atomically."""
-    write = output_format(path).write
+def write_scene(path: PathLike, gaussians: Gaussians, *, spz_axes: str | None = None) -> None:
+    """Writes a scene in the format that its extension names, replacing any file atomically.
+    One SceneWarning says what the format could not hold."""
+    options = _given(spz_axes=spz_axes)
+    write = output_format(path, options).write
     assert write is not None
-    write(Path(path), gaussians)
+    write(Path(path), gaussians, **options)
 
 
 def scene_file(path: PathLike) -> Path:
@@ -90,9 +100,27 @@ def scene_file(path: PathLike) -> Path:
     )
 
 
-def input_format(path: PathLike) -> SceneFormat:
-    """The format of an existing scene, from its first bytes or else from its name."""
+def input_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
+    """The format of an existing scene. Refuses the named options that it does not take."""
     path = scene_file(path)
+    return _taking(options, path, _recognised(path))
+
+
+def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
+    """The format that `write_scene` would use. Refuses the named options that it does not take."""
+    path = Path(path)
+    named = _named_by(path)
+    if named is None or named.write is None:
+        suffix = named.suffix if named else path.suffix or "files without an extension"
+        writable = _suffixes(f for f in FORMATS if f.write)
+        raise InputError(
+            path, f"writing {suffix} is not supported.", f"Use one of the extensions {writable}."
+        )
+    return _taking(options, path, named)
+
+
+def _recognised(path: Path) -> SceneFormat:
+    """By its first bytes, or else by its name."""
     try:
         with path.open("rb") as file:
             head = file.read(MAX_HEADER_BYTES)
@@ -114,25 +142,15 @@ def input_format(path: PathLike) -> SceneFormat:
     raise InputError(path, f"is in no supported scene format ({_suffixes(FORMATS)}).", _CONVERT)
 
 
-def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
-    """The format that `write_scene` would write, refusing what it would refuse by name alone."""
-    path = Path(path)
-    named = _named_by(path)
-    if named is None or named.write is None:
-        suffix = named.suffix if named else path.suffix or "files without an extension"
-        writable = _suffixes(f for f in FORMATS if f.write)
-        raise InputError(
-            path, f"writing {suffix} is not supported.", f"Use one of the extensions {writable}."
-        )
-    _check_options(path, named, options)
-    return named
-
-
 def _named_by(path: Path) -> SceneFormat | None:
     return next((f for f in FORMATS if path.name.lower().endswith(f.suffix)), None)
 
 
-def _check_options(path: Path, scene_format: SceneFormat, options: Iterable[str]) -> None:
+def _given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _taking(options: Iterable[str], path: Path, scene_format: SceneFormat) -> SceneFormat:
     for option in options:
         if option not in scene_format.options:
             owners = _suffixes(f for f in FORMATS if option in f.options)
@@ -141,6 +159,7 @@ def _check_options(path: Path, scene_format: SceneFormat, options: Iterable[str]
                 f"is {scene_format.name}, and the option {option} is only for {owners}.",
                 "Leave the option out.",
             )
+    return scene_format
 
 
 def _suffixes(formats: Iterable[SceneFormat]) -> str:

@@ -6,6 +6,10 @@ import numpy as np
 
 from ..splat.gaussians import SH_DC
 
+# Generous bounds, so that one wild value cannot take the resolution of a range that is shared.
+COLOR_BOUNDS = -4.0, 5.0
+LOG_SCALE_BOUNDS = -80.0, 80.0  # their exponentials are finite in float32
+
 # For each largest component, where the other three are.
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 

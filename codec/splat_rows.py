@@ -1,11 +1,14 @@
 """Gaussians as numpy arrays on their way to or from a file, and keeping them finite."""
 
+import math
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
@@ -15,7 +18,7 @@ FLAT_LOG_SCALE = -20.0  # stands for minus infinity, as in compressed PLY
 
 
 class SceneWarning(UserWarning):
-    """Part of a scene could not be read or written, and was left out."""
+    """Part of a scene could not be read or written as it is, and was left out or changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +36,30 @@ class SplatRows:
         tensors = (scene.means, scene.quats, scene.log_scales, scene.logit_opacities, scene.sh)
         return SplatRows(*(t.detach().to("cpu", torch.float32).numpy() for t in tensors))
 
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __getitem__(self, chosen: np.ndarray) -> "SplatRows":
+        return SplatRows(*(array[chosen] for array in vars(self).values()))
+
+    @property
+    def degree(self) -> int:
+        return math.isqrt(self.sh.shape[1]) - 1
+
+    @property
+    def opacities(self) -> np.ndarray:
+        return expit(self.logit_opacities)
+
     def gaussians(self) -> Gaussians:
         arrays = (self.means, self.quats, self.log_scales, self.logit_opacities, self.sh)
         means, quats, log_scales, logit_opacities, sh = (
-            torch.from_numpy(np.ascontiguousarray(array, np.float32)) for array in arrays
+            torch.from_numpy(np.require(array, np.float32, "CAW")) for array in arrays
         )
         return Gaussians(means, quats, log_scales, logit_opacities, sh)
 
-    def finite(self, path: Path) -> "SplatRows":
-        """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows."""
+    def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "SplatRows":
+        """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows.
+        Says so to `report`, or else in a warning."""
         log_scales = np.where(np.isneginf(self.log_scales), FLAT_LOG_SCALE, self.log_scales)
         logits = np.nan_to_num(
             self.logit_opacities, nan=np.nan, posinf=OPAQUE_LOGIT, neginf=-OPAQUE_LOGIT
@@ -57,9 +75,12 @@ class SplatRows:
             raise InputError(
                 path, f"all {keep.size:,} Gaussians {cause}.", "Train or export the scene again."
             )
-        message = f"{path}: dropped {(~keep).sum():,} of {keep.size:,} Gaussians that {cause}."
-        warnings.warn(message, SceneWarning, stacklevel=4)
-        return SplatRows(*(array[keep] for array in arrays))
+        dropped = f"{(~keep).sum():,} of {keep.size:,} Gaussians that {cause}"
+        if report:
+            report(f"drops {dropped}")
+        else:
+            warnings.warn(f"{path}: dropped {dropped}.", SceneWarning, stacklevel=4)
+        return SplatRows(*arrays)[keep]
 
 
 def logit(opacities: np.ndarray) -> np.ndarray:
@@ -67,3 +88,23 @@ def logit(opacities: np.ndarray) -> np.ndarray:
     clamped = opacities.clip(0, 1)
     with np.errstate(divide="ignore"):
         return np.log(clamped) - np.log1p(-clamped)
+
+
+def log_of(scales: np.ndarray) -> np.ndarray:
+    """Minus infinity at 0, and NaN below, for `finite` to deal with."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(scales, dtype=np.float32)
+
+
+def joined(parts: Sequence[SplatRows]) -> SplatRows:
+    """One after another, at the highest SH degree among them."""
+    if len(parts) == 1:
+        return parts[0]
+    count, width = sum(map(len, parts)), max((part.sh.shape[1] for part in parts), default=1)
+    shapes = (3,), (4,), (3,), (), (width, 3)
+    whole, start = SplatRows(*(np.zeros((count, *shape), np.float32) for shape in shapes)), 0
+    for part in parts:
+        for target, source in zip(vars(whole).values(), vars(part).values(), strict=True):
+            target[start:][tuple(map(slice, source.shape))] = source
+        start += len(part)
+    return whole

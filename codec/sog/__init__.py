@@ -2,5 +2,6 @@
 
 from .files import recognises
 from .reader import read
+from .writer import NAME, write
 
-__all__ = ["read", "recognises"]
+__all__ = ["NAME", "read", "recognises", "write"]

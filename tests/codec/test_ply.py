@@ -179,7 +179,7 @@ def test_random_damage_reads_or_raises_input_error(tmp_path, form):
 
 
 def test_other_formats_are_refused_and_nothing_is_written(tmp_path):
-    for name in ("a.spz", "a.compressed.ply", "a"):
+    for name in ("a.ksplat", "a.obj", "a"):
         with pytest.raises(InputError, match=r"Use one of the extensions .*\.ply"):
             write_scene(tmp_path / name, random_scene())
     assert not list(tmp_path.iterdir())

@@ -1,0 +1,121 @@
+"""A .glb file: a JSON document, and the binary chunk that its accessors point into."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from ...splat.atomic import atomic_file
+from ...splat.errors import InputError
+from ..refusals import damaged, parse_json, require_bytes, too_new
+from .document import COMPONENTS, TYPES, Accessor, Document, SparsePart
+
+NAME = "glTF"
+
+_MAGIC, _JSON, _BINARY = b"glTF", b"JSON", b"BIN\0"
+_VERSION = 2
+_HEADER, _CHUNK = struct.Struct("<4sII"), struct.Struct("<I4s")
+
+Item = TypeVar("Item")
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+@dataclass(frozen=True, eq=False)
+class Glb:
+    path: Path
+    document: Document
+    binary: memoryview
+
+    def item(self, items: Sequence[Item], index: int, what: str) -> Item:
+        if index >= len(items):
+            raise damaged(self.path, f"refers to {what} {index}, but has {len(items)}.")
+        return items[index]
+
+    def accessor(self, index: int) -> Accessor:
+        return self.item(self.document.accessors, index, "accessor")
+
+    def values(self, index: int) -> np.ndarray:
+        """An accessor's [count, components]. Normalised integers become fractions."""
+        accessor = self.accessor(index)
+        if accessor.type not in TYPES:
+            raise damaged(self.path, f"has a {accessor.type} where Gaussians need a vector.")
+        kind, width = np.dtype(COMPONENTS[accessor.component_type]), TYPES[accessor.type]
+        values = self._elements(accessor, kind, accessor.count, width)
+        if sparse := accessor.sparse:
+            index_kind = np.dtype(COMPONENTS[sparse.indices.component_type])
+            rows = self._elements(sparse.indices, index_kind, sparse.count, 1)[:, 0]
+            if (rows >= len(values)).any():
+                raise damaged(self.path, "has a sparse accessor that points past its end.")
+            values = values.copy()
+            values[rows] = self._elements(sparse.values, kind, sparse.count, width)
+        if accessor.normalized and kind.kind != "f":
+            return np.maximum(values.astype(np.float32) / np.iinfo(kind).max, -1)
+        return values
+
+    def _elements(
+        self, part: Accessor | SparsePart, kind: np.dtype, count: int, width: int
+    ) -> np.ndarray:
+        if part.buffer_view is None or not count:
+            return np.zeros((count, width), kind)
+        view = self.item(self.document.buffer_views, part.buffer_view, "buffer view")
+        if self.item(self.document.buffers, view.buffer, "buffer").uri is not None or view.buffer:
+            remedy = "Export it as one self-contained .glb."
+            raise InputError(self.path, "keeps its data outside the file.", remedy)
+        stride = view.byte_stride or width * kind.itemsize
+        end = part.byte_offset + stride * (count - 1) + width * kind.itemsize
+        require_bytes(self.path, f"a view of {count:,} values", end, view.byte_length)
+        end = view.byte_offset + view.byte_length
+        require_bytes(self.path, "its binary chunk", end, len(self.binary))
+        start = view.byte_offset + part.byte_offset
+        return np.ndarray((count, width), kind, self.binary, start, (stride, kind.itemsize))
+
+
+def load(path: Path) -> Glb:
+    with path.open("rb") as file:
+        header = file.read(_HEADER.size)
+        require_bytes(path, "a glTF header", _HEADER.size, len(header))
+        _, version, length = _HEADER.unpack(header)
+        if version > _VERSION:
+            raise too_new(path, NAME, version, _VERSION)
+        if version < _VERSION:
+            raise InputError(
+                path, f"is glTF {version}, which has no splats.", "Give a splat scene."
+            )
+        require_bytes(path, "its chunks", length, path.stat().st_size)
+        content = memoryview(file.read(max(length - _HEADER.size, 0)))
+    chunks: list[tuple[bytes, memoryview]] = []
+    while len(content) >= _CHUNK.size and len(chunks) < 2:  # any others belong to extensions
+        size, kind = _CHUNK.unpack_from(content)
+        require_bytes(path, "a chunk", size, len(content) - _CHUNK.size)
+        chunks.append((kind, content[_CHUNK.size :][:size]))
+        content = content[_CHUNK.size + size :]
+    if not chunks or chunks[0][0] != _JSON:
+        raise damaged(path, "does not start with a JSON chunk.")
+    document = parse_json(path, bytes(chunks[0][1]).rstrip(b"\0"), Document)
+    if int(document.asset.version.partition(".")[0]) > _VERSION:
+        raise too_new(path, NAME, document.asset.version, _VERSION)
+    return Glb(path, document, dict(chunks).get(_BINARY, memoryview(b"")))
+
+
+def save(path: Path, document: Document, arrays: Sequence[np.ndarray]) -> None:
+    """The binary chunk is the arrays in turn, each a multiple of 4 bytes long."""
+    text = msgspec.json.encode(document)
+    text += b" " * (-len(text) % 4)
+    size = sum(array.nbytes for array in arrays)
+    binary = _CHUNK.size + size if arrays else 0
+    if (length := _HEADER.size + _CHUNK.size + len(text) + binary) >= 1 << 32:
+        cause = f"would take {length / 1e9:.1f} GB, and a .glb holds at most 4.3."
+        raise InputError(path, cause, "Split the scene, or write .ply or .spz.")
+    with atomic_file(path) as file:
+        file.write(_HEADER.pack(_MAGIC, _VERSION, length) + _CHUNK.pack(len(text), _JSON) + text)
+        if arrays:
+            file.write(_CHUNK.pack(size, _BINARY))
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)

@@ -1,0 +1,50 @@
+"""Where a document's nodes put its meshes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ..refusals import damaged
+from .container import Glb
+from .document import Mesh, Node
+
+_LARGEST = 1e30  # float32 has room for little more
+
+
+def placed_meshes(glb: Glb) -> Iterator[tuple[Mesh, np.ndarray]]:
+    """Each use of a mesh in the default scene, with its matrix [4, 4] to the world."""
+    document = glb.document
+    if not document.nodes:
+        yield from ((mesh, np.eye(4)) for mesh in document.meshes)
+        return
+    if document.scenes:
+        roots = glb.item(document.scenes, document.scene or 0, "scene").nodes
+    else:
+        children = {child for node in document.nodes for child in node.children}
+        roots = [index for index in range(len(document.nodes)) if index not in children]
+    pending, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
+    while pending:
+        index, parent = pending.pop()
+        if index in seen:
+            raise damaged(glb.path, f"reaches node {index} twice; nodes must form a tree.")
+        seen.add(index)
+        node = glb.item(document.nodes, index, "node")
+        with np.errstate(all="ignore"):
+            matrix = parent @ _matrix(node)
+        if not (np.abs(matrix) < _LARGEST).all():
+            raise damaged(glb.path, f"gives node {index} a transform that makes no sense.")
+        if node.mesh is not None:
+            yield glb.item(document.meshes, node.mesh, "mesh"), matrix
+        pending += [(child, matrix) for child in reversed(node.children)]
+
+
+def _matrix(node: Node) -> np.ndarray:
+    if node.matrix:
+        return np.reshape(node.matrix, (4, 4)).T
+    if not 0 < np.linalg.norm(node.rotation) < _LARGEST:
+        return np.full((4, 4), np.nan)
+    matrix = np.eye(4)
+    matrix[:3, :3] = Rotation.from_quat(node.rotation).as_matrix() * node.scale
+    matrix[:3, 3] = node.translation
+    return matrix

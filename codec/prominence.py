@@ -1,0 +1,64 @@
+"""How much each Gaussian shows, guessed without cameras, so that writers spend bits on it.
+
+The viewer is taken to be anywhere in the scene's bulk. Nothing here depends on the world's unit.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .splat_rows import SplatRows
+
+PIXEL = 1e-3  # in radians
+NEGLIGIBLE = 1e-3  # of `Prominence.loss`; overlap hides most of it, so this draws at 45 dB or more
+_SAMPLES = 1 << 16
+_FILLS_THE_VIEW = 0.25  # a standard deviation, in radians
+_LARGEST_WEIGHT = 1000  # times the mean: one giant must not outvote everything else
+
+
+@dataclass(frozen=True, eq=False)
+class Prominence:
+    centre: np.ndarray  # [3]
+    radius: float  # half of the Gaussians are within it; never zero
+    distances: np.ndarray  # [N], from the viewer: at least `radius`
+    blurs: np.ndarray  # [N]: how far a Gaussian can move before it looks like another
+    weights: np.ndarray  # [N], positive, summing to 1
+
+    @staticmethod
+    def of(rows: SplatRows) -> "Prominence":
+        if not len(rows):
+            return Prominence(np.zeros(3), 1.0, *np.empty((3, 0)))
+        step = max(1, len(rows) // _SAMPLES)
+        centre = np.quantile(rows.means[::step], 0.5, axis=0, method="lower").astype(np.float64)
+        offsets = rows.means - centre
+        distances = np.sqrt(np.einsum("nk,nk->n", offsets, offsets))
+        sizes = np.exp(np.sort(rows.log_scales, axis=1)[:, 1:].clip(-80, 80), dtype=np.float64)
+        spread = np.quantile(distances[::step], 0.5, method="lower")
+        radius = float(max(spread, np.median(sizes[::step, 1])))
+        distances = np.maximum(distances, radius)
+        angles = np.minimum(sizes / distances[:, None], _FILLS_THE_VIEW) + PIXEL / 2
+        weights = np.maximum(rows.opacities, 1 / 255) * angles[:, 0] * angles[:, 1]
+        weights = np.minimum(weights, _LARGEST_WEIGHT * np.exp(np.log(weights).mean()))
+        blurs = sizes[:, 0] + PIXEL * distances
+        return Prominence(centre, radius, distances, blurs, weights / weights.sum())
+
+    def loss(self, errors: np.ndarray | float) -> float:
+        """The share of the picture that is spoiled by moving each Gaussian by so much."""
+        return float((self.weights * np.minimum(errors / self.blurs, 1) ** 2).sum())
+
+    def shrinkage(self, means: np.ndarray, reach: float) -> np.ndarray:
+        """The factors [N], at most 1, that bring everything within `reach` of the centre on each
+        axis."""
+        return reach / np.maximum(np.abs(means - self.centre).max(axis=1), reach)
+
+    def parallax(self, factors: np.ndarray) -> np.ndarray:
+        """How far `drawn_in` seems to move each Gaussian, to a viewer who is off the centre."""
+        return self.radius * (1 / factors - 1)
+
+    def drawn_in(self, rows: SplatRows, factors: np.ndarray) -> SplatRows:
+        """Nearer and smaller by the same factor, a far Gaussian looks as it did."""
+        far = np.flatnonzero(factors < 1)
+        means, log_scales = rows.means.copy(), rows.log_scales.copy()
+        means[far] = self.centre + (means[far] - self.centre) * factors[far, None]
+        log_scales[far] += np.log(factors[far, None])
+        return replace(rows, means=means, log_scales=log_scales)

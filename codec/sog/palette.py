@@ -1,0 +1,141 @@
+"""The palette of view-dependent colours: weighted k-means, in levels.
+
+Comparing a million Gaussians with 65,536 entries takes minutes. So they are first put in groups,
+and each group is then clustered alone, with a share of the palette that follows its error. A round
+then costs a few hundred comparisons a Gaussian.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+_SIZES = 1 << 10, 1 << 12, 1 << 14, 1 << 16  # a label has 16 bits
+_GOOD_ENOUGH = 0.01  # weighted RMS error of a colour over all directions; overlap hides some of it
+_BEST_GAIN = 2  # four times the entries seldom divide that error by more
+_FLAT = 512  # the most centres that are all compared with every point
+_LEVELS = 3
+_SAMPLES_PER_GROUP = 64
+_ROUNDS = 3  # the seeds matter more than further rounds
+_SEED_BATCHES = 4
+_SCORES = 1 << 17  # as many as stay in the cache
+# BLAS keeps a product this small on one thread. Its threads spin while they wait for each other,
+# which made thousands of larger products several times slower on a busy machine.
+_ONE_THREAD = 1 << 18
+
+
+class _Clusters(NamedTuple):
+    centres: np.ndarray  # [P, D]
+    labels: np.ndarray  # [N]
+    distances: np.ndarray  # [N], squared
+
+
+def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For points [N, D] and weights [N] that sum to 1: entries [P, D], and labels [N]. It is the
+    smallest palette that is good enough, or else the largest."""
+    sizes = list(_SIZES)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        while True:
+            found = _in_groups(points, weights, sizes.pop(0), _LEVELS, pool.map)
+            # The harmonics are orthonormal on the sphere, and there are three channels.
+            error = math.sqrt((weights * found.distances).sum() / (4 * math.pi * 3))
+            if error <= _GOOD_ENOUGH or not sizes:
+                return found.centres, found.labels
+            while len(sizes) > 1 and (error := error / _BEST_GAIN) > _GOOD_ENOUGH:
+                sizes.pop(0)
+
+
+def _in_groups(
+    points: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    levels: int,
+    each: Callable[..., Iterable[_Clusters]] = map,
+) -> _Clusters:
+    """At most `count` clusters."""
+    if count >= len(points):
+        return _Clusters(points, np.arange(len(points)), np.zeros(len(points), np.float32))
+    if count <= _FLAT or levels == 1:
+        return _k_means(points, weights, min(count, _FLAT))
+    wanted = math.isqrt(count)
+    # Drawn by weight, so the sample needs none.
+    odds = weights / weights.sum()
+    sample = np.random.default_rng(0).choice(len(points), wanted * _SAMPLES_PER_GROUP, p=odds)
+    centres = _k_means(points[sample], np.ones(len(sample)), wanted).centres
+    pieces = list(each(partial(_nearest, centres=centres), np.array_split(points, 16)))
+    labels = np.concatenate([piece.labels for piece in pieces])
+    distances = np.concatenate([piece.distances for piece in pieces])
+    members = np.bincount(labels)
+    errors = np.bincount(labels, weights * distances)[members > 0]
+    members = members[members > 0]
+    groups = np.split(np.argsort(labels, kind="stable"), members.cumsum()[:-1])
+
+    def within(group: np.ndarray, share: int) -> _Clusters:
+        return _in_groups(points[group], weights[group], share, levels - 1)
+
+    parts, first = list(each(within, groups, _shares(errors, members, count))), 0
+    for group, part in zip(groups, parts, strict=True):
+        labels[group], distances[group] = first + part.labels, part.distances
+        first += len(part.centres)
+    return _Clusters(np.concatenate([part.centres for part in parts]), labels, distances)
+
+
+def _shares(errors: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
+    """Clusters for each group: at least one, at most one a member, and at most `count` in all."""
+    shares = np.ones(len(members), int)
+    for _ in range(4):  # what full groups cannot take goes round again
+        if (wants := errors * (shares < members)).any():
+            extra = (wants / wants.sum() * (count - shares.sum())).astype(int)
+            shares = np.minimum(shares + extra, members)
+    return shares
+
+
+def _k_means(points: np.ndarray, weights: np.ndarray, count: int) -> _Clusters:
+    found, rows = _seeds(points, weights, count), np.arange(len(points) + 1)
+    for _ in range(_ROUNDS):
+        totals = np.bincount(found.labels, weights, count)
+        shares = (weights / totals[found.labels]).astype(np.float32)
+        averaging = csr_array((shares, found.labels, rows), (len(points), count)).T
+        found = _nearest(points, (averaging @ points)[totals > 0])
+    return found
+
+
+def _seeds(points: np.ndarray, weights: np.ndarray, count: int) -> _Clusters:
+    """Like k-means++, in a few batches: the points that have the most error so far. Chance keeps
+    a batch from falling all in one place."""
+    random = np.random.default_rng(0)
+    centres, labels, distances = _nearest(points, points[None, weights.argmax()])
+    for total in np.linspace(1, count, _SEED_BATCHES + 1).round().astype(int)[1:]:
+        if batch := total - len(centres):
+            odds = weights * distances / random.uniform(0.1, 1, len(points))
+            new = _nearest(points, points[np.argpartition(-odds, batch)[:batch]])
+            labels = np.where(new.distances < distances, len(centres) + new.labels, labels)
+            distances = np.minimum(distances, new.distances)
+            centres = np.concatenate([centres, new.centres])
+    return _Clusters(centres, labels, distances)
+
+
+def _nearest(points: np.ndarray, centres: np.ndarray) -> _Clusters:
+    (count, width), size = points.shape, len(centres)
+    # With a last coordinate of 1, the nearest centre has the greatest product with a point.
+    planes = np.vstack([centres.T, -np.einsum("pd,pd->p", centres, centres) / 2])
+    planes = np.ascontiguousarray(planes)
+    rows = min(max(_ONE_THREAD // planes.size, 1), 256)
+    products = max(1, min(_SCORES // (rows * max(size, width)), -(-count // rows)))
+    block = np.ones((products * rows, width + 1), np.float32)
+    scores = np.empty((products, rows, size), np.float32)
+    labels, distances = np.empty(count, np.intp), np.empty(count, np.float32)
+    for start in range(0, count, len(block)):
+        part = slice(start, start + len(block))
+        some = points[part]
+        block[: len(some), :width] = some
+        np.matmul(block.reshape(products, rows, -1), planes, out=scores)
+        labels[part] = scores.reshape(-1, size)[: len(some)].argmax(axis=1)
+        offsets = some - centres[labels[part]]
+        distances[part] = np.einsum("nd,nd->n", offsets, offsets)
+    return _Clusters(centres, labels, distances)

@@ -10,9 +10,17 @@ import typer
 from ..splat.errors import InputError
 from .bench.command import bench
 from .doctor import doctor
+from .render_scene import render_scene
 from .train_scene import train_scene
+from .view_scene import view_scene
 
-COMMANDS = {"train-scene": train_scene, "doctor": doctor, "bench": bench}
+COMMANDS = {
+    "train-scene": train_scene,
+    "view-scene": view_scene,
+    "render-scene": render_scene,
+    "doctor": doctor,
+    "bench": bench,
+}
 
 
 def main() -> None:

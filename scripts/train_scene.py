@@ -8,6 +8,7 @@ from typer import Argument, Option
 from ..splat.errors import InputError
 from .presets import PresetName
 from .run_options import RunOptions, parse_background, parse_up
+from .viewer_flags import Host, NoBrowser, Port, ViewerOptions
 
 
 def train_scene(
@@ -57,6 +58,10 @@ def train_scene(
         str | None,
         Option(metavar="NAME", help="auto, cpu, cuda, gsplat or reference.  [default: auto]"),
     ] = None,
+    viewer: Annotated[bool, Option("--viewer", help="Watch and pause it in a browser.")] = False,
+    host: Host = None,
+    port: Port = None,
+    no_browser: NoBrowser = False,
 ) -> None:
     """Train a splat scene from photos with poses."""
     if demo and capture:
@@ -65,6 +70,10 @@ def train_scene(
         raise InputError("CAPTURE", "none is given.", "Name a capture's folder, or try --demo.")
     if resume and overwrite:
         raise InputError("--resume", "it keeps what --overwrite discards.", "Give one of them.")
+    if not viewer and (host is not None or port is not None):
+        flag = "--port" if host is None else "--host"
+        raise InputError(flag, "it is for the viewer.", f"Add --viewer, or drop {flag}.")
+    watching = ViewerOptions.of(host, port, no_browser) if viewer else None
     options = RunOptions(
         capture=capture and str(capture.expanduser().absolute()),
         demo=demo or None,
@@ -83,4 +92,4 @@ def train_scene(
     )
     from .training_run import run_training
 
-    run_training(options, output.expanduser(), resume=resume, overwrite=overwrite)
+    run_training(options, output.expanduser(), watching, resume=resume, overwrite=overwrite)

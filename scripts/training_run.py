@@ -2,6 +2,8 @@
 
 import shlex
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,12 +30,20 @@ from .progress import Meter, duration, say
 from .run_folder import RunFolder
 from .run_options import RunOptions
 from .system import check_environment, peak_memory_mb
+from .viewer_flags import ViewerOptions
 
 CHECKPOINT_INTERVAL = 60.0  # seconds: the most that a crash can lose
 CHECKPOINT_SHARE = 0.02  # of the time: a large scene on a slow disk is saved less often
 
 
-def run_training(options: RunOptions, output: Path, *, resume: bool, overwrite: bool) -> None:
+def run_training(
+    options: RunOptions,
+    output: Path,
+    viewer: ViewerOptions | None = None,
+    *,
+    resume: bool,
+    overwrite: bool,
+) -> None:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     folder = RunFolder(output)
@@ -47,12 +57,13 @@ def run_training(options: RunOptions, output: Path, *, resume: bool, overwrite: 
             say("To train on, give a larger --steps or --time.")
             return
         with deferred_interruption() as interrupted:
-            _train(trainer, options, folder, interrupted)
+            _train(trainer, options, folder, viewer, interrupted)
             scene = trainer.scene()
             metrics = trainer.finished and _export(scene, trainer, folder, interrupted)
         if not metrics:
             say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
-            say("  " + shlex.join(["train-scene", "-o", str(output), "--resume"]))
+            again = ["train-scene", "-o", str(output), "--resume"]
+            say("  " + shlex.join(again + ["--viewer"] * bool(viewer)))
             raise Exit(1)
     print(f"{folder.scene}: {len(scene):,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
@@ -114,7 +125,13 @@ def _load(options: RunOptions, folder: RunFolder) -> Capture:
     return capture
 
 
-def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted: Event) -> None:
+def _train(
+    trainer: Trainer,
+    options: RunOptions,
+    folder: RunFolder,
+    viewer: ViewerOptions | None,
+    interrupted: Event,
+) -> None:
     def save() -> float:
         """Returns when the next checkpoint is due."""
         start = time.monotonic()
@@ -126,8 +143,10 @@ def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted
         return start + max(CHECKPOINT_INTERVAL, (time.monotonic() - start) / CHECKPOINT_SHARE)
 
     due = time.monotonic() + CHECKPOINT_INTERVAL
-    with Meter("Training") as meter:
+    watching = _watching(trainer, folder, viewer, save, interrupted)
+    with watching as between_steps, Meter("Training") as meter:
         for progress in trainer.steps():
+            between_steps(progress)
             if interrupted.is_set():
                 break
             meter.show(progress.done, lambda p=progress: _describe(p))
@@ -136,6 +155,26 @@ def _train(trainer: Trainer, options: RunOptions, folder: RunFolder, interrupted
         save()  # before the meter's last line, which fails if the terminal has closed
     for note in trainer.notes():
         say(f"note: {note}")
+
+
+@contextmanager
+def _watching(
+    trainer: Trainer,
+    folder: RunFolder,
+    viewer: ViewerOptions | None,
+    save: Callable[[], object],
+    interrupted: Event,
+) -> Iterator[Callable[[Progress], None]]:
+    """Yields what to call after each step."""
+    if viewer is None:
+        yield lambda _: None
+        return
+    from ..viewer.studio.live import LiveRun
+
+    run = LiveRun(trainer, folder.scene, save, say)
+    with viewer.studio(run) as studio:
+        yield lambda progress: run.between_steps(progress, studio, interrupted)
+        run.end(studio)
 
 
 def _describe(progress: Progress) -> str:

@@ -105,9 +105,16 @@ class Trainer:
 
     def scene(self) -> Gaussians:
         """A copy of the Gaussians as they are now, on the CPU, in the capture's coordinates."""
+        return self._copy_on(torch.device("cpu"))
+
+    def snapshot(self) -> Gaussians:
+        """Like `scene`, but on the device that trains, which is quicker for drawing it there."""
+        return self._copy_on(self.stepper.device)
+
+    def _copy_on(self, device: torch.device) -> Gaussians:
         self._settle()
         return replace(
-            self._table.to(torch.device("cpu")).gaussians(),
+            self._table.to(device).gaussians(),
             origin=self.capture.origin,
             up=self.capture.up,
             home=self._views[0].camera,

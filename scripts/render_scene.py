@@ -1,0 +1,119 @@
+"""`render-scene`: its flags. rendering.py does the work."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..splat.errors import InputError
+from .drawing_flags import BackendName, SceneFile, Up
+from .run_options import Vector, parse_background, parse_up
+
+DEFAULT_FPS = 30.0
+ORBIT_SECONDS = 6
+MAX_FPS, MAX_FRAMES = 1000, 1_000_000
+
+
+@dataclass(frozen=True)
+class RenderOptions:
+    """Named after the flags. None means not given."""
+
+    file: Path
+    output: Path
+    cameras: Path | None
+    orbit: bool
+    path: Path | None
+    depth: bool
+    size: tuple[int, int] | None
+    downscale: float
+    frames: int | None
+    fps: float
+    background: Vector | None
+    up: Vector | None
+    backend: str
+    overwrite: bool
+
+
+def render_scene(
+    file: SceneFile,
+    *,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT", help="A folder, an .mp4, or one .png.")
+    ],
+    cameras: Annotated[
+        Path | None,
+        Option(metavar="CAPTURE", help="Draw each view of a capture, or of a cameras.json."),
+    ] = None,
+    orbit: Annotated[bool, Option("--orbit", help="Go once around the subject.")] = False,
+    path: Annotated[
+        Path | None, Option(metavar="FILE", help="Fly a path that was saved in view-scene.")
+    ] = None,
+    depth: Annotated[bool, Option("--depth", help="Also write the depth.")] = False,
+    size: Annotated[
+        str | None,
+        Option(metavar="WxH", help="In pixels.  [default: the cameras' own, or 1280x720]"),
+    ] = None,
+    downscale: Annotated[float, Option(metavar="F", help="Divide each side by F.")] = 1.0,
+    frames: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help=f"Of an orbit or a path.  [default: {ORBIT_SECONDS} seconds, or the path's own]",
+        ),
+    ] = None,
+    fps: Annotated[float, Option(metavar="F", help="Frames a second.")] = DEFAULT_FPS,
+    background: Annotated[
+        str | None,
+        Option(
+            metavar="COLOUR", help="black, white, or R,G,B from 0 to 1.  [default: the scene's]"
+        ),
+    ] = None,
+    up: Up = None,
+    backend: BackendName = "auto",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files in the way.")] = False,
+) -> None:
+    """Draw a scene to PNGs or an MP4."""
+    if path and (orbit or cameras):
+        other = "--orbit" if orbit else "--cameras"
+        raise InputError("--path", f"it and {other} both say where to look.", "Give one of them.")
+    _check_range("--downscale", downscale, 1, math.inf)
+    _check_range("--fps", fps, 0.01, MAX_FPS)
+    if frames is not None:
+        _check_range("--frames", frames, 1, MAX_FRAMES)
+    behind = None if background is None else parse_background(background)
+    for channel in behind or ():
+        _check_range("--background", channel, 0, 1)
+    options = RenderOptions(
+        file=file,
+        output=output.expanduser(),
+        cameras=cameras,
+        orbit=orbit,
+        path=path and path.expanduser(),
+        depth=depth,
+        size=None if size is None else _parse_size(size),
+        downscale=downscale,
+        frames=frames,
+        fps=fps,
+        background=behind,
+        up=None if up is None else parse_up(up),
+        backend=backend,
+        overwrite=overwrite,
+    )
+    from .rendering import run_rendering
+
+    run_rendering(options)
+
+
+def _check_range(flag: str, value: float, low: float, high: float) -> None:
+    if not (low <= value <= high and math.isfinite(value)):
+        allowed = f"from {low} to {high:,}" if math.isfinite(high) else f"of {low} or more"
+        raise InputError(flag, f"{value} is out of range.", f"Give a number {allowed}.")
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"([1-9][0-9]{0,8})[xX]([1-9][0-9]{0,8})", text):
+        return int(match[1]), int(match[2])
+    raise InputError("--size", f"{text!r} is not understood.", "Write it like 1920x1080.")

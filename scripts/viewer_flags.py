@@ -1,0 +1,60 @@
+"""The flags of every command that serves a page."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ..viewer.access import DEFAULT_HOST, DEFAULT_PORT, Address, Door
+
+if TYPE_CHECKING:
+    from ..viewer.studio.source import Source
+    from ..viewer.studio.studio import Studio
+
+Host = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help=f"Where to listen. Beyond this machine, with a token.  [default: {DEFAULT_HOST}]",
+    ),
+]
+Port = Annotated[
+    int | None,
+    Option(metavar="N", help=f"If it is taken, the next free one.  [default: {DEFAULT_PORT}]"),
+]
+NoBrowser = Annotated[bool, Option("--no-browser", help="Only print the page's address.")]
+
+
+@dataclass(frozen=True)
+class ViewerOptions:
+    address: Address
+    browser: bool
+
+    @staticmethod
+    def of(host: str | None, port: int | None, no_browser: bool) -> "ViewerOptions":
+        """Refuses a bad address now, and not after a long load."""
+        address = Address(
+            DEFAULT_HOST if host is None else host, DEFAULT_PORT if port is None else port
+        )
+        address.resolve()
+        return ViewerOptions(address, not no_browser)
+
+    def announce(self, door: Door) -> None:
+        from .progress import say
+
+        print(f"Viewer: {door.url}", flush=True)
+        for line in door.directions():
+            say(line)
+        if self.browser:
+            door.open_browser()
+
+    @contextmanager
+    def studio(self, source: "Source") -> Iterator["Studio"]:
+        from ..viewer.studio.studio import Studio
+
+        door = Door(self.address)
+        with Studio(source, door) as studio:
+            self.announce(door)
+            yield studio

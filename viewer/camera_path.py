@@ -1,0 +1,146 @@
+"""A camera's flight through keyframes, and its file."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import CubicHermiteSpline
+from scipy.spatial.transform import Rotation
+
+from ..codec.cameras_json import numbers, read_pose
+from ..raster.records import MAX_IMAGE_SIDE
+from ..splat.atomic import atomic_file
+from ..splat.camera import Camera
+from ..splat.captures.files import read_text
+from ..splat.errors import InputError
+from ..splat.framing import centred_camera, field_of_view
+from ..splat.gaussians import Vector
+
+FORMAT, VERSION = "tilesplat-camera-path", 1
+MAX_SECONDS = 3600
+STILL = 1e-5  # of a usual move: two keyframes this alike are a pause
+_POSITION, _QUATERNION, _FIELD_OF_VIEW = slice(0, 3), slice(3, 7), 7
+
+
+@dataclass(frozen=True)
+class CameraPath:
+    keyframes: Sequence[Camera]  # one or more; the last gives the picture's size
+    seconds: float
+    loop: bool = False
+
+    def frames(self, count: int) -> list[Camera]:
+        """Evenly spaced in time. The last of a loop leads on to the first."""
+        return self.at(np.linspace(0, 1, count, endpoint=not self.loop))
+
+    def at(self, shares: np.ndarray) -> list[Camera]:
+        """The cameras at those shares of the time, each 0 to 1."""
+        last = self.keyframes[-1]
+        if len(self.keyframes) == 1:
+            return [last] * len(shares)
+        keys = [*self.keyframes, *self.keyframes[:2]] if self.loop else self.keyframes
+        states = _states(keys)
+        times, slopes = _times_and_slopes(states)
+        if self.loop:  # the first keyframe came round again with a neighbour on both sides
+            turn = np.ones(8)
+            turn[_QUATERNION] = np.sign(states[0, _QUATERNION] @ states[-2, _QUATERNION])
+            slopes[0] = slopes[-2] * turn
+            times, states, slopes = times[:-1], states[:-1], slopes[:-1]
+        flown = CubicHermiteSpline(times / times[-1], states, slopes * times[-1])(shares)
+        angles = states[:, _FIELD_OF_VIEW]
+        cameras = []
+        for state in flown:
+            pose = np.eye(4)
+            pose[:3, :3] = Rotation.from_quat(state[_QUATERNION]).as_matrix()
+            pose[:3, 3] = -pose[:3, :3] @ state[_POSITION]
+            angle = float(np.clip(state[_FIELD_OF_VIEW], angles.min(), angles.max()))
+            cameras.append(centred_camera(pose, angle, last.width, last.height))
+        return cameras
+
+
+def write_path(file: Path, path: CameraPath, origin: Vector) -> None:
+    """In the capture's own coordinates, so that it fits every scene made from that capture."""
+    keyframes = [
+        {
+            "position": (camera.position + origin).tolist(),
+            "rotation": camera.rotation.T.tolist(),
+            "fov": math.degrees(field_of_view(camera)),
+        }
+        for camera in path.keyframes
+    ]
+    size = {"width": path.keyframes[-1].width, "height": path.keyframes[-1].height}
+    timing = {"seconds": path.seconds, "loop": path.loop}
+    document = {"format": FORMAT, "version": VERSION, **size, **timing, "keyframes": keyframes}
+    with atomic_file(file) as stream:
+        stream.write(json.dumps(document, indent=1).encode() + b"\n")
+
+
+def read_path(file: Path, origin: Vector) -> CameraPath:
+    """Bad input raises InputError."""
+    remedy = "Save a path under Film in view-scene, and give that file."
+    text = read_text(file)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(file, f"is not valid JSON: {error}.", remedy) from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(file, "is not a camera path.", remedy)
+    if (version := document.get("version")) != VERSION:
+        cause = f"is a camera path of version {version}, and only version {VERSION} is known."
+        raise InputError(file, cause, "Update tilesplat.")
+    try:
+        return _parsed(document, origin)
+    except ValueError as error:
+        raise InputError(file, f"{error}.", remedy) from error
+
+
+def _parsed(document: dict[str, Any], origin: Vector) -> CameraPath:
+    width, height = (int(_within(document, k, 1, MAX_IMAGE_SIDE)) for k in ("width", "height"))
+    entries = document.get("keyframes")
+    if not (isinstance(entries, list) and entries and all(isinstance(e, dict) for e in entries)):
+        raise ValueError('has no list of "keyframes"')
+    keyframes = []
+    for index, entry in enumerate(entries):
+        try:
+            angle = math.radians(_within(entry, "fov", 0.1, 179))
+            camera = centred_camera(read_pose(entry), angle, width, height)
+        except ValueError as error:
+            raise ValueError(f"keyframe {index} {error}") from error
+        keyframes.append(camera.relative_to(np.array(origin)))
+    seconds = _within(document, "seconds", 0, MAX_SECONDS)
+    return CameraPath(keyframes, seconds, document.get("loop") is True)
+
+
+def _within(entry: dict[str, Any], key: str, low: float, high: float) -> float:
+    if not low <= (value := float(numbers(entry, key))) <= high:
+        raise ValueError(f'has a "{key}" that is not from {low} to {high}')
+    return value
+
+
+def _states(keyframes: Sequence[Camera]) -> np.ndarray:
+    """[K, 8]. Each quaternion has the sign that is nearer to the one before."""
+    quaternions = Rotation.from_matrix([camera.rotation for camera in keyframes]).as_quat()
+    for before, quaternion in pairwise(quaternions):
+        quaternion *= math.copysign(1, before @ quaternion)
+    positions = [camera.position for camera in keyframes]
+    return np.column_stack([positions, quaternions, [field_of_view(c) for c in keyframes]])
+
+
+def _times_and_slopes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centripetal Catmull-Rom, which makes no loops where the keyframes are uneven."""
+    steps = np.diff(states, axis=0)
+    distances = np.linalg.norm(steps[:, _POSITION], axis=1)
+    usual = max(distances.mean(), STILL * np.abs(states[:, _POSITION]).max()) or 1.0
+    moves = distances / usual + np.linalg.norm(steps[:, _QUATERNION.start :], axis=1)
+    pauses = moves < STILL
+    durations = np.where(pauses, 1, np.sqrt(moves))[:, None]
+    speeds = steps / durations
+    before, after = durations[:-1], durations[1:]
+    inner = (speeds[:-1] * after + speeds[1:] * before) / (before + after)
+    inner[pauses[:-1] | pauses[1:]] = 0
+    rest = np.zeros((1, states.shape[1]))  # a flight eases in and out
+    return np.cumsum([0, *durations[:, 0]]), np.concatenate([rest, inner, rest])

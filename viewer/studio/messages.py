@@ -1,0 +1,85 @@
+"""What a page may say. Anything else, such as a request for viser's share tunnel, is dropped."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from viser._messages import Message
+
+from ...raster.records import MAX_IMAGE_SIDE
+
+FURTHEST = 1e9  # stage units
+LONGEST_TEXT = 4096
+
+
+@dataclass
+class FrameShown(Message, include_in_scene_serialization=False):
+    number: int
+
+
+@dataclass
+class Clicked(Message, include_in_scene_serialization=False):
+    x: float  # 0 to 1, from the left
+    y: float  # from the top
+    double: bool
+
+
+Check = Callable[[Any], bool]
+
+
+def _number(low: float = -FURTHEST, high: float = FURTHEST) -> Check:
+    return lambda value: type(value) in (int, float) and low <= value <= high
+
+
+def _vector(value: Any, length: int = 3) -> bool:
+    return type(value) is list and len(value) == length and all(map(_number(), value))
+
+
+def _quaternion(value: Any) -> bool:
+    return _vector(value, 4) and 0.9 < math.hypot(*value) < 1.1
+
+
+def _text(value: Any) -> bool:
+    return type(value) is str and len(value) <= LONGEST_TEXT
+
+
+def _flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+def _new_value(updates: Any) -> bool:
+    """viser would set any attribute that a page names."""
+    if type(updates) is not dict or list(updates) != ["value"]:
+        return False
+    return any(check(updates["value"]) for check in (_flag, _text, _vector, _number(-1e30, 1e30)))
+
+
+_GIZMO = {"name": _text, "owner": _text}
+_FIELDS: dict[str, dict[str, Check]] = {
+    "FrameShown": {"number": _number(0, 2**53)},
+    "Clicked": {"x": _number(0, 1), "y": _number(0, 1), "double": _flag},
+    "GuiUpdateMessage": {"uuid": _text, "updates": _new_value},
+    "TransformControlsUpdateMessage": {**_GIZMO, "wxyz": _quaternion, "position": _vector},
+    "ViewerCameraMessage": {
+        "wxyz": _quaternion,
+        **dict.fromkeys(["position", "look_at", "up_direction"], _vector),
+        **dict.fromkeys(["near", "far"], _number()),
+        **dict.fromkeys(["image_width", "image_height"], _number(1, MAX_IMAGE_SIDE)),
+        "fov": _number(1e-3, math.pi - 1e-3),
+    },
+}
+
+
+def is_acceptable(raw: object) -> bool:
+    try:
+        message = msgspec.msgpack.decode(raw) if isinstance(raw, bytes) else None
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
+        return False
+    if type(message) is not dict or not _text(kind := message.pop("type", None)):
+        return False
+    fields = _FIELDS.get(str(kind))
+    if fields is None or fields.keys() != message.keys():
+        return False
+    return all(check(message[name]) for name, check in fields.items())

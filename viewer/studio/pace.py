@@ -1,0 +1,46 @@
+"""How many pixels a frame may have while the camera moves."""
+
+import math
+
+FIRST_PIXELS, FEWEST_PIXELS = 640 * 360, 320 * 180
+# Part of a frame's time goes by the Gaussians, and no lower resolution shortens that. Where it
+# alone is too long, the pixels still get this much on top.
+LEAST_PIXEL_SHARE = 0.15
+SMOOTHING = 0.4  # how far one frame moves the next one's size towards what it suggests
+SLOW_DELIVERY = 0.15  # seconds beyond the quickest so far: the link is full
+
+
+class Pace:
+    """Takes a frame's time to be a fixed part plus a part for each pixel."""
+
+    def __init__(self) -> None:
+        self._drawable = self._deliverable = float(FIRST_PIXELS)
+        self._largest = 0, 0.0  # the pixels and seconds of the latest full frame
+        self._latency = math.inf
+
+    def size(self, width: int, height: int) -> tuple[int, int]:
+        scale = min(1, math.sqrt(min(self._drawable, self._deliverable) / (width * height)))
+        return max(1, round(width * scale)), max(1, round(height * scale))
+
+    def drew_full(self, pixels: int, seconds: float) -> None:
+        self._largest = pixels, seconds
+
+    def drew_moving(self, pixels: int, seconds: float, target_seconds: float) -> None:
+        full_pixels, full_seconds = self._largest
+        if pixels > full_pixels / 2:  # too alike to tell the two parts apart
+            per_pixel = seconds / pixels
+        else:
+            slope = (full_seconds - seconds) / (full_pixels - pixels)
+            per_pixel = min(max(slope, 0.1 * seconds / full_pixels), seconds / pixels)
+        fixed = seconds - per_pixel * pixels
+        affordable = max(target_seconds - fixed, LEAST_PIXEL_SHARE * fixed) / max(per_pixel, 1e-15)
+        change = min(affordable / pixels, 4) ** SMOOTHING
+        self._drawable = max(pixels * change, FEWEST_PIXELS)
+
+    def delivered(self, seconds: float) -> None:
+        """From sending a moving frame to its receipt."""
+        self._latency = min(self._latency, seconds)
+        if seconds > self._latency + SLOW_DELIVERY:
+            self._deliverable = max(0.7 * min(self._deliverable, self._drawable), FEWEST_PIXELS)
+        else:
+            self._deliverable = min(1.2 * self._deliverable, 4 * self._drawable)

@@ -1,0 +1,49 @@
+// What viser's page lacks: receipts for frames, and clicks on the picture. See messages.py.
+(() => {
+  const CLICK_SLACK = 4; // pixels that a pointer may slip without it being a drag
+  const PATIENCE = 120; // screen refreshes, in case a frame cannot be decoded
+  const viewer = () => window.__viserMutable;
+  const receipt = (number) => viewer().sendMessage({ type: "FrameShown", number });
+
+  window.tilesplat = {
+    start() {
+      // viser would lower the resolution when frames are few, and a resting frame must be exact.
+      window.__viserTestpoints.devSettings.set({ fixedDpr: Math.min(devicePixelRatio, 2) });
+      // By then the camera has gone to its first view.
+      requestAnimationFrame(() =>
+        requestAnimationFrame(() => {
+          viewer().sendCamera();
+          receipt(0);
+        }),
+      );
+    },
+
+    // A hidden tab has no screen refreshes, so it sends no receipts and is drawn nothing.
+    expect(number) {
+      const picture = viewer().backgroundMaterial.uniforms.colorMap;
+      const before = picture.value;
+      const wait = (left) =>
+        requestAnimationFrame(() =>
+          picture.value !== before || !left ? receipt(number) : wait(left - 1),
+        );
+      wait(PATIENCE);
+    },
+  };
+
+  let pressed = [0, 0];
+  addEventListener("pointerdown", (event) => (pressed = [event.clientX, event.clientY]), true);
+  for (const kind of ["click", "dblclick"]) {
+    addEventListener(kind, (event) => {
+      const canvas = viewer()?.canvas;
+      const slip = Math.hypot(event.clientX - pressed[0], event.clientY - pressed[1]);
+      if (!canvas || !event.target.contains(canvas) || slip > CLICK_SLACK) return;
+      const box = canvas.getBoundingClientRect();
+      viewer().sendMessage({
+        type: "Clicked",
+        x: (event.clientX - box.left) / box.width,
+        y: (event.clientY - box.top) / box.height,
+        double: kind === "dblclick",
+      });
+    });
+  }
+})();

@@ -1,0 +1,47 @@
+"""Files made at a page's request. The server names them, and none replaces another."""
+
+import tempfile
+from collections.abc import Callable
+from itertools import chain, count
+from pathlib import Path
+
+from .page import Page
+
+Writer = Callable[[Path], object]
+
+
+def write_new(beside: Path, ending: str, write: Writer) -> Path:
+    """Beside a.ply, with the ending "crop.ply", writes a-crop.ply or a-crop-2.ply and so on."""
+    label, _, extension = ending.partition(".")
+    numbers = chain([""], (f"-{number}" for number in count(2)))
+    paths = (beside.with_name(f"{beside.stem[:100]}-{label}{n}.{extension}") for n in numbers)
+    path = next(filter(_claim, paths))
+    try:
+        write(path)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return path
+
+
+def save(page: Page, beside: Path, ending: str, write: Writer) -> Path | None:
+    """Where the folder takes no more files, the page downloads it, and the result is None."""
+    try:
+        path = write_new(beside, ending, write)
+    except OSError as error:
+        with tempfile.TemporaryDirectory() as folder:
+            path = write_new(Path(folder, beside.name), ending, write)
+            page.download(path.name, path.read_bytes())
+        page.notify("Downloaded", f"{beside.parent} cannot hold it: {error.strerror}.")
+        return None
+    page.notify("Saved", str(path))
+    return path
+
+
+def _claim(path: Path) -> bool:
+    """Against other processes too."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True

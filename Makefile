@@ -9,7 +9,7 @@ native_files = $(shell find $(1) -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o
 demo: install
 	$(BIN)/train-scene --demo -o runs/demo --overwrite
 
-test: lint
+test: lint $(if $(shell command -v npm),node_modules/.installed)
 	$(BIN)/python -m pytest
 
 lint: .venv/.checkers
@@ -38,4 +38,9 @@ install: .venv/.installed
 
 .venv/.checkers: .venv/.tools pyproject.toml requirements-test.txt | .venv/.installed
 	$(PIP) --requirement requirements-test.txt
+	touch $@
+
+# Independent readers and writers of scene files. Without npm, the tests that use them skip.
+node_modules/.installed: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@

@@ -1,5 +1,6 @@
 """PlayCanvas's compressed PLY: 16 bytes a Gaussian, quantised within ranges shared by 256."""
 
+import math
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from .quantised import (
     to_smallest_three,
 )
 from .refusals import damaged
-from .splat_rows import FLAT_LOG_SCALE, SplatRows, logit
+from .splat_rows import SplatRows, logit
 
 NAME = "compressed PLY"
 
@@ -31,7 +32,9 @@ _PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 _AXES = ["x", "y", "z"]
 _SCALES = ["scale_x", "scale_y", "scale_z"]
 _COLORS = ["r", "g", "b"]
+_LOG_SCALE_SPAN = 20  # either side of the scene's own size; beyond it nothing looks different
 _SH_LIMIT = 4
+_DITHER = 0.4  # of a level
 _BULK = 4  # radii of the scene; within it, Gaussians are simply put in Morton order
 _DEPTH_OF_SHELL = 2  # further out, in shells whose outer radius is this many times the inner
 _DEPTH_OF_CHUNK = 16  # and never in one chunk with something this many times as far away
@@ -53,9 +56,9 @@ def read(path: Path) -> Gaussians:
     def in_range(fractions: np.ndarray, names: list[str]) -> np.ndarray:
         bounds = _bound_names(names)
         _require(path, chunks, bounds)
-        ranges = columns(chunks, bounds).repeat(_CHUNK, axis=0)[:count]
+        ranges = columns(chunks, bounds, np.float64).repeat(_CHUNK, axis=0)[:count]
         with np.errstate(invalid="ignore", over="ignore"):
-            return ranges[:, :3] + fractions * (ranges[:, 3:] - ranges[:, :3])
+            return (ranges[:, :3] + fractions * (ranges[:, 3:] - ranges[:, :3])).astype(np.float32)
 
     position, rotation, scale, color = columns(vertices, _PACKED, np.uint32).T
     rgba = _unpack(color, 8, 8, 8, 8)
@@ -77,19 +80,19 @@ def read(path: Path) -> Gaussians:
 def write(path: Path, scene: Gaussians) -> None:
     with exporting(path, NAME, scene) as (rows, losses):
         rows = losses.up_to_degree(rows, 3)
-        order, padding = _chunk_order(rows)
-        tables = _tables(rows, order, losses)
+        prominence = Prominence.of(rows)
+        order, padding = _chunk_order(rows, prominence)
+        tables = _tables(rows, order, math.log(prominence.radius), losses)
         tables["vertex"][padding] = 0
         write_ply(path, PlyTables(tables, scene_comments(scene)))
 
 
-def _chunk_order(rows: SplatRows) -> tuple[np.ndarray, np.ndarray]:
+def _chunk_order(rows: SplatRows, prominence: Prominence) -> tuple[np.ndarray, np.ndarray]:
     """The Gaussian in each row of the file, and which rows only pad a chunk.
 
     A chunk is as coarse as it is wide, so far Gaussians go with their like, shell by shell. Where
     they are too few to fill a chunk and the rest is much nearer, clear Gaussians fill it.
     """
-    prominence = Prominence.of(rows)
     inwards = np.argsort(-prominence.distances, kind="stable")
     distances = prominence.distances[inwards]
     order, padding, start = [np.empty(0, int)], [np.empty(0, bool)], 0
@@ -109,8 +112,11 @@ def _chunk_order(rows: SplatRows) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(order), np.concatenate(padding)
 
 
-def _tables(rows: SplatRows, order: np.ndarray, losses: Losses) -> dict[str, np.ndarray]:
-    log_scales = losses.clamped(rows.log_scales, FLAT_LOG_SCALE, -FLAT_LOG_SCALE, "log scales")
+def _tables(
+    rows: SplatRows, order: np.ndarray, log_radius: float, losses: Losses
+) -> dict[str, np.ndarray]:
+    flat, vast = log_radius - _LOG_SCALE_SPAN, log_radius + _LOG_SCALE_SPAN
+    log_scales = losses.clamped(np.maximum(rows.log_scales, flat), flat, vast, "log scales")
     colors = losses.clamped(to_colors(rows.sh[:, 0]), *COLOR_BOUNDS, "colours")
     bounds, (position, scale, rgb) = zip(
         *(_in_chunks(values[order]) for values in (rows.means, log_scales, colors)), strict=True
@@ -129,12 +135,22 @@ def _tables(rows: SplatRows, order: np.ndarray, losses: Losses) -> dict[str, np.
     }
     if rest := 3 * (rows.sh.shape[1] - 1):
         higher = losses.clamped(rows.sh[:, 1:], -_SH_LIMIT, _SH_LIMIT, "SH")
-        levels = (higher * 32 + 128).clip(0, 255).astype(np.uint8)[order]
+        levels = _sh_levels(higher)[order]
         levels = levels.transpose(0, 2, 1).reshape(len(order), rest)
         tables["sh"] = unstructured_to_structured(
             levels, names=[f"f_rest_{i}" for i in range(rest)]
         )
     return tables
+
+
+def _sh_levels(higher: np.ndarray) -> np.ndarray:
+    """Zero lies between two levels. If all the small values went the same way their errors would
+    add up to a tint, so a little noise decides."""
+    levels = np.random.default_rng(0).random(higher.shape, np.float32)
+    levels *= _DITHER
+    levels += 128 - _DITHER / 2
+    levels += higher * 32
+    return levels.clip(0, 255, out=levels).astype(np.uint8)
 
 
 def _in_chunks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ NAME = ".ksplat"
 
 _HEADER_BYTES, _SECTION_BYTES = 4096, 1024
 _HEADER = struct.Struct("<BB2xI8xIH14xff")
-_SECTION = struct.Struct("<4IfH2x3IH")
+_SECTION = struct.Struct("<4IfH2xI4x2IH")
 _TYPES = ("<f4", "<f4", "<f4"), ("<u2", "<f2", "<f2"), ("<u2", "<f2", "u1")  # position, shape, SH
 _SH_RANGE = 1.5  # unless the header gives one
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..splat.errors import InputError
-from ..splat.gaussians import SH_DC, Gaussians
+from ..splat.gaussians import Gaussians
 from ..splat.ply_table import (
     PlyTables,
     columns,
@@ -17,6 +17,7 @@ from ..splat.ply_table import (
     write_ply,
 )
 from .ply_comments import apply_comments, scene_comments
+from .quantised import from_colors
 from .splat_rows import SplatRows, logit
 
 _MEANS = ["x", "y", "z"]
@@ -112,7 +113,7 @@ def _read_sh(path: Path, table: np.ndarray) -> np.ndarray:
         _require(path, table, _BASE_COLOR)
         values = columns(table, _BASE_COLOR + rest)
     else:
-        values = np.hstack([(colors - 0.5) / SH_DC, columns(table, rest)])
+        values = np.hstack([from_colors(colors), columns(table, rest)])
     return values.reshape(len(table), 1 + len(rest) // 3, 3)
 
 

@@ -3,8 +3,9 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,12 +51,13 @@ class SplatRows:
     def opacities(self) -> np.ndarray:
         return expit(self.logit_opacities)
 
-    def gaussians(self) -> Gaussians:
-        arrays = (self.means, self.quats, self.log_scales, self.logit_opacities, self.sh)
-        means, quats, log_scales, logit_opacities, sh = (
-            torch.from_numpy(np.require(array, np.float32, "CAW")) for array in arrays
-        )
-        return Gaussians(means, quats, log_scales, logit_opacities, sh)
+    def gaussians(self, like: Gaussians | None = None) -> Gaussians:
+        """Carrying what `like` carries, if given."""
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(np.require(array, np.float32, ["C", "A", "W"]))
+            for name, array in vars(self).items()
+        }
+        return Gaussians(**tensors) if like is None else replace(like, **tensors)
 
     def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "SplatRows":
         """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows.
@@ -65,7 +67,7 @@ class SplatRows:
             self.logit_opacities, nan=np.nan, posinf=OPAQUE_LOGIT, neginf=-OPAQUE_LOGIT
         )
         arrays = (self.means, self.quats, log_scales, logits, self.sh)
-        keep = self.quats.any(axis=1)
+        keep = np.asarray(self.quats.any(axis=1))
         for array in arrays:
             keep &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
         if keep.all():

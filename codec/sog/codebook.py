@@ -4,6 +4,7 @@ import numpy as np
 
 _SIZE = 256
 _BINS_PER_UNIT = 2048  # of asinh(value), which is even near zero and still bounds the wildest
+_WIDEST = 0.1  # that one value may claim: the gap to an outlier needs no levels
 _ROUNDS = 20
 _EVEN_SHARE = 0.05  # of the weight, so that what shows little from afar is still sound close up
 
@@ -27,8 +28,8 @@ def fit_codebook(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, n
 
 def _levels(points: np.ndarray, masses: np.ndarray) -> np.ndarray:
     # Levels are best spaced as the cube root of the density. Lloyd's rounds would take very long
-    # to get there from elsewhere. Both ends get a level, so that no outlier drags one along.
-    widths = np.gradient(np.arcsinh(points))
+    # to get there from elsewhere. Both ends get a level, which a lone outlier then keeps.
+    widths = np.minimum(np.gradient(points), _WIDEST)
     shares = np.cbrt(masses * widths**2).cumsum()
     levels = np.interp(np.linspace(shares[0], shares[-1], _SIZE), shares, points)
     for _ in range(_ROUNDS):

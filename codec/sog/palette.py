@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-_SIZES = 1 << 10, 1 << 12, 1 << 14, 1 << 16  # a label has 16 bits
-_GOOD_ENOUGH = 0.01  # weighted RMS error of a colour over all directions; overlap hides some of it
-_BEST_GAIN = 2  # four times the entries seldom divide that error by more
+_SMALLEST, _LARGEST = 1 << 10, 1 << 16  # a label has 16 bits
+_GROWTH = 1.5, 4  # the least and the most, from one try to the next
+_GOOD_ENOUGH = 0.008  # weighted RMS error of a colour over all directions; it draws at about 40 dB
 _FLAT = 512  # the most centres that are all compared with every point
 _LEVELS = 3
 _SAMPLES_PER_GROUP = 64
@@ -36,18 +36,26 @@ class _Clusters(NamedTuple):
 
 
 def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For points [N, D] and weights [N] that sum to 1: entries [P, D], and labels [N]. It is the
-    smallest palette that is good enough, or else the largest."""
-    sizes = list(_SIZES)
+    """For points [N, D] and weights [N] that sum to 1: entries [P, D], and labels [N]. The palette
+    grows until it is good enough, or can grow no more."""
+    size, before = _SMALLEST, None
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         while True:
-            found = _in_groups(points, weights, sizes.pop(0), _LEVELS, pool.map)
+            found = _in_groups(points, weights, size, _LEVELS, pool.map)
             # The harmonics are orthonormal on the sphere, and there are three channels.
             error = math.sqrt((weights * found.distances).sum() / (4 * math.pi * 3))
-            if error <= _GOOD_ENOUGH or not sizes:
+            if error <= _GOOD_ENOUGH or size == _LARGEST:
                 return found.centres, found.labels
-            while len(sizes) > 1 and (error := error / _BEST_GAIN) > _GOOD_ENOUGH:
-                sizes.pop(0)
+            size, before = _next_size(size, error, before), (size, error)
+
+
+def _next_size(size: int, error: float, before: tuple[int, float] | None) -> int:
+    """The error falls as a power of the size, which two tries give away."""
+    growth = math.log(_GROWTH[1])
+    if before and error < before[1]:
+        power = math.log(before[1] / error) / math.log(size / before[0])
+        growth = min(growth, math.log(error / _GOOD_ENOUGH) / power)
+    return min(round(size * max(math.exp(growth), _GROWTH[0])), _LARGEST)
 
 
 def _in_groups(

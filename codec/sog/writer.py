@@ -44,9 +44,8 @@ def write(path: Path, scene: Gaussians) -> None:
         prominence = Prominence.of(rows)
         rows = losses.drawn_in(rows, prominence, _reach(rows.means, prominence))
         log_scales = losses.clamped(rows.log_scales, *LOG_SCALE_BOUNDS, "log scales")
-        base = losses.clamped(
-            rows.sh[:, 0], *from_colors(np.array(COLOR_BOUNDS)).tolist(), "base SH"
-        )
+        low, high = from_colors(np.array(COLOR_BOUNDS)).tolist()
+        base = losses.clamped(rows.sh[:, 0], low, high, "base SH")
         images: Images = {}
         description = Description(
             version=2,

@@ -24,7 +24,7 @@ _NEWEST = 4
 _ANTIALIASED, _EXTENDED = 1, 2
 _BEST_GZIP_RATIO = 1032
 _MAX_EXTENSION_BYTES = 1 << 26
-_PIECE = 1 << 22
+_PIECE = 1 << 20
 _GZIP_LEVEL = 3  # the arrays are noisy: higher levels take far longer, to save about 1%
 
 
@@ -90,7 +90,7 @@ def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
         arrays = [_take(path, file, raw) for raw in sizes]
         limit = _MAX_EXTENSION_BYTES if flags & _EXTENDED else 0
         # Reaching the end is also what has gzip test its checksum.
-        if len(extensions := file.read(limit + 1)) > limit:
+        if len(extensions := _up_to(file, limit + 1)) > limit:
             raise damaged(path, f"holds more than the {count:,} Gaussians that it states.")
     return Packed(
         version,
@@ -107,6 +107,8 @@ def _contents(
     """Version 4's extensions, and each array's compressed size. Leaves `file` at the first."""
     (start,) = struct.unpack("<I12x", _take(path, file, 16))
     require_bytes(path, "its table of contents", start + 16 * streams, size)
+    if start < file.tell():
+        raise damaged(path, "has a table of contents that lies inside its header.")
     extensions = _take(path, file, start - file.tell())
     table = [pair for pair in struct.iter_unpack("<QQ", _take(path, file, 16 * streams)) if pair[1]]
     if [raw for _, raw in table] != [raw for raw in sizes if raw]:
@@ -125,16 +127,20 @@ def _inflated(path: Path, frames: bytes, size: int) -> bytearray:
 
 
 def _take(path: Path, stream: BinaryIO, size: int) -> bytearray:
+    if len(content := _up_to(stream, size)) < size:
+        raise damaged(path, f"is cut short: a part has {len(content):,} of {size:,} bytes.")
+    return content
+
+
+def _up_to(stream: BinaryIO, size: int) -> bytearray:
     """Piece by piece, so that memory follows what is there and not what is claimed."""
     content = bytearray()
-    while len(content) < size:
-        if not (piece := stream.read(min(size - len(content), _PIECE))):
-            raise damaged(path, f"is cut short: a part has {len(content):,} of {size:,} bytes.")
+    while len(content) < size and (piece := stream.read(min(size - len(content), _PIECE))):
         content += piece
     return content
 
 
-def _records(path: Path, content: bytes | bytearray) -> dict[int, bytes]:
+def _records(path: Path, content: bytearray) -> dict[int, bytes]:
     records, start = {}, 0
     while start + 8 <= len(content):
         kind, length = struct.unpack_from("<II", content, start)

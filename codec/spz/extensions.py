@@ -11,11 +11,12 @@ from ...splat.errors import InputError
 from ...splat.transform import axis_signs
 from ..refusals import parse_json
 
-# The specification says RUB, but most files are converted from PLY with no change of axes.
-USUAL_AXES = "RDF"
+# The specification says RUB, but splat-transform and others take the numbers to be PLY's. So we
+# write PLY's axes and say so, which is right for them and for readers of the extension.
+UNSTATED_AXES, WRITTEN_AXES = "RUB", "RDF"
 
 _AXES, _OURS = 0xADBE0003, 0x54530001  # "TS"
-_NUMBERED_AXES = (USUAL_AXES, "LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF")  # 0: unstated
+_NUMBERED_AXES = (UNSTATED_AXES, "LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF")
 
 
 class Notes(msgspec.Struct, omit_defaults=True):

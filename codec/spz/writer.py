@@ -22,36 +22,33 @@ from .container import (
     Packed,
     save,
 )
-from .extensions import USUAL_AXES, Notes, axes_matrix, stating
+from .extensions import WRITTEN_AXES, Notes, axes_matrix, stating
 
 _LARGEST = (1 << 23) - 1
 _MAX_LOG_SCALE = MIN_LOG_SCALE + 255 * LOG_SCALE_STEP
 _STEPS_PER_RADIUS = 4096  # at least: a quarter of a pixel. Finer steps only add noise to compress
 _FEWEST_STEPS_PER_RADIUS = 1024  # if that brings far Gaussians into range
 _SH_STEP = 6  # in bytes, for a Gaussian of mean weight. Steps go as 1 / sqrt(weight)
-_SH_STEPS = 2, 16  # the finest, and the coarsest, which is the reference writer's
+_SH_STEPS = 2, 8  # the finest and the coarsest. The reference writer's 16 costs 4 dB or more
 
 
-def write(path: Path, scene: Gaussians, spz_axes: str = USUAL_AXES) -> None:
+def write(path: Path, scene: Gaussians, spz_axes: str = WRITTEN_AXES) -> None:
     axes = axes_matrix(spz_axes)
     with exporting(path, NAME, scene) as (rows, losses):
+        rows = losses.up_to_degree(rows, 4)
         prominence = Prominence.of(rows)
         if (unit := _unit(rows, prominence)) != 1:
             losses.note(f"scales the world by {1 / unit:.3g} to fit; other readers leave it so")
         if not (axes / unit == np.eye(3)).all():
-            scene = transformed(replace(scene, **_tensors(rows)), axes / unit)
+            scene = transformed(rows.gaussians(like=scene), axes / unit)
             rows = SplatRows.of(scene).finite(path, losses.note)
             prominence = Prominence.of(rows)
         bits = _fraction_bits(rows, prominence)
-        if np.abs(rows.means).max(initial=0) * 2.0**bits > _LARGEST:
+        if float(np.abs(rows.means).max(initial=0)) * 2.0**bits > _LARGEST:
             rows = losses.drawn_in(rows, prominence, _reach(prominence, bits))
         notes = Notes(unit, scene_comments(replace(scene, antialiased=False)))
         arrays = _arrays(rows, bits, prominence.weights, losses)
         save(path, Packed(3, bits, scene.antialiased, arrays, stating(spz_axes, notes)))
-
-
-def _tensors(rows: SplatRows) -> dict[str, object]:
-    return {name: getattr(rows.gaussians(), name) for name in vars(rows)}
 
 
 def _unit(rows: SplatRows, prominence: Prominence) -> float:

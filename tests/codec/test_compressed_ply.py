@@ -3,8 +3,11 @@ import struct
 
 import pytest
 
-from tilesplat.codec import read_scene
+from tilesplat.codec import read_scene, write_scene
 from tilesplat.splat import InputError
+from tilesplat.splat.ply_table import read_ply
+
+from support.scene_files import assert_alike, cloud, round_trip
 
 SH_DC = 0.5 / math.sqrt(math.pi)
 
@@ -56,3 +59,21 @@ def test_real_scenes_keep_every_gaussian(data, name, count):
     scene = read_scene(data / f"scenes/{name}.compressed.ply")
     assert (len(scene), scene.sh_degree) == (count, 0)
     assert (scene.quats.norm(dim=1) - 1).abs().max() < 1e-3
+
+
+def test_only_a_far_outlier_has_its_chunk_padded_with_clear_gaussians(tmp_path):
+    scene, path = cloud(300, 0), tmp_path / "a.compressed.ply"
+    write_scene(path, scene)
+    assert len(read_ply(path).tables["vertex"]) == 300
+    scene.means[7] = 1e5
+    write_scene(path, scene)
+    alphas = read_ply(path).tables["vertex"]["packed_color"] & 255
+    assert (len(alphas), (alphas == 0).sum()) == (555, 255)
+    assert_alike(read_scene(path), scene, 0.02)
+
+
+def test_zero_sh_has_no_tint_though_the_format_cannot_store_zero(tmp_path):
+    scene = cloud(1000, 3)
+    scene.sh[:, 1:] = 0
+    loaded, _ = round_trip(tmp_path / "a.compressed.ply", scene)
+    assert loaded.sh[:, 1:].mean(0).abs().max() < 0.003

@@ -8,7 +8,7 @@ import torch
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.splat import Camera, Gaussians, InputError
 
-TENSORS = ("means", "quats", "log_scales", "logit_opacities", "sh")
+from support.scene_files import TENSORS
 
 
 def random_scene(count=5, degree=3):

@@ -1,0 +1,88 @@
+"""Against PlayCanvas's splat-transform, which `make test` installs where there is npm."""
+
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tilesplat.codec import read_scene, write_scene
+
+from support.scene_files import assert_alike, cloud, decibels, landscape, round_trip, write_ksplat
+
+TOOL = Path(__file__).parents[2] / "node_modules/@playcanvas/splat-transform/bin/cli.mjs"
+
+pytestmark = pytest.mark.skipif(
+    not (TOOL.exists() and shutil.which("node")), reason="needs Node.js, and `npm ci`"
+)
+
+
+def convert(source, target, *options):
+    command = ["node", TOOL, "-q", "-g", "cpu", "--max-workers", "0", *options, source, target]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    # It stores PLY's axes in SPZ, and does not say so.
+    return read_scene(target, spz_axes="RDF" if target.suffix == ".spz" else None)
+
+
+@pytest.mark.parametrize("suffix", [".compressed.ply", ".spz", ".sog", ".glb", ".splat"])
+def test_it_reads_what_we_write(tmp_path, suffix):
+    scene = landscape(degree=0 if suffix == ".splat" else 3)
+    scene = replace(scene, up=(0, 0, 1), antialiased=suffix != ".glb")
+    scene.means[0], scene.log_scales[1], scene.sh[2, -1] = 1e7, -30, 2
+    ours, _ = round_trip(tmp_path / f"a{suffix}", scene)
+    theirs = convert(tmp_path / f"a{suffix}", tmp_path / "b.ply")
+    assert theirs.antialiased == ours.antialiased
+    tolerance = 0.02 if suffix == ".splat" else 1e-3  # it centres a rotation's bytes on 127.5
+    assert_alike(theirs.select(theirs.opacities > 1e-3), ours, tolerance, ("opacities", "sh"))
+    assert decibels(replace(theirs, antialiased=scene.antialiased), scene) > 35
+
+
+@pytest.mark.parametrize(
+    ("name", "degree", "options"),
+    [
+        ("a.compressed.ply", 3, []),
+        ("a.spz", 3, ["--spz-version", "3"]),
+        ("a.spz", 4, ["--spz-version", "4"]),
+        ("a.sog", 3, ["--sog-version", "2"]),
+        ("meta.json", 4, ["--sog-version", "3"]),
+        ("a.glb", 3, []),
+    ],
+)
+def test_we_read_what_it_writes(tmp_path, name, degree, options):
+    scene = replace(cloud(40, degree), antialiased=name != "a.glb")
+    write_scene(tmp_path / "source.ply", scene)
+    palette = ["--sh-palette-size", "64"] if "--sog-version" in options else []
+    loaded = convert(tmp_path / "source.ply", tmp_path / name, *options, *palette)
+    assert_alike(loaded, scene, 0.07 if name == "a.spz" else 0.03)
+    assert loaded.antialiased == scene.antialiased
+
+
+@pytest.mark.parametrize("axes", ["RDF", "RUB"])
+def test_niantics_library_which_it_brings_follows_the_axes_that_we_state(tmp_path, axes):
+    scene = replace(cloud(40, 3), up=(0, 0, 1))
+    write_scene(tmp_path / "a.spz", scene, spz_axes=axes)
+    script = """
+        const spz = await (await import("@adobe/spz")).default(), fs = await import("node:fs");
+        const to = spz.CoordinateSystem.RDF;
+        const { positions, sh } = spz.loadSpzFromBuffer(fs.readFileSync(process.argv[1]), { to });
+        console.log(JSON.stringify([[...positions], [...sh]]));"""
+    command = ["node", "--input-type=module", "-e", script, tmp_path / "a.spz"]
+    output = subprocess.check_output(command, cwd=TOOL.parent, timeout=120)
+    means, sh = json.loads(output.splitlines()[-1])
+    assert means == pytest.approx(scene.means.flatten().tolist(), abs=1e-3)
+    assert sh == pytest.approx(scene.sh[:, 1:].flatten().tolist(), abs=0.035)
+
+
+def test_it_reads_a_compressed_ksplat_as_we_do(tmp_path):
+    path = write_ksplat(tmp_path / "a.ksplat", 2)
+    assert_alike(convert(path, tmp_path / "b.ply"), read_scene(path), 1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".compressed.ply", ".spz", ".sog", ".glb"])
+def test_real_scene_draws_alike_after_it_has_read_our_file(data, tmp_path, suffix):
+    scene = read_scene(data / "scenes/inria_sh3.ply")
+    round_trip(tmp_path / f"a{suffix}", scene)
+    assert decibels(convert(tmp_path / f"a{suffix}", tmp_path / "b.ply"), scene) > 35

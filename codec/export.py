@@ -38,10 +38,10 @@ class Losses:
         return replace(rows, sh=rows.sh[:, : (degree + 1) ** 2])
 
     def drawn_in(self, rows: SplatRows, prominence: Prominence, reach: float) -> SplatRows:
-        factors = prominence.shrinkage(rows.means, reach)
+        factors = prominence.shrinkage(reach)
         if not (count := (factors < 1).sum()):
             return rows
-        self.note(f"draws {_some(count, len(rows))} in to {reach:.3g} from the scene's middle")
+        self.note(f"draws {_some(count, len(rows))} nearer, to within {reach:.3g}")
         return prominence.drawn_in(rows, factors)
 
 

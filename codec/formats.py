@@ -1,15 +1,16 @@
 """The table of scene formats. Files are read by their content and written by their name."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
-from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz
+from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
 from .refusals import damaged
 
 PathLike = str | os.PathLike[str]
@@ -23,10 +24,20 @@ class SceneFormat:
     read: Callable[..., Gaussians]  # (path, **options)
     write: Callable[..., None] | None = None  # (path, gaussians, **options)
     options: tuple[str, ...] = ()  # the keywords of `read_scene` and `write_scene` that it takes
+    open: Callable[[Path], Scene] | None = None  # if it can be drawn as it is stored
 
 
 # The first match wins, so a special case goes before its general form.
 FORMATS = (
+    SceneFormat(
+        tsplat.NAME,
+        ".tsplat",
+        tsplat.recognises,
+        tsplat.read,
+        tsplat.write,
+        ("texture", "bytes_per_splat", "cameras"),
+        tsplat.open_packed,
+    ),
     SceneFormat(
         compressed_ply.NAME,
         ".compressed.ply",
@@ -73,13 +84,32 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
 
 def open_scene(path: PathLike) -> Scene:
     """Reads a scene in the form that is best for drawing."""
-    return read_scene(path)
+    path = scene_file(path)
+    scene_format = input_format(path)
+    try:
+        return (scene_format.open or scene_format.read)(path)
+    except OSError as error:
+        raise _unreadable(path, error) from error
 
 
-def write_scene(path: PathLike, gaussians: Gaussians, *, spz_axes: str | None = None) -> None:
+def write_scene(
+    path: PathLike,
+    gaussians: Gaussians,
+    *,
+    texture: str | None = None,
+    bytes_per_splat: float | None = None,
+    cameras: Sequence[Camera] | None = None,
+    spz_axes: str | None = None,
+) -> None:
     """Writes a scene in the format that its extension names, replacing any file atomically.
-    One SceneWarning says what the format could not hold."""
-    options = _given(spz_axes=spz_axes)
+    One SceneWarning says what the format could not hold.
+
+    For a .tsplat, `texture` is "bc1" or "bc7", `bytes_per_splat` bounds the whole file, and
+    `cameras` say where the scene is seen from.
+    """
+    options = _given(
+        texture=texture, bytes_per_splat=bytes_per_splat, cameras=cameras, spz_axes=spz_axes
+    )
     write = output_format(path, options).write
     assert write is not None
     write(Path(path), gaussians, **options)

@@ -33,7 +33,7 @@ class Prominence:
         offsets = rows.means - centre
         distances = np.sqrt(np.einsum("nk,nk->n", offsets, offsets))
         sizes = np.exp(np.sort(rows.log_scales, axis=1)[:, 1:].clip(-80, 80), dtype=np.float64)
-        spread = np.quantile(distances[::step], 0.5, method="lower")
+        spread = np.quantile(distances[::step], 0.5, method="higher")
         radius = float(max(spread, np.median(sizes[::step, 1])))
         distances = np.maximum(distances, radius)
         angles = np.minimum(sizes / distances[:, None], _FILLS_THE_VIEW) + PIXEL / 2
@@ -46,10 +46,13 @@ class Prominence:
         """The share of the picture that is spoiled by moving each Gaussian by so much."""
         return float((self.weights * np.minimum(errors / self.blurs, 1) ** 2).sum())
 
-    def shrinkage(self, means: np.ndarray, reach: float) -> np.ndarray:
-        """The factors [N], at most 1, that bring everything within `reach` of the centre on each
-        axis."""
-        return reach / np.maximum(np.abs(means - self.centre).max(axis=1), reach)
+    def shrinkage(self, reach: float) -> np.ndarray:
+        """The factors [N], at most 1, that bring everything within `reach` of the centre. What is
+        beyond half of it moves up to make room, so that the order in depth stays."""
+        if self.distances.max(initial=0) <= reach:
+            return np.ones_like(self.distances)
+        halves = np.maximum(2 * self.distances / reach, 1)
+        return (2 - 1 / (1 + np.log(halves))) / halves
 
     def parallax(self, factors: np.ndarray) -> np.ndarray:
         """How far `drawn_in` seems to move each Gaussian, to a viewer who is off the centre."""

@@ -16,6 +16,7 @@ import torch
 from scipy.sparse import csr_array
 
 _SMALLEST, _LARGEST = 1 << 10, 1 << 16  # a label has 16 bits
+_FIRST_SHARE = 30  # Gaussians an entry: a palette this small takes about a byte for each
 _GROWTH = 1.5, 4  # the least and the most, from one try to the next
 _GOOD_ENOUGH = 0.008  # weighted RMS error of a colour over all directions; it draws at about 40 dB
 _FLAT = 512  # the most centres that are all compared with every point
@@ -38,7 +39,7 @@ class _Clusters(NamedTuple):
 def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For points [N, D] and weights [N] that sum to 1: entries [P, D], and labels [N]. The palette
     grows until it is good enough, or can grow no more."""
-    size, before = _SMALLEST, None
+    size, before = min(max(_SMALLEST, len(points) // _FIRST_SHARE), _LARGEST), None
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         while True:
             found = _in_groups(points, weights, size, _LEVELS, pool.map)

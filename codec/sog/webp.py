@@ -12,7 +12,7 @@ from .files import Fetch
 
 MAX_SIDE = 16383
 _SPARE_PIXELS = 1 << 16
-_EFFORT = {"method": 1, "quality": 25}  # the default takes many times as long, to save 2%
+_EFFORT = {"method": 1, "quality": 25}  # half the time of the default, for much the same size
 
 
 def read_image(path: Path, fetch: Fetch, name: str, needed: int) -> np.ndarray:

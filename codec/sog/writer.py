@@ -28,7 +28,7 @@ NAME = "SOG"
 
 _MAX_COUNT = (MAX_SIDE - MAX_SIDE % 4) ** 2
 _SH_LIMIT = 16  # far beyond a trained scene's; float32 distances would not survive a wild value
-_REACHES = 4096, 1024, 256, 64, 16  # in radii of the scene
+_REACHES = [2**power for power in range(12, 3, -1)]  # in radii of the scene
 
 Images = dict[str, np.ndarray]
 
@@ -70,7 +70,7 @@ def _reach(means: np.ndarray, prominence: Prominence) -> float:
     """How far out to keep positions. All share 16 bits, so the farthest coarsen the rest."""
 
     def loss(reach: float) -> float:
-        factors = prominence.shrinkage(means, reach)
+        factors = prominence.shrinkage(reach)
         kept = prominence.centre + (means - prominence.centre) * factors[:, None]
         step = (_logs(kept.max(axis=0)) - _logs(kept.min(axis=0))) / 65535
         rounding = np.linalg.norm((1 + np.abs(kept)) * step, axis=1) / math.sqrt(12)
@@ -79,10 +79,12 @@ def _reach(means: np.ndarray, prominence: Prominence) -> float:
     everything = float(prominence.distances.max(initial=1))
     if not len(means) or (least := loss(everything)) <= NEGLIGIBLE:
         return everything
-    best = everything
+    best, least = everything, least / 2  # moving Gaussians has to be well worth it
     for reach in (radii * prominence.radius for radii in _REACHES):
-        if reach < everything and least > NEGLIGIBLE and (found := loss(reach)) < least / 2:
+        if reach < everything and (found := loss(reach)) < least:
             best, least = reach, found
+            if least <= NEGLIGIBLE:
+                break
     return best
 
 

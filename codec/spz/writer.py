@@ -28,6 +28,7 @@ _LARGEST = (1 << 23) - 1
 _MAX_LOG_SCALE = MIN_LOG_SCALE + 255 * LOG_SCALE_STEP
 _STEPS_PER_RADIUS = 4096  # at least: a quarter of a pixel. Finer steps only add noise to compress
 _FEWEST_STEPS_PER_RADIUS = 1024  # if that brings far Gaussians into range
+_FAR = 64  # radii of the scene: from there on, a viewer sees little parallax
 _SH_STEP = 6  # in bytes, for a Gaussian of mean weight. Steps go as 1 / sqrt(weight)
 _SH_STEPS = 2, 8  # the finest and the coarsest. The reference writer's 16 costs 4 dB or more
 
@@ -44,27 +45,27 @@ def write(path: Path, scene: Gaussians, spz_axes: str = WRITTEN_AXES) -> None:
             rows = SplatRows.of(scene).finite(path, losses.note)
             prominence = Prominence.of(rows)
         bits = _fraction_bits(rows, prominence)
-        if float(np.abs(rows.means).max(initial=0)) * 2.0**bits > _LARGEST:
-            rows = losses.drawn_in(rows, prominence, _reach(prominence, bits))
+        reach = min(_reach_of_positions(rows, prominence, bits), _reach_of_scales(rows, prominence))
+        rows = losses.drawn_in(rows, prominence, reach)
         notes = Notes(unit, scene_comments(replace(scene, antialiased=False)))
         arrays = _arrays(rows, bits, prominence.weights, losses)
         save(path, Packed(3, bits, scene.antialiased, arrays, stating(spz_axes, notes)))
 
 
 def _unit(rows: SplatRows, prominence: Prominence) -> float:
-    """1, unless the world is too small or too large for the format's fixed range of scales."""
-    fitted = 2.0 ** round(math.log2(prominence.radius))
-    sizes = np.exp(rows.log_scales.clip(*LOG_SCALE_BOUNDS))
-    # What fills the view looks no different for being larger still.
-    sizes = np.minimum(sizes, 2 * prominence.distances[:, None])
+    """1, unless the world is too small or too large for the format's fixed ranges."""
+    least = (np.abs(prominence.centre).max() + 4 * prominence.radius) / _LARGEST  # for positions
+    fitted = 2.0 ** max(round(math.log2(prominence.radius)), math.ceil(math.log2(least)))
+    smallest = np.exp(rows.log_scales.min(axis=1).clip(*LOG_SCALE_BOUNDS))
+    largest = _visible_sizes(rows, prominence)
 
     def loss(unit: float) -> float:
-        if np.abs(prominence.centre).max() + prominence.radius > unit * _LARGEST / 2:
-            return 1.0
-        stored = sizes.clip(unit * math.exp(MIN_LOG_SCALE), unit * math.exp(_MAX_LOG_SCALE))
-        return prominence.loss(np.abs(stored - sizes).max(axis=1) + unit / _STEPS_PER_RADIUS**2)
+        factors = prominence.shrinkage(_reach_of_scales(rows, prominence, unit))
+        low, high = (unit * math.exp(end) / factors for end in (MIN_LOG_SCALE, _MAX_LOG_SCALE))
+        errors = np.maximum(low - smallest, largest - high).clip(min=0)
+        return prominence.loss(errors + prominence.parallax(factors))
 
-    as_it_is = loss(1.0)
+    as_it_is = loss(1.0) if least <= 1 else math.inf
     return fitted if as_it_is > NEGLIGIBLE and as_it_is > 2 * loss(fitted) else 1.0
 
 
@@ -78,15 +79,32 @@ def _fraction_bits(rows: SplatRows, prominence: Prominence) -> int:
         return math.floor(math.log2(_LARGEST / max(extent, prominence.radius)))
 
     everything = covering(float(np.abs(rows.means).max(initial=0)))
-    bulk = covering(np.abs(prominence.centre).max() + 64 * prominence.radius)
+    bulk = covering(np.abs(prominence.centre).max() + _FAR * prominence.radius)
     bits = min(resolving(_STEPS_PER_RADIUS), max(everything, bulk))
     if everything >= resolving(_FEWEST_STEPS_PER_RADIUS):
         bits = min(bits, everything)
     return min(max(bits, 0), MAX_FRACTION_BITS)
 
 
-def _reach(prominence: Prominence, bits: int) -> float:
-    return max(_LARGEST / 2.0**bits - np.abs(prominence.centre).max(), prominence.radius)
+def _reach_of_positions(rows: SplatRows, prominence: Prominence, bits: int) -> float:
+    limit = _LARGEST / 2.0**bits
+    if float(np.abs(rows.means).max(initial=0)) <= limit:
+        return math.inf
+    return max(limit - np.abs(prominence.centre).max(), 2 * prominence.radius)
+
+
+def _reach_of_scales(rows: SplatRows, prominence: Prominence, unit: float = 1.0) -> float:
+    """A far sky whose Gaussians are too large for the format fits if it is drawn in."""
+    excess = _visible_sizes(rows, prominence) / (unit * math.exp(_MAX_LOG_SCALE))
+    far = _FAR * prominence.radius
+    chosen = (excess > 1) & (prominence.distances > far)
+    return max(far, (prominence.distances[chosen] / excess[chosen]).min(initial=math.inf))
+
+
+def _visible_sizes(rows: SplatRows, prominence: Prominence) -> np.ndarray:
+    """The largest scales. What fills the view looks no different for being larger still."""
+    largest = np.exp(rows.log_scales.max(axis=1).clip(*LOG_SCALE_BOUNDS))
+    return np.minimum(largest, 2 * prominence.distances)
 
 
 def _arrays(rows: SplatRows, bits: int, weights: np.ndarray, losses: Losses) -> list[np.ndarray]:

@@ -127,6 +127,21 @@ def test_gaussian_beyond_the_range_is_drawn_in_and_looks_the_same(tmp_path, suff
 
 
 @pytest.mark.parametrize("suffix", LIMITS)
+def test_few_gaussians_of_any_magnitude_stay_in_place_unless_a_warning_says_so(tmp_path, suffix):
+    random = np.random.default_rng(0)
+    for seed in range(25):
+        scene = cloud(int(random.choice([1, 2, 3, 30])), 0, seed)
+        spread, offset, size = 10 ** random.uniform(-12, 12, 3)
+        scene.means.mul_(spread).add_(offset)
+        scene.log_scales.add_(math.log(min(size, spread)))
+        loaded, said = round_trip(tmp_path / f"a{suffix}", scene)
+        assert len(loaded) == len(scene)
+        if not any("nearer" in text for text in said):
+            wanted, got = scene.means.sort(0).values, loaded.means.sort(0).values
+            assert (got - wanted).abs().max() <= 3e-3 * spread + 1e-6 * offset
+
+
+@pytest.mark.parametrize("suffix", LIMITS)
 def test_identical_gaussians_come_back(tmp_path, suffix):
     scene = cloud(1, 1).select(torch.zeros(1500, dtype=torch.long))
     highest, tolerance = LIMITS[suffix]

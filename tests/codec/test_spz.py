@@ -14,6 +14,7 @@ from support.scene_files import (
     assert_refused_cheaply,
     cloud,
     decibels,
+    landscape,
     round_trip,
     survives_damage,
 )
@@ -92,6 +93,16 @@ def test_clamped_values_and_a_changed_unit_are_reported(tmp_path):
     scene.means.mul_(1e-5), scene.log_scales.sub_(np.log(1e5))
     (said,) = round_trip(tmp_path / "a.spz", scene)[1]
     assert all(words in said for words in ("colours of 1 ", "SH of 2 ", "scales the world"))
+
+
+def test_sky_with_scales_beyond_the_range_is_drawn_in_and_the_rest_stays(tmp_path):
+    scene = landscape(degree=0)
+    sky = scene.means.norm(dim=1) > 2
+    scene.means[sky] *= 1000
+    scene.log_scales[sky] += np.log(1000)
+    loaded, (said,) = round_trip(tmp_path / "a.spz", scene)
+    assert "nearer" in said and "clamps" not in said and "scales the world" not in said
+    assert decibels(loaded, scene) > 40
 
 
 BOMB = [*arrays(4)[:-1], bytes(1 << 24)]

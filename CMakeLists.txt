@@ -59,7 +59,10 @@ endfunction()
 
 add_native_module(raster
   SOURCES module.cpp bin.cpp sort.cpp frame.cpp
-  KERNELS project.cpp blend.cpp blend_backward.cpp collect.cpp)
+  KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp)
 add_native_module(splat
   SOURCES module.cpp
   KERNELS table.cpp loss.cpp)
+add_native_module(codec
+  SOURCES module.cpp
+  KERNELS encode.cpp)

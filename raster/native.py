@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import rows as layout
+from .packed import PackedSplats
 from .records import AbsgradSink, Backend, Footprints, Options, Picture, Splats, Views
 
 # Means, quats, scales, opacities, and SH or None: contiguous float32.
@@ -44,7 +45,16 @@ class Kernels(Protocol):
     box_fields: int
 
     def project(
-        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
+        self,
+        arrays: Arrays,
+        viewpoint: Viewpoint,
+        rows: Tensor,
+        boxes: Tensor,
+        out: Footprints | None,
+    ) -> None: ...
+
+    def project_packed(
+        self, splats: PackedSplats, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
     ) -> None: ...
 
     def project_backward(

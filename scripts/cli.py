@@ -9,6 +9,7 @@ import typer
 
 from ..splat.errors import InputError
 from .bench.command import bench
+from .convert_scene import convert_scene
 from .doctor import doctor
 from .render_scene import render_scene
 from .train_scene import train_scene
@@ -18,6 +19,7 @@ COMMANDS = {
     "train-scene": train_scene,
     "view-scene": view_scene,
     "render-scene": render_scene,
+    "convert-scene": convert_scene,
     "doctor": doctor,
     "bench": bench,
 }

@@ -27,7 +27,7 @@ class OpenedScene:
 def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: str) -> OpenedScene:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    easel, file = find_easel(backend), _file_of(path.expanduser())
+    easel, file = find_easel(backend), file_of(path.expanduser())
     with memory_errors():
         scene = open_scene(file)
         named = find_cameras(file, cameras, scene.origin)
@@ -35,7 +35,7 @@ def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: s
         return OpenedScene(file, Painter(scene, easel, framing.near_plane), framing, named)
 
 
-def _file_of(path: Path) -> Path:
+def file_of(path: Path) -> Path:
     try:
         return scene_file(path)
     except InputError:

@@ -1,5 +1,6 @@
 """The pinhole camera that every view is drawn with."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,6 +52,11 @@ class Camera:
         return Camera(
             self.world_to_camera, self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height
         )
+
+    def within(self, pixels: float) -> "Camera":
+        """Shrunk, if need be, to about that many pixels."""
+        shrink = min(1.0, math.sqrt(pixels / (self.width * self.height)))
+        return self.resized(math.ceil(self.width * shrink), math.ceil(self.height * shrink))
 
     def relative_to(self, origin: np.ndarray) -> "Camera":
         """The same camera in a world whose zero is moved to `origin`."""

@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..raster.backends import find_backend, gpu_or_none, render
+from ..raster.backends import find_backend, gpu_or_none
+from ..raster.canvas import BackendCanvas, Canvas, NativeCanvas
+from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.loading import load_kernels
+from ..raster.native import Kernels, backend_of
+from ..raster.packed import PackedSplats
 from ..raster.records import Backend, BackendUnavailableError, Footprints, Options
 from .camera import Camera
 from .errors import InputError
@@ -22,7 +26,12 @@ class Easel:
 
     name: str
     backend: Backend
+    canvas: Canvas
     device: torch.device
+
+    @staticmethod
+    def of(name: str, kernels: Kernels) -> "Easel":
+        return Easel(name, backend_of(kernels), NativeCanvas(kernels), kernels.device)
 
 
 def find_easel(name: str = "auto") -> Easel:
@@ -30,8 +39,11 @@ def find_easel(name: str = "auto") -> Easel:
     if name == "auto":
         name = "cuda" if gpu_or_none(load_kernels) else "cpu"
     with refusing_unavailable():
+        if name in ("cpu", "cuda"):
+            return Easel.of(name, CpuKernels() if name == "cpu" else load_kernels())
         backend = find_backend(name)
-    return Easel(name, backend, torch.device("cuda" if name in ("cuda", "gsplat") else "cpu"))
+    device = torch.device("cuda" if name == "gsplat" else "cpu")
+    return Easel(name, backend, BackendCanvas(backend), device)
 
 
 @contextmanager
@@ -66,7 +78,8 @@ class Painter:
     def __init__(self, scene: Scene, easel: Easel | None = None, near_plane: float = 0.01) -> None:
         self.scene, self.easel = scene, easel or find_easel()
         self._options = Options(near_plane, antialiased=scene.antialiased)
-        self._everything = self._splats = scene.splats(self.easel.device)
+        drawn = scene if self.easel.canvas.packed else scene.unpacked()
+        self._everything = self._splats = drawn.splats(self.easel.device)
 
     def show_only(self, chosen: Tensor | None) -> None:
         """Hides the Gaussians where `chosen` [N] is false. None shows them all again."""
@@ -87,14 +100,16 @@ class Painter:
         if sh_degree is not None and sh_degree < self.scene.sh_degree:
             splats = replace(splats, sh_degree=sh_degree)
         behind = [*(background or self.scene.background), 0.0][: 3 + depth]
-        backgrounds = torch.tensor([behind], dtype=torch.float32, device=device)
+        behind = torch.tensor(behind, dtype=torch.float32, device=device)
         options = replace(self._options, depth=depth)
-        picture = render(splats, camera.views(device), options, backgrounds, self.easel.backend)
+        picture = self.easel.canvas.draw(splats, camera.views(device), options, behind)
         color, transmittance = picture.color[0], picture.transmittance[0, ..., 0]
         return Layers(color[..., :3], transmittance, color[..., 3] if depth else None)
 
     @torch.no_grad()
     def footprints(self, camera: Camera) -> Footprints:
         """Where each Gaussian lands, with a first axis of size 1."""
-        views = camera.views(self.easel.device)
-        return self.easel.backend(self._splats, views, self._options).footprints
+        splats, views = self._splats, camera.views(self.easel.device)
+        if isinstance(splats, PackedSplats):
+            splats = splats.without_color()
+        return self.easel.backend(splats, views, self._options).footprints

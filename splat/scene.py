@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from ..raster.packed import PackedSplats
 from ..raster.records import Splats
 from .camera import Camera
 from .gaussians import Gaussians, Vector
@@ -34,6 +35,6 @@ class Scene(Protocol):
 
     def __len__(self) -> int: ...
 
-    def splats(self, device: torch.device | None = None) -> Splats: ...
+    def splats(self, device: torch.device | None = None) -> Splats | PackedSplats: ...
 
     def unpacked(self) -> Gaussians: ...

@@ -4,7 +4,7 @@ from enum import Enum
 
 from numpy import ndarray
 
-_Arrays = tuple[ndarray | None, ...]  # means, quats, scales, opacities, SH or None
+_Arrays = tuple[ndarray | None, ...]  # means, quats, scales, opacities, SH or None; or as packed
 
 class Isa(Enum):
     plain = 0
@@ -46,6 +46,8 @@ class Frame:
         transmittance: ndarray,
         /,
     ) -> None: ...
+    def weigh(self, rows: ndarray, reach: ndarray, weights: ndarray, /) -> None:
+        """Each Gaussian's squared blending weight, summed over the pixels, into [padded]."""
     def blend_backward(
         self,
         rows: ndarray,
@@ -69,6 +71,17 @@ def project(
     reach: ndarray,
     /,
 ) -> None: ...
+def project_packed(
+    machine: Machine,
+    packed: _Arrays,
+    count: int,
+    sh_degree: int,
+    camera: ndarray,
+    rows: ndarray,
+    reach: ndarray,
+    /,
+) -> None: ...
+def expand_harmonics(machine: Machine, packed: _Arrays, count: int, sh: ndarray, /) -> None: ...
 def project_backward(
     machine: Machine,
     gaussians: _Arrays,

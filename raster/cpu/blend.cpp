@@ -84,29 +84,40 @@ TS_INLINE void write_pictures(const BlendJob& job, int channels, const TilePixel
   });
 }
 
-template <class V>
-TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile tile, float* scratch) {
-  const int channels = V::kChannels ? V::kChannels : job.channels;
-  const TilePixels pixels(tile, 1 + channels, scratch);
-  const bool cull = job.techniques.cull;
+// Calls visit(batch, entry in the batch, entry in the tile, mask) front to back, until the tile is
+// opaque. Returns how many entries that was.
+template <class Visit>
+TS_INLINE int walk_entries(const Projected& projected, const MacroTile& tile,
+                           const TilePixels& pixels, bool cull, Visit visit) {
   uint64_t live = pixels.inside(), masks[kBatch];
   Batch batch;
   int first = 0;
   for (; first < tile.count && live; first += batch.size) {
-    batch.fill(job.projected, tile, first, [&](int i, const Footprint<Vec>& footprints) {
+    batch.fill(projected, tile, first, [&](int i, const Footprint<Vec>& footprints) {
       if (cull) fine_masks(footprints, tile, masks + i);
     });
     uint64_t touched = 0;
     for (int i = 0; i < batch.size; ++i) {
       const uint64_t mask = cull ? masks[i] & live : live;
-      tile.masks[first + i] = mask;
       touched |= mask;
-      blend_entry<V>(batch, i, mask, channels, tile, pixels);
+      visit(batch, i, first + i, mask);
     }
     live &= ~opaque_tiles(pixels, touched);
   }
-  write_pictures(job, channels, pixels);
   return first;
+}
+
+template <class V>
+TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile tile, float* scratch) {
+  const int channels = V::kChannels ? V::kChannels : job.channels;
+  const TilePixels pixels(tile, 1 + channels, scratch);
+  const auto visit = [&](const Batch& batch, int i, int entry, uint64_t mask) {
+    tile.masks[entry] = mask;
+    blend_entry<V>(batch, i, mask, channels, tile, pixels);
+  };
+  const int reached = walk_entries(job.projected, tile, pixels, job.techniques.cull, visit);
+  write_pictures(job, channels, pixels);
+  return reached;
 }
 
 }  // namespace
@@ -116,6 +127,29 @@ int blend(const BlendJob& job, const MacroTile& tile, float* scratch) {
   return with_variant(job, [&](auto v) { return blend_tile<decltype(v)>(job, tile, scratch); });
 }
 
+template <Isa>
+TS_FLATTEN void weigh(const Projected& projected, const MacroTile& tile, float* slots,
+                      float* scratch) {
+  const TilePixels pixels(tile, 1, scratch);
+  const auto visit = [&](const Batch& batch, int i, int entry, uint64_t mask) {
+    if (!mask) return;
+    const Exponent<Vec> exponent = batch.exponent(i);
+    Vec sum = 0.0f;
+    for (; mask; mask &= mask - 1) {
+      const int fine = lowest_bit(mask);
+      TS_UNROLL
+      for (int lane = 0; lane < kFinePixels; lane += kLanes) {
+        Sample<Variant<1>> sample(exponent, batch.rows[i], tile, fine, lane);
+        const Vec weight = sample.attenuate(pixels.at(fine) + lane);
+        sum = mul_add(weight, weight, sum);
+      }
+    }
+    slots[tile.entries[entry].slot] = sum_lanes(sum);
+  };
+  walk_entries(projected, tile, pixels, true, visit);
+}
+
 template int blend<kIsa>(const BlendJob&, const MacroTile&, float*);
+template void weigh<kIsa>(const Projected&, const MacroTile&, float*, float*);
 
 }  // namespace tilesplat

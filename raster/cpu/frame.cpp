@@ -31,6 +31,25 @@ void Frame::blend(const BlendJob& job) {
   stage_ = Stage::blended;
 }
 
+void Frame::weigh(const Projected& projected, float* weights) {
+  require(Stage::sorted, projected);
+  stage_ = Stage::sorted;  // the sums of a backward pass are overwritten
+  float* slots = sums_.reserve(starts_.back());
+  std::fill_n(slots, starts_.back(), 0.0f);
+  masks_.reserve(starts_.back());
+  const auto kernel = TS_KERNEL(tilesplat::weigh, machine.isa);
+  machine.run(int(order_.size()), [&](int rank) {
+    kernel(projected, tile(order_[rank]), slots, scratch(blend_scratch_floats(0)));
+  });
+  const uint32_t *firsts = firsts_.data(), *owners = owners_.data();
+  for_each_chunk(machine, padded_, [&](int begin, int end) {
+    std::fill(weights + begin, weights + end, 0.0f);
+    for (uint32_t slot = firsts[begin / kBlock]; slot < firsts[end / kBlock]; ++slot) {
+      weights[owners[slot]] += slots[slot];
+    }
+  });
+}
+
 void Frame::blend_backward(BlendBackwardJob job) {
   require(Stage::blended, job.forward.projected);
   const size_t slots = starts_.back();

@@ -26,6 +26,7 @@ class Frame {
   void sort();
   // In frame.cpp.
   void blend(const BlendJob& job);
+  void weigh(const Projected& projected, float* weights);
   void blend_backward(BlendBackwardJob job);
   void collect(const Projected& projected, float* v_rows);
   FrameCounts counts() const;

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../math/projection.h"
+#include "../math/packed.h"
 #include "isa.h"
 
 namespace tilesplat {
@@ -40,6 +40,13 @@ struct ProjectJob {
   int count, sh_stride, sh_degree;
   Camera camera;
   Projected projected;
+};
+
+struct PackedProjectJob {
+  PackedScene scene;
+  int sh_degree;
+  Camera camera;
+  Projected projected;  // rows are left unwritten where a whole vector is hidden
 };
 
 struct ProjectBackwardJob {
@@ -113,9 +120,16 @@ template <Isa>
 void project(const ProjectJob& job, int begin, int end);
 template <Isa>
 void project_backward(const ProjectBackwardJob& job, int begin, int end, float* v_pose);
+template <Isa>
+void project_packed(const PackedProjectJob& job, int begin, int end);
+template <Isa>
+void expand_harmonics(const PackedScene& scene, int begin, int end, float* sh);
 // Returns how many entries it reached before the tile became opaque.
 template <Isa>
 int blend(const BlendJob& job, const MacroTile& tile, float* scratch);
+// Sums each entry's squared weight over the pixels, into its slot. Hidden ones are left unwritten.
+template <Isa>
+void weigh(const Projected& projected, const MacroTile& tile, float* slots, float* scratch);
 template <Isa>
 void blend_backward(const BlendBackwardJob& job, const MacroTile& tile, float* scratch);
 template <Isa>

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import rows as layout
 from ..native import Arrays, Viewpoint
+from ..packed import PackedSplats
 from ..records import Footprints
 from . import _native
 from .machine import default_machine
@@ -43,11 +44,19 @@ class CpuKernels:
 
     def __init__(self, machine: _native.Machine | None = None) -> None:
         self.machine = machine or default_machine()
+        self._idle: list[_native.Frame] = []  # frames whose memory the next picture can use
 
     def project(
-        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
+        self,
+        arrays: Arrays,
+        viewpoint: Viewpoint,
+        rows: Tensor,
+        boxes: Tensor,
+        out: Footprints | None,
     ) -> None:
         _native.project(self.machine, _optional(arrays), *_lens(viewpoint), *_numpy(rows, boxes))
+        if out is None:
+            return
         count = out.depths.shape[-1]
         head = rows[:count]
         out.means2d.copy_(head[:, layout.CENTRE])
@@ -55,6 +64,18 @@ class CpuKernels:
         out.opacities.copy_(head[:, layout.OPACITY])
         out.depths.copy_(head[:, layout.DEPTH])
         out.radii.copy_(boxes[:, :count].ceil().clamp_max_(2**30).T)
+
+    def project_packed(
+        self, splats: PackedSplats, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
+    ) -> None:
+        packed = _optional(splats.tensors), splats.count
+        _native.project_packed(self.machine, *packed, *_lens(viewpoint), *_numpy(rows, boxes))
+
+    def expand_harmonics(self, splats: PackedSplats) -> Tensor:
+        """[N, K, 3], at the degree that is stored."""
+        sh = torch.empty(splats.count, splats.bases.shape[1] + 1, 3)
+        _native.expand_harmonics(self.machine, _optional(splats.tensors), splats.count, sh.numpy())
+        return sh
 
     def project_backward(
         self,
@@ -85,12 +106,18 @@ class CpuKernels:
         pictures: tuple[Tensor, Tensor],
         differentiable: bool,
     ) -> _BlendedView:
-        view = _BlendedView(_native.Frame(self.machine), *_numpy(rows, boxes, *pictures))
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = _native.Frame(self.machine)
+        view = _BlendedView(frame, *_numpy(rows, boxes, *pictures))
         height, width, channels = view.image.shape
         behind = np.zeros(channels, np.float32) if background is None else _numpy(background)[0]
         view.frame.bin(view.rows, view.reach, width, height)
         view.frame.sort()
         view.frame.blend(view.rows, view.reach, behind, view.image, view.transmittance)
+        if not differentiable:
+            self._idle.append(frame)
         return view
 
 

@@ -70,6 +70,63 @@ std::array<double, kPoseFloats> project_arrays_backward(
   return v_pose;
 }
 
+using PackedArrays =
+    std::tuple<Array<const float>, Array<const short>, Array<const int>, Array<const uint8_t>,
+               Array<const float>, Array<const int64_t>, Array<const float>, Array<const float>>;
+
+PackedScene as_packed(const PackedArrays& arrays, int count) {
+  const auto& [means, symbols, groups, textures, gains, words, steps, bases] = arrays;
+  expect(count >= 0 && bases.ndim() == 3 && bases.shape(1) <= kMaxHigher, "the packed scene");
+  const size_t group_count = (size_t(count) + kGroupSize - 1) / kGroupSize;
+  const size_t blocks = group_count * kGroupBlocks, chunks = bases.shape(0),
+               higher = bases.shape(1);
+  const PackedScene scene = {
+      shaped(means, {blocks, 3, kTexels}, "means"),
+      shaped(symbols, {blocks, kSymbols, kTexels}, "symbols"),
+      reinterpret_cast<const PackedGroup*>(shaped(groups, {group_count, 4}, "groups")),
+      reinterpret_cast<const PackedTexture*>(shaped(textures, {gains.size(), 2}, "textures")),
+      gains.data(),
+      reinterpret_cast<const Word*>(shaped(words, {kAnySize, kGroupBlocks}, "words")),
+      shaped(steps, {chunks, kSymbols}, "steps"),
+      shaped(bases, {chunks, higher, higher}, "bases"),
+      count,
+      int(higher)};
+  for (size_t g = 0; g < group_count; ++g) {
+    const PackedGroup& group = scene.groups[g];
+    expect(size_t(group.chunk) < chunks && group.first_texture >= 0 && group.first_strip >= 0 &&
+               size_t(group.end_texture) <= gains.size(),
+           "groups");
+    size_t end_strip = group.first_strip;
+    for (int t = group.first_texture; t < group.end_texture; ++t) {
+      const PackedTexture texture = scene.textures[t];
+      expect(texture.component < higher && (texture.words == 1 || texture.words == 2), "textures");
+      end_strip += texture.words;
+    }
+    expect(end_strip <= words.shape(0), "words");
+  }
+  return scene;
+}
+
+void project_packed_scene(Machine& machine, const PackedArrays& arrays, int count, int sh_degree,
+                          const Array<const float>& camera, const Array<float>& rows,
+                          const Array<float>& reach) {
+  const PackedProjectJob job = {as_packed(arrays, count), sh_degree, as_camera(camera),
+                                as_projected(rows, reach)};
+  expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
+  expect(sh_degree * (sh_degree + 2) <= job.scene.higher, "sh_degree");
+  expect(job.projected.padded >= count && job.projected.padded - count < kBlock, "rows");
+  const auto kernel = TS_KERNEL(project_packed, machine.isa);
+  for_each_chunk(machine, job.projected.padded,
+                 [&](int begin, int end) { kernel(job, begin, end); });
+}
+
+void expand(Machine& machine, const PackedArrays& arrays, int count, const Array<float>& sh) {
+  const PackedScene scene = as_packed(arrays, count);
+  float* out = shaped(sh, {size_t(count), size_t(scene.higher) + 1, 3}, "sh");
+  const auto kernel = TS_KERNEL(expand_harmonics, machine.isa);
+  for_each_chunk(machine, count, [&](int begin, int end) { kernel(scene, begin, end, out); });
+}
+
 void bin(Frame& frame, const Array<float>& rows, const Array<float>& reach, int width, int height) {
   expect(width > 0 && width <= kMaxImageSide && height > 0 && height <= kMaxImageSide, "the size");
   const int size = frame.techniques.macro_size;
@@ -97,6 +154,12 @@ void blend_frame(Frame& frame, const Array<float>& rows, const Array<float>& rea
   BlendJob job = blend_job(frame, rows, reach, image, transmittance);
   job.background = shaped(background, {size_t(job.channels)}, "background");
   frame.blend(job);
+}
+
+void weigh_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                 const Array<float>& weights) {
+  const Projected projected = as_projected(rows, reach);
+  frame.weigh(projected, shaped(weights, {rows.shape(0)}, "weights"));
 }
 
 void blend_frame_backward(Frame& frame, const Array<float>& rows, const Array<float>& reach,
@@ -150,9 +213,12 @@ NB_MODULE(_native, m) {
       .def("bin", &bin, ReleaseGil())
       .def("sort", &Frame::sort, ReleaseGil())
       .def("blend", &blend_frame, ReleaseGil())
+      .def("weigh", &weigh_frame, ReleaseGil())
       .def("blend_backward", &blend_frame_backward, ReleaseGil())
       .def("collect", &collect_frame, ReleaseGil())
       .def("counts", &Frame::counts);
   m.def("project", &project_arrays, ReleaseGil());
+  m.def("project_packed", &project_packed_scene, ReleaseGil());
+  m.def("expand_harmonics", &expand, ReleaseGil());
   m.def("project_backward", &project_arrays_backward, ReleaseGil());
 }

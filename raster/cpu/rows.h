@@ -24,13 +24,14 @@ TS_INLINE void mark_hidden(const Projected& out, int first) {
   store(out.reach + out.padded + first, 0.0f);
 }
 
-// Writes Gaussians `first` onwards. Hidden lanes get zeros.
+// Writes Gaussians `first` onwards. Hidden lanes get zeros. The depth follows the colour, as a
+// fourth channel for whoever blends one.
 TS_INLINE void store_projected(const Projected& out, int first, Mask visible,
                                const Footprint<Vec>& f, const Vec2<Vec>& reach,
                                const Vec3<Vec>& color) {
   Vec columns[kRowAlignment] = {f.x,         f.y,       f.inverse_x, f.shear,
                                 f.inverse_y, f.opacity, f.depth,     f.log2_opacity,
-                                color.x,     color.y,   color.z};
+                                color.x,     color.y,   color.z,     f.depth};
   TS_UNROLL
   for (Vec& column : columns) column = zero_unless(visible, column);
   store_columns(out.rows + ptrdiff_t(first) * out.stride, out.stride, kLanes, kRowAlignment,

@@ -32,8 +32,11 @@
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define TS_FLATTEN
+#define TS_VECTORISE
 #else
 #define TS_FLATTEN __attribute__((flatten))  // inlines the lambdas too
+// A loop over lanes that is unrolled first is never vectorised.
+#define TS_VECTORISE _Pragma("GCC unroll 1")
 #endif
 
 namespace tilesplat::TS_ISA {

@@ -79,6 +79,11 @@ def projection_kernel(name: str, sh_degree: int | None) -> Kernel:
     return Kernel(source(_HERE / "project.cu", sh_degree=degree), name, 128)
 
 
+@functools.cache
+def packed_kernel(sh_degree: int) -> Kernel:
+    return Kernel(source(_HERE / "packed.cu", sh_degree=sh_degree), "project_packed", 128)
+
+
 COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256)
 
 
@@ -86,6 +91,7 @@ def usual_kernels() -> list[Kernel]:
     """Every kernel, as built for each SH degree and for depth, colour, and both."""
     degrees = None, 0, 1, 2, 3, 4
     kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
+    kernels += map(packed_kernel, degrees[1:])
     for channels in 1, 3, 4:
         kernels += vars(frame_kernels(Techniques(), channels)).values()
     return [*dict.fromkeys(kernels), COLLECT]

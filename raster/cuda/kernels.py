@@ -1,12 +1,13 @@
 """The CUDA kernels, called with tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from torch import Tensor
 
 from ..native import Arrays, Viewpoint
+from ..packed import PackedSplats
 from ..records import Footprints
-from .catalogue import COLLECT, Techniques, projection_kernel
+from .catalogue import COLLECT, Techniques, packed_kernel, projection_kernel
 from .device import Device, Struct
 from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 
@@ -38,10 +39,26 @@ class CudaKernels:
         self.capacity = Capacity()
 
     def project(
-        self, arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor, out: Footprints
+        self,
+        arrays: Arrays,
+        viewpoint: Viewpoint,
+        rows: Tensor,
+        boxes: Tensor,
+        out: Footprints | None,
     ) -> None:
         kernel = projection_kernel("project", viewpoint.sh_degree)
-        job = Struct(_project_job(arrays, viewpoint, rows, boxes), *vars(out).values())
+        footprints = vars(out).values() if out else [None] * len(fields(Footprints))
+        job = Struct(_project_job(arrays, viewpoint, rows, boxes), *footprints)
+        with self.card.launching() as launch:
+            launch(kernel, kernel.blocks_for(rows.shape[0]), job)
+
+    def project_packed(
+        self, splats: PackedSplats, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
+    ) -> None:
+        kernel = packed_kernel(splats.sh_degree)
+        scene = Struct(*splats.tensors, splats.count, splats.bases.shape[1])
+        camera = viewpoint.viewmat, viewpoint.intrinsics, *viewpoint.constants
+        job = Struct(scene, *camera, projected_struct(rows, boxes))
         with self.card.launching() as launch:
             launch(kernel, kernel.blocks_for(rows.shape[0]), job)
 

@@ -2,6 +2,7 @@
 // TS_SH_DEGREE is -1 where the caller supplies the colours.
 #include "../math/sh.h"
 #include "rows.cuh"
+#include "viewpoint.cuh"
 
 namespace tilesplat {
 
@@ -13,12 +14,6 @@ struct GaussianArrays {
   float *means, *quats, *scales, *opacities, *sh;
 };
 
-// The pose and the lens stay on the card, so that the host never waits to read them.
-struct Viewpoint {
-  const float *viewmat, *intrinsics;  // [4, 4] and [3, 3]
-  float width, height, near_plane, far_plane, eps2d, antialiased;
-};
-
 struct ProjectJob {
   GaussianArrays gaussians;
   Viewpoint viewpoint;
@@ -26,7 +21,7 @@ struct ProjectJob {
   int count, sh_stride;
 };
 
-// What callers are told of each Gaussian: zero where it is not visible.
+// What callers are told of each Gaussian: zero where it is not visible. Null if not wanted.
 struct Footprints {
   float2* means2d;
   float *conics, *opacities, *depths;
@@ -44,8 +39,6 @@ struct ProjectBackwardJob {
   float* v_pose;             // [kPoseFloats], added to; null if not wanted
 };
 
-TS_INLINE Vec3<float> load3(const float* p) { return {p[0], p[1], p[2]}; }
-
 TS_INLINE void store3(float* p, const Vec3<float>& v) {
   p[0] = v.x;
   p[1] = v.y;
@@ -58,25 +51,6 @@ TS_INLINE Gaussian<float> load_gaussian(const GaussianArrays& arrays, i64 i) {
           {q[0], q[1], q[2], q[3]},
           load3(arrays.scales + 3 * i),
           arrays.opacities[i]};
-}
-
-TS_INLINE Camera camera_at(const Viewpoint& v) {
-  const float *m = v.viewmat, *k = v.intrinsics;
-  const Vec3<float> x = load3(m), y = load3(m + 4), z = load3(m + 8);
-  const Vec3<float> position =
-      (cross(y, z) * m[3] + cross(z, x) * m[7] + cross(x, y) * m[11]) * (-1 / dot(x, cross(y, z)));
-  return {{{x.x, x.y, x.z, m[3]}, {y.x, y.y, y.z, m[7]}, {z.x, z.y, z.z, m[11]}},
-          {position.x, position.y, position.z},
-          k[0],
-          k[4],
-          k[2],
-          k[5],
-          v.width,
-          v.height,
-          v.near_plane,
-          v.far_plane,
-          v.eps2d,
-          v.antialiased};
 }
 
 // One Gaussian's harmonics. Its neighbours' are far apart, so wide loads matter.
@@ -135,8 +109,10 @@ extern "C" __global__ void __launch_bounds__(kProjectThreads) project(const Proj
   const Vec2<float> reach = projection.reach();
   const bool visible = projection.visible(reach);
   in.projected.store_box(i, visible, projection.footprint, reach);
-  store_footprint(job.footprints, i, visible ? projection.footprint : Footprint<float>{},
-                  visible ? reach : Vec2<float>{});
+  if (job.footprints.means2d) {
+    store_footprint(job.footprints, i, visible ? projection.footprint : Footprint<float>{},
+                    visible ? reach : Vec2<float>{});
+  }
   if (!visible) return;
   Vec3<float> color = {0, 0, 0};
   if constexpr (kShDegree >= 0) {

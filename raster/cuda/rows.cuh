@@ -50,10 +50,11 @@ TS_INLINE void store_head(float* row, const Footprint<float>& f) {
   store4(row + 4, f.inverse_y, f.opacity, f.depth, f.log2_opacity);
 }
 
-// Writes the whole cache line, so that none of it has to be read first.
+// Writes the whole cache line, so that none of it has to be read first. The depth follows the
+// colour, as a fourth channel for whoever blends one.
 TS_INLINE void store_row(float* row, const Footprint<float>& f, Vec3<float> color) {
   store_head(row, f);
-  store4(row + kHeadFloats, color.x, color.y, color.z, 0);
+  store4(row + kHeadFloats, color.x, color.y, color.z, f.depth);
   store4(row + kHeadFloats + 4, 0, 0, 0, 0);
 }
 

@@ -1,0 +1,1 @@
+"""The block encoder's native code."""

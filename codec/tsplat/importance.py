@@ -1,0 +1,112 @@
+"""How much each Gaussian shows, and from where."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ...raster.cpu.weighing import Weigher
+from ...raster.records import Options
+from ...splat.camera import Camera
+from ...splat.framing import Framing, field_of_view, look_at
+from ...splat.gaussians import Gaussians
+
+VIEWS = 32  # most of the encoder's time goes on these
+LEAST_PIXELS = 200 * 150  # in a view. Large scenes get one for every two Gaussians.
+FINEST_FOCAL = 1500.0  # pixels: nobody looks at a scene at the size of a camera's sensor
+DILATION = Options().eps2d
+LARGEST_SHARE = 0.01  # of a view, that one Gaussian is guessed to cover
+_GOLDEN_TURN = math.pi * (3 - math.sqrt(5))
+
+
+@dataclass(frozen=True)
+class Caution:
+    """People also look from where no camera stood. These are shares of a Gaussian's weight."""
+
+    around: float  # is added for all other directions
+    unseen: float  # of what its size and opacity suggest, is added even if no view sees it
+
+
+WITH_CAMERAS = Caution(around=0.15, unseen=0.2)
+WITHOUT_CAMERAS = Caution(around=0.7, unseen=0.4)
+
+
+@dataclass(frozen=True, eq=False)
+class Importance:
+    """A weight times a Gaussian's squared change of colour is its part of a picture's error."""
+
+    positions: np.ndarray  # [V, 3] of the views
+    by_view: np.ndarray  # [V, N]
+    around: np.ndarray  # [N]: from every direction alike
+    total: np.ndarray  # [N]
+    pixel_sizes: np.ndarray  # [N]: what a pixel usually spans where the Gaussian is
+
+
+def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing) -> Importance:
+    caution = WITH_CAMERAS if cameras else WITHOUT_CAMERAS
+    views = spread_out(cameras, VIEWS) if cameras else generated_views(framing, VIEWS)
+    focals = np.array([math.sqrt(view.fx * view.fy) for view in views])
+    positions = np.array([view.position for view in views], np.float32)
+    means, scales, opacities = scene.means.numpy(), scene.scales.numpy(), scene.opacities.numpy()
+    distances = _usual_distances(means, positions, framing.near_plane)
+    pixel_sizes = distances / np.float32(min(np.median(focals), FINEST_FOCAL))
+    widened = np.hypot(scales, math.sqrt(DILATION) * pixel_sizes[:, None])
+
+    weigher = Weigher(
+        means, scene.quats.numpy(), scales if scene.antialiased else widened, opacities
+    )
+    by_view = np.empty((len(views), len(scene)), np.float32)
+    for view, weights in zip(views, by_view, strict=True):
+        small = view.within(max(LEAST_PIXELS, len(scene) / 2))
+        floats = small.floats(Options(framing.near_plane, antialiased=True))
+        weights[:] = weigher.weights(floats, small.width, small.height)
+        weights /= 3 * len(views) * small.width * small.height
+
+    seen = by_view.sum(0)
+    angles = np.minimum(widened / distances[:, None], 1)
+    areas = angles.prod(1) / angles.min(1).clip(1e-12)
+    guess = np.square(opacities) * np.minimum(areas, LARGEST_SHARE) + 1e-20
+    guess *= max(seen.sum(), 1e-3) / guess.sum()
+    around = caution.around * seen + caution.unseen * guess + 1e-4 * guess.mean()
+    return Importance(positions, by_view, around, seen + around, pixel_sizes)
+
+
+def spread_out(cameras: Sequence[Camera], count: int) -> list[Camera]:
+    """Each next one is the least like those chosen so far, in its place and its direction."""
+    places = np.array([camera.position for camera in cameras])
+    places /= np.linalg.norm(places.std(0)) or 1.0
+    poses = np.hstack([places, [camera.rotation[2] for camera in cameras]])
+    chosen, gaps = [0], np.full(len(poses), np.inf)
+    while len(chosen) < min(count, len(cameras)):
+        gaps = np.minimum(gaps, np.linalg.norm(poses - poses[chosen[-1]], axis=1))
+        gaps[chosen[-1]] = -1
+        chosen.append(int(gaps.argmax()))
+    return [cameras[index] for index in chosen]
+
+
+def generated_views(framing: Framing, count: int) -> list[Camera]:
+    """The home view, and a spiral around the subject, nearer and further, higher and lower."""
+    home, centre, up = framing.home, framing.centre, framing.up
+    offset = home.position - centre
+    distance = float(np.linalg.norm(offset)) or framing.radius
+    level = np.cross(up, look_at(home.position, centre, up).rotation[0])
+    level *= np.sign(level @ offset) or 1.0
+    rise = math.asin(np.clip(offset @ up / distance, -1, 1))
+    views = [home]
+    for index, share in enumerate(np.linspace(-1, 1, count - 1)):
+        elevation = np.clip(rise + math.radians(30) * share, -1.4, 1.4)
+        direction = math.cos(elevation) * level + math.sin(elevation) * up
+        turned = Rotation.from_rotvec(up * index * _GOLDEN_TURN).apply(direction)
+        position = centre + turned * distance * (0.7, 1.0, 1.2)[index % 3]
+        views.append(look_at(position, centre, up, 1.2 * field_of_view(home), 960, 720))
+    return views
+
+
+def _usual_distances(means: np.ndarray, positions: np.ndarray, least: float) -> np.ndarray:
+    """The root mean square, to the views."""
+    centre = positions.mean(0)
+    spread = np.linalg.norm(positions.std(0)) / 2  # the nearer views count for more
+    offsets = (means - centre).astype(np.float64)
+    return np.hypot(np.linalg.norm(offsets, axis=1), max(spread, least)).clip(max=1e18).astype("f4")

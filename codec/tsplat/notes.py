@@ -1,0 +1,76 @@
+"""What a .tsplat says besides its Gaussians, as JSON."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from ...raster.records import MAX_IMAGE_SIDE
+from ...splat.camera import Camera
+from ...splat.framing import Framing
+from ...splat.gaussians import Gaussians, Vector
+from ..refusals import parse_json
+
+_Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_IMAGE_SIDE)]
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+_Row = tuple[float, float, float, float]
+
+
+class _Camera(msgspec.Struct):
+    world_to_camera: tuple[_Row, _Row, _Row]
+    fx: _Positive
+    fy: _Positive
+    cx: float
+    cy: float
+    width: _Side
+    height: _Side
+
+
+class _Notes(msgspec.Struct):
+    origin: Vector
+    up: Vector | None
+    home: _Camera | None
+    antialiased: bool
+    background: Vector
+
+
+def notes_of(scene: Gaussians, framing: Framing) -> bytes:
+    """The framing is for readers that cannot wait for the whole scene to choose a view."""
+    notes = {
+        "origin": _floats(scene.origin),
+        "up": scene.up and _floats(scene.up),
+        "home": scene.home and _camera(scene.home),
+        "antialiased": bool(scene.antialiased),
+        "background": _floats(scene.background),
+        "framing": {
+            "camera": _camera(framing.home),
+            "centre": _floats(framing.centre),
+            "radius": float(framing.radius),
+            "up": _floats(framing.up),
+            "near_plane": float(framing.near_plane),
+        },
+    }
+    return msgspec.json.encode(notes)
+
+
+def scene_details(path: Path, text: bytes) -> dict[str, Any]:
+    """As the keywords of `Gaussians`."""
+    notes = parse_json(path, text, _Notes)
+    details = msgspec.structs.asdict(notes)
+    if notes.up and not any(notes.up):
+        details["up"] = None
+    if notes.home:
+        pose, *lens = msgspec.structs.astuple(notes.home)
+        details["home"] = Camera(np.array([*pose, (0, 0, 0, 1)]), *lens)
+    return details
+
+
+def _camera(camera: Camera) -> _Camera:
+    fx, fy, cx, cy = _floats([camera.fx, camera.fy, camera.cx, camera.cy])
+    pose = _floats(camera.world_to_camera[:3])
+    return _Camera(pose, fx, fy, cx, cy, int(camera.width), int(camera.height))
+
+
+def _floats(numbers: Any) -> Any:
+    return np.asarray(numbers, np.float64).tolist()

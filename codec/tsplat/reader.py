@@ -1,0 +1,30 @@
+"""Reads a .tsplat, to draw it as it is or to unpack it."""
+
+from functools import partial
+from pathlib import Path
+
+from ...splat.gaussians import Gaussians
+from ..refusals import require_memory
+from .container import MAGIC, decode_chunk, read_header, streams
+from .notes import scene_details
+from .packed_scene import PackedScene, packed_splats
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith(MAGIC)
+
+
+def read(path: Path) -> Gaussians:
+    scene = open_packed(path)
+    require_memory(path, len(scene), scene.sh_degree)
+    return scene.unpacked()
+
+
+def open_packed(path: Path) -> PackedScene:
+    with path.open("rb") as file:
+        header = read_header(path, file)
+        details = scene_details(path, header.notes)
+        require_memory(path, header.count, 0)
+        decode = partial(decode_chunk, path, header)
+        chunks = [decode(*numbered) for numbered in enumerate(streams(path, file, header))]
+    return PackedScene(packed_splats(chunks, header.sh_degree), **details)

@@ -1,0 +1,79 @@
+// Projects a packed scene, or expands its harmonics. A lane is a Gaussian, and so a texel. Blocks
+// are decoded in registers, and only for vectors that hold a visible Gaussian.
+#include "rows.h"
+
+namespace tilesplat {
+using namespace TS_ISA;
+namespace {
+
+// Plain loops, which compilers turn into a widening load and a shift by a vector.
+struct Lanes {
+  TS_INLINE static Vec symbols(const short* address) {
+    float lanes[kLanes];
+    TS_VECTORISE
+    for (int i = 0; i < kLanes; ++i) lanes[i] = float(address[i]);
+    return load_lanes(lanes);
+  }
+
+  TS_INLINE static Vec indices(Word bits, int width, int first) {
+    const unsigned low = unsigned(bits >> (first * width)), high = unsigned(bits >> (8 * width));
+    float lanes[kLanes];
+    TS_VECTORISE
+    for (int i = 0; i < kLanes; ++i) {
+      lanes[i] = float(int((i < 8 ? low : high) >> ((i & 7) * width) & ((1u << width) - 1)));
+    }
+    return load_lanes(lanes);
+  }
+};
+
+using Packed = PackedGaussian<Vec, Lanes>;
+
+template <int Degree>
+TS_FLATTEN void project_at_degree(const PackedProjectJob& job, int begin, int end) {
+  for (int first = begin; first < end; first += kLanes) {
+    const Packed packed(job.scene, first);
+    const Gaussian<Vec> gaussians = packed.geometry();
+    const Projection<Vec> projection(gaussians, job.camera);
+    const Vec2<Vec> reach = projection.reach();
+    const Mask visible = projection.visible(reach) & first_lanes_of(job.scene.count - first);
+    if (any(visible)) {
+      const Vec3<Vec> color = packed.color<Degree>(gaussians.mean, job.camera.position);
+      store_projected(job.projected, first, visible, projection.footprint, reach, color);
+    } else {
+      mark_hidden(job.projected, first);
+    }
+  }
+}
+
+}  // namespace
+
+template <Isa>
+void project_packed(const PackedProjectJob& job, int begin, int end) {
+  constexpr decltype(&project_at_degree<0>) kernels[kMaxShDegree + 1] = {
+      project_at_degree<0>, project_at_degree<1>, project_at_degree<2>, project_at_degree<3>,
+      project_at_degree<4>};
+  kernels[job.sh_degree](job, begin, end);
+}
+
+template <Isa>
+TS_FLATTEN void expand_harmonics(const PackedScene& scene, int begin, int end, float* sh) {
+  const int floats = 3 * (scene.higher + 1);
+  for (int first = begin; first < end && first < scene.count; first += kLanes) {
+    const Packed packed(scene, first);
+    Vec3<Vec> sums[kMaxShCoefficients] = {packed.base_color() * Vec(1 / kShDc)};
+    packed.for_each_component([&](const float* weights, const Vec3<Vec>& amount) {
+      for (int k = 0; k < scene.higher; ++k) sums[k + 1] = sums[k + 1] + amount * Vec(weights[k]);
+    });
+    Vec columns[3 * kMaxShCoefficients];
+    for (int k = 0; k <= scene.higher; ++k) {
+      const Vec3<Vec> rgb = rgb_of(sums[k]);
+      columns[3 * k] = rgb.x, columns[3 * k + 1] = rgb.y, columns[3 * k + 2] = rgb.z;
+    }
+    store_columns(sh + ptrdiff_t(first) * floats, floats, scene.count - first, floats, columns);
+  }
+}
+
+template void project_packed<kIsa>(const PackedProjectJob&, int, int);
+template void expand_harmonics<kIsa>(const PackedScene&, int, int, float*);
+
+}  // namespace tilesplat

@@ -1,0 +1,32 @@
+"""How closely one scene draws like another."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from .camera import Camera
+from .framing import Framing, orbit
+from .painter import Painter
+from .training.evaluation import decibels
+
+VIEWS = 8
+MOST_PIXELS = 960 * 540
+
+
+def judging_views(cameras: Sequence[Camera], framing: Framing) -> list[Camera]:
+    """A few of the cameras, or else an orbit, small enough to draw quickly."""
+    chosen = np.unique(np.linspace(0, len(cameras) - 1, VIEWS).round().astype(int))
+    views = [cameras[index] for index in chosen] if cameras else orbit(framing, VIEWS)
+    return [view.within(MOST_PIXELS) for view in views]
+
+
+def fidelity(source: Painter, other: Painter, views: Sequence[Camera]) -> float:
+    """PSNR over all the views, with both scenes on the source's background."""
+    errors, background = [], source.scene.background
+    for view in views:
+        wanted, found = (
+            p.draw(view, background=background).color.clamp(0, 1) for p in (source, other)
+        )
+        errors.append((wanted - found).square().mean().item())
+    return decibels(fmean(errors))

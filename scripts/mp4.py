@@ -14,7 +14,7 @@ from ..splat.errors import InputError
 # Untagged video is shown with shifted colours. The index goes first, so that it streams.
 _SETTINGS = (
     "-crf 17 -preset fast -movflags +faststart -vf scale=out_color_matrix=bt709:flags=accurate_rnd"
-    " -colorspace bt709 -color_primaries bt709 -color_trc iec61966-2-1"
+    ",setparams=colorspace=bt709:color_primaries=bt709:color_trc=iec61966-2-1"
 )
 
 

@@ -57,8 +57,12 @@ def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> l
     if any(max(camera.width, camera.height) > longest for camera in cameras):
         cause = f"a side would be longer than {longest:,} pixels."
         raise InputError(options.output, cause, "Give a smaller --size, or a larger --downscale.")
-    stems = stems or [f"frame_{index:05}" for index in range(len(cameras))]
+    stems = stems or [frame_stem(index) for index in range(len(cameras))]
     return [Shot(*pair) for pair in zip(stems, cameras, strict=True)]
+
+
+def frame_stem(index: int) -> str:
+    return f"frame_{index:05}"
 
 
 def file_stems(photo_names: Sequence[str]) -> list[str]:

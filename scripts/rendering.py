@@ -21,7 +21,7 @@ from .mp4 import mp4_writer
 from .opened_scene import OpenedScene, open_to_draw
 from .progress import Meter, say
 from .render_scene import RenderOptions
-from .render_shots import Medium, Shot, plan_shots
+from .render_shots import Medium, Shot, frame_stem, plan_shots
 from .staging import staged
 
 RANGE_VIEWS, RANGE_SIDE = 8, 128  # small views that settle one scale for all depth pictures
@@ -61,6 +61,9 @@ def run_rendering(options: RenderOptions) -> None:
         if interrupted.is_set():
             say("Stopped. Nothing was written.")
             raise Exit(1)
+    following = folder / f"{frame_stem(len(shots))}.png"
+    if medium is Medium.FOLDER and shots[0].stem == frame_stem(0) and following.exists():
+        say(f"note: {following} and any later frames are left from before.")
     sizes = {f"{shot.camera.width}x{shot.camera.height}" for shot in shots}
     size = sizes.pop() if len(sizes) == 1 else "several sizes"
     print(f"{output}: {len(shots):,} {'picture' if len(shots) == 1 else 'pictures'} of {size}")

@@ -38,3 +38,11 @@ def tilesplat(capsys, monkeypatch):
 @pytest.fixture(params=CARDS)
 def card(request):
     return make_card(request.param)
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, tiny) -> Path:
+    """A scene of the tiny capture, and its cameras.json. Copy it before writing there."""
+    from support.studio import write_run  # viser takes a while to import
+
+    return write_run(tmp_path_factory.mktemp("finished"), tiny)

@@ -55,7 +55,8 @@ def depth_picture(layers: Layers, near: float, far: float, background: Vector) -
     nearness = (far / layers.depth.clamp(near, far)).log_() / math.log(far / near)
     levels = torch.from_numpy(to_bytes(nearness.nan_to_num_())).int()
     colors = torch.from_numpy(_COLORS / 255).float()[levels]
-    return to_bytes(colors.lerp_(torch.tensor(background), layers.transmittance.cpu()[..., None]))
+    clear = layers.transmittance.cpu().float()[..., None]
+    return to_bytes(colors.lerp_(colors.new_tensor(background), clear))
 
 
 def opacity_picture(layers: Layers) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ...splat.errors import InputError
+
 DEFAULT_SECONDS = 20.0
 
 
@@ -27,11 +29,24 @@ def bench(
     kernels: Annotated[
         bool, Option(help="Profile the GPU's kernels, or without one the CPU's.")
     ] = True,
+    viewer: Annotated[
+        bool, Option("--viewer", help="Measure the viewer instead: on --scene, and on a run.")
+    ] = False,
+    scene: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="What to view.  [default: 500,000 generated Gaussians]"),
+    ] = None,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
     ] = None,
 ) -> None:
     """Measure training and drawing on this machine. Keep it otherwise idle."""
-    from .suite import run_suite
+    if scene and not viewer:
+        raise InputError("--scene", "it is for --viewer.", "Add --viewer, or drop --scene.")
+    from .suite import run_suite, run_viewer_suite
 
-    run_suite(capture, time or [DEFAULT_SECONDS], downscale, compare or [], kernels, json)
+    budgets = time or [DEFAULT_SECONDS]
+    if viewer:
+        run_viewer_suite(scene, capture, downscale, max(budgets), json)
+    else:
+        run_suite(capture, budgets, downscale, compare or [], kernels, json)

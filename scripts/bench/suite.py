@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
 from .gpu import GpuBench, Plan
 from .training import score_scene, train
+from .viewer import viewer_tables
 
 
 def run_suite(
@@ -33,6 +35,45 @@ def run_suite(
     kernels: bool,
     json_path: Path | None,
 ) -> None:
+    with _reporting(json_path) as report:
+        loaded = gpu_or_none(load_kernels) if kernels else None
+        gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
+        with tempfile.TemporaryDirectory() as temporary:
+            if capture_path is None:
+                capture_path = Path(temporary, "demo")
+                write_demo_capture(capture_path)
+            capture = load_capture(capture_path, downscale=downscale, hold_out=True)
+            if others:
+                report("Other scenes", [score_scene(path, capture) for path in others])
+            run = Path(temporary, "run")
+            report(
+                "Training", [train(capture_path, run, downscale, seconds) for seconds in budgets]
+            )
+            scene = read_scene(run / "scene.ply")
+        if gpu:
+            for title, rows in chain(gpu.tables(), gpu.trained_tables(scene, capture)):
+                report(title, rows)
+        elif kernels:
+            report("Drawing on the CPU", drawing_rows(scene, capture))
+            for title, rows in kernel_tables(scene, capture):
+                report(title, rows)
+
+
+def run_viewer_suite(
+    scene: Path | None,
+    capture: Path | None,
+    downscale: float,
+    seconds: float,
+    json_path: Path | None,
+) -> None:
+    with _reporting(json_path) as report:
+        for title, rows in viewer_tables(scene, capture, downscale, seconds):
+            report(title, rows)
+
+
+@contextmanager
+def _reporting(json_path: Path | None) -> Iterator[Callable[[str, Sequence[Row]], None]]:
+    """Yields what to call with each table."""
     check_environment()
     torch.set_num_threads(1)
     if json_path and (os.path.lexists(json_path) or not json_path.parent.is_dir()):
@@ -46,25 +87,7 @@ def run_suite(
         tables[title] = rows
         print_table(title, rows)
 
-    loaded = gpu_or_none(load_kernels) if kernels else None
-    gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
-    with tempfile.TemporaryDirectory() as temporary:
-        if capture_path is None:
-            capture_path = Path(temporary, "demo")
-            write_demo_capture(capture_path)
-        capture = load_capture(capture_path, downscale=downscale, hold_out=True)
-        if others:
-            report("Other scenes", [score_scene(path, capture) for path in others])
-        run = Path(temporary, "run")
-        report("Training", [train(capture_path, run, downscale, seconds) for seconds in budgets])
-        scene = read_scene(run / "scene.ply")
-    if gpu:
-        for title, rows in chain(gpu.tables(), gpu.trained_tables(scene, capture)):
-            report(title, rows)
-    elif kernels:
-        report("Drawing on the CPU", drawing_rows(scene, capture))
-        for title, rows in kernel_tables(scene, capture):
-            report(title, rows)
+    yield report
     if json_path:
         write_json(json_path, {"system": system, **tables})
 

@@ -13,7 +13,9 @@ from support.commands import BIN
 from support.scenes import cpu_backend
 
 
-@pytest.mark.parametrize("command", ["tilesplat", "tilesplat bench", "train-scene"])
+@pytest.mark.parametrize(
+    "command", ["tilesplat", "tilesplat bench", "train-scene", "view-scene", "render-scene"]
+)
 def test_help_imports_nothing_heavy(command):
     name, *arguments = command.split()
     run = [sys.executable, "-X", "importtime", BIN / name, *arguments, "--help"]

@@ -8,7 +8,7 @@ import viser
 from ...splat.camera import Camera
 from .page import Page
 
-DEPTH = 0.05  # of the subject's radius
+DEPTH = 0.035  # of the subject's radius
 REACH = 0.02  # of the picture's height: a click this near to a pyramid hits it
 # Point 0 is the apex, 1 to 4 are the corners, and 5 is a gable that marks the top.
 _OUTLINE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0.5, -0.3)])
@@ -32,8 +32,9 @@ def add_lines(
 ) -> viser.LineSegmentsHandle:
     """`edges` are [..., 2, 3], in the scene. Lines of the same name are replaced."""
     points = page.stage.points(edges).reshape(-1, 2, 3).astype(np.float32)
+    linear = (255 * (np.asarray(colors) / 255) ** 2.2).astype(np.uint8)  # as viser's lines take it
     return page.scene.add_line_segments(
-        name, points, colors, thickness=1.5, thickness_units="screen"
+        name, points, linear, thickness=1.5, thickness_units="screen"
     )
 
 

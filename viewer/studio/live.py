@@ -29,6 +29,7 @@ SAVED_UP_SECONDS = 1.5  # the most of that share that can be spent at once
 UNWATCHED_SHARE = 0.005  # keeps the PSNR plot going for a page that comes later
 SHORTEST_REFRESH = 0.2  # seconds between copies of the scene
 ABANDONED_SECONDS = 5.0  # a pause outlasts a reload of the page, but not its closing
+FAREWELL_SECONDS = 1.0  # for the last picture to arrive
 POLL_SECONDS = 0.1
 SCORED_PIXELS = 50_000  # of a photo: enough for a tenth of a decibel
 
@@ -92,6 +93,7 @@ class LiveRun:
         self.ended = True
         if studio.watched:
             self._refresh(studio)
+            studio.settle(FAREWELL_SECONDS)
 
     def save_now(self) -> Path:
         self._save_checkpoint()

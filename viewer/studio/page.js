@@ -4,11 +4,14 @@
   const PATIENCE = 120; // screen refreshes, in case a frame cannot be decoded
   const viewer = () => window.__viserMutable;
   const receipt = (number) => viewer().sendMessage({ type: "FrameShown", number });
+  // viser would lower the resolution when frames are few, and a resting frame must be exact.
+  const fixResolution = () =>
+    window.__viserTestpoints?.devSettings.set({ fixedDpr: Math.min(devicePixelRatio, 2) });
+  addEventListener("resize", fixResolution);
 
   window.tilesplat = {
     start() {
-      // viser would lower the resolution when frames are few, and a resting frame must be exact.
-      window.__viserTestpoints.devSettings.set({ fixedDpr: Math.min(devicePixelRatio, 2) });
+      fixResolution();
       // By then the camera has gone to its first view.
       requestAnimationFrame(() =>
         requestAnimationFrame(() => {

@@ -69,6 +69,10 @@ class Page:
         return self._sent - self._shown < FRAMES_IN_FLIGHT
 
     @property
+    def caught_up(self) -> bool:
+        return self._shown == self._sent
+
+    @property
     def camera(self) -> Camera:
         """In the scene's coordinates, at the size of the canvas."""
         view = self._viewpoint

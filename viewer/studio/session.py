@@ -54,6 +54,11 @@ class Session:
             self._frame_due_at(self.page.changed_at), *(panel.due_at for panel in self._panels)
         )
 
+    @property
+    def settled(self) -> bool:
+        """Whether the page shows a sharp frame of the source as it is."""
+        return self._sharp and self.page.caught_up
+
     def refresh(self) -> None:
         self._sharp = False
 

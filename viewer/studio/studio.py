@@ -65,6 +65,12 @@ class Studio:
             if session.due_at <= time.monotonic():
                 session.work()
 
+    def settle(self, patience: float) -> None:
+        """Serves until every page is up to date, or for that long."""
+        deadline = time.monotonic() + patience
+        while not all(s.settled for s in self._sessions) and time.monotonic() < deadline:
+            self.serve(deadline - time.monotonic())
+
     def refresh(self) -> None:
         """Says that the source has changed."""
         for session in self._sessions:

@@ -1,5 +1,6 @@
 """A live run's progress, plots and buttons."""
 
+import shlex
 import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,9 @@ class TrainingPanel:
             return
         self._bar.value = round(100 * min(progress.done, 1.0), 1)
         left = str(timedelta(seconds=round(progress.seconds_left))).removeprefix("0:")
-        self._progress.show(f"Step {progress.step:,} · {self._state or left + ' left'}")
+        state = f"Step {progress.step:,} · {self._state or left + ' left'}"
+        afterwards = "To explore it: " + shlex.join(["view-scene", str(run.file.parent)])
+        self._progress.show(state, afterwards if run.ended and progress.done >= 1 else "")
         self._loss.show(f"Loss {progress.loss:.4f}")
         if run.scores.latest:
             kind = "held out" if run.scored_view.held_out else "trained on"

@@ -1,0 +1,219 @@
+"""The real commands and the real page, in Chromium."""
+
+import base64
+import io
+import json
+import re
+import shutil
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tilesplat.codec import read_scene
+
+from support.browser import PATIENCE, chromium, forwarded
+from support.studio import alike, interrupt, started
+
+MARKUP = "<img src=x onerror=alert(1)> **b** {1+1}"
+
+
+class Tab:
+    def __init__(self, page):
+        self.page, self.requests, self.errors = page, [], []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.context.on("request", lambda request: self.requests.append(request.url))
+        page.on("websocket", lambda socket: self.requests.append(socket.url))
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+
+    def picture(self, wanted=lambda pixels: True):
+        """The canvas, once it is `wanted`."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            data = self.page.evaluate("__viserMutable.canvas.toDataURL()").partition(",")[2]
+            pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB"))
+            if wanted(pixels):
+                return pixels
+            assert time.monotonic() < deadline, "the picture never came"
+            self.page.wait_for_timeout(100)
+
+    def unlike(self, before):
+        return self.picture(lambda pixels: np.abs(pixels.astype(int) - before).mean() > 5)
+
+    def says(self, pattern):
+        found = self.page.get_by_text(re.compile(pattern)).filter(visible=True).first
+        return re.search(pattern, found.inner_text())
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name, exact=True).click()
+
+    def unfold(self, title):
+        self.page.get_by_text(title, exact=True).filter(visible=True).click()
+
+    def choose(self, label, option):
+        self.page.get_by_role("combobox", name=label, exact=True).click()
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def type_beside(self, label, text):
+        box = self.page.locator(f"xpath=//p[.='{label}']/following::input[not(@type='hidden')][1]")
+        box.fill(text)
+        box.blur()
+
+    @contextmanager
+    def dragged(self, right, down):
+        """The button stays down meanwhile, or the camera would glide."""
+        mouse = self.page.mouse
+        mouse.move(300, 320)
+        mouse.down()
+        mouse.move(300 + right, 320 + down)
+        yield
+        mouse.up()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@contextmanager
+def opened(browser, url):
+    with browser.new_context(viewport={"width": 800, "height": 420}) as context:
+        tab = Tab(context.new_page())
+        tab.page.goto(url)
+        tab.says("Gaussians ·")
+        yield tab
+        assert not tab.errors
+
+
+@pytest.fixture(scope="module")
+def viewing(browser, finished_run, tmp_path_factory):
+    run = shutil.copytree(finished_run, tmp_path_factory.mktemp("browser") / MARKUP)
+    entries = json.loads((run / "cameras.json").read_text())
+    entries[0]["img_name"] = MARKUP
+    (run / "cameras.json").write_text(json.dumps(entries))
+    with started("view-scene", run, "--port", 0, "--backend", "cpu") as process:
+        process.run = run
+        yield process
+        code, said = interrupt(process)
+    assert (code, "ssh -N -L " in said, "Traceback" in said) == (0, True, False)
+
+
+def test_through_a_tunnel_a_dragged_view_matches_render_scene(
+    browser, viewing, tilesplat, tmp_path
+):
+    def filmed():
+        saved = set(viewing.run.glob("*path*"))
+        tab.press("Add keyframe")
+        tab.says("Keyframes: 1")
+        tab.press("Save path")
+        tab.says("render-scene")
+        tab.press("Remove last keyframe")
+        tab.says("Keyframes: 0")
+        [path] = set(viewing.run.glob("*path*")) - saved
+        out = tmp_path / f"{path.stem}.png"
+        assert tilesplat("render-scene", viewing.run, "--path", path, "-o", out).code == 0
+        return np.asarray(Image.open(out))
+
+    with (
+        forwarded(urlsplit(viewing.url).port) as port,
+        opened(browser, f"http://localhost:{port}") as tab,
+    ):
+        tab.unfold("Film")
+        first = filmed()
+        assert first.std() > 20
+        tab.picture(partial(alike, first))
+        with tab.dragged(90, 20):
+            tab.unlike(first)
+        second = filmed()
+        assert not alike(first, second)
+        tab.picture(partial(alike, second))
+        tab.page.keyboard.down("w")
+        tab.unlike(second)
+        tab.page.keyboard.up("w")
+        tab.press("First view")
+        tab.picture(partial(alike, first))
+    fetched = {urlsplit(url).netloc for url in tab.requests if not re.match("blob:|data:", url)}
+    assert fetched == {f"localhost:{port}"}
+
+
+def test_the_controls_work_and_names_stay_text(browser, viewing, tiny):
+    with opened(browser, viewing.url) as tab:
+        with tab.page.expect_download() as download:
+            tab.press("Screenshot")
+        first = np.asarray(Image.open(download.value.path()))
+        tab.picture(partial(alike, first))
+        tab.page.mouse.dblclick(400, 330)
+        tab.unlike(first)
+        tab.press("First view")
+        tab.choose("Show", "Opacity")
+        tab.picture(lambda pixels: pixels.any() and not np.ptp(pixels, axis=2).any())
+        tab.choose("Show", "Colour")
+        tab.picture(partial(alike, first))
+        tab.type_beside("Field of view", "100")
+        tab.unlike(first)
+
+        tab.unfold("Crop")
+        tab.page.get_by_label("Crop box").check()
+        kept = tab.says("([0-9,]+) of [0-9,]+ Gaussians")[1]
+        tab.press("Save as a new file")
+        tab.says("scene-crop.ply")
+        assert f"{len(read_scene(viewing.run / 'scene-crop.ply')):,}" == kept
+        tab.page.get_by_label("Crop box").uncheck()
+
+        tab.unfold("Cameras (12)")
+        tab.type_beside("Photo (%)", "100")
+        tab.choose("Go to", f"1 · {MARKUP}")
+        tab.says(re.escape(f"{MARKUP}, held out"))
+        height, width = first.shape[:2]
+        rows = round(width * 48 / 64)
+        photo = Image.fromarray(tiny.views[0].pixels).resize((width, rows), Image.BICUBIC)
+        tab.picture(lambda pixels: alike(pixels[(height - rows) // 2 :][:rows], np.asarray(photo)))
+        assert tab.page.get_by_text(MARKUP, exact=True).count() > 0  # the title
+        assert tab.page.locator("img[src=x]").count() == 0
+
+
+def test_another_site_in_the_same_browser_cannot_connect(browser, viewing, tmp_path):
+    attempt = """url => new Promise(done => {
+        const socket = new WebSocket(url.replace("http", "ws"), ["viser-v1.1.1"]);
+        socket.onopen = () => done("open");
+        socket.onerror = () => done("refused");
+    })"""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site, browser.new_context() as context:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        page, outcomes = context.new_page(), []
+        for url in f"http://127.0.0.1:{site.server_port}", viewing.url + "nothing":
+            page.goto(url)
+            outcomes.append(page.evaluate(attempt, viewing.url))
+        site.shutdown()
+    assert outcomes == ["refused", "open"]
+
+
+def test_a_live_run_behind_a_token_updates_pauses_and_resumes(browser, tiny_folder, tmp_path):
+    flags = "--steps", 10**6, "--backend", "cpu", "--viewer", "--host", "0.0.0.0", "--port", 0
+    with (
+        started("train-scene", tiny_folder, "-o", tmp_path, *flags) as process,
+        opened(browser, process.url) as tab,
+    ):
+        tab.choose("Updates", "Frequent (10%)")
+        tab.says(r"PSNR \d+")
+        assert tab.page.locator(".uplot canvas").count() == 2
+        tab.press("Pause")
+        step = tab.says("Step ([0-9,]+) · paused")[1]
+        with tab.page.expect_download() as download:
+            tab.press("Screenshot")
+        paused = tab.picture(partial(alike, np.asarray(Image.open(download.value.path()))))
+        tab.press("Save now")
+        tab.says(f"scene-step-{step.replace(',', '')}.ply")  # no step was taken meanwhile
+        tab.press("Resume")
+        tab.says(f"Step (?!{step} ).* left")
+        resumed = tab.picture(lambda pixels: not alike(pixels, paused))
+        tab.picture(lambda pixels: not (alike(pixels, resumed) or alike(pixels, paused)))

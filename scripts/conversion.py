@@ -48,8 +48,8 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
         held_out = [one.camera for one in named if one.held_out]
         views = judging_views(held_out or [one.camera for one in named], framing)
-        painters = (Painter(one, easel, framing.near_plane) for one in (scene, result))
-        psnr = fidelity(*painters, views)
+        before, after = (Painter(one, easel, framing.near_plane) for one in (scene, result))
+        psnr = fidelity(before, after, views)
     kind = "held-out cameras" if held_out else "of the cameras" if named else "views around it"
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"
     print(f"Error against the source, drawn from {len(views)} {kind}: {error}")

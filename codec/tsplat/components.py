@@ -20,12 +20,8 @@ class Components:
 
     def energies(self) -> np.ndarray:
         """[G, K, 3]: summed over each group."""
-        return (
-            np.square(self.amounts)
-            .reshape(-1, GROUP, *self.amounts.shape[1:])
-            .sum(1)
-            .swapaxes(1, 2)
-        )
+        groups = self.amounts.reshape(len(self.amounts) // GROUP, GROUP, *self.amounts.shape[1:])
+        return np.square(groups).sum(1).swapaxes(1, 2)
 
 
 def components_of(

@@ -8,7 +8,7 @@ import numpy as np
 from ...raster.packed import GROUP_BLOCKS
 from .texture_planes import BC1, BC7
 
-MOST_LAYERS = 3  # textures for one component: each holds what the ones before it missed
+MOST_LAYERS = 4  # textures for one component: each holds what the ones before it missed
 # Measured on trained scenes: a deflated block's bits; and the share of the error that is left in
 # a channel that gets 2, 3 and 4 bits, or only rides along on another's line.
 BLOCK_BITS = {BC1: 45.0, BC7: 94.0}

@@ -17,6 +17,8 @@ from .symbol_planes import Symbols, places_of
 # These times its weight are the squared error in a picture for a change of 1. They come from
 # the renderer's squared derivatives on trained scenes. Halving one costs about 1% in size.
 POSITION_CONTRAST = 0.06  # for a move of one standard deviation
+# A move also swaps neighbours in depth order. That error grows as the move, not as its square.
+SWAP_CONTRAST = 3e-4
 ROTATION_CONTRAST = 0.02
 SCALE_CONTRAST = 0.1
 OPACITY_CONTRAST = 0.45
@@ -24,7 +26,7 @@ OPACITY_CONTRAST = 0.45
 LARGEST_VALUE = 60.0  # of a log scale or a colour: with the finest steps, it fits 16 bits
 _FINEST = np.array([*[2.0**-13] * 3, *[2.0**-9] * 3, 2.0**-10, *[2.0**-9] * 3])
 _COARSEST = np.array([*[0.25] * 3, *[0.5] * 3, 0.125, *[0.125] * 3])
-_FINEST_SPACING, _COARSEST_SPACING = 0.004, 1.0  # in standard deviations
+_FINEST_SPACING, _COARSEST_SPACING = 1e-4, 1.0  # in standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,10 @@ class Attributes:
         steps = steps.astype(np.float32)
         values = self.values.copy()
         values[COLOR] = (values[COLOR] + color_shifts.T).clip(-LARGEST_VALUE, LARGEST_VALUE)
-        spacings = np.sqrt(12 * level / (POSITION_CONTRAST * self.weights))
+        allowed = level / self.weights
+        spacings = np.minimum(
+            np.sqrt(12 * allowed / POSITION_CONTRAST), 2 * allowed / SWAP_CONTRAST
+        )
         spacings = spacings.clip(_FINEST_SPACING, _COARSEST_SPACING) * self.sizes
         spacings = spacings.clip(1e-30, 1e30).astype(np.float32)
         spacings.view(np.uint32)[:] &= 0xFFFF0000  # two bytes say it well enough

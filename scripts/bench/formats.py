@@ -1,0 +1,134 @@
+"""Size against quality for each scene format, and drawing from blocks against drawing floats."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from ...codec import SceneWarning, read_scene, tsplat, write_scene
+from ...codec.cameras_json import find_cameras
+from ...codec.formats import open_scene
+from ...splat import Camera, Capture, Gaussians, InputError
+from ...splat.fidelity import fidelity, judging_views
+from ...splat.framing import frame_scene
+from ...splat.painter import Painter, find_easel
+from ...splat.scene import Scene
+from ...splat.training.evaluation import score
+from ..chart import Point, chart
+from ..conversion import cameras_to_fit
+from ..tables import Row
+from .drawing import FULL_HD
+
+SIZES = 10, 12, 14, 17, 24
+ROUNDS = 7  # the fastest counts: noise only ever adds time
+SIZE, ERROR = "bytes a Gaussian", "against the source (dB)"
+_RATE_CONTROLLED = "rate-controlled"
+
+
+class FormatBench:
+    """With a capture, the scene is scored on its held-out photos too."""
+
+    def __init__(self, path: Path, capture: Capture | None) -> None:
+        self._scene, self._capture, self._easel = read_scene(path), capture, find_easel()
+        if capture:
+            self._scene = self._scene.moved_to(capture.origin)
+        if not len(self._scene):
+            raise InputError(path, "it holds no Gaussians.", "Choose another scene.")
+        named = find_cameras(path, None, self._scene.origin)
+        self._cameras = cameras_to_fit(named)
+        self._framing = frame_scene(self._scene, [one.camera for one in named])
+        held_out = [one.camera for one in named if one.held_out]
+        self._views = judging_views(held_out or self._cameras, self._framing)
+        self._source = self._painter(self._scene)
+
+    def quality_rows(self) -> list[Row]:
+        rows: list[Row] = []
+        before = self._held_out_psnr(self._source)
+        for name, suffix, write in self._writers():
+            with tempfile.TemporaryDirectory() as folder:
+                path, began = Path(folder, "scene" + suffix), time.perf_counter()
+                try:
+                    with warnings.catch_warnings(action="ignore", category=SceneWarning):
+                        write(path, self._scene)
+                except InputError:  # a size that this scene cannot meet
+                    continue
+                seconds, size = time.perf_counter() - began, path.stat().st_size
+                painter = self._painter(open_scene(path))
+            row = {"file": name, SIZE: size / len(self._scene)}
+            row[ERROR] = fidelity(self._source, painter, self._views)
+            if self._capture:
+                row["held-out loss (dB)"] = before - self._held_out_psnr(painter)
+            row["memory (bytes a Gaussian)"] = self._memory(painter.scene)
+            rows.append(row | {"writing (s a million)": seconds / len(self._scene) * 1e6})
+        return rows
+
+    def drawing_rows(self) -> list[Row]:
+        with tempfile.TemporaryDirectory() as folder:
+            write_scene(path := Path(folder, "scene.tsplat"), self._scene, cameras=self._cameras)
+            blocks, floats = self._painter(open_scene(path)), self._painter(read_scene(path))
+        rows: list[Row] = []
+        for views in self._views, [view.resized(*FULL_HD) for view in self._views]:
+            packed, plain = _draw_times((blocks, floats), views)
+            rows.append(
+                {
+                    "size": f"{views[0].width}x{views[0].height}",
+                    "blocks (ms)": packed * 1e3,
+                    "floats (ms)": plain * 1e3,
+                    "time ratio": packed / plain,
+                    "memory ratio": self._memory(blocks.scene) / self._memory(floats.scene),
+                    "agreement (dB)": fidelity(floats, blocks, views),
+                }
+            )
+        return rows
+
+    def _writers(self) -> Iterator[tuple[str, str, Callable[[Path, Gaussians], None]]]:
+        ours = partial(tsplat.write, cameras=self._cameras)
+        yield "default", ".tsplat", ours
+        if self._cameras:
+            yield "default, without cameras", ".tsplat", tsplat.write
+        for size in SIZES:
+            yield f"{_RATE_CONTROLLED}, {size}", ".tsplat", partial(ours, bytes_per_splat=size)
+        for texture in ("bc1", "bc7") if self._scene.sh_degree else ():
+            name = texture.upper()
+            yield name, ".tsplat", partial(ours, texture=texture)
+            yield f"{name}, not reordered", ".tsplat", partial(ours, texture=texture, reorder=False)
+        yield "SPZ", ".spz", write_scene
+        yield "SOG", ".sog", write_scene
+
+    def _painter(self, scene: Scene) -> Painter:
+        return Painter(scene, self._easel, self._framing.near_plane)
+
+    def _held_out_psnr(self, painter: Painter) -> float:
+        views = self._capture.held_out_views if self._capture else []
+        return fmean([score(painter, view).psnr for view in views] or [0.0])
+
+    def _memory(self, scene: Scene) -> float:
+        fields = vars(scene.splats()).values()
+        return sum(getattr(field, "nbytes", 0) for field in fields) / len(scene)
+
+
+def quality_plot(title: str, rows: Sequence[Row]) -> str:
+    series: dict[str, list[Point]] = {}
+    for row in rows:
+        name, size, error = str(row["file"]), row[SIZE], row[ERROR]
+        assert isinstance(size, float) and isinstance(error, float)
+        if name == "default" or name.startswith(_RATE_CONTROLLED):
+            name = _RATE_CONTROLLED
+        if not name.startswith("default"):
+            series.setdefault(name, []).append((size, error))
+    return chart(title, (SIZE, f"PSNR {ERROR}"), series)
+
+
+def _draw_times(painters: Sequence[Painter], views: Sequence[Camera]) -> list[float]:
+    """They take turns, so that a slow spell of the machine hits both."""
+
+    def once(painter: Painter, view: Camera) -> float:
+        began = time.perf_counter()
+        painter.draw(view).color[0, 0].tolist()  # waits for a GPU
+        return time.perf_counter() - began
+
+    rounds = [[[once(p, view) for p in painters] for _ in range(ROUNDS)] for view in views]
+    return [fmean(min(r[i] for r in view) for view in rounds) for i in range(len(painters))]

@@ -24,6 +24,9 @@ from tilesplat.viewer.studio.page import FRAMES_IN_FLIGHT, pivot_of
 from support.captures import make_model, write_colmap
 from support.studio import Visitor, alike, serving, source_of
 
+# pytest resets the studio's own filter between tests.
+pytestmark = pytest.mark.filterwarnings("ignore:Queued a .* on a closed connection")
+
 SIZE = 96, 64
 MARKUP = '<img src=x onerror="alert(1)">'
 
@@ -254,7 +257,6 @@ def test_keyframes_are_previewed_played_and_saved(page, source):
     page.shows(drawn(source, path.frames(3)[1]))
 
 
-@pytest.mark.filterwarnings("ignore:Queued a")  # pytest has reset the studio's own filter
 def test_nonsense_stops_nothing_and_names_no_file(page, url, source, tmp_path, capfd):
     before, files = page.sharp(), set(source.file.parent.iterdir())
     camera = dict(wxyz=[1, 0, 0, 0], position=[0, 0, 0], look_at=[0, 0, 1], up_direction=[0, 1, 0])

@@ -1,8 +1,6 @@
 """A box that hides the rest of the scene, and saves what is left."""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -52,18 +50,9 @@ class CropPanel:
         total = f"{len(self._source.painter.scene):,}"
         return f"{self._selection()[1]:,} of {total}" if self._on.value else total
 
-    @contextmanager
-    def applied(self) -> Iterator[Painter]:
-        """The source's painter, which all pages share."""
-        painter = self._source.painter
-        if not self._on.value:
-            yield painter
-            return
-        painter.show_only(self._selection()[0])
-        try:
-            yield painter
-        finally:
-            painter.show_only(None)
+    def kept(self) -> Tensor | None:
+        """[N], or None for all."""
+        return self._selection()[0] if self._on.value else None
 
     def _selection(self) -> tuple[Tensor, int]:
         """Whether each Gaussian is kept, and how many are."""

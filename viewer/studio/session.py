@@ -3,11 +3,14 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
+from torch import Tensor
 
 from ...splat.errors import InputError
+from ...splat.painter import Painter
 from ..pictures import jpeg, png
 from .crop_panel import CropPanel
 from .film_panel import FilmPanel
@@ -15,10 +18,11 @@ from .messages import Clicked
 from .page import Caption, Page
 from .photos_panel import PhotosPanel
 from .source import Source
+from .thinning import worth_drawing
 from .view_panel import ViewPanel
 
 REST_SECONDS = 0.15  # without a change, before the sharp frame
-MOVING_FRAME_SECONDS = 1 / 40  # to draw; encoding and sending make it about 30 frames a second
+MOVING_FRAME_SECONDS = 1 / 25  # to draw; with encoding and sending, over 20 frames a second
 BUSY_FRAME_SECONDS = 1 / 120  # a live run spares little time, which goes further in small frames
 MOVING_QUALITY, BUSY_QUALITY = 80, 95  # JPEG
 STATUS_INTERVAL = 0.25
@@ -104,8 +108,10 @@ class Session:
         page.show(encoded, lossless=lossless, moving=not sharp)
 
     def _picture(self, width: int, height: int) -> np.ndarray:
-        with self._crop.applied() as painter:
-            camera = self.page.camera
+        camera, few = self.page.camera, None
+        if width < camera.width and not self._view.counts_gaussians:
+            few = worth_drawing(self._source.painter, camera.resized(width, height))
+        with self._painter(few) as painter:
             if (index := self._photos.visited(camera)) is None:
                 return self._view.picture(painter, camera, width, height)
             inset = self._photos.inset(index, camera.width, camera.height)
@@ -114,6 +120,18 @@ class Session:
             drawn = self._view.picture(painter, inset, inset_width, inset_height)
         return self._photos.compared(index, drawn, self._view.background, width, height)
 
+    @contextmanager
+    def _painter(self, chosen: Tensor | None = None) -> Iterator[Painter]:
+        """The source's, which all pages share, showing what is both chosen and in the crop."""
+        painter, kept = self._source.painter, self._crop.kept()
+        if kept is not None:
+            chosen = kept if chosen is None else chosen & kept
+        painter.show_only(chosen)
+        try:
+            yield painter
+        finally:
+            painter.show_only(None)
+
     def _screenshot(self) -> None:
         camera = self.page.camera
         name = f"{self._source.file.stem}-{time.strftime('%Y%m%d-%H%M%S')}.png"
@@ -121,7 +139,7 @@ class Session:
 
     def _focus(self, click: Clicked) -> None:
         if click.double:
-            with self._crop.applied() as painter:
+            with self._painter() as painter:
                 self._view.focus(painter, click.x, click.y)
 
     def _surviving(self, work: Callable[[], object]) -> None:

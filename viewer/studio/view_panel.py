@@ -58,6 +58,10 @@ class ViewPanel:
         red, green, blue = (channel / 255 for channel in self._background.value)
         return red, green, blue
 
+    @property
+    def counts_gaussians(self) -> bool:
+        return self._mode.value == HEAT
+
     def picture(self, painter: Painter, camera: Camera, width: int, height: int) -> np.ndarray:
         """`camera`'s view in about that many pixels."""
         mode, scale = self._mode.value, ""

@@ -1,0 +1,81 @@
+// The page's address: `?scene=` names a file, and the part after `#` is the view.
+import { Problem } from "./problem.js";
+import { length, minus, scaled } from "./vector.js";
+import { downOf, lookAt, targetOf } from "./view.js";
+
+const OWN_SCENE = "scene.tsplat";
+const DEGREE = Math.PI / 180;
+const DIGITS = 5; // of the distance: well under a pixel
+const FARTHEST = 1e30;
+
+/** @typedef {import("./view.js").View} View */
+
+/**
+ * A link cannot make the page show a file from another site.
+ * @param {URL} address
+ * @returns {{name: string, own: boolean, source: {url: string, mode: RequestMode}}}
+ */
+export function sceneAt(address) {
+  const asked = address.searchParams.get("scene");
+  const url = resolve(asked || OWN_SCENE, address);
+  if (url?.origin !== address.origin || url.protocol !== address.protocol) {
+    throw new Problem("The link names a scene on another site. Only this site's scenes open here.");
+  }
+  // The host itself may send its own scene on to a content network.
+  const mode = asked ? "same-origin" : "cors";
+  const name = (asked || OWN_SCENE).replace(/^.*\//, "");
+  return { name, own: !asked, source: { url: url.href, mode } };
+}
+
+/**
+ * What the address leaves out, or gets wrong, is as in `home`.
+ * @param {string} hash
+ * @param {View} home
+ * @param {import("./vector.js").Vector} sceneUp
+ */
+export function viewIn(hash, home, sceneUp) {
+  const fields = new URLSearchParams(hash.slice(1));
+  const numbers = (/** @type {string} */ name, /** @type {number} */ count) => {
+    const list = fields.get(name)?.split(",").map(Number.parseFloat);
+    return list?.length === count && list.every((n) => Math.abs(n) < FARTHEST) ? list : null;
+  };
+  const [degrees] = numbers("fov", 1) ?? [0];
+  const fov = degrees >= 0.1 && degrees <= 170 ? degrees * DEGREE : home.fov;
+  const [eye, target] = [numbers("eye", 3), numbers("at", 3) ?? targetOf(home)];
+  if (!eye || length(minus(target, eye)) < 1 / FARTHEST) return { ...home, fov };
+  return lookAt(eye, target, numbers("up", 3) ?? sceneUp, fov);
+}
+
+/**
+ * @param {View} view
+ * @param {import("./vector.js").Vector} sceneUp
+ */
+export function hashOf(view, sceneUp) {
+  const places = Math.min(Math.max(DIGITS - Math.floor(Math.log10(view.distance)), 0), 40);
+  const [eye, at] = [view.eye, targetOf(view)].map((point) => written(point, places));
+  const level = lookAt(view.eye, targetOf(view), sceneUp, view.fov);
+  const tilted = length(minus(level.right, view.right)) > 10 ** -DIGITS * 10;
+  const up = tilted ? `&up=${written(scaled(downOf(view), -1), DIGITS)}` : "";
+  return `#eye=${eye}&at=${at}${up}&fov=${written([view.fov / DEGREE], 3)}`;
+}
+
+/**
+ * @param {readonly number[]} numbers
+ * @param {number} places
+ */
+function written(numbers, places) {
+  // In an address, a plus is a space.
+  return numbers.map((n) => String(Number(n.toFixed(places))).replace("+", "")).join(",");
+}
+
+/**
+ * @param {string} path
+ * @param {URL} base
+ */
+function resolve(path, base) {
+  try {
+    return new URL(path, base);
+  } catch {
+    return null;
+  }
+}

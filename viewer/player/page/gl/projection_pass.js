@@ -1,0 +1,154 @@
+// Works out each Gaussian's ellipse and colour, once for a camera and not once for each corner.
+// A fragment is a Gaussian, and the results are laid out as the scene's own atlases are.
+import { groupsOf } from "../tsplat/groups.js";
+import { Atlas, TILE } from "./atlas.js";
+import { COLOR_GLSL } from "./color_glsl.js";
+import { COVER, Program } from "./program.js";
+import { TABLE_GLSL } from "./table.js";
+
+/** Standard deviations in pixels, stored in 16 bits as logarithms. */
+export const SIGMAS_GLSL = `
+uint packSigmas(vec2 sigmas) { return packUnorm2x16((log2(sigmas) + 1.0) / 24.0); }
+vec2 unpackSigmas(uint word) { return exp2(24.0 * unpackUnorm2x16(word) - 1.0); }`;
+
+const FRAGMENT = `
+uniform usampler2DArray centres, shapes;
+uniform usampler2D plan;
+uniform int planBits, layer, firstGroup, rows, count;
+uniform mat3 axes;  // the camera's right, down and forward
+uniform vec3 eye;
+uniform vec2 size;
+uniform float focal, nearPlane;
+
+layout(location = 0) out uvec4 ellipse;  // x, y, the long axis's direction, the two sigmas
+layout(location = 1) out uvec2 tint;     // red and green; blue and opacity. Zero if unseen.
+
+const float BLUR = 0.3;             // square pixels
+const float JACOBIAN_REACH = 0.65;  // of the picture's size, from its centre
+const float BRIGHTEST = 6e4;        // that a half float holds
+
+${TABLE_GLSL}
+uvec4 planAt(int index) { return lookUp(plan, planBits, index); }
+${COLOR_GLSL}
+${SIGMAS_GLSL}
+
+vec2 symbolsIn(uint word) { return vec2(ivec2(word << 16, word) >> 16); }
+
+// By the inverse of the rotation whose quaternion is (1, turn).
+vec3 unturned(vec3 v, vec3 turn) {
+  return v + 2.0 / (1.0 + dot(turn, turn)) * cross(turn, cross(turn, v) - v);
+}
+
+void main() {
+  ellipse = uvec4(0);
+  tint = uvec2(0);
+  ivec3 at = ivec3(gl_FragCoord.xy, layer);
+  ivec2 member = at.xy & 15;
+  int groupIndex = firstGroup + (at.x >> 4) * rows + (at.y >> 4);
+  if (256 * groupIndex + 16 * member.y + member.x >= count) return;
+
+  uvec4 centreWords = texelFetch(centres, at, 0);
+  vec3 offset = uintBitsToFloat(centreWords.xyz) - eye;
+  vec3 local = offset * axes;
+  if (local.z < nearPlane) return;
+
+  ivec3 group = ivec3(planAt(groupIndex));
+  uvec4 words = texelFetch(shapes, at, 0);
+  vec4 a = vec4(symbolsIn(words.x), symbolsIn(words.y)) * uintBitsToFloat(planAt(group.x));
+  vec4 b = vec4(symbolsIn(words.z), symbolsIn(words.w)) * uintBitsToFloat(planAt(group.x + 1));
+  vec3 turn = a.xyz, scale = exp(vec3(a.w, b.xy));
+  float opacity = clamp(b.z, 0.0, 1.0);
+  opacity *= opacity;
+
+  // The covariance on the screen is M M^T + BLUR I, where M's rows are across and down.
+  vec2 slope = local.xy / local.z, limit = JACOBIAN_REACH * size / focal;
+  vec2 clamped = clamp(slope, -limit, limit);
+  vec3 pixels = scale * (focal / local.z);
+  vec3 across = unturned(axes[0] - clamped.x * axes[2], turn) * pixels;
+  vec3 down = unturned(axes[1] - clamped.y * axes[2], turn) * pixels;
+  vec2 variance = vec2(dot(across, across), dot(down, down));
+  vec3 normal = cross(across, down);  // gives the determinant with no cancellation
+  float sharp = dot(normal, normal), blurred = sharp + BLUR * (variance.x + variance.y + BLUR);
+#if ANTIALIASED
+  opacity *= sqrt(sharp / blurred);
+#endif
+  if (!(opacity >= 1.0 / 255.0 && blurred < 1e38)) return;
+
+  vec2 reach = sqrt(2.0 * log(255.0 * opacity) * (variance + BLUR));
+  if (any(greaterThan(abs(focal * slope) - reach, 0.5 * size))) return;
+
+  vec2 skew = vec2(0.5 * (variance.x - variance.y), dot(across, down));
+  float spread = length(skew);
+  float major = 0.5 * (variance.x + variance.y) + spread + BLUR;
+  vec2 axis = skew.x >= 0.0 ? vec2(spread + skew.x, skew.y) : vec2(skew.y, spread - skew.x);
+  axis = spread > 1e-9 ? normalize(axis / spread) : vec2(1, 0);
+  ellipse = uvec4(floatBitsToUint(focal * slope + 0.5 * size), packSnorm2x16(axis),
+                  packSigmas(sqrt(vec2(major, blurred / major))));
+
+  vec3 yuv = vec3(b.w, symbolsIn(centreWords.w) * uintBitsToFloat(planAt(group.x + 2).xy));
+  vec3 color = min(colorOf(yuv, group, member, normalize(offset)), BRIGHTEST);
+  tint = uvec2(packHalf2x16(color.rg),
+               packHalf2x16(vec2(color.b, 0)) | packUnorm2x16(vec2(0, opacity)));
+}`;
+
+export class ProjectionPass {
+  #gl;
+  #store;
+  #program;
+  #framebuffers;
+
+  /**
+   * @param {import("./device.js").Device} device
+   * @param {import("./scene_store.js").SceneStore} store
+   * @param {import("../tsplat/header.js").Header} header
+   */
+  constructor(device, store, { harmonics, notes }) {
+    const { gl, formats } = device;
+    this.#gl = gl;
+    this.#store = store;
+    const settings = `#define HARMONICS ${harmonics}\n#define ANTIALIASED ${+notes.antialiased}\n`;
+    this.#program = new Program(device, COVER, settings + FRAGMENT);
+    this.ellipses = new Atlas(device, formats.fourWords, store.groups);
+    this.tints = new Atlas(device, formats.twoWords, store.groups);
+    this.#framebuffers = Array.from({ length: this.tints.layers }, (_, layer) => {
+      const framebuffer = device.framebuffer();
+      gl.bindFramebuffer(gl.FRAMEBUFFER, framebuffer);
+      [this.ellipses, this.tints].forEach(({ texture }, slot) => {
+        gl.framebufferTextureLayer(gl.FRAMEBUFFER, gl.COLOR_ATTACHMENT0 + slot, texture, 0, layer);
+      });
+      gl.drawBuffers([gl.COLOR_ATTACHMENT0, gl.COLOR_ATTACHMENT1]);
+      return framebuffer;
+    });
+  }
+
+  /**
+   * @param {import("../view.js").Camera} camera
+   * @param {number} count how many of the Gaussians
+   */
+  run(camera, count) {
+    const gl = this.#gl;
+    const program = this.#program;
+    const { centres, shapes, plan, bc1, bc7 } = this.#store;
+    const { rows, columns } = centres;
+    program.use({ centres, shapes, plan, bc1, bc7 });
+    gl.uniform1i(program.at("planBits"), plan.widthBits);
+    gl.uniform1i(program.at("rows"), rows);
+    gl.uniform1i(program.at("count"), count);
+    const axes = [...camera.right, ...camera.down, ...camera.forward];
+    gl.uniformMatrix3fv(program.at("axes"), false, axes);
+    gl.uniform3fv(program.at("eye"), camera.eye);
+    gl.uniform2f(program.at("size"), camera.width, camera.height);
+    gl.uniform1f(program.at("focal"), camera.focal);
+    gl.uniform1f(program.at("nearPlane"), camera.nearPlane);
+    this.#framebuffers.forEach((framebuffer, layer) => {
+      const firstGroup = layer * rows * columns;
+      const used = Math.min(columns, Math.ceil((groupsOf(count) - firstGroup) / rows));
+      if (used <= 0) return;
+      gl.bindFramebuffer(gl.FRAMEBUFFER, framebuffer);
+      gl.viewport(0, 0, used * TILE, rows * TILE);
+      gl.uniform1i(program.at("layer"), layer);
+      gl.uniform1i(program.at("firstGroup"), firstGroup);
+      gl.drawArrays(gl.TRIANGLES, 0, 3);
+    });
+  }
+}

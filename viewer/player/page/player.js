@@ -1,0 +1,217 @@
+// The canvas: its scene, its view and its frames. It asks for a frame only while something changes.
+import { contextOf } from "./gl/device.js";
+import { Navigation } from "./navigation.js";
+import { Showing } from "./showing.js";
+import { along, length, unit } from "./vector.js";
+import { cameraOf, downOf } from "./view.js";
+
+const MAX_PIXEL_RATIO = 2; // finer does not show, and a phone pays dearly for it
+const USUAL_FRAME = 1 / 60;
+const LONGEST_FRAME = 0.25; // seconds: after a pause, a held key must not fling the camera
+
+/**
+ * @typedef {import("./view.js").View} View
+ * @typedef {import("./navigation.js").Motion} Motion
+ *
+ * @typedef {object} Listener
+ * @property {(share: number) => void} progress
+ * @property {(view: View) => void} rest the camera has moved, and stopped
+ * @property {(lost: boolean) => void} context
+ * @property {(error: unknown) => void} fail
+ */
+
+export class Player {
+  #canvas;
+  #gl;
+  #listener;
+  /** @type {import("./streamed_scene.js").StreamedScene | undefined} */
+  #scene;
+  /** @type {Navigation | undefined} */
+  #navigation;
+  /** @type {Showing | undefined} Absent while the context is lost. */
+  #showing;
+  /** @type {{view: View, camera: import("./view.js").Camera} | undefined} */
+  #framed;
+  /** @type {Motion | null} */
+  #speed = null;
+  /** @type {number | undefined} */
+  #lastFrame;
+  #awake = false;
+  #moved = false;
+  #maxSide;
+  flying = false;
+
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {Listener} listener
+   */
+  constructor(canvas, listener) {
+    this.#canvas = canvas;
+    this.#listener = listener;
+    this.#gl = contextOf(canvas);
+    this.#maxSide = this.#gl.getParameter(this.#gl.MAX_TEXTURE_SIZE) ?? 2048;
+    canvas.addEventListener("webglcontextlost", (event) => {
+      event.preventDefault(); // asks for it back
+      this.#stop();
+      listener.context(true);
+    });
+    canvas.addEventListener("webglcontextrestored", () => {
+      listener.context(false);
+      this.#start();
+    });
+    new ResizeObserver(() => this.#wake()).observe(canvas);
+    this.#watchPixelRatio();
+  }
+
+  get view() {
+    return this.#navigation?.view;
+  }
+
+  /**
+   * @param {import("./streamed_scene.js").StreamedScene} scene it closes the one before
+   * @param {View} view
+   */
+  show(scene, view) {
+    this.#stop();
+    this.#scene?.close();
+    this.#scene = scene;
+    this.#navigation = new Navigation(scene.header.notes, view);
+    this.#start();
+  }
+
+  /** @param {View} view */
+  jump(view) {
+    this.#navigation?.jump(view);
+    this.#moved = false;
+    this.#showing?.cut();
+    this.#wake();
+  }
+
+  /** @param {Motion} motion */
+  move(motion) {
+    this.#navigation?.push(motion);
+    this.#wake();
+  }
+
+  /** @param {Motion | null} speed for each second, until the next call */
+  keepMoving(speed) {
+    this.#speed = speed;
+    this.#wake();
+  }
+
+  /**
+   * Orbits whatever is seen along a ray, if anything is.
+   * @param {number} right the ray's x / z in the camera
+   * @param {number} down its y / z
+   */
+  async centreOn(right, down) {
+    const [navigation, view] = [this.#navigation, this.view];
+    if (!view || !this.#showing) return;
+    const ray = along(along(view.forward, view.right, right), downOf(view), down);
+    const distance = await this.#scene?.pick(view.eye, unit(ray), this.#showing.shown);
+    if (!distance) return;
+    navigation?.centreOn(right, down, distance / length(ray));
+    this.#wake();
+  }
+
+  #start() {
+    if (!this.#scene || this.#gl.isContextLost()) return;
+    const { progress, fail } = this.#listener;
+    progress(0);
+    try {
+      this.#showing = new Showing(this.#gl, this.#scene, {
+        progress,
+        fail,
+        wake: () => this.#wake(),
+      });
+    } catch (error) {
+      if (this.#gl.isContextLost()) return;
+      this.#scene.close(); // stops the download
+      this.#scene = undefined;
+      fail(error);
+    }
+    this.#wake();
+  }
+
+  #stop() {
+    this.#showing?.close();
+    this.#showing = undefined;
+    this.#canvas.dataset.gaussians = "0";
+  }
+
+  #wake() {
+    if (this.#awake) return;
+    this.#awake = true;
+    this.#canvas.setAttribute("aria-busy", "true");
+    requestAnimationFrame((now) => this.#frame(now));
+  }
+
+  /** @param {number} now */
+  #frame(now) {
+    const seconds = this.#lastFrame ? (now - this.#lastFrame) / 1000 : USUAL_FRAME;
+    this.#awake = false;
+    const busy = this.#advance(Math.min(seconds, LONGEST_FRAME));
+    this.#lastFrame = busy ? now : undefined;
+    if (busy) this.#wake();
+    else this.#canvas.setAttribute("aria-busy", "false");
+  }
+
+  /**
+   * @param {number} seconds
+   * @returns {boolean} whether there is more to do
+   */
+  #advance(seconds) {
+    const [navigation, showing, scene] = [this.#navigation, this.#showing, this.#scene];
+    if (!navigation || !showing || !scene) return false;
+    if (this.#speed) navigation.push(this.#speed, seconds);
+    this.#moved ||= navigation.moving;
+    navigation.advance(seconds, this.flying);
+    const moving = navigation.moving || this.#speed !== null;
+    if (this.#moved && !moving) {
+      this.#moved = false;
+      this.#listener.rest(navigation.view);
+    }
+    const busy = showing.step(this.#cameraOf(navigation.view, scene.header.notes.nearPlane));
+    this.#report(showing.shown, scene.count);
+    return busy || moving;
+  }
+
+  /**
+   * For pages that embed this one, and for timing it.
+   * @param {number} shown
+   * @param {number} count
+   */
+  #report(shown, count) {
+    const { dataset } = this.#canvas;
+    if (shown === Number(dataset.gaussians)) return;
+    if (dataset.gaussians === "0") performance.mark("first picture");
+    if (shown === count) performance.mark("whole picture");
+    dataset.gaussians = String(shown);
+  }
+
+  /**
+   * @param {View} view
+   * @param {number} nearPlane
+   */
+  #cameraOf(view, nearPlane) {
+    const sides = [this.#canvas.clientWidth, this.#canvas.clientHeight];
+    const ratio = Math.min(devicePixelRatio, MAX_PIXEL_RATIO, this.#maxSide / Math.max(...sides));
+    const [width, height] = sides.map((side) => Math.max(1, Math.round(side * ratio)));
+    const old = this.#framed;
+    if (old?.view === view && old.camera.width === width && old.camera.height === height) {
+      return old.camera;
+    }
+    this.#framed = { view, camera: cameraOf(view, width, height, nearPlane) };
+    return this.#framed.camera;
+  }
+
+  /** A window that moves to another screen keeps its size. */
+  #watchPixelRatio() {
+    const changed = () => {
+      this.#wake();
+      this.#watchPixelRatio();
+    };
+    const query = matchMedia(`(resolution: ${devicePixelRatio}dppx)`);
+    query.addEventListener("change", changed, { once: true });
+  }
+}

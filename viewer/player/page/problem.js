@@ -1,0 +1,24 @@
+/** A failure whose text is for the visitor: the cause, then the remedy. */
+export class Problem extends Error {}
+
+/** @param {string} cause */
+export function damaged(cause) {
+  return new Problem(`The file is damaged: ${cause}. Copy or publish it again.`);
+}
+
+export function tooLarge() {
+  return new Problem(
+    "The scene is too large for this device's memory. Close other tabs, or try another device.",
+  );
+}
+
+/**
+ * What to tell the visitor about anything that was thrown.
+ * @param {unknown} error
+ */
+export function explain(error) {
+  if (error instanceof Problem) return error.message;
+  if (error instanceof RangeError) return tooLarge().message; // an array could not be allocated
+  console.error(error);
+  return `The player failed (${error}). Reload the page, or try another browser.`;
+}

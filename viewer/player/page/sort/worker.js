@@ -1,0 +1,24 @@
+import { serve } from "../remote.js";
+import { DepthSorter } from "./depth_sorter.js";
+import { distanceAlong } from "./picking.js";
+
+/** @typedef {import("../vector.js").Vector} Vector */
+
+/** @type {DepthSorter} */
+let sorter;
+
+const functions = {
+  /** @param {number} capacity */
+  reserve(capacity) {
+    sorter = new DepthSorter(capacity);
+  },
+  /** @param {{first: number, positions: Float32Array}} chunk */
+  add: ({ first, positions }) => sorter.add(first, positions),
+  /** @param {{sight: import("./depth_sorter.js").Sight, count: number, order: Uint32Array}} task */
+  sort: ({ sight, count, order }) => ({ order, visible: sorter.sort(sight, count, order) }),
+  /** @param {{eye: Vector, ray: Vector, count: number}} task */
+  pick: ({ eye, ray, count }) => distanceAlong(sorter.positions.subarray(0, 3 * count), eye, ray),
+};
+serve(functions);
+
+/** @typedef {typeof functions} Api */

@@ -1,0 +1,117 @@
+// Where the visitor stands and looks. A view is never changed, only replaced.
+import { along, cross, dot, length, minus, scaled, turned, unit } from "./vector.js";
+
+const STEEPEST = (89 * Math.PI) / 180;
+const LEVELLING = 4; // a tilted camera loses its tilt by this many e-folds for each radian turned
+
+/**
+ * @typedef {import("./vector.js").Vector} Vector
+ *
+ * @typedef {object} View
+ * @property {Vector} eye
+ * @property {Vector} forward
+ * @property {Vector} right
+ * @property {number} distance to the point that it orbits
+ * @property {number} fov across the canvas's shorter side, in radians
+ *
+ * @typedef {object} Camera a view on a grid of pixels
+ * @property {Vector} eye
+ * @property {Vector} forward
+ * @property {Vector} right
+ * @property {Vector} down
+ * @property {number} focal
+ * @property {number} width
+ * @property {number} height
+ * @property {number} nearPlane
+ */
+
+/**
+ * @param {Vector} eye
+ * @param {Vector} target
+ * @param {Vector} up
+ * @param {number} fov
+ * @returns {View}
+ */
+export function lookAt(eye, target, up, fov) {
+  const offset = minus(target, eye);
+  const forward = unit(offset);
+  const anyRight = unit(cross(forward, Math.abs(forward[1]) < 0.5 ? [0, -1, 0] : [0, 0, 1]));
+  return {
+    eye,
+    forward,
+    right: levelRight(forward, up) ?? anyRight,
+    distance: length(offset),
+    fov,
+  };
+}
+
+/**
+ * @param {import("./tsplat/notes.js").Notes} notes
+ * @param {boolean} upright whether the canvas is taller than it is wide
+ */
+export function homeView({ home, centre, radius }, upright) {
+  const [, down, forward] = home.world_to_camera;
+  const eye = home.world_to_camera.reduce(
+    (/** @type {Vector} */ sum, row) => along(sum, row, -row[3]),
+    [0, 0, 0],
+  );
+  const depth = dot(minus(centre, eye), forward);
+  const target = along(eye, forward, depth > 0.1 * radius ? depth : radius);
+  const tall = home.height / home.fy;
+  const span = upright ? Math.min(tall, home.width / home.fx) : tall;
+  return lookAt(eye, target, scaled(down, -1), 2 * Math.atan(span / 2));
+}
+
+/** @param {View} view */
+export function targetOf(view) {
+  return along(view.eye, view.forward, view.distance);
+}
+
+/** @param {View} view */
+export function downOf(view) {
+  return cross(view.forward, view.right);
+}
+
+/**
+ * Turns the head. It stops short of looking straight up or down.
+ * @param {View} view
+ * @param {Vector} up
+ * @param {number} yaw to the right, in radians
+ * @param {number} pitch upwards
+ * @returns {View}
+ */
+export function turn(view, up, yaw, pitch) {
+  const level = levelRight(view.forward, up) ?? view.right;
+  const heading = cross(up, level);
+  const elevation = Math.atan2(dot(view.forward, up), dot(view.forward, heading));
+  const tilt = Math.atan2(dot(view.right, cross(view.forward, level)), dot(view.right, level));
+
+  const newElevation = Math.min(Math.max(elevation + pitch, -STEEPEST), STEEPEST);
+  const forward = unit(turned(turned(heading, level, yaw), up, newElevation));
+  const newLevel = unit(cross(forward, up));
+  const newTilt = tilt * Math.exp(-LEVELLING * Math.hypot(yaw, pitch));
+  return { ...view, forward, right: turned(newLevel, cross(forward, newLevel), newTilt) };
+}
+
+/**
+ * @param {View} view
+ * @param {number} width
+ * @param {number} height
+ * @param {number} nearPlane
+ * @returns {Camera}
+ */
+export function cameraOf(view, width, height, nearPlane) {
+  const { eye, forward, right } = view;
+  const focal = Math.min(width, height) / 2 / Math.tan(view.fov / 2);
+  return { eye, forward, right, down: downOf(view), focal, width, height, nearPlane };
+}
+
+/**
+ * Null when looking along `up`.
+ * @param {Vector} forward
+ * @param {Vector} up
+ */
+function levelRight(forward, up) {
+  const right = cross(forward, up);
+  return length(right) > 1e-6 * length(up) ? unit(right) : null;
+}

@@ -6,8 +6,24 @@ namespace tilesplat {
 using namespace TS_ISA;
 namespace {
 
-// Plain loops, which compilers turn into a widening load and a shift by a vector.
+// Looking an endpoint up is one load. Converting and spreading it is several slow steps.
+struct EndpointTable {
+  float values[9][256] = {};
+
+  constexpr EndpointTable() {
+    for (int width = 5; width <= 8; ++width) {
+      for (int code = 0; code < 1 << width; ++code) values[width][code] = widened(code, width);
+    }
+  }
+};
+constexpr EndpointTable kEndpoints;
+
+// Compilers turn these loops into a widening load, and a shift by a vector.
 struct Lanes {
+  int first;
+
+  TS_INLINE static Vec endpoint(int code, int width) { return kEndpoints.values[width][code]; }
+
   TS_INLINE static Vec symbols(const short* address) {
     float lanes[kLanes];
     TS_VECTORISE
@@ -15,7 +31,7 @@ struct Lanes {
     return load_lanes(lanes);
   }
 
-  TS_INLINE static Vec indices(Word bits, int width, int first) {
+  TS_INLINE Vec indices(Word bits, int width) const {
     const unsigned low = unsigned(bits >> (first * width)), high = unsigned(bits >> (8 * width));
     float lanes[kLanes];
     TS_VECTORISE

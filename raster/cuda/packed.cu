@@ -13,9 +13,12 @@ struct PackedProjectJob {
 };
 
 struct OwnTexel {
+  int texel;
+
   TS_INLINE static float symbols(const short* address) { return float(*address); }
-  TS_INLINE static float indices(Word bits, int width, int texel) {
-    return float(int(bits >> (texel * width)) & ((1 << width) - 1));
+  TS_INLINE static float endpoint(int code, int width) { return widened(code, width); }
+  TS_INLINE float indices(Word bits, int width) const {
+    return float(field_of(bits, texel * width, width));
   }
 };
 

@@ -46,8 +46,8 @@ TS_INLINE Vec3<F> rgb_of(const Vec3<F>& c) {
   return {grey + red - green, grey + green * 2.0f, grey - red - green};
 }
 
-// Gaussian `first`, and those in the other lanes. `Lanes` has `symbols(address)` and
-// `indices(bits, width, first texel)`, both of which give an F.
+// Gaussian `first`, and those in the other lanes. `Lanes` is as in blocks.h, is made from
+// the first texel, and has `symbols(address)` too.
 template <class F, class Lanes>
 class PackedGaussian {
  public:
@@ -70,7 +70,7 @@ class PackedGaussian {
   // Calls visit(the component's harmonics, the texel times its gain) for each component in use.
   template <class Visit>
   TS_INLINE void for_each_component(Visit visit) const {
-    const auto indices = [&](Word bits, int width) { return Lanes::indices(bits, width, texel_); };
+    const Lanes lanes = {texel_};
     const Word* strip = scene_.words + (long long)group_.first_strip * kGroupBlocks;
     const float* basis = scene_.bases + (long long)group_.chunk * scene_.higher * scene_.higher;
     const Vec3<F> none = {F(0), F(0), F(0)};
@@ -79,8 +79,8 @@ class PackedGaussian {
     for (int t = group_.first_texture; t < group_.end_texture; ++t) {
       const PackedTexture texture = scene_.textures[t];
       const Word* block = strip + block_ % kGroupBlocks * texture.words;
-      const Vec3<F> texel = texture.words == 1 ? decode_bc1<F>(block[0], indices)
-                                               : decode_bc7<F>(block[0], block[1], indices);
+      const Vec3<F> texel = texture.words == 1 ? decode_bc1<F>(block[0], lanes)
+                                               : decode_bc7<F>(block[0], block[1], lanes);
       sum = sum + (texel - zero) * F(scene_.gains[t]);
       strip += kGroupBlocks * texture.words;
       if (t + 1 == group_.end_texture || scene_.textures[t + 1].component != texture.component) {

@@ -54,7 +54,7 @@ export function listenToKeys(player, commands) {
     if (event.ctrlKey || event.metaKey || event.altKey) return release();
     const speed = SPEEDS[event.code] ?? SPEEDS[event.key];
     const command = commands[event.key.toLowerCase()];
-    if (speed || command) event.preventDefault();
+    if (speed || command !== undefined) event.preventDefault();
     if (event.repeat) return;
     if (speed) {
       held.set(event.code, speed);

@@ -1,28 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NPM := $(shell command -v npm)
 FOLDERS := raster splat codec distributed viewer scripts
 native_files = $(shell find $(1) -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test lint format install
+.PHONY: demo test lint lint-player format install
 
 demo: install
 	$(BIN)/train-scene --demo -o runs/demo --overwrite
 
-test: lint $(if $(shell command -v npm),node_modules/.installed)
+test: lint
 	$(BIN)/python -m pytest
 
-lint: .venv/.checkers
+lint: .venv/.checkers $(if $(NPM),lint-player)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/clang-format --dry-run --Werror $(call native_files,$(FOLDERS) tests)
 	$(BIN)/python tests/import_layers.py
 
-format: .venv/.checkers
+lint-player: node_modules/.installed
+	node_modules/.bin/biome ci --error-on-warnings
+	node_modules/.bin/tsc
+
+format: .venv/.checkers $(if $(NPM),node_modules/.installed)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(call native_files,$(FOLDERS) tests)
+	$(if $(NPM),node_modules/.bin/biome check --write)
 
 install: .venv/.installed
 
@@ -40,7 +46,8 @@ install: .venv/.installed
 	$(PIP) --requirement requirements-test.txt
 	touch $@
 
-# Independent readers and writers of scene files. Without npm, the tests that use them skip.
+# The player's checkers, and independent readers and writers of scene files. Without npm, the
+# checks that use them are skipped.
 node_modules/.installed: package.json package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@

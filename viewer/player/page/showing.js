@@ -3,8 +3,8 @@ import { Renderer } from "./gl/renderer.js";
 import { total } from "./tsplat/groups.js";
 
 const MAX_UNFINISHED = 2; // frames. More would only add to the lag of a slow GPU.
-const GROWTH = 1.25; // a scene that has grown by less is not worth a frame at once,
-const PATIENCE = 700; // but it is after this many milliseconds
+const LOADING_REST = 2; // between pictures of a growing scene, in units of the time one takes
+const LONGEST_REST = 4000; // milliseconds: one that spans a spell in a hidden tab seems very slow
 
 /**
  * @typedef {import("./view.js").Camera} Camera
@@ -21,17 +21,17 @@ export class Showing {
   #renderer;
   #closed = false;
   #sorting = false;
-  #timer = 0;
-  /** How many of the Gaussians that have come are to be drawn. Null before there is a picture. */
-  #wanted = /** @type {number | null} */ (null);
+  #broken = false;
+  /** How many of the Gaussians that have come are to be drawn, and since when. */
+  #wanted = { count: 0, since: 0 };
+  #restUntil = 0;
   /** @type {Camera | undefined} */
   #sortedFor;
   /** @type {Camera | undefined} */
   #drawnFor;
   /** Whether the order is so far from the camera's that it would flash. */
   #unusable = true;
-  loading = true;
-  #drawn = 0;
+  #loading = true;
   /** How many Gaussians are on the screen. */
   shown = 0;
 
@@ -60,21 +60,36 @@ export class Showing {
    */
   step(camera) {
     const renderer = this.#renderer;
-    if (this.#wanted === null) return false;
+    if (this.#broken || (this.#loading && !renderer.store.count)) return false;
     const unfinished = renderer.unfinished();
-    if (!unfinished) this.shown = this.#drawn;
-    const canDraw = unfinished < (this.loading ? 1 : MAX_UNFINISHED);
+    this.#takeNewcomers(renderer.finishedCount);
+    const { count } = this.#wanted;
     const due = camera !== this.#drawnFor;
-    if (due && canDraw && !this.#unusable) this.#draw(camera);
-    const stale = camera !== this.#sortedFor || this.#wanted !== renderer.count;
-    if (stale && !this.#sorting) this.#sort(camera, this.#wanted);
-    return due || stale || this.#sorting || unfinished > 0;
+    if (due && unfinished < MAX_UNFINISHED && !this.#unusable) this.#draw(camera);
+    const stale = camera !== this.#sortedFor || count !== renderer.count;
+    if (stale && !this.#sorting) this.#sort(camera, count);
+    return due || stale || this.#sorting || unfinished > 0 || count < renderer.store.count;
   }
 
   close() {
     this.#closed = true;
-    clearTimeout(this.#timer);
     this.#renderer.device.close();
+  }
+
+  /**
+   * A slow GPU must not spend the download on pictures that are soon replaced.
+   * @param {number} shown
+   */
+  #takeNewcomers(shown) {
+    const now = performance.now();
+    const took = now - this.#wanted.since;
+    if (shown !== this.shown) this.#restUntil = now + Math.min(LOADING_REST * took, LONGEST_REST);
+    this.shown = shown;
+    const { count } = this.#renderer.store;
+    const rested = shown === this.#wanted.count && now >= this.#restUntil;
+    if (count > this.#wanted.count && (rested || !this.#loading)) {
+      this.#wanted = { count, since: now };
+    }
   }
 
   /** @param {Camera} camera */
@@ -85,7 +100,6 @@ export class Showing {
     if (canvas.height !== camera.height) canvas.height = camera.height;
     this.#renderer.draw(camera);
     this.#drawnFor = camera;
-    this.#drawn = this.#renderer.count;
   }
 
   /**
@@ -102,7 +116,7 @@ export class Showing {
       this.#drawnFor = undefined;
       if (this.#sortedFor) this.#unusable = false; // or else there was a cut meanwhile
     } catch (error) {
-      this.#wanted = null;
+      this.#broken = true;
       this.#listener.fail(error);
     }
     this.#sorting = false;
@@ -118,23 +132,15 @@ export class Showing {
         store.add(chunk, entry.count);
         fed += entry.size;
         this.#listener.progress(fed / size);
-        if (store.count >= GROWTH * (this.#wanted ?? 0)) this.#showAll();
-        else this.#timer ||= setTimeout(() => this.#showAll(), PATIENCE);
+        this.#listener.wake();
       }
       device.checkMemory(); // drivers allocate on first use
     } catch (error) {
       if (!this.#closed) this.#listener.fail(error);
     }
     if (this.#closed) return;
-    this.loading = false;
+    this.#loading = false;
     this.#listener.progress(1);
-    this.#showAll();
-  }
-
-  #showAll() {
-    clearTimeout(this.#timer);
-    this.#timer = 0;
-    this.#wanted = this.#renderer.store.count;
     this.#listener.wake();
   }
 }

@@ -4,21 +4,22 @@
 // in for the rest: their coverage is thickened, and a hole takes the colour that lies around it.
 import { COVER, Program } from "./program.js";
 
+const HOLE = 0.025; // its radius at the start, over the picture's shorter side
+
 const FRAGMENT = `
 uniform sampler2D picture;
 uniform vec3 background;
-uniform float share;  // of the scene's Gaussians that were drawn
+uniform float missing, hole;  // a hole's radius is in pixels
 out vec4 color;
 
-const float HOLE = 0.008;  // the radius of a usual one, over the picture's size
-const int TAPS = 24;
+const int TAPS = 20;
 
 // Along a sunflower's spiral, which covers a disc evenly.
 vec4 around(vec2 pixel, vec2 size, float radius) {
   vec4 sum = vec4(0);
   for (int tap = 0; tap < TAPS; tap++) {
-    float angle = 2.39996323 * float(tap), out_ = sqrt((float(tap) + 0.5) / float(TAPS));
-    sum += textureLod(picture, (pixel + radius * out_ * vec2(cos(angle), sin(angle))) / size, 0.0);
+    float angle = 2.39996323 * float(tap), away = sqrt((float(tap) + 0.5) / float(TAPS));
+    sum += textureLod(picture, (pixel + radius * away * vec2(cos(angle), sin(angle))) / size, 0.0);
   }
   return sum / float(TAPS);
 }
@@ -27,10 +28,12 @@ void main() {
   vec2 size = vec2(textureSize(picture, 0));
   vec2 pixel = vec2(gl_FragCoord.x, size.y - gl_FragCoord.y);
   vec4 blended = texelFetch(picture, ivec2(pixel), 0);
-  if (share < 1.0) {
-    vec4 nearby = around(pixel, size, HOLE * min(size.x, size.y) * pow(share, -0.25));
-    blended += (1.0 - blended.a) * (1.0 - share) * nearby.a * nearby;
-    float coverage = 1.0 - pow(max(1.0 - blended.a, 1e-6), inversesqrt(share));
+  if (missing > 0.0) {
+    // What is mostly covered all round is a hole. Beside an outline, it is not.
+    vec4 nearby = around(pixel, size, hole);
+    float inside = smoothstep(0.2, 0.75, nearby.a);
+    blended += (1.0 - blended.a) * missing * inside * nearby / max(nearby.a, 1e-4);
+    float coverage = 1.0 - pow(max(1.0 - blended.a, 1e-6), 1.0 + missing);
     blended *= coverage / max(blended.a, 1e-4);
   }
   color = vec4(blended.rgb + (1.0 - blended.a) * background, 1);
@@ -61,10 +64,10 @@ export class PresentPass {
   /**
    * Binds the picture as the framebuffer, for `draw` to blend into, and then shows it.
    * @param {import("../view.js").Camera} camera
-   * @param {number} share of the scene's Gaussians that it draws
+   * @param {number} missing how much of the picture has yet to come, from 0 to 1
    * @param {() => void} draw
    */
-  run({ width, height }, share, draw) {
+  run({ width, height }, missing, draw) {
     const gl = this.#gl;
     gl.bindFramebuffer(gl.FRAMEBUFFER, this.#framebuffer);
     const picture = this.#pictureOf(width, height);
@@ -73,7 +76,8 @@ export class PresentPass {
     gl.viewport(0, 0, gl.drawingBufferWidth, gl.drawingBufferHeight);
     this.#program.use({ picture });
     gl.uniform3fv(this.#program.at("background"), this.#background);
-    gl.uniform1f(this.#program.at("share"), share);
+    gl.uniform1f(this.#program.at("missing"), missing);
+    gl.uniform1f(this.#program.at("hole"), HOLE * Math.min(width, height));
     gl.drawArrays(gl.TRIANGLES, 0, 3);
   }
 

@@ -6,6 +6,8 @@ import { COLOR_GLSL } from "./color_glsl.js";
 import { COVER, Program } from "./program.js";
 import { TABLE_GLSL } from "./table.js";
 
+const EARLY_GROWTH = 0.15; // the first Gaussians are drawn this much larger, to close their gaps
+
 /** Standard deviations in pixels, stored in 16 bits as logarithms. */
 export const SIGMAS_GLSL = `
 uint packSigmas(vec2 sigmas) { return packUnorm2x16((log2(sigmas) + 1.0) / 24.0); }
@@ -18,7 +20,7 @@ uniform int planBits, layer, firstGroup, rows, count;
 uniform mat3 axes;  // the camera's right, down and forward
 uniform vec3 eye;
 uniform vec2 size;
-uniform float focal, nearPlane;
+uniform float focal, nearPlane, growth;
 
 layout(location = 0) out uvec4 ellipse;  // x, y, the long axis's direction, the two sigmas
 layout(location = 1) out uvec2 tint;     // red and green; blue and opacity. Zero if unseen.
@@ -56,7 +58,7 @@ void main() {
   uvec4 words = texelFetch(shapes, at, 0);
   vec4 a = vec4(symbolsIn(words.x), symbolsIn(words.y)) * uintBitsToFloat(planAt(group.x));
   vec4 b = vec4(symbolsIn(words.z), symbolsIn(words.w)) * uintBitsToFloat(planAt(group.x + 1));
-  vec3 turn = a.xyz, scale = exp(vec3(a.w, b.xy));
+  vec3 turn = a.xyz, scale = growth * exp(vec3(a.w, b.xy));
   float opacity = clamp(b.z, 0.0, 1.0);
   opacity *= opacity;
 
@@ -124,8 +126,9 @@ export class ProjectionPass {
   /**
    * @param {import("../view.js").Camera} camera
    * @param {number} count how many of the Gaussians
+   * @param {number} missing how much of the picture has yet to come, from 0 to 1
    */
-  run(camera, count) {
+  run(camera, count, missing) {
     const gl = this.#gl;
     const program = this.#program;
     const { centres, shapes, plan, bc1, bc7 } = this.#store;
@@ -140,6 +143,7 @@ export class ProjectionPass {
     gl.uniform2f(program.at("size"), camera.width, camera.height);
     gl.uniform1f(program.at("focal"), camera.focal);
     gl.uniform1f(program.at("nearPlane"), camera.nearPlane);
+    gl.uniform1f(program.at("growth"), 1 + EARLY_GROWTH * missing);
     this.#framebuffers.forEach((framebuffer, layer) => {
       const firstGroup = layer * rows * columns;
       const used = Math.min(columns, Math.ceil((groupsOf(count) - firstGroup) / rows));

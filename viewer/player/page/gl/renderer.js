@@ -6,6 +6,9 @@ import { PresentPass } from "./present_pass.js";
 import { ProjectionPass } from "./projection_pass.js";
 import { SceneStore } from "./scene_store.js";
 
+// The important Gaussians come first, so a picture fills in this much faster than its count.
+const IMPORTANCE_FALLOFF = 8;
+
 export class Renderer {
   #projection;
   #blend;
@@ -13,10 +16,12 @@ export class Renderer {
   #total;
   /** @type {import("../view.js").Camera | undefined} */
   #projectedFor;
-  /** @type {WebGLSync[]} */
-  #fences = [];
+  /** @type {{fence: WebGLSync, count: number}[]} */
+  #frames = [];
   /** How many Gaussians the order was made from. */
   count = 0;
+  /** The same, for the last frame that the GPU has finished. */
+  finishedCount = 0;
 
   /**
    * @param {WebGL2RenderingContext} gl
@@ -50,22 +55,25 @@ export class Renderer {
   /** @param {import("../view.js").Camera} camera */
   draw(camera) {
     const { gl } = this.device;
-    if (camera !== this.#projectedFor) this.#projection.run(camera, this.count);
+    const missing = this.count ? (1 - this.count / this.#total) ** IMPORTANCE_FALLOFF : 0;
+    if (camera !== this.#projectedFor) this.#projection.run(camera, this.count, missing);
     this.#projectedFor = camera;
-    const share = this.count ? this.count / this.#total : 1;
-    this.#present.run(camera, share, () => this.#blend.run(camera));
+    this.#present.run(camera, missing, () => this.#blend.run(camera));
     const fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
-    if (fence) this.#fences.push(fence);
+    if (fence) this.#frames.push({ fence, count: this.count });
     gl.flush();
   }
 
   /** How many frames the GPU has yet to finish. */
   unfinished() {
     const { gl } = this.device;
-    const fences = this.#fences;
-    while (fences.length && gl.getSyncParameter(fences[0], gl.SYNC_STATUS) !== gl.UNSIGNALED) {
-      gl.deleteSync(fences.shift() ?? null);
+    while (this.#frames.length) {
+      const { fence, count } = this.#frames[0];
+      if (gl.getSyncParameter(fence, gl.SYNC_STATUS) === gl.UNSIGNALED) break;
+      gl.deleteSync(fence);
+      this.#frames.shift();
+      this.finishedCount = count;
     }
-    return fences.length;
+    return this.#frames.length;
   }
 }

@@ -1,174 +1,145 @@
 // Orders Gaussians from far to near, with a radix sort of two passes.
 //
 // A key is the leading bits of the depth as a float, so precision follows distance, and a far sky
-// or an outlier takes little from the subject: a range of a million to one leaves 17 bits an octave.
+// or an outlier takes little from the subject: a range of a million to one leaves 16 bits an octave.
+// The high digit goes first. Neighbours in a file are neighbours in space, so that pass fills few
+// buckets at a time, and the second pass has one bucket at a time in the cache.
 import { dot } from "../vector.js";
 
-const DIGIT_BITS = 11; // the counts, and the line that each bucket is filling, stay in the cache
-const BUCKETS = 1 << DIGIT_BITS;
-const LAST_KEY = BUCKETS * BUCKETS - 1;
-const INDEX_BITS = 32 - DIGIT_BITS; // what a word has left beside a digit
-const RUN = 1 << INDEX_BITS;
-
-const asFloat = new Float32Array(1);
-const asBits = new Int32Array(asFloat.buffer);
+const KEY_BITS = 21;
+const MAX_LOW_BITS = 10;
+const BATCH = 2048; // Gaussians for each call: engines compile a loop best when it is entered often
 
 /**
  * @typedef {import("../vector.js").Vector} Vector
  * @typedef {{eye: Vector, forward: Vector, nearPlane: number}} Sight
  */
 
-export class DepthSorter {
-  #least = [Infinity, Infinity, Infinity];
-  #greatest = [-Infinity, -Infinity, -Infinity];
-  #spare;
+/**
+ * A closure and not a class: the engine then compiles each array's address and size into the
+ * loops, which makes them a third faster.
+ * @param {number} capacity
+ */
+export function depthSorter(capacity) {
+  const positions = new Float32Array(3 * capacity);
+  const least = [Infinity, Infinity, Infinity];
+  const greatest = [-Infinity, -Infinity, -Infinity];
+  const plane = new Float64Array(4); // the camera's
+  const depths = new Float32Array(BATCH);
+  const depthBits = new Int32Array(depths.buffer);
+  const keys = new Int32Array(capacity); // -1 behind the camera
+  const words = new Int32Array(capacity); // between the passes: an index above its low digit
+  const lowBits = Math.min(MAX_LOW_BITS, Math.clz32(capacity));
+  const lowMask = (1 << lowBits) - 1;
+  const low = new Int32Array(1 << lowBits);
+  const high = new Int32Array(1 << (KEY_BITS - lowBits));
 
-  /** @param {number} capacity */
-  constructor(capacity) {
-    this.positions = new Float32Array(3 * capacity);
-    this.#spare = new Int32Array(capacity);
-  }
-
-  /**
-   * @param {number} first
-   * @param {Float32Array} positions
-   */
-  add(first, positions) {
-    this.positions.set(positions, 3 * first);
-    for (let i = 0; i < positions.length; i++) {
-      this.#least[i % 3] = Math.min(this.#least[i % 3], positions[i]);
-      this.#greatest[i % 3] = Math.max(this.#greatest[i % 3], positions[i]);
+  /** @type {(first: number, size: number) => void} */
+  function findDepths(first, size) {
+    const x = plane[0];
+    const y = plane[1];
+    const z = plane[2];
+    const offset = plane[3];
+    for (let i = 0, at = 3 * first; i < size; i++, at += 3) {
+      depths[i] = x * positions[at] + y * positions[at + 1] + z * positions[at + 2] - offset;
     }
   }
 
-  /**
-   * Of equal depths the later comes first, so that the earlier is drawn over it.
-   * @param {Sight} sight
-   * @param {number} count how many of the Gaussians to take
-   * @param {Uint32Array} order receives their indices, less those behind the camera
-   * @returns {number} how many it received
-   */
-  sort(sight, count, order) {
-    const keys = new Int32Array(order.buffer); // no longer needed by the time the order is written
-    const [nearest, farthest] = this.#depthBits(sight);
-    const shift = Math.max(0, 32 - Math.clz32(farthest - nearest) - 2 * DIGIT_BITS);
-    writeDepths(this.positions, count, sight, new Float32Array(order.buffer));
-
-    // An index is stored within its run, so each run has buckets of its own in the first pass.
-    const runs = Math.ceil(count / RUN);
-    const low = Array.from({ length: runs }, () => new Int32Array(BUCKETS));
-    const high = new Int32Array(BUCKETS);
-    const keysOf = (/** @type {number} */ run) =>
-      keys.subarray(run * RUN, Math.min(count, (run + 1) * RUN));
-    for (let run = 0; run < runs; run++) {
-      makeKeys(keysOf(run), bitsOf(sight.nearPlane / 2), farthest, shift, low[run], high);
+  /** @type {(first: number, size: number, near: number, far: number, shift: number) => void} */
+  function makeKeys(first, size, near, far, shift) {
+    for (let i = 0; i < size; i++) {
+      const depth = depthBits[i];
+      const key = depth < near ? -1 : (far - depth) >> shift;
+      keys[first + i] = key;
+      if (key >= 0) high[key >> lowBits]++;
     }
-    const visible = toStarts([high]);
-    toStarts([...low].reverse());
-    for (let run = 0; run < runs; run++) byLowDigit(keysOf(run), low[run], this.#spare);
-    byHighDigit(this.#spare, low, high, keys);
-    return visible;
+  }
+
+  /** @type {(start: number, end: number) => void} */
+  function byHighDigit(start, end) {
+    for (let i = end - 1; i >= start; i--) {
+      const key = keys[i];
+      if (key >= 0) words[high[key >> lowBits]++] = (i << lowBits) | (key & lowMask);
+    }
+  }
+
+  /** @type {(start: number, end: number, order: Uint32Array) => void} */
+  function byLowDigit(start, end, order) {
+    low.fill(0);
+    for (let i = start; i < end; i++) low[words[i] & lowMask]++;
+    toStarts(low, start);
+    for (let i = start; i < end; i++) {
+      const word = words[i];
+      order[low[word & lowMask]++] = word >>> lowBits;
+    }
   }
 
   /**
    * The least and greatest depths that there can be, as a float's bits.
    * @param {Sight} sight
    */
-  #depthBits({ eye, forward, nearPlane }) {
+  function depthRange({ forward, nearPlane }) {
     return [-1, 1].map((way) => {
-      const corner = forward.map((f, axis) => (f * way > 0 ? this.#greatest : this.#least)[axis]);
-      return bitsOf(Math.max(nearPlane / 2, dot(forward, corner) - dot(forward, eye))) + way;
+      const corner = forward.map((part, axis) => (part * way > 0 ? greatest : least)[axis]);
+      // Inside the near plane, so that the shader alone decides what that plane cuts.
+      depths[0] = Math.max(nearPlane / 2, dot(forward, corner) - plane[3]);
+      return depthBits[0] + way;
     });
   }
-}
 
-/** @param {number} depth */
-function bitsOf(depth) {
-  asFloat[0] = depth;
-  return asBits[0];
-}
+  return {
+    positions,
 
-/**
- * @param {Float32Array} positions
- * @param {number} count
- * @param {Sight} sight
- * @param {Float32Array} depths
- */
-function writeDepths(positions, count, { eye, forward }, depths) {
-  const x = +forward[0];
-  const y = +forward[1];
-  const z = +forward[2];
-  const offset = +dot(forward, eye);
-  for (let i = 0, at = 0; i < count; i++, at += 3) {
-    depths[i] = x * positions[at] + y * positions[at + 1] + z * positions[at + 2] - offset;
-  }
-}
-
-/**
- * Replaces depths by keys, or by -1 behind the camera, and counts both digits.
- * @param {Int32Array} keys
- * @param {number} closest
- * @param {number} farthest
- * @param {number} shift
- * @param {Int32Array} low
- * @param {Int32Array} high
- */
-function makeKeys(keys, closest, farthest, shift, low, high) {
-  for (let i = 0; i < keys.length; i++) {
-    const depth = keys[i];
-    if (depth < closest) {
-      keys[i] = -1;
-      continue;
-    }
-    const key = ((farthest - depth) >> shift) & LAST_KEY;
-    keys[i] = key;
-    low[key & (BUCKETS - 1)]++;
-    high[key >> DIGIT_BITS]++;
-  }
-}
-
-/**
- * Turns counts into where each bucket starts, bucket by bucket across the tables.
- * @param {Int32Array[]} tables
- */
-function toStarts(tables) {
-  let total = 0;
-  for (let bucket = 0; bucket < BUCKETS; bucket++) {
-    for (const table of tables) {
-      const count = table[bucket];
-      table[bucket] = total;
-      total += count;
-    }
-  }
-  return total;
-}
-
-/**
- * @param {Int32Array} keys of one run
- * @param {Int32Array} next
- * @param {Int32Array} words receives the high digit above the index
- */
-function byLowDigit(keys, next, words) {
-  for (let i = keys.length - 1; i >= 0; i--) {
-    const key = keys[i];
-    if (key >= 0) words[next[key & (BUCKETS - 1)]++] = ((key >> DIGIT_BITS) << INDEX_BITS) | i;
-  }
-}
-
-/**
- * @param {Int32Array} words
- * @param {Int32Array[]} ends of each run's buckets in `words`
- * @param {Int32Array} next
- * @param {Int32Array} order
- */
-function byHighDigit(words, ends, next, order) {
-  for (let bucket = 0, i = 0; bucket < BUCKETS; bucket++) {
-    for (let run = ends.length - 1; run >= 0; run--) {
-      const first = run << INDEX_BITS;
-      for (const end = ends[run][bucket]; i < end; i++) {
-        const word = words[i];
-        order[next[word >>> INDEX_BITS]++] = first | (word & (RUN - 1));
+    /**
+     * @param {number} first
+     * @param {Float32Array} added x, y and z of each
+     */
+    add(first, added) {
+      positions.set(added, 3 * first);
+      for (let i = 0; i < added.length; i++) {
+        least[i % 3] = Math.min(least[i % 3], added[i]);
+        greatest[i % 3] = Math.max(greatest[i % 3], added[i]);
       }
-    }
+    },
+
+    /**
+     * Of equal depths the later comes first, so that the earlier is drawn over it.
+     * @param {Sight} sight
+     * @param {number} count how many of the Gaussians to take
+     * @param {Uint32Array} order receives their indices, less those behind the camera
+     * @returns {number} how many it received
+     */
+    sort(sight, count, order) {
+      plane.set([...sight.forward, dot(sight.forward, sight.eye)]);
+      const [near, far] = depthRange(sight);
+      const shift = Math.max(0, 32 - Math.clz32(far - near) - KEY_BITS);
+      high.fill(0);
+      for (let first = 0; first < count; first += BATCH) {
+        const size = Math.min(BATCH, count - first);
+        findDepths(first, size);
+        makeKeys(first, size, near, far, shift);
+      }
+      const visible = toStarts(high, 0);
+      for (let end = count; end > 0; end -= BATCH) byHighDigit(Math.max(0, end - BATCH), end);
+      for (let bucket = 0, start = 0; start < visible; start = high[bucket++]) {
+        if (high[bucket] > start) byLowDigit(start, high[bucket], order);
+      }
+      return visible;
+    },
+  };
+}
+
+/**
+ * Turns counts into where each bucket starts, and returns where the last ends.
+ * @param {Int32Array} counts
+ * @param {number} start
+ */
+function toStarts(counts, start) {
+  let next = start;
+  for (let bucket = 0; bucket < counts.length; bucket++) {
+    const count = counts[bucket];
+    counts[bucket] = next;
+    next += count;
   }
+  return next;
 }

@@ -1,16 +1,16 @@
 import { serve } from "../remote.js";
-import { DepthSorter } from "./depth_sorter.js";
+import { depthSorter } from "./depth_sorter.js";
 import { distanceAlong } from "./picking.js";
 
 /** @typedef {import("../vector.js").Vector} Vector */
 
-/** @type {DepthSorter} */
+/** @type {ReturnType<typeof depthSorter>} */
 let sorter;
 
 const functions = {
   /** @param {number} capacity */
   reserve(capacity) {
-    sorter = new DepthSorter(capacity);
+    sorter = depthSorter(capacity);
   },
   /** @param {{first: number, positions: Float32Array}} chunk */
   add: ({ first, positions }) => sorter.add(first, positions),

@@ -6,13 +6,16 @@ import math
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
+import torch
 from PIL import Image
 
 from tilesplat.codec.formats import open_scene
-from tilesplat.splat.framing import field_of_view
+from tilesplat.splat.framing import field_of_view, look_at
+from tilesplat.splat.gaussians import Gaussians
 from tilesplat.splat.painter import Painter, find_easel
 from tilesplat.viewer.player.server import media_type
 from tilesplat.viewer.player.site import page_files
@@ -21,6 +24,8 @@ from support.browser import PATIENCE
 
 S3TC, BPTC = "WEBGL_compressed_texture_s3tc", "EXT_texture_compression_bptc"
 FOLDER = "/some/sub path/"
+WIDTH, HEIGHT, UP = 128, 96, (0.0, 0.6, 0.8)
+HOME = look_at((3, 1, 0.5), (0, 0, 0), UP, 0.9, WIDTH, HEIGHT)
 
 # Hides extensions, lowers limits, and counts what the page asks of the GPU.
 _SPY = """
@@ -43,6 +48,23 @@ spy(window, "requestAnimationFrame", () => spied.frames++);
 """
 
 
+def shiny_scene(count, degree, **details):
+    """A cloud whose colours change with the view and pass 1, with a sky and an outlier."""
+    generator = torch.Generator().manual_seed(degree)
+
+    def normal(*shape):
+        return torch.randn(shape, generator=generator)
+
+    means, log_scales = 0.7 * normal(count, 3), 0.6 * normal(count, 3) - 0.4 * math.log(count) - 0.3
+    means[:12] *= 3000
+    log_scales[:12] += 9
+    means[12] = torch.tensor([-3e12, 1e12, 0])
+    sh = normal(count, (degree + 1) ** 2, 3) * 0.9 / max(degree, 1)
+    sh[:, 0] = 2 * normal(count, 3)
+    details = {"up": UP, "home": HOME, **details}
+    return Gaussians(means, normal(count, 4), log_scales, 2 * normal(count), sh, **details)
+
+
 class Host(ThreadingHTTPServer):
     """Has the page in a sub-folder, and whatever is put in `files`. Sets no special header."""
 
@@ -59,7 +81,7 @@ class Host(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         host = self.server
-        name = urlsplit(self.path).path.replace("%20", " ").removeprefix(FOLDER) or "index.html"
+        name = unquote(urlsplit(self.path).path).removeprefix(FOLDER) or "index.html"
         host.asked.append(name)
         is_scene = name.endswith(".tsplat")
         body, manner = host.files.get(name), host.manner if is_scene else "plain"
@@ -99,7 +121,7 @@ def hosting():
 
 
 @contextmanager
-def tab(browser, width=128, height=96, hidden=(), max_side=0, **options):
+def tab(browser, width=WIDTH, height=HEIGHT, hidden=(), max_side=0, **options):
     """Fails on leaving if the page threw, or if WebGL refused a call."""
     with browser.new_context(viewport={"width": width, "height": height}, **options) as context:
         context.set_default_timeout(3 * PATIENCE * 1000)
@@ -125,7 +147,31 @@ def message(page):
 
 
 def picture(page):
+    """Open the page with ?bare, or this has the buttons in it."""
     return np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")) / 255
+
+
+def look(page, camera):
+    page.evaluate(
+        """(hash) => new Promise((changed) => {
+          addEventListener("hashchange", () => changed(), { once: true });
+          location.hash = hash;
+        })""",
+        hash_of(camera),
+    )
+    settle(page)
+
+
+def drop(page, name, content):
+    page.evaluate(
+        """([name, hex]) => {
+          const bytes = Uint8Array.from(hex.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+          const dataTransfer = new DataTransfer();
+          dataTransfer.items.add(new File([bytes], name));
+          document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+        }""",
+        [name, content.hex()],
+    )
 
 
 def hash_of(camera):
@@ -142,7 +188,7 @@ def view_in(url):
 
 
 def rasterized(scene, camera):
-    scene = scene if hasattr(scene, "means") else open_scene(scene)
+    scene = open_scene(scene) if isinstance(scene, Path) else scene
     return Painter(scene, find_easel("cpu")).draw(camera).color.clamp(0, 1).numpy()
 
 

@@ -18,7 +18,8 @@ const address = new URL(location.href);
 let player;
 /** @type {{name: string, notes: import("./tsplat/notes.js").Notes, linked: boolean} | undefined} */
 let current;
-let openings = 0;
+/** Files are numbered as they are asked for, so that a slow one cannot displace a later one. */
+const openings = { asked: 0, shown: 0 };
 
 /**
  * The scene before stays until this one's header proves good.
@@ -27,10 +28,11 @@ let openings = 0;
  * @param {string} title
  */
 async function open(source, name, title) {
-  const opening = ++openings;
+  const opening = ++openings.asked;
   try {
     const scene = await StreamedScene.open(source);
-    if (opening !== openings) return scene.close();
+    if (opening < openings.shown) return scene.close();
+    openings.shown = opening;
     const { notes } = scene.header;
     current = { name, notes, linked: !(source instanceof Blob) };
     element("link").hidden = !current.linked;
@@ -38,7 +40,7 @@ async function open(source, name, title) {
     overlay.showMessage("");
     player.show(scene, viewOf(notes, current.linked ? location.hash : ""));
   } catch (error) {
-    if (opening === openings) fail(error, name);
+    if (opening >= openings.shown) fail(error, name);
   }
 }
 

@@ -22,6 +22,9 @@ from support.browser import PATIENCE, chromium, forwarded
 from support.studio import alike, interrupt, started
 
 MARKUP = "<img src=x onerror=alert(1)> **b** {1+1}"
+BOTH_PLOTS_SHOW_THEIR_DATA = """() => Object.values(__viserTestpoints.uplots ?? {}).filter(
+    ({chart}) => chart.data[0].length > 3 && Math.abs(chart.scales.x.max - chart.data[0].at(-1)) < 1
+).length == 2"""
 
 
 class Tab:
@@ -205,7 +208,7 @@ def test_a_live_run_behind_a_token_updates_pauses_and_resumes(browser, tiny_fold
     ):
         tab.choose("Updates", "Frequent (10%)")
         tab.says(r"PSNR \d+")
-        assert tab.page.locator(".uplot canvas").count() == 2
+        tab.page.wait_for_function(BOTH_PLOTS_SHOW_THEIR_DATA)
         tab.press("Pause")
         step = tab.says("Step ([0-9,]+) · paused")[1]
         with tab.page.expect_download() as download:

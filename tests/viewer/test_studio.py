@@ -18,7 +18,7 @@ from tilesplat.splat import load_capture
 from tilesplat.splat.framing import centred_camera, field_of_view, look_at
 from tilesplat.viewer import pictures
 from tilesplat.viewer.camera_path import read_path
-from tilesplat.viewer.studio import saving
+from tilesplat.viewer.studio import saving, thinning
 from tilesplat.viewer.studio.page import FRAMES_IN_FLIGHT, pivot_of
 
 from support.captures import make_model, write_colmap
@@ -49,10 +49,10 @@ def page(url):
         yield page
 
 
-def first_view(source, angle=None):
+def first_view(source, angle=None, size=SIZE):
     framing = source.framing
     pivot, angle = pivot_of(framing.home, framing), angle or field_of_view(framing.home)
-    return look_at(framing.home.position, pivot, framing.up, angle, *SIZE)
+    return look_at(framing.home.position, pivot, framing.up, angle, *size)
 
 
 def drawn(source, camera=None, **options):
@@ -309,3 +309,17 @@ def test_a_scene_of_any_scale_opens_the_same_and_an_empty_one_opens(finished_run
             seen.append(page.sharp())
     assert seen[0].any()
     assert alike(seen[1], seen[0] * bool(scale))
+
+
+def test_a_packed_scene_is_thinned_shown_and_cropped(finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(thinning, "FEWEST_GAUSSIANS", 0)
+    write_scene(tmp_path / "a.tsplat", read_scene(finished_run))
+    source = source_of(tmp_path / "a.tsplat")
+    with serving(source) as door, Visitor(door.url, 800, 600) as page:
+        page.shows(drawn(source, first_view(source, size=(800, 600))))
+        assert page.arrivals[0].width < 800
+        page.set("Show", "Gaussians per tile")
+        page.set("Crop box", True)
+        count = page.says(r"([0-9,]+) of .*fullest")[1]
+        page.press("Save as a new file")
+        assert f"{len(read_scene(page.notice()['body'])):,}" == count

@@ -8,7 +8,8 @@ import viser
 from ...splat.camera import Camera
 from .page import Page
 
-DEPTH = 0.035  # of the subject's radius
+DEEPEST = 0.1  # of the subject's radius
+CROWD = 32  # more cameras than this are drawn smaller
 REACH = 0.02  # of the picture's height: a click this near to a pyramid hits it
 # Point 0 is the apex, 1 to 4 are the corners, and 5 is a gable that marks the top.
 _OUTLINE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0.5, -0.3)])
@@ -19,10 +20,10 @@ Color = tuple[int, int, int]
 
 def frustum_edges(cameras: Sequence[Camera], radius: float) -> np.ndarray:
     """[cameras, edges, 2, 3], in the scene."""
-    pyramids = []
+    pyramids, depth = [], DEEPEST * radius * min(1, CROWD / len(cameras)) ** 0.5
     for camera in cameras:
         rays = camera.rays(_OUTLINE * (camera.width, camera.height))
-        rays *= DEPTH * radius / max(1, np.linalg.norm(rays[1] - rays[3]) / 2)
+        rays *= depth / max(1, np.linalg.norm(rays[1] - rays[3]) / 2)
         pyramids.append(camera.position + np.concatenate([np.zeros((1, 3)), rays])[_EDGES])
     return np.reshape(pyramids, (len(cameras), -1, 2, 3))
 

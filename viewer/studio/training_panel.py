@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 LIGHT_SHARE = 0.012  # of the training time, for new pictures on pages at rest
 REFRESH_SHARES = {"Light (1% of the time)": LIGHT_SHARE, "Frequent (10%)": 0.1}
 INTERVAL = 1.0  # seconds between updates
-PLOT_HEIGHT = 96
+PLOT_HEIGHT = 104
+_LINEAR, _LOGARITHMIC = 1, 3  # uPlot's names for them
 
 
 class TrainingPanel:
@@ -31,8 +32,8 @@ class TrainingPanel:
             self._pause = gui.add_button("Pause")
             self._save = gui.add_button("Save now", hint="A checkpoint, and the scene as it is.")
             self._updates = gui.add_dropdown("Updates", list(REFRESH_SHARES))
-            self._loss, self._loss_plot = Caption(page), _add_plot(page, "#f0703c")
-            self._score, self._score_plot = Caption(page), _add_plot(page, "#5ab4ff")
+            self._loss, self._loss_plot = Caption(page), _add_plot(page, "#f0703c", _LOGARITHMIC)
+            self._score, self._score_plot = Caption(page), _add_plot(page, "#5ab4ff", _LINEAR)
         self._pause.on_click(self._toggle)  # at once, even if the pages' time is used up
         page.on_press(self._save, lambda: page.notify("Saved", str(run.save_now())))
         page.on_change(self._updates, self._set_share)
@@ -60,7 +61,9 @@ class TrainingPanel:
             self._score.show(f"PSNR {run.scores.latest[1]:.2f} dB, {run.scored_view.name} ({kind})")
         for curve, plot in (run.losses, self._loss_plot), (run.scores, self._score_plot):
             if self._plotted.get(curve) != curve.latest:
-                self._plotted[curve], plot.data = curve.latest, curve.arrays()
+                steps, values = curve.arrays()
+                self._plotted[curve], plot.data = curve.latest, (steps, values)
+                plot.visible = len(steps) > 1  # one that starts with no width stays blank for good
 
     def _run_state(self) -> str:
         return "ended" if self._run.ended else "paused" if self._run.paused else ""
@@ -72,11 +75,13 @@ class TrainingPanel:
         self._run.refresh_share = REFRESH_SHARES.get(self._updates.value, LIGHT_SHARE)
 
 
-def _add_plot(page: Page, color: str) -> viser.GuiUplotHandle:
+def _add_plot(page: Page, color: str, scale: int) -> viser.GuiUplotHandle:
+    bare = {"ticks": {"show": False}}
     look: dict[str, Any] = {
         "series": ({"label": "step"}, {"stroke": color, "width": 1.5}),
-        "scales": {"x": {"time": False}},
-        "axes": ({"size": 28}, {"size": 48, "space": 20}),
+        "scales": {"x": {"time": False}, "y": {"distr": scale}},
+        "axes": ({"size": 22, **bare}, {"size": 46, "space": 16, **bare}),
         "legend": {"show": False},
+        "padding": (8, 16, 0, 0),
     }
-    return page.gui.add_uplot(Curve().arrays(), height=PLOT_HEIGHT, **look)
+    return page.gui.add_uplot(Curve().arrays(), height=PLOT_HEIGHT, visible=False, **look)

@@ -1,6 +1,6 @@
 """The flags of every command that serves a page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -58,3 +58,12 @@ class ViewerOptions:
         with Studio(source, door) as studio:
             self.announce(door)
             yield studio
+
+    @contextmanager
+    def player(self, files: Mapping[str, bytes]) -> Iterator[None]:
+        from ..viewer.player.server import serving
+
+        door = Door(self.address)
+        with serving(files, door):
+            self.announce(door)
+            yield

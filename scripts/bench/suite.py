@@ -23,6 +23,7 @@ from ..tables import Row, print_facts, print_table
 from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
 from .gpu import GpuBench, Plan
+from .player import player_tables
 from .training import score_scene, train
 from .viewer import viewer_tables
 
@@ -68,6 +69,12 @@ def run_viewer_suite(
 ) -> None:
     with _reporting(json_path) as report:
         for title, rows in viewer_tables(scene, capture, downscale, seconds):
+            report(title, rows)
+
+
+def run_player_suite(scene: Path | None, json_path: Path | None) -> None:
+    with _reporting(json_path) as report:
+        for title, rows in player_tables(scene):
             report(title, rows)
 
 

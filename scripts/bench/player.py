@@ -1,0 +1,215 @@
+"""The player in headless Chromium, behind a link of a fixed speed."""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from ...codec import write_scene
+from ...codec.formats import open_scene
+from ...splat.errors import InputError
+from ...viewer.player.server import media_type
+from ...viewer.player.site import INDEX, SCENE
+from ..opened_scene import file_of
+from ..progress import say
+from ..sharing import Sharing
+from ..tables import Row
+from .generated_scene import generated_scene
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser, Page
+
+GENERATED_COUNT = 500_000
+WIDTH, HEIGHT = 640, 360
+LINKS = 2, 10, None  # megabits a second; None is as fast as this machine goes
+SORTS = 40
+_PIECE = 1 << 13
+_FLAGS = "--no-first-run --disable-background-networking --enable-unsafe-swiftshader"
+_PATIENCE = 600_000  # milliseconds: with no GPU, one frame of a large scene takes many seconds
+
+# Adds up the textures that the page asks for, and can hide the block formats from it.
+_METER = """(hide) => {
+  const gl = WebGL2RenderingContext.prototype, { getExtension, texStorage3D } = gl;
+  const bytes = { 0x83f0: 0.5, 0x8e8c: 1, [gl.RGBA8]: 4 };
+  window.colorBytes = 0;
+  gl.getExtension = function (name) {
+    return hide && /s3tc|bptc/.test(name) ? null : getExtension.call(this, name);
+  };
+  gl.texStorage3D = function (target, levels, format, width, height, layers) {
+    colorBytes += (bytes[format] ?? 0) * width * height * layers;
+    texStorage3D.call(this, target, levels, format, width, height, layers);
+  };
+}"""
+_WHEN = """(name) => {
+  const [mark] = performance.getEntriesByName(name);
+  const problem = document.getElementById("message-text").textContent;
+  return (mark || problem) && { problem, seconds: mark?.startTime / 1000 };
+}"""
+# Through the page's own worker, so the messages there and back are counted too.
+_SORT = """async (sorts) => {
+  const { StreamedScene } = await import("./player/streamed_scene.js");
+  const { homeView, turn, targetOf } = await import("./player/view.js");
+  const url = new URL("scene.tsplat", location).href;
+  const scene = await StreamedScene.open({ url, mode: "same-origin" });
+  for await (const _ of scene.chunks({ bc1: true, bc7: true }));
+  const { notes, harmonics } = scene.header, home = homeView(notes, false), times = [];
+  for (let i = 0; i < sorts; i++) {
+    const { forward } = turn(home, notes.up, (2 * Math.PI * i) / sorts, 0);
+    const eye = targetOf(home).map((part, axis) => part - home.distance * forward[axis]);
+    const began = performance.now();
+    await scene.sort({ eye, forward, nearPlane: notes.nearPlane }, scene.count);
+    times.push(performance.now() - began);
+  }
+  return [scene.count, harmonics, times];
+}"""
+
+
+def player_tables(scene: Path | None) -> Iterator[tuple[str, Sequence[Row]]]:
+    with _chromium() as browser, tempfile.TemporaryDirectory() as temporary:
+        if scene is None:
+            write_scene(scene := Path(temporary, "generated.ply"), generated_scene(GENERATED_COUNT))
+        if not len(open_scene(file_of(scene.expanduser()))):
+            raise InputError(scene, "it has no Gaussians.", "Give --scene something to draw.")
+        files = Sharing(scene, scene.name).files()
+        yield f"Loading in the player, at {WIDTH}x{HEIGHT}", loading_rows(browser, files)
+        yield "The player's costs", cost_rows(browser, files)
+
+
+def loading_rows(browser: "Browser", files: Mapping[str, bytes]) -> list[Row]:
+    rows: list[Row] = []
+    for megabits in LINKS:
+        speed = f"{megabits} Mbit/s" if megabits else "unlimited"
+        say(f"Loading the scene: {speed}")
+        with _visit(browser, files, megabits) as (page, link):
+            page.goto(link.url)
+            first = _seconds_until(page, "first picture")
+            at = page.evaluate("performance.timeOrigin") / 1000 + first
+            sent = sum(size for moment, size in link.sent[:] if moment <= at)
+            rows.append(
+                {
+                    "link": speed,
+                    "first picture (s)": first,
+                    "of the file sent by then (%)": 100 * sent / len(files[SCENE]),
+                    "whole picture (s)": _seconds_until(page, "whole picture"),
+                }
+            )
+    return rows
+
+
+def cost_rows(browser: "Browser", files: Mapping[str, bytes]) -> list[Row]:
+    textures = []
+    for hidden in "false", "true":
+        with _visit(browser, files, min(filter(None, LINKS))) as (page, link):
+            page.add_init_script(f"({_METER})({hidden})")
+            page.goto(link.url)
+            _seconds_until(page, "first picture")
+            textures.append(int(page.evaluate("colorBytes")))
+    with _visit(browser, files, None) as (page, link):
+        page.goto(link.url + "?scene=none")  # so that nothing is drawn meanwhile
+        count, harmonics, times = page.evaluate(_SORT, SORTS)
+    figures = {
+        "Gaussians": count,
+        "file (bytes)": len(files[SCENE]),
+        "the page's code (bytes)": sum(map(len, files.values())) - len(files[SCENE]),
+        "sort, median (ms)": float(median(times)),
+        "sort, median (ms a million)": median(times) * 1e6 / count,
+        "sort, fastest (ms a million)": min(times) * 1e6 / count,
+        "higher SH in block textures (bytes)": textures[0],
+        "decoded, without the extensions (bytes)": textures[1],
+        "uncompressed, as float32 (bytes)": count * harmonics * 3 * 4,
+    }
+    return [{"figure": name, "value": value} for name, value in figures.items()]
+
+
+class _Link(ThreadingHTTPServer):
+    """All of its connections share one speed."""
+
+    def __init__(self, files: Mapping[str, bytes], megabits: float | None) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.files, self.url = files, f"http://127.0.0.1:{self.server_port}/"
+        self.sent: list[tuple[float, int]] = []  # of the scene: when, and how many bytes
+        self._byte_seconds = 8e-6 / megabits if megabits else 0.0
+        self._lock, self._free_at = threading.Lock(), 0.0
+
+    def wait_for_room(self, size: int) -> None:
+        with self._lock:
+            self._free_at = until = max(self._free_at, time.time()) + size * self._byte_seconds
+        time.sleep(max(0.0, until - time.time()))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        link, name = self.server, self.path.partition("?")[0][1:] or INDEX
+        assert isinstance(link, _Link)
+        if name not in link.files:
+            return self.send_error(404)
+        body = link.files[name]
+        self.send_response(200)
+        self.send_header("Content-Type", media_type(name))
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "max-age=600")  # as GitHub Pages sends
+        self.end_headers()
+        for start in range(0, len(body), _PIECE):
+            link.wait_for_room(len(piece := body[start : start + _PIECE]))
+            if name == SCENE:
+                link.sent.append((time.time(), len(piece)))
+            self.wfile.write(piece)
+        return None
+
+    def handle(self) -> None:
+        with suppress(OSError):  # the page was closed
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Silent."""
+
+
+@contextmanager
+def _visit(
+    browser: "Browser", files: Mapping[str, bytes], megabits: float | None
+) -> Iterator[tuple["Page", _Link]]:
+    """With an empty cache."""
+    with (
+        _Link(files, megabits) as link,
+        browser.new_context(viewport={"width": WIDTH, "height": HEIGHT}) as context,
+    ):
+        threading.Thread(target=link.serve_forever, args=[0.05], daemon=True).start()
+        context.set_default_timeout(_PATIENCE)
+        try:
+            yield context.new_page(), link
+        finally:
+            link.shutdown()
+
+
+def _seconds_until(page: "Page", mark: str) -> float:
+    while not (found := page.evaluate(_WHEN, mark)):
+        page.wait_for_timeout(100)
+    if found["problem"]:
+        raise InputError("--player", f"the page says: {found['problem']}", "Try another --scene.")
+    return found["seconds"]
+
+
+@contextmanager
+def _chromium() -> Iterator["Browser"]:
+    names = "chromium", "chromium-browser", "google-chrome"
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        raise InputError("--player", "there is no Chromium on PATH.", "Install it, or Chrome.")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError as error:
+        cause = "this benchmark drives the browser with playwright."
+        raise InputError("--player", cause, "Run: pip install playwright") from error
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_FLAGS.split()) as browser,
+    ):
+        yield browser

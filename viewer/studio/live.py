@@ -9,10 +9,10 @@ from threading import Event
 import numpy as np
 
 from ...codec.cameras_json import NamedCamera
-from ...codec.formats import write_scene
+from ...codec.ply import write_in_pieces
 from ...splat.captures.capture import View
 from ...splat.framing import frame_scene
-from ...splat.painter import Painter, find_easel
+from ...splat.painter import Painter
 from ...splat.training.evaluation import decibels
 from ...splat.training.losses import mask_weights, photo_over
 from ...splat.training.memory import runs_out_of_memory
@@ -24,7 +24,8 @@ from .source import Panel
 from .studio import Studio
 from .training_panel import LIGHT_SHARE, TrainingPanel
 
-MOVING_SHARE = 0.13  # of the training time, for all that the pages ask for
+# Of the training time, for all that the pages ask for. Their messages take some more besides.
+MOVING_SHARE = 0.09
 SAVED_UP_SECONDS = 1.5  # the most of that share that can be spent at once
 UNWATCHED_SHARE = 0.005  # keeps the PSNR plot going for a page that comes later
 SHORTEST_REFRESH = 0.2  # seconds between copies of the scene
@@ -44,13 +45,12 @@ class LiveRun:
     ) -> None:
         """`file` is where the scene will be written."""
         self._trainer, self._save_checkpoint, self._say = trainer, save_checkpoint, say
-        self._easel = find_easel(trainer.stepper.name)
         capture = trainer.capture
         self.title, self.file = file.absolute().parent.name, file
         self.cameras: Sequence[NamedCamera] = [
             NamedCamera(view.name, view.camera, view.path, view.held_out) for view in capture.views
         ]
-        self.painter = self._new_painter()
+        self.painter = self._trainer.painter()
         self.framing = frame_scene(self.painter.scene, [view.camera for view in capture.views])
         self.scored_view = (capture.held_out_views or capture.views)[0]
         self.losses, self.scores = Curve(), Curve()
@@ -97,8 +97,8 @@ class LiveRun:
 
     def save_now(self) -> Path:
         self._save_checkpoint()
-        scene, ending = self._trainer.scene(), f"step-{self._trainer.position.step}.ply"
-        return write_new(self.file, ending, lambda path: write_scene(path, scene))
+        scene, ending = self._trainer.scene_in_pieces(), f"step-{self._trainer.position.step}.ply"
+        return write_new(self.file, ending, lambda path: write_in_pieces(path, scene))
 
     def _hold(self, studio: Studio, interrupted: Event) -> None:
         self._say(f"Paused from the viewer, at step {self._trainer.position.step}.")
@@ -114,15 +114,12 @@ class LiveRun:
 
     def _refresh(self, studio: Studio) -> None:
         def copy_and_score() -> None:
-            self.painter = self._new_painter()
+            self.painter = self._trainer.painter()
             self.scores.add(self._trainer.position.step, _psnr(self.painter, self.scored_view))
 
         runs_out_of_memory(copy_and_score)  # then the pages keep the older copy
         studio.refresh()
         studio.serve()
-
-    def _new_painter(self) -> Painter:
-        return Painter(self._trainer.snapshot(), self._easel, self._trainer.position.near_plane)
 
 
 def _psnr(painter: Painter, view: View) -> float:

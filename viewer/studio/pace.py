@@ -5,7 +5,7 @@ import math
 FIRST_PIXELS, FEWEST_PIXELS = 640 * 360, 320 * 180
 # Part of a frame's time goes by the Gaussians, and no lower resolution shortens that. Where it
 # alone is too long, the pixels still get this much on top.
-LEAST_PIXEL_SHARE = 0.15
+LEAST_PIXEL_SHARE = 0.1
 SMOOTHING = 0.4  # how far one frame moves the next one's size towards what it suggests
 SLOW_DELIVERY = 0.15  # seconds beyond the quickest so far: the link is full
 

@@ -22,7 +22,7 @@ from .thinning import worth_drawing
 from .view_panel import ViewPanel
 
 REST_SECONDS = 0.15  # without a change, before the sharp frame
-MOVING_FRAME_SECONDS = 1 / 25  # to draw; with encoding and sending, over 20 frames a second
+MOVING_FRAME_SECONDS = 1 / 30  # to draw; encoding and sending come on top
 BUSY_FRAME_SECONDS = 1 / 120  # a live run spares little time, which goes further in small frames
 MOVING_QUALITY, BUSY_QUALITY = 80, 95  # JPEG
 STATUS_INTERVAL = 0.25

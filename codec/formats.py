@@ -8,6 +8,7 @@ from pathlib import Path
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
+from ..splat.pieces import InPieces
 from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
@@ -90,6 +91,12 @@ def open_scene(path: PathLike) -> Scene:
         return (scene_format.open or scene_format.read)(path)
     except OSError as error:
         raise _unreadable(path, error) from error
+
+
+def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
+    """Only a binary PLY is never held whole."""
+    path = scene_file(path)
+    return ply.read_in_pieces(path) if input_format(path).read is ply.read else read_scene(path)
 
 
 def write_scene(

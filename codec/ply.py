@@ -7,6 +7,7 @@ import numpy as np
 
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
+from ..splat.pieces import PIECE, InPieces, Pieces
 from ..splat.ply_table import (
     PlyTables,
     columns,
@@ -14,7 +15,9 @@ from ..splat.ply_table import (
     is_ply,
     read_ply,
     vertex_colors,
+    vertex_slices,
     write_ply,
+    write_vertices,
 )
 from .ply_comments import apply_comments, scene_comments
 from .quantised import from_colors
@@ -30,7 +33,18 @@ recognises = is_ply
 
 
 def read(path: Path) -> Gaussians:
-    ply = read_ply(path)
+    return _scene_of(path, read_ply(path))
+
+
+def read_in_pieces(path: Path) -> InPieces[Gaussians]:
+    """The count includes any Gaussians that are dropped as they are read."""
+    if (found := vertex_slices(path, PIECE)) is None:
+        return read(path)
+    count, slices = found
+    return Pieces(count, lambda: (_scene_of(path, piece) for piece in slices()))
+
+
+def _scene_of(path: Path, ply: PlyTables) -> Gaussians:
     table = _vertices(path, ply)
     names = field_names(table)
     if "scale_2" in names:
@@ -49,6 +63,14 @@ def read(path: Path) -> Gaussians:
 
 
 def write(path: Path, gaussians: Gaussians) -> None:
+    write_ply(path, _tables_of(path, gaussians))
+
+
+def write_in_pieces(path: Path, scene: InPieces[Gaussians]) -> None:
+    write_vertices(path, len(scene), (_tables_of(path, piece) for piece in scene.pieces()))
+
+
+def _tables_of(path: Path, gaussians: Gaussians) -> PlyTables:
     rows = SplatRows.of(gaussians).finite(path)
     count, rest = len(rows.means), rows.sh.shape[1] - 1
     blocks = (  # the original order, which strict importers need
@@ -66,7 +88,7 @@ def write(path: Path, gaussians: Gaussians) -> None:
     layout = np.dtype([(name, np.float32) for names, _ in blocks for name in names])
     values = np.empty((count, layout.itemsize // 4), np.float32)
     np.concatenate([block for _, block in blocks], axis=1, out=values)
-    write_ply(path, PlyTables({"vertex": values.view(layout)[:, 0]}, scene_comments(gaussians)))
+    return PlyTables({"vertex": values.view(layout)[:, 0]}, scene_comments(gaussians))
 
 
 def rest_names(path: Path, table: np.ndarray) -> list[str]:

@@ -1,1 +1,5 @@
-"""One scene over many devices. Exports nothing yet."""
+"""One scene over many devices."""
+
+from .shards import Shards
+
+__all__ = ["Shards"]

@@ -25,8 +25,10 @@ class FallbackWarning(UserWarning):
     """There is a GPU, but the CPU is doing the work."""
 
 
-def find_backend(name: str, device: torch.device | None = None) -> Backend:
+def find_backend(name: str | Backend, device: torch.device | None = None) -> Backend:
     """`device` is where the tensors are. Only "auto" ever falls back, and it says why."""
+    if callable(name):
+        return name
     if name not in BACKEND_NAMES:
         raise ValueError(f"there is no back end {name!r}; choose from {', '.join(BACKEND_NAMES)}")
     gpu = device if device is not None and device.type == "cuda" else None

@@ -15,6 +15,7 @@ from .records import Backend, Options, Picture, Splats, Views
 
 class Canvas(Protocol):
     packed: bool  # whether it draws PackedSplats
+    local: bool  # whether it draws the splats that it is given, and not a scene held elsewhere
 
     def draw(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
@@ -26,7 +27,7 @@ class Canvas(Protocol):
 class BackendCanvas:
     """Over any back end."""
 
-    packed = False
+    packed, local = False, True
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -42,7 +43,7 @@ class BackendCanvas:
 class NativeCanvas:
     """Fresh memory for each frame would cost a CPU as much in page faults as the projection."""
 
-    packed = True
+    packed, local = True, True
 
     def __init__(self, kernels: Kernels) -> None:
         self._kernels, self._lock = kernels, threading.Lock()
@@ -62,7 +63,7 @@ class NativeCanvas:
             else:
                 rows, boxes = self._room_for(len(splats.means))
                 self._kernels.project(_arrays(splats), viewpoint, rows, boxes, None)
-            self._kernels.blend(rows, boxes, background, (image, transmittance), False)
+            self._kernels.blend(rows, boxes, background, (image, transmittance), False, viewpoint)
         return Picture(image[None], transmittance[None])
 
     def _room_for(self, count: int) -> tuple[Tensor, Tensor]:

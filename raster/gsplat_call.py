@@ -12,6 +12,7 @@ from .records import (
     MAX_IMAGE_SIDE,
     MAX_SH_DEGREE,
     AbsgradSink,
+    Backend,
     Footprints,
     Options,
     Splats,
@@ -58,7 +59,7 @@ def rasterization(
     render_mode: str = "RGB",
     rasterize_mode: str = "classic",
     absgrad: bool = False,
-    backend: str = "auto",
+    backend: str | Backend = "auto",
     packed: bool = False,
     **gsplat_arguments: Any,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -30,8 +31,15 @@ class BlendedView(Protocol):
     """What one view's backward pass needs from its forward pass."""
 
     def backward(
-        self, v_image: Tensor, v_transmittance: Tensor, absgrad: bool, v_rows: Tensor
-    ) -> None: ...
+        self,
+        v_image: Tensor,
+        v_transmittance: Tensor,
+        absgrad: bool,
+        v_rows: Tensor,
+        moments: bool = False,
+    ) -> None:
+        """With `moments`, the rows are the pixel sums that a fused update takes, not gradients."""
+        ...
 
 
 class Kernels(Protocol):
@@ -76,8 +84,17 @@ class Kernels(Protocol):
         background: Tensor | None,
         pictures: tuple[Tensor, Tensor],
         differentiable: bool,
+        place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
-        """Into the image and the transmittance. No background means black."""
+        """Into the image and the transmittance. No background means black.
+
+        `place` is where the rows were projected from, or `rows.cell_floats` to draw one cell alone.
+        """
+        ...
+
+    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
+        """Puts `layer` behind the tiles `places` of `picture`. Both are [tiles, FOLD_TILE ** 2,
+        D + 1]: a premultiplied colour, then the transmittance."""
         ...
 
 
@@ -86,6 +103,7 @@ class _Setup:
     """What is not differentiated."""
 
     kernels: Kernels
+    poses: Tensor
     intrinsics: Tensor
     size: tuple[int, int]  # height and width
     constants: tuple[float, ...]
@@ -135,7 +153,8 @@ def _blend(
     for c in range(cameras):
         background = None if backgrounds is None else backgrounds[c]
         pictures = image[c], transmittance[c]
-        view = setup.kernels.blend(rows[c], boxes[c], background, pictures, differentiable)
+        place = setup.viewpoint(setup.poses, c)
+        view = setup.kernels.blend(rows[c], boxes[c], background, pictures, differentiable, place)
         if differentiable:
             views.append(view)
     return image, transmittance, views
@@ -229,6 +248,7 @@ class NativeProjection:
         self._device = kernels.device
         self._setup = setup = _Setup(
             kernels,
+            self._on_device(views.viewmats.detach()),
             self._on_device(views.intrinsics),
             (views.height, views.width),
             layout.camera_constants(views.width, views.height, options),

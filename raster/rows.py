@@ -16,6 +16,8 @@ DEPTH = 6
 ABSGRAD = slice(6, 8)  # as the backward blend leaves it
 HEAD = 8  # colours follow
 
+FOLD_TILE = 16  # the side of the tiles in which layers are composed
+
 POSE_FLOATS = 15  # of a camera: the part that has a gradient
 
 
@@ -51,6 +53,11 @@ def camera_floats(
         position = np.full(3, np.nan)
     lens = intrinsics[0, 0], intrinsics[1, 1], intrinsics[0, 2], intrinsics[1, 2]
     return np.concatenate([viewmat[:3].ravel(), position, lens + constants], dtype=np.float32)
+
+
+def cell_floats(rays: np.ndarray, position: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """A Cell of math/cell.h. `box` is [2, 3], in the world."""
+    return np.concatenate([rays.ravel(), (box - position).ravel()], dtype=np.float32)
 
 
 def viewmat_gradients(viewmats: Tensor, v_poses: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from ..splat.errors import InputError
+from ..splat.errors import InputError, WorkerError
 from .bench.command import bench
 from .convert_scene import convert_scene
 from .doctor import doctor
@@ -66,6 +66,8 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
             app()
     except InputError as error:
         _fail(str(error), 2)
+    except WorkerError as error:
+        _fail(str(error), 1)
     except MemoryError as error:
         remedy = "Use a larger --downscale, or a smaller --max-gaussians."
         _fail(f"out of memory ({str(error) or 'an allocation failed'}).\n{remedy}", 1)

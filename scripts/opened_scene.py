@@ -6,12 +6,15 @@ from pathlib import Path
 import torch
 
 from ..codec.cameras_json import NamedCamera, find_cameras
-from ..codec.formats import open_scene, scene_file
+from ..codec.formats import open_scene, read_in_pieces, scene_file
+from ..distributed.sharded_scene import ShardedScene
 from ..splat.errors import InputError
 from ..splat.framing import Framing, frame_scene
-from ..splat.gaussians import Vector
+from ..splat.gaussians import DETAILS, Vector
 from ..splat.painter import Painter, find_easel
+from ..splat.pieces import Pieces
 from ..splat.training.memory import memory_errors
+from ..splat.training.table import Table
 from .run_folder import RunFolder
 from .system import check_environment
 
@@ -33,6 +36,24 @@ def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: s
         named = find_cameras(file, cameras, scene.origin)
         framing = frame_scene(scene, [one.camera for one in named], up)
         return OpenedScene(file, Painter(scene, easel, framing.near_plane), framing, named)
+
+
+def open_spread(
+    sharded: ShardedScene | None, path: Path, cameras: Path | None, up: Vector | None, backend: str
+) -> OpenedScene:
+    """Into `sharded`, if there is one."""
+    if sharded is None:
+        return open_to_draw(path, cameras, up, backend)
+    torch.set_num_threads(1)
+    scene = read_in_pieces(file := file_of(path.expanduser()))
+    if not len(scene):
+        raise InputError(file, "it holds no Gaussians to share out.", "Choose another scene.")
+    first = next(scene.pieces())
+    named = find_cameras(file, cameras, first.origin)
+    sharded.fill(Pieces(len(scene), lambda: (Table.of(p, p.sh_degree) for p in scene.pieces())))
+    details = {name: getattr(first, name) for name in DETAILS}
+    framing = frame_scene(sharded.sample(details), [one.camera for one in named], up)
+    return OpenedScene(file, sharded.painter(details, framing.near_plane), framing, named)
 
 
 def file_of(path: Path) -> Path:

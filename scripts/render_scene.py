@@ -2,6 +2,7 @@
 
 import math
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from typer import Option
 from ..splat.errors import InputError
 from .drawing_flags import BackendName, SceneFile, Up
 from .run_options import Vector, parse_background, parse_up
+from .spread_flags import MaxResident, PageDir, Spread, Workers
 
 DEFAULT_FPS = 30.0
 ORBIT_SECONDS = 6
@@ -73,6 +75,9 @@ def render_scene(
     ] = None,
     up: Up = None,
     backend: BackendName = "auto",
+    workers: Workers = None,
+    max_resident: MaxResident = None,
+    page_dir: PageDir = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files in the way.")] = False,
 ) -> None:
     """Draw a scene to PNGs or an MP4."""
@@ -102,9 +107,13 @@ def render_scene(
         backend=backend,
         overwrite=overwrite,
     )
+    spread, scratch = Spread(workers, max_resident, page_dir), Path(tempfile.gettempdir())
+    spread.follow_if_asked(backend, scratch)
+    from .opened_scene import open_spread
     from .rendering import run_rendering
 
-    run_rendering(options)
+    with spread.scene(backend, scratch) as sharded:
+        run_rendering(options, open_spread(sharded, file, cameras, options.up, backend))
 
 
 def _check_range(flag: str, value: float, low: float, high: float) -> None:

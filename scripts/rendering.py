@@ -18,7 +18,7 @@ from ..splat.training.memory import memory_errors
 from ..viewer.pictures import depth_picture, depth_range, to_bytes
 from .interruption import deferred_interruption
 from .mp4 import mp4_writer
-from .opened_scene import OpenedScene, open_to_draw
+from .opened_scene import OpenedScene
 from .progress import Meter, say
 from .render_scene import RenderOptions
 from .render_shots import Medium, Shot, frame_stem, plan_shots
@@ -36,9 +36,8 @@ class Drawn:
     depth: np.ndarray | None = None  # [H, W] float32
 
 
-def run_rendering(options: RenderOptions) -> None:
+def run_rendering(options: RenderOptions, opened: OpenedScene) -> None:
     output, medium = options.output, Medium.of(options.output)
-    opened = open_to_draw(options.file, options.cameras, options.up, options.backend)
     shots = plan_shots(options, opened, medium)
     folder = output if medium is Medium.FOLDER else output.parent
     groups = _file_names(shots, medium, options)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ..distributed.crew import PAGES_PREFIX
 from ..splat.atomic import atomic_file
 from ..splat.errors import InputError
 
@@ -70,6 +72,11 @@ class RunFolder:
                 entry.unlink()
             with suppress(OSError):
                 entry.rmdir()
+
+    def remove_pages(self) -> None:
+        """Those of a paged run that was killed."""
+        for folder in self.path.glob(PAGES_PREFIX + "*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def write_picture(self, photo_name: str, pixels: np.ndarray) -> None:
         path = self.pictures / photo_name

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from ..splat.errors import InputError
 from .presets import PresetName
 from .run_options import RunOptions, parse_background, parse_up
+from .spread_flags import MaxResident, PageDir, Spread, Without, Workers
 from .viewer_flags import Host, NoBrowser, Port, ViewerOptions
 
 
@@ -58,6 +59,10 @@ def train_scene(
         str | None,
         Option(metavar="NAME", help="auto, cpu, cuda, gsplat or reference.  [default: auto]"),
     ] = None,
+    workers: Workers = None,
+    max_resident: MaxResident = None,
+    page_dir: PageDir = None,
+    without: Without = None,
     viewer: Annotated[bool, Option("--viewer", help="Watch and pause it in a browser.")] = False,
     host: Host = None,
     port: Port = None,
@@ -73,6 +78,8 @@ def train_scene(
     if not viewer and (host is not None or port is not None):
         flag = "--port" if host is None else "--host"
         raise InputError(flag, "it is for the viewer.", f"Add --viewer, or drop {flag}.")
+    spread = Spread(workers, max_resident, page_dir, tuple(without or ()))
+    spread.follow_if_asked(backend or "auto", output.expanduser())
     watching = ViewerOptions.of(host, port, no_browser) if viewer else None
     options = RunOptions(
         capture=capture and str(capture.expanduser().absolute()),
@@ -92,4 +99,4 @@ def train_scene(
     )
     from .training_run import run_training
 
-    run_training(options, output.expanduser(), watching, resume=resume, overwrite=overwrite)
+    run_training(options, output.expanduser(), watching, spread, resume=resume, overwrite=overwrite)

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,16 @@ from typing import Any
 import torch
 from typer import Exit
 
-from ..codec import read_scene, write_cameras, write_scene
+from ..codec import write_cameras
+from ..codec.formats import read_in_pieces
+from ..codec.ply import write_in_pieces
+from ..distributed.sharded_scene import ShardedScene
 from ..splat import Capture, Gaussians, InputError, load_capture
 from ..splat.demo_scene import write_demo_capture
-from ..splat.painter import Painter, find_easel
-from ..splat.training.checkpoint import read_checkpoint, write_checkpoint
+from ..splat.pieces import InPieces
+from ..splat.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ..splat.training.evaluation import score
-from ..splat.training.memory import memory_errors, runs_out_of_memory
+from ..splat.training.memory import memory_errors, peak_memory_mb, runs_out_of_memory
 from ..splat.training.settings import Settings
 from ..splat.training.steppers import make_stepper
 from ..splat.training.trainer import Progress, Trainer
@@ -29,7 +32,8 @@ from .presets import DEMO_SECONDS, PRESETS
 from .progress import Meter, duration, say
 from .run_folder import RunFolder
 from .run_options import RunOptions
-from .system import check_environment, peak_memory_mb
+from .spread_flags import Spread
+from .system import check_environment
 from .viewer_flags import ViewerOptions
 
 CHECKPOINT_INTERVAL = 60.0  # seconds: the most that a crash can lose
@@ -39,7 +43,8 @@ CHECKPOINT_SHARE = 0.02  # of the time: a large scene on a slow disk is saved le
 def run_training(
     options: RunOptions,
     output: Path,
-    viewer: ViewerOptions | None = None,
+    viewer: ViewerOptions | None,
+    spread: Spread,
     *,
     resume: bool,
     overwrite: bool,
@@ -47,45 +52,54 @@ def run_training(
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     folder = RunFolder(output)
-    with folder.claimed(), memory_errors():
+    with folder.claimed(), memory_errors(), ExitStack() as stack:
         if not (resume or overwrite):
             folder.refuse_to_replace()
         new_up = options.up is not None
-        options, trainer = _prepare(options, folder, resume)
+        options, start = _resumed(options, folder) if resume else (options, None)
+        settings = _settings(options)
+        folder.remove_pages()
+        sharded = stack.enter_context(spread.scene(options.backend or "auto", output))
+        trainer = _prepare(options, settings, folder, start, sharded)
         if trainer.finished and folder.is_exported() and not new_up:
             say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
             say("To train on, give a larger --steps or --time.")
             return
         with deferred_interruption() as interrupted:
             _train(trainer, options, folder, viewer, interrupted)
-            scene = trainer.scene()
-            metrics = trainer.finished and _export(scene, trainer, folder, interrupted)
+            metrics = trainer.finished and _export(trainer, folder, interrupted)
         if not metrics:
             say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
             again = ["train-scene", "-o", str(output), "--resume"]
-            say("  " + shlex.join(again + ["--viewer"] * bool(viewer)))
+            say("  " + shlex.join(again + spread.flags() + ["--viewer"] * bool(viewer)))
             raise Exit(1)
-    print(f"{folder.scene}: {len(scene):,} Gaussians in {metrics['train_seconds']:.1f} s")
+    print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
 
 
-def _prepare(options: RunOptions, folder: RunFolder, resume: bool) -> tuple[RunOptions, Trainer]:
-    start = None
-    if resume:
-        if not folder.checkpoint.is_file():
-            remedy = "Check -o, or leave --resume out to start a run."
-            raise InputError(folder.checkpoint, "there is no checkpoint to resume.", remedy)
-        start = read_checkpoint(folder.checkpoint)
-        options = options.resuming(start.command, folder.checkpoint)
-    settings = _settings(options)
-    stepper = make_stepper(options.backend or "auto")
-    if options.init and not resume:
+def _resumed(options: RunOptions, folder: RunFolder) -> tuple[RunOptions, Checkpoint]:
+    if not folder.checkpoint.is_file():
+        remedy = "Check -o, or leave --resume out to start a run."
+        raise InputError(folder.checkpoint, "there is no checkpoint to resume.", remedy)
+    checkpoint = read_checkpoint(folder.checkpoint)
+    return options.resuming(checkpoint.command, folder.checkpoint), checkpoint
+
+
+def _prepare(
+    options: RunOptions,
+    settings: Settings,
+    folder: RunFolder,
+    start: InPieces[Gaussians] | Checkpoint | None,
+    sharded: ShardedScene | None,
+) -> Trainer:
+    stepper = make_stepper(options.backend or "auto") if sharded is None else None
+    if options.init and start is None:
         start = _read_initial_scene(Path(options.init))
     capture = _load(options, folder)
     if options.up:
         capture = replace(capture, up=options.up)
-    return options, Trainer(capture, settings, start, stepper=stepper)
+    return Trainer(capture, settings, start, stepper=stepper, keeper=sharded)
 
 
 def _settings(options: RunOptions) -> Settings:
@@ -99,8 +113,8 @@ def _settings(options: RunOptions) -> Settings:
     return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)
 
 
-def _read_initial_scene(path: Path) -> Gaussians:
-    scene = read_scene(path)
+def _read_initial_scene(path: Path) -> InPieces[Gaussians]:
+    scene = read_in_pieces(path)
     if not len(scene):
         raise InputError(path, "it holds no Gaussians.", "Choose another scene, or drop --init.")
     return scene
@@ -138,11 +152,13 @@ def _train(
         checkpoint = replace(trainer.checkpoint(), command=options.given())
         write = partial(write_checkpoint, folder.checkpoint, checkpoint)
         if runs_out_of_memory(write):
-            trainer.stepper.release()
+            trainer.keeper.release()
             write()
         return start + max(CHECKPOINT_INTERVAL, (time.monotonic() - start) / CHECKPOINT_SHARE)
 
-    due = time.monotonic() + CHECKPOINT_INTERVAL
+    # With more processes there is more to fail, so a first checkpoint is there from the start.
+    fragile = isinstance(trainer.keeper, ShardedScene) and not folder.checkpoint.exists()
+    due = save() if fragile else time.monotonic() + CHECKPOINT_INTERVAL
     watching = _watching(trainer, folder, viewer, save, interrupted)
     with watching as between_steps, Meter("Training") as meter:
         for progress in trainer.steps():
@@ -182,23 +198,23 @@ def _describe(progress: Progress) -> str:
     return f"{counts}  {duration(progress.seconds_left)} left"
 
 
-def _export(
-    scene: Gaussians, trainer: Trainer, folder: RunFolder, interrupted: Event
-) -> dict[str, Any] | None:
+def _export(trainer: Trainer, folder: RunFolder, interrupted: Event) -> dict[str, Any] | None:
     """Returns the metrics, or None if interrupted."""
-    capture, position, stepper = trainer.capture, trainer.position, trainer.stepper
+    capture, position, scene = trainer.capture, trainer.position, trainer.scene_in_pieces()
     folder.remove_scores()
-    write_scene(folder.scene, scene)
+    write_in_pieces(folder.scene, scene)
     write_cameras(folder.cameras, capture.views)
     metrics: dict[str, Any] = {
         "gaussians": len(scene),
         "steps": position.step,
         "train_seconds": position.seconds,
-        "backend": stepper.name,
+        "backend": trainer.keeper.name,
         "loss": position.loss,
     }
+    if isinstance(trainer.keeper, ShardedScene):
+        metrics["workers"] = trainer.keeper.figures()
     if held_out := capture.held_out_views:
-        painter = Painter(scene, find_easel(stepper.name), position.near_plane)
+        painter = trainer.painter()
         scores = []
         with Meter("Scoring") as meter:
             for view in held_out:

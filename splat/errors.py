@@ -1,4 +1,4 @@
-"""The one error that means "the input is at fault"."""
+"""The errors that commands report without a traceback."""
 
 from os import PathLike
 
@@ -14,3 +14,14 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}\n{self.remedy}"
+
+
+class WorkerError(Exception):
+    """One of several processes has failed, and the others cannot go on. Commands exit with 1."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.cause}.\nA training run goes on from its last checkpoint with --resume."

@@ -1,6 +1,7 @@
 """The scene model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from .camera import Camera
 
 Vector = tuple[float, float, float]
 
+DETAILS = "origin", "up", "home", "antialiased", "background"  # the fields that are no tensors
 SH_DC = 0.28209479177387814  # the constant spherical harmonic: colour = 0.5 + SH_DC * sh[:, 0]
 
 
@@ -65,6 +67,9 @@ class Gaussians:
 
     def unpacked(self) -> "Gaussians":
         return self
+
+    def pieces(self) -> Iterator["Gaussians"]:
+        yield self
 
     def select(self, chosen: Tensor) -> "Gaussians":
         """By a mask [N], or by indices."""

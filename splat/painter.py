@@ -81,6 +81,11 @@ class Painter:
         drawn = scene if self.easel.canvas.packed else scene.unpacked()
         self._everything = self._splats = drawn.splats(self.easel.device)
 
+    @property
+    def local(self) -> bool:
+        """If not, the scene's tensors are only a sample, and `draw` is all that works."""
+        return self.easel.canvas.local
+
     def show_only(self, chosen: Tensor | None) -> None:
         """Hides the Gaussians where `chosen` [N] is false. None shows them all again."""
         whole = self._everything

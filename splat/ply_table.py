@@ -3,7 +3,8 @@
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -37,12 +38,17 @@ def is_ply(head: bytes) -> bool:
 
 def read_ply(path: Path) -> PlyTables:
     """Reads every element but trailing ones that hold lists, such as a mesh's faces."""
+    with _reading(path) as (file, layout, counts):
+        return PlyTables(_read_body(path, file, layout, counts), _comments(layout))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[BinaryIO, PlyData, list[int]]]:
     try:
         with path.open("rb") as file:
             layout, counts = _read_header(path, file)
             _check_size(path, layout, counts, file.tell())
-            comments = [text for part in (layout, *layout) for text in part.comments]
-            return PlyTables(_read_body(path, file, layout, counts), tuple(comments))
+            yield file, layout, counts
     except InputError:
         raise
     except OSError as error:
@@ -56,6 +62,48 @@ def write_ply(path: Path, ply: PlyTables) -> None:
     elements = [PlyElement.describe(table, name) for name, table in ply.tables.items()]
     with atomic_file(path) as file:
         PlyData(elements, byte_order="<", comments=list(ply.comments)).write(file)
+
+
+def write_vertices(path: Path, count: int, pieces: Iterable[PlyTables]) -> None:
+    """Like `write_ply`, for one vertex table of `count` rows that comes in one or more pieces."""
+    with atomic_file(path) as file:
+        for piece in pieces:
+            table = piece.tables["vertex"]
+            if not file.tell():
+                vertices = [
+                    PlyElement.describe(np.broadcast_to(np.zeros((), table.dtype), count), "vertex")
+                ]
+                header = PlyData(vertices, byte_order="<", comments=list(piece.comments)).header
+                file.write(header.encode("ascii") + b"\n")
+            file.write(table.astype(table.dtype.newbyteorder("<"), copy=False).tobytes())
+            count -= len(table)
+        if count:
+            cause = f"{count:,} Gaussians could not be written."
+            raise InputError(path, cause, "Train or export the scene again.")
+
+
+def vertex_slices(path: Path, size: int) -> tuple[int, Callable[[], Iterator[PlyTables]]] | None:
+    """The count of a binary file that holds only vertices, and a way to read `size` at a time."""
+    with _reading(path) as (file, layout, counts):
+        if (
+            layout.text
+            or [e.name for e in layout] != ["vertex"]
+            or layout["vertex"].dtype().hasobject
+        ):
+            return None
+        kind, start = layout["vertex"].dtype(layout.byte_order), file.tell()
+
+    def slices() -> Iterator[PlyTables]:
+        for first in range(0, counts[0], size):
+            rows = min(size, counts[0] - first)
+            table = np.fromfile(path, kind, rows, offset=start + first * kind.itemsize)
+            yield PlyTables({"vertex": table}, _comments(layout))
+
+    return counts[0], slices
+
+
+def _comments(layout: PlyData) -> tuple[str, ...]:
+    return tuple(text for part in (layout, *layout) for text in part.comments)
 
 
 def field_names(table: np.ndarray) -> tuple[str, ...]:

@@ -34,10 +34,11 @@ class Sample:
 
 def sample_of(scene: Scene) -> Sample:
     random = np.random.default_rng(0)
-    rows = random.integers(len(scene), size=SAMPLE_SIZE) if len(scene) > SAMPLE_SIZE else ...
+    count = len(means := scene.means)  # a sharded scene has only some of them here
+    rows = random.integers(count, size=SAMPLE_SIZE) if count > SAMPLE_SIZE else ...
     points, scales, opacities = (
         tensor.detach()[rows].cpu().double().numpy()
-        for tensor in (scene.means, scene.scales, scene.opacities)
+        for tensor in (means, scene.scales, scene.opacities)
     )
     sizes = np.median(scales, axis=1)
     finite = np.isfinite(points).all(1) & np.isfinite(sizes)

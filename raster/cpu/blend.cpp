@@ -108,7 +108,9 @@ TS_INLINE int walk_entries(const Projected& projected, const MacroTile& tile,
 }
 
 template <class V>
-TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile tile, float* scratch) {
+TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile& whole, float* scratch) {
+  Windows<V> windows;
+  const MacroTile tile = windows.attach(job, whole);
   const int channels = V::kChannels ? V::kChannels : job.channels;
   const TilePixels pixels(tile, 1 + channels, scratch);
   const auto visit = [&](const Batch& batch, int i, int entry, uint64_t mask) {

@@ -100,7 +100,9 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
 }
 
 template <class V, bool Absgrad>
-TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile tile, float* scratch) {
+TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile& whole, float* scratch) {
+  Windows<V> windows;
+  const MacroTile tile = windows.attach(job.forward, whole);
   const int channels = V::kChannels ? V::kChannels : job.forward.channels;
   const TilePixels pixels(tile, 2 + channels, scratch);
   read_pictures(job, channels, pixels);

@@ -17,6 +17,7 @@ TS_FLATTEN void collect(const CollectJob& job, int begin, int end, float* totals
       continue;
     }
     memcpy(out, totals, kBlock * stride * sizeof(float));
+    if (job.moments) continue;
     for (int i = 0; i < kBlock; i += kLanes) {
       const Footprint<Vec> f = load_footprints(
           [&](int lane) { return job.projected.rows + (block + i + lane) * stride; });

@@ -65,8 +65,8 @@ void Frame::blend_backward(BlendBackwardJob job) {
   });
 }
 
-void Frame::collect(const Projected& projected, float* v_rows) {
-  const CollectJob job = {projected, sums(projected), v_rows};
+void Frame::collect(const Projected& projected, float* v_rows, bool moments) {
+  const CollectJob job = {projected, sums(projected), v_rows, moments};
   const auto kernel = TS_KERNEL(tilesplat::collect, machine.isa);
   for_each_chunk(machine, padded_,
                  [&](int begin, int end) { kernel(job, begin, end, scratch(kBlock * stride_)); });

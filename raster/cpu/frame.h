@@ -2,6 +2,7 @@
 // loop that reuses a Frame allocates nothing.
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -28,7 +29,7 @@ class Frame {
   void blend(const BlendJob& job);
   void weigh(const Projected& projected, float* weights);
   void blend_backward(BlendBackwardJob job);
-  void collect(const Projected& projected, float* v_rows);
+  void collect(const Projected& projected, float* v_rows, bool moments = false);
   FrameCounts counts() const;
 
   SlotSums sums(const Projected& projected) const {
@@ -41,6 +42,7 @@ class Frame {
 
   Machine& machine;
   Techniques techniques;
+  std::optional<Cell> cell;
 
  private:
   enum class Stage { empty, binned, sorted, blended, differentiated };

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../math/cell.h"
 #include "../math/packed.h"
 #include "isa.h"
 
@@ -77,6 +78,7 @@ struct MacroTile {
   const Entry* entries;     // front to back
   uint64_t* masks;          // of each entry, the fine tiles that it is blended into
   int count;
+  const float* windows = nullptr;  // in a cell: [fine tile][enter, leave][pixel]
 };
 
 struct BlendJob {
@@ -85,6 +87,7 @@ struct BlendJob {
   Techniques techniques;
   const float* background;  // [channels]
   Picture image, transmittance;
+  const Cell* cell;  // or null for all of space
 };
 
 // The backward blend's sums, a row for each slot: Moments, then colour gradients.
@@ -108,6 +111,7 @@ struct CollectJob {
   Projected projected;
   SlotSums sums;
   float* v_rows;  // [padded, stride]; the absolute gradient takes the last two floats of the head
+  bool moments;   // whether to leave the sums as they are
 };
 
 constexpr size_t blend_scratch_floats(int channels) {

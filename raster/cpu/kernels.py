@@ -31,11 +31,16 @@ class _BlendedView:
     transmittance: np.ndarray
 
     def backward(
-        self, v_image: Tensor, v_transmittance: Tensor, absgrad: bool, v_rows: Tensor
+        self,
+        v_image: Tensor,
+        v_transmittance: Tensor,
+        absgrad: bool,
+        v_rows: Tensor,
+        moments: bool = False,
     ) -> None:
         pictures = self.image, self.transmittance, v_image.numpy(), v_transmittance.numpy()
         self.frame.blend_backward(self.rows, self.reach, *pictures, absgrad)
-        self.frame.collect(self.rows, self.reach, v_rows.numpy())
+        self.frame.collect(self.rows, self.reach, v_rows.numpy(), moments)
 
 
 class CpuKernels:
@@ -105,6 +110,7 @@ class CpuKernels:
         background: Tensor | None,
         pictures: tuple[Tensor, Tensor],
         differentiable: bool,
+        place: Viewpoint | np.ndarray | None = None,
     ) -> _BlendedView:
         try:
             frame = self._idle.pop()
@@ -113,12 +119,19 @@ class CpuKernels:
         view = _BlendedView(frame, *_numpy(rows, boxes, *pictures))
         height, width, channels = view.image.shape
         behind = np.zeros(channels, np.float32) if background is None else _numpy(background)[0]
+        view.frame.clip(place if isinstance(place, np.ndarray) else None)
         view.frame.bin(view.rows, view.reach, width, height)
         view.frame.sort()
         view.frame.blend(view.rows, view.reach, behind, view.image, view.transmittance)
         if not differentiable:
             self._idle.append(frame)
         return view
+
+    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
+        front = picture[places]
+        added = front[..., -1:] * layer
+        front[..., -1] = 0
+        picture[places] = front.add_(added)
 
 
 def _lens(viewpoint: Viewpoint) -> tuple[int, np.ndarray]:

@@ -145,7 +145,8 @@ BlendJob blend_job(const Frame& frame, const Array<float>& rows, const Array<flo
           frame.techniques,
           nullptr,
           as_picture(image, frame.width(), frame.height(), channels),
-          as_picture(transmittance, frame.width(), frame.height(), 1)};
+          as_picture(transmittance, frame.width(), frame.height(), 1),
+          frame.cell ? &*frame.cell : nullptr};
 }
 
 void blend_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,
@@ -176,10 +177,17 @@ void blend_frame_backward(Frame& frame, const Array<float>& rows, const Array<fl
        {}});
 }
 
+void clip(Frame& frame, const std::optional<Array<const float>>& floats) {
+  frame.cell.reset();
+  if (!floats) return;
+  const float* data = shaped(*floats, {sizeof(Cell) / sizeof(float)}, "cell");
+  std::memcpy(&frame.cell.emplace(), data, sizeof(Cell));
+}
+
 void collect_frame(Frame& frame, const Array<float>& rows, const Array<float>& reach,
-                   const Array<float>& v_rows) {
+                   const Array<float>& v_rows, bool moments) {
   const Projected projected = as_projected(rows, reach);
-  frame.collect(projected, shaped(v_rows, {rows.shape(0), rows.shape(1)}, "v_rows"));
+  frame.collect(projected, shaped(v_rows, {rows.shape(0), rows.shape(1)}, "v_rows"), moments);
 }
 
 }  // namespace
@@ -210,6 +218,7 @@ NB_MODULE(_native, m) {
   nb::class_<Frame>(m, "Frame")
       .def(nb::init<Machine&>(), nb::keep_alive<1, 2>())
       .def_rw("techniques", &Frame::techniques)
+      .def("clip", &clip, nb::arg("cell").none())
       .def("bin", &bin, ReleaseGil())
       .def("sort", &Frame::sort, ReleaseGil())
       .def("blend", &blend_frame, ReleaseGil())

@@ -14,15 +14,17 @@ namespace tilesplat::TS_ISA {
 // Entries hoisted and culled together. Opaque fine tiles are retired between batches.
 constexpr int kBatch = 64;
 
-// The blend as compiled. Zero channels means any number; the rest is for the benchmark.
-template <int Channels, bool Hoist = true, bool Uniform = true>
+// The blend as compiled. Zero channels means any number. Hoist and Uniform are for the benchmark.
+template <int Channels, bool Hoist = true, bool Uniform = true, bool Clipped = false>
 struct Variant {
   static constexpr int kChannels = Channels;
-  static constexpr bool kHoist = Hoist, kUniform = Uniform;
+  static constexpr bool kHoist = Hoist, kUniform = Uniform, kClipped = Clipped;
 };
 
 template <class Run>
 TS_INLINE auto with_variant(const BlendJob& job, Run run) {
+  if (job.cell && job.channels == 3) return run(Variant<3, true, true, true>());
+  if (job.cell) return run(Variant<0, true, true, true>());
   if (job.channels == 3 && !job.techniques.hoist) return run(Variant<3, false, true>());
   if (job.channels == 3 && !job.techniques.uniform) return run(Variant<3, true, false>());
   if (job.channels == 3) return run(Variant<3>());
@@ -45,6 +47,27 @@ struct PixelCentres {
   }
 };
 inline constexpr PixelCentres kCentres;
+
+// The depths between which each pixel of a macro-tile is inside the cell, if there is one.
+template <class V>
+struct Windows {
+  alignas(64) float depths[V::kClipped ? 2 * kMacroPixels : 1];
+
+  TS_INLINE MacroTile attach(const BlendJob& job, MacroTile tile) {
+    if constexpr (V::kClipped) {
+      for (int pixel = 0; pixel < kMacroPixels; pixel += kLanes) {
+        const int fine = pixel / kFinePixels, lane = pixel % kFinePixels;
+        const Vec x = load_lanes(kCentres.x[fine % kFinePerSide] + lane) + float(tile.x);
+        const Vec y = load_lanes(kCentres.y[fine / kFinePerSide] + lane) + float(tile.y);
+        const DepthWindow<Vec> window = window_at(*job.cell, x, y);
+        store(depths + 2 * fine * kFinePixels + lane, window.enter);
+        store(depths + (2 * fine + 1) * kFinePixels + lane, window.leave);
+      }
+      tile.windows = depths;
+    }
+    return tile;
+  }
+};
 
 // A macro-tile's pixels as [fine tile][field][pixel]. Field 0 is the transmittance. A pixel that
 // has stopped keeps it with the sign flipped, so that no later Gaussian passes the test.
@@ -176,6 +199,11 @@ class Sample {
     }
     log2_alpha = neg_mul_add(u, u, neg_mul_add(v, v, e.peak));
     hit = log2_alpha >= kMinLog2Alpha;
+    if constexpr (V::kClipped) {
+      const float* depths = tile.windows + 2 * fine * kFinePixels + lane;
+      const DepthWindow<Vec> window = {load_lanes(depths), load_lanes(depths + kFinePixels)};
+      hit = hit & window.holds(reinterpret_cast<const Footprint<float>*>(row)->depth);
+    }
   }
 
   // Without the uniform blend, a warp branches past a Gaussian that none of its pixels needs.

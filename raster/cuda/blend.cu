@@ -35,12 +35,16 @@ struct Pixels {
   TS_INLINE bool blend(const BlendJob& job, const QuadPlace& quad, int batch, Stage& stage) {
     const int corner = warp_id();
     const float x = float(pixel_x(corner, 0)) + 0.5f, y = float(pixel_y(corner)) + 0.5f;
+    Clip clips[kLanePixels];
+    TS_UNROLL
+    for (int p = 0; p < kLanePixels; ++p) clips[p].place(job, quad, x + float(p), y);
     int visits = 0;
     const auto visit = [&](const Staged& g) {
       ++visits;
       TS_UNROLL
       for (int p = 0; p < kLanePixels; ++p) {
         Sample sample(g.exponent, quad, p ? x + float(p) : x, y);
+        clips[p].apply(g, sample);
         if (sample.skippable(light[p], least[p])) continue;
         if (sample.attenuate(light[p], least[p])) {  // short enough to be predicated
           transmittance[p] = light[p];

@@ -3,6 +3,7 @@
 // lanes blend them in one stream of instructions. No warp waits for another.
 #pragma once
 
+#include "../math/cell.h"
 #include "frame.cuh"
 
 namespace tilesplat {
@@ -28,6 +29,9 @@ struct BlendJob {
   const float* background;  // [kChannels], or null for `plain_background`
   float plain_background[3];
   int keep_pieces;  // whether the backward pass will want to start from any batch
+#if TS_CLIPPED
+  Cell cell;
+#endif
   int wave;
 
   TS_INLINE float behind(int channel) const {
@@ -77,6 +81,9 @@ struct alignas(16) Staged {
   int gaussian;
   u32 corners;  // which of the walked fine tiles it touches
   float first_colors[4];
+#if TS_CLIPPED
+  float depth, padding[3];
+#endif
 
   TS_INLINE float color(const Projected& projected, int channel) const {
     return channel < 4 ? first_colors[channel] : projected.row(gaussian)[kHeadFloats + channel];
@@ -95,10 +102,14 @@ TS_INLINE Staged hoisted(const BlendJob& job, const QuadPlace& quad, int batch, 
   const Footprint<float> f = load_head<Footprint<float>>(row);
   const float4 color = load4(row + kHeadFloats);
   const Exponent<float> raw = {f.x, f.y, f.inverse_x, f.shear, f.inverse_y, f.log2_opacity};
-  return {TS_HOIST ? hoist(f, float(quad.left), float(quad.top)) : raw,
+  Staged staged = {TS_HOIST ? hoist(f, float(quad.left), float(quad.top)) : raw,
           gaussian,
           pick >> 16,
           {color.x, color.y, color.z, color.w}};
+#if TS_CLIPPED
+  staged.depth = f.depth;
+#endif
+  return staged;
 }
 
 // Calls visit(Gaussian), front to back, for the entries of a batch that touch any of `Corners`
@@ -170,6 +181,23 @@ struct Sample {
     light = fmaf(-alpha, light, light);
     return light > least;
   }
+};
+
+// Which depths a pixel takes: all, unless one cell is being drawn.
+struct Clip {
+#if TS_CLIPPED
+  DepthWindow<float> window;
+
+  TS_INLINE void place(const BlendJob& job, const QuadPlace& quad, float x, float y) {
+    window = window_at(job.cell, float(quad.left) + x, float(quad.top) + y);
+  }
+  TS_INLINE void apply(const Staged& g, Sample& sample) const {
+    if (!window.holds(g.depth)) sample.log2_alpha = 2 * kMinLog2Alpha;
+  }
+#else
+  TS_INLINE void place(const BlendJob&, const QuadPlace&, float, float) {}
+  TS_INLINE void apply(const Staged&, Sample&) const {}
+#endif
 };
 
 TS_INLINE void count_work(u64* counter, int amount) {

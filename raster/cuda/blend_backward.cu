@@ -80,6 +80,7 @@ class QuadPixels {
     const Tiles& tiles = forward.tiles;
     const int corner = i / kLanePixels, p = i % kLanePixels, piece = quad_.piece(batch);
     const int x = quad_.left + pixel_x(corner, p), y = quad_.top + pixel_y(corner);
+    clips_[i].place(forward, quad_, float(pixel_x(corner, p)) + 0.5f, float(pixel_y(corner)) + 0.5f);
     const bool first = batch == quad_.first_batch;
     const bool live =
         x < tiles.width && y < tiles.height && batch < tiles.quads[quad_.index].ends[corner];
@@ -103,6 +104,7 @@ class QuadPixels {
                 y = float(pixel_y(corner)) + 0.5f;
     const Exponent<float>& e = staged.exponent;
     Sample s(e, quad_, x, y);
+    clips_[i].apply(staged, s);
     if (s.skippable(light_[i], kMinTransmittance)) return 0;
     const bool open = s.attenuate(light_[i], kMinTransmittance);
     const float weight = open ? s.weight : 0;
@@ -133,6 +135,7 @@ class QuadPixels {
   const BlendBackwardJob& job_;
   const QuadPlace& quad_;
   float light_[kPixels], behind_[kPixels], gradient_[kPixels][kChannels];
+  Clip clips_[kPixels];
   u32 live_corners_;
 };
 

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..rows import FOLD_TILE
 from .device import Kernel
 from .source import source
 
@@ -41,7 +42,7 @@ class FrameKernels:
 
 
 @functools.cache
-def frame_kernels(techniques: Techniques, channels: int) -> FrameKernels:
+def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) -> FrameKernels:
     t = techniques
     tiles = {"macro_width": t.macro_size[0], "macro_height": t.macro_size[1]}
     blend = {
@@ -50,6 +51,7 @@ def frame_kernels(techniques: Techniques, channels: int) -> FrameKernels:
         "hoist": t.hoist,
         "uniform": t.uniform,
         "count": t.count,
+        "clipped": clipped,
     }
     files = [
         ("bin.cu", tiles, 256, ["bin"]),
@@ -85,13 +87,14 @@ def packed_kernel(sh_degree: int) -> Kernel:
 
 
 COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256)
+FOLD = Kernel(source(_HERE / "fold.cu"), "fold", FOLD_TILE**2)
 
 
 def usual_kernels() -> list[Kernel]:
-    """Every kernel, as built for each SH degree and for depth, colour, and both."""
+    """Every kernel, as built for each SH degree and for depth, colour, both, and a cell."""
     degrees = None, 0, 1, 2, 3, 4
     kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
     kernels += map(packed_kernel, degrees[1:])
-    for channels in 1, 3, 4:
-        kernels += vars(frame_kernels(Techniques(), channels)).values()
-    return [*dict.fromkeys(kernels), COLLECT]
+    for channels, clipped in (1, False), (3, False), (4, False), (3, True):
+        kernels += vars(frame_kernels(Techniques(), channels, clipped)).values()
+    return [*dict.fromkeys(kernels), COLLECT, FOLD]

@@ -83,11 +83,13 @@ class Frame:
         shape: tuple[int, ...],
         capacity: Capacity,
         halted: Tensor | None = None,
+        cell: np.ndarray | None = None,
     ) -> None:
         """`halted` is an int32 that an overflow sets. While set, it empties every frame."""
         self.capacity, self._device = capacity, device
         height, width, channels = shape
-        self.kernels = frame_kernels(techniques, channels)
+        self.kernels = frame_kernels(techniques, channels, cell is not None)
+        self._cell = () if cell is None else (cell,)
         macro_width, macro_height = techniques.macro_size
         columns, rows = -(-width // macro_width), -(-height // macro_height)
         tiles, quads_in_tile = columns * rows, macro_width * macro_height // 256
@@ -149,6 +151,7 @@ class Frame:
             else (background, 0.0, 0.0, 0.0)
         )
         fields = self.projected, self.tiles, *map(_picture, pictures), *behind, differentiable
+        fields += self._cell
         self._blended = Struct(*fields, 0)
         launch(kernels.blend_heads, self._quads, self._blended)
         if not self._has_units:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, fields
 
+import numpy as np
 from torch import Tensor
 
 from ..native import Arrays, Viewpoint
 from ..packed import PackedSplats
 from ..records import Footprints
-from .catalogue import COLLECT, Techniques, packed_kernel, projection_kernel
+from .catalogue import COLLECT, FOLD, Techniques, packed_kernel, projection_kernel
 from .device import Device, Struct
 from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 
@@ -22,12 +23,20 @@ class BlendedView:
     frame: Frame
 
     def backward(
-        self, v_image: Tensor, v_transmittance: Tensor, absgrad: bool, v_rows: Tensor
+        self,
+        v_image: Tensor,
+        v_transmittance: Tensor,
+        absgrad: bool,
+        v_rows: Tensor,
+        moments: bool = False,
     ) -> None:
         v_rows.zero_()
         with self.device.launching() as launch:
             self.frame.blend_backward(launch, v_image, v_transmittance, absgrad, v_rows)
-            launch(COLLECT, COLLECT.blocks_for(len(v_rows)), Struct(self.frame.projected, v_rows))
+            if not moments:
+                launch(
+                    COLLECT, COLLECT.blocks_for(len(v_rows)), Struct(self.frame.projected, v_rows)
+                )
 
 
 class CudaKernels:
@@ -83,11 +92,12 @@ class CudaKernels:
         background: Tensor | None,
         pictures: tuple[Tensor, Tensor],
         differentiable: bool,
+        place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
         """Waits only for the count of entries, while the card goes on to the blend."""
-        capacity = self.capacity
+        capacity, cell = self.capacity, place if isinstance(place, np.ndarray) else None
         while True:
-            frame = Frame(self.card, self.techniques, pictures[0].shape, capacity)
+            frame = Frame(self.card, self.techniques, pictures[0].shape, capacity, cell=cell)
             with self.card.launching() as launch:
                 frame.bin(launch, rows, boxes)
                 readback = frame.report()
@@ -102,6 +112,10 @@ class CudaKernels:
         entries = max(needed.entries, spare)
         self.capacity = Capacity(entries, max(needed.merge_passes, capacity.merge_passes - 1))
         return BlendedView(self.card, frame)
+
+    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
+        with self.card.launching() as launch:
+            launch(FOLD, len(places), Struct(picture, layer, places, layer.shape[-1] - 1))
 
 
 def _project_job(arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor) -> Struct:

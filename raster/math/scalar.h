@@ -23,6 +23,7 @@ TS_INLINE float select(bool condition, float a, float b) { return condition ? a 
 TS_INLINE bool any(bool condition) { return condition; }
 TS_INLINE float abs(float x) { return fabsf(x); }
 TS_INLINE float sqrt(float x) { return sqrtf(x); }
+TS_INLINE float mul_add(float a, float b, float c) { return fmaf(a, b, c); }
 TS_INLINE float floor(float x) { return floorf(x); }
 TS_INLINE float ceil(float x) { return ceilf(x); }
 TS_INLINE float exp2(float x) { return exp2f(x); }

@@ -25,6 +25,17 @@ def update(
     statistics: bool,
     /,
 ) -> int: ...
+def update_from_sums(
+    machine: Machine,
+    values: ndarray,
+    sh_degree: int,
+    camera: ndarray,
+    sums: ndarray,
+    state: ndarray,
+    rates: ndarray,
+    statistics: bool,
+    /,
+) -> int: ...
 def loss(
     machine: Machine,
     image: ndarray,

@@ -21,6 +21,11 @@ PIXELS_PER_SECOND_PER_THREAD = 1e7
 Result = TypeVar("Result")
 
 
+def rough_speed(machine: Machine) -> float:
+    """In pixels a second."""
+    return PIXELS_PER_SECOND_PER_THREAD * machine.threads**0.8
+
+
 class CpuStepper(ImmediateStepper):
     name = "cpu"
     device = torch.device("cpu")
@@ -30,7 +35,7 @@ class CpuStepper(ImmediateStepper):
         self._views = ShrunkViews()
         self.machine = machine or default_machine()
         self.frame = Frame(self.machine)
-        self.pixels_per_second = PIXELS_PER_SECOND_PER_THREAD * self.machine.threads**0.8
+        self.pixels_per_second = rough_speed(self.machine)
         self.stage_seconds: dict[str, float] = {}  # of the latest step
         self._buffers: dict[str, np.ndarray] = {}
 

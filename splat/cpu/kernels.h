@@ -22,6 +22,7 @@ struct UpdateJob {
   SlotSums sums;
   Rates rates;
   bool statistics;
+  const float* summed = nullptr;  // [padded, kRowAlignment], in place of `sums`
 };
 
 struct LossJob {

@@ -20,8 +20,7 @@ FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name)
 }
 
 TableJob table_job(const Array<float>& values, int sh_degree, const Array<const float>& camera,
-                   const Array<float>& rows, const Array<float>& reach) {
-  const Projected projected = as_projected(rows, reach);
+                   const Projected& projected) {
   const FieldArray fields = as_fields(values, projected.padded / kBlock, "values");
   expect(projected.stride == kRowAlignment, "rows");
   expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
@@ -32,26 +31,41 @@ TableJob table_job(const Array<float>& values, int sh_degree, const Array<const 
 void project_all(Machine& machine, const Array<float>& values, int sh_degree,
                  const Array<const float>& camera, const Array<float>& rows,
                  const Array<float>& reach) {
-  const TableJob job = table_job(values, sh_degree, camera, rows, reach);
+  const TableJob job = table_job(values, sh_degree, camera, as_projected(rows, reach));
   const auto kernel = TS_KERNEL(project_table, machine.isa);
   for_each_chunk(machine, job.projected.padded,
                  [&](int begin, int end) { kernel(job, begin, end); });
+}
+
+int run_update(Machine& machine, UpdateJob job, const Array<float>& state,
+               const Array<const float>& rates) {
+  const int padded = job.table.projected.padded;
+  job.state = as_fields(state, padded / kBlock, "state");
+  expect(job.state.fields == kStateFields, "state");
+  std::memcpy(&job.rates, shaped(rates, {sizeof(Rates) / sizeof(float)}, "rates"), sizeof(Rates));
+  const auto kernel = TS_KERNEL(update_table, machine.isa);
+  std::atomic<int> rejected{0};
+  for_each_chunk(machine, padded, [&](int begin, int end) { rejected += kernel(job, begin, end); });
+  return rejected;
 }
 
 int update_all(Frame& frame, const Array<float>& values, int sh_degree,
                const Array<const float>& camera, const Array<float>& rows,
                const Array<float>& reach, const Array<float>& state,
                const Array<const float>& rates, bool statistics) {
-  const TableJob table = table_job(values, sh_degree, camera, rows, reach);
-  UpdateJob job = {table, as_fields(state, values.shape(0), "state"), frame.sums(table.projected),
-                   Rates{}, statistics};
-  expect(job.state.fields == kStateFields, "state");
-  std::memcpy(&job.rates, shaped(rates, {sizeof(Rates) / sizeof(float)}, "rates"), sizeof(Rates));
-  const auto kernel = TS_KERNEL(update_table, frame.machine.isa);
-  std::atomic<int> rejected{0};
-  for_each_chunk(frame.machine, table.projected.padded,
-                 [&](int begin, int end) { rejected += kernel(job, begin, end); });
-  return rejected;
+  const TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
+  return run_update(frame.machine, {table, {}, frame.sums(table.projected), {}, statistics}, state,
+                    rates);
+}
+
+int update_from_sums(Machine& machine, const Array<float>& values, int sh_degree,
+                     const Array<const float>& camera, const Array<const float>& sums,
+                     const Array<float>& state, const Array<const float>& rates, bool statistics) {
+  const float* summed = shaped(sums, {kAnySize, kRowAlignment}, "sums");
+  expect(sums.shape(0) % kBlock == 0 && sums.shape(0) < (1u << 30), "sums");
+  const Projected shape = {nullptr, nullptr, int(sums.shape(0)), kRowAlignment};
+  const TableJob table = table_job(values, sh_degree, camera, shape);
+  return run_update(machine, {table, {}, {}, {}, statistics, summed}, state, rates);
 }
 
 double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
@@ -111,6 +125,7 @@ NB_MODULE(_native, m) {
   nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
   m.def("project", &project_all, ReleaseGil());
   m.def("update", &update_all, ReleaseGil());
+  m.def("update_from_sums", &update_from_sums, ReleaseGil());
   m.def("loss", &loss, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
 }

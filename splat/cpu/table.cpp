@@ -32,8 +32,9 @@ template <Isa>
 TS_FLATTEN int update_table(const UpdateJob& job, int begin, int end) {
   int rejected = 0;
   for (int block = begin; block < end; block += kBlock) {
-    alignas(64) float totals[kBlock * kRowAlignment];
-    if (!sum_slots(job.sums, block / kBlock, kRowAlignment, totals)) continue;
+    alignas(64) float own[kBlock * kRowAlignment];
+    if (!job.summed && !sum_slots(job.sums, block / kBlock, kRowAlignment, own)) continue;
+    const float* totals = job.summed ? job.summed + ptrdiff_t(block) * kRowAlignment : own;
     for (int i = 0; i < kBlock; i += kLanes) {
       Vec c[kHeadFloats + 3];
       load_columns([&](int lane) { return totals + (i + lane) * kRowAlignment; }, kHeadFloats + 3,

@@ -1,19 +1,21 @@
 """A run's whole state in one safetensors file. docs/training.md specifies it."""
 
 import json
+import struct
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
-from ..atomic import atomic_path
+from ..atomic import atomic_file
 from ..errors import InputError
+from ..pieces import PIECE, InPieces, Pieces
 from .position import Position
 from .settings import Settings
-from .table import GEOMETRY, STATE_FIELDS, Columns, Table, to_blocks
+from .table import STATE_FIELDS, Table, value_fields
 
 FORMAT = "tilesplat-checkpoint"
 VERSION = 1
@@ -23,7 +25,7 @@ VERSION = 1
 class Checkpoint:
     settings: Settings
     position: Position
-    table: Table
+    table: InPieces[Table]
     capture: str  # a digest of the training views, so that no other capture resumes it
     antialiased: bool
     command: dict[str, Any] = field(default_factory=dict)  # kept for whoever drives the trainer
@@ -37,20 +39,31 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "antialiased": checkpoint.antialiased,
         "command": checkpoint.command,
     }
-    table = checkpoint.table.to(torch.device("cpu"))
-    tensors = {"values": table.values[:], "state": table.state[:]}
     metadata = {"format": FORMAT, "version": str(VERSION), "run": json.dumps(run)}
-    with atomic_path(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode  # safetensors makes its files private to their owner
-        try:
-            save_file(tensors, temporary, metadata)
-        except SafetensorError as error:
-            raise OSError(0, str(error)) from error
-        temporary.chmod(mode)
+    header: dict[str, Any] = {"__metadata__": metadata}
+    starts, end = [], 0
+    for name, shape in _shapes(len(checkpoint.table), checkpoint.settings).items():
+        start, end = end, end + 4 * shape[0] * shape[1]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+        starts.append(start)
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    # Laid out here, piece by piece, because the library can write only whole tensors.
+    with atomic_file(path) as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        places = [file.tell() + start for start in starts]
+        for piece in checkpoint.table.pieces():
+            for index, columns in enumerate((piece.values, piece.state)):
+                file.seek(places[index])
+                places[index] += file.write(columns[:].cpu().numpy().astype("<f4").data)
+
+
+def _shapes(count: int, settings: Settings) -> dict[str, list[int]]:
+    return {"values": [count, value_fields(settings.sh_degree)], "state": [count, STATE_FIELDS]}
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Its Gaussians are read when they are asked for."""
     remedy = "Restore it from a copy, or start the run again."
     try:
         with safe_open(path, "pt") as file:
@@ -62,23 +75,31 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 raise ValueError(
                     f"its format is version {version}, and {VERSION} is the newest known"
                 )
-            return _parse(json.loads(metadata["run"]), *map(file.get_tensor, ("values", "state")))
+            return _parse(json.loads(metadata["run"]), file, path)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise InputError(path, f"cannot be resumed: {cause}.", remedy) from error
 
 
-def _parse(run: dict[str, Any], values: torch.Tensor, state: torch.Tensor) -> Checkpoint:
+def _parse(run: dict[str, Any], file: Any, path: Path) -> Checkpoint:
     settings = Settings(**{**run["settings"], "background": tuple(run["settings"]["background"])})
     position = Position(**run["position"])
     for entry in fields(Position):
         value = getattr(position, entry.name)
         if not isinstance(value, entry.type) or not (value is None or value >= 0):  # pyright: ignore
             raise ValueError(f"its {entry.name} is {value!r}")
-    count = len(values)
-    shapes = (count, GEOMETRY.stop + 3 * (settings.sh_degree + 1) ** 2), (count, STATE_FIELDS)
-    if (values.shape, state.shape) != shapes or {values.dtype, state.dtype} != {torch.float32}:
-        raise ValueError("its tensors do not match its settings")
-    table = Table(Columns(to_blocks(values), count), Columns(to_blocks(state), count))
+    count = sum(file.get_slice("values").get_shape()[:1])
+    for name, shape in _shapes(count, settings).items():
+        stored = file.get_slice(name)
+        if not count or (stored.get_shape(), stored.get_dtype()) != (shape, "F32"):
+            raise ValueError("its tensors do not match its settings")
+
+    def pieces() -> Iterator[Table]:
+        for first in range(0, count, PIECE):
+            with safe_open(path, "pt") as again:  # anew, so that what it has mapped is let go
+                parts = (again.get_slice(n)[first : first + PIECE] for n in ("values", "state"))
+                yield Table.from_rows(torch.cat(list(parts), 1))
+
+    table = Pieces(count, pieces)
     command = dict(run["command"])
     return Checkpoint(settings, position, table, run["capture"], bool(run["antialiased"]), command)

@@ -16,14 +16,30 @@ _MORTON_SPREADS = (16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0
 
 def refined(table: Table, count: int, fade: float = 0.0) -> Table:
     """A new table in Morton order, grown towards `count`. The old one is left as it was."""
-    geometry = table.values[GEOMETRY]
-    solid = geometry[:, LOGIT.start].sigmoid() > max(recipe.MIN_OPACITY, 2 * fade)
-    kept = (solid if solid.any() else ~solid).nonzero()[:, 0]  # pruning never empties the scene
+    kept, score = candidates(table, fade)
+    if not len(kept):  # pruning never empties the scene
+        kept, score = candidates(table, None)
+    return split(
+        table, kept, score, split_count(count, len(kept), int(score.count_nonzero())), fade
+    )
+
+
+def candidates(table: Table, fade: float | None) -> tuple[Tensor, Tensor]:
+    """The Gaussians that outlive a pruning (all, with no `fade`), and what splits would gain."""
+    faintest = -1 if fade is None else max(recipe.MIN_OPACITY, 2 * fade)
+    kept = (table.values[LOGIT][:, 0].sigmoid() > faintest).nonzero()[:, 0]
     pull, sightings = table.state[STATISTICS][kept].unbind(1)
     # Between the mean over views, which favours the rarely seen, and the sum, which starves them.
-    score = pull / sightings.clamp_min(1).sqrt()
-    splits = min(count - len(kept), math.ceil(len(kept) * recipe.MAX_SPLIT_SHARE))
-    splits = max(0, min(splits, int(score.count_nonzero())))
+    return kept, pull / sightings.clamp_min(1).sqrt()
+
+
+def split_count(wanted: int, kept: int, pulled: int) -> int:
+    return max(0, min(wanted - kept, math.ceil(kept * recipe.MAX_SPLIT_SHARE), pulled))
+
+
+def split(table: Table, kept: Tensor, score: Tensor, splits: int, fade: float) -> Table:
+    """Of those `kept`, the ones with the highest score become two."""
+    geometry = table.values[GEOMETRY]
     ranked = kept[score.argsort(descending=True, stable=True)]
     parents, others = ranked[:splits], ranked[splits:]
 
@@ -62,6 +78,8 @@ def _halves(geometry: Tensor) -> tuple[Tensor, Tensor]:
 def morton_order(means: Tensor) -> Tensor:
     """Puts neighbours in space next to each other. Far outliers are drawn in, so that they do not
     take the grid's resolution from the bulk."""
+    if not len(means):
+        return means.new_zeros(0, dtype=torch.int64)
     sample = means[:: max(1, len(means) // _MORTON_SAMPLES)]
     centre = sample.median(0).values
     radius = 2 * (sample - centre).abs().median() + 1e-30

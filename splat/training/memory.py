@@ -1,7 +1,10 @@
-"""Running out of memory, as one kind of error."""
+"""How much memory has been used, and running out of it as one kind of error."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import torch
 
@@ -27,3 +30,22 @@ def runs_out_of_memory(work: Callable[[], object]) -> bool:
     except MemoryError:
         return True
     return False
+
+
+def peak_memory_mb() -> int | None:
+    """The most that this process has had resident, in millions of bytes."""
+    # On Linux, getrusage would count the parent's memory from before this program started.
+    if kibibytes := kernel_fact("/proc/self/status", "VmHWM"):
+        return round(int(kibibytes.split()[0]) * 1024 / 1e6)
+    if sys.platform != "darwin":
+        return None
+    import resource
+
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+
+
+def kernel_fact(file: str, name: str) -> str | None:
+    with suppress(OSError):
+        if found := re.search(rf"^{name}\s*:\s*(.+)$", Path(file).read_text(), re.MULTILINE):
+            return found[1]
+    return None

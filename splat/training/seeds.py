@@ -1,7 +1,7 @@
 """The table that a run starts from: the capture's points, or another scene."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from ..camera import Camera
 from ..captures.capture import Capture
 from ..gaussians import SH_DC, Gaussians
+from ..pieces import PIECE, Pieces
 from . import recipe
-from .growth import most_opaque
 from .sweep import sweep_points, viewing_distance
 from .table import GEOMETRY, LOG_SCALE, LOGIT, QUAT, Table
 
@@ -23,7 +23,7 @@ MIN_SEED_ANGLE, MAX_SEED_ANGLE = 1e-5, 0.05
 FINITE_LIMIT = 30.0  # stands in for an infinite logit or log scale
 
 
-def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Gaussians:
+def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pieces[Gaussians]:
     """At most `count` round, faint Gaussians, each about as wide as the gap to its neighbours."""
     views = capture.training_views
     points, first = np.unique(capture.points, axis=0, return_index=True)
@@ -38,6 +38,15 @@ def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Gau
     distances = _camera_distances(points, [view.camera for view in views])
     sizes = recipe.SEED_SCALE * np.sqrt(np.square(gaps).mean(1))
     sizes = sizes.clip(MIN_SEED_ANGLE * distances, MAX_SEED_ANGLE * distances).clip(1e-30)
+
+    def pieces() -> Iterator[Gaussians]:
+        for first in range(0, len(points), PIECE):
+            yield _balls(*(array[first : first + PIECE] for array in (points, sizes, colors)))
+
+    return Pieces(len(points), pieces)
+
+
+def _balls(points: np.ndarray, sizes: np.ndarray, colors: np.ndarray) -> Gaussians:
     logit = math.log(recipe.SEED_OPACITY / (1 - recipe.SEED_OPACITY))
     return Gaussians(
         means=torch.tensor(points, dtype=torch.float32),
@@ -48,15 +57,14 @@ def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Gau
     )
 
 
-def first_table(scene: Gaussians, sh_degree: int, limit: int | None) -> Table:
-    """In Morton order. Over `limit`, the most opaque Gaussians stay."""
+def first_table(scene: Gaussians, sh_degree: int) -> Table:
     table = Table.of(scene, sh_degree)
     geometry = table.values[GEOMETRY]
     geometry[:, QUAT] = torch.nn.functional.normalize(geometry[:, QUAT])
     for field in (LOG_SCALE, LOGIT):
         geometry[:, field].clamp_(-FINITE_LIMIT, FINITE_LIMIT)
     table.values[GEOMETRY] = geometry
-    return most_opaque(table, limit)
+    return table
 
 
 def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:

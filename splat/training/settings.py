@@ -6,7 +6,7 @@ from numbers import Real
 from ..errors import InputError
 
 MAX_SH_DEGREE = 3
-MAX_GAUSSIANS = 1 << 28
+MAX_GAUSSIANS = 1 << 33
 _LIMITS = (
     ("steps", "--steps", int, 1, 10**9),
     ("seconds", "--time", float, 0.001, 10**9),

@@ -1,6 +1,7 @@
 """The Gaussians in training, with their optimizer state. Keep in step with math/table.h."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from ...raster.cpu.machine import default_machine
 from ...raster.rows import BLOCK, round_up
 from ..cpu import _native
 from ..gaussians import Gaussians
+from ..pieces import PIECE
 
 # Fields of the values.
 MEAN = slice(0, 3)
@@ -29,10 +31,14 @@ STATISTICS = slice(30, 32)  # sums over views: the absolute gradient on the scre
 STATE_FIELDS = 32
 
 
+def value_fields(sh_degree: int) -> int:
+    return GEOMETRY.stop + 3 * (sh_degree + 1) ** 2
+
+
 def to_blocks(rows: Tensor) -> Tensor:
     """[N, fields] to [blocks, fields, BLOCK]. The zeros that pad it are never visible."""
     padded = torch.nn.functional.pad(rows, (0, 0, 0, round_up(len(rows)) - len(rows)))
-    return padded.unflatten(0, (-1, BLOCK)).mT.contiguous()
+    return padded.unflatten(0, (len(padded) // BLOCK, BLOCK)).mT.contiguous()
 
 
 @dataclass(frozen=True)
@@ -78,8 +84,42 @@ class Table:
         state = values.new_zeros(len(values), STATE_FIELDS, BLOCK)
         return Table(Columns(values, len(scene)), Columns(state, len(scene)))
 
+    @staticmethod
+    def from_rows(rows: Tensor) -> "Table":
+        """[N, fields]: the values, then the state."""
+        parts = rows.tensor_split([rows.shape[1] - STATE_FIELDS], 1)
+        return Table(*(Columns(to_blocks(part), len(rows)) for part in parts))
+
+    @staticmethod
+    def empty(sh_degree: int) -> "Table":
+        return Table.from_rows(torch.empty(0, value_fields(sh_degree) + STATE_FIELDS))
+
+    @staticmethod
+    def joined(tables: Sequence["Table"]) -> "Table":
+        """A new table."""
+        if any(len(table) % BLOCK for table in tables[:-1]):
+            return Table.from_rows(torch.cat([table.rows() for table in tables]))
+        halves = [table.values.blocks for table in tables], [table.state.blocks for table in tables]
+        return Table(*(Columns(torch.cat(half), sum(map(len, tables))) for half in halves))
+
     def __len__(self) -> int:
         return self.values.count
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt((self.values.blocks.shape[1] - GEOMETRY.stop) // 3) - 1
+
+    def rows(self) -> Tensor:
+        return torch.cat([self.values[:], self.state[:]], 1)
+
+    def pieces(self) -> Iterator["Table"]:
+        """They share this table's memory."""
+        for first in range(0, len(self), PIECE):
+            blocks, count = (
+                slice(first // BLOCK, (first + PIECE) // BLOCK),
+                min(PIECE, len(self) - first),
+            )
+            yield Table(*(Columns(c.blocks[blocks], count) for c in (self.values, self.state)))
 
     def select(self, indices: Tensor) -> "Table":
         return Table(self.values.select(indices), self.state.select(indices))

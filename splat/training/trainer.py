@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +15,22 @@ from ...raster.records import Options
 from ..captures.capture import Capture, View
 from ..errors import InputError
 from ..gaussians import Gaussians
+from ..painter import Painter
+from ..pieces import InPieces, Pieces
 from . import recipe
 from .checkpoint import Checkpoint
-from .growth import most_opaque, refined
+from .keeper import Keeper, OneDevice
 from .memory import runs_out_of_memory
 from .position import Position
 from .schedule import Schedule
 from .seeds import first_table, near_plane, seed_scene
-from .settings import Settings
+from .settings import MAX_GAUSSIANS, Settings
 from .step import Step, Stepper
 from .steppers import make_stepper
 from .table import Table
 from .targets import target_of
 
+_HOST = torch.device("cpu")
 LOSS_SMOOTHING = 0.98
 KEPT_WHEN_FULL = 0.8  # of the Gaussians, each time that a step runs out of memory
 LEAST_KEPT = 0.25  # of the first count: below this, the photos are what does not fit
@@ -54,14 +58,17 @@ class Trainer:
         self,
         capture: Capture,
         settings: Settings,
-        start: Gaussians | Checkpoint | None = None,
+        start: InPieces[Gaussians] | Checkpoint | None = None,
         *,
         stepper: Stepper | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
+        """The Gaussians live with `keeper`, or else on the one device of `stepper`."""
         began = time.perf_counter()
-        self.capture, self.settings, self.stepper = capture, settings, stepper or make_stepper()
+        self.capture, self.settings = capture, settings
+        self.keeper: Keeper = OneDevice(stepper or make_stepper()) if keeper is None else keeper
         self._views = capture.training_views
-        self._schedule = Schedule(settings, self._views, self.stepper.pixels_per_second)
+        self._schedule = Schedule(settings, self._views, self.keeper.pixels_per_second)
         self._digest = _digest(self._views)
         self._order: tuple[int, Sequence[int]] = -1, []
         if isinstance(start, Checkpoint):
@@ -69,18 +76,19 @@ class Trainer:
                 cause = "its photos or cameras are not those that the checkpoint was trained on."
                 remedy = "Resume with the original capture, or start a new run."
                 raise InputError(self._views[0].path.parent, cause, remedy)
-            self._table = start.table.copy().to(self.stepper.device)
+            self.keeper.fill(start.table)
             self.position = replace(start.position)
             self._antialiased = start.antialiased
             return
         with _one_torch_thread():
             scene = self._first_scene(start)
-            table = first_table(scene, settings.sh_degree, settings.max_gaussians)
-        self._table = table.to(self.stepper.device)
-        self._antialiased = scene.antialiased
-        near = near_plane(scene, [view.camera for view in self._views])
+            tables = Pieces(len(scene), lambda: map(self._table_of, scene.pieces()))
+            self.keeper.fill(tables, settings.max_gaussians or MAX_GAUSSIANS)
+        first = next(scene.pieces()).moved_to(capture.origin)
+        self._antialiased = first.antialiased
+        near = near_plane(first, [view.camera for view in self._views])
         setup = time.perf_counter() - began
-        self.position = Position(len(self._table), near, setup, seconds=setup)
+        self.position = Position(len(self.keeper), near, setup, seconds=setup)
 
     @property
     def finished(self) -> bool:
@@ -97,36 +105,34 @@ class Trainer:
             position.seconds += time.perf_counter() - began
             if self.finished:
                 self._settle()
-                self.stepper.release()  # saving and scoring need the room
+                self.keeper.release()  # saving and scoring need the room
             if not position.step:  # the first ran out of memory, and is tried again
                 continue
             done = self._schedule.time_share(position)
-            yield Progress(position.step, done, position.seconds, position.loss, len(self._table))
+            yield Progress(position.step, done, position.seconds, position.loss, len(self.keeper))
 
     def scene(self) -> Gaussians:
         """A copy of the Gaussians as they are now, on the CPU, in the capture's coordinates."""
-        return self._copy_on(torch.device("cpu"))
+        table = Table.joined([piece.to(_HOST) for piece in self._settled_table().pieces()])
+        return replace(table.gaussians(), **self._details())
 
-    def snapshot(self) -> Gaussians:
-        """Like `scene`, but on the device that trains, which is quicker for drawing it there."""
-        return self._copy_on(self.stepper.device)
-
-    def _copy_on(self, device: torch.device) -> Gaussians:
-        self._settle()
-        return replace(
-            self._table.to(device).gaussians(),
-            origin=self.capture.origin,
-            up=self.capture.up,
-            home=self._views[0].camera,
-            antialiased=self._antialiased,
-            background=self.settings.background,
+    def scene_in_pieces(self) -> Pieces[Gaussians]:
+        """Like `scene`, without ever holding it all. Read it before the next step."""
+        table, details = self._settled_table(), self._details()
+        return Pieces(
+            len(table),
+            lambda: (replace(p.to(_HOST).gaussians(), **details) for p in table.pieces()),
         )
+
+    def painter(self) -> Painter:
+        """Of the scene as it is now, where it is being trained."""
+        self._settle()
+        return self.keeper.painter(self._details(), self.position.near_plane)
 
     def checkpoint(self) -> Checkpoint:
         """Shares the live table: write it before the next step."""
-        self._settle()
-        position = replace(self.position)
-        return Checkpoint(self.settings, position, self._table, self._digest, self._antialiased)
+        table, position = self._settled_table(), replace(self.position)
+        return Checkpoint(self.settings, position, table, self._digest, self._antialiased)
 
     def notes(self) -> list[str]:
         """What went wrong but did not stop the run."""
@@ -137,17 +143,33 @@ class Trainer:
             notes.append(f"Memory ran out, so growth stopped at {limit:,} Gaussians.")
         return notes
 
+    def _details(self) -> dict[str, Any]:
+        return {
+            "origin": self.capture.origin,
+            "up": self.capture.up,
+            "home": self._views[0].camera,
+            "antialiased": self._antialiased,
+            "background": self.settings.background,
+        }
+
+    def _table_of(self, piece: Gaussians) -> Table:
+        return first_table(piece.moved_to(self.capture.origin), self.settings.sh_degree)
+
+    def _settled_table(self) -> InPieces[Table]:
+        self._settle()
+        return self.keeper.table()
+
     def _settle(self) -> None:
         """Waits for the steps that are still running."""
         began = time.perf_counter()
         self._surviving(lambda: self._take_outcomes(wait=True))
         self.position.seconds += time.perf_counter() - began
 
-    def _first_scene(self, given: Gaussians | None) -> Gaussians:
+    def _first_scene(self, given: InPieces[Gaussians] | None) -> InPieces[Gaussians]:
         if given is not None:
             if not len(given):
                 raise InputError("the first scene", "it is empty.", "Give one with Gaussians.")
-            return given.moved_to(self.capture.origin)
+            return given
         scene = seed_scene(self.capture, self._schedule.seed_count(), self._random(_SEEDS))
         if not len(scene):
             cause = "there are no seed points, and every photo is masked or transparent."
@@ -170,13 +192,13 @@ class Trainer:
             schedule.rates(position),
             statistics=schedule.refining(position),
         )
-        self.stepper.start(self._table, step)
+        self.keeper.start(step)
         position.step += 1
         self._take_outcomes(wait=False)
 
     def _take_outcomes(self, wait: bool) -> None:
         position = self.position
-        for outcome in self.stepper.outcomes(wait):
+        for outcome in self.keeper.outcomes(wait):
             position.rejected += outcome.rejected
             if math.isfinite(outcome.loss):
                 before = position.loss or outcome.loss
@@ -188,22 +210,18 @@ class Trainer:
         count, fade = self._schedule.count(position), self._schedule.fade(position)
         position.refined_step, position.refined_seconds = position.step, position.seconds
         with _one_torch_thread():
-            if runs_out_of_memory(lambda: self._replace_table(refined(self._table, count, fade))):
-                position.memory_limit = len(self._table)
-
-    def _replace_table(self, table: Table) -> None:
-        self._table = table
+            if runs_out_of_memory(lambda: self.keeper.refine(count, fade)):
+                position.memory_limit = len(self.keeper)
 
     def _surviving(self, work: Callable[[], None]) -> None:
         """If the step itself no longer fits, the faintest Gaussians make room for the next."""
         if not runs_out_of_memory(work):
             return
-        self.stepper.release()
-        count = int(len(self._table) * KEPT_WHEN_FULL)
+        self.keeper.release()
+        count = int(len(self.keeper) * KEPT_WHEN_FULL)
         if count < self.position.first_count * LEAST_KEPT:
             raise MemoryError("there is too little memory for one training step")
-        self._table = self._table.to(torch.device("cpu"))  # two tables would not fit on a card
-        self._table = most_opaque(self._table, count).to(self.stepper.device)
+        self.keeper.keep_most_opaque(count)
         self.position.memory_limit = count
 
     def _view_index(self) -> int:

@@ -38,7 +38,7 @@ def blend(splats, views, simd=None, **techniques):
     frame.blend(rows, reach, np.zeros(3, np.float32), image, transmittance)
     v_rows = np.empty_like(rows)
     frame.blend_backward(rows, reach, image, transmittance, np.ones_like(image), None, True)
-    frame.collect(rows, reach, v_rows)
+    frame.collect(rows, reach, v_rows, False)
     return image, v_rows, frame.counts()
 
 
@@ -122,4 +122,4 @@ def test_a_frame_refuses_stages_out_of_order_and_arrays_that_do_not_fit():
         frame.bin(rows, reach[:, :8].copy(), 8, 8)
     frame.bin(rows, reach, 8, 8)
     with pytest.raises(RuntimeError, match="earlier stages"):
-        frame.collect(rows, reach, rows.copy())
+        frame.collect(rows, reach, rows.copy(), False)

@@ -28,7 +28,7 @@ class CropPanel:
         self._kept: tuple[weakref.ref[Painter], Tensor, int] | None = None
         gui, radius = page.gui, source.framing.radius
         step = 10.0 ** (np.floor(np.log10(radius)) - 2)
-        with gui.add_folder("Crop", expand_by_default=False):
+        with gui.add_folder("Crop", expand_by_default=False, visible=source.painter.local):
             self._on = gui.add_checkbox("Crop box", False)
             self._centre = gui.add_vector3("Centre", source.framing.centre, step=step)
             self._size = gui.add_vector3("Size", np.full(3, radius), min=(0, 0, 0), step=step)
@@ -52,7 +52,7 @@ class CropPanel:
 
     def kept(self) -> Tensor | None:
         """[N], or None for all."""
-        return self._selection()[0] if self._on.value else None
+        return self._selection()[0] if self._on.value and self._source.painter.local else None
 
     def _selection(self) -> tuple[Tensor, int]:
         """Whether each Gaussian is kept, and how many are."""

@@ -25,7 +25,7 @@ from .studio import Studio
 from .training_panel import LIGHT_SHARE, TrainingPanel
 
 # Of the training time, for all that the pages ask for. Their messages take some more besides.
-MOVING_SHARE = 0.09
+MOVING_SHARE = 0.07
 SAVED_UP_SECONDS = 1.5  # the most of that share that can be spent at once
 UNWATCHED_SHARE = 0.005  # keeps the PSNR plot going for a page that comes later
 SHORTEST_REFRESH = 0.2  # seconds between copies of the scene

@@ -44,6 +44,8 @@ _ranges: WeakKeyDictionary[Painter, _Ranges] = WeakKeyDictionary()
 def worth_drawing(painter: Painter, camera: Camera) -> Tensor | None:
     """[N], or None for all."""
     scene = painter.scene
+    if not painter.local:
+        return None
     if len(scene) < FEWEST_GAUSSIANS or scene.antialiased:  # which fades the tiny ones itself
         return None
     if painter not in _ranges:

@@ -32,7 +32,7 @@ class ViewPanel:
         red, green, blue = (round(255 * min(max(c, 0), 1)) for c in scene.background)
         self._own_background = red, green, blue
         with gui.add_folder("View"):
-            self._mode = gui.add_dropdown("Show", MODES)
+            self._mode = gui.add_dropdown("Show", MODES if source.painter.local else MODES[:-1])
             self._legend = gui.add_html(f'<div style="{_LEGEND}"></div>', visible=False)
             self._scale = Caption(page)
             degree = scene.sh_degree

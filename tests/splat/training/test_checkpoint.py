@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.training import checkpoint as checkpoint_module
 from tilesplat.splat.training.checkpoint import read_checkpoint, write_checkpoint
+from tilesplat.splat.training.table import Table
 
 from support.training import same_scene, train
 
@@ -44,13 +44,16 @@ def test_a_failed_save_leaves_the_previous_checkpoint_whole(tiny, tmp_path, monk
     path = saved_after(tiny, 1, tmp_path / "c")
     before = path.read_bytes()
 
-    def fill_the_disk(tensors, temporary, metadata):
-        temporary.write_bytes(b"half")
+    whole = Table.pieces
+
+    def fill_the_disk(table):
+        yield from whole(table)
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(checkpoint_module, "save_file", fill_the_disk)
+    trainer = Trainer(tiny, Settings(steps=5))
+    monkeypatch.setattr(Table, "pieces", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
-        saved_after(tiny, 2, path)
+        write_checkpoint(path, trainer.checkpoint())
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
@@ -84,6 +87,6 @@ def test_a_damaged_checkpoint_is_refused_by_name(tmp_path, damage, message):
 def test_a_version_1_checkpoint_still_resumes(tiny):
     checkpoint = read_checkpoint(FROZEN)
     assert (checkpoint.position.step, len(checkpoint.table)) == (5, 20)
-    assert checkpoint.table.values[:].equal(load_file(FROZEN)["values"])
+    assert next(checkpoint.table.pieces()).values[:].equal(load_file(FROZEN)["values"])
     trainer = Trainer(tiny, checkpoint.settings, checkpoint)
     assert [progress.step for progress in trainer.steps()] == [6, 7, 8]

@@ -8,6 +8,7 @@ import torch
 from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.training import keeper as keeper_module
 from tilesplat.splat.training import trainer as trainer_module
 
 from support.training import psnr, same_scene, train
@@ -117,7 +118,7 @@ def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch)
     def refuse(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(trainer_module, "refined", refuse)
+    monkeypatch.setattr(keeper_module, "refined", refuse)
     trainer = train(tiny, steps=300)
     assert psnr(trainer, tiny.training_views) > 22
     assert "Memory ran out" in trainer.notes()[0]

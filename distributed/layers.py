@@ -1,0 +1,68 @@
+"""Pictures as lists of tiles, so that a layer can leave out those that it does not need."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..raster.rows import FOLD_TILE
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What some part of space adds to a view."""
+
+    tiles: Tensor  # [n, FOLD_TILE ** 2, D + 1]: a premultiplied colour, then the transmittance
+    places: Tensor  # [n] int64
+
+    @staticmethod
+    def of(tiles: Tensor, chosen: Tensor) -> "Layer":
+        places = chosen.nonzero()[:, 0]
+        return Layer(tiles[places], places)
+
+    def packed(self) -> Tensor:
+        """A row for each tile. A float32 holds any tile's place exactly."""
+        return torch.cat([self.tiles.flatten(1), self.places[:, None].float()], 1)
+
+    @staticmethod
+    def unpacked(rows: Tensor) -> "Layer":
+        tiles = rows[:, :-1].contiguous().unflatten(1, (FOLD_TILE**2, -1))
+        return Layer(tiles, rows[:, -1].long())
+
+    def put_before(self, shade: Tensor, v_color: Tensor) -> None:
+        """`shade` [tiles, pixels] is what lies behind this layer, dotted with the gradient
+        `v_color` of the picture. It becomes what lies behind the layer in front."""
+        own = (self.tiles[..., :-1] * v_color[self.places]).sum(-1)
+        shade[self.places] = own.addcmul_(self.tiles[..., -1], shade[self.places])
+
+
+def covered(tiles: Tensor) -> Tensor:
+    """Whether each tile has anything in it."""
+    return tiles[..., -1].amin(1) < 1
+
+
+class Tiling:
+    def __init__(self, width: int, height: int, device: torch.device) -> None:
+        self._width, self._height, self._device = width, height, device
+        self._rows, self._columns = -(-height // FOLD_TILE), -(-width // FOLD_TILE)
+
+    def __len__(self) -> int:
+        return self._rows * self._columns
+
+    def clear(self, channels: int) -> Tensor:
+        """The tiles of a layer with nothing in it."""
+        tiles = torch.zeros(len(self), FOLD_TILE**2, channels + 1, device=self._device)
+        tiles[..., -1] = 1
+        return tiles
+
+    def split(self, picture: Tensor, outside: float = 0.0) -> Tensor:
+        """[H, W, C] to tiles."""
+        margins = 0, 0, 0, -self._width % FOLD_TILE, 0, -self._height % FOLD_TILE
+        padded = torch.nn.functional.pad(picture, margins, value=outside)
+        squares = padded.reshape(self._rows, FOLD_TILE, self._columns, FOLD_TILE, -1)
+        return squares.transpose(1, 2).reshape(len(self), FOLD_TILE**2, -1)
+
+    def joined(self, tiles: Tensor) -> Tensor:
+        squares = tiles.view(self._rows, self._columns, FOLD_TILE, FOLD_TILE, -1).transpose(1, 2)
+        padded = squares.reshape(self._rows * FOLD_TILE, self._columns * FOLD_TILE, -1)
+        return padded[: self._height, : self._width]

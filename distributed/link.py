@@ -1,0 +1,65 @@
+"""Everything that the ranks say to each other goes through here, and is counted."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+class Link:
+    """Without torch.distributed running, it is a single rank that talks to nobody."""
+
+    def __init__(self, device: torch.device, group: "dist.ProcessGroup | None" = None) -> None:
+        """`device` is where the group's back end wants its tensors."""
+        self.device, self._group = device, group
+        running = dist.is_available() and dist.is_initialized()
+        self.rank = dist.get_rank(group) if running else 0
+        self.size = dist.get_world_size(group) if running else 1
+        self.sent: Counter[str] = Counter()  # bytes, by what they were for
+
+    @property
+    def everyone(self) -> range:
+        return range(self.size)
+
+    def swap(
+        self, purpose: str, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]
+    ) -> None:
+        """Sends to and receives from other ranks, which know the sizes too."""
+        leaving = {r: t.to(self.device).contiguous() for r, t in outgoing.items() if t.numel()}
+        arriving = {r: t.to(self.device) for r, t in incoming.items() if t.numel()}
+        self.sent[purpose] += sum(tensor.nbytes for tensor in leaving.values())
+        operations = [
+            dist.P2POp(operation, tensor, group=self._group, group_peer=rank)
+            for operation, tensors in ((dist.irecv, arriving), (dist.isend, leaving))
+            for rank, tensor in tensors.items()
+        ]
+        for request in dist.batch_isend_irecv(operations) if operations else ():
+            request.wait()
+        for rank, tensor in arriving.items():
+            if tensor is not incoming[rank]:
+                incoming[rank].copy_(tensor)
+
+    def exchange(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        """Gives each of those ranks its rows, and gets any number of like rows from each."""
+        others = {rank: rows for rank, rows in outgoing.items() if rank != self.rank}
+        counts = {rank: torch.empty(1, dtype=torch.int64) for rank in others}
+        self.swap(purpose, {r: torch.tensor([len(rows)]) for r, rows in others.items()}, counts)
+        incoming = {
+            r: rows.new_empty(int(counts[r]), *rows.shape[1:]) for r, rows in others.items()
+        }
+        self.swap(purpose, others, incoming)
+        return {rank: incoming.get(rank, rows) for rank, rows in outgoing.items()}
+
+    def share(self, purpose: str, rows: Tensor, ranks: Iterable[int] | None = None) -> list[Tensor]:
+        """Everyone's rows, in the order of `ranks`."""
+        return list(self.exchange(purpose, dict.fromkeys(ranks or self.everyone, rows)).values())
+
+    def total(self, purpose: str, tensor: Tensor) -> Tensor:
+        if self.size == 1:
+            return tensor
+        summed = tensor.to(self.device, copy=True)
+        dist.all_reduce(summed, group=self._group)
+        self.sent[purpose] += 2 * tensor.nbytes * (self.size - 1) // self.size  # as a ring sends
+        return summed.to(tensor.device)

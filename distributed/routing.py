@@ -1,0 +1,81 @@
+"""Which cells a projected Gaussian is blended in, and which cells a camera can see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..raster import rows as layout
+from ..splat.camera import Camera
+
+# A footprint ends at 3.33 standard deviations, and perspective stretches it at a picture's edge.
+# This covers both for lenses up to WIDEST_SLOPE, which is a field of view of 98 degrees.
+BOUND_DEVIATIONS = 6.0
+WIDEST_SLOPE = 1.15
+EDGE_PIXELS = 3  # the dilation's reach
+NOWHERE = np.array([[np.inf] * 3, [-np.inf] * 3])
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A camera, as rays."""
+
+    eye: np.ndarray  # [3]
+    rays: np.ndarray  # [3, 3]: times (x, y, 1), the world's direction of camera z 1
+    width: int
+    height: int
+
+    @staticmethod
+    def of(viewmat: np.ndarray, intrinsics: np.ndarray, width: int, height: int) -> "Sight":
+        to_world = np.linalg.inv(viewmat[:3, :3].astype(float))
+        lens = np.array(intrinsics, float)
+        lens[0, 1], lens[1, 0], lens[2] = 0, 0, (0, 0, 1)  # the rasterizer reads only four entries
+        return Sight(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
+
+    def cell(self, box: np.ndarray) -> np.ndarray:
+        return layout.cell_floats(self.rays, self.eye, box)
+
+    def route(self, heads: Tensor, reach: Tensor, boxes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Pairs of a Gaussian and a cell, for `heads` [N, HEAD] with their `reach` [N, 2].
+
+        A Gaussian is blended at points that all have its depth, within the rectangle around its
+        footprint. It goes to every cell that the box around those points meets.
+        """
+        centres, depths = heads[:, layout.CENTRE], heads[:, layout.DEPTH, None]
+        first = (centres - reach).clamp_min(0)
+        last = torch.minimum(centres + reach, heads.new_tensor([self.width, self.height]))
+        rays = heads.new_tensor(self.rays)
+        middle = torch.addmm(rays[:, 2], (first + last) / 2, rays[:, :2].T)
+        half = ((last - first) / 2 + 0.5) @ rays[:, :2].abs().T + 1e-5
+        low, high = ((middle - half) * depths).T, ((middle + half) * depths).T
+        meets = torch.ones(len(boxes), len(heads), dtype=torch.bool, device=heads.device)
+        for row, box in zip(meets, boxes - self.eye, strict=True):
+            for side, axis in zip(*np.nonzero(np.isfinite(box)), strict=True):
+                row &= low[axis] <= box[side, axis] if side else high[axis] >= box[side, axis]
+        cells, gaussians = meets.nonzero().T
+        return gaussians, cells
+
+
+def bounds_of(means: Tensor, log_scales: Tensor) -> np.ndarray:
+    """[2, 3]: around everywhere that the Gaussians can show."""
+    if not len(means):
+        return NOWHERE
+    reach = BOUND_DEVIATIONS * log_scales.amax(1, keepdim=True).exp()
+    corners = torch.stack([(means - reach).amin(0), (means + reach).amax(0)])
+    return corners.cpu().double().numpy().clip(-1e39, 1e39)
+
+
+def may_show(camera: Camera, bounds: np.ndarray) -> np.ndarray:
+    """Whether anything within each of `bounds` [..., 2, 3] can reach the picture."""
+    filled = np.asarray((bounds[..., 0, :] <= bounds[..., 1, :]).all(-1))
+    lens, size = np.array([camera.fx, camera.fy]), np.array([camera.width, camera.height])
+    principal = np.array([camera.cx, camera.cy])
+    slopes = (np.array([principal, size - principal]) + EDGE_PIXELS) / lens
+    if slopes.max() > WIDEST_SLOPE:
+        return filled
+    sideways, forward = camera.rotation[:2], camera.rotation[2]
+    inward = np.vstack([*(slopes[..., None] * forward + [sideways, -sideways]), forward])
+    offsets = np.where(filled[..., None, None], bounds, 0) - camera.position
+    furthest = (offsets[..., None, :, :] * inward[:, None]).max(-2).sum(-1)
+    return filled & (furthest >= 0).all(-1)

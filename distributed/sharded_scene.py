@@ -1,0 +1,176 @@
+"""A scene that lives on many ranks, as rank 0 sees it: the trainer's `Keeper`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..raster.native import backend_of
+from ..raster.packed import PackedSplats
+from ..raster.records import Options, Picture, Splats, Views
+from ..splat.camera import Camera
+from ..splat.captures.capture import View
+from ..splat.gaussians import Gaussians
+from ..splat.painter import Easel, Painter
+from ..splat.pieces import PIECE, InPieces, Pieces
+from ..splat.training.step import Outcome, Step
+from ..splat.training.table import Table
+from ..splat.training.targets import shrunk
+from . import orders
+from .crew import Crew
+from .routing import may_show
+
+STEPS_PER_RANK = 4  # in one order: the ranks all meet only between orders
+SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
+
+
+class ShardedScene:
+    def __init__(self, crew: Crew, savings: frozenset[str] = frozenset(orders.SAVINGS)) -> None:
+        self._crew, self._savings, stages = crew, savings, crew.worker.stages
+        self.name, self.pixels_per_second = stages.name, stages.pixels_per_second
+        self._waiting: list[Step] = []
+        self._outcomes: list[Outcome] = []
+        self._view_numbers: dict[View, int] = {}
+        self._photo_sizes: dict[tuple[int, int], tuple[int, int]] = {}  # by rank and view
+        self._steps = self._rounds = 0
+
+    def __len__(self) -> int:
+        return sum(sum(report.counts) for report in self._crew.reports)
+
+    def fill(self, table: InPieces[Table], limit: int | None = None) -> None:
+        crew, dealt = self._crew, [0] * self._crew.size
+        # Small enough that every rank gets some, however the pieces came.
+        share = min(PIECE, -(-len(table) // crew.size))
+        begun = False
+        for piece in table.pieces():
+            if not begun:
+                crew.order(orders.Begin(piece.sh_degree, self._savings))
+                begun = True
+            for rows in piece.rows().split(share):
+                rank = dealt.index(min(dealt))
+                crew.order(orders.Receive(rank), rows)
+                dealt[rank] += len(rows)
+        crew.order(orders.Settle(limit if limit and limit < len(table) else None))
+
+    def start(self, step: Step) -> None:
+        self._waiting.append(step)
+
+    def outcomes(self, wait: bool) -> list[Outcome]:
+        if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._crew.size):
+            lessons = [self._lesson(step) for step in self._waiting]
+            self._waiting = []
+            self._count_rounds(lessons)
+            results = self._crew.order(orders.Train(lessons))
+            return [Outcome(loss, int(rejected)) for loss, rejected in results.tolist()]
+        return []
+
+    def release(self) -> None:
+        self._waiting = []
+
+    def refine(self, count: int, fade: float) -> None:
+        self._crew.order(orders.Refine(count, fade))
+
+    def keep_most_opaque(self, count: int) -> None:
+        self._crew.order(orders.Settle(count))
+
+    def table(self) -> Pieces[Table]:
+        return Pieces(len(self), self._fetched)
+
+    def sample(self, details: dict[str, Any]) -> Gaussians:
+        parts = list(self._fetched(max(2 * self._crew.size, len(self) // SAMPLE)))
+        return _Sample(**vars(replace(Table.joined(parts).gaussians(), **details)), count=len(self))
+
+    def painter(self, details: dict[str, Any], near_plane: float) -> Painter:
+        kernels = self._crew.worker.stages.kernels
+        easel = Easel(self.name, backend_of(kernels), _SharedCanvas(self._crew), kernels.device)
+        return Painter(self.sample(details), easel, near_plane)
+
+    def figures(self) -> dict[str, Any]:
+        """Totals so far, for metrics.json and the benchmark."""
+        reports = self._crew.reports
+        sent = sum((Counter(report.sent) for report in reports), self._crew.control.sent)
+        work = sum((Counter(report.work) for report in reports), Counter())
+        work["most resident"] = max(report.work["most resident"] for report in reports)
+        return {
+            "gaussians": [sum(report.counts) for report in reports],
+            "peak_memory_mb": [report.peak_memory_mb for report in reports],
+            "bytes_sent": dict(sent),
+            "work": {"steps": self._steps, "rounds": self._rounds, **work},
+        }
+
+    def _fetched(self, stride: int = 1) -> Iterator[Table]:
+        for rank, report in enumerate(self._crew.reports):
+            for page, count in enumerate(report.counts):
+                for start in range(0, count, PIECE * stride):
+                    order = orders.Fetch(
+                        rank, page, start, min(count, start + PIECE * stride), stride
+                    )
+                    yield Table.from_rows(self._crew.order(order))
+
+    def _lesson(self, step: Step) -> orders.Lesson:
+        number = self._view_numbers.setdefault(step.target.view, len(self._view_numbers))
+        look = orders.Look(orders.Lens.of(step.target.camera), step.options, step.sh_degree)
+        ranks, size = self._ranks_for(step.target.camera), look.lens.size
+        if lacking := [rank for rank in ranks if self._photo_sizes.get((rank, number)) != size]:
+            view = shrunk(step.target)
+            mask = None if view.mask is None else view.mask.tobytes()
+            height, width, channels = view.pixels.shape
+            photo = orders.Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
+            self._crew.hand(photo, lacking)
+            self._photo_sizes |= {(rank, number): size for rank in lacking}
+        learning = step.ssim_weight, step.rates, step.statistics
+        return orders.Lesson(look, ranks, number, step.background, *learning)
+
+    def _ranks_for(self, camera: Camera) -> list[int]:
+        """Those that own a Gaussian that may show, and those in whose space it may."""
+        crew, partition = self._crew, self._crew.worker.holding.partition
+        if "consolidation" not in self._savings or not partition:
+            return list(range(crew.size))
+        spaces, needed = np.array([partition.box_of(rank) for rank in range(crew.size)]), set()
+        for rank, report in enumerate(crew.reports):
+            bounds = np.array(report.bounds).reshape(-1, 1, 2, 3)
+            overlaps = np.maximum(bounds, spaces)[:, :, 0], np.minimum(bounds, spaces)[:, :, 1]
+            if (shown := may_show(camera, np.stack(overlaps, 2)).any(0)).any():
+                needed |= {rank, *np.flatnonzero(shown).tolist()}
+        return sorted(needed) or [0]
+
+    def _count_rounds(self, lessons: list[orders.Lesson]) -> None:
+        """The longest chain of steps that must wait for each other."""
+        busy_until = [0] * self._crew.size
+        for lesson in lessons:
+            end = 1 + max(busy_until[rank] for rank in lesson.ranks)
+            for rank in lesson.ranks:
+                busy_until[rank] = end
+        self._steps, self._rounds = self._steps + len(lessons), self._rounds + max(busy_until)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample(Gaussians):
+    """Its tensors hold a few of the Gaussians, and its length is that of all."""
+
+    count: int = 0
+
+    def __len__(self) -> int:
+        return self.count
+
+
+class _SharedCanvas:
+    """Draws what the ranks hold, whatever it is given."""
+
+    packed, local = False, False
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+
+    def draw(
+        self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
+    ) -> Picture:
+        (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
+        lens = orders.Lens(view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height))
+        look = orders.Look(lens, options, splats.sh_degree or 0)
+        drawn = self._crew.order(orders.Draw(look, background.tolist()))[None]
+        return Picture(*torch.tensor_split(drawn, [len(background)], -1))

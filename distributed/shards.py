@@ -1,0 +1,140 @@
+"""A back end for `rasterization` that draws every rank's Gaussians as one scene."""
+
+from collections.abc import Iterable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..raster.cpu.kernels import CpuKernels
+from ..raster.cuda.loading import load_kernels
+from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
+from ..raster.records import Options, Projection, Splats, Views
+from .link import Link
+from .partition import SAMPLES_PER_CELL, Partition, thinned
+from .routing import Sight
+from .shared_view import Ground, SharedView
+
+
+class Shards:
+    """Every rank makes the same calls in the same order, with the same cameras and the same loss.
+
+    Each gets the whole picture, and the gradients of its own Gaussians. Any Gaussian may live on
+    any rank, but the traffic is least just after `balance`.
+    """
+
+    def __init__(
+        self, device: torch.device | str, group: "dist.ProcessGroup | None" = None
+    ) -> None:
+        """`device` is where this rank's Gaussians are."""
+        device = torch.device(device)
+        kernels = load_kernels(device) if device.type == "cuda" else CpuKernels()
+        self._link = Link(kernels.device, group)
+        self._kernels: Kernels = kernels
+        self._ground: Ground | None = None
+
+    @property
+    def rank(self) -> int:
+        return self._link.rank
+
+    @property
+    def size(self) -> int:
+        return self._link.size
+
+    @property
+    def bytes_sent(self) -> int:
+        """By this rank, so far."""
+        return self._link.sent.total()
+
+    def __call__(self, splats: Splats, views: Views, options: Options) -> Projection:
+        ground = self._ground or self._cut(splats.means)
+        kernels: Any = _SharedKernels(ground)
+        return NativeProjection(kernels, splats, views, options)
+
+    @torch.no_grad()
+    def balance(
+        self,
+        params: MutableMapping[str, Tensor],
+        optimizers: Iterable[torch.optim.Optimizer] = (),
+    ) -> None:
+        """Cuts space anew around `params["means"]`, and moves each Gaussian to its cell's rank.
+
+        Every tensor of `params` has a row for each Gaussian. Each is replaced, in `params` and in
+        the optimizers, whose state moves with it.
+        """
+        owners = self._cut(params["means"]).partition.locate(params["means"])
+        optimizers = list(optimizers)
+
+        def moved(rows: Tensor) -> Tensor:
+            outgoing = {rank: rows[owners == rank] for rank in self._link.everyone}
+            return torch.cat(list(self._link.exchange("balance", outgoing).values()))
+
+        for name, old in list(params.items()):
+            params[name] = new = torch.nn.Parameter(moved(old), old.requires_grad)
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    group["params"] = [new if p is old else p for p in group["params"]]
+                for key, value in optimizer.state.pop(old, {}).items():
+                    by_row = torch.is_tensor(value) and value.shape[:1] == old.shape[:1]
+                    optimizer.state[new][key] = moved(value) if by_row else value
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """All ranks' rows on rank 0, and none on the others."""
+        outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._link.everyone}
+        return torch.cat(list(self._link.exchange("export", outgoing).values()))
+
+    def _cut(self, means: Tensor) -> Ground:
+        sample = thinned(means.detach(), SAMPLES_PER_CELL).float()
+        partition = Partition.agreed(self._link, sample, len(means), 1)
+        self._ground = Ground(self._link, self._kernels, partition)
+        return self._ground
+
+
+@dataclass(frozen=True)
+class _SharedBlend:
+    view: SharedView
+
+    def backward(
+        self, v_image: Tensor, v_transmittance: Tensor, absgrad: bool, v_rows: Tensor
+    ) -> None:
+        self.view.backward(v_image, v_transmittance, absgrad, moments=False)
+        self.view.sums(0, v_rows)
+
+
+class _SharedKernels:
+    """A device's kernels, but for the two that need the other ranks."""
+
+    def __init__(self, ground: Ground) -> None:
+        self._ground, kernels = ground, ground.kernels
+        self.device, self.box_fields, self.project = (
+            kernels.device,
+            kernels.box_fields,
+            kernels.project,
+        )
+
+    def project_backward(self, *arguments: Arrays | Any) -> None:
+        self._ground.kernels.project_backward(*arguments)  # pyright: ignore[reportArgumentType]
+        if isinstance(v_pose := arguments[-1], Tensor):
+            v_pose.copy_(self._ground.link.total("poses", v_pose))
+
+    def blend(
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        background: Tensor | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
+        place: Viewpoint,
+    ) -> _SharedBlend:
+        height, width, channels = pictures[0].shape
+        matrices: list[np.ndarray] = [matrix.detach().cpu().numpy() for matrix in place[:2]]
+        sight = Sight.of(matrices[0], matrices[1], width, height)
+        view = SharedView(self._ground, self._ground.link.everyone, sight, channels)
+        view.add(rows, boxes)
+        behind = rows.new_zeros(channels) if background is None else background
+        for out, drawn in zip(pictures, view.draw(behind, differentiable), strict=True):
+            out.copy_(drawn)
+        return _SharedBlend(view)

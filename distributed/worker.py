@@ -1,0 +1,168 @@
+"""One rank at work. Rank 0 is one too, and carries out its own orders as it gives them."""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..raster import rows as layout
+from ..splat.captures.capture import View
+from ..splat.training.memory import peak_memory_mb
+from ..splat.training.stages import Stages
+from ..splat.training.step import Step, Target
+from . import orders
+from .holding import Holding
+from .link import Link
+from .pages import Page, Pager
+from .routing import Sight, may_show
+from .shared_view import Ground, SharedView
+
+MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave room for drift
+
+
+class Worker:
+    def __init__(self, link: Link, stages: Stages, limit: int | None, folder: Path | None) -> None:
+        self.link, self.stages, self._limit, self._folder = link, stages, limit, folder
+        self._work: Counter[str] = Counter()
+        self._begin(orders.Begin(0, frozenset()))
+
+    def obey(self, order: orders.AnyOrder, rows: Tensor | None = None) -> Tensor | None:
+        """On rank 0, `rows` goes with a Receive, and the result is what the order makes."""
+        match order:
+            case orders.Begin():
+                self._begin(order)
+            case orders.Receive(rank):
+                rows = self._pass(rows, 0, rank)
+                if rank == self.link.rank:
+                    self.holding.receive(rows)
+            case orders.Settle(None):
+                self.holding.rebalance()
+            case orders.Settle(int(count)):
+                self.holding.keep_most_opaque(count)
+            case orders.Refine(count, fade):
+                self.holding.refine(count, fade)
+            case orders.Photo():
+                self._photos[order.view] = order
+            case orders.Train(lessons):
+                return self._train(lessons)
+            case orders.Draw(look, background):
+                return self._draw(look, background)
+            case orders.Fetch(rank, page, start, stop, stride):
+                if rank == self.link.rank:
+                    table = self.holding.pager.read(self.holding.pages[page])
+                    places = torch.arange(start, stop, stride, device=table.values.blocks.device)
+                    rows = table.select(places).rows().cpu()
+                return self._pass(rows, rank, 0)
+        return None
+
+    def report(self) -> orders.Report:
+        pages, pager = self.holding.pages, self.holding.pager
+        work = {**self._work, "most resident": pager.most_resident, "paged in": pager.paged_in}
+        counts, bounds = [page.count for page in pages], [page.bounds.tolist() for page in pages]
+        return orders.Report(counts, bounds, dict(self.link.sent), work, peak_memory_mb())
+
+    def _begin(self, order: orders.Begin) -> None:
+        pager = Pager(self.stages.kernels.device, self._limit, self._folder)
+        self.holding = Holding(self.link, pager, self._limit, order.sh_degree)
+        self._savings, self._row_floats = order.savings, self.holding.row_floats
+        self._photos: dict[int, orders.Photo] = {}
+        self._hidden: dict[tuple[int, tuple[int, int]], Tensor] = {}
+        self._ground: Ground | None = None
+        self._unmeasured_steps = 0
+
+    def _pass(self, rows: Tensor | None, source: int, target: int) -> Tensor:
+        nothing = torch.empty(0, self._row_floats)
+        if self.link.rank not in (source, target):
+            return nothing
+        if self.link.rank == source:
+            assert rows is not None
+            return self.link.exchange("scene", {target: rows})[target]
+        return self.link.exchange("scene", {source: nothing})[source]
+
+    def _train(self, lessons: list[orders.Lesson]) -> Tensor:
+        """[steps, 2]: each one's loss and rejected updates. A rank waits only for those that share
+        a step with it, so steps that need different ranks run at the same time."""
+        outcomes = torch.zeros(len(lessons), 2, dtype=torch.float64)
+        for lesson, outcome in zip(lessons, outcomes, strict=True):
+            if self.link.rank in lesson.ranks:
+                loss, outcome[1] = self._learn(lesson)
+                outcome[0] = loss if self.link.rank == lesson.ranks[0] else 0
+        self._unmeasured_steps += len(lessons)
+        if self._unmeasured_steps >= MEASURE_EVERY:
+            self._measure()
+        return self.link.total("orders", outcomes)
+
+    def _learn(self, lesson: orders.Lesson) -> tuple[float, int]:
+        step, device = self._step_of(lesson), self.stages.kernels.device
+        view, pages = self._projected(lesson.look, lesson.ranks, 3)
+        key = lesson.view, lesson.look.lens.size
+        background = torch.tensor(lesson.background, device=device)
+        image, _ = view.draw(background, True, self._hidden.get(key))
+        if "transmittance" in self._savings:
+            self._hidden[key] = view.hidden
+        loss, v_image = self.stages.loss(image, step)
+        view.backward(v_image, None, lesson.statistics, moments=True)
+        rejected = 0
+        for index, page in reversed(list(enumerate(pages))):  # the last are still resident
+            sums = image.new_empty(layout.round_up(page.count), layout.row_floats(3))
+            table = self.holding.pager.resident(page, change=True)
+            rejected += self.stages.update(table, step, view.sums(index, sums))
+        return loss, rejected
+
+    def _draw(self, look: orders.Look, background: list[float]) -> Tensor:
+        """[H, W, D + 1]: the colours, then the transmittance."""
+        if self._unmeasured_steps:
+            self._measure()
+        view, _ = self._projected(look, list(self.link.everyone), len(background))
+        behind = torch.tensor(background, device=self.stages.kernels.device)
+        return torch.cat(view.draw(behind, False), -1)
+
+    def _projected(
+        self, look: orders.Look, ranks: list[int], channels: int
+    ) -> tuple[SharedView, list[Page]]:
+        camera = look.lens.camera()
+        sight = Sight.of(camera.world_to_camera, camera.intrinsics, *look.lens.size)
+        view = SharedView(self._current_ground(), ranks, sight, channels)
+        pages = [page for page in self.holding.pages if may_show(camera, page.bounds)]
+        for page in pages:
+            table = self.holding.pager.resident(page)
+            view.add(*self.stages.project(table, camera, look.options, look.sh_degree))
+        return view, pages
+
+    def _current_ground(self) -> Ground:
+        partition = self.holding.partition
+        assert partition, "settle the Gaussians first"
+        if not (self._ground and self._ground.partition is partition):
+            frugal, all_tiles = self._limit is not None, "geometric" not in self._savings
+            kernels = self.stages.kernels
+            self._ground = Ground(self.link, kernels, partition, frugal, all_tiles, self._work)
+            self._hidden = {}  # that was behind other walls
+        return self._ground
+
+    def _measure(self) -> None:
+        self.holding.measure()
+        self._unmeasured_steps = 0
+
+    def _step_of(self, lesson: orders.Lesson) -> Step:
+        photo, camera, look = self._photos[lesson.view], lesson.look.lens.camera(), lesson.look
+        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
+        mask = photo.mask and np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2])
+        view = View("", Path(), camera, pixels, mask if isinstance(mask, np.ndarray) else None)
+        learning = lesson.ssim_weight, lesson.rates, lesson.statistics
+        return Step(
+            Target(view, camera), lesson.background, look.options, look.sh_degree, *learning
+        )
+
+
+def follow(worker: Worker, control: Link) -> None:
+    """Obeys rank 0 until it says to stop."""
+    while True:
+        order = msgspec.msgpack.decode(orders.receive(control, 0), type=orders.AnyOrder)
+        if isinstance(order, orders.Stop):
+            return
+        worker.obey(order)
+        if isinstance(order, orders.REPORTED):
+            orders.send(control, "orders", worker.report(), [0])

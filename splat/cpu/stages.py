@@ -1,0 +1,51 @@
+"""The CPU's `Stages`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster import rows as layout
+from ...raster.cpu._native import Machine
+from ...raster.cpu.kernels import CpuKernels
+from ...raster.native import Kernels
+from ...raster.records import Options
+from ..camera import Camera
+from ..training.step import Step
+from ..training.table import Table
+from . import _native
+from .fused_step import rough_speed
+
+
+class CpuStages:
+    name = "cpu"
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.kernels: Kernels = CpuKernels(machine)
+        self.pixels_per_second = rough_speed(machine)
+
+    def project(
+        self, table: Table, camera: Camera, options: Options, sh_degree: int
+    ) -> tuple[Tensor, Tensor]:
+        values, padded = table.values.blocks.numpy(), layout.round_up(len(table))
+        rows, reach = torch.empty(padded, layout.row_floats(3)), torch.empty(2, padded)
+        lens = sh_degree, camera.floats(options)
+        _native.project(self._machine, values, *lens, rows.numpy(), reach.numpy())
+        return rows, reach
+
+    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
+        planes, view = image.permute(2, 0, 1).contiguous(), step.target.view
+        photo = view.pixels, view.mask, np.array(step.background, np.float32)
+        v_planes = torch.empty_like(planes)
+        loss = _native.loss(
+            self._machine, planes.numpy(), *photo, step.ssim_weight, v_planes.numpy()
+        )
+        return loss, v_planes.permute(1, 2, 0)
+
+    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+        values, state = table.values.blocks.numpy(), table.state.blocks.numpy()
+        lens = step.sh_degree, step.target.camera.floats(step.options)
+        rates = np.array(step.rates, np.float32)
+        return _native.update_from_sums(
+            self._machine, values, *lens, sums.numpy(), state, rates, step.statistics
+        )

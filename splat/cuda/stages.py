@@ -1,0 +1,64 @@
+"""A card's `Stages`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster import rows as layout
+from ...raster.cuda.device import Device, Struct
+from ...raster.cuda.frame import BOX_FIELDS, projected_struct
+from ...raster.cuda.kernels import CudaKernels
+from ...raster.native import Kernels
+from ...raster.records import Options
+from ..camera import Camera
+from ..training.step import Step
+from ..training.table import Columns, Table
+from .fused_step import PROJECT_TABLE, UPDATE_TABLE, CudaStepper
+from .loss import CudaLoss
+from .photos import Photo
+
+
+class CudaStages:
+    name = "cuda"
+    pixels_per_second = CudaStepper.pixels_per_second
+
+    def __init__(self, card: Device) -> None:
+        self._card = card
+        self.kernels: Kernels = CudaKernels(card)
+
+    def project(
+        self, table: Table, camera: Camera, options: Options, sh_degree: int
+    ) -> tuple[Tensor, Tensor]:
+        card, padded = self._card, layout.round_up(len(table))
+        rows, boxes = card.empty(padded, layout.row_floats(3)), card.empty(BOX_FIELDS, padded)
+        projected = projected_struct(rows, boxes)
+        job = Struct(_fields(table.values), projected, camera.floats(options), sh_degree)
+        with card.launching() as launch:
+            launch(PROJECT_TABLE, PROJECT_TABLE.blocks_for(padded), job)
+        return rows, boxes
+
+    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
+        card, view = self._card, step.target.view
+        photo = Photo(
+            card.upload(view.pixels), None if view.mask is None else card.upload(view.mask)
+        )
+        loss, total = CudaLoss(card, *image.shape[:2]), card.empty(1).zero_()
+        planes, background = image.permute(2, 0, 1).contiguous(), np.array(step.background)
+        with card.launching() as launch:
+            loss.run(launch, planes, photo, background, step.ssim_weight, total)
+        return total.item(), loss.v_planes.permute(1, 2, 0)
+
+    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+        card = self._card
+        everything = projected_struct(sums, card.empty(1, len(sums)).fill_(1))  # is visible
+        lens = step.target.camera.floats(step.options), step.sh_degree
+        rejected = card.empty(1, dtype=torch.int32).zero_()
+        table_job, rates = Struct(_fields(table.values), everything, *lens), np.array(step.rates)
+        job = Struct(table_job, _fields(table.state), sums, rejected, rates, step.statistics)
+        with card.launching() as launch:
+            launch(UPDATE_TABLE, UPDATE_TABLE.blocks_for(len(sums)), job)
+        return int(rejected.item())
+
+
+def _fields(columns: Columns) -> Struct:
+    return Struct(columns.blocks, columns.blocks.shape[1])

@@ -1,0 +1,31 @@
+"""The ends and the middle of a fused step, for a renderer that does the blending between them."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from ...raster.native import Kernels
+from ...raster.records import Options
+from ..camera import Camera
+from .step import Step
+from .table import Table
+
+
+class Stages(Protocol):
+    name: str
+    kernels: Kernels
+    pixels_per_second: float
+
+    def project(
+        self, table: Table, camera: Camera, options: Options, sh_degree: int
+    ) -> tuple[Tensor, Tensor]:
+        """Rows and boxes."""
+        ...
+
+    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
+        """And its gradient, both [H, W, 3]. The step's view is at the size being trained."""
+        ...
+
+    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+        """From the backward blend's sums, as rows. Returns how many updates were rejected."""
+        ...

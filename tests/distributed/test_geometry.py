@@ -1,0 +1,48 @@
+"""Cells, their order, and what a camera may see of them, against brute force."""
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.distributed.partition import Partition
+from tilesplat.distributed.routing import bounds_of, may_show
+from tilesplat.splat.framing import look_at
+from tilesplat.splat.painter import Painter, find_easel
+
+from support.scene_files import cloud
+
+
+@pytest.mark.parametrize(("ranks", "per_rank"), [(1, 1), (2, 1), (3, 1), (5, 3), (1, 7)])
+def test_cells_are_even_and_every_ray_meets_them_in_the_given_order(ranks, per_rank):
+    random = np.random.default_rng(ranks)
+    points = (random.normal(size=(4000, 3)) ** 3).astype(np.float32)
+    partition = Partition(points, np.ones(4000), ranks, per_rank)
+    cells = partition.locate(torch.from_numpy(points)).numpy()
+    assert np.ptp(np.bincount(cells)) <= 4
+    boxes = partition.boxes[cells]
+    assert ((boxes[:, 0] <= points) & (points < boxes[:, 1])).all()
+    for eye in random.normal(size=(20, 3)):
+        order = partition.front_to_back(eye)
+        assert len(np.flatnonzero(np.diff(np.array(order) // per_rank))) == ranks - 1
+        rays = eye + np.logspace(-3, 2, 300)[:, None, None] * random.normal(size=(50, 3))
+        met = partition.locate(torch.from_numpy(rays.reshape(-1, 3))).view(300, 50).numpy()
+        assert (np.diff(np.argsort(order)[met], axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 50])
+def test_no_points_or_identical_ones_still_cut_all_of_space(count):
+    partition = Partition(np.ones((count, 3), np.float32), np.ones(count), 3, 2)
+    probes = torch.randn(500, 3, generator=torch.Generator().manual_seed(0)).numpy()[:, None] * 3
+    inside = ((partition.boxes[:, 0] <= probes) & (probes < partition.boxes[:, 1])).all(-1)
+    assert (inside.sum(1) == 1).all()
+
+
+@pytest.mark.parametrize("field_of_view", [0.3, 0.8, 1.15, 2.5])
+def test_whatever_is_ruled_out_of_a_view_draws_nothing(field_of_view):
+    scene = cloud(400, 0)
+    scene.means.mul_(3)
+    camera = look_at((0.5, 0, 0), (2, 1, 1), (0, 1, 0), field_of_view, 60, 40)
+    bounds = np.array([bounds_of(scene.means[[i]], scene.log_scales[[i]]) for i in range(400)])
+    ruled_out = torch.from_numpy(~may_show(camera, bounds))
+    assert ruled_out.sum() > 200 or field_of_view > 2
+    assert not Painter(scene.select(ruled_out), find_easel("cpu")).draw(camera).alpha.any()

@@ -1,0 +1,45 @@
+"""The sharded training step and paging, in one process."""
+
+import pytest
+import torch
+
+from tilesplat.distributed.crew import Crew
+from tilesplat.distributed.link import Link
+from tilesplat.distributed.processes import Followers
+from tilesplat.distributed.sharded_scene import ShardedScene
+from tilesplat.distributed.worker import Worker
+from tilesplat.raster.cpu.machine import default_machine
+from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.cpu.stages import CpuStages
+from tilesplat.splat.cuda.stages import CudaStages
+from tilesplat.splat.training.table import FIRST_MOMENT, STATISTICS, Table
+from tilesplat.splat.training.trial import random_table_and_steps, run_step
+
+from support.cards import CARDS, make_card
+
+
+@pytest.fixture(params=["cpu", *CARDS])
+def stages(request):
+    on_cpu = request.param == "cpu"
+    return CpuStages(default_machine()) if on_cpu else CudaStages(make_card(request.param))
+
+
+@pytest.mark.parametrize("paging", [None, "memory", "disk"])
+def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
+    expected, steps = random_table_and_steps(alpha=True, mask=True)
+    limit = len(expected) // 2 if paging else None
+    worker = Worker(
+        Link(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
+    )
+    scene = ShardedScene(Crew(worker, Link(torch.device("cpu")), Followers()))
+    scene.fill(expected)
+    scene.start(steps[0])
+    [outcome] = scene.outcomes(wait=True)
+    assert outcome.loss == pytest.approx(run_step(CpuStepper(), expected, steps[0]).loss, rel=1e-4)
+    found = Table.joined(list(scene.table().pieces()))
+    order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
+    for fields in FIRST_MOMENT, STATISTICS:
+        wanted = expected.state[fields]
+        assert (found.state[fields][order] - wanted).norm() < 2e-3 * wanted.norm()
+    assert 0 < scene.figures()["work"]["most resident"] <= (limit or len(expected))
+    assert bool(list(tmp_path.iterdir())) == (paging == "disk")

@@ -1,0 +1,205 @@
+"""`--workers`, `--max-resident` and torchrun, with real processes."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tilesplat.codec import read_scene
+from tilesplat.distributed import crew
+from tilesplat.splat.training.checkpoint import read_checkpoint
+
+from support.commands import BIN
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+RUN = "--steps", "300", "--eval", "--max-gaussians", "1001", "--backend", "cpu"
+ON_LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def alone(tiny_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    subprocess.run([BIN / "train-scene", tiny_folder, "-o", folder, *RUN], check=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--workers", 3), ("--max-resident", 256), ("--workers", 2, "--max-resident", 400)],
+    ids=str,
+)
+def test_a_spread_run_ends_as_one_device_s(tilesplat, tiny_folder, tmp_path, alone, flags):
+    assert tilesplat("train-scene", tiny_folder, "-o", tmp_path, *RUN, *flags).code == 0
+    found, expected = metrics(tmp_path), metrics(alone)
+    assert found["psnr"] == pytest.approx(expected["psnr"], abs=0.5)
+    counts = found["workers"]["gaussians"]
+    assert len(read_scene(tmp_path)) == found["gaussians"] == sum(counts) == expected["gaussians"]
+    assert max(counts) <= 1.1 * sum(counts) / len(counts)
+    if "--max-resident" in flags:
+        assert found["workers"]["work"]["most resident"] <= flags[-1]
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_sharded_scene_renders_as_a_whole_one(tilesplat, alone, tmp_path):
+    pictures = []
+    for name, flags in ("one", []), ("many", ["--workers", 2, "--max-resident", 300]):
+        drawing = "-o", tmp_path / name, "--cameras", alone, "--depth", "--backend", "cpu"
+        assert tilesplat("render-scene", alone, *drawing, *flags).code == 0
+        files = sorted((tmp_path / name).glob("*.png"))
+        pictures.append(np.array([np.asarray(Image.open(file)) for file in files], float))
+    assert pictures[0].std() > 10
+    assert np.square(pictures[0] - pictures[1]).mean() < 0.1
+
+
+def started(tiny_folder, folder):
+    """A long run of three workers that has its first checkpoint, and the other two's processes."""
+    command = [
+        BIN / "train-scene",
+        tiny_folder,
+        "-o",
+        folder,
+        "--steps",
+        "100000",
+        "--workers",
+        "3",
+    ]
+    process = subprocess.Popen([*command, "--backend", "cpu"], stderr=subprocess.PIPE, text=True)
+    assert any(line.startswith("Training") for line in process.stderr)
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
+    return process, [int(pid) for pid in children.split()]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def listening_addresses(pid):
+    links = [os.path.realpath(file) for file in Path(f"/proc/{pid}/fd").iterdir()]
+    inodes = set(re.findall(r"socket:\[(\d+)\]", " ".join(links)))
+    tables = (table for table in Path("/proc/net").glob("tcp*"))
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and row[9] in inodes}
+
+
+def test_a_killed_worker_ends_them_all_and_the_run_resumes_on_fewer(
+    tilesplat, tiny_folder, tmp_path
+):
+    process, children = started(tiny_folder, tmp_path)
+    assert len(children) == 2
+    assert all(listening_addresses(pid) == {"0100007F"} for pid in (process.pid, *children))
+    os.kill(children[1], signal.SIGKILL)
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert "worker 2 was killed by SIGKILL" in said
+    assert "Traceback" not in said
+    assert not any(map(is_running, children))
+    assert tilesplat("train-scene", "-o", tmp_path, "--resume", "--steps", 21).code == 0
+    assert metrics(tmp_path)["steps"] == 21
+
+
+def test_killing_the_command_leaves_no_worker(tiny_folder, tmp_path):
+    process, children = started(tiny_folder, tmp_path)
+    process.kill()
+    process.communicate(timeout=60)  # they share its standard error
+    while any(map(is_running, children)):
+        time.sleep(0.05)
+    assert read_checkpoint(tmp_path / "checkpoint.safetensors").position.step == 0
+
+
+def test_ctrl_c_saves_and_the_run_goes_on_with_other_workers(tilesplat, tiny_folder, tmp_path):
+    process, _ = started(tiny_folder, tmp_path)
+    process.send_signal(signal.SIGINT)
+    assert "--resume --workers 3" in process.communicate(timeout=60)[1]
+    steps = read_checkpoint(tmp_path / "checkpoint.safetensors").position.step
+    assert steps > 0
+    more = "--steps", steps + 7, "--workers", 2
+    assert tilesplat("train-scene", "-o", tmp_path, "--resume", *more).code == 0
+    assert metrics(tmp_path)["steps"] == steps + 7
+
+
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+    return subprocess.Popen([*command, *map(str, arguments)], env=ON_LOOPBACK)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
+    """Only the first has the photos."""
+    job = "--nnodes", 2, "--master-port", free_port(), "--no-python"
+    nodes = [
+        torchrun(
+            *job,
+            "--node-rank",
+            node,
+            BIN / "train-scene",
+            capture,
+            "-o",
+            tmp_path / str(node),
+            *RUN,
+        )
+        for node, capture in enumerate([tiny_folder, tmp_path / "elsewhere"])
+    ]
+    assert [node.wait(timeout=300) for node in nodes] == [0, 0]
+    found = metrics(tmp_path / "0")
+    assert len(found["workers"]["gaussians"]) == 2
+    assert found["psnr"] == pytest.approx(metrics(alone)["psnr"], abs=0.5)
+
+
+def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "own_loop.py"
+    for ranks in 1, 2:
+        job = "--nproc-per-node", ranks, "--master-port", free_port()
+        assert torchrun(*job, example, tiny_folder, tmp_path / f"{ranks}.ply").wait(300) == 0
+    one, two = (read_scene(tmp_path / f"{ranks}.ply") for ranks in (1, 2))
+    assert len(one) == len(two)
+    assert one.sh.std() > 0.3
+    nearest = torch.cdist(one.means, two.means).argmin(1)
+    assert (one.sh - two.sh[nearest]).abs().median() < 0.02
+
+
+def test_more_workers_than_gpus_is_explained_first(tilesplat, monkeypatch, tmp_path):
+    class Card:
+        name = "cuda"
+
+    monkeypatch.setattr(crew, "find_easel", lambda _: Card)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    result = tilesplat("train-scene", tmp_path / "unread", "-o", tmp_path / "out", "--workers", 3)
+    assert result.code == 2
+    assert "3 workers need a GPU each, and this machine has 2" in result.err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--workers", 0], "--workers"),
+        (["--max-resident", 3], "at least 256"),
+        (["--page-dir", "."], "it is for --max-resident"),
+        (["--max-resident", 999, "--page-dir", "/nowhere"], "/nowhere"),
+        (["--workers", 2, "--backend", "reference"], "cpu or cuda"),
+    ],
+)
+def test_senseless_flags_are_refused(tilesplat, tiny_folder, tmp_path, flags, words):
+    result = tilesplat("train-scene", tiny_folder, "-o", tmp_path / "out", *flags)
+    assert (result.code, words in result.err) == (2, True)

@@ -1,0 +1,42 @@
+"""Running one function on several ranks: real processes over gloo, on loopback."""
+
+import multiprocessing
+import os
+import traceback
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+# Imported once, in the server, and not again by every rank of every test.
+_CONTEXT.set_forkserver_preload(["tilesplat.distributed.sharded_scene", "tilesplat.codec"])
+
+
+def on_ranks(size, folder, function, *arguments):
+    """`function` is at the top of a support module. It fails by raising, on any rank."""
+    meeting, failures = folder / f"meeting-{function.__name__}-{size}", _CONTEXT.SimpleQueue()
+    processes = [
+        _CONTEXT.Process(target=_rank, args=(rank, size, meeting, failures, function, arguments))
+        for rank in range(size)
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert failures.empty(), failures.get()
+    assert [process.exitcode for process in processes] == [0] * size
+
+
+def _rank(rank, size, meeting, failures, function, arguments):
+    os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "TILESPLAT_THREADS": "1"}
+    torch.set_num_threads(1)
+    store, timeout = dist.FileStore(str(meeting), size), timedelta(minutes=5)
+    try:
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+        function(rank, size, *arguments)
+        dist.barrier()
+    except BaseException:
+        failures.put(f"rank {rank}: {traceback.format_exc()[-3000:]}")
+        os._exit(1)
+    dist.destroy_process_group()

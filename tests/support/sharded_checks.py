@@ -1,0 +1,137 @@
+"""What each rank checks in tests/distributed. A new process can import them from here."""
+
+from dataclasses import replace
+
+import torch
+
+from tilesplat.codec import read_scene
+from tilesplat.distributed import Shards
+from tilesplat.distributed.holding import Holding
+from tilesplat.distributed.link import Link
+from tilesplat.distributed.pages import Pager
+from tilesplat.raster import rasterization
+from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.splat.framing import frame_scene, look_at
+from tilesplat.splat.training.growth import refined
+from tilesplat.splat.training.table import MEAN, STATISTICS, Table
+
+from support.cards import make_card
+from support.scene_files import TENSORS, cameras_around, cloud
+
+
+def draw(params, cameras, backend, degree, **options):
+    """The picture with its alpha, and the gradients of a fixed random weighing of it."""
+    leaves = {name: params[name].detach().clone().requires_grad_() for name in TENSORS}
+    leaves["viewmats"] = torch.cat([c.views().viewmats for c in cameras]).requires_grad_()
+    leaves["backgrounds"] = torch.tensor([[0.2, 0.5, 0.1]] * len(cameras)).requires_grad_()
+    colors, alphas, meta = rasterization(
+        *(leaves["means"], leaves["quats"], leaves["log_scales"].exp()),
+        *(leaves["logit_opacities"].sigmoid(), leaves["sh"], leaves["viewmats"]),
+        *(torch.cat([c.views().intrinsics for c in cameras]), cameras[0].width, cameras[0].height),
+        sh_degree=degree,
+        backgrounds=leaves["backgrounds"],
+        absgrad=True,
+        backend=backend,
+        **options,
+    )
+    picture = torch.cat([colors, alphas], -1)
+    picture.backward(torch.rand(picture.shape, generator=torch.Generator().manual_seed(0)))
+    gradients = {name: leaf.grad for name, leaf in leaves.items()}
+    return picture.detach(), {**gradients, "absgrad": meta["means2d"].absgrad.sum(0)}
+
+
+def assert_matches_one_process(shards, scene, mine, cameras, balance=True, slack=2e-3, **options):
+    whole = {name: getattr(scene, name) for name in TENSORS}
+    params = {name: tensor[mine] for name, tensor in whole.items()} | {"ids": mine}
+    if balance:
+        shards.balance(params)
+    expected, wanted = draw(whole, cameras, "cpu", scene.sh_degree, **options)
+    picture, gradients = draw(params, cameras, shards, scene.sh_degree, **options)
+    assert expected.std() > 0.02
+    assert (picture - expected).square().mean() < 1e-6  # 60 dB
+    for name, gradient in gradients.items():
+        own = wanted[name] if name in ("viewmats", "backgrounds") else wanted[name][params["ids"]]
+        error = (gradient - own).norm() / wanted[name].norm()
+        # A cell blends on behind a pixel's stop, so a little less light reaches the background.
+        assert error < slack * (5 if name == "backgrounds" else 1), (name, error)
+
+
+def with_giants(count=600):
+    scene = cloud(count, 2)
+    scene.log_scales[:30] += 2.5  # across every wall
+    scene.logit_opacities[:30] -= 2
+    return scene
+
+
+def composition(rank, size):
+    scene, shards = with_giants(), Shards("cpu")
+    mine, cameras = torch.arange(rank, len(scene), size), cameras_around(scene, 70, 45)
+    assert_matches_one_process(shards, scene, mine, cameras[:2])
+    assert_matches_one_process(shards, scene, mine, cameras[2:], render_mode="RGB+D")
+    # From within a cell, and from the first wall, looking along it.
+    cut = next(iter(shards._ground.partition._cuts.values()))
+    on_wall = torch.eye(3)[cut.axis].numpy() * cut.wall
+    ahead, up = (torch.eye(3)[(cut.axis + turn) % 3].numpy() for turn in (1, 2))
+    inside = look_at((0.3, 0.2, -0.4), (-1, 0, 1), (0, 1, 0), 1.4, 65, 33)
+    along = look_at(on_wall, on_wall + ahead, up, 1.2, 65, 33)
+    assert_matches_one_process(shards, scene, mine, [inside, along], rasterize_mode="antialiased")
+    # Wherever the Gaussians happen to be: mixed up, out of view on one rank, and all on one.
+    assert_matches_one_process(shards, scene, mine, cameras[:1], balance=False)
+    behind = torch.from_numpy(inside.project(scene.means.numpy())[1] < 0)
+    owners = torch.where(behind, 0, 1 + torch.arange(len(scene)) % (size - 1))
+    assert behind.any()
+    assert_matches_one_process(shards, scene, (owners == rank).nonzero()[:, 0], [inside], False)
+    assert_matches_one_process(
+        Shards("cpu"), scene, torch.arange(600 * (rank == 1)), [inside], False
+    )
+
+
+def real_scene(rank, size, path):
+    scene = read_scene(path)
+    camera = frame_scene(scene).home.resized(320, 180)
+    mine = torch.arange(rank, len(scene), size)
+    assert_matches_one_process(Shards("cpu"), scene, mine, [camera], slack=1e-2)
+
+
+def composition_on_a_card(rank, size):
+    scene, shards = with_giants(300), Shards("cpu")
+    shards._kernels = CudaKernels(make_card("emulator"))
+    mine = torch.arange(rank, len(scene), size)
+    assert_matches_one_process(shards, scene, mine, cameras_around(scene, 70, 45)[:1])
+
+
+def optimizer_state_moves(rank, size):
+    shards, means = Shards("cpu"), cloud(301, 0).means[rank::size].clone().requires_grad_()
+    optimizer, params = torch.optim.Adam([means], lr=0), {"means": means}
+    means.square().sum().backward()
+    optimizer.step()
+    shards.balance(params, [optimizer])
+    assert optimizer.param_groups[0]["params"] == [params["means"]]
+    torch.testing.assert_close(optimizer.state[params["means"]]["exp_avg"], 0.2 * params["means"])
+    assert abs(len(params["means"]) - 301 / size) <= 2
+    assert len(shards.gather(params["means"])) == (0 if rank else 301)
+
+
+def lopsided_growth(rank, size, folder):
+    """All that is worth splitting is in one corner."""
+    scene = cloud(1001, 1)
+    whole = Table.of(replace(scene, logit_opacities=scene.logit_opacities + 3), 1)
+    pulls = (scene.means[:, 0] > 0.3) * (1.01 ** torch.arange(1001.0))
+    whole.state[STATISTICS] = torch.stack([pulls, torch.ones(1001)], 1)
+    for limit in None, 300:
+        (pages := folder / f"{rank}-{limit}").mkdir()
+        link = Link(torch.device("cpu"))
+        holding = Holding(link, Pager(torch.device("cpu"), limit, pages), limit, 1)
+        holding.receive(whole.rows()[rank::size])
+        holding.rebalance()
+        holding.refine(1300, 0.0)
+        assert abs(len(holding) - 1300 / size) < 0.1 * 1300 / size
+        tables = [holding.pager.read(page) for page in holding.pages]
+        assert all(len(table) <= (limit or 1300) for table in tables)
+        cells = [holding.partition.locate(table.values[MEAN]).unique() for table in tables]
+        assert all(len(c) == 1 and int(c) in holding.partition.cells_of(rank) for c in cells)
+        rows = torch.cat(link.share("", Table.joined(tables).rows()))
+        expected = refined(whole, 1300).rows()
+        torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
+        holding.keep_most_opaque(500)
+        assert int(link.total("", torch.tensor(len(holding)))) == 500

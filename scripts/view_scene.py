@@ -1,13 +1,15 @@
 """`view-scene`."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from ..splat.errors import InputError
 from .drawing_flags import BackendName, SceneFile, Up
 from .interruption import deferred_interruption
-from .run_options import parse_up
+from .run_options import Vector, parse_up
 from .viewer_flags import Host, NoBrowser, Port, ViewerOptions
 
 POLL_SECONDS = 0.2  # for Ctrl-C
@@ -28,15 +30,75 @@ def view_scene(
     host: Host = None,
     port: Port = None,
     no_browser: NoBrowser = False,
+    player: Annotated[
+        bool, Option("--player", help="Serve the player, which draws on the browser's own GPU.")
+    ] = False,
+    publish: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the player and the scene, for a web host.")
+    ] = None,
+    title: Annotated[
+        str | None, Option(metavar="TEXT", help="The page's title.  [default: FILE's name]")
+    ] = None,
+    texture: Annotated[
+        str | None, Option(metavar="bc1|bc7", help="For the player: use this block format alone.")
+    ] = None,
+    bytes_per_splat: Annotated[
+        float | None, Option(metavar="B", help="For the player: compress the scene to this.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace what --publish wrote before.")
+    ] = False,
 ) -> None:
-    """Explore a scene in a browser, until Ctrl-C."""
-    viewer = ViewerOptions.of(host, port, no_browser)
+    """Explore a scene in a browser until Ctrl-C, or publish it as a web page."""
+    if publish is None:
+        _refuse("it is for --publish.", overwrite=overwrite)
+    else:
+        serving = {"player": player, "host": host, "port": port, "no_browser": no_browser}
+        _refuse("--publish starts no server.", **serving)
     upward = None if up is None else parse_up(up)
+    if title is None:
+        title = file.resolve().name if file.is_dir() else file.name
+    viewer = None if publish else ViewerOptions.of(host, port, no_browser)
+    if viewer and not player:
+        coding = {"texture": texture, "bytes_per_splat": bytes_per_splat}
+        _refuse("it is for --player and --publish.", **coding)
+        _run_studio(file, title, cameras, upward, backend, viewer)
+        return
+
+    _refuse("the player draws in the browser.", backend=backend != "auto")
+    from .sharing import Sharing
+
+    sharing = Sharing(file, title, cameras, upward, texture and texture.lower(), bytes_per_splat)
+    if publish:
+        sharing.publish(publish.expanduser(), overwrite)
+    elif viewer:
+        _run_player(sharing.files(), viewer)
+
+
+def _refuse(cause: str, **flags: object) -> None:
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise InputError("--" + name.replace("_", "-"), cause, "Leave the flag out.")
+
+
+def _run_player(files: dict[str, bytes], viewer: ViewerOptions) -> None:
+    with deferred_interruption() as interrupted, viewer.player(files):
+        while not interrupted.is_set():
+            time.sleep(POLL_SECONDS)
+
+
+def _run_studio(
+    file: Path,
+    title: str,
+    cameras: Path | None,
+    up: Vector | None,
+    backend: str,
+    viewer: ViewerOptions,
+) -> None:
     from ..viewer.studio.source import FixedScene
     from .opened_scene import open_to_draw
 
-    opened = open_to_draw(file, cameras, upward, backend)
-    title = file.resolve().name if file.is_dir() else file.name
+    opened = open_to_draw(file, cameras, up, backend)
     source = FixedScene(title, opened.file, opened.framing, opened.cameras, opened.painter)
     with deferred_interruption() as interrupted, viewer.studio(source) as studio:
         while not interrupted.is_set():

@@ -9,6 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tilesplat.codec import write_scene
+
+from support.browser import chromium
+from support.player import HOME, hosting, picture, psnr, rasterized, settle, shiny_scene, tab
+
 pytest.importorskip("scikit_build_core")
 
 
@@ -41,6 +46,17 @@ def run(tmp_path_factory):
 def test_the_demo_trains(run, tmp_path):
     run("train-scene", "--demo", "-o", tmp_path, "--steps", "300")
     assert json.loads((tmp_path / "metrics.json").read_text())["psnr"] > 20
+
+
+def test_what_it_publishes_plays(run, tmp_path):
+    write_scene(tmp_path / "scene.ply", shiny_scene(600, 3))
+    run("view-scene", tmp_path / "scene.ply", "--publish", site := tmp_path / "site")
+    with chromium() as browser, hosting() as host, tab(browser) as page:
+        files = filter(Path.is_file, site.rglob("*"))
+        host.files = {path.relative_to(site).as_posix(): path.read_bytes() for path in files}
+        page.goto(host.url + "?bare")
+        settle(page, 600)
+        assert psnr(picture(page), rasterized(site / "scene.tsplat", HOME)) > 35
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")

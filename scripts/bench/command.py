@@ -32,6 +32,9 @@ def bench(
     viewer: Annotated[
         bool, Option("--viewer", help="Measure the viewer instead: on --scene, and on a run.")
     ] = False,
+    player: Annotated[
+        bool, Option("--player", help="Measure the web player instead, on --scene, in Chromium.")
+    ] = False,
     scene: Annotated[
         Path | None,
         Option(metavar="FILE", help="What to view.  [default: 500,000 generated Gaussians]"),
@@ -41,12 +44,16 @@ def bench(
     ] = None,
 ) -> None:
     """Measure training and drawing on this machine. Keep it otherwise idle."""
-    if scene and not viewer:
-        raise InputError("--scene", "it is for --viewer.", "Add --viewer, or drop --scene.")
-    from .suite import run_suite, run_viewer_suite
+    if scene and not (viewer or player):
+        raise InputError("--scene", "it is for --viewer or --player.", "Add one, or drop --scene.")
+    if player and (viewer or capture):
+        raise InputError("--player", "it takes no --viewer or CAPTURE.", "Give it a --scene alone.")
+    from .suite import run_player_suite, run_suite, run_viewer_suite
 
     budgets = time or [DEFAULT_SECONDS]
-    if viewer:
+    if player:
+        run_player_suite(scene, json)
+    elif viewer:
         run_viewer_suite(scene, capture, downscale, max(budgets), json)
     else:
         run_suite(capture, budgets, downscale, compare or [], kernels, json)

@@ -153,7 +153,7 @@ def test_two_runs_on_the_default_port_both_train_and_ctrl_c_ends_a_pause(tiny_fo
 
 @pytest.mark.parametrize(
     ("watched", "moving", "least", "most"),
-    [(False, False, 0, 0.01), (True, False, 0.005, 0.015), (True, True, 0.07, 0.12)],
+    [(False, False, 0, 0.01), (True, False, 0.005, 0.015), (True, True, 0.05, 0.1)],
 )
 @pytest.mark.parametrize("frame_seconds", [0.01, 0.5])
 def test_the_viewer_keeps_to_its_share_of_the_time(

@@ -10,8 +10,10 @@ native_files = $(shell find $(1) -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o
 demo: install
 	$(BIN)/train-scene --demo -o runs/demo --overwrite
 
+# A process to a core, and so a thread to a process: idle threads would spin on the others' cores.
 test: lint
-	$(BIN)/python -m pytest
+	TILESPLAT_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/.checkers $(if $(NPM),lint-player)
 	$(BIN)/ruff check .

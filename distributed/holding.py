@@ -4,12 +4,13 @@ Every rank calls each of these methods at the same point.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from ..splat.errors import InputError
+from ..splat.pieces import PIECE
 from ..splat.training import growth
 from ..splat.training.table import LOG_SCALE, LOGIT, MEAN, Table
 from .link import Link
@@ -46,8 +47,10 @@ class Holding:
             self.partition = self._cut()
         link, partition, pager = self._link, self.partition, self.pager
         arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(link.rank)}
-        for _ in range(max(map(int, link.share("balance", torch.tensor([len(self.pages)]))))):
-            rows = (pager.take(self.pages.pop()) if self.pages else self._nothing).rows().cpu()
+        pieces = sum(math.ceil(page.count / PIECE) for page in self.pages)
+        leaving = self._leaving()
+        for _ in range(max(map(int, link.share("balance", torch.tensor([pieces]))))):
+            rows = next(leaving, self._nothing).rows().cpu()
             owners = partition.locate(rows[:, MEAN]) // partition.per_rank
             outgoing = {rank: rows[owners == rank] for rank in link.everyone}
             del rows
@@ -55,10 +58,15 @@ class Holding:
                 cells = partition.locate(rows[:, MEAN])
                 for cell in cells.unique().tolist():
                     arrived[cell].append(pager.add(Table.from_rows(rows[cells == cell])))
+        next(leaving, None)  # lets go of the last page, and of any empty ones
         for parts in filter(None, arrived.values()):
             table = Table.joined([pager.take(part) for part in parts])
             self.pages.append(pager.add(table.select(growth.morton_order(table.values[MEAN]))))
         self.measure()
+
+    def _leaving(self) -> Iterator[Table]:
+        while self.pages:
+            yield from self.pager.take(self.pages.pop()).pieces()
 
     def measure(self) -> None:
         for page in self.pages:

@@ -60,7 +60,7 @@ class Followers:
         deadline = time.monotonic() + (BLAME_SECONDS if self._processes else 0)
         while self._cause is None and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-        return self._cause or f"the workers lost touch: {self.gist(error)}"
+        return self._cause or f"the workers could not go on: {self.gist(error)}"
 
     @staticmethod
     def gist(error: Exception) -> str:

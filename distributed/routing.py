@@ -48,11 +48,11 @@ class Sight:
         rays = heads.new_tensor(self.rays)
         middle = torch.addmm(rays[:, 2], (first + last) / 2, rays[:, :2].T)
         half = ((last - first) / 2 + 0.5) @ rays[:, :2].abs().T + 1e-5
-        low, high = ((middle - half) * depths).T, ((middle + half) * depths).T
-        meets = torch.ones(len(boxes), len(heads), dtype=torch.bool, device=heads.device)
-        for row, box in zip(meets, boxes - self.eye, strict=True):
-            for side, axis in zip(*np.nonzero(np.isfinite(box)), strict=True):
-                row &= low[axis] <= box[side, axis] if side else high[axis] >= box[side, axis]
+        low, high = (((middle + sign * half) * depths).T.contiguous() for sign in (-1, 1))
+        walls = heads.new_tensor(boxes - self.eye)[..., None]
+        meets = (high[0] >= walls[:, 0, 0]) & (low[0] <= walls[:, 1, 0])
+        for axis in 1, 2:
+            meets &= (high[axis] >= walls[:, 0, axis]) & (low[axis] <= walls[:, 1, axis])
         cells, gaussians = meets.nonzero().T
         return gaussians, cells
 

@@ -33,7 +33,6 @@ class ShardedScene:
         self._crew, self._savings, stages = crew, savings, crew.worker.stages
         self.name, self.pixels_per_second = stages.name, stages.pixels_per_second
         self._waiting: list[Step] = []
-        self._outcomes: list[Outcome] = []
         self._view_numbers: dict[View, int] = {}
         self._photo_sizes: dict[tuple[int, int], tuple[int, int]] = {}  # by rank and view
         self._steps = self._rounds = 0
@@ -61,9 +60,9 @@ class ShardedScene:
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._crew.size):
-            lessons = [self._lesson(step) for step in self._waiting]
-            self._waiting = []
-            self._count_rounds(lessons)
+            rounds = _in_rounds([self._lesson(step) for step in self._waiting])
+            lessons, self._waiting = [lesson for together in rounds for lesson in together], []
+            self._steps, self._rounds = self._steps + len(lessons), self._rounds + len(rounds)
             results = self._crew.order(orders.Train(lessons))
             return [Outcome(loss, int(rejected)) for loss, rejected in results.tolist()]
         return []
@@ -138,14 +137,17 @@ class ShardedScene:
                 needed |= {rank, *np.flatnonzero(shown).tolist()}
         return sorted(needed) or [0]
 
-    def _count_rounds(self, lessons: list[orders.Lesson]) -> None:
-        """The longest chain of steps that must wait for each other."""
-        busy_until = [0] * self._crew.size
-        for lesson in lessons:
-            end = 1 + max(busy_until[rank] for rank in lesson.ranks)
-            for rank in lesson.ranks:
-                busy_until[rank] = end
-        self._steps, self._rounds = self._steps + len(lessons), self._rounds + max(busy_until)
+
+def _in_rounds(lessons: list[orders.Lesson]) -> list[list[orders.Lesson]]:
+    """Each goes into the first round in which its ranks have nothing else to do."""
+    rounds: list[tuple[set[int], list[orders.Lesson]]] = []
+    for lesson in lessons:
+        free = next((entry for entry in rounds if entry[0].isdisjoint(lesson.ranks)), None)
+        if free is None:
+            rounds.append(free := (set(), []))
+        free[0].update(lesson.ranks)
+        free[1].append(lesson)
+    return [together for _, together in rounds]
 
 
 @dataclass(frozen=True, eq=False)

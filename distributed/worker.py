@@ -99,7 +99,7 @@ class Worker:
         step, device = self._step_of(lesson), self.stages.kernels.device
         view, pages = self._projected(lesson.look, lesson.ranks, 3)
         key = lesson.view, lesson.look.lens.size
-        background = torch.tensor(lesson.background, device=device)
+        background = torch.tensor(lesson.background, dtype=torch.float32, device=device)
         image, _ = view.draw(background, True, self._hidden.get(key))
         if "transmittance" in self._savings:
             self._hidden[key] = view.hidden

@@ -6,20 +6,26 @@ import numpy as np
 import torch
 
 from ...raster.packed import GROUP, TEXELS
+from ...splat.gaussians import SH_DC, Gaussians
 from ...splat.training.growth import morton_order
 
 CHUNK = 32 * GROUP  # about 150 kB: its tables are then 2% of it
 FIRST_TIER_SHARE = 1 / 64
 LARGEST_TIER_SHARE = 1 / 3  # more tiers suit each Gaussian better, but spread them more thinly
+LEAST_CONTRAST = (
+    0.25  # a Gaussian of the background's colour is missed less, but still hides others
+)
 COMPARED_COMPONENTS = 6
 # A group's whole width counts as this much colour. Without it, positions lose what colours gain.
 PLACE_AS_COLOR = 0.15
 _POWER_STEPS = 3
 
 
-def chunks_of(means: np.ndarray, importance: np.ndarray) -> list[np.ndarray]:
+def chunks_of(scene: Gaussians, weights: np.ndarray) -> list[np.ndarray]:
     """Each chunk's Gaussians. A tier covers the whole scene, and the first is a single chunk."""
-    ranked = np.argsort(-importance, kind="stable")
+    means, colors = scene.means.numpy(), (0.5 + SH_DC * scene.sh[:, 0].numpy()).clip(0, 1)
+    contrast = np.abs(colors - np.array(scene.background, np.float32)).mean(1)
+    ranked = np.argsort(-weights * (LEAST_CONTRAST + contrast), kind="stable")
     chunks, size, done = [], min(CHUNK, len(ranked) * FIRST_TIER_SHARE), 0
     while done < len(ranked):
         tier = ranked[done : done + math.ceil(size / GROUP) * GROUP]

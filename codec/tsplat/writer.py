@@ -56,7 +56,7 @@ def write(
         notes, chunks = notes_of(scene, framing), []
         if len(scene):
             importance = importance_of(scene, cameras, framing)
-            members = chunks_of(rows.means, importance.total)
+            members = chunks_of(scene, importance.total)
             with ThreadPoolExecutor(default_machine().threads) as pool:
                 drafts = list(pool.map(lambda m: Draft(scene, importance, m, reorder), members))
                 del importance

@@ -103,9 +103,9 @@ TS_INLINE Staged hoisted(const BlendJob& job, const QuadPlace& quad, int batch, 
   const float4 color = load4(row + kHeadFloats);
   const Exponent<float> raw = {f.x, f.y, f.inverse_x, f.shear, f.inverse_y, f.log2_opacity};
   Staged staged = {TS_HOIST ? hoist(f, float(quad.left), float(quad.top)) : raw,
-          gaussian,
-          pick >> 16,
-          {color.x, color.y, color.z, color.w}};
+                   gaussian,
+                   pick >> 16,
+                   {color.x, color.y, color.z, color.w}};
 #if TS_CLIPPED
   staged.depth = f.depth;
 #endif

@@ -80,7 +80,8 @@ class QuadPixels {
     const Tiles& tiles = forward.tiles;
     const int corner = i / kLanePixels, p = i % kLanePixels, piece = quad_.piece(batch);
     const int x = quad_.left + pixel_x(corner, p), y = quad_.top + pixel_y(corner);
-    clips_[i].place(forward, quad_, float(pixel_x(corner, p)) + 0.5f, float(pixel_y(corner)) + 0.5f);
+    clips_[i].place(forward, quad_, float(pixel_x(corner, p)) + 0.5f,
+                    float(pixel_y(corner)) + 0.5f);
     const bool first = batch == quad_.first_batch;
     const bool live =
         x < tiles.width && y < tiles.height && batch < tiles.quads[quad_.index].ends[corner];

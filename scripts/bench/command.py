@@ -35,25 +35,48 @@ def bench(
     player: Annotated[
         bool, Option("--player", help="Measure the web player instead, on --scene, in Chromium.")
     ] = False,
+    formats: Annotated[
+        bool,
+        Option("--formats", help="Compare the formats instead, on --scene and CAPTURE's photos."),
+    ] = False,
+    workers: Annotated[
+        int | None,
+        Option(metavar="N", min=2, help="Measure N workers instead: their traffic, or a CAPTURE."),
+    ] = None,
     scene: Annotated[
         Path | None,
-        Option(metavar="FILE", help="What to view.  [default: 500,000 generated Gaussians]"),
+        Option(metavar="FILE", help="What to use.  [default: 500,000 generated Gaussians]"),
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="With --formats, a new SVG of size and quality.")
     ] = None,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
     ] = None,
 ) -> None:
     """Measure training and drawing on this machine. Keep it otherwise idle."""
-    if scene and not (viewer or player):
-        raise InputError("--scene", "it is for --viewer or --player.", "Add one, or drop --scene.")
-    if player and (viewer or capture):
-        raise InputError("--player", "it takes no --viewer or CAPTURE.", "Give it a --scene alone.")
-    from .suite import run_player_suite, run_suite, run_viewer_suite
+    suites = {"--viewer": viewer, "--player": player, "--formats": formats, "--workers": workers}
+    if len(chosen := [flag for flag, given in suites.items() if given]) > 1:
+        raise InputError(chosen[0], f"it and {chosen[1]} are different benchmarks.", "Give one.")
+    if scene and not (viewer or player or formats):
+        cause = "it is for --viewer, --player or --formats."
+        raise InputError("--scene", cause, "Add one, or drop --scene.")
+    if plot and not formats:
+        raise InputError("--plot", "it is for --formats.", "Add that, or drop --plot.")
+    if player and capture:
+        raise InputError("--player", "it takes no CAPTURE.", "Give it a --scene alone.")
+    if formats and not scene:
+        raise InputError("--formats", "it needs a real scene.", "Name one with --scene.")
+    from . import suite
 
     budgets = time or [DEFAULT_SECONDS]
-    if player:
-        run_player_suite(scene, json)
+    if workers:
+        suite.run_worker_suite(workers, capture, downscale, json)
+    elif formats and scene:
+        suite.run_format_suite(scene, capture, downscale, plot, json)
+    elif player:
+        suite.run_player_suite(scene, json)
     elif viewer:
-        run_viewer_suite(scene, capture, downscale, max(budgets), json)
+        suite.run_viewer_suite(scene, capture, downscale, max(budgets), json)
     else:
-        run_suite(capture, budgets, downscale, compare or [], kernels, json)
+        suite.run_suite(capture, budgets, downscale, compare or [], kernels, json)

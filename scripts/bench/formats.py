@@ -97,6 +97,7 @@ class FormatBench:
             yield f"{name}, not reordered", ".tsplat", partial(ours, texture=texture, reorder=False)
         yield "SPZ", ".spz", write_scene
         yield "SOG", ".sog", write_scene
+        yield "compressed PLY", ".compressed.ply", write_scene
 
     def _painter(self, scene: Scene) -> Painter:
         return Painter(scene, self._easel, self._framing.near_plane)
@@ -117,7 +118,7 @@ def quality_plot(title: str, rows: Sequence[Row]) -> str:
         assert isinstance(size, float) and isinstance(error, float)
         if name == "default" or name.startswith(_RATE_CONTROLLED):
             name = _RATE_CONTROLLED
-        if not name.startswith("default"):
+        if not name.startswith(("default", "compressed PLY")):
             series.setdefault(name, []).append((size, error))
     return chart(title, (SIZE, f"PSNR {ERROR}"), series)
 

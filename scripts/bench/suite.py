@@ -15,17 +15,21 @@ from ...raster.cuda.loading import load_kernels
 from ...raster.gsplat_backend import load_gsplat
 from ...raster.records import BackendUnavailableError
 from ...splat import InputError, load_capture
+from ...splat.atomic import atomic_file
 from ...splat.demo_scene import write_demo_capture
+from ..opened_scene import file_of
 from ..progress import say
 from ..run_folder import write_json
 from ..system import check_environment, describe_system
 from ..tables import Row, print_facts, print_table
 from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
+from .formats import FormatBench, quality_plot
 from .gpu import GpuBench, Plan
 from .player import player_tables
 from .training import score_scene, train
 from .viewer import viewer_tables
+from .workers import worker_tables
 
 
 def run_suite(
@@ -78,14 +82,42 @@ def run_player_suite(scene: Path | None, json_path: Path | None) -> None:
             report(title, rows)
 
 
+def run_format_suite(
+    scene: Path, capture: Path | None, downscale: float, plot: Path | None, json_path: Path | None
+) -> None:
+    _require_new(plot, "--plot")
+    with _reporting(json_path) as report:
+        photos = capture and load_capture(capture, downscale=downscale, hold_out=True)
+        bench = FormatBench(file_of(scene), photos)
+        report("Size against quality", rows := bench.quality_rows())
+        report("Drawing from blocks", bench.drawing_rows())
+    if plot:
+        with atomic_file(plot) as file:
+            file.write(
+                quality_plot((capture or scene).resolve().name, rows).encode(errors="replace")
+            )
+
+
+def run_worker_suite(
+    workers: int, capture: Path | None, downscale: float, json_path: Path | None
+) -> None:
+    with _reporting(json_path) as report:
+        for title, rows in worker_tables(workers, capture, downscale):
+            report(title, rows)
+
+
+def _require_new(path: Path | None, flag: str) -> None:
+    if path and (os.path.lexists(path) or not path.parent.is_dir()):
+        cause = "it exists already, or its folder does not."
+        raise InputError(path, cause, f"Give {flag} a new file in an existing folder.")
+
+
 @contextmanager
 def _reporting(json_path: Path | None) -> Iterator[Callable[[str, Sequence[Row]], None]]:
     """Yields what to call with each table."""
     check_environment()
     torch.set_num_threads(1)
-    if json_path and (os.path.lexists(json_path) or not json_path.parent.is_dir()):
-        cause = "it exists already, or its folder does not."
-        raise InputError(json_path, cause, "Give --json a new file in an existing folder.")
+    _require_new(json_path, "--json")
     system = describe_system()
     print_facts(system)
     tables: dict[str, Sequence[Row]] = {}

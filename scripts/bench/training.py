@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from typer import Exit
 
@@ -18,24 +19,22 @@ from ..run_folder import RunFolder
 from ..tables import Row
 
 
-def train(capture: Path, output: Path, downscale: float, seconds: float) -> Row:
-    say(f"Training for {seconds:g} s")
+def run_training_command(capture: Path, output: Path, *flags: str | Path) -> dict[str, Any]:
+    """Returns its metrics."""
+    say(f"Training with {' '.join(map(str, flags))}")
     command = [sys.executable, "-m", "tilesplat.scripts.cli", "train-scene", capture.absolute()]
-    command += [
-        "-o",
-        output,
-        "--overwrite",
-        "--eval",
-        f"--downscale={downscale}",
-        f"--time={seconds}",
-    ]
-    start = time.perf_counter()
+    command += ["-o", output, "--overwrite", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    whole = time.perf_counter() - start
     if result.returncode:
         say(result.stderr.rstrip())
         raise Exit(2 if result.returncode == 2 else 1)
-    metrics = json.loads(RunFolder(output).metrics.read_text())
+    return json.loads(RunFolder(output).metrics.read_text())
+
+
+def train(capture: Path, output: Path, downscale: float, seconds: float) -> Row:
+    start, flags = time.perf_counter(), ("--eval", f"--downscale={downscale}", f"--time={seconds}")
+    metrics = run_training_command(capture, output, *flags)
+    whole = time.perf_counter() - start
     return {
         "back end": metrics["backend"],
         "training (s)": metrics["train_seconds"],

@@ -97,10 +97,13 @@ class Table:
     @staticmethod
     def joined(tables: Sequence["Table"]) -> "Table":
         """A new table."""
-        if any(len(table) % BLOCK for table in tables[:-1]):
-            return Table.from_rows(torch.cat([table.rows() for table in tables]))
         halves = [table.values.blocks for table in tables], [table.state.blocks for table in tables]
-        return Table(*(Columns(torch.cat(half), sum(map(len, tables))) for half in halves))
+        blocks = [torch.cat(half) for half in halves]
+        whole = Table(*(Columns(half, sum(map(len, tables))) for half in blocks))
+        if not any(len(table) % BLOCK for table in tables[:-1]):
+            return whole
+        real = torch.cat([torch.arange(round_up(len(table))) < len(table) for table in tables])
+        return whole.select(real.nonzero()[:, 0].to(blocks[0].device))
 
     def __len__(self) -> int:
         return self.values.count

@@ -15,7 +15,7 @@ from tilesplat.raster.records import Options
 from tilesplat.raster.reference import ReferenceProjection
 from tilesplat.raster.selfcheck import agreement, draw_and_differentiate, random_scene, self_check
 
-from support.cards import CARDS, make_card
+from support.cards import CARDS, USABLE_CARDS, make_card
 from support.scenes import balls, cpu_backend, front_view, view_of
 
 
@@ -128,7 +128,10 @@ def test_flat_and_point_gaussians(backends, antialiased):
         ("guitar.compressed.ply", (201, 167), 1.5),
     ],
 )
-def test_real_scenes(backends, data, name, size, distance):
+def test_real_scenes(data, name, size, distance):
+    """On all back ends at once, because the reference takes most of the time."""
+    backends = {simd: cpu_backend(simd) for simd in instruction_sets()}
+    backends |= {card: backend_of(CudaKernels(make_card(card))) for card in USABLE_CARDS}
     g = read_scene(data / "scenes" / name)
     layers = assert_all_agree(backends, g.splats(), view_of(g.means, *size, distance))
     assert layers[..., -1].mean() < 0.95

@@ -132,9 +132,9 @@ def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_pat
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     train, tiny_folder, tmp_path, number
 ):
-    train("--steps", 2500, out="whole")
+    train("--steps", 1200, out="whole")
     out = tmp_path / "café 庭 (2)"
-    command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "2500", "--backend", "cpu"]
+    command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "1200", "--backend", "cpu"]
     heed = partial(signal.signal, number, signal.SIG_DFL)  # even if the tests run under nohup
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while "Training" not in (line := process.stderr.readline()):

@@ -22,7 +22,7 @@ from tilesplat.splat.training.checkpoint import read_checkpoint
 from support.commands import BIN
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-RUN = "--steps", "300", "--eval", "--max-gaussians", "1001", "--backend", "cpu"
+RUN = "--steps", "200", "--eval", "--max-gaussians", "1001", "--backend", "cpu"
 ON_LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -10,6 +10,7 @@ from emulator.device import Emulator
 NEEDS_EMULATOR = pytest.mark.skipif(not build.COMPILER, reason="the emulator needs GCC on Linux")
 NEEDS_GPU = pytest.mark.skipif(bool(why_no_gpu()), reason=f"no GPU: {why_no_gpu()}")
 CARDS = [pytest.param("emulator", marks=NEEDS_EMULATOR), pytest.param("gpu", marks=NEEDS_GPU)]
+USABLE_CARDS = [card.values[0] for card in CARDS if not card.marks[0].args[0]]
 
 
 def make_card(name, **emulation):

@@ -1,0 +1,157 @@
+"""What several workers send, what each saving gains, and what each worker holds."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...codec import write_scene
+from ...distributed.crew import Crew, leading, make_plan
+from ...distributed.orders import SAVINGS
+from ...distributed.sharded_scene import ShardedScene
+from ...raster.records import Options
+from ...splat import Camera, Gaussians, View
+from ...splat.demo_scene import write_demo_capture
+from ...splat.framing import look_at
+from ...splat.training.step import Rates, Step, Target
+from ...splat.training.table import Table
+from ..tables import Row
+from .generated_scene import generated_scene, orbit
+from .training import run_training_command
+
+COUNTS = 100_000, 1_000_000
+SIZE = 960, 540
+VIEWS = 4
+STEPS = 2000  # of the runs on a capture
+# Grendel sends a visible Gaussian's footprint to the rank that has its pixels, and gets its
+# gradient back (Zhao et al., 2024). All but a rank's own share travels.
+EXCHANGED_BYTES = 44 + 36
+TOWN_BLOCKS, TOWN_GAUSSIANS, TOWN_VIEWS = 12, 300_000, 16
+_STILL = Rates(0, 0, 0, 0, 0, 0, 0.8, 0.99)
+
+
+def worker_tables(
+    workers: int, capture: Path | None, downscale: float
+) -> Iterator[tuple[str, list[Row]]]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        if capture:
+            yield "Training at equal steps", _training_rows(workers, capture, downscale, folder)
+            return
+        with leading(make_plan(workers, "auto", None, None, folder)) as crew:
+            yield "Traffic against Gaussians", [_traffic_row(crew, count) for count in COUNTS]
+            yield "The savings, in a town", list(_saving_rows(crew))
+        yield "Memory against workers", _memory_rows(workers, folder)
+
+
+def _traffic_row(crew: Crew, count: int) -> Row:
+    table = Table.of(generated_scene(count), 3)
+    step = _per_step(crew, table, orbit(VIEWS, *SIZE), frozenset(SAVINGS))
+    exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (crew.size - 1) / crew.size
+    return {
+        "Gaussians": count,
+        "in view": round(step["Gaussians in view"]),
+        "layers (MB)": step["layers"] / 1e6,
+        "footprints (MB)": step["footprints"] / 1e6,
+        "sent a step (MB)": step["bytes"] / 1e6,
+        "exchanging Gaussians, computed (MB)": exchange / 1e6,
+    }
+
+
+def _saving_rows(crew: Crew) -> Iterator[Row]:
+    table, cameras = Table.of(_town(), 0), _town_cameras()
+    choices = {"none": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
+    for name, savings in choices.items():
+        step = _per_step(crew, table, cameras, frozenset(savings))
+        tiles = {kind: round(step[kind]) for kind in ("tiles sent", "tiles empty", "tiles hidden")}
+        yield {"savings": name, "sent a step (MB)": step["bytes"] / 1e6, **tiles} | {
+            "steps a round": 1 / step["rounds"]
+        }
+
+
+def _per_step(
+    crew: Crew, table: Table, cameras: Sequence[Camera], savings: frozenset[str]
+) -> dict[str, float]:
+    """Means over the second pass: the first hands out the photos, and finds what is hidden."""
+    scene, totals = ShardedScene(crew, savings), []
+    scene.fill(table)
+    pixels = np.zeros((cameras[0].height, cameras[0].width, 3), np.uint8)
+    targets = [Target(View("", Path(), camera, pixels), camera) for camera in cameras]
+    for _ in range(2):
+        for target in targets:
+            scene.start(Step(target, (0, 0, 0), Options(), table.sh_degree, 0.2, _STILL, False))
+        scene.outcomes(wait=True)
+        figures = scene.figures()
+        totals.append({**figures["work"], **figures["bytes_sent"]})
+        totals[-1]["bytes"] = sum(figures["bytes_sent"].values())
+    names = *totals[1], "footprints", "layers", "tiles empty", "tiles hidden"
+    return {
+        name: (totals[1].get(name, 0) - totals[0].get(name, 0)) / len(cameras) for name in names
+    }
+
+
+def _town() -> Gaussians:
+    """Solid houses one unit apart, on a floor, with +y down."""
+    generator = torch.Generator().manual_seed(0)
+    count, half = TOWN_GAUSSIANS, torch.tensor([0.3, 0.5, 0.3])
+    places = torch.rand(count, 3, generator=generator) * 2 - 1
+    houses = torch.randint(TOWN_BLOCKS, (count, 3), generator=generator) * torch.tensor([1, 0, 1])
+    on_houses = places / places.abs().amax(1, keepdim=True) * half
+    on_floor = places * torch.tensor([0.5, 0, 0.5]) + torch.tensor([0, 0.5, 0])
+    means = houses + torch.where(torch.arange(count)[:, None] % 4 == 0, on_floor, on_houses)
+    gap = math.sqrt(4 * TOWN_BLOCKS**2 / count)
+    quats, log_scales = (
+        torch.eye(1, 4).repeat(count, 1),
+        torch.full((count, 3), math.log(0.7 * gap)),
+    )
+    return Gaussians(means, quats, log_scales, torch.full((count,), 2.0), means[:, None].sin())
+
+
+def _town_cameras() -> list[Camera]:
+    """Most look down, as a drone's do. Every fourth stands in a street."""
+    random, cameras = np.random.default_rng(0), []
+    for index in range(TOWN_VIEWS):
+        x, z = random.integers(TOWN_BLOCKS - 1, size=2) + 0.5
+        turn = random.uniform(0, 2 * np.pi)
+        ahead = np.array([np.cos(turn), 0, np.sin(turn)])
+        eye, gaze = ((x, -2.5, z), ahead / 5 + (0, 1, 0)) if index % 4 else ((x, 0.2, z), ahead)
+        cameras.append(look_at(eye, eye + gaze, (0, -1, 0), math.radians(45), 480, 270))
+    return cameras
+
+
+def _memory_rows(workers: int, folder: Path) -> list[Row]:
+    """Peaks of whole runs of the command, from loading a scene to exporting it."""
+    write_demo_capture(folder / "photos", views=8, width=160, height=120, points=100)
+    rows: list[Row] = []
+    for count, ranks in (1000, 1), *((COUNTS[-1], n) for n in sorted({1, 2, workers})):
+        if not (scene := folder / f"{count}.ply").exists():
+            write_scene(scene, generated_scene(count))
+        flags = "--init", scene, "--steps=4", f"--workers={ranks}"
+        metrics = run_training_command(folder / "photos", folder / "run", *flags)
+        rows.append({"Gaussians": count, "workers": ranks, "fullest worker (MB)": _peak(metrics)})
+    return rows
+
+
+def _training_rows(workers: int, capture: Path, downscale: float, folder: Path) -> list[Row]:
+    def row(*flags: str) -> dict[str, Any]:
+        common = "--eval", f"--downscale={downscale}", f"--steps={STEPS}"
+        metrics = run_training_command(capture, folder / "run", *common, *flags)
+        return {
+            "flags": " ".join(flags),
+            "Gaussians": metrics["gaussians"],
+            "PSNR (dB)": metrics["psnr"],
+            "training (s)": metrics["train_seconds"],
+            "fullest worker (MB)": _peak(metrics),
+        }
+
+    alone = row()
+    return [alone, row(f"--workers={workers}"), row(f"--max-resident={alone['Gaussians'] // 4}")]
+
+
+def _peak(metrics: dict[str, Any]) -> int | None:
+    peaks = [metrics["peak_memory_mb"], *metrics.get("workers", {}).get("peak_memory_mb", [])]
+    return max(filter(None, peaks), default=None)

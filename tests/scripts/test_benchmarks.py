@@ -1,0 +1,38 @@
+"""The benchmarks of formats and of workers run, at a small size, and count what they claim."""
+
+import json
+from xml.etree import ElementTree
+
+from tilesplat.codec import write_scene
+from tilesplat.scripts.bench import formats, workers
+
+from support.scene_files import landscape
+
+
+def test_formats_are_compared_and_plotted(tilesplat, tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "FULL_HD", (64, 36))
+    monkeypatch.setattr(formats, "ROUNDS", 1)
+    monkeypatch.setattr("tilesplat.splat.fidelity.MOST_PIXELS", 2000)
+    write_scene(scene := tmp_path / "<b>.ply", landscape(1000, 1))
+    outputs = "--plot", tmp_path / "plot.svg", "--json", tmp_path / "figures.json"
+    assert tilesplat("bench", "--formats", "--scene", scene, *outputs).code == 0
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    rows = {row["file"]: row for row in figures["Size against quality"]}
+    assert 13.5 < rows["rate-controlled, 14"][formats.SIZE] <= 14
+    assert all(row["agreement (dB)"] > 60 for row in figures["Drawing from blocks"])
+    words = set(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+    assert {"<b>.ply", "BC1", "BC7, not reordered", "SPZ", "SOG"} <= words
+
+
+def test_traffic_follows_pixels_and_each_saving_saves(tmp_path, monkeypatch):
+    small = {"COUNTS": (1000, 10_000), "SIZE": (320, 180), "VIEWS": 2, "TOWN_GAUSSIANS": 60_000}
+    for name, value in (small | {"TOWN_VIEWS": 8}).items():
+        monkeypatch.setattr(workers, name, value)
+    tables = workers.worker_tables(2, None, 1)
+    (_, traffic), (_, savings) = next(tables), next(tables)
+    tables.close()
+    few, many = (row["sent a step (MB)"] for row in traffic)
+    assert 0 < many < 1.5 * few
+    sent = {row["savings"]: row["sent a step (MB)"] for row in savings}
+    assert all(sent["all"] < sent[name] < sent["none"] for name in workers.SAVINGS)
+    assert savings[0]["steps a round"] == 1 < savings[-1]["steps a round"]

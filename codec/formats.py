@@ -26,6 +26,7 @@ class SceneFormat:
     write: Callable[..., None] | None = None  # (path, gaussians, **options)
     options: tuple[str, ...] = ()  # the keywords of `read_scene` and `write_scene` that it takes
     open: Callable[[Path], Scene] | None = None  # if it can be drawn as it is stored
+    read_in_pieces: Callable[[Path], InPieces[Gaussians]] | None = None
 
 
 # The first match wins, so a special case goes before its general form.
@@ -38,6 +39,7 @@ FORMATS = (
         tsplat.write,
         ("texture", "bytes_per_splat", "cameras"),
         tsplat.open_packed,
+        tsplat.read_in_pieces,
     ),
     SceneFormat(
         compressed_ply.NAME,
@@ -46,7 +48,9 @@ FORMATS = (
         compressed_ply.read,
         compressed_ply.write,
     ),
-    SceneFormat("PLY", ".ply", ply.recognises, ply.read, ply.write),
+    SceneFormat(
+        "PLY", ".ply", ply.recognises, ply.read, ply.write, read_in_pieces=ply.read_in_pieces
+    ),
     SceneFormat(spz.NAME, ".spz", spz.recognises, spz.read, spz.write, ("spz_axes",)),
     SceneFormat(sog.NAME, ".sog", sog.recognises, sog.read, sog.write),
     SceneFormat(gltf.NAME, ".glb", gltf.recognises, gltf.read, gltf.write),
@@ -94,9 +98,9 @@ def open_scene(path: PathLike) -> Scene:
 
 
 def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
-    """Only a binary PLY is never held whole."""
+    """Only a binary PLY and a .tsplat are never held whole."""
     path = scene_file(path)
-    return ply.read_in_pieces(path) if input_format(path).read is ply.read else read_scene(path)
+    return (input_format(path).read_in_pieces or read_scene)(path)
 
 
 def write_scene(

@@ -1,6 +1,7 @@
 """The PLY of the original 3D Gaussian splatting code, and other trainers' variants of it."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..splat.ply_table import (
 )
 from .ply_comments import apply_comments, scene_comments
 from .quantised import from_colors
-from .splat_rows import SplatRows, logit
+from .splat_rows import SplatRows, account_for_dropped, logit
 
 _MEANS = ["x", "y", "z"]
 _BASE_COLOR = ["f_dc_0", "f_dc_1", "f_dc_2"]
@@ -33,18 +34,26 @@ recognises = is_ply
 
 
 def read(path: Path) -> Gaussians:
-    return _scene_of(path, read_ply(path))
+    ply = read_ply(path)
+    return apply_comments(path, _rows_of(path, ply).finite(path).gaussians(), ply.comments)
 
 
 def read_in_pieces(path: Path) -> InPieces[Gaussians]:
-    """The count includes any Gaussians that are dropped as they are read."""
+    """Goes through the file once first, to count what can be drawn."""
     if (found := vertex_slices(path, PIECE)) is None:
         return read(path)
-    count, slices = found
-    return Pieces(count, lambda: (_scene_of(path, piece) for piece in slices()))
+    total, slices = found
+
+    def pieces() -> Iterator[Gaussians]:
+        for ply in slices():
+            if len(rows := _rows_of(path, ply).drawable()):
+                yield apply_comments(path, rows.gaussians(), ply.comments)
+
+    account_for_dropped(path, count := sum(map(len, pieces())), total)
+    return Pieces(count, pieces)
 
 
-def _scene_of(path: Path, ply: PlyTables) -> Gaussians:
+def _rows_of(path: Path, ply: PlyTables) -> SplatRows:
     table = _vertices(path, ply)
     names = field_names(table)
     if "scale_2" in names:
@@ -58,8 +67,7 @@ def _scene_of(path: Path, ply: PlyTables) -> Gaussians:
     if "filter_3D" in names:
         log_scales, logits = _bake_filter(log_scales, logits, columns(table, ["filter_3D"]))
     means, quats = columns(table, _MEANS), columns(table, _QUATS)
-    rows = SplatRows(means, quats, log_scales, logits, _read_sh(path, table))
-    return apply_comments(path, rows.finite(path).gaussians(), ply.comments)
+    return SplatRows(means, quats, log_scales, logits, _read_sh(path, table))
 
 
 def write(path: Path, gaussians: Gaussians) -> None:

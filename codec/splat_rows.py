@@ -60,8 +60,13 @@ class SplatRows:
         return Gaussians(**tensors) if like is None else replace(like, **tensors)
 
     def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "SplatRows":
-        """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows.
-        Says so to `report`, or else in a warning."""
+        """The drawable ones. Says what it drops to `report`, or else in a warning."""
+        kept = self.drawable()
+        account_for_dropped(path, len(kept), len(self), report)
+        return kept
+
+    def drawable(self) -> "SplatRows":
+        """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows."""
         log_scales = np.where(np.isneginf(self.log_scales), FLAT_LOG_SCALE, self.log_scales)
         logits = np.nan_to_num(
             self.logit_opacities, nan=np.nan, posinf=OPAQUE_LOGIT, neginf=-OPAQUE_LOGIT
@@ -70,19 +75,24 @@ class SplatRows:
         keep = np.asarray(self.quats.any(axis=1))
         for array in arrays:
             keep &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
-        if keep.all():
-            return SplatRows(*arrays)
-        cause = "have NaN or infinite values, or no rotation"
-        if not keep.any():
-            raise InputError(
-                path, f"all {keep.size:,} Gaussians {cause}.", "Train or export the scene again."
-            )
-        dropped = f"{(~keep).sum():,} of {keep.size:,} Gaussians that {cause}"
-        if report:
-            report(f"drops {dropped}")
-        else:
-            warnings.warn(f"{path}: dropped {dropped}.", SceneWarning, stacklevel=4)
-        return SplatRows(*arrays)[keep]
+        return SplatRows(*arrays) if keep.all() else SplatRows(*arrays)[keep]
+
+
+def account_for_dropped(
+    path: Path, kept: int, total: int, report: Callable[[str], None] | None = None
+) -> None:
+    if kept == total:
+        return
+    cause = "have NaN or infinite values, or no rotation"
+    if not kept:
+        raise InputError(
+            path, f"all {total:,} Gaussians {cause}.", "Train or export the scene again."
+        )
+    dropped = f"{total - kept:,} of {total:,} Gaussians that {cause}"
+    if report:
+        report(f"drops {dropped}")
+    else:
+        warnings.warn(f"{path}: dropped {dropped}.", SceneWarning, stacklevel=5)
 
 
 def logit(opacities: np.ndarray) -> np.ndarray:

@@ -1,12 +1,14 @@
 """The ranks as a team: joining up, taking orders from rank 0, and breaking up."""
 
 import os
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import torch
@@ -62,13 +64,17 @@ def make_plan(
     if max_resident is not None and max_resident < MIN_RESIDENT:
         cause = f"{max_resident} is too few."
         raise InputError("--max-resident", cause, f"Give at least {MIN_RESIDENT}.")
-    name = find_easel(backend).name
-    if name not in ("cpu", "cuda"):
-        raise InputError("--backend", f"{name} cannot draw a part of a scene.", "Use cpu or cuda.")
-    if name == "cuda" and here > (cards := torch.cuda.device_count()):
+    cards = torch.cuda.device_count() if backend in ("auto", "cuda") else 0
+    if here > cards > 0:
         cause = f"{here} workers need a GPU each, and this machine has {cards}."
         remedy = "Use fewer. To fit a larger scene on each, add --max-resident."
         raise InputError("--workers", cause, remedy)
+    if cards and under_torchrun():  # each rank alone could fall back, and the others would wait
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        backend = "cuda"
+    name = find_easel(backend).name
+    if name not in ("cpu", "cuda"):
+        raise InputError("--backend", f"{name} cannot draw a part of a scene.", "Use cpu or cuda.")
     if pages and not (pages.is_dir() and os.access(pages, os.W_OK)):
         raise InputError(pages, "is not a folder that can be written to.", "Check --page-dir.")
     folder = pages or (scratch if name == "cpu" else None)
@@ -80,6 +86,7 @@ class Crew:
 
     def __init__(self, worker: Worker, control: Link, followers: Followers) -> None:
         self.worker, self.control, self._followers = worker, control, followers
+        control.patience = WORK_TIMEOUT  # only the followers ever wait idle
         self.size, self.reports = control.size, [worker.report()]
         self._others, self._failure = list(range(1, self.size)), None
 
@@ -128,6 +135,8 @@ class Crew:
 def leading(plan: Plan) -> Iterator[Crew]:
     """As rank 0. Starts the other ranks on this machine, unless torchrun has."""
     with ExitStack() as stack:
+        if plan.max_resident and plan.page_folder:  # it outlasts the followers, however they end
+            plan = replace(plan, page_folder=str(stack.enter_context(_pages(plan.page_folder))))
         followers, meeting = stack.enter_context(Followers()), None
         if plan.workers > 1 and not under_torchrun():
             meeting = Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting")
@@ -148,6 +157,8 @@ def following(plan: Plan, rank: int, meeting: Path | None = None) -> None:
     torch.set_num_threads(1)
     try:
         with memory_errors(), _joined(plan, rank, meeting) as (worker, control):
+            for number in signal.SIGINT, signal.SIGTERM:  # rank 0 needs the others in order to save
+                signal.signal(number, signal.SIG_IGN)
             follow(worker, control)
     except MemoryError as error:
         cause = f"worker {rank} ran out of memory; add workers, or lower --max-resident"
@@ -163,7 +174,7 @@ def _joined(plan: Plan, rank: int, meeting: Path | None) -> Iterator[tuple[Worke
     with ExitStack() as stack:
         folder, control = None, None
         if plan.workers > 1:
-            store = meeting and dist.FileStore(str(meeting), plan.workers)
+            store = meeting and dist.FileStore(str(meeting), plan.workers)  # pyright: ignore[reportPrivateImportUsage]
             card = stages.kernels.device if plan.backend == "cuda" else None
             dist.init_process_group(
                 "nccl" if card else "gloo",
@@ -174,14 +185,21 @@ def _joined(plan: Plan, rank: int, meeting: Path | None) -> Iterator[tuple[Worke
                 device_id=card,
             )
             stack.callback(dist.destroy_process_group)
-            control = dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT)
+            control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
         if plan.max_resident and plan.page_folder:
-            Path(plan.page_folder).mkdir(parents=True, exist_ok=True)
-            pages = tempfile.TemporaryDirectory(prefix=PAGES_PREFIX, dir=plan.page_folder)
-            folder = Path(stack.enter_context(pages))
+            folder = stack.enter_context(_pages(plan.page_folder))
         link = Link(stages.kernels.device)
         link.total("orders", torch.zeros(1))  # NCCL wants everyone in its first operation
         yield Worker(link, stages, plan.max_resident, folder), Link(cpu, control)
+
+
+@contextmanager
+def _pages(parent: str) -> Iterator[Path]:
+    Path(parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        prefix=PAGES_PREFIX, dir=parent, ignore_cleanup_errors=True
+    ) as name:
+        yield Path(name)
 
 
 def _stages(plan: Plan, place: int) -> Stages:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ..splat.errors import InputError
 from ..splat.pieces import PIECE
 from ..splat.training import growth
 from ..splat.training.table import LOG_SCALE, LOGIT, MEAN, Table
@@ -22,7 +21,6 @@ IMBALANCE = 1.1  # the fullest rank over the mean, past which space is cut anew
 # Of the resident limit: a cell when it is cut, and at its fullest. The rest is for the footprints
 # that it borrows.
 CELL_SHARE, FULLEST_CELL = 0.45, 0.6
-MAX_CELLS = 256  # of one rank
 _BINS = 1 << 16  # the top bits of a positive float32
 
 
@@ -130,12 +128,6 @@ class Holding:
         total, per_rank = int(self._link.total("balance", torch.tensor(len(self)))), 1
         if self._limit:
             per_rank = max(1, math.ceil(total / self._link.size / (CELL_SHARE * self._limit)))
-        if per_rank > MAX_CELLS:
-            least = math.ceil(total / self._link.size / (CELL_SHARE * MAX_CELLS))
-            cause = f"{self._limit:,} is too few for a scene of {total:,} Gaussians."
-            raise InputError(
-                "--max-resident", cause, f"Give at least {least:,}, or more --workers."
-            )
         share = SAMPLES_PER_CELL * per_rank / max(len(self), 1)
         samples = [
             thinned(self.pager.read(page).values[MEAN], math.ceil(share * page.count)).cpu()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -17,6 +18,7 @@ class Link:
         running = dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank(group) if running else 0
         self.size = dist.get_world_size(group) if running else 1
+        self.patience: timedelta | None = None  # with one swap, if less than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
 
     @property
@@ -36,7 +38,7 @@ class Link:
             for rank, tensor in tensors.items()
         ]
         for request in dist.batch_isend_irecv(operations) if operations else ():
-            request.wait()
+            request.wait(self.patience) if self.patience else request.wait()
         for rank, tensor in arriving.items():
             if tensor is not incoming[rank]:
                 incoming[rank].copy_(tensor)

@@ -17,6 +17,7 @@ POLL_SECONDS = 0.1
 BLAME_SECONDS = 2.0  # a connection breaks a moment before its process is seen to have ended
 GRACE_SECONDS = 20.0  # for rank 0 to notice a failure by itself, which NCCL may never let it
 EXIT_SECONDS = 10.0
+_RESUME = "To go on with a training run, add --resume to its command."
 
 
 class Followers:
@@ -79,7 +80,7 @@ class Followers:
             for process in self._processes:
                 process.kill()
             if not self._left.wait(GRACE_SECONDS):
-                print(f"error: {WorkerError(self._cause)}", file=sys.stderr, flush=True)
+                print(f"error: {WorkerError(self._cause, _RESUME)}", file=sys.stderr, flush=True)
                 os._exit(1)
             return
 

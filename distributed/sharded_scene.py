@@ -1,5 +1,6 @@
 """A scene that lives on many ranks, as rank 0 sees it: the trainer's `Keeper`."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,17 +15,21 @@ from ..raster.packed import PackedSplats
 from ..raster.records import Options, Picture, Splats, Views
 from ..splat.camera import Camera
 from ..splat.captures.capture import View
+from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.painter import Easel, Painter
 from ..splat.pieces import PIECE, InPieces, Pieces
+from ..splat.training.settings import MAX_GAUSSIANS
 from ..splat.training.step import Outcome, Step
 from ..splat.training.table import Table
 from ..splat.training.targets import shrunk
 from . import orders
 from .crew import Crew
+from .holding import CELL_SHARE
 from .routing import may_show
 
 STEPS_PER_RANK = 4  # in one order: the ranks all meet only between orders
+MAX_CELLS = 256  # of a rank, at the start. Each costs a pass over the picture.
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
 
@@ -42,6 +47,7 @@ class ShardedScene:
 
     def fill(self, table: InPieces[Table], limit: int | None = None) -> None:
         crew, dealt = self._crew, [0] * self._crew.size
+        self._check_room(limit if limit and limit < MAX_GAUSSIANS else len(table))
         # Small enough that every rank gets some, however the pieces came.
         share = min(PIECE, -(-len(table) // crew.size))
         begun = False
@@ -59,6 +65,7 @@ class ShardedScene:
         self._waiting.append(step)
 
     def outcomes(self, wait: bool) -> list[Outcome]:
+        wait = wait or not self._steps  # the first, so that there is a loss to show
         if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._crew.size):
             rounds = _in_rounds([self._lesson(step) for step in self._waiting])
             lessons, self._waiting = [lesson for together in rounds for lesson in together], []
@@ -80,7 +87,7 @@ class ShardedScene:
         return Pieces(len(self), self._fetched)
 
     def sample(self, details: dict[str, Any]) -> Gaussians:
-        parts = list(self._fetched(max(2 * self._crew.size, len(self) // SAMPLE)))
+        parts = list(self._fetched(max(1, len(self) // SAMPLE)))
         return _Sample(**vars(replace(Table.joined(parts).gaussians(), **details)), count=len(self))
 
     def painter(self, details: dict[str, Any], near_plane: float) -> Painter:
@@ -100,6 +107,12 @@ class ShardedScene:
             "bytes_sent": dict(sent),
             "work": {"steps": self._steps, "rounds": self._rounds, **work},
         }
+
+    def _check_room(self, count: int) -> None:
+        least = math.ceil(count / self._crew.size / (CELL_SHARE * MAX_CELLS))
+        if (resident := self._crew.worker.limit) and resident < least:
+            cause = f"{resident:,} is too few for a scene of {count:,} Gaussians."
+            raise InputError("--max-resident", cause, f"Give {least:,} or more, or add --workers.")
 
     def _fetched(self, stride: int = 1) -> Iterator[Table]:
         for rank, report in enumerate(self._crew.reports):

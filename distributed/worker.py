@@ -25,7 +25,7 @@ MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave r
 
 class Worker:
     def __init__(self, link: Link, stages: Stages, limit: int | None, folder: Path | None) -> None:
-        self.link, self.stages, self._limit, self._folder = link, stages, limit, folder
+        self.link, self.stages, self.limit, self._folder = link, stages, limit, folder
         self._work: Counter[str] = Counter()
         self._begin(orders.Begin(0, frozenset()))
 
@@ -65,8 +65,8 @@ class Worker:
         return orders.Report(counts, bounds, dict(self.link.sent), work, peak_memory_mb())
 
     def _begin(self, order: orders.Begin) -> None:
-        pager = Pager(self.stages.kernels.device, self._limit, self._folder)
-        self.holding = Holding(self.link, pager, self._limit, order.sh_degree)
+        pager = Pager(self.stages.kernels.device, self.limit, self._folder)
+        self.holding = Holding(self.link, pager, self.limit, order.sh_degree)
         self._savings, self._row_floats = order.savings, self.holding.row_floats
         self._photos: dict[int, orders.Photo] = {}
         self._hidden: dict[tuple[int, tuple[int, int]], Tensor] = {}
@@ -136,7 +136,7 @@ class Worker:
         partition = self.holding.partition
         assert partition, "settle the Gaussians first"
         if not (self._ground and self._ground.partition is partition):
-            frugal, all_tiles = self._limit is not None, "geometric" not in self._savings
+            frugal, all_tiles = self.limit is not None, "geometric" not in self._savings
             kernels = self.stages.kernels
             self._ground = Ground(self.link, kernels, partition, frugal, all_tiles, self._work)
             self._hidden = {}  # that was behind other walls

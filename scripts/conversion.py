@@ -12,6 +12,7 @@ import torch
 from ..codec import read_scene, tsplat, write_scene
 from ..codec.cameras_json import NamedCamera, find_cameras
 from ..codec.formats import SceneFormat, input_format, open_scene, output_format
+from ..codec.spz.extensions import axes_matrix
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.fidelity import fidelity, judging_views
@@ -39,12 +40,13 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         converted = _changed(scene, options, framing.home)
         if "cameras" in output_format(target).options:
             writing["cameras"] = cameras_to_fit(named)
+        described = _describe(source, len(scene), scene.sh_degree)  # OUT may replace it
         say(f"Writing {len(scene):,} Gaussians to {target}")
         began = time.perf_counter()
         write_scene(target, converted, **writing)
         seconds = time.perf_counter() - began
         result = open_scene(target)
-        print(_describe(source, len(scene), scene.sh_degree))
+        print(described)
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
         held_out = [one.camera for one in named if one.held_out]
         views = judging_views(held_out or [one.camera for one in named], framing)
@@ -76,6 +78,8 @@ def _keywords(
             owner = ".spz" if name == "spz_axes" else ".tsplat"
             cause = f"it is for {owner} files, and {target} would be {written.name}."
             raise InputError("--" + name.replace("_", "-"), cause, "Leave the flag out.")
+    if options.spz_axes is not None:
+        axes_matrix(options.spz_axes)
     tsplat.check_options(options.texture, options.bytes_per_splat)
     return reading, writing
 

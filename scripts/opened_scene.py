@@ -14,7 +14,9 @@ from ..splat.gaussians import DETAILS, Vector
 from ..splat.painter import Painter, find_easel
 from ..splat.pieces import Pieces
 from ..splat.training.memory import memory_errors
+from ..splat.training.settings import MAX_SH_DEGREE
 from ..splat.training.table import Table
+from .progress import say
 from .run_folder import RunFolder
 from .system import check_environment
 
@@ -49,6 +51,8 @@ def open_spread(
     if not len(scene):
         raise InputError(file, "it holds no Gaussians to share out.", "Choose another scene.")
     first = next(scene.pieces())
+    if sharded.name == "cuda" and first.sh_degree > MAX_SH_DEGREE:
+        say(f"note: GPUs that share a scene draw its harmonics up to degree {MAX_SH_DEGREE} only.")
     named = find_cameras(file, cameras, first.origin)
     sharded.fill(Pieces(len(scene), lambda: (Table.of(p, p.sh_degree) for p in scene.pieces())))
     details = {name: getattr(first, name) for name in DETAILS}

@@ -2,7 +2,6 @@
 
 import enum
 import os
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,6 +51,8 @@ class Spread:
     def __post_init__(self) -> None:
         if self.page_dir and self.max_resident is None:
             raise InputError("--page-dir", "it is for --max-resident.", "Add that, or drop this.")
+        if self.without and (self.workers or 1) == 1 and "RANK" not in os.environ:
+            raise InputError("--without", "it is for --workers.", "Add that, or drop this.")
 
     def flags(self) -> list[str]:
         given = {name: value for name, value in vars(self).items() if value and name != "without"}
@@ -62,11 +63,13 @@ class Spread:
 
     def follow_if_asked(self, backend: str, scratch: Path) -> None:
         """A process that torchrun started as any rank but 0 works from here, and then exits."""
-        if int(os.environ.get("RANK") or 0) and (plan := self._plan(backend, scratch)):
-            from ..distributed.crew import following
+        from ..distributed.crew import following, under_torchrun
 
-            for number in signal.SIGINT, signal.SIGTERM:  # rank 0 needs the others in order to save
-                signal.signal(number, signal.SIG_IGN)
+        if (
+            under_torchrun()
+            and os.environ["RANK"] != "0"
+            and (plan := self._plan(backend, scratch))
+        ):
             following(plan, int(os.environ["RANK"]))
             raise Exit(0)
 
@@ -84,7 +87,9 @@ class Spread:
 
     def _plan(self, backend: str, scratch: Path) -> "Plan | None":
         from ..distributed.crew import make_plan, under_torchrun
+        from .system import check_environment
 
+        check_environment()
         if (self.workers or 1) == 1 and self.max_resident is None and not under_torchrun():
             return None
         return make_plan(self.workers, backend, self.max_resident, self.page_dir, scratch)

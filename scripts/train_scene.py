@@ -79,7 +79,6 @@ def train_scene(
         flag = "--port" if host is None else "--host"
         raise InputError(flag, "it is for the viewer.", f"Add --viewer, or drop {flag}.")
     spread = Spread(workers, max_resident, page_dir, tuple(without or ()))
-    spread.follow_if_asked(backend or "auto", output.expanduser())
     watching = ViewerOptions.of(host, port, no_browser) if viewer else None
     options = RunOptions(
         capture=capture and str(capture.expanduser().absolute()),
@@ -97,6 +96,7 @@ def train_scene(
         init=init and str(init.expanduser().absolute()),
         backend=backend,
     )
+    spread.follow_if_asked(backend or "auto", output.expanduser())
     from .training_run import run_training
 
     run_training(options, output.expanduser(), watching, spread, resume=resume, overwrite=overwrite)

@@ -20,6 +20,7 @@ from ..codec.ply import write_in_pieces
 from ..distributed.sharded_scene import ShardedScene
 from ..splat import Capture, Gaussians, InputError, load_capture
 from ..splat.demo_scene import write_demo_capture
+from ..splat.errors import WorkerError
 from ..splat.pieces import InPieces
 from ..splat.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ..splat.training.evaluation import score
@@ -53,6 +54,8 @@ def run_training(
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     folder = RunFolder(output)
     with folder.claimed(), memory_errors(), ExitStack() as stack:
+        again = ["train-scene", "-o", str(output), "--resume", *spread.flags()]
+        resuming = shlex.join(again + ["--viewer"] * bool(viewer))
         if not (resume or overwrite):
             folder.refuse_to_replace()
         new_up = options.up is not None
@@ -65,17 +68,27 @@ def run_training(
             say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
             say("To train on, give a larger --steps or --time.")
             return
-        with deferred_interruption() as interrupted:
-            _train(trainer, options, folder, viewer, interrupted)
+        with deferred_interruption() as interrupted, _advising(resuming):
+            # More processes are more to fail, so such a run has a checkpoint from the start.
+            _train(
+                trainer, options, folder, viewer, interrupted, sharded is not None and not resume
+            )
             metrics = trainer.finished and _export(trainer, folder, interrupted)
         if not metrics:
             say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
-            again = ["train-scene", "-o", str(output), "--resume"]
-            say("  " + shlex.join(again + spread.flags() + ["--viewer"] * bool(viewer)))
+            say("  " + resuming)
             raise Exit(1)
     print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
+
+
+@contextmanager
+def _advising(resuming: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkerError as error:
+        raise WorkerError(error.cause, f"To go on from the last checkpoint: {resuming}") from error
 
 
 def _resumed(options: RunOptions, folder: RunFolder) -> tuple[RunOptions, Checkpoint]:
@@ -145,6 +158,7 @@ def _train(
     folder: RunFolder,
     viewer: ViewerOptions | None,
     interrupted: Event,
+    save_first: bool,
 ) -> None:
     def save() -> float:
         """Returns when the next checkpoint is due."""
@@ -156,9 +170,7 @@ def _train(
             write()
         return start + max(CHECKPOINT_INTERVAL, (time.monotonic() - start) / CHECKPOINT_SHARE)
 
-    # With more processes there is more to fail, so a first checkpoint is there from the start.
-    fragile = isinstance(trainer.keeper, ShardedScene) and not folder.checkpoint.exists()
-    due = save() if fragile else time.monotonic() + CHECKPOINT_INTERVAL
+    due = save() if save_first else time.monotonic() + CHECKPOINT_INTERVAL
     watching = _watching(trainer, folder, viewer, save, interrupted)
     with watching as between_steps, Meter("Training") as meter:
         for progress in trainer.steps():

@@ -19,9 +19,9 @@ class InputError(ValueError):
 class WorkerError(Exception):
     """One of several processes has failed, and the others cannot go on. Commands exit with 1."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
+    def __init__(self, cause: str, remedy: str = "Run the command again.") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
 
     def __str__(self) -> str:
-        return f"{self.cause}.\nA training run goes on from its last checkpoint with --resume."
+        return f"{self.cause}.\n{self.remedy}"

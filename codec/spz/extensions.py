@@ -28,7 +28,7 @@ def axes_matrix(axes: str) -> np.ndarray:
     try:
         return axis_signs(axes)
     except ValueError as error:
-        raise InputError("spz_axes", f"{error}.", "The usual ones are RDF and RUB.") from error
+        raise InputError("--spz-axes", f"{error}.", "The usual ones are RDF and RUB.") from error
 
 
 def stated_axes(path: Path, extensions: dict[int, bytes]) -> str:

@@ -1,9 +1,11 @@
 """Reads a .tsplat, to draw it as it is or to unpack it."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from ...splat.gaussians import Gaussians
+from ...splat.pieces import Pieces
 from ..refusals import require_memory
 from .container import MAGIC, decode_chunk, read_header, streams
 from .notes import scene_details
@@ -18,6 +20,22 @@ def read(path: Path) -> Gaussians:
     scene = open_packed(path)
     require_memory(path, len(scene), scene.sh_degree)
     return scene.unpacked()
+
+
+def read_in_pieces(path: Path) -> Pieces[Gaussians]:
+    """A chunk at a time."""
+    with path.open("rb") as file:
+        header, start = read_header(path, file), file.tell()
+    details = scene_details(path, header.notes)
+
+    def pieces() -> Iterator[Gaussians]:
+        with path.open("rb") as file:
+            file.seek(start)
+            for numbered in enumerate(streams(path, file, header)):
+                packed = packed_splats([decode_chunk(path, header, *numbered)], header.sh_degree)
+                yield PackedScene(packed, **details).unpacked()
+
+    return Pieces(header.count, pieces)
 
 
 def open_packed(path: Path) -> PackedScene:

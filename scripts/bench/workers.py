@@ -127,12 +127,17 @@ def _memory_rows(workers: int, folder: Path) -> list[Row]:
     """Peaks of whole runs of the command, from loading a scene to exporting it."""
     write_demo_capture(folder / "photos", views=8, width=160, height=120, points=100)
     rows: list[Row] = []
-    for count, ranks in (1000, 1), *((COUNTS[-1], n) for n in sorted({1, 2, workers})):
+    choices = (
+        *(f"--workers={n}" for n in sorted({1, 2, workers})),
+        f"--max-resident={COUNTS[-1] // 4}",
+    )
+    for count, flag in (1000, choices[0]), *((COUNTS[-1], choice) for choice in choices):
         if not (scene := folder / f"{count}.ply").exists():
             write_scene(scene, generated_scene(count))
-        flags = "--init", scene, "--steps=4", f"--workers={ranks}"
-        metrics = run_training_command(folder / "photos", folder / "run", *flags)
-        rows.append({"Gaussians": count, "workers": ranks, "fullest worker (MB)": _peak(metrics)})
+        metrics = run_training_command(
+            folder / "photos", folder / "run", "--init", scene, "--steps=4", flag
+        )
+        rows.append({"Gaussians": count, "flags": flag, "fullest worker (MB)": _peak(metrics)})
     return rows
 
 

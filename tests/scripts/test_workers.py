@@ -16,7 +16,6 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import read_scene
-from tilesplat.distributed import crew
 from tilesplat.splat.training.checkpoint import read_checkpoint
 
 from support.commands import BIN
@@ -108,6 +107,7 @@ def test_a_killed_worker_ends_them_all_and_the_run_resumes_on_fewer(
     said = process.communicate(timeout=60)[1]
     assert process.returncode == 1
     assert "worker 2 was killed by SIGKILL" in said
+    assert "--resume --workers 3" in said
     assert "Traceback" not in said
     assert not any(map(is_running, children))
     assert tilesplat("train-scene", "-o", tmp_path, "--resume", "--steps", 21).code == 0
@@ -179,10 +179,6 @@ def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_p
 
 
 def test_more_workers_than_gpus_is_explained_first(tilesplat, monkeypatch, tmp_path):
-    class Card:
-        name = "cuda"
-
-    monkeypatch.setattr(crew, "find_easel", lambda _: Card)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     result = tilesplat("train-scene", tmp_path / "unread", "-o", tmp_path / "out", "--workers", 3)
     assert result.code == 2
@@ -195,6 +191,8 @@ def test_more_workers_than_gpus_is_explained_first(tilesplat, monkeypatch, tmp_p
     [
         (["--workers", 0], "--workers"),
         (["--max-resident", 3], "at least 256"),
+        (["--max-resident", 256, "--max-gaussians", 10**6], "8,681 or more"),
+        (["--without", "geometric"], "it is for --workers"),
         (["--page-dir", "."], "it is for --max-resident"),
         (["--max-resident", 999, "--page-dir", "/nowhere"], "/nowhere"),
         (["--workers", 2, "--backend", "reference"], "cpu or cuda"),

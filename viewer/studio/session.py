@@ -25,6 +25,7 @@ REST_SECONDS = 0.15  # without a change, before the sharp frame
 MOVING_FRAME_SECONDS = 1 / 30  # to draw; encoding and sending come on top
 BUSY_FRAME_SECONDS = 1 / 120  # a live run spares little time, which goes further in small frames
 MOVING_QUALITY, BUSY_QUALITY = 80, 95  # JPEG
+MOST_SHARED_PIXELS = 1920 * 1080  # workers that run out of memory on a frame end their run
 STATUS_INTERVAL = 0.25
 HELP = (
     "Drag to orbit, right-drag to pan, scroll to approach.",
@@ -109,6 +110,9 @@ class Session:
 
     def _picture(self, width: int, height: int) -> np.ndarray:
         camera, few = self.page.camera, None
+        if not self._source.painter.local and width * height > MOST_SHARED_PIXELS:
+            smaller = camera.within(MOST_SHARED_PIXELS)
+            width, height = smaller.width, smaller.height
         if width < camera.width and not self._view.counts_gaussians:
             few = worth_drawing(self._source.painter, camera.resized(width, height))
         with self._painter(few) as painter:

@@ -108,6 +108,21 @@ def test_a_page_is_left_with_the_finished_scene(watch, tmp_path, monkeypatch):
         assert alike(pages[0].sharp(), later.sharp())
 
 
+def test_a_run_on_several_workers_is_watched_paused_and_saved(watch, tmp_path):
+    seen = []
+
+    def save(page):
+        seen.append(pause(page, 30))
+        page.press("Save now")
+        assert page.notice()["body"] == str(tmp_path / "run/scene-step-30.ply")
+        resume(page)
+
+    assert watch({30: save}, "--steps", 50, "--workers", 2).code == 0
+    saved = source_of(tmp_path / "run/scene-step-30.ply")
+    with serving(saved) as door, Visitor(door.url) as later:
+        assert alike(seen[0], later.sharp())
+
+
 def test_the_clock_of_a_timed_run_stands_still_in_a_pause(watch, tmp_path, monkeypatch):
     skipped, real = [0], time.perf_counter
     clock = SimpleNamespace(perf_counter=lambda: real() + skipped[0])

@@ -1,17 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 NPM := $(shell command -v npm)
 FOLDERS := raster splat codec distributed viewer scripts
 native_files = $(shell find $(1) -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test lint lint-player format install
+.PHONY: demo test pytest lint lint-player format install
 
 demo: install
 	$(BIN)/train-scene --demo -o runs/demo --overwrite
 
+test: lint pytest
+
 # A process to a core, and so a thread to a process: idle threads would spin on the others' cores.
-test: lint
+pytest: .venv/.checkers $(if $(NPM),node_modules/.installed)
 	TILESPLAT_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 

@@ -98,11 +98,9 @@ class GroupEncoder {
           .for_each_higher(
               [&](int k, Vec y, const Vec3<Vec>&) { values[k - 1] = zero_unless(seen, y); });
       total += weights[v];
-      TS_UNROLL
       for (int k = 0; k < kHigher; ++k) {
         const Vec weighted = values[k] * weights[v];
         slot.mean[k] += weighted;
-        TS_UNROLL
         for (int j = 0; j <= k; ++j) slot.metric[k][j] += weighted * values[j];
       }
     }

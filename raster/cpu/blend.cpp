@@ -51,7 +51,7 @@ TS_INLINE void blend_entry(const Batch& batch, int entry, uint64_t mask, int cha
   for (int c = 0; c < V::kChannels; ++c) color[c] = row[kHeadFloats + c];
   for (; mask; mask &= mask - 1) {
     const int fine = lowest_bit(mask);
-    TS_UNROLL
+    TS_UNROLL_WARPS
     for (int lane = 0; lane < kFinePixels; lane += kLanes) {
       float* pixel = pixels.at(fine) + lane;
       Sample<V> sample(exponent, row, tile, fine, lane);
@@ -139,7 +139,7 @@ TS_FLATTEN void weigh(const Projected& projected, const MacroTile& tile, float* 
     Vec sum = 0.0f;
     for (; mask; mask &= mask - 1) {
       const int fine = lowest_bit(mask);
-      TS_UNROLL
+      TS_UNROLL_WARPS
       for (int lane = 0; lane < kFinePixels; lane += kLanes) {
         Sample<Variant<1>> sample(exponent, batch.rows[i], tile, fine, lane);
         const Vec weight = sample.attenuate(pixels.at(fine) + lane);

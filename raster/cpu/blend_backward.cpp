@@ -63,7 +63,7 @@ TS_INLINE void sum_entry(const Batch& batch, int entry, uint64_t mask, int chann
   for (int c = 0; c < channels; ++c) v_color[c] = 0.0f;
   do {
     const int fine = lowest_bit(mask);
-    TS_UNROLL
+    TS_UNROLL_WARPS
     for (int lane = 0; lane < kFinePixels; lane += kLanes) {
       float* pixel = pixels.at(fine) + lane;
       Sample<V> sample(exponent, row, tile, fine, lane);

@@ -33,10 +33,13 @@
 #include <intrin.h>
 #define TS_FLATTEN
 #define TS_VECTORISE
+#define TS_UNROLL_WARPS
 #else
 #define TS_FLATTEN __attribute__((flatten))  // inlines the lambdas too
 // A loop over lanes that is unrolled first is never vectorised.
 #define TS_VECTORISE _Pragma("GCC unroll 1")
+// Over a fine tile. In full, the plain kernels would be slow to compile.
+#define TS_UNROLL_WARPS _Pragma("GCC unroll 4")
 #endif
 
 namespace tilesplat::TS_ISA {

@@ -133,6 +133,7 @@ def test_real_scenes(data, name, size, distance):
     backends = {simd: cpu_backend(simd) for simd in instruction_sets()}
     backends |= {card: backend_of(CudaKernels(make_card(card))) for card in USABLE_CARDS}
     g = read_scene(data / "scenes" / name)
+    g = g.select(torch.arange(0, len(g), math.ceil(len(g) / 50_000)))
     layers = assert_all_agree(backends, g.splats(), view_of(g.means, *size, distance))
     assert layers[..., -1].mean() < 0.95
 

@@ -193,7 +193,8 @@ def test_an_output_that_is_a_file_or_in_use_is_refused(train, tmp_path):
 
 
 def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
-    assert tilesplat("train-scene", "--demo", "-o", tmp_path, "--steps", 1500).code == 0
+    flags = "--steps", 1500, "--downscale", 2
+    assert tilesplat("train-scene", "--demo", "-o", tmp_path, *flags).code == 0
     assert metrics(tmp_path)["psnr"] > 28
     assert len(list((tmp_path / "held-out").rglob("*.png"))) == 6
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
@@ -166,11 +167,14 @@ def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
     assert found["psnr"] == pytest.approx(metrics(alone)["psnr"], abs=0.5)
 
 
-def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_path):
+def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_path, monkeypatch):
     example = Path(__file__).parents[2] / "examples" / "own_loop.py"
-    for ranks in 1, 2:
-        job = "--nproc-per-node", ranks, "--master-port", free_port()
-        assert torchrun(*job, example, tiny_folder, tmp_path / f"{ranks}.ply").wait(300) == 0
+    job = "--nproc-per-node", 2, "--master-port", free_port()
+    assert torchrun(*job, example, tiny_folder, tmp_path / "2.ply").wait(300) == 0
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for name in "init_process_group", "destroy_process_group":  # which leaves a single rank
+        monkeypatch.setattr(torch.distributed, name, lambda **_: None)
+    runpy.run_path(str(example))["main"](tiny_folder, tmp_path / "1.ply")
     one, two = (read_scene(tmp_path / f"{ranks}.ply") for ranks in (1, 2))
     assert len(one) == len(two)
     assert one.sh.std() > 0.3

@@ -13,7 +13,7 @@ from .page import Caption, Page
 if TYPE_CHECKING:
     from .live import LiveRun
 
-LIGHT_SHARE = 0.012  # of the training time, for new pictures on pages at rest
+LIGHT_SHARE = 0.008  # of the training time, for new pictures on pages at rest
 REFRESH_SHARES = {"Light (1% of the time)": LIGHT_SHARE, "Frequent (10%)": 0.1}
 INTERVAL = 1.0  # seconds between updates
 PLOT_HEIGHT = 104

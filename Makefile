@@ -5,6 +5,9 @@ NPM := $(shell command -v npm)
 FOLDERS := raster splat codec distributed viewer scripts
 native_files = $(shell find $(1) -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
+# pip compiles no module ahead of time, so each must be cached when it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test pytest lint lint-player format install
 
 demo: install

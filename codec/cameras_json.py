@@ -63,11 +63,7 @@ def read_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
     """Reads our list or the original one, in the file's order. Bad input raises InputError."""
     path = Path(path)
     remedy = "Give the cameras.json of a training run, or the capture itself."
-    text = read_text(path)
-    try:
-        entries = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(path, f"is not valid JSON: {error}.", remedy) from error
+    entries = read_json(path, remedy)
     if not isinstance(entries, list) or not entries:
         raise InputError(path, "is not a list of one or more cameras.", remedy)
     cameras = []
@@ -77,6 +73,14 @@ def read_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
         except ValueError as error:
             raise InputError(path, f"camera {index} {error}.", remedy) from error
     return cameras
+
+
+def read_json(path: Path, remedy: str) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"is not valid JSON: {error}.", remedy) from error
 
 
 def write_cameras(path: str | os.PathLike[str], views: Iterable[View]) -> None:

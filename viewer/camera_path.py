@@ -12,11 +12,10 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation
 
-from ..codec.cameras_json import numbers, read_pose
+from ..codec.cameras_json import numbers, read_json, read_pose
 from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.atomic import atomic_file
 from ..splat.camera import Camera
-from ..splat.captures.files import read_text
 from ..splat.errors import InputError
 from ..splat.framing import centred_camera, field_of_view
 from ..splat.gaussians import Vector
@@ -82,11 +81,7 @@ def write_path(file: Path, path: CameraPath, origin: Vector) -> None:
 def read_path(file: Path, origin: Vector) -> CameraPath:
     """Bad input raises InputError."""
     remedy = "Save a path under Film in view-scene, and give that file."
-    text = read_text(file)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(file, f"is not valid JSON: {error}.", remedy) from error
+    document = read_json(file, remedy)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(file, "is not a camera path.", remedy)
     if (version := document.get("version")) != VERSION:

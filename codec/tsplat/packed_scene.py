@@ -10,7 +10,7 @@ from torch import Tensor
 from ...raster.cpu.kernels import CpuKernels
 from ...raster.packed import GROUP_BLOCKS, LOG_SCALE, SYMBOLS, TEXELS, PackedSplats
 from ...splat.camera import Camera
-from ...splat.gaussians import Gaussians, Vector
+from ...splat.gaussians import DETAILS, Gaussians, Vector
 from ..splat_rows import OPAQUE_LOGIT
 from .container import Chunk
 from .texture_planes import BASIS_UNIT
@@ -53,7 +53,7 @@ class PackedScene:
         packed = self.packed
         logits = self.opacities.logit().clamp(-OPAQUE_LOGIT, OPAQUE_LOGIT)
         sh = CpuKernels().expand_harmonics(packed)
-        details = {name: value for name, value in vars(self).items() if name != "packed"}
+        details = {name: getattr(self, name) for name in DETAILS}
         return Gaussians(
             self.means, packed.quats(), packed.values(LOG_SCALE), logits, sh, **details
         )

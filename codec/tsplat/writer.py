@@ -14,7 +14,7 @@ from ...splat.atomic import atomic_file
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.framing import frame_scene
-from ...splat.gaussians import SH_DC, Gaussians
+from ...splat.gaussians import DETAILS, SH_DC, Gaussians
 from ..export import Losses, exporting
 from ..splat_rows import SplatRows
 from .container import NAME, StoredChunk, file_bytes, header_size
@@ -50,8 +50,7 @@ def write(
     check_options(texture, bytes_per_splat)
     with exporting(path, NAME, scene) as (rows, losses):
         plain = _within_limits(rows, losses).gaussians()
-        tensors = "means", "quats", "log_scales", "logit_opacities", "sh"
-        scene = replace(scene, **{name: getattr(plain, name) for name in tensors})
+        scene = replace(plain, **{name: getattr(scene, name) for name in DETAILS})
         framing = frame_scene(scene, cameras)
         notes, chunks = notes_of(scene, framing), []
         if len(scene):

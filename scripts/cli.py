@@ -11,8 +11,10 @@ from ..splat.errors import InputError, WorkerError
 from .bench.command import bench
 from .convert_scene import convert_scene
 from .doctor import doctor
+from .mesh_scene import mesh_scene
 from .render_scene import render_scene
 from .train_scene import train_scene
+from .train_video import train_video
 from .view_scene import view_scene
 
 COMMANDS = {
@@ -20,6 +22,8 @@ COMMANDS = {
     "view-scene": view_scene,
     "render-scene": render_scene,
     "convert-scene": convert_scene,
+    "mesh-scene": mesh_scene,
+    "train-video": train_video,
     "doctor": doctor,
     "bench": bench,
 }
@@ -43,6 +47,14 @@ def render_scene_main() -> None:
 
 def convert_scene_main() -> None:
     _run_alone("convert-scene")
+
+
+def mesh_scene_main() -> None:
+    _run_alone("mesh-scene")
+
+
+def train_video_main() -> None:
+    _run_alone("train-video")
 
 
 def _run_alone(name: str) -> None:

@@ -33,6 +33,11 @@ class RunOptions:
     up: Vector | None = None
     init: str | None = None
     backend: str | None = None
+    exposure: bool | None = None
+    refine_poses: bool | None = None
+    antialiased: bool | None = None
+    sky: bool | None = None
+    surface: bool | None = None
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from ..splat.errors import InputError
 from .presets import PresetName
+from .remedy_flags import Antialiased, Exposure, RefinePoses, Sky, Surface
 from .run_options import RunOptions, parse_background, parse_up
 from .spread_flags import MaxResident, PageDir, Spread, Without, Workers
 from .viewer_flags import Host, NoBrowser, Port, ViewerOptions
@@ -53,6 +54,11 @@ def train_scene(
     init: Annotated[
         Path | None, Option(metavar="SCENE", help="Start from this scene, not the seed points.")
     ] = None,
+    exposure: Exposure = None,
+    refine_poses: RefinePoses = None,
+    antialiased: Antialiased = None,
+    sky: Sky = None,
+    surface: Surface = False,
     resume: Annotated[bool, Option("--resume", help="Continue the run in DIR.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in DIR.")] = False,
     backend: Annotated[
@@ -95,6 +101,11 @@ def train_scene(
         up=None if up is None else parse_up(up),
         init=init and str(init.expanduser().absolute()),
         backend=backend,
+        exposure=exposure,
+        refine_poses=refine_poses,
+        antialiased=antialiased,
+        sky=sky,
+        surface=surface or None,
     )
     spread.follow_if_asked(backend or "auto", output.expanduser())
     from .training_run import run_training

@@ -29,10 +29,11 @@ from ..splat.training.settings import Settings
 from ..splat.training.steppers import make_stepper
 from ..splat.training.trainer import Progress, Trainer
 from .interruption import deferred_interruption
-from .presets import DEMO_SECONDS, PRESETS
+from .presets import PRESETS
 from .progress import Meter, duration, say
 from .run_folder import RunFolder
 from .run_options import RunOptions
+from .run_settings import settings_of
 from .spread_flags import Spread
 from .system import check_environment
 from .viewer_flags import ViewerOptions
@@ -60,7 +61,7 @@ def run_training(
             folder.refuse_to_replace()
         new_up = options.up is not None
         options, start = _resumed(options, folder) if resume else (options, None)
-        settings = _settings(options)
+        settings = settings_of(options)
         folder.remove_pages()
         sharded = stack.enter_context(spread.scene(options.backend or "auto", output))
         trainer = _prepare(options, settings, folder, start, sharded)
@@ -113,17 +114,6 @@ def _prepare(
     if options.up:
         capture = replace(capture, up=options.up)
     return Trainer(capture, settings, start, stepper=stepper, keeper=sharded)
-
-
-def _settings(options: RunOptions) -> Settings:
-    steps, seconds = options.steps, options.time
-    if steps is None and seconds is None:
-        if options.demo and not options.preset:
-            seconds = DEMO_SECONDS
-        else:
-            steps = PRESETS[options.value("preset")].steps
-    chosen = {name: options.value(name) for name in ("sh_degree", "seed", "background")}
-    return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)
 
 
 def _read_initial_scene(path: Path) -> InPieces[Gaussians]:

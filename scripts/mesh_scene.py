@@ -1,0 +1,6 @@
+"""`mesh-scene`: its flags."""
+
+
+def mesh_scene() -> None:
+    """Make a triangle mesh of a scene."""
+    raise NotImplementedError

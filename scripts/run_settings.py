@@ -1,0 +1,16 @@
+"""From a run's flags to the trainer's settings."""
+
+from ..splat.training.settings import Settings
+from .presets import DEMO_SECONDS, PRESETS
+from .run_options import RunOptions
+
+
+def settings_of(options: RunOptions) -> Settings:
+    steps, seconds = options.steps, options.time
+    if steps is None and seconds is None:
+        if options.demo and not options.preset:
+            seconds = DEMO_SECONDS
+        else:
+            steps = PRESETS[options.value("preset")].steps
+    chosen = {name: options.value(name) for name in ("sh_degree", "seed", "background")}
+    return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)

@@ -19,6 +19,10 @@ class View:
     pixels: np.ndarray  # [H, W, 3] uint8, or [H, W, 4] with the colour premultiplied by alpha
     mask: np.ndarray | None = None  # [H, W] uint8: 255 where the pixel counts, 0 where not
     held_out: bool = False
+    source: str = ""  # the photo's name: `name`, unless this is one of several faces of the photo
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", self.source or self.name)
 
 
 @dataclass(frozen=True, eq=False)

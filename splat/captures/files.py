@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..errors import InputError
 
+HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 # In order of preference, for paths that come without an extension.
-PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif")
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", *HEIC_SUFFIXES)
 
 
 def read_bytes(path: Path) -> bytes:

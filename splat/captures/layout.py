@@ -5,6 +5,7 @@ from pathlib import Path
 from ..errors import InputError
 from .colmap import holds_model, read_colmap
 from .files import PHOTO_SUFFIXES, subfolders
+from .locate import NoModelError
 from .reconstruction import Reconstruction
 from .transforms import read_transforms
 
@@ -34,12 +35,12 @@ def read_reconstruction(path: Path, notes: list[str]) -> Reconstruction:
     if models := _models(path):
         return read_colmap(models, _root_of_model(path), notes)
     if _holds_photos(path) or _holds_photos(path / "images"):
-        raise InputError(
+        raise NoModelError(
             path,
             f"holds photos but no camera poses: looked for {_EXPECTED}.",
             "Solve the poses first, for example with `colmap automatic_reconstructor`.",
         )
-    raise InputError(
+    raise NoModelError(
         path, f"is not a capture: looked for {_EXPECTED}.", "Give the folder that holds them."
     )
 

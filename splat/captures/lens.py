@@ -56,6 +56,7 @@ class Lens:
     cx: float
     cy: float
     distortion: Distortion = Distortion()
+    model: str = "PINHOLE"  # COLMAP's name for it
 
     def resized(self, width: int, height: int) -> "Lens":
         x, y = width / self.width, height / self.height
@@ -147,5 +148,5 @@ def make_lens(
     elif min(fx, fy) < 1e-3:
         cause = f"{camera} has the focal length {min(fx, fy):g}, which must be positive."
     else:
-        return Lens(*size, fx, fy, values["cx"], values["cy"], model.distortion(values))
+        return Lens(*size, fx, fy, values["cx"], values["cy"], model.distortion(values), model.name)
     raise InputError(source, cause, "Correct the camera, or solve the poses again.")

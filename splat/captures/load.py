@@ -1,25 +1,18 @@
 """Loading a capture, from a path to views in memory."""
 
-import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
 from .capture import Capture, View
-from .files import name_list
-from .layout import read_reconstruction
-from .locate import locate_photos
 from .photos import UnreadableImageError
-from .reconstruction import Points
-from .views import FittedPhoto, ViewMaker, fit_photo
+from .plan import plan_capture
+from .views import FittedPhoto, ViewMaker
 from .world import choose_origin, guess_up
 
-HOLD_OUT_EVERY = 8  # the convention of the published benchmarks
 _MAX_THREADS = 8
 _PIXELS_IN_FLIGHT = 50_000_000  # at once; each takes 10 bytes to decode, 50 to undistort
 
@@ -43,44 +36,11 @@ def load_capture(
         max_side: raises `downscale` just enough that no photo's side is longer than this.
         on_progress: called in this thread with the photos done and their total.
     """
-    if not 1 <= downscale < math.inf:
-        raise InputError("downscale", f"{downscale} is not a factor of 1 or more.", "Try 1 or 2.")
-    if max_side is not None and not max_side >= 1:
-        raise InputError("max_side", f"{max_side} is not a length in pixels.", "Try 1600.")
-    notes: list[str] = []
-    try:
-        reconstruction = read_reconstruction(Path(path).expanduser(), notes)
-        photos = locate_photos(reconstruction, notes)
-    except OSError as error:
-        raise InputError(
-            error.filename or path,
-            f"cannot be read: {error.strerror}.",
-            "Check the path and its permissions.",
-        ) from error
-
-    fitted: list[FittedPhoto] = []
-    skipped: list[str] = []
-    for photo in photos:
-        try:
-            fitted.append(fit_photo(photo, reconstruction.source))
-        except UnreadableImageError as error:
-            skipped.append(f"{photo.name} ({error})")
-    factor = _limit_size(fitted, downscale, max_side, notes)
-    loaded = _load_views(fitted, factor, skipped, on_progress)
-    if not loaded:
-        raise InputError(
-            reconstruction.source,
-            f"none of its photos can be used: {name_list(skipped, 3)}.",
-            "Copy the photos again, and check their masks.",
-        )
-    notes += [f"Skipped {photo}." for photo in sorted(skipped)]
-    if masked := sum(item.photo.mask_path is not None for item in loaded):
-        notes.append(f"{masked} of {len(loaded)} photos have a mask.")
-    if turned := sum(item.turn is not None for item in loaded):
-        notes.append(f"{turned} of {len(loaded)} photos were turned upright to fit their cameras.")
-
-    held_out = _held_out(list(loaded), reconstruction.source) if hold_out else set()
-    points = _usable_points(reconstruction.points, notes)
+    plan = plan_capture(path, downscale, max_side)
+    loaded = _load_views(plan.photos, plan.downscale, plan.skipped, on_progress)
+    notes = plan.notes_on(list(loaded))
+    held_out = plan.held_out(list(loaded)) if hold_out else set()
+    points = plan.points
     cameras = [view.camera for view in loaded.values()]
     origin = choose_origin(cameras, points.positions)
     x, y, z = origin.tolist()
@@ -98,17 +58,6 @@ def load_capture(
         up=guess_up(cameras, [item.orientation for item in loaded]),
         notes=tuple(notes),
     )
-
-
-def _limit_size(
-    fitted: list[FittedPhoto], downscale: float, max_side: int | None, notes: list[str]
-) -> float:
-    longest = max((max(item.lens.width, item.lens.height) for item in fitted), default=0)
-    if max_side is None or round(longest / downscale) <= max_side:
-        return downscale
-    factor = longest / max_side
-    notes.append(f"Photos are downscaled by {factor:.4g}, from {longest} to {max_side} pixels.")
-    return factor
 
 
 def _load_views(
@@ -131,24 +80,3 @@ def _load_views(
     finally:
         pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
     return loaded
-
-
-def _held_out(usable: list[FittedPhoto], source: Path) -> set[FittedPhoto]:
-    own_split = {item for item in usable if item.photo.in_test_split}
-    held_out = own_split or set(usable[::HOLD_OUT_EVERY])
-    if len(held_out) == len(usable):
-        raise InputError(
-            source,
-            "no photo is left to train on once the test photos are held out.",
-            "Add photos, or train without evaluation.",
-        )
-    return held_out
-
-
-def _usable_points(points: Points, notes: list[str]) -> Points:
-    usable = points.finite()
-    if dropped := len(points) - len(usable):
-        notes.append(f"Dropped {dropped} of {len(points)} seed points, which are not finite.")
-    if not usable:
-        notes.append("The capture has no seed points.")
-    return usable

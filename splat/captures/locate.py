@@ -10,8 +10,18 @@ from .lens import Lens
 from .reconstruction import PosedPhoto, Reconstruction
 
 
-def locate_photos(reconstruction: Reconstruction, notes: list[str]) -> list[PosedPhoto]:
-    """The photos that exist, in name order, with their real paths and unique names."""
+class NoModelError(InputError):
+    """A folder has no poses at all. It may still hold photos, or a video, to solve them from."""
+
+
+def locate_photos(
+    reconstruction: Reconstruction, notes: list[str], missing: list[str] | None = None
+) -> list[PosedPhoto]:
+    """The photos that exist, in name order, with their real paths and unique names.
+
+    The names of the others are added to `missing`.
+    """
+    missing = [] if missing is None else missing
     listed = reconstruction.photos
     if not listed:
         raise InputError(reconstruction.source, "lists no photos.", "Solve the poses again.")
@@ -22,7 +32,7 @@ def locate_photos(reconstruction: Reconstruction, notes: list[str]) -> list[Pose
 
     located: dict[Path, PosedPhoto] = {}
     names: set[str] = set()
-    missing, repeated, masks_missing = [], [], []
+    repeated, masks_missing = [], []
     for photo, path in zip(listed, paths, strict=True):
         name = _safe_name(photo.name, path or photo.path)
         if path is None:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import InputError
+from .files import HEIC_SUFFIXES
 
 # EXIF orientations that exchange width and height, and what makes such a photo upright.
 SIDEWAYS = {
@@ -27,6 +29,7 @@ class UnreadableImageError(Exception):
 class PhotoHeader:
     size: tuple[int, int]  # width and height of the stored pixels
     orientation: int  # the EXIF tag; 1 is upright
+    has_alpha: bool = False  # it may yet be opaque everywhere
 
 
 def read_header(path: Path) -> PhotoHeader:
@@ -34,7 +37,8 @@ def read_header(path: Path) -> PhotoHeader:
         # Asking a PNG for EXIF data that it has not shown yet would decode all of it.
         tags = image.getexif() if "exif" in image.info else {}
         orientation = tags.get(ExifTags.Base.Orientation)
-        return PhotoHeader(image.size, orientation if isinstance(orientation, int) else 1)
+        orientation = orientation if isinstance(orientation, int) else 1
+        return PhotoHeader(image.size, orientation, image.has_transparency_data)
 
 
 def decode_photo(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
@@ -66,19 +70,31 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
+    heic = _heic_is_readable()
     try:
         with Image.open(path) as image:
             yield image
     except UnidentifiedImageError:
-        if path.suffix.lower() in (".heic", ".heif"):
+        if not heic and path.suffix.lower() in HEIC_SUFFIXES:
             raise InputError(
                 path,
-                "is a HEIC photo, which is not supported.",
-                "Convert the photos to JPEG (`magick mogrify -format jpg *.heic`),"
-                " and solve the poses on those.",
+                "is a HEIC photo, and the decoder for those is not installed.",
+                "Run `pip install pi-heif`, or convert the photos to JPEG.",
             ) from None
         raise UnreadableImageError("not an image" if path.stat().st_size else "empty") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
+        reason = getattr(error, "strerror", None) or str(error)
+        raise UnreadableImageError(" ".join(reason.split())) from error
+
+
+@cache
+def _heic_is_readable() -> bool:
+    """Teaches Pillow the format. Its photos arrive upright, whatever their tag said."""
+    try:
+        import pi_heif
+    except ImportError:
+        return False
+    pi_heif.register_heif_opener()
+    return True

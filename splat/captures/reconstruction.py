@@ -43,3 +43,4 @@ class Reconstruction:
     root: Path  # the folder that holds images/ and masks/
     photos: list[PosedPhoto]
     points: Points
+    layout: str = "COLMAP"  # the format's name, for the user

@@ -65,7 +65,8 @@ def read_transforms(path: Path, test_split: Path | None, notes: list[str]) -> Re
     photos = _photos(document)
     if test_split:
         photos += [replace(p, in_test_split=True) for p in _photos(_read_document(test_split))]
-    return Reconstruction(path, path.parent, photos, _points(document, notes))
+    layout = "NeRF-synthetic" if test_split else "transforms.json"
+    return Reconstruction(path, path.parent, photos, _points(document, notes), layout)
 
 
 def _is_number(value: Any) -> bool:

@@ -25,6 +25,7 @@ class FittedPhoto:
     lens: Lens  # at the photo's real size, after `turn`
     turn: Image.Transpose | None  # what makes the stored pixels fit the camera
     orientation: int  # the EXIF orientation that is left after `turn`
+    has_alpha: bool = False
 
 
 def fit_photo(photo: PosedPhoto, source: Path) -> FittedPhoto:
@@ -46,12 +47,24 @@ def fit_photo(photo: PosedPhoto, source: Path) -> FittedPhoto:
             f"Was the photo {change} after the poses were solved?"
             " Restore it, or solve the poses again.",
         )
-    return FittedPhoto(photo, lens.resized(*size), turn, orientation)
+    return FittedPhoto(photo, lens.resized(*size), turn, orientation, header.has_alpha)
 
 
 def _misfit(lens: Lens, width: int, height: int) -> float:
     """How many pixels each side is from a size of the lens's shape. Rounding explains 1."""
     return abs(width * lens.height - height * lens.width) / (lens.width + lens.height)
+
+
+def training_size(fitted: FittedPhoto, downscale: float) -> tuple[int, int]:
+    full = fitted.lens
+    size = downscaled_size(full.width, full.height, downscale)
+    if min(size) < 1:
+        raise InputError(
+            fitted.photo.path,
+            f"is {full.width}x{full.height}, too small to downscale by {downscale:g}.",
+            "Use a smaller factor.",
+        )
+    return size
 
 
 class ViewMaker:
@@ -64,13 +77,7 @@ class ViewMaker:
 
     def view(self, fitted: FittedPhoto) -> View:
         photo, full = fitted.photo, fitted.lens
-        size = downscaled_size(full.width, full.height, self._downscale)
-        if min(size) < 1:
-            raise InputError(
-                photo.path,
-                f"is {full.width}x{full.height}, too small to downscale by {self._downscale:g}.",
-                "Use a smaller factor.",
-            )
+        size = training_size(fitted, self._downscale)
         lens = full.resized(*size)
         pixels = resize_area(decode_photo(photo.path, fitted.turn), *size)
         mask = _read_mask(photo.mask_path, fitted, size) if photo.mask_path else None

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -120,9 +122,18 @@ def test_capture_with_no_photo_left_is_refused(tmp_path):
         load_capture(tmp_path)
 
 
-def test_heic_photo_is_refused_not_skipped(tmp_path):
+def test_heic_photos_are_decoded_beside_others_and_a_cut_one_is_named(tmp_path):
+    """Case 22."""
     model = make_model()
-    model.shots[0].name = "a.HEIC"
-    (write_colmap(tmp_path, model) / "images/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
-    with pytest.raises(InputError, match="Convert the photos to JPEG"):
-        load_capture(tmp_path)
+    for shot, name in zip(model.shots, ["a.HEIC", "b.heic", "c.jpg", "d.heic"], strict=True):
+        shot.name = name
+    images = write_colmap(tmp_path, model) / "images"
+    whole = (Path(__file__).parent / "ramp.heic").read_bytes()  # red across and green down
+    for name, content in ("a.HEIC", whole), ("b.heic", whole), ("d.heic", whole[:-40]):
+        (images / name).write_bytes(content)
+    capture = load_capture(tmp_path)
+    assert [view.name for view in capture.views] == ["a.HEIC", "b.heic", "c.jpg"]
+    assert "Skipped d.heic" in capture.notes[0]
+    rows, columns = np.indices((30, 40))
+    ramp = np.dstack([6 * columns, 8 * rows, np.full((30, 40), 90)])
+    assert np.abs(capture.views[0].pixels - ramp).mean() < 3

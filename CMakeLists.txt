@@ -58,7 +58,7 @@ function(add_native_module folder)
 endfunction()
 
 add_native_module(raster
-  SOURCES module.cpp bin.cpp sort.cpp frame.cpp
+  SOURCES module.cpp bin.cpp sort.cpp frame.cpp triangles.cpp
   KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp)
 add_native_module(splat
   SOURCES module.cpp

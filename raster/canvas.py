@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import rows as layout
 from .backends import render
+from .median import reference_medians
 from .native import Kernels, Viewpoint
 from .packed import PackedSplats
 from .records import Backend, Options, Picture, Splats, Views
@@ -39,6 +40,11 @@ class BackendCanvas:
         assert isinstance(splats, Splats)
         return render(splats, view, options, background[None], self._backend)
 
+    @torch.no_grad()
+    def medians(self, splats: Splats, view: Views, options: Options) -> Tensor:
+        footprints = self._backend(splats, view, options).footprints
+        return reference_medians(footprints, view.width, view.height)
+
 
 class NativeCanvas:
     """Fresh memory for each frame would cost a CPU as much in page faults as the projection."""
@@ -65,6 +71,17 @@ class NativeCanvas:
                 self._kernels.project(_arrays(splats), viewpoint, rows, boxes, None)
             self._kernels.blend(rows, boxes, background, (image, transmittance), False, viewpoint)
         return Picture(image[None], transmittance[None])
+
+    def medians(self, splats: Splats, view: Views, options: Options) -> Tensor:
+        """[H, W]: the Gaussian that takes each pixel's transmittance to a half, or -1."""
+        constants = layout.camera_constants(view.width, view.height, options)
+        viewpoint = Viewpoint(view.viewmats[0], view.intrinsics[0], constants, None)
+        gaussians = self._memory.new_empty(view.height, view.width, dtype=torch.int32)
+        with self._lock:
+            rows, boxes = self._room_for(len(splats.means))
+            self._kernels.project([*_arrays(splats)[:-1], None], viewpoint, rows, boxes, None)
+            self._kernels.find_medians(rows, boxes, gaussians)
+        return gaussians
 
     def _room_for(self, count: int) -> tuple[Tensor, Tensor]:
         """Projection leaves the depth after the three colours, so a fourth channel is free."""

@@ -92,6 +92,10 @@ class Kernels(Protocol):
         """
         ...
 
+    def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
+        """Into int32 [H, W], as `median.reference_medians` defines them."""
+        ...
+
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
         """Puts `layer` behind the tiles `places` of `picture`. Both are [tiles, FOLD_TILE ** 2,
         D + 1]: a premultiplied colour, then the transmittance."""

@@ -25,6 +25,9 @@ def view_scene(
             help="A capture, or a cameras.json.  [default: the cameras.json beside the scene]",
         ),
     ] = None,
+    mesh: Annotated[
+        Path | None, Option(metavar="FILE", help="Show this mesh over the splats.")
+    ] = None,
     up: Up = None,
     backend: BackendName = "auto",
     host: Host = None,
@@ -62,9 +65,10 @@ def view_scene(
     if viewer and not player:
         coding = {"texture": texture, "bytes_per_splat": bytes_per_splat}
         _refuse("it is for --player and --publish.", **coding)
-        _run_studio(file, title, cameras, upward, backend, viewer)
+        _run_studio(file, title, cameras, upward, backend, viewer, mesh)
         return
 
+    _refuse("only the studio shows a mesh.", mesh=mesh)
     _refuse("the player draws in the browser.", backend=backend != "auto")
     from .sharing import Sharing
 
@@ -94,12 +98,15 @@ def _run_studio(
     up: Vector | None,
     backend: str,
     viewer: ViewerOptions,
+    mesh: Path | None,
 ) -> None:
     from ..viewer.studio.source import FixedScene
+    from .opened_mesh import open_mesh
     from .opened_scene import open_to_draw
 
     opened = open_to_draw(file, cameras, up, backend)
     source = FixedScene(title, opened.file, opened.framing, opened.cameras, opened.painter)
-    with deferred_interruption() as interrupted, viewer.studio(source) as studio:
+    shown = mesh and open_mesh(mesh.expanduser(), opened)
+    with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:
         while not interrupted.is_set():
             studio.serve(POLL_SECONDS)

@@ -10,6 +10,7 @@ from typer import Option
 from ..viewer.access import DEFAULT_HOST, DEFAULT_PORT, Address, Door
 
 if TYPE_CHECKING:
+    from ..splat.mesh.drawing import MeshPainter
     from ..viewer.studio.source import Source
     from ..viewer.studio.studio import Studio
 
@@ -51,11 +52,11 @@ class ViewerOptions:
             door.open_browser()
 
     @contextmanager
-    def studio(self, source: "Source") -> Iterator["Studio"]:
+    def studio(self, source: "Source", mesh: "MeshPainter | None" = None) -> Iterator["Studio"]:
         from ..viewer.studio.studio import Studio
 
         door = Door(self.address)
-        with Studio(source, door) as studio:
+        with Studio(source, door, mesh) as studio:
             self.announce(door)
             yield studio
 

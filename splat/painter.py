@@ -11,9 +11,10 @@ from ..raster.backends import find_backend, gpu_or_none
 from ..raster.canvas import BackendCanvas, Canvas, NativeCanvas
 from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.loading import load_kernels
+from ..raster.median import median_depths
 from ..raster.native import Kernels, backend_of
 from ..raster.packed import PackedSplats
-from ..raster.records import Backend, BackendUnavailableError, Footprints, Options
+from ..raster.records import Backend, BackendUnavailableError, Footprints, Options, Splats
 from .camera import Camera
 from .errors import InputError
 from .gaussians import Vector
@@ -110,6 +111,17 @@ class Painter:
         picture = self.easel.canvas.draw(splats, camera.views(device), options, behind)
         color, transmittance = picture.color[0], picture.transmittance[0, ..., 0]
         return Layers(color[..., :3], transmittance, color[..., 3] if depth else None)
+
+    @torch.no_grad()
+    def median_depth(self, camera: Camera) -> Tensor:
+        """[H, W]: the camera z at which transmittance falls through a half, or else zero.
+
+        The scene must be unpacked, and held by this process.
+        """
+        canvas, splats, view = self.easel.canvas, self._splats, camera.views(self.easel.device)
+        assert isinstance(canvas, BackendCanvas | NativeCanvas) and isinstance(splats, Splats)
+        medians = canvas.medians(splats, view, self._options)
+        return median_depths(splats, view, self._options, medians)
 
     @torch.no_grad()
     def footprints(self, camera: Camera) -> Footprints:

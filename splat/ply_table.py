@@ -20,6 +20,7 @@ MAX_HEADER_BYTES = 1 << 16  # a degree-4 splat header takes 2 kB; the rest is ro
 
 _HEADER_END = re.compile(rb"[\r\n]end_header[ \t]*(\r\n|\n|\r|\Z)")
 _ELEMENT = re.compile(r"^(element\s+\S+\s+)(\d{1,30})$", re.MULTILINE)
+_CORNERS = "vertex_indices", "vertex_index"
 _REMEDY = "Copy or export the file again."
 
 
@@ -42,6 +43,26 @@ def read_ply(path: Path) -> PlyTables:
         return PlyTables(_read_body(path, file, layout, counts), _comments(layout))
 
 
+def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A mesh's vertex table, the vertices of every face in turn, and how many each face has."""
+    with _reading(path) as (_, layout, _):
+        lists = layout["face"].properties if "face" in layout and "vertex" in layout else ()
+        names = [p.name for p in lists if isinstance(p, PlyListProperty) and p.name in _CORNERS]
+        if not names:
+            return np.empty(0, [(axis, "f4") for axis in "xyz"]), np.empty(0, int), np.empty(0, int)
+        with warnings.catch_warnings(action="ignore"):  # numpy's, for a face with no corners
+            try:  # triangles alone are read at once
+                ply = PlyData.read(str(path), known_list_len={"face": {names[0]: 3}})
+            except PlyParseError:
+                ply = PlyData.read(str(path))
+        faces = ply["face"][names[0]]
+        if faces.dtype.hasobject:
+            corners, sizes = np.concatenate([np.empty(0, int), *faces]), [*map(len, faces)]
+        else:
+            corners, sizes = faces.ravel(), np.full(len(faces), 3)
+        return np.array(ply["vertex"].data), np.array(corners, np.int64), np.array(sizes, np.int64)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[tuple[BinaryIO, PlyData, list[int]]]:
     try:
@@ -62,6 +83,19 @@ def write_ply(path: Path, ply: PlyTables) -> None:
     elements = [PlyElement.describe(table, name) for name, table in ply.tables.items()]
     with atomic_file(path) as file:
         PlyData(elements, byte_order="<", comments=list(ply.comments)).write(file)
+
+
+def write_triangles(path: Path, ply: PlyTables, faces: np.ndarray) -> None:
+    """Like `write_ply`, with `faces` [F, 3] after the tables. plyfile would go value by value."""
+    rows = np.empty(len(faces), [("size", "u1"), ("corners", "<i4", 3)])
+    rows["size"], rows["corners"] = 3, faces
+    listed = np.broadcast_to(np.zeros((), [(_CORNERS[0], "i4", 3)]), len(faces))
+    elements = [PlyElement.describe(t, name) for name, t in {**ply.tables, "face": listed}.items()]
+    header = PlyData(elements, byte_order="<", comments=list(ply.comments)).header
+    with atomic_file(path) as file:
+        file.write(header.encode("ascii") + b"\n")
+        for table in *ply.tables.values(), rows:
+            file.write(table.astype(table.dtype.newbyteorder("<"), copy=False).tobytes())
 
 
 def write_vertices(path: Path, count: int, pieces: Iterable[PlyTables]) -> None:

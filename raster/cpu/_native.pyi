@@ -49,6 +49,8 @@ class Frame:
     ) -> None: ...
     def weigh(self, rows: ndarray, reach: ndarray, weights: ndarray, /) -> None:
         """Each Gaussian's squared blending weight, summed over the pixels, into [padded]."""
+    def find_medians(self, rows: ndarray, reach: ndarray, gaussians: ndarray, /) -> None:
+        """The Gaussian that takes each pixel's transmittance to a half, or -1: int32 [H, W]."""
     def blend_backward(
         self,
         rows: ndarray,
@@ -83,6 +85,19 @@ def project_packed(
     /,
 ) -> None: ...
 def expand_harmonics(machine: Machine, packed: _Arrays, count: int, sh: ndarray, /) -> None: ...
+def draw_triangles(
+    machine: Machine,
+    vertices: ndarray,
+    faces: ndarray,
+    projection: ndarray,
+    near_plane: float,
+    nearest: ndarray,
+    weights: ndarray,
+    depths: ndarray,
+    /,
+) -> None:
+    """See triangles.h."""
+
 def project_backward(
     machine: Machine,
     gaussians: _Arrays,

@@ -151,7 +151,43 @@ TS_FLATTEN void weigh(const Projected& projected, const MacroTile& tile, float* 
   walk_entries(projected, tile, pixels, true, visit);
 }
 
+// A pixel's second field holds an integer's bits: one more than its Gaussian.
+template <Isa>
+TS_FLATTEN void find_medians(const Projected& projected, const MacroTile& tile, int32_t* gaussians,
+                             int width, float* scratch) {
+  const TilePixels pixels(tile, 2, scratch);
+  const auto visit = [&](const Batch& batch, int i, int entry, uint64_t mask) {
+    if (!mask) return;
+    const Exponent<Vec> exponent = batch.exponent(i);
+    const uint32_t number = tile.entries[entry].key + 1;
+    float bits;
+    memcpy(&bits, &number, sizeof bits);
+    for (; mask; mask &= mask - 1) {
+      const int fine = lowest_bit(mask);
+      TS_UNROLL_WARPS
+      for (int lane = 0; lane < kFinePixels; lane += kLanes) {
+        float* pixel = pixels.at(fine) + lane;
+        Sample<Variant<1>> sample(exponent, batch.rows[i], tile, fine, lane);
+        sample.attenuate(pixel);
+        const Mask crossed = sample.open & (sample.after <= Vec(0.5f));
+        store(pixel, select(crossed, Vec(-1.0f), load_lanes(pixel)));
+        store(pixel + kFinePixels, select(crossed, Vec(bits), load_lanes(pixel + kFinePixels)));
+      }
+    }
+  };
+  walk_entries(projected, tile, pixels, true, visit);
+  pixels.for_each_fine([&](int fine, int x, int y, int columns, int rows) {
+    int32_t numbers[kFinePixels];
+    memcpy(numbers, pixels.at(fine) + kFinePixels, sizeof numbers);
+    for (int j = 0; j < rows; ++j) {
+      int32_t* row = gaussians + ptrdiff_t(y + j) * width + x;
+      for (int i = 0; i < columns; ++i) row[i] = numbers[j * kFineSize + i] - 1;
+    }
+  });
+}
+
 template int blend<kIsa>(const BlendJob&, const MacroTile&, float*);
 template void weigh<kIsa>(const Projected&, const MacroTile&, float*, float*);
+template void find_medians<kIsa>(const Projected&, const MacroTile&, int32_t*, int, float*);
 
 }  // namespace tilesplat

@@ -50,6 +50,15 @@ void Frame::weigh(const Projected& projected, float* weights) {
   });
 }
 
+void Frame::find_medians(const Projected& projected, int32_t* gaussians) {
+  require(Stage::sorted, projected);
+  masks_.reserve(starts_.back());
+  const auto kernel = TS_KERNEL(tilesplat::find_medians, machine.isa);
+  machine.run(int(order_.size()), [&](int rank) {
+    kernel(projected, tile(order_[rank]), gaussians, width_, scratch(blend_scratch_floats(1)));
+  });
+}
+
 void Frame::blend_backward(BlendBackwardJob job) {
   require(Stage::blended, job.forward.projected);
   const size_t slots = starts_.back();

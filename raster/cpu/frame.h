@@ -28,6 +28,7 @@ class Frame {
   // In frame.cpp.
   void blend(const BlendJob& job);
   void weigh(const Projected& projected, float* weights);
+  void find_medians(const Projected& projected, int32_t* gaussians);
   void blend_backward(BlendBackwardJob job);
   void collect(const Projected& projected, float* v_rows, bool moments = false);
   FrameCounts counts() const;

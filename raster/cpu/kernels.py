@@ -112,10 +112,7 @@ class CpuKernels:
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
     ) -> _BlendedView:
-        try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = _native.Frame(self.machine)
+        frame = self._frame()
         view = _BlendedView(frame, *_numpy(rows, boxes, *pictures))
         height, width, channels = view.image.shape
         behind = np.zeros(channels, np.float32) if background is None else _numpy(background)[0]
@@ -127,11 +124,25 @@ class CpuKernels:
             self._idle.append(frame)
         return view
 
+    def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
+        frame, (floats, reach, found) = self._frame(), _numpy(rows, boxes, gaussians)
+        frame.clip(None)
+        frame.bin(floats, reach, found.shape[1], found.shape[0])
+        frame.sort()
+        frame.find_medians(floats, reach, found)
+        self._idle.append(frame)
+
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
         front = picture[places]
         added = front[..., -1:] * layer
         front[..., -1] = 0
         picture[places] = front.add_(added)
+
+    def _frame(self) -> _native.Frame:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _native.Frame(self.machine)
 
 
 def _lens(viewpoint: Viewpoint) -> tuple[int, np.ndarray]:

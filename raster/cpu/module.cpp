@@ -7,6 +7,7 @@
 #include "../math/sh.h"
 #include "arrays.h"
 #include "frame.h"
+#include "triangles.h"
 
 namespace tilesplat {
 namespace {
@@ -163,6 +164,12 @@ void weigh_frame(Frame& frame, const Array<float>& rows, const Array<float>& rea
   frame.weigh(projected, shaped(weights, {rows.shape(0)}, "weights"));
 }
 
+void find_frame_medians(Frame& frame, const Array<float>& rows, const Array<float>& reach,
+                        const Array<int32_t>& gaussians) {
+  const size_t width = frame.width(), height = frame.height();
+  frame.find_medians(as_projected(rows, reach), shaped(gaussians, {height, width}, "gaussians"));
+}
+
 void blend_frame_backward(Frame& frame, const Array<float>& rows, const Array<float>& reach,
                           const StridedImage& image, const StridedImage& transmittance,
                           const StridedImage& v_image,
@@ -188,6 +195,23 @@ void collect_frame(Frame& frame, const Array<float>& rows, const Array<float>& r
                    const Array<float>& v_rows, bool moments) {
   const Projected projected = as_projected(rows, reach);
   frame.collect(projected, shaped(v_rows, {rows.shape(0), rows.shape(1)}, "v_rows"), moments);
+}
+
+void draw_triangle_arrays(Machine& machine, const Array<const float>& vertices,
+                          const Array<const int32_t>& faces, const Array<const double>& projection,
+                          double near_plane, const Array<int32_t>& nearest,
+                          const Array<float>& weights, const Array<float>& depths) {
+  shaped(nearest, {kAnySize, kAnySize}, "nearest");
+  const size_t height = nearest.shape(0), width = nearest.shape(1);
+  expect(width <= kMaxImageSide && height <= kMaxImageSide, "the size");
+  expect(vertices.size() / 3 <= INT32_MAX && faces.size() / 3 <= INT32_MAX, "the mesh");
+  expect(near_plane > 0, "near_plane");
+  draw_triangles(
+      machine,
+      {shaped(vertices, {kAnySize, 3}, "vertices"), shaped(faces, {kAnySize, 3}, "faces"),
+       int(vertices.size() / 3), int(faces.size() / 3), shaped(projection, {3, 4}, "projection"),
+       near_plane, int(width), int(height), nearest.data(),
+       shaped(weights, {height, width, 3}, "weights"), shaped(depths, {height, width}, "depths")});
 }
 
 }  // namespace
@@ -223,11 +247,13 @@ NB_MODULE(_native, m) {
       .def("sort", &Frame::sort, ReleaseGil())
       .def("blend", &blend_frame, ReleaseGil())
       .def("weigh", &weigh_frame, ReleaseGil())
+      .def("find_medians", &find_frame_medians, ReleaseGil())
       .def("blend_backward", &blend_frame_backward, ReleaseGil())
       .def("collect", &collect_frame, ReleaseGil())
       .def("counts", &Frame::counts);
   m.def("project", &project_arrays, ReleaseGil());
   m.def("project_packed", &project_packed_scene, ReleaseGil());
   m.def("expand_harmonics", &expand, ReleaseGil());
+  m.def("draw_triangles", &draw_triangle_arrays, ReleaseGil());
   m.def("project_backward", &project_arrays_backward, ReleaseGil());
 }

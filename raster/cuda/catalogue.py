@@ -76,6 +76,14 @@ def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) 
 
 
 @functools.cache
+def median_kernel(techniques: Techniques) -> Kernel:
+    width, height = techniques.macro_size
+    plain = {"channels": 1, "hoist": True, "uniform": True, "count": False, "clipped": False}
+    code = source(_HERE / "median.cu", macro_width=width, macro_height=height, **plain)
+    return Kernel(code, "find_medians", 128)
+
+
+@functools.cache
 def projection_kernel(name: str, sh_degree: int | None) -> Kernel:
     degree = -1 if sh_degree is None else sh_degree
     return Kernel(source(_HERE / "project.cu", sh_degree=degree), name, 128)
@@ -97,4 +105,4 @@ def usual_kernels() -> list[Kernel]:
     kernels += map(packed_kernel, degrees[1:])
     for channels, clipped in (1, False), (3, False), (4, False), (3, True):
         kernels += vars(frame_kernels(Techniques(), channels, clipped)).values()
-    return [*dict.fromkeys(kernels), COLLECT, FOLD]
+    return [*dict.fromkeys(kernels), median_kernel(Techniques()), COLLECT, FOLD]

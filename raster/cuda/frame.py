@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .catalogue import Techniques, frame_kernels
+from .catalogue import Techniques, frame_kernels, median_kernel
 from .device import Device, Launch, Readback, Struct
 
 BATCH = 1024
@@ -86,7 +86,7 @@ class Frame:
         cell: np.ndarray | None = None,
     ) -> None:
         """`halted` is an int32 that an overflow sets. While set, it empties every frame."""
-        self.capacity, self._device = capacity, device
+        self.capacity, self._device, self._techniques = capacity, device, techniques
         height, width, channels = shape
         self.kernels = frame_kernels(techniques, channels, cell is not None)
         self._cell = () if cell is None else (cell,)
@@ -162,6 +162,11 @@ class Frame:
             launch(kernels.blend_units, blocks, wave)
             launch(kernels.compose, blocks, wave)
         launch(kernels.blend_stops, blocks, self._blended)
+
+    def find_medians(self, launch: Launch, gaussians: Tensor) -> None:
+        nothing = _picture(None), _picture(None), None, 0.0, 0.0, 0.0, False
+        blend = Struct(self.projected, self.tiles, *nothing, 0)
+        launch(median_kernel(self._techniques), self._quads, Struct(blend, gaussians))
 
     def blend_backward(
         self,

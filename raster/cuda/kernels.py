@@ -1,5 +1,6 @@
 """The CUDA kernels, called with tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..native import Arrays, Viewpoint
 from ..packed import PackedSplats
 from ..records import Footprints
 from .catalogue import COLLECT, FOLD, Techniques, packed_kernel, projection_kernel
-from .device import Device, Struct
+from .device import Device, Launch, Struct
 from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 
 # After a crowded view, the guess falls back by this much a frame.
@@ -94,15 +95,35 @@ class CudaKernels:
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
-        """Waits only for the count of entries, while the card goes on to the blend."""
-        capacity, cell = self.capacity, place if isinstance(place, np.ndarray) else None
+        def finish(frame: Frame, launch: Launch) -> None:
+            frame.blend(launch, background, pictures, differentiable)
+
+        cell = place if isinstance(place, np.ndarray) else None
+        return BlendedView(self.card, self._draw(rows, boxes, pictures[0].shape, cell, finish))
+
+    def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
+        def finish(frame: Frame, launch: Launch) -> None:
+            frame.find_medians(launch, gaussians)
+
+        self._draw(rows, boxes, (*gaussians.shape, 1), None, finish)
+
+    def _draw(
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        shape: tuple[int, ...],
+        cell: np.ndarray | None,
+        finish: Callable[[Frame, Launch], None],
+    ) -> Frame:
+        """Waits only for the count of entries, while the card goes on to `finish`."""
+        capacity = self.capacity
         while True:
-            frame = Frame(self.card, self.techniques, pictures[0].shape, capacity, cell=cell)
+            frame = Frame(self.card, self.techniques, shape, capacity, cell=cell)
             with self.card.launching() as launch:
                 frame.bin(launch, rows, boxes)
                 readback = frame.report()
                 frame.sort(launch)
-                frame.blend(launch, background, pictures, differentiable)
+                finish(frame, launch)
             report = Report.of(readback)
             needed = Capacity.needed_by(report)
             if not report.overflowed:
@@ -111,7 +132,7 @@ class CudaKernels:
         spare = min(int(capacity.entries * _CAPACITY_DECAY), needed.entries * _MOST_SPARE)
         entries = max(needed.entries, spare)
         self.capacity = Capacity(entries, max(needed.merge_passes, capacity.merge_passes - 1))
-        return BlendedView(self.card, frame)
+        return frame
 
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
         with self.card.launching() as launch:

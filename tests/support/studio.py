@@ -37,9 +37,9 @@ def source_of(path, cameras=None):
 
 
 @contextmanager
-def serving(source, host="127.0.0.1"):
+def serving(source, host="127.0.0.1", mesh=None):
     door, stop = Door(Address(host, 0)), threading.Event()
-    with Studio(source, door) as studio:
+    with Studio(source, door, mesh) as studio:
 
         def serve():
             while not stop.is_set():

@@ -17,8 +17,11 @@ import pytest
 from PIL import Image
 
 from tilesplat.codec import read_scene
+from tilesplat.codec.mesh.formats import write_mesh
+from tilesplat.codec.mesh.placement import Placement
 
 from support.browser import PATIENCE, chromium, forwarded
+from support.meshes import cube
 from support.studio import alike, interrupt, started
 
 MARKUP = "<img src=x onerror=alert(1)> **b** {1+1}"
@@ -181,6 +184,23 @@ def test_the_controls_work_and_names_stay_text(browser, viewing, tiny):
         tab.picture(lambda pixels: alike(pixels[(height - rows) // 2 :][:rows], np.asarray(photo)))
         assert tab.page.get_by_text(MARKUP, exact=True).count() > 0  # the title
         assert tab.page.locator("img[src=x]").count() == 0
+
+
+def test_a_mesh_shows_over_the_splats_and_obeys_its_controls(browser, finished_run, tmp_path):
+    def magenta(pixels):
+        return (pixels == (255, 0, 255)).all(2).mean()
+
+    write_mesh(tmp_path / "box.glb", cube((0, 0, 0.4), 0.9, (1, 0, 1)), Placement(up=(0, 0, 1)))
+    flags = "--mesh", tmp_path / "box.glb", "--port", 0, "--backend", "cpu"
+    with (
+        started("view-scene", finished_run, *flags) as process,
+        opened(browser, process.url) as tab,
+    ):
+        tab.says("12 triangles")
+        tab.choose("Look", "Colour")
+        tab.picture(lambda pixels: 0.05 < magenta(pixels) < 0.5)
+        tab.page.get_by_label("Show mesh").uncheck()
+        tab.picture(lambda pixels: pixels.std() > 20 and not magenta(pixels))
 
 
 def test_another_site_in_the_same_browser_cannot_connect(browser, viewing, tmp_path):

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 import numpy as np
 from torch import Tensor
 
+from ...splat.camera import Camera
 from ...splat.errors import InputError
+from ...splat.mesh.drawing import MeshPainter
 from ...splat.painter import Painter
 from ..pictures import jpeg, png
 from .crop_panel import CropPanel
 from .film_panel import FilmPanel
+from .mesh_panel import MeshPanel
 from .messages import Clicked
 from .page import Caption, Page
 from .photos_panel import PhotosPanel
@@ -35,7 +38,7 @@ HELP = (
 
 
 class Session:
-    def __init__(self, page: Page, source: Source) -> None:
+    def __init__(self, page: Page, source: Source, mesh: MeshPainter | None = None) -> None:
         self.page, self._source = page, source
         self._drawn_for = -math.inf  # the page's `changed_at`
         self._sharp = False
@@ -44,6 +47,7 @@ class Session:
         self._status = Caption(page)
         own_panels = source.panels(page)
         self._view = ViewPanel(page, source, self._screenshot)
+        self._mesh = mesh and MeshPanel(page, mesh)
         self._photos = PhotosPanel(page, source)
         self._crop = CropPanel(page, source)
         self._panels = [*own_panels, FilmPanel(page, source)]
@@ -117,12 +121,16 @@ class Session:
             few = worth_drawing(self._source.painter, camera.resized(width, height))
         with self._painter(few) as painter:
             if (index := self._photos.visited(camera)) is None:
-                return self._view.picture(painter, camera, width, height)
+                return self._drawn(painter, camera, width, height)
             inset = self._photos.inset(index, camera.width, camera.height)
             inset_width = max(1, round(inset.width * width / camera.width))
             inset_height = max(1, round(inset.height * height / camera.height))
-            drawn = self._view.picture(painter, inset, inset_width, inset_height)
+            drawn = self._drawn(painter, inset, inset_width, inset_height)
         return self._photos.compared(index, drawn, self._view.background, width, height)
+
+    def _drawn(self, painter: Painter, camera: Camera, width: int, height: int) -> np.ndarray:
+        pixels = self._view.picture(painter, camera, width, height)
+        return self._mesh.over(pixels, camera, self._view.background) if self._mesh else pixels
 
     @contextmanager
     def _painter(self, chosen: Tensor | None = None) -> Iterator[Painter]:

@@ -9,6 +9,7 @@ from types import TracebackType
 import viser
 
 from ...splat.framing import field_of_view
+from ...splat.mesh.drawing import MeshPainter
 from ..access import Door
 from .page import Page, pivot_of, plain
 from .server import GuardedServer
@@ -23,8 +24,8 @@ BRAND_COLOR = 240, 112, 60
 class Studio:
     """Listens at once, and draws only while `serve` runs."""
 
-    def __init__(self, source: Source, door: Door) -> None:
-        self._source = source
+    def __init__(self, source: Source, door: Door, mesh: MeshPainter | None = None) -> None:
+        self._source, self._mesh = source, mesh
         self._sessions: list[Session] = []
         self._arrivals: queue.SimpleQueue[Page] = queue.SimpleQueue()
         self._open_pages: dict[int, Page] = {}  # belongs to viser's event loop
@@ -60,7 +61,7 @@ class Studio:
             self._woken.wait(delay)
         self._sessions = [session for session in self._sessions if not session.page.closed]
         if not self._arrivals.empty() and not (page := self._arrivals.get()).closed:
-            self._sessions.append(Session(page, self._source))
+            self._sessions.append(Session(page, self._source, self._mesh))
         for session in self._sessions:
             if session.due_at <= time.monotonic():
                 session.work()

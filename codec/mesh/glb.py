@@ -1,0 +1,149 @@
+"""glTF meshes: +y up, and linear colour.
+
+The vertices are written as they are, and the one node turns them upright and adds the origin. So
+nothing is rounded twice, and a survey keeps its detail in floats.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.gaussians import Vector
+from ...splat.mesh.records import Mesh, Polygons, to_linear, to_srgb
+from ..gltf import document as gltf
+from ..gltf.container import Glb, load, save
+from ..gltf.nodes import placed_meshes
+from ..refusals import damaged
+from .placement import Placement, recorded_up, upright
+
+_TRIANGLES, _STRIP, _FAN = 4, 5, 6
+_VERTEX_DATA, _INDEX_DATA = 34962, 34963
+_COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
+_UNLIT = "KHR_materials_unlit"  # the colours hold the capture's light already
+_MATERIAL = {
+    "pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": 1},
+    "doubleSided": True,
+    "extensions": {_UNLIT: {}},
+}
+
+
+class _Surface(gltf.Primitive):
+    material: int | None = None
+
+
+class _Document(gltf.Document):
+    materials: tuple[dict[str, Any], ...] = ()
+
+
+def read(path: Path, up: Vector | None = None) -> Polygons:
+    """Turned back so that +y is the up that the file records, or else `up`."""
+    glb = load(path)
+    if used := _COMPRESSIONS & set(glb.document.extensions_required):
+        raise InputError(path, f"is compressed with {min(used)}.", "Export it without compression.")
+    parts = [
+        _part(glb, primitive, matrix)
+        for mesh, matrix in placed_meshes(glb)
+        for primitive in mesh.primitives
+        if primitive.mode in (_TRIANGLES, _STRIP, _FAN) and "POSITION" in primitive.attributes
+    ]
+    whole = _joined(parts)
+    extras = glb.document.asset.extras
+    comments = extras.get("comments") if isinstance(extras, dict) else None
+    if up := recorded_up(comments if isinstance(comments, list) else ()) or up:
+        whole = replace(whole, vertices=whole.vertices @ upright(up).as_matrix())
+    return whole.polygons()
+
+
+def write(path: Path, mesh: Mesh, placement: Placement) -> None:
+    positions = mesh.vertices.astype(np.float32)
+    attributes = {"POSITION": positions, "NORMAL": mesh.vertex_normals().astype(np.float32)}
+    if mesh.colors is not None:  # eight linear bits would band the shadows
+        opaque = np.pad(to_linear(mesh.colors.clip(0, 1)), ((0, 0), (0, 1)), constant_values=1)
+        attributes["COLOR_0"] = np.rint(65535 * opaque).astype(np.uint16)
+    arrays = [*attributes.values(), mesh.faces.astype(np.uint32).reshape(-1, 1)]
+    surface = _Surface({name: i for i, name in enumerate(attributes)}, indices=len(attributes))
+    surface.material = 0
+    turn = upright(placement.up)
+    node = gltf.Node(mesh=0)
+    node.rotation = tuple(turn.as_quat().tolist())
+    node.translation = tuple(turn.apply(np.array(placement.origin, np.float64)).tolist())
+    document = _Document(
+        gltf.Asset("2.0", "tilesplat", {"comments": [placement.comment]}),
+        extensions_used=(_UNLIT,),
+        scene=0,
+        scenes=(gltf.Scene((0,)),),
+        nodes=(node,),
+        meshes=(gltf.Mesh([surface]),),
+        materials=(_MATERIAL,),
+    )
+    _describe(document, arrays)
+    document.accessors[0].min = positions.min(0).tolist()
+    document.accessors[0].max = positions.max(0).tolist()
+    save(path, document, arrays)
+
+
+def _describe(document: gltf.Document, arrays: list[np.ndarray]) -> None:
+    """The last array is the indices."""
+    kinds: dict[np.dtype, Any] = {np.dtype(kind): code for code, kind in gltf.COMPONENTS.items()}
+    types, offset = {width: name for name, width in gltf.TYPES.items()}, 0
+    for index, array in enumerate(arrays):
+        accessor = gltf.Accessor(kinds[array.dtype], len(array), types[array.shape[1]], index)
+        accessor.normalized = array.dtype == np.uint16
+        target = _INDEX_DATA if array is arrays[-1] else _VERTEX_DATA
+        document.accessors += (accessor,)
+        document.buffer_views += (gltf.BufferView(0, array.nbytes, offset, target=target),)
+        offset += array.nbytes
+    document.buffers = (gltf.Buffer(offset),)
+
+
+def _part(glb: Glb, primitive: gltf.Primitive, matrix: np.ndarray) -> Mesh:
+    positions = _values(glb, primitive.attributes["POSITION"], 3)
+    indices = np.arange(len(positions))
+    if primitive.indices is not None:
+        indices = _values(glb, primitive.indices, 1)[:, 0]
+        if indices.dtype.kind != "u" or (indices >= len(positions)).any():
+            raise damaged(glb.path, "has a face that names a vertex which it does not have.")
+    faces = _faces(indices.astype(np.int64), primitive.mode)
+    if np.linalg.det(matrix[:3, :3]) < 0:  # a mirror turns the winding round
+        faces = faces[:, ::-1]
+    colors = None
+    if "COLOR_0" in primitive.attributes:
+        linear = np.nan_to_num(_values(glb, primitive.attributes["COLOR_0"], 3)).clip(0, 1)
+        if len(linear) != len(positions):
+            raise damaged(glb.path, "has unequal numbers of positions and colours.")
+        colors = to_srgb(linear).astype(np.float32)
+    with np.errstate(all="ignore"):  # the caller refuses what is not finite
+        return Mesh(positions @ matrix[:3, :3].T + matrix[:3, 3], faces, colors)
+
+
+def _values(glb: Glb, index: int, width: int) -> np.ndarray:
+    if glb.accessor(index).count > len(glb.binary):  # one with no data may claim any number
+        raise damaged(glb.path, f"has an accessor of {glb.accessor(index).count:,} missing values.")
+    values = glb.values(index)
+    if values.shape[1] < width:
+        raise damaged(glb.path, f"has a {glb.accessor(index).type} where {width} numbers belong.")
+    return values[:, :width]
+
+
+def _faces(indices: np.ndarray, mode: int) -> np.ndarray:
+    if mode == _TRIANGLES:
+        return indices[: len(indices) // 3 * 3].reshape(-1, 3)
+    i = np.arange(max(len(indices) - 2, 0))
+    places = (i, i + 1 + i % 2, i + 2 - i % 2) if mode == _STRIP else (i + 1, i + 2, 0 * i)
+    return indices[np.stack(places, 1)]
+
+
+def _joined(parts: list[Mesh]) -> Mesh:
+    vertices, faces, colors = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], []
+    count = 0
+    for part in parts:
+        vertices.append(part.vertices)
+        faces.append(part.faces + count)
+        white = np.ones(part.vertices.shape, np.float32)
+        colors.append(white if part.colors is None else part.colors)
+        count += len(part.vertices)
+    painted = np.concatenate(colors) if any(part.colors is not None for part in parts) else None
+    return Mesh(np.concatenate(vertices), np.concatenate(faces), painted, blends_linear=True)

@@ -1,0 +1,36 @@
+"""PLY meshes: the capture's own axes, and sRGB bytes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.mesh.records import Mesh, Polygons
+from ...splat.ply_table import (
+    PlyTables,
+    columns,
+    field_names,
+    read_polygons,
+    vertex_colors,
+    write_triangles,
+)
+from ..quantised import to_bytes
+from .placement import Placement
+
+
+def read(path: Path) -> Polygons:
+    table, corners, sizes = read_polygons(path)
+    if not {"x", "y", "z"} <= set(field_names(table)):
+        raise InputError(path, "has no vertices with x, y and z.", "Give a mesh file.")
+    return Polygons(columns(table, "xyz", np.float64), corners, sizes, vertex_colors(table))
+
+
+def write(path: Path, mesh: Mesh, placement: Placement) -> None:
+    """Positions are doubles where the scene has an origin, since floats would lose detail."""
+    fields = [(axis, "<f8" if any(placement.origin) else "<f4") for axis in "xyz"]
+    values = list((mesh.vertices + placement.origin).T)
+    if mesh.colors is not None:
+        fields += [(channel, "u1") for channel in ("red", "green", "blue")]
+        values += list(to_bytes(255 * mesh.colors).T)
+    table = np.rec.fromarrays(values, dtype=fields)
+    write_triangles(path, PlyTables({"vertex": table}, (placement.comment,)), mesh.faces)

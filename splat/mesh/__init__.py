@@ -1,0 +1,1 @@
+"""Triangle meshes of scenes: making them, drawing them, and judging them."""

@@ -1,0 +1,52 @@
+"""Drawing a mesh from any camera."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch.nn.functional import embedding_bag
+
+from ...raster.cpu.triangles import Fragments, draw_triangles
+from ..camera import Camera
+from .records import Mesh, to_linear, to_srgb
+
+UNCOLORED = 0.7
+
+
+class MeshPainter:
+    """Any number of threads may draw with it. The mesh must have a face."""
+
+    def __init__(self, mesh: Mesh, near_plane: float = 0.01) -> None:
+        self.mesh, self._near_plane = mesh, near_plane
+        self._vertices = np.ascontiguousarray(mesh.vertices, np.float32)
+        self._faces = np.ascontiguousarray(mesh.faces, np.int32)
+
+    def fragments(self, camera: Camera) -> Fragments:
+        projection = camera.intrinsics @ camera.world_to_camera[:3]
+        size = camera.width, camera.height
+        return draw_triangles(self._vertices, self._faces, projection, size, self._near_plane)
+
+    def interpolate(self, fragments: Fragments, values: np.ndarray) -> np.ndarray:
+        """From float32 [V, D] to [H, W, D], with zeros where there is no face."""
+        corners = torch.from_numpy(self._faces.take(fragments.faces.ravel(), axis=0))
+        weights = torch.from_numpy(fragments.weights).view(-1, 3)
+        sums = embedding_bag(
+            corners, torch.from_numpy(values), mode="sum", per_sample_weights=weights
+        )
+        return sums.numpy().reshape(*fragments.faces.shape, -1)
+
+    def colors(self, fragments: Fragments) -> np.ndarray:
+        """[H, W, 3] sRGB: the vertices' colours, unlit. Black where there is no face."""
+        blended = self.interpolate(fragments, self._blendable_colors)
+        return to_srgb(blended) if self.mesh.blends_linear else blended
+
+    @cached_property
+    def face_normals(self) -> np.ndarray:
+        return self.mesh.face_normals().astype(np.float32)
+
+    @cached_property
+    def _blendable_colors(self) -> np.ndarray:
+        colors = self.mesh.colors
+        if colors is None:
+            colors = np.full(self._vertices.shape, UNCOLORED)
+        return (to_linear(colors) if self.mesh.blends_linear else colors).astype(np.float32)

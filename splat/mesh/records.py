@@ -1,0 +1,73 @@
+"""A mesh of triangles, and one of any polygons, as a file may hold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: np.ndarray  # [V, 3] float64
+    faces: np.ndarray  # [F, 3], anticlockwise from outside
+    colors: np.ndarray | None = None  # [V, 3] float32, sRGB in 0..1
+    blends_linear: bool = False  # whether colours mix across a face as light does, as in glTF
+
+    def moved(self, offset: np.ndarray) -> "Mesh":
+        return replace(self, vertices=self.vertices + offset)
+
+    def with_faces(self, faces: np.ndarray) -> "Mesh":
+        """Without the vertices that they do not use."""
+        used = np.zeros(len(self.vertices), bool)
+        used[faces] = True
+        numbers = (np.cumsum(used) - 1).astype(np.int32)
+        colors = None if self.colors is None else self.colors[used]
+        return replace(self, vertices=self.vertices[used], faces=numbers[faces], colors=colors)
+
+    def area_vectors(self) -> np.ndarray:
+        """[F, 3]: each face's normal times its area."""
+        a, b, c = (self.vertices[corner] for corner in self.faces.T)
+        return np.cross(b - a, c - a) / 2
+
+    def face_normals(self) -> np.ndarray:
+        return _unit(self.area_vectors())
+
+    def vertex_normals(self) -> np.ndarray:
+        areas, corners = self.area_vectors().repeat(3, axis=0), self.faces.ravel()
+        return _unit(np.stack([np.bincount(corners, a, len(self.vertices)) for a in areas.T], 1))
+
+    def polygons(self) -> "Polygons":
+        sizes = np.full(len(self.faces), 3)
+        return Polygons(self.vertices, self.faces.ravel(), sizes, self.colors, self.blends_linear)
+
+
+@dataclass(frozen=True, eq=False)
+class Polygons:
+    """The members that `Mesh` has too mean the same."""
+
+    vertices: np.ndarray
+    corners: np.ndarray  # the vertices of every face in turn
+    sizes: np.ndarray  # [F]: how many each face has
+    colors: np.ndarray | None = None
+    blends_linear: bool = False
+
+    def triangles(self) -> Mesh:
+        """Each face as a fan about its first corner."""
+        fans = np.maximum(self.sizes - 2, 0)
+        firsts = np.repeat(np.cumsum(self.sizes) - self.sizes, fans)
+        steps = np.arange(len(firsts)) - np.repeat(np.cumsum(fans) - fans, fans)
+        faces = self.corners[np.stack([firsts, firsts + steps + 1, firsts + steps + 2], 1)]
+        return Mesh(self.vertices, faces.astype(np.int32), self.colors, self.blends_linear)
+
+
+def to_linear(srgb: np.ndarray) -> np.ndarray:
+    return np.where(srgb > 0.04045, ((srgb.clip(0) + 0.055) / 1.055) ** 2.4, srgb / 12.92)
+
+
+def to_srgb(linear: np.ndarray) -> np.ndarray:
+    return np.where(linear > 0.0031308, 1.055 * linear.clip(0) ** (1 / 2.4) - 0.055, 12.92 * linear)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """+z stands in for one that has no direction."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.divide(vectors, lengths, np.zeros_like(vectors) + np.eye(3)[2], where=lengths > 0)

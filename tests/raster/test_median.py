@@ -1,0 +1,85 @@
+"""Median depth: the reference against whole pictures, and every back end against the reference."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tilesplat.raster.backends import render
+from tilesplat.raster.canvas import BackendCanvas, NativeCanvas
+from tilesplat.raster.cpu.kernels import CpuKernels
+from tilesplat.raster.cpu.machine import instruction_sets, make_machine
+from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.raster.median import median_depths
+from tilesplat.raster.records import Options, Splats
+from tilesplat.raster.reference import ReferenceProjection
+from tilesplat.raster.selfcheck import random_scene
+
+from support.cards import CARDS, make_card
+from support.scenes import balls, front_view
+
+REFERENCE = BackendCanvas(ReferenceProjection)
+
+
+@pytest.fixture(params=["cpu", *CARDS])
+def canvases(request):
+    if request.param == "cpu":
+        return [NativeCanvas(CpuKernels(make_machine(simd))) for simd in instruction_sets()]
+    return [NativeCanvas(CudaKernels(make_card(request.param)))]
+
+
+def medians_of(canvas, splats, view, options):
+    def moved(record):
+        device = canvas._kernels.device
+        return replace(
+            record, **{k: v.to(device) for k, v in vars(record).items() if hasattr(v, "to")}
+        )
+
+    return canvas.medians(moved(splats), moved(view), options).cpu()
+
+
+def test_the_median_is_the_gaussian_whose_share_of_the_picture_passes_a_half():
+    splats, view = random_scene(90, (37, 21), 1, seed=3)
+    apart = replace(splats, colors=torch.eye(90)[None], sh_degree=None)
+    shares = render(apart, view, Options(), torch.zeros(1, 90), ReferenceProjection).color[0]
+    order = ReferenceProjection(apart, view, Options()).footprints.depths[0].argsort()
+    passed = shares[..., order].cumsum(-1) >= 0.5
+    expected = torch.where(passed.any(-1), order[passed.int().argmax(-1)], -1)
+    assert 0.05 < (expected >= 0).float().mean() < 1
+    assert torch.equal(REFERENCE.medians(splats, view, Options()).long(), expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_back_end_finds_the_reference_s_gaussians(canvases, seed):
+    splats, view = random_scene(300, (33 + 19 * seed, 47 - 13 * seed), 1, seed=seed)
+    options = Options(antialiased=seed == 1)
+    expected = REFERENCE.medians(splats, view, options)
+    assert len(expected.unique()) > 10
+    for canvas in canvases:
+        assert (medians_of(canvas, splats, view, options) != expected).sum() <= 2  # at a half
+
+
+def test_a_median_behind_several_batches_of_haze_is_found(canvases):
+    means = torch.nn.functional.pad(2 + torch.arange(2600)[:, None] * 1e-4, (2, 0))
+    means[:2500, 0] = -0.85  # in the same macro-tile, and clear of its right side
+    scales, opacities = torch.full((2600,), 0.02), torch.full((2600,), 0.3)
+    scales[2500:], opacities[2500:] = 300, 0.01
+    scene = balls(means, scales, opacities), front_view(16, 8), Options()
+    for canvas in canvases:
+        medians = medians_of(canvas, *scene)
+        assert (medians[:, 8:] == 2500 + math.floor(math.log(0.5, 0.99))).all()
+        assert medians[4, 1] < 10
+
+
+def test_a_flat_gaussian_gives_its_tilted_plane_and_clear_pixels_give_zero():
+    tilt, view = 0.8, front_view(160, 120)
+    quat = torch.tensor([[math.cos(tilt / 2), 0, math.sin(tilt / 2), 0]])
+    centre, scales = torch.tensor([[0.1, 0, 3]]), torch.tensor([[0.6, 0.4, 1e-4]])
+    disc = Splats(centre, quat, scales, torch.ones(1), torch.ones(1, 1, 3))
+    medians = REFERENCE.medians(disc, view, Options())
+    depths = median_depths(disc, view, Options(), medians)
+    x = (torch.arange(160) + 0.5 - 80) / 160
+    plane = (0.1 * math.sin(tilt) + 3 * math.cos(tilt)) / (x * math.sin(tilt) + math.cos(tilt))
+    assert torch.allclose(depths, plane * (medians == 0), atol=2e-3)
+    assert depths[medians == 0].std() > 0.2

@@ -105,7 +105,9 @@ def viewing(browser, finished_run, tmp_path_factory):
     entries = json.loads((run / "cameras.json").read_text())
     entries[0]["img_name"] = MARKUP
     (run / "cameras.json").write_text(json.dumps(entries))
-    with started("view-scene", run, "--port", 0, "--backend", "cpu") as process:
+    write_mesh(run / "box.glb", cube((0, 0, 0.4), 0.9, (1, 0, 1)), Placement(up=(0, 0, 1)))
+    flags = "--mesh", run / "box.glb", "--port", 0, "--backend", "cpu"
+    with started("view-scene", run, *flags) as process:
         process.run = run
         yield process
         code, said = interrupt(process)
@@ -132,6 +134,7 @@ def test_through_a_tunnel_a_dragged_view_matches_render_scene(
         forwarded(urlsplit(viewing.url).port) as port,
         opened(browser, f"http://localhost:{port}") as tab,
     ):
+        tab.page.get_by_label("Show mesh").uncheck()
         tab.unfold("Film")
         first = filmed()
         assert first.std() > 20
@@ -151,7 +154,16 @@ def test_through_a_tunnel_a_dragged_view_matches_render_scene(
 
 
 def test_the_controls_work_and_names_stay_text(browser, viewing, tiny):
+    def magenta(pixels):
+        return (pixels == (255, 0, 255)).all(2).mean()
+
     with opened(browser, viewing.url) as tab:
+        tab.says("12 triangles")
+        tab.choose("Look", "Colour")
+        tab.picture(lambda pixels: 0.05 < magenta(pixels) < 0.5)
+        tab.page.get_by_label("Show mesh").uncheck()
+        tab.picture(lambda pixels: pixels.std() > 20 and not magenta(pixels))
+
         with tab.page.expect_download() as download:
             tab.press("Screenshot")
         first = np.asarray(Image.open(download.value.path()))
@@ -184,23 +196,6 @@ def test_the_controls_work_and_names_stay_text(browser, viewing, tiny):
         tab.picture(lambda pixels: alike(pixels[(height - rows) // 2 :][:rows], np.asarray(photo)))
         assert tab.page.get_by_text(MARKUP, exact=True).count() > 0  # the title
         assert tab.page.locator("img[src=x]").count() == 0
-
-
-def test_a_mesh_shows_over_the_splats_and_obeys_its_controls(browser, finished_run, tmp_path):
-    def magenta(pixels):
-        return (pixels == (255, 0, 255)).all(2).mean()
-
-    write_mesh(tmp_path / "box.glb", cube((0, 0, 0.4), 0.9, (1, 0, 1)), Placement(up=(0, 0, 1)))
-    flags = "--mesh", tmp_path / "box.glb", "--port", 0, "--backend", "cpu"
-    with (
-        started("view-scene", finished_run, *flags) as process,
-        opened(browser, process.url) as tab,
-    ):
-        tab.says("12 triangles")
-        tab.choose("Look", "Colour")
-        tab.picture(lambda pixels: 0.05 < magenta(pixels) < 0.5)
-        tab.page.get_by_label("Show mesh").uncheck()
-        tab.picture(lambda pixels: pixels.std() > 20 and not magenta(pixels))
 
 
 def test_another_site_in_the_same_browser_cannot_connect(browser, viewing, tmp_path):

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,13 @@ from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.atomic import atomic_file
 from ..splat.camera import Camera
 from ..splat.captures.capture import View
+from ..splat.captures.faces import Face, faces_of
 from ..splat.captures.files import read_text
 from ..splat.captures.layout import read_reconstruction
-from ..splat.captures.lens import Distortion, Lens
+from ..splat.captures.lens import Lens, lens_model, make_lens
 from ..splat.captures.locate import locate_photos
-from ..splat.captures.photos import UnreadableImageError
+from ..splat.captures.plan import fit_photos
 from ..splat.captures.reconstruction import MAX_COORDINATE, PosedPhoto
-from ..splat.captures.views import fit_photo
 from ..splat.errors import InputError
 from ..splat.gaussians import Vector
 from .splat_rows import SceneWarning
@@ -36,7 +37,7 @@ class NamedCamera:
     camera: Camera  # relative to the scene's origin
     photo: Path | None = None  # it may have moved since
     held_out: bool = False
-    distortion: Distortion | None = None  # of the photo; only a capture knows it
+    face: Face | None = None  # how the view is resampled from the photo, if it is
 
 
 def find_cameras(scene_path: Path, given: Path | None, origin: Vector) -> list[NamedCamera]:
@@ -106,7 +107,34 @@ def _entry(index: int, view: View) -> dict[str, object]:
         "cy": float(camera.cy),
         "photo": str(view.path.absolute()),
         "held_out": view.held_out,
+        **({"lens": _lens_entry(view.face)} if view.face else {}),
     }
+
+
+def _lens_entry(face: Face) -> dict[str, object]:
+    """The photo's own camera, and the rotation from the view's frame to that one's."""
+    lens = face.lens
+    return {
+        "model": lens.model,
+        **{key: getattr(lens, key) for key in ("width", "height", "fx", "fy", "cx", "cy")},
+        "terms": dict(lens.terms),
+        "rotation": face.camera.rotation.T.tolist(),
+    }
+
+
+def _face(entry: Any, camera: Camera) -> Face:
+    if not isinstance(entry, dict) or not isinstance(terms := entry.get("terms", {}), dict):
+        raise ValueError('has a "lens" that is not an object with "terms"')
+    width, height = (int(numbers(entry, key)) for key in ("width", "height"))
+    values = {key: float(numbers(terms, key)) for key in terms}
+    values |= {key: float(numbers(entry, key)) for key in ("fx", "fy", "cx", "cy")}
+    try:
+        model = lens_model(Path(), "has a lens that", str(entry.get("model")))
+        lens = make_lens(Path(), "has a lens that", model, (width, height), values)
+    except InputError as error:
+        raise ValueError(error.cause.rstrip(".")) from error
+    turn = read_pose(entry | {"position": [0, 0, 0]})
+    return Face("", lens, replace(camera, world_to_camera=turn))
 
 
 def _named_camera(entry: Any, index: int, folder: Path) -> NamedCamera:
@@ -126,6 +154,7 @@ def _named_camera(entry: Any, index: int, folder: Path) -> NamedCamera:
         camera,
         folder / photo if photo and isinstance(photo, str) else None,
         entry.get("held_out") is True,
+        _face(entry["lens"], camera) if entry.get("lens") else None,
     )
 
 
@@ -175,14 +204,12 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
     except InputError:  # poses are enough, where they state their sizes
         listed = sorted(reconstruction.photos, key=lambda photo: photo.name)
         if bare := [_posed(p, p.lens, None) for p in listed if isinstance(p.lens, Lens)]:
-            return bare
+            return list(chain(*bare))
         raise
-    cameras = []
-    for photo in photos:
-        try:
-            cameras.append(_posed(photo, fit_photo(photo, reconstruction.source).lens, photo.path))
-        except UnreadableImageError as error:
-            notes.append(f"Skipped {photo.name} ({error}).")
+    skipped: list[str] = []
+    fitted = fit_photos(photos, reconstruction.source, skipped)
+    notes += [f"Skipped {photo}." for photo in skipped]
+    cameras = [one for item in fitted for one in _posed(item.photo, item.lens, item.photo.path)]
     if not cameras:
         cause = "none of its photos can be read."
         raise InputError(reconstruction.source, cause, "Copy the photos again.")
@@ -191,7 +218,14 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
     return cameras
 
 
-def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> NamedCamera:
-    intrinsics = lens.fx, lens.fy, lens.cx, lens.cy, lens.width, lens.height
-    camera = Camera(photo.world_to_camera, *intrinsics)
-    return NamedCamera(photo.name, camera, path, photo.in_test_split, lens.distortion or None)
+def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> list[NamedCamera]:
+    return [
+        NamedCamera(
+            face.view_name(photo.name),
+            face.posed(photo.world_to_camera),
+            path,
+            photo.in_test_split,
+            face if lens.distortion else None,
+        )
+        for face in faces_of(lens)
+    ]

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..camera import Camera
 from ..gaussians import Vector
+from .faces import Face
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """One photo, undistorted and at the size that it trains at."""
+    """A photo, or one face of a very wide one: undistorted, and at the size that it trains at."""
 
     name: str  # unique in the capture; relative, with forward slashes, extension included
     path: Path
@@ -20,6 +21,7 @@ class View:
     mask: np.ndarray | None = None  # [H, W] uint8: 255 where the pixel counts, 0 where not
     held_out: bool = False
     source: str = ""  # the photo's name: `name`, unless this is one of several faces of the photo
+    face: Face | None = None  # how it was resampled from the photo, if it was
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", self.source or self.name)
@@ -29,7 +31,7 @@ class View:
 class Capture:
     """Photos with poses."""
 
-    views: tuple[View, ...]  # in name order
+    views: tuple[View, ...]  # in the order of their photos' names
     points: np.ndarray  # [P, 3] float32, relative to `origin`; P may be 0
     point_colors: np.ndarray  # [P, 3] uint8
     origin: Vector = (0.0, 0.0, 0.0)  # not zero only where float32 would lose detail

@@ -6,11 +6,12 @@ from pathlib import Path
 from ..errors import InputError
 from . import colmap_binary, colmap_text
 from .colmap_image import ColmapImage
-from .files import FileFinder, listed_path, name_list
+from .files import PHOTO_FOLDERS, FileFinder, listed_path, name_list
 from .reconstruction import NO_POINTS, Points, PosedPhoto, Reconstruction
 from .seed_points import read_point_cloud
 
 _READERS = {".bin": colmap_binary, ".txt": colmap_text}  # COLMAP prefers binary too
+_SAMPLED_NAMES = 200  # enough to tell which folder holds the photos
 
 
 def holds_model(folder: Path) -> bool:
@@ -19,14 +20,11 @@ def holds_model(folder: Path) -> bool:
 
 
 def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconstruction:
-    """Reads the model that registers the most photos. They are in `root`, or in its images/."""
+    """Reads the model that registers the most photos. They are in `root`, or in a folder of it."""
     source, images = _largest(models, notes)
     cameras = _required_file(source.parent, "cameras")
-    lenses = _READERS[cameras.suffix].read_cameras(cameras)
-    finder = FileFinder()
-    loose = not (root / "images").is_dir() and any(
-        finder.photo(listed_path(root, image.name)) for image in images
-    )
+    lenses = _READERS[cameras.suffix.lower()].read_cameras(cameras)
+    folder = _photo_folder(root, source.parent, [image.name for image in images], notes)
     photos = []
     for image in images:
         if image.camera_id not in lenses:
@@ -36,15 +34,33 @@ def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconst
                 f" which {cameras.name} does not list.",
                 "The files of a model must come from one export. Export it again from COLMAP.",
             )
-        path = listed_path(root if loose else root / "images", image.name)
+        path = listed_path(folder, image.name)
         pose = image.world_to_camera(source)
         photos.append(PosedPhoto(image.name, path, pose, lenses[image.camera_id]))
-    return Reconstruction(source, root, photos, _read_points(source.parent, finder))
+    return Reconstruction(source, root, photos, read_points(source.parent))
+
+
+def _photo_folder(root: Path, model: Path, names: Sequence[str], notes: list[str]) -> Path:
+    usual = root / "images"
+    # A reduced copy of images/ is surer to fit the model than a folder with another name.
+    others = () if any(root.glob("images_[0-9]*")) else PHOTO_FOLDERS
+    folders = [usual, root, *(root / name for name in others)]
+    # The original 3DGS solves input/ into distorted/, and then undistorts that into images/.
+    if model.resolve().is_relative_to(root.resolve() / "distorted"):
+        folders.insert(0, root / "input")
+    finder = FileFinder()
+    sample = names[:: len(names) // _SAMPLED_NAMES + 1]
+    for folder in filter(finder.folder, folders):
+        if any(finder.photo(listed_path(folder, name)) for name in sample):
+            if folder not in (usual, root):
+                notes.append(f"Using the photos in {folder.name}/.")
+            return folder
+    return usual
 
 
 def _largest(models: Sequence[Path], notes: list[str]) -> tuple[Path, list[ColmapImage]]:
     sources = [_required_file(folder, "images") for folder in models]
-    registered = {source: _READERS[source.suffix].read_images(source) for source in sources}
+    registered = {source: _READERS[source.suffix.lower()].read_images(source) for source in sources}
     best = max(sources, key=lambda source: len(registered[source]))
     if len(sources) > 1:
         everything = {image.name for images in registered.values() for image in images}
@@ -56,19 +72,20 @@ def _largest(models: Sequence[Path], notes: list[str]) -> tuple[Path, list[Colma
     return best, registered[best]
 
 
-def _read_points(folder: Path, finder: FileFinder) -> Points:
+def read_points(folder: Path) -> Points:
+    """Those of the model in `folder`, if there are any."""
     points = NO_POINTS
     path = _model_file(folder, "points3D")
     if path and path.stat().st_size:
-        points = _READERS[path.suffix].read_points(path)
-    if not points and (cloud := finder.file(folder / "points3D.ply")):
+        points = _READERS[path.suffix.lower()].read_points(path)
+    if not points and (cloud := FileFinder().file(folder / "points3D.ply")):
         points = read_point_cloud(cloud)
     return points
 
 
 def _model_file(folder: Path, stem: str) -> Path | None:
     paths = (folder / f"{stem}{suffix}" for suffix in _READERS)
-    return next((path for path in paths if path.is_file()), None)
+    return next(filter(None, map(FileFinder().file, paths)), None)
 
 
 def _required_file(folder: Path, stem: str) -> Path:

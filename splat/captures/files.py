@@ -10,7 +10,18 @@ from ..errors import InputError
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 # In order of preference, for paths that come without an extension.
-PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", *HEIC_SUFFIXES)
+PHOTO_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".avif",
+    *HEIC_SUFFIXES,
+)
+PHOTO_FOLDERS = ("images", "input", "photos", "frames", "image", "imgs", "rgb", "color")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -41,7 +52,17 @@ def listed_path(folder: Path, listed: str) -> Path:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir()) if folder.is_dir() else []
+    return [path for path in entries(folder) if path.is_dir()]
+
+
+def entries(folder: Path) -> list[Path]:
+    """In name order, without what systems and archivers hide there."""
+    found = folder.iterdir() if folder.is_dir() else ()
+    return sorted(path for path in found if not path.name.startswith((".", "__MACOSX")))
+
+
+def photos_in(folder: Path) -> list[Path]:
+    return [path for path in entries(folder) if path.suffix.lower() in PHOTO_SUFFIXES]
 
 
 def name_list(names: Sequence[str], limit: int = 8) -> str:
@@ -59,6 +80,15 @@ class FileFinder:
     def file(self, path: Path) -> Path | None:
         found = self._entry(path)
         return found if found and found.is_file() else None
+
+    def folder(self, path: Path) -> Path | None:
+        found = self._entry(path)
+        return found if found and found.is_dir() else None
+
+    def converted(self, path: Path) -> Path | None:
+        """The photo that has this one's name, but another photo's extension."""
+        stem = str(path).removesuffix(path.suffix)
+        return self.photo(Path(stem)) if path.suffix else None
 
     def photo(self, path: Path) -> Path | None:
         """Like `file`, but the extension may be left out."""

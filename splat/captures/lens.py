@@ -1,48 +1,17 @@
-"""Camera models: which there are, and where a lens puts a ray."""
+"""Camera models: which there are, and what their parameters mean."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
+from .distortion import Distortion, Projection
 
 Coefficients = Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class Distortion:
-    """OpenCV's model: a ratio of polynomials in the squared radius, and two tangential terms."""
-
-    numerator: tuple[float, ...] = ()  # coefficients of r^2, r^4, ...
-    denominator: tuple[float, ...] = ()
-    p1: float = 0.0
-    p2: float = 0.0
-
-    def __bool__(self) -> bool:
-        return any((*self.numerator, *self.denominator, self.p1, self.p2))
-
-    def apply(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the ray (x, y, 1) lands on the plane z = 1. NaN where the model folds back."""
-        r2 = x * x + y * y
-        with np.errstate(all="ignore"):
-            gain = np.where(r2 <= self._fold(float(r2.max())), self._gain(r2), np.nan)
-            xy = 2 * x * y
-            return (
-                gain * x + self.p1 * xy + self.p2 * (r2 + 2 * x * x),
-                gain * y + self.p2 * xy + self.p1 * (r2 + 2 * y * y),
-            )
-
-    def _gain(self, r2: np.ndarray) -> np.ndarray:
-        return _series(self.numerator, r2) / _series(self.denominator, r2)
-
-    def _fold(self, max_r2: float) -> float:
-        """The squared radius past which wider rays land further in, on pixels that saw others."""
-        radii = np.linspace(0, math.sqrt(max_r2), 4096)
-        rising = np.diff(radii * self._gain(radii**2)) >= 0
-        return math.inf if rising.all() else float(radii[rising.argmin()] ** 2)
 
 
 @dataclass(frozen=True)
@@ -55,20 +24,20 @@ class Lens:
     fy: float
     cx: float
     cy: float
-    distortion: Distortion = Distortion()
+    distortion: Distortion = field(default_factory=Distortion)
     model: str = "PINHOLE"  # COLMAP's name for it
+    terms: tuple[tuple[str, float], ...] = ()  # the model's coefficients, by name
+    circle: float = math.inf  # in focal lengths: past this radius, a fisheye's photos are black
 
     def resized(self, width: int, height: int) -> "Lens":
         x, y = width / self.width, height / self.height
         scaled = {"fx": self.fx * x, "fy": self.fy * y, "cx": self.cx * x, "cy": self.cy * y}
         return replace(self, width=width, height=height, **scaled)
 
-
-def _series(coefficients: Sequence[float], r2: np.ndarray) -> np.ndarray:
-    total = np.zeros_like(r2)
-    for coefficient in reversed(coefficients):
-        total = (total + coefficient) * r2
-    return total + 1
+    def project(self, rays: np.ndarray) -> np.ndarray:
+        """Pixel coordinates [N, 2] of rays or points [N, 3] in the camera's frame, or NaN."""
+        u, v = self.distortion.apply(*rays.T)
+        return np.column_stack([u * self.fx + self.cx, v * self.fy + self.cy])
 
 
 def _pick(values: Coefficients, names: str) -> tuple[float, ...]:
@@ -80,16 +49,34 @@ def _polynomial(values: Coefficients) -> Distortion:
 
 
 def _rational(values: Coefficients) -> Distortion:
-    return Distortion(_pick(values, "k1 k2 k3"), _pick(values, "k4 k5 k6"), *_pick(values, "p1 p2"))
+    p1, p2 = _pick(values, "p1 p2")
+    return Distortion(_pick(values, "k1 k2 k3"), _pick(values, "k4 k5 k6"), p1, p2)
+
+
+def _fisheye(values: Coefficients) -> Distortion:
+    prism = {"prism_x": _pick(values, "sx1"), "prism_y": _pick(values, "sy1")}
+    return replace(_polynomial(values), projection=Projection.FISHEYE, **prism)
+
+
+def _fisheye_624(values: Coefficients) -> Distortion:
+    p2, p1 = _pick(values, "p0 p1")
+    radial, prism = _pick(values, "k0 k1 k2 k3 k4 k5"), _pick(values, "s0 s1 s2 s3")
+    return Distortion(radial, (), p1, p2, prism[:2], prism[2:], True, Projection.FISHEYE)
+
+
+def _ideal(projection: Projection, shape: str, values: Coefficients) -> Distortion:
+    return Distortion(projection=projection, shape=_pick(values, shape))
 
 
 @dataclass(frozen=True)
 class LensModel:
-    """One of COLMAP's camera models. Without `distortion` it is known, and not supported."""
-
     name: str
-    parameters: str = ""  # in COLMAP's order
-    distortion: Callable[[Coefficients], Distortion] | None = None
+    parameters: str  # in COLMAP's order
+    distortion: Callable[[Coefficients], Distortion]
+
+    @property
+    def is_panorama(self) -> bool:
+        return self.parameters == "w h"
 
 
 # A model's place in this table is its number in COLMAP's binary files.
@@ -99,47 +86,54 @@ LENS_MODELS = (
     LensModel("SIMPLE_RADIAL", "f cx cy k1", _polynomial),
     LensModel("RADIAL", "f cx cy k1 k2", _polynomial),
     LensModel("OPENCV", "fx fy cx cy k1 k2 p1 p2", _polynomial),
-    LensModel("OPENCV_FISHEYE"),
+    LensModel("OPENCV_FISHEYE", "fx fy cx cy k1 k2 k3 k4", _fisheye),
     LensModel("FULL_OPENCV", "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6", _rational),
-    LensModel("FOV"),
-    LensModel("SIMPLE_RADIAL_FISHEYE"),
-    LensModel("RADIAL_FISHEYE"),
-    LensModel("THIN_PRISM_FISHEYE"),
-    LensModel("RAD_TAN_THIN_PRISM_FISHEYE"),
-    LensModel("SIMPLE_DIVISION"),
-    LensModel("DIVISION"),
-    LensModel("SIMPLE_FISHEYE"),
-    LensModel("FISHEYE"),
-    LensModel("EUCM"),
-    LensModel("EQUIRECTANGULAR"),
+    LensModel("FOV", "fx fy cx cy omega", partial(_ideal, Projection.FIELD_OF_VIEW, "omega")),
+    LensModel("SIMPLE_RADIAL_FISHEYE", "f cx cy k1", _fisheye),
+    LensModel("RADIAL_FISHEYE", "f cx cy k1 k2", _fisheye),
+    LensModel("THIN_PRISM_FISHEYE", "fx fy cx cy k1 k2 p1 p2 k3 k4 sx1 sy1", _fisheye),
+    LensModel(
+        "RAD_TAN_THIN_PRISM_FISHEYE",
+        "fx fy cx cy k0 k1 k2 k3 k4 k5 p0 p1 s0 s1 s2 s3",
+        _fisheye_624,
+    ),
+    LensModel("SIMPLE_DIVISION", "f cx cy k", partial(_ideal, Projection.DIVISION, "k")),
+    LensModel("DIVISION", "fx fy cx cy k", partial(_ideal, Projection.DIVISION, "k")),
+    LensModel("SIMPLE_FISHEYE", "f cx cy", _fisheye),
+    LensModel("FISHEYE", "fx fy cx cy", _fisheye),
+    LensModel("EUCM", "fx fy cx cy alpha beta", partial(_ideal, Projection.UNIFIED, "alpha beta")),
+    LensModel("EQUIRECTANGULAR", "w h", partial(_ideal, Projection.EQUIRECTANGULAR, "")),
 )
+# instant-ngp has this one, and calls it equirectangular.
+_EQUAL_AREA = LensModel("EQUAL_AREA", "w h", partial(_ideal, Projection.EQUAL_AREA, ""))
+_MODELS: dict[str | int, LensModel] = {
+    **dict(enumerate(LENS_MODELS)),
+    **{model.name: model for model in (*LENS_MODELS, _EQUAL_AREA)},
+    "FISHEYE624": LENS_MODELS[11],  # nerfstudio's name
+}
+_INTRINSICS = ("f", "fx", "fy", "cx", "cy", "w", "h")
 
 MAX_SIDE = 1 << 20  # pixels; no camera comes near, so more means a damaged file
 
 
 def lens_model(source: Path, camera: str, key: str | int) -> LensModel:
-    """The supported model with this name or number. `camera` says whose it is, for messages."""
-    for number, model in enumerate(LENS_MODELS):
-        if key == number or str(key).upper() == model.name:
-            if model.distortion:
-                return model
-            cause = f"{camera} has the model {model.name}, which is not supported."
-            break
-    else:
-        cause = f"{camera} has the unknown camera model {key}."
-    supported = ", ".join(model.name for model in LENS_MODELS if model.distortion)
-    remedy = (
-        "Convert the photos to pinhole views (for a COLMAP model, `colmap image_undistorter`),"
-        f" or solve the poses with one of {supported}."
+    """The model with this name or number. `camera` says whose it is, for messages."""
+    if model := _MODELS.get(key.strip().upper() if isinstance(key, str) else key):
+        return model
+    raise InputError(
+        source,
+        f"{camera} has the unknown camera model {key}.",
+        f"Solve the poses with one of {', '.join(model.name for model in LENS_MODELS)}.",
     )
-    raise InputError(source, cause, remedy)
 
 
 def make_lens(
     source: Path, camera: str, model: LensModel, size: tuple[int, int], values: Coefficients
 ) -> Lens:
     """A checked lens from named parameters: f or fx and fy, cx, cy, and the model's own."""
-    assert model.distortion is not None
+    if model.is_panorama:  # it covers the sphere, whatever else is said
+        width, height = size
+        values = dict(fx=width / math.tau, fy=height / math.pi, cx=width / 2, cy=height / 2)
     fx, fy = (values["f"], values["f"]) if "f" in values else (values["fx"], values["fy"])
     if not all(0 < side <= MAX_SIDE for side in size):
         cause = f"{camera} has the impossible size {size[0]}x{size[1]}."
@@ -148,5 +142,7 @@ def make_lens(
     elif min(fx, fy) < 1e-3:
         cause = f"{camera} has the focal length {min(fx, fy):g}, which must be positive."
     else:
-        return Lens(*size, fx, fy, values["cx"], values["cy"], model.distortion(values), model.name)
+        terms = tuple(item for item in values.items() if item[0] not in _INTRINSICS)
+        distortion = model.distortion(values)
+        return Lens(*size, fx, fy, values["cx"], values["cy"], distortion, model.name, terms)
     raise InputError(source, cause, "Correct the camera, or solve the poses again.")

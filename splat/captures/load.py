@@ -1,20 +1,26 @@
 """Loading a capture, from a path to views in memory."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from .capture import Capture, View
+from .fit import FittedPhoto
+from .lens import Lens
 from .photos import UnreadableImageError
-from .plan import plan_capture
-from .views import FittedPhoto, ViewMaker
+from .plan import CapturePlan, plan_capture
+from .store import PixelStore, memory_budget, spill_note
+from .views import ViewMaker
 from .world import choose_origin, guess_up
 
-_MAX_THREADS = 8
-_PIXELS_IN_FLIGHT = 50_000_000  # at once; each takes 10 bytes to decode, 50 to undistort
+_MAX_THREADS = 16
+_BYTES_IN_FLIGHT = 20  # for each pixel of a photo that is being decoded and undistorted
 
 Progress = Callable[[int, int], object]
 
@@ -27,28 +33,35 @@ def load_capture(
     max_side: int | None = None,
     on_progress: Progress | None = None,
 ) -> Capture:
-    """Reads a COLMAP or transforms.json capture as pinhole views. Bad input raises InputError.
+    """Reads a capture in any known layout as pinhole views. Bad input raises InputError.
 
     Args:
         path: the capture's folder, a COLMAP model's folder, or a transforms file.
         downscale: divides each side of each photo; at least 1.
         hold_out: marks the capture's own test split, or else every 8th photo, as held out.
-        max_side: raises `downscale` just enough that no photo's side is longer than this.
+        max_side: raises `downscale` just enough that no view's side is longer than this.
         on_progress: called in this thread with the photos done and their total.
     """
-    plan = plan_capture(path, downscale, max_side)
-    loaded = _load_views(plan.photos, plan.downscale, plan.skipped, on_progress)
+    plan = plan_capture(path, downscale, max_side, hold_out)
+    with closing(PixelStore(plan.reconstruction.source, plan.pixel_bytes())) as store:
+        loaded = _load_views(plan, ViewMaker(plan.downscale, store.keep), on_progress)
     notes = plan.notes_on(list(loaded))
+    if store.folder and store.spilled_bytes:
+        notes.append(spill_note(store.spilled_bytes, store.folder))
     held_out = plan.held_out(list(loaded)) if hold_out else set()
     points = plan.points
-    cameras = [view.camera for view in loaded.values()]
+    cameras = [
+        replace(views[0].camera, world_to_camera=item.photo.world_to_camera)
+        for item, views in loaded.items()
+    ]
     origin = choose_origin(cameras, points.positions)
     x, y, z = origin.tolist()
     if origin.any():
         notes.append(f"Coordinates are relative to ({x}, {y}, {z}), to keep their precision.")
     views = tuple(
         replace(view, camera=view.camera.relative_to(origin), held_out=item in held_out)
-        for item, view in loaded.items()
+        for item, own in loaded.items()
+        for view in own
     )
     return Capture(
         views,
@@ -61,22 +74,26 @@ def load_capture(
 
 
 def _load_views(
-    fitted: list[FittedPhoto], factor: float, skipped: list[str], on_progress: Progress | None
-) -> dict[FittedPhoto, View]:
-    largest = max((item.lens.width * item.lens.height for item in fitted), default=1)
-    threads = min(_MAX_THREADS, os.cpu_count() or 1, _PIXELS_IN_FLIGHT // largest)
-    maker = ViewMaker(factor)
+    plan: CapturePlan, maker: ViewMaker, on_progress: Progress | None
+) -> dict[FittedPhoto, list[View]]:
+    """In the plan's order. Photos that cannot be decoded join its `skipped`."""
+    by_lens: dict[Lens, list[FittedPhoto]] = defaultdict(list)
+    for item in plan.photos:
+        by_lens[item.lens].append(item)
+    largest = max((lens.width * lens.height for lens in by_lens), default=1)
+    room = memory_budget() // (2 * _BYTES_IN_FLIGHT * largest)
     loaded = {}
-    pool = ThreadPoolExecutor(max(threads, 1))
+    pool = ThreadPoolExecutor(max(1, min(_MAX_THREADS, os.cpu_count() or 1, room)))
     try:
-        futures = {item: pool.submit(maker.view, item) for item in fitted}
+        futures = {item: pool.submit(maker.views, item) for item in chain(*by_lens.values())}
         for done, (item, future) in enumerate(futures.items(), start=1):
             try:
                 loaded[item] = future.result()
             except UnreadableImageError as error:
-                skipped.append(f"{item.photo.name} ({error})")
+                plan.skipped.append(f"{item.photo.name} ({error})")
+                error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold pixels
             if on_progress:
-                on_progress(done, len(fitted))
+                on_progress(done, len(futures))
     finally:
         pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
-    return loaded
+    return {item: loaded[item] for item in plan.photos if item in loaded}

@@ -27,22 +27,25 @@ def locate_photos(
         raise InputError(reconstruction.source, "lists no photos.", "Solve the poses again.")
     finder = FileFinder()
     paths = [finder.photo(photo.path) for photo in listed]
+    paths = _with_converted(listed, paths, finder, notes)
     if not any(paths):
         paths = _reduced_copies(reconstruction, finder, notes)
 
     located: dict[Path, PosedPhoto] = {}
     names: set[str] = set()
+    mask_folders = _mask_folders(reconstruction.root)
     repeated, masks_missing = [], []
     for photo, path in zip(listed, paths, strict=True):
         name = _safe_name(photo.name, path or photo.path)
         if path is None:
             missing.append(name)
         elif path in located:
-            repeated.append(name)
-            if photo.in_test_split:
-                located[path] = replace(located[path], in_test_split=True)
+            if photo.in_test_split and not located[path].in_test_split:
+                located[path] = replace(located[path], in_test_split=True, in_no_split=False)
+            else:
+                repeated.append(name)
         else:
-            mask = _find_mask(photo, name, reconstruction.root, finder)
+            mask = _find_mask(photo, name, path, mask_folders, finder)
             if photo.mask_path and not mask:
                 masks_missing.append(name)
             located[path] = replace(photo, name=_claim(name, names), path=path, mask_path=mask)
@@ -55,7 +58,22 @@ def locate_photos(
         if affected:
             count = f"{len(affected)} of {len(listed)} listed photos"
             notes.append(f"{count} {problem}: {name_list(sorted(affected))}.")
+    if mask_folders and not any(photo.mask_path for photo in located.values()):
+        notes.append(f"No file in {mask_folders[0]} is named after a photo, so none is masked.")
     return sorted(located.values(), key=lambda photo: photo.name)
+
+
+def _with_converted(
+    listed: list[PosedPhoto], paths: list[Path | None], finder: FileFinder, notes: list[str]
+) -> list[Path | None]:
+    """Fills gaps with photos that have changed their format, unless another entry owns them."""
+    taken, filled = set(paths), []
+    for photo, path in zip(listed, paths, strict=True):
+        other = None if path else finder.converted(photo.path)
+        filled.append(path or (None if other in taken else other))
+    if count := sum(old != new for old, new in zip(paths, filled, strict=True)):
+        notes.append(f"{count} of {len(listed)} listed photos were found with another extension.")
+    return filled
 
 
 def _reduced_copies(
@@ -66,7 +84,8 @@ def _reduced_copies(
     folders = [path for path in subfolders(root) if re.fullmatch(r"images_[0-9]+", path.name)]
     if all(isinstance(photo.lens, Lens) for photo in listed):  # or there is no size to scale from
         for folder in sorted(folders, key=lambda path: int(path.name.removeprefix("images_"))):
-            paths = [finder.photo(folder / _safe_name(p.name, p.path)) for p in listed]
+            copies = [folder / _safe_name(photo.name, photo.path) for photo in listed]
+            paths = [finder.photo(copy) or finder.converted(copy) for copy in copies]
             if any(paths):
                 notes.append(f"The full-size photos are absent; using those in {folder.name}/.")
                 return paths
@@ -93,9 +112,24 @@ def _claim(name: str, taken: set[str]) -> str:
     return str(unique)
 
 
-def _find_mask(photo: PosedPhoto, name: str, root: Path, finder: FileFinder) -> Path | None:
+def _mask_folders(root: Path) -> list[Path]:
+    """masks/ or mask/, and then their reduced copies, the largest first."""
+    found = {
+        path: int(match[1] or 0)
+        for path in subfolders(root)
+        if (match := re.fullmatch(r"masks?(?:_([0-9]+))?", path.name, re.IGNORECASE))
+    }
+    return sorted(found, key=found.__getitem__)
+
+
+def _find_mask(
+    photo: PosedPhoto, name: str, path: Path, folders: list[Path], finder: FileFinder
+) -> Path | None:
     if photo.mask_path:
         return finder.photo(photo.mask_path)
-    same = root / "masks" / name
-    candidates = (Path(f"{same}.png"), same.with_suffix(".png"), same)
+    candidates = []
+    for same in (folder / name for folder in folders):
+        tagged = same.with_name(f"{same.stem}_mask.png")  # Metashape's
+        candidates += [Path(f"{same}.png"), same.with_suffix(".png"), same, tagged]
+    candidates.append(Path(f"{path}.mask.png"))  # RealityCapture's
     return next(filter(None, map(finder.file, candidates)), None)

@@ -9,6 +9,7 @@ import numpy as np
 from .lens import Lens
 
 MAX_COORDINATE = 1e15  # beyond any unit of length in use; its square still fits float32
+_ROTATION_TOLERANCE = 0.02  # passes matrices printed to two decimals, and no real shear
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class PosedPhoto:
     lens: Lens | Callable[[int, int], Lens]  # of the photo's size, where the file states none
     mask_path: Path | None = None
     in_test_split: bool = False
+    in_no_split: bool = False  # the capture lists its training photos, and this is not one
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,3 +46,17 @@ class Reconstruction:
     photos: list[PosedPhoto]
     points: Points
     layout: str = "COLMAP"  # the format's name, for the user
+
+
+def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None:
+    """From columns right, down and forward. Some exporters leave a uniform scale in them.
+
+    None if they stretch or mirror.
+    """
+    left, stretch, right = np.linalg.svd(axes)
+    rotation = (left @ right).T
+    if stretch[2] <= stretch[0] * (1 - _ROTATION_TOLERANCE) or np.linalg.det(rotation) < 0:
+        return None
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, -rotation @ position
+    return pose

@@ -1,4 +1,7 @@
-"""What a capture holds and what loading it will take, without decoding a photo."""
+"""What a capture holds and what loading it will take, from its photos' headers.
+
+Only a fisheye has a few photos decoded, as thumbnails.
+"""
 
 import os
 from collections import Counter
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .plan import plan_capture
-from .views import training_size
+from .store import memory_budget, spill_folder, spill_note
 
 Size = tuple[int, int]  # width, height
 
@@ -30,7 +33,7 @@ class CaptureSurvey:
     seed_points: int
     skipped: tuple[str, ...]  # "name (reason)"; `notes` tells of them too
     notes: tuple[str, ...]  # those of the loaded capture
-    pixel_bytes: int  # of the views' pixels and masks
+    pixel_bytes: int  # of the views' pixels and masks, at most
     pixel_bytes_in_memory: int  # the rest go to a temporary file
 
 
@@ -42,14 +45,15 @@ def survey_capture(
     hold_out: bool = False,
 ) -> CaptureSurvey:
     """Takes the arguments of `load_capture`, and refuses what that would refuse at first sight."""
-    plan = plan_capture(path, downscale, max_side)
+    plan = plan_capture(path, downscale, max_side, hold_out)
     photos = plan.photos
     notes = plan.notes_on(photos)
-    sizes = [training_size(item, plan.downscale) for item in photos]
-    pixel_bytes = sum(
-        width * height * (3 + item.has_alpha + (item.photo.mask_path is not None))
-        for item, (width, height) in zip(photos, sizes, strict=True)
-    )
+    cameras = [face.camera for item in photos for face in item.faces(plan.downscale)]
+    sizes = [(camera.width, camera.height) for camera in cameras]
+    pixel_bytes = plan.pixel_bytes()
+    in_memory = min(pixel_bytes, memory_budget())
+    if beyond := pixel_bytes - in_memory:
+        notes.append(spill_note(beyond, spill_folder(plan.reconstruction.source, beyond)))
     return CaptureSurvey(
         layout=plan.reconstruction.layout,
         model=plan.reconstruction.source,
@@ -67,5 +71,5 @@ def survey_capture(
         skipped=tuple(sorted([*(f"{name} (missing)" for name in plan.missing), *plan.skipped])),
         notes=tuple(notes),
         pixel_bytes=pixel_bytes,
-        pixel_bytes_in_memory=pixel_bytes,
+        pixel_bytes_in_memory=in_memory,
     )

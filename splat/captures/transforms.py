@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,18 +11,27 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from .colmap import read_points
 from .files import FileFinder, listed_path, read_text
 from .lens import Lens, lens_model, make_lens
-from .reconstruction import MAX_COORDINATE, NO_POINTS, Points, PosedPhoto, Reconstruction
+from .reconstruction import (
+    MAX_COORDINATE,
+    NO_POINTS,
+    Points,
+    PosedPhoto,
+    Reconstruction,
+    world_to_camera,
+)
 from .seed_points import read_point_cloud
 
 _COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")  # as in distortion_params
 _MODEL_FLAGS = {  # instant-ngp has flags where nerfstudio has camera_model
     "is_fisheye": "OPENCV_FISHEYE",
     "latlong": "EQUIRECTANGULAR",
-    "equirectangular": "EQUIRECTANGULAR",
+    "equirectangular": "EQUAL_AREA",
+    "ftheta_p1": "FTHETA",
+    "orthographic": "ORTHOGRAPHIC",
 }
-_ROTATION_TOLERANCE = 0.02  # passes matrices printed to two decimals, and no real shear
 
 
 @dataclass(frozen=True)
@@ -65,12 +75,20 @@ def read_transforms(path: Path, test_split: Path | None, notes: list[str]) -> Re
     photos = _photos(document)
     if test_split:
         photos += [replace(p, in_test_split=True) for p in _photos(_read_document(test_split))]
-    layout = "NeRF-synthetic" if test_split else "transforms.json"
+    layout = "NeRF-synthetic" if path.stem.lower() == "transforms_train" else "transforms.json"
     return Reconstruction(path, path.parent, photos, _points(document, notes), layout)
 
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < MAX_COORDINATE
+
+
+def _is_matrix(rows: Any) -> bool:
+    return (
+        isinstance(rows, list)
+        and len(rows) in (3, 4)
+        and all(type(row) is list and len(row) == 4 and all(map(_is_number, row)) for row in rows)
+    )
 
 
 def _read_document(path: Path) -> _Fields:
@@ -90,11 +108,13 @@ def _read_document(path: Path) -> _Fields:
 
 def _photos(document: _Fields) -> list[PosedPhoto]:
     folder = document.source.parent
-    splits = (
-        document.items(key, "paths", lambda item: isinstance(item, str))
-        for key in ("test_filenames", "val_filenames")
+    training, test, validation = (
+        {
+            _split_key(folder, listed)
+            for listed in document.items(f"{split}_filenames", "paths", lambda v: type(v) is str)
+        }
+        for split in ("train", "test", "val")
     )
-    tests = {listed_path(folder, listed) for listed in next(filter(None, splits), [])}
     photos = []
     for index, values in enumerate(document.items("frames", "objects", lambda v: type(v) is dict)):
         own = {key: value for key, value in values.items() if value is not None}
@@ -105,10 +125,18 @@ def _photos(document: _Fields) -> list[PosedPhoto]:
         frame = replace(frame, label=f"frame {index} ({listed})")
         path, mask = listed_path(folder, listed), frame.text("mask_path")
         mask_path = listed_path(folder, mask) if mask else None
+        key, scored = _split_key(folder, listed), test or validation
+        untrained = bool(training) and key not in training
+        in_test = key in scored if scored else untrained
+        splits = in_test, not in_test and untrained
         photos.append(
-            PosedPhoto(_name(listed), path, _pose(frame), _lens(frame), mask_path, path in tests)
+            PosedPhoto(_name(listed), path, _pose(frame), _lens(frame), mask_path, *splits)
         )
     return photos
+
+
+def _split_key(folder: Path, listed: str) -> str:
+    return os.path.normpath(listed_path(folder, listed))
 
 
 def _name(listed: str) -> str:
@@ -118,37 +146,33 @@ def _name(listed: str) -> str:
 
 def _pose(frame: _Fields) -> np.ndarray:
     rows = frame.values.get("transform_matrix")
-    if not (
-        isinstance(rows, list)
-        and len(rows) in (3, 4)
-        and all(type(row) is list and len(row) == 4 and all(map(_is_number, row)) for row in rows)
-    ):
+    if not _is_matrix(rows):
         raise frame.wrong("transform_matrix", "4 rows of 4 finite numbers")
     matrix = np.array(rows, np.float64)
     if len(matrix) == 4 and not np.allclose(matrix[3, :3], 0, atol=1e-6):
         raise frame.error("has a transform_matrix whose last row is not 0 0 0 1: transposed?")
-    # The file's cameras look along -z with +y up. Some exporters leave a uniform scale in.
-    left, stretch, right = np.linalg.svd(matrix[:3, :3] * (1, -1, -1))
-    rotation = (left @ right).T
-    if stretch[2] <= stretch[0] * (1 - _ROTATION_TOLERANCE) or np.linalg.det(rotation) < 0:
+    # The file's cameras look along -z with +y up.
+    pose = world_to_camera(matrix[:3, :3] * (1, -1, -1), matrix[:3, 3])
+    if pose is None:
         raise frame.error("has a transform_matrix that stretches or mirrors; expected a rotation.")
-    world_to_camera = np.eye(4)
-    world_to_camera[:3, :3] = rotation
-    world_to_camera[:3, 3] = -rotation @ matrix[:3, 3]
-    return world_to_camera
+    return pose
 
 
 def _lens(frame: _Fields) -> Lens | Callable[[int, int], Lens]:
     flagged = (name for flag, name in _MODEL_FLAGS.items() if frame.values.get(flag))
     name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
     model = lens_model(frame.source, frame.label, name)
+    own = [key for key in model.parameters.split() if key not in ("f", "fx", "fy", "w", "h")]
+    order = own[2:] if "k0" in own else _COEFFICIENTS  # FISHEYE624 lists all twelve of its own
     listed = frame.items("distortion_params", "numbers", _is_number)
-    stated: dict[str, float] = dict(zip(_COEFFICIENTS, listed, strict=False))
-    for key in ("cx", "cy", *_COEFFICIENTS):
+    stated: dict[str, float] = dict(zip(order, listed, strict=False))
+    for key in (*own, *order):
         if (value := frame.number(key)) is not None:
             stated[key] = value
 
     def for_size(width: int, height: int) -> Lens:
+        if model.is_panorama:
+            return make_lens(frame.source, frame.label, model, (width, height), {})
         focals = [f for f in (_focal(frame, "x", width), _focal(frame, "y", height)) if f]
         if not focals:
             raise frame.error("has no focal length: neither fl_x nor camera_angle_x.")
@@ -164,18 +188,28 @@ def _focal(frame: _Fields, axis: str, side: int) -> float | None:
         if focal <= 0:
             raise frame.wrong(f"fl_{axis}", "a positive focal length in pixels")
         return focal
-    angle = frame.number(f"camera_angle_{axis}")
-    if angle is not None and not 1e-9 < angle < math.pi:
-        raise frame.wrong(f"camera_angle_{axis}", "radians, between 0 and pi")
-    return None if angle is None else side / (2 * math.tan(angle / 2))
+    for key, half_turn, expected in (
+        (f"camera_angle_{axis}", math.pi, "radians, between 0 and pi"),
+        (f"{axis}_fov", 180, "degrees, between 0 and 180"),
+    ):
+        if (angle := frame.number(key)) is not None:
+            if not 1e-9 < angle < half_turn:
+                raise frame.wrong(key, expected)
+            return side / (2 * math.tan(angle / half_turn * math.pi / 2))
+    return None
 
 
 def _points(document: _Fields, notes: list[str]) -> Points:
-    listed = document.text("ply_file_path")
-    if not listed:
-        return NO_POINTS
-    path = FileFinder().file(listed_path(document.source.parent, listed))
-    if path is None:
+    folder, listed = document.source.parent, document.text("ply_file_path")
+    if listed and (path := FileFinder().file(listed_path(folder, listed))):
+        return read_point_cloud(path)
+    if listed:
         notes.append(f"{document.source.name} names the point cloud {listed}, which is missing.")
+    # nerfstudio leaves its COLMAP model here, and says how it moved the cameras from there.
+    model, rows = folder / "colmap/sparse/0", document.values.get("applied_transform")
+    if not (_is_matrix(rows) and (points := read_points(model))):
         return NO_POINTS
-    return read_point_cloud(path)
+    notes.append(f"Using the seed points in {model}.")
+    moved = np.array(rows, np.float64)[:3]
+    with np.errstate(all="ignore"):
+        return Points(points.positions @ moved[:, :3].T + moved[:, 3], points.colors)

@@ -1,112 +1,127 @@
-"""From a photo on disk to a pinhole view: turn, decode, resize, undistort."""
+"""From a photo on disk to pinhole views: turn, decode, resize, undistort."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+import threading
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from ..camera import Camera
 from ..errors import InputError
 from .capture import View
+from .faces import Face, downscaled_faces
+from .fit import FittedPhoto, fit_photo, misfit, turn_to_fit
 from .lens import Lens
-from .photos import SIDEWAYS, UnreadableImageError, decode_mask, decode_photo, read_header
-from .reconstruction import PosedPhoto
-from .resample import downscaled_size, resize_area
+from .photos import SIDEWAYS, UNDONE, UnreadableImageError, decode_mask, decode_photo, read_header
+from .resample import resize_area
 from .undistort import Undistortion
 
+__all__ = ["FittedPhoto", "ViewMaker", "fit_photo", "view_pixels"]
 
-@dataclass(frozen=True, eq=False)
-class FittedPhoto:
-    """A photo whose header has been checked against its camera."""
-
-    photo: PosedPhoto
-    lens: Lens  # at the photo's real size, after `turn`
-    turn: Image.Transpose | None  # what makes the stored pixels fit the camera
-    orientation: int  # the EXIF orientation that is left after `turn`
-    has_alpha: bool = False
-
-
-def fit_photo(photo: PosedPhoto, source: Path) -> FittedPhoto:
-    """Poses belong to the stored pixels, unless only the upright photo fits the camera."""
-    header = read_header(photo.path)
-    width, height = header.size
-    lens = photo.lens if isinstance(photo.lens, Lens) else photo.lens(width, height)
-    sideways = header.orientation in SIDEWAYS
-    if sideways and _misfit(lens, height, width) < _misfit(lens, width, height):
-        size, turn, orientation = (height, width), SIDEWAYS[header.orientation], 1
-    else:
-        size, turn, orientation = (width, height), None, header.orientation
-    if _misfit(lens, *size) > 1:
-        change = "rotated" if _misfit(lens, *size[::-1]) <= 1 else "cropped"
-        raise InputError(
-            source,
-            f"the camera of {photo.name} is {lens.width}x{lens.height},"
-            f" but {photo.path} is {width}x{height}.",
-            f"Was the photo {change} after the poses were solved?"
-            " Restore it, or solve the poses again.",
-        )
-    return FittedPhoto(photo, lens.resized(*size), turn, orientation, header.has_alpha)
-
-
-def _misfit(lens: Lens, width: int, height: int) -> float:
-    """How many pixels each side is from a size of the lens's shape. Rounding explains 1."""
-    return abs(width * lens.height - height * lens.width) / (lens.width + lens.height)
-
-
-def training_size(fitted: FittedPhoto, downscale: float) -> tuple[int, int]:
-    full = fitted.lens
-    size = downscaled_size(full.width, full.height, downscale)
-    if min(size) < 1:
-        raise InputError(
-            fitted.photo.path,
-            f"is {full.width}x{full.height}, too small to downscale by {downscale:g}.",
-            "Use a smaller factor.",
-        )
-    return size
+Keep = Callable[[np.ndarray], np.ndarray]
 
 
 class ViewMaker:
     """Makes the views of one capture, from any number of threads."""
 
-    def __init__(self, downscale: float) -> None:
-        self._downscale = downscale
-        # Photos in name order come in runs of one lens, or have one each.
-        self._undistortion = lru_cache(maxsize=2)(Undistortion)
+    def __init__(self, downscale: float, keep: Keep = lambda array: array) -> None:
+        """Each finished array goes through `keep`."""
+        self._downscale, self._keep = downscale, keep
+        self._lock = threading.Lock()
+        # Photos come lens by lens.
+        self._maps = lru_cache(maxsize=2)(partial(_LensMaps, downscale, keep))
 
     def view(self, fitted: FittedPhoto) -> View:
-        photo, full = fitted.photo, fitted.lens
-        size = training_size(fitted, self._downscale)
-        lens = full.resized(*size)
-        pixels = resize_area(decode_photo(photo.path, fitted.turn), *size)
-        mask = _read_mask(photo.mask_path, fitted, size) if photo.mask_path else None
-        if lens.distortion:
-            undistortion = self._undistortion(lens)
-            pixels, mask = undistortion.photo(pixels), undistortion.mask(mask)
-        if mask is not None and not mask.any():
+        """The first of `views`, which is the only one of an ordinary lens."""
+        return self.views(fitted)[0]
+
+    def views(self, fitted: FittedPhoto) -> list[View]:
+        """Faces that show nothing are left out."""
+        photo, faces = fitted.photo, fitted.faces(self._downscale)
+        lens = faces[0].lens
+        pixels = resize_area(decode_photo(photo.path, fitted.turn), lens.width, lens.height)
+        mask = _read_mask(photo.mask_path, fitted, lens) if photo.mask_path else None
+        with self._lock:
+            maps = self._maps(fitted.lens)
+        views = []
+        for face, (undistortion, valid) in zip(faces, maps.get(), strict=True):
+            kept = valid if mask is None else undistortion.mask(mask) if undistortion else mask
+            if kept is not None and not kept.any():
+                continue
+            if kept is not None and kept is not valid:
+                kept = None if kept.all() else self._keep(kept)
+            view = View(
+                face.view_name(photo.name),
+                photo.path,
+                face.posed(photo.world_to_camera),
+                self._keep(undistortion.photo(pixels) if undistortion else pixels),
+                kept,
+                source=photo.name,
+                face=face if undistortion else None,
+            )
+            views.append(view)
+        if not views:
             raise UnreadableImageError("its mask or its lens leaves no pixel")
-        if mask is not None and mask.all():
-            mask = None
-        camera = Camera(photo.world_to_camera, lens.fx, lens.fy, lens.cx, lens.cy, *size)
-        return View(photo.name, photo.path, camera, pixels, mask)
+        return views
 
 
-def _read_mask(path: Path, fitted: FittedPhoto, size: tuple[int, int]) -> np.ndarray:
-    lens = fitted.lens
+class _LensMaps:
+    """What the photos of one lens share. The first thread to ask makes it, and the others wait."""
+
+    def __init__(self, downscale: float, keep: Keep, lens: Lens) -> None:
+        self._faces, self._keep = downscaled_faces(lens, downscale), keep
+        self._lock = threading.Lock()
+        self._maps: list[tuple[Undistortion | None, np.ndarray | None]] = []
+
+    def get(self) -> list[tuple[Undistortion | None, np.ndarray | None]]:
+        """For each face, its resampling and the mask of what the lens sees."""
+        with self._lock:
+            self._maps = self._maps or [self._make(face) for face in self._faces]
+        return self._maps
+
+    def _make(self, face: Face) -> tuple[Undistortion | None, np.ndarray | None]:
+        if not face.lens.distortion:
+            return None, None
+        undistortion = Undistortion(face.lens, face.camera)
+        valid = undistortion.mask(None)
+        return undistortion, None if valid is None else self._keep(valid)
+
+
+def _read_mask(path: Path, fitted: FittedPhoto, lens: Lens) -> np.ndarray:
+    """At the size of `lens`. It may have been drawn on the stored photo or on the upright one."""
+    full = fitted.lens.width, fitted.lens.height
     try:
         width, height = read_header(path).size
-        upright = _misfit(lens, width, height) <= _misfit(lens, height, width)
-        mask = decode_mask(path, None if upright else fitted.turn)
+        turn = None
+        if misfit(*full, height, width) < misfit(*full, width, height):
+            upright = fitted.orientation in SIDEWAYS
+            turn = SIDEWAYS[UNDONE[fitted.orientation]] if upright else fitted.turn
+        mask = decode_mask(path, turn)
     except UnreadableImageError as error:
         raise InputError(
             path, f"this mask cannot be read: {error}.", "Replace it, or remove it."
         ) from error
-    if _misfit(lens, mask.shape[1], mask.shape[0]) > 1:
+    if misfit(*full, mask.shape[1], mask.shape[0]) > 1:
         raise InputError(
             path,
-            f"this mask is {width}x{height}, but its photo is {lens.width}x{lens.height}.",
+            f"this mask is {width}x{height}, but its photo is {full[0]}x{full[1]}.",
             "A mask may be larger or smaller than its photo, but must have the same shape.",
         )
     # A pixel counts only if everything that was averaged into it does.
-    return (resize_area(mask, *size) == 255) * np.uint8(255)
+    return (resize_area(mask, lens.width, lens.height) == 255) * np.uint8(255)
+
+
+def view_pixels(path: Path, size: tuple[int, int], face: Face | None, longest: int) -> np.ndarray:
+    """A view of `size` again, from its photo, with as much detail as fits `longest` pixels."""
+    header = read_header(path)
+    turn, _ = turn_to_fit(header, *((face.lens.width, face.lens.height) if face else size))
+    pixels = decode_photo(path, turn)
+    height, width = pixels.shape[:2]
+    gain = width / face.lens.width if face else width / size[0]  # the photo's size over the view's
+    shrink = max(1, gain * max(size) / longest)
+    width, height = (max(1, round(side / shrink)) for side in (width, height))
+    pixels = resize_area(pixels, width, height)
+    if face is None:
+        return pixels
+    camera = face.camera.resized(*(max(1, round(side * gain / shrink)) for side in size))
+    return Undistortion(face.lens.resized(width, height), camera).photo(pixels)

@@ -11,17 +11,13 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.splat.demo_scene import write_demo_capture
 
-MODEL_NUMBERS = {
-    "SIMPLE_PINHOLE": 0,
-    "PINHOLE": 1,
-    "SIMPLE_RADIAL": 2,
-    "RADIAL": 3,
-    "OPENCV": 4,
-    "OPENCV_FISHEYE": 5,
-    "FULL_OPENCV": 6,
-    "EQUIRECTANGULAR": 17,
-    "MYSTERY": 99,
-}
+COLMAP_MODELS = """
+    SIMPLE_PINHOLE PINHOLE SIMPLE_RADIAL RADIAL OPENCV OPENCV_FISHEYE FULL_OPENCV FOV
+    SIMPLE_RADIAL_FISHEYE RADIAL_FISHEYE THIN_PRISM_FISHEYE RAD_TAN_THIN_PRISM_FISHEYE
+    SIMPLE_DIVISION DIVISION SIMPLE_FISHEYE FISHEYE EUCM EQUIRECTANGULAR
+"""
+MODEL_NUMBERS = {name: number for number, name in enumerate(COLMAP_MODELS.split())}
+MODEL_NUMBERS["MYSTERY"] = 99
 
 
 def write_tiny_capture(folder: Path) -> Path:

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from ...codec.cameras_json import NamedCamera
-from ...splat.captures.lens import Lens
-from ...splat.captures.photos import SIDEWAYS, UnreadableImageError, decode_photo, read_header
-from ...splat.captures.resample import resize_area
-from ...splat.captures.undistort import Undistortion
+from ...splat.captures.photos import UnreadableImageError
+from ...splat.captures.views import view_pixels
 from ...splat.framing import Framing
 from ...splat.painter import Painter
 
@@ -68,17 +66,8 @@ class FixedScene:
         named = self.cameras[index]
         if named.photo is None:
             raise UnreadableImageError("none is listed; give the capture with --cameras")
-        camera, header = named.camera, read_header(named.photo)
-        turned = (header.size[0] > header.size[1]) != (camera.width > camera.height)
-        pixels = decode_photo(named.photo, SIDEWAYS.get(header.orientation) if turned else None)
-        shrink = max(1, max(header.size) / LONGEST_PHOTO_SIDE)
-        height, width = (max(1, round(side / shrink)) for side in pixels.shape[:2])
-        pixels = resize_area(pixels, width, height)
-        if named.distortion is None:
-            return pixels
-        camera = camera.resized(width, height)
-        lens = Lens(width, height, camera.fx, camera.fy, camera.cx, camera.cy, named.distortion)
-        return Undistortion(lens).photo(pixels)
+        size = named.camera.width, named.camera.height
+        return view_pixels(named.photo, size, named.face, LONGEST_PHOTO_SIDE)
 
     def panels(self, page: "Page") -> Sequence[Panel]:
         return []

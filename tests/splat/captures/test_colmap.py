@@ -134,8 +134,6 @@ def test_random_damage_loads_or_raises_input_error(tmp_path, text):
 @pytest.mark.parametrize(
     ("camera", "message"),
     [
-        (("OPENCV_FISHEYE", 40, 30, [1] * 8), "OPENCV_FISHEYE, which is not supported"),
-        (("EQUIRECTANGULAR", 40, 30, [40, 30]), "EQUIRECTANGULAR, which is not supported"),
         (("MYSTERY", 40, 30, [1]), "unknown camera model (MYSTERY|99)"),
         (("PINHOLE", 0, 30, [50, 50, 20, 15]), "size 0x30"),
         (("PINHOLE", 40, 30, [0, 50, 20, 15]), "focal length"),

@@ -96,8 +96,7 @@ def test_names_are_unique_and_stay_inside_a_folder(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE"),
-        ({"is_fisheye": True}, "OPENCV_FISHEYE"),
+        ({"ftheta_p1": 0.01}, "unknown camera model FTHETA"),
         ({"camera_model": "ORTHOPHOTO"}, "unknown camera model ORTHOPHOTO"),
         ({"fl_x": "50"}, "fl_x"),
         ({"fl_x": -1}, "fl_x"),

@@ -64,5 +64,5 @@ add_native_module(splat
   SOURCES module.cpp
   KERNELS table.cpp loss.cpp)
 add_native_module(codec
-  SOURCES module.cpp
-  KERNELS encode.cpp)
+  SOURCES module.cpp video_module.cpp sort.cpp
+  KERNELS encode.cpp video.cpp)

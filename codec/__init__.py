@@ -1,7 +1,16 @@
-"""Scene files."""
+"""Scene files and splat video."""
 
 from .cameras_json import write_cameras
 from .formats import read_scene, write_scene
 from .splat_rows import SceneWarning
+from .video.reader import VideoReader
+from .video.writer import VideoWriter
 
-__all__ = ["SceneWarning", "read_scene", "write_cameras", "write_scene"]
+__all__ = [
+    "SceneWarning",
+    "VideoReader",
+    "VideoWriter",
+    "read_scene",
+    "write_cameras",
+    "write_scene",
+]

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from ..codec.cuda.video import VIDEO_KERNELS
 from ..raster.backends import native_backends
 from ..raster.cpu.machine import usable_cores
 from ..raster.cuda.catalogue import usual_kernels
@@ -55,7 +56,8 @@ def _training_verdict() -> str:
 
 
 def shipped_sources() -> list[Source]:
-    return list(dict.fromkeys(kernel.source for kernel in (*usual_kernels(), *TRAINING_KERNELS)))
+    kernels = *usual_kernels(), *TRAINING_KERNELS, *VIDEO_KERNELS
+    return list(dict.fromkeys(kernel.source for kernel in kernels))
 
 
 def compile_kernels(architectures: list[str]) -> bool:

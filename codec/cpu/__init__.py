@@ -1,1 +1,1 @@
-"""The block encoder's native code."""
+"""The native code of the block encoder and of splat video."""

@@ -54,10 +54,16 @@ void encode_groups(const Machine& machine, const std::tuple<Floats, Floats, Floa
 }
 
 }  // namespace
+
+namespace video {
+void bind(nb::module_& m);
+}
+
 }  // namespace tilesplat
 
 NB_MODULE(_native, m) {
   using namespace tilesplat;
   nb::set_leak_warnings(false);
   m.def("encode_groups", &encode_groups, ReleaseGil());
+  video::bind(m);
 }

@@ -1,0 +1,1 @@
+"""Splat video on a GPU."""

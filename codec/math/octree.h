@@ -1,0 +1,128 @@
+// A chunk's voxels as an octree, depth first. A node is the byte of its occupied children, or 0 if
+// it holds one Gaussian: the rest of that one's path cannot be predicted, and follows as raw bits.
+#pragma once
+
+#include "rans.h"
+
+namespace tilesplat::video {
+
+// A node is like the one before it on its level.
+TS_INLINE int occupancy_table(u32 before) {
+  before -= before >> 1 & 0x55;
+  before = (before & 0x33) + (before >> 2 & 0x33);
+  const int children = (before & 15) + (before >> 4);
+  return kOccupancy + least((children + 1) / 2, 3);
+}
+
+// The level of the smallest node that holds both this row and the one before.
+TS_INLINE int parting_level(const u64* keys, int row, int size) {
+  if (row == 0 || row == size) return kLevels + 1;
+  const u64 differing = keys[row] ^ keys[row - 1];
+  return differing ? top_bit(differing) / 3 + 1 : 0;
+}
+
+// Returns how many events there are.
+TS_INLINE int model_octree(const u64* keys, int size, u32* events) {
+  int open[kLevels + 1], count = 0;  // the latest node's event on each level
+  for (int& event : open) event = -1;
+  for (int row = 0, parted = kLevels + 1; row < size;) {
+    const u64 key = keys[row];
+    const auto child = [key](int level) { return 1u << (key >> 3 * (level - 1) & 7); };
+    const auto add_node = [&](int level, u32 children) {
+      const u32 before = open[level] < 0 ? 0 : value_of(events[open[level]]);
+      events[open[level] = count++] = event_of(occupancy_table(before), children);
+    };
+    if (parted <= kLevels) events[open[parted]] |= event_of(0, child(parted));
+    int level = parted - 1, end = row + 1;
+    parted = parting_level(keys, end, size);
+    for (; level >= most(parted, 1); --level) add_node(level, child(level));
+    if (level == 0) {
+      while (parted == 0) parted = parting_level(keys, ++end, size);
+      events[count++] = event_of(kCrowd, end - row - 1);
+    } else {
+      add_node(level, 0);
+      for (int done = 0; done < 3 * level; done += kMostRawBits) {
+        const u32 top = 1u << least(3 * level - done, kMostRawBits);
+        events[count++] = event_of(kRaw, top | (u32(key >> done) & (top - 1)));
+      }
+    }
+    row = end;
+  }
+  return count;
+}
+
+// `add(index, amount)` adds to the tallies.
+template <class Add>
+TS_INLINE void tally_octree(const u32* events, int count, Add add) {
+  int raw_bits = 0;
+  for (int i = 0; i < count; ++i) {
+    const int table = table_of(events[i]);
+    const u32 value = value_of(events[i]);
+    if (table == kRaw) {
+      raw_bits += top_bit(value);
+    } else {
+      add(table * kTokens + (table == kCrowd ? token_of(value) : value), 1);
+    }
+  }
+  add(kRawBits, raw_bits);
+}
+
+// Until here, the block's entry counts its events.
+TS_INLINE void write_octree(const Frame& frame, int chunk) {
+  const u32* events = frame.octree_events + i64(chunk) * kMostOctreeEvents;
+  int& entry = frame.blocks[frame.block(chunk, -1)];
+  if (entry == 0) return;
+  Writer writer{frame.room_end(chunk, -1)};
+  for (int i = entry / 2 - 1; i >= 0; --i) {
+    const int table = table_of(events[i]);
+    const u32 value = value_of(events[i]);
+    if (table == kRaw) {
+      writer.raw(value, top_bit(value));
+    } else if (table == kCrowd) {
+      writer.number(frame.intervals, table, value);
+    } else {
+      writer.token(frame.intervals, table, value);
+    }
+  }
+  entry = 2 * writer.finish(frame.room_end(chunk, -1));
+}
+
+// Fills the chunk's keys, in order, even if the block is wrong. Returns whether it was right.
+TS_INLINE bool read_octree(const Frame& frame, int chunk) {
+  u64* keys = frame.keys + i64(chunk) * kChunk;
+  const int size = frame.size_of(chunk);
+  Reader reader;
+  reader.open(frame, frame.block(chunk, -1));
+  u32 before[kLevels + 1] = {}, waiting[kLevels + 2] = {};  // children that are yet to be visited
+  u64 key = 0;
+  int row = 0, level = kLevels;
+  bool fits = true;
+  while (row < size && level <= kLevels) {
+    if (level == 0) {
+      const int crowd = 1 + int(reader.number(frame, kCrowd));
+      fits = crowd <= size - row;
+      for (const int end = least(row + crowd, size); row < end;) keys[row++] = key;
+    } else {
+      waiting[level] = before[level] = reader.token(frame, occupancy_table(before[level]));
+      if (!waiting[level]) {
+        u64 path = 0;
+        for (int done = 0; done < 3 * level; done += kMostRawBits) {
+          path |= u64(reader.raw(least(3 * level - done, kMostRawBits))) << done;
+        }
+        keys[row++] = key | path;
+      }
+    }
+    while (level <= kLevels && !waiting[level]) ++level;
+    if (level <= kLevels) {
+      const u32 child = top_bit(waiting[level] & -waiting[level]);
+      waiting[level] ^= 1u << child;
+      key = key >> 3 * level << 3 * level | u64(child) << 3 * (level - 1);
+      --level;
+    }
+  }
+  const bool whole = fits && row == size && level > kLevels && reader.ended_well();
+  for (; row < size; ++row) keys[row] = keys[row - 1];
+  return whole;
+}
+
+}  // namespace tilesplat::video

@@ -1,0 +1,96 @@
+"""From a sequence of scenes to frames' bytes, predicting wherever that is cheaper."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...splat.gaussians import Gaussians
+from . import layout, tables
+from .payload import Payload, starts_of
+from .stages import Stages
+from .steps import Steps, steps_for
+from .workspace import Job, Workspace
+
+
+@dataclass(frozen=True)
+class CodedFrame:
+    key: bool
+    count: int
+    data: bytes
+    not_finite: int = 0  # Gaussians that were made invisible
+
+
+@dataclass(eq=False)
+class _KeyFrame:
+    steps: Steps
+    count: int
+    chunk_bytes: np.ndarray
+    age: int = 0
+
+
+class Encoder:
+    def __init__(self, stages: Stages, quality: float, key_interval: int) -> None:
+        self._stages, self._quality, self._key_interval = stages, quality, key_interval
+        self._space: Workspace | None = None
+        self._key: _KeyFrame | None = None
+
+    def encode(self, frame: Gaussians) -> CodedFrame:
+        """It has at most MOST_COUNT Gaussians, of at most MOST_DEGREE."""
+        given = frame.means, frame.quats, frame.log_scales, frame.logit_opacities, frame.sh
+        tensors = [t.detach().to(self._stages.device, torch.float32).contiguous() for t in given]
+        key, self._key = self._key, None  # an error leaves nothing to predict from
+        alike = key and (key.count, key.steps.degree) == (len(frame), frame.sh_degree)
+        if key and alike and key.age + 1 < self._key_interval:
+            job = self._job(tensors, key.steps, key.age + 1)
+            if (tallies := self._try_predicting(job, key.chunk_bytes)) is not None:
+                coded, _ = self._finish(job, tallies)
+                key.age, self._key = job.age, key
+                return coded
+        job = self._job(tensors, steps_for(frame, self._quality, key and key.steps), 0)
+        self._stages.order(job)
+        self._stages.model(job)
+        coded, blocks = self._finish(job, _fetch(job.tallies))
+        self._key = _KeyFrame(job.steps, job.count, blocks.sum(1))
+        return coded
+
+    def _job(self, tensors: list[Tensor], steps: Steps, age: int) -> Job:
+        stages, count, degree = self._stages, len(tensors[0]), steps.degree
+        if not (self._space and self._space.fits(count, degree)):
+            self._space = None  # freed before its successor is made
+            self._space = Workspace(stages.empty, count, degree, True, stages.holds_values)
+        shape = layout.chunks_of(count), 1 + layout.channels_of(degree)
+        blocks = stages.empty(*shape, dtype=torch.int32)
+        tallies = stages.upload(np.zeros(layout.TALLIES, np.int32))
+        return Job(self._space, steps, count, age, tensors, blocks, tallies)
+
+    def _try_predicting(self, job: Job, key_bytes: np.ndarray) -> np.ndarray | None:
+        """The tallies, or None if the key frame was cheaper: the Gaussians are not those that it
+        had. A sample of the chunks usually shows that, at an eighth of the cost."""
+        tallies = None
+        sample = key_bytes[:: layout.CHUNKS_PER_SAMPLE]
+        for job.part, budget in (layout.SAMPLE_OF_CHUNKS, sample), (layout.OTHER_CHUNKS, key_bytes):
+            self._stages.model(job)
+            tallies = _fetch(job.tallies)
+            if tallies[layout.TOO_FAR] or tables.estimated_bytes(tallies) >= budget.sum():
+                return None
+        return tallies
+
+    def _finish(self, job: Job, tallies: np.ndarray) -> tuple[CodedFrame, np.ndarray]:
+        stages, weights = self._stages, tables.weights_for(tallies)
+        job.intervals = stages.upload(tables.intervals_of(tables.frequencies_of(weights)))
+        stages.write(job)
+        blocks = _fetch(job.blocks)
+        starts, length = starts_of(blocks)
+        job.starts, job.words = stages.upload(starts), stages.empty(2 * length, dtype=torch.uint8)
+        stages.pack(job)
+        payload = Payload(
+            None if job.age else job.steps, weights, blocks, _fetch(job.words).view("<u2")
+        )
+        not_finite = int(tallies[layout.NOT_FINITE])
+        return CodedFrame(job.age == 0, job.count, payload.to_bytes(), not_finite), blocks
+
+
+def _fetch(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

@@ -1,0 +1,149 @@
+"""Reading a .tsvideo, in order or anywhere."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...splat.errors import InputError
+from ...splat.gaussians import Gaussians
+from ..refusals import require_memory
+from ..splat_rows import SceneWarning
+from ..tsplat.notes import scene_details
+from . import records
+from .contents import read_contents
+from .decoder import Decoder
+from .devices import stages_for
+from .payload import BadFrameError
+from .records import KEY, PREDICTED, Record
+
+LOST_REMEDY = "Copy or download the file again."
+
+
+class LostFrameError(InputError):
+    """A frame, or one that it is predicted from, is damaged or missing."""
+
+
+class VideoReader:
+    """The frames of a .tsvideo, as scenes on `device`. One thread may use it at a time.
+
+    Iterating gives every intact frame, and a SceneWarning names the rest. `reader[n]` decodes from
+    the key frame before n, unless it is on its way there already, and raises InputError if the
+    frame is lost.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], device: torch.device | str = "cpu") -> None:
+        self._path, self._device = Path(path), torch.device(device)
+        try:
+            self._file = self._path.open("rb")
+        except OSError as error:
+            cause = f"cannot be read: {error.strerror}."
+            raise InputError(path, cause, "Give the path of a .tsvideo.") from error
+        try:
+            self._size = os.fstat(self._file.fileno()).st_size
+            self._contents = read_contents(self._path, self._file, self._size)
+            self._details = self._read_details()
+        except BaseException:
+            self.close()
+            raise
+        self._key_numbers = self._contents.keys["number"].astype(np.int64)
+        self._decoder = Decoder(stages_for(self._device), partial(require_memory, self._path))
+        self._last: Record | None = None  # what the decoder holds
+
+    @property
+    def fps(self) -> float:
+        return self._contents.fps
+
+    def __len__(self) -> int:
+        """Lost frames included."""
+        return self._contents.frames
+
+    def __getitem__(self, number: int) -> Gaussians:
+        if not -len(self) <= (number := operator.index(number)) < len(self):
+            raise IndexError(f"{self._path} has {len(self)} frames, and no frame {number}")
+        number %= len(self)
+        if (tensors := self._decode(number)) is None:
+            raise LostFrameError(self._path, f"frame {number} is lost to damage.", LOST_REMEDY)
+        return self._scene(tensors)
+
+    def __iter__(self) -> Iterator[Gaussians]:
+        lost: list[range] = []
+        yield from (frame for _, frame in self.numbered(lost=lost))
+        if lost:
+            warnings.warn(f"{self._path}: {describe_lost(lost)}", SceneWarning, stacklevel=2)
+
+    def numbered(
+        self, start: int = 0, stop: int | None = None, lost: list[range] | None = None
+    ) -> Iterator[tuple[int, Gaussians]]:
+        """The intact frames from `start` up to `stop`, with their numbers. Adds the rest to `lost`."""
+        wanted, lost = range(len(self))[start:stop], [] if lost is None else lost
+        number = wanted.start
+        while number < wanted.stop:
+            if (tensors := self._decode(number)) is not None:
+                yield number, self._scene(tensors)
+                number += 1
+                continue
+            later = self._key_numbers[self._key_numbers > number]
+            first = lost.pop().start if lost and lost[-1].stop == number else number
+            number = min([*later[:1].tolist(), wanted.stop])
+            lost.append(range(first, number))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> "VideoReader":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _decode(self, number: int) -> list[Tensor] | None:
+        place = int(np.searchsorted(self._key_numbers, number, "right")) - 1
+        if place < 0:
+            return None
+        expected, offset = self._contents.keys[place].tolist()
+        last, self._last = self._last, None
+        if last and expected <= last.number < number:
+            expected, record = last.number + 1, records.record_after(self._file, last)
+        else:
+            record = records.record_at(self._file, offset)
+        while record and record.kind in (KEY, PREDICTED) and record.number == expected:
+            if (data := record.payload(self._file, self._size)) is None:
+                return None
+            key, wanted = record.kind == KEY, expected == number
+            if not key and expected == self._key_numbers[place]:
+                return None
+            try:
+                tensors = self._decoder.decode(key, record.count, data, wanted)
+            except BadFrameError:
+                return None
+            if wanted:
+                self._last = record
+                return tensors
+            expected, record = expected + 1, records.record_after(self._file, record)
+        return None
+
+    def _scene(self, tensors: list[Tensor]) -> Gaussians:
+        means, quats, log_scales, logits, sh = (tensor.to(self._device) for tensor in tensors)
+        return Gaussians(means, quats, log_scales, logits, sh, **self._details)
+
+    def _read_details(self) -> dict[str, Any]:
+        if self._contents.notes is not None:
+            return scene_details(self._path, self._contents.notes)
+        lost = "its frame rate, origin and home view are lost to damage, and later frames may be"
+        warnings.warn(f"{self._path}: {lost}.", SceneWarning, stacklevel=3)
+        return {}
+
+
+def describe_lost(lost: Sequence[range]) -> str:
+    runs = [f"{r.start} to {r[-1]}" if len(r) > 1 else f"{r.start}" for r in lost]
+    one = len(lost) == 1 and len(lost[0]) == 1
+    subject = f"frame {runs[0]} is" if one else f"frames {', '.join(runs)} are"
+    return f"{subject} lost: the file is cut short or damaged."

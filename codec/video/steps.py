@@ -1,0 +1,80 @@
+"""How finely a key frame, and the frames predicted from it, are quantised."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.gaussians import Gaussians
+from .layout import FRACTION, triples_of
+
+KNEES = range(10, 23)
+SMALLEST_STEP, LARGEST_STEP = 2.0**-80, 2.0**40
+
+DEFAULT_QUALITY = 50.0
+QUALITY_PER_HALVING = 15.0
+
+# The steps at the default quality. On trained scenes, each adds about as much error to a picture
+# for each of its channels, which is the best use of the bits.
+TURN = 0.02  # in the tangent of half the angle
+OPACITY = 0.03  # of x / (3 + |x|), for a logit x
+SCALE = 0.05  # of the logarithm
+BASE_COLOR, HIGHER_COLOR = 0.05, 0.05  # of a coefficient
+VOXELS_PER_RADIUS = 8000.0
+VOXELS_PER_SIZE = 12.0  # across a small Gaussian
+
+TRIPLE_LENGTH = 12.25  # of the integer axes that triples are held along
+CORE_SHARE = 0.8  # of the Gaussians lie where the grid is even
+SMALL_SHARE = 0.25  # of the Gaussians count as small
+SAMPLE = 2048
+STEADY = 1.3  # a grid is kept while it is within this factor of the best, so still parts stay still
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    degree: int
+    knee: int
+    floats: np.ndarray  # float32: the centre, then move, turn, opacity, scale, and each SH triple
+
+
+def checked_quality(quality: float) -> float:
+    if not 0 <= quality <= 100:
+        remedy = "Give a number from 0, the smallest file, to 100, nearly lossless."
+        raise InputError("--quality", f"{quality} is out of range.", remedy)
+    return float(quality)
+
+
+def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
+    coarseness = 2 ** ((DEFAULT_QUALITY - quality) / QUALITY_PER_HALVING)
+    centre, radius, size = _survey(frame)
+    move = min(radius / VOXELS_PER_RADIUS, size / VOXELS_PER_SIZE) * min(coarseness, coarseness**2)
+    move = min(max(move / 2**FRACTION, radius / 2 ** KNEES[-1], SMALLEST_STEP), LARGEST_STEP)
+    knee = min(max(math.ceil(math.log2(radius / move)), KNEES[0]), KNEES[-1])
+    if before:
+        old_centre, old_move = before.floats[:3], float(before.floats[3])
+        reach = np.abs(centre - old_centre).max() + radius
+        if 1 / STEADY < old_move / move < STEADY and reach < STEADY * old_move * 2**before.knee:
+            centre, move, knee = old_centre, old_move, before.knee
+    triples = [SCALE, BASE_COLOR, *[HIGHER_COLOR] * (triples_of(frame.sh_degree) - 1)]
+    others = np.array([TURN, OPACITY, *np.divide(triples, TRIPLE_LENGTH)]) * coarseness
+    floats = np.array([*centre, move, *others / 2**FRACTION], "<f4")
+    return Steps(frame.sh_degree, knee, floats)
+
+
+def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float]:
+    """The middle of the scene, the radius of its core, and the length of its small Gaussians."""
+    every = (len(frame) // SAMPLE) | 1
+    means, logs = (
+        tensor.detach()[::every].cpu().double().numpy()
+        for tensor in (frame.means, frame.log_scales)
+    )
+    longest = logs.max(1)
+    sound = np.isfinite(means).all(1) & np.isfinite(longest)
+    if not sound.any():
+        return np.zeros(3), 1.0, 1.0
+    means, longest = means[sound], longest[sound]
+    centre = np.sort(means, 0)[len(means) // 2]
+    distances = np.sort(np.abs(means - centre).max(1))
+    size = math.exp(np.sort(longest)[int(len(longest) * SMALL_SHARE)].clip(-40, 40))
+    return centre, max(float(distances[int(len(distances) * CORE_SHARE)]), size), size

@@ -1,0 +1,57 @@
+"""The entropy coder's tables. A frame stores a byte for each token: a weight, as a small float."""
+
+import numpy as np
+
+from .layout import NUMBER_TABLES, PLAIN_NUMBERS, RANGE, RAW_BITS, TABLES, TOKENS
+
+_BYTES = np.arange(256)
+_WEIGHTS = np.where(_BYTES < 16, _BYTES, (16 + _BYTES % 16) << np.maximum(_BYTES // 16 - 1, 0))
+_MIDPOINTS = (_WEIGHTS[1:] + _WEIGHTS[:-1]) / 2
+_RAW_BITS = np.where(_BYTES < PLAIN_NUMBERS, 0, _BYTES // 4 - 2)  # that follow a number's token
+_RECIPROCALS = -(-(1 << 43) // np.arange(RANGE + 1).clip(1))
+_INTERVAL = np.dtype([("start", "<u4"), ("frequency", "<u4"), ("reciprocal", "<u8")])
+
+
+def weights_for(tallies: np.ndarray) -> np.ndarray:
+    """[TABLES, TOKENS] uint8."""
+    counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
+    table, token = np.nonzero(counts)
+    shrink = np.maximum(counts.max(1) / _WEIGHTS[-1], 1)
+    weights = np.zeros((TABLES, TOKENS), np.uint8)
+    weights[table, token] = np.searchsorted(_MIDPOINTS, counts[table, token] / shrink[table]).clip(
+        1
+    )
+    return weights
+
+
+def estimated_bytes(tallies: np.ndarray) -> float:
+    """Of the tallied events, once they are coded."""
+    counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
+    table, token = np.nonzero(counts)
+    used = counts[table, token]
+    bits = np.log2(counts.sum(1)[table] / used) + _RAW_BITS[token] * (table < NUMBER_TABLES)
+    return float((used * bits).sum() + tallies[RAW_BITS]) / 8
+
+
+def frequencies_of(weights: np.ndarray) -> np.ndarray:
+    """Each table's add up to RANGE. A token with any weight has at least 1."""
+    wide, used = _WEIGHTS[weights], weights > 0
+    spare = RANGE - used.sum(1, keepdims=True)
+    frequencies = used + wide * spare // wide.sum(1, keepdims=True).clip(1)
+    frequencies[np.arange(TABLES), weights.argmax(1)] += RANGE - frequencies.sum(1)
+    return frequencies
+
+
+def intervals_of(frequencies: np.ndarray) -> np.ndarray:
+    """The bytes of the kernels' Interval [TABLES, TOKENS]."""
+    intervals = np.empty(frequencies.shape, _INTERVAL)
+    intervals["start"] = frequencies.cumsum(1) - frequencies
+    intervals["frequency"] = frequencies
+    intervals["reciprocal"] = _RECIPROCALS[frequencies]
+    return intervals.view(np.uint8)
+
+
+def tokens_of(frequencies: np.ndarray) -> np.ndarray:
+    """[TABLES * RANGE] uint8: the token at each place in each table's range."""
+    table, token = np.nonzero(frequencies)
+    return np.repeat(token.astype(np.uint8), frequencies[table, token])

@@ -1,0 +1,128 @@
+"""Writing a .tsvideo, a frame at a time."""
+
+import os
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+
+import numpy as np
+import torch
+
+from ...splat.atomic import atomic_file
+from ...splat.errors import InputError
+from ...splat.framing import frame_scene
+from ...splat.gaussians import Gaussians, Vector
+from ..splat_rows import SceneWarning, SplatRows
+from ..tsplat.notes import notes_of
+from . import records
+from .contents import DEFAULT_FPS, DESCRIPTION_HEAD, INDEX_ENTRY, checked_fps
+from .devices import stages_for
+from .encoder import CodedFrame, Encoder
+from .layout import MOST_COUNT, MOST_DEGREE
+from .steps import DEFAULT_QUALITY, checked_quality
+
+DEFAULT_KEY_INTERVAL = 30
+
+
+class VideoWriter:
+    """Writes scenes as the frames of a .tsvideo, which appears at `path` when it is closed.
+
+    `quality` runs from 0, small, to 100, nearly lossless. At most `key_interval` frames lie
+    between two that are coded alone. Frames are coded on `device`, or else where the first one
+    is. The origin, up, home view, background and antialiasing are those of the first frame.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        fps: float = DEFAULT_FPS,
+        quality: float = DEFAULT_QUALITY,
+        *,
+        key_interval: int = DEFAULT_KEY_INTERVAL,
+        device: torch.device | str | None = None,
+    ) -> None:
+        self._path, self._fps, self._quality = (
+            Path(path),
+            checked_fps(fps),
+            checked_quality(quality),
+        )
+        if key_interval < 1:
+            raise InputError("--key-interval", f"{key_interval} is too few.", "Give 1 or more.")
+        self._key_interval, self._device = key_interval, device and torch.device(device)
+        self._encoder: Encoder | None = None
+        self._origin: Vector | None = None
+        self._notes: bytes | None = None
+        self._leading: list[CodedFrame] = []  # empty frames, before one that can describe the video
+        self._index, self._frames, self._warned = bytearray(), 0, False
+        self._closing = ExitStack()
+        self._file = self._closing.enter_context(atomic_file(self._path))
+
+    def write(self, frame: Gaussians) -> None:
+        """Gaussians that keep their count and order from frame to frame take far fewer bytes."""
+        if self._file.closed:
+            raise ValueError(f"{self._path} has been closed")
+        if len(frame) > MOST_COUNT or frame.sh_degree > MOST_DEGREE:
+            cause = f"a frame has {len(frame):,} Gaussians of SH degree {frame.sh_degree}."
+            remedy = f"A video holds up to {MOST_COUNT:,} a frame, of up to degree {MOST_DEGREE}."
+            raise InputError(self._path, cause, remedy)
+        if self._encoder is None:
+            stages = stages_for(self._device or frame.means.device)
+            self._encoder = Encoder(stages, self._quality, self._key_interval)
+        coded = self._encoder.encode(frame.moved_to(self._origin or frame.origin))
+        if coded.not_finite and not self._warned:
+            self._warned, number = True, self._frames + len(self._leading)
+            what = f"{coded.not_finite:,} Gaussians have NaN or infinite values, or no rotation"
+            message = f"{self._path}: in frame {number}, {what}. All such are made invisible."
+            warnings.warn(message, SceneWarning, stacklevel=2)
+        if self._notes is None:
+            if not len(frame):
+                return self._leading.append(coded)
+            self._begin(frame)
+        self._append(coded)
+
+    def close(self) -> None:
+        if self._file.closed:
+            return
+        with self._closing:
+            if self._notes is None:
+                self._begin(Gaussians(*map(torch.zeros, [(0, 3), (0, 4), (0, 3), 0, (0, 1, 3)])))
+            index = self._file.tell()
+            records.write_record(self._file, records.INDEX, self._frames, 0, bytes(self._index))
+            self._describe(index)  # a spare, should the start be damaged
+            self._file.seek(records.START.size)
+            self._describe(index)
+
+    def __enter__(self) -> "VideoWriter":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        """After an error, nothing is written and an earlier file stays."""
+        if error is None:
+            self.close()
+        else:
+            self._closing.__exit__(kind, error, at)
+
+    def _begin(self, first: Gaussians) -> None:
+        shown = SplatRows.of(first).drawable().gaussians(first)
+        self._origin, self._notes = first.origin, notes_of(first, frame_scene(shown))
+        self._file.write(records.START.pack(records.SIGNATURE, records.VERSION))
+        self._describe(0)
+        while self._leading:
+            self._append(self._leading.pop(0))
+
+    def _describe(self, index: int) -> None:
+        payload = DESCRIPTION_HEAD.pack(self._fps, index) + (self._notes or b"")
+        records.write_record(self._file, records.DESCRIPTION, self._frames, 0, payload)
+
+    def _append(self, coded: CodedFrame) -> None:
+        if coded.key:
+            self._index += np.array([(self._frames, self._file.tell())], INDEX_ENTRY).tobytes()
+        kind = records.KEY if coded.key else records.PREDICTED
+        records.write_record(self._file, kind, self._frames, coded.count, coded.data)
+        self._frames += 1

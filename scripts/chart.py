@@ -8,6 +8,7 @@ Point = tuple[float, float]
 
 WIDTH, HEIGHT = 720, 400
 LEFT, RIGHT, TOP, BOTTOM = 60, 510, 40, 350  # of the axes; the legend is to their right
+MAX_MARKS = 40  # a longer series is a plain curve
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLORS = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000"
 
@@ -27,7 +28,8 @@ class _Axis:
 
 
 def chart(title: str, labels: tuple[str, str], series: Mapping[str, Sequence[Point]]) -> str:
-    """A series of several points is joined by a line."""
+    """A series of several points is joined by a line. One that has no name needs no legend."""
+    width = WIDTH if any(series) else RIGHT + 30
     xs, ys = zip(*(point for points in series.values() for point in points), strict=True)
     across, up = _Axis(xs, LEFT, RIGHT), _Axis(ys, BOTTOM, TOP)
     middle = (LEFT + RIGHT) / 2
@@ -35,19 +37,26 @@ def chart(title: str, labels: tuple[str, str], series: Mapping[str, Sequence[Poi
     parts.append(f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 20, labels[1])}</g>')
     for tick in across.ticks:
         x = across.at(tick)
-        parts += _line([(x, TOP), (x, BOTTOM)], "#ddd"), _text(x, BOTTOM + 18, f"{tick:g}")
+        parts += _line([(x, TOP), (x, BOTTOM)], "#ddd"), _text(x, BOTTOM + 18, f"{tick:,.10g}")
     for tick in up.ticks:
         y = up.at(tick)
-        parts += _line([(LEFT, y), (RIGHT, y)], "#ddd"), _text(LEFT - 6, y + 4, f"{tick:g}", "end")
+        parts += (
+            _line([(LEFT, y), (RIGHT, y)], "#ddd"),
+            _text(LEFT - 6, y + 4, f"{tick:,.10g}", "end"),
+        )
     for index, (name, points) in enumerate(series.items()):
         color, row = COLORS[index % len(COLORS)], TOP + 10 + 22 * index
         placed = [(across.at(x), up.at(y)) for x, y in sorted(points)]
-        parts += _line(placed, color), _text(RIGHT + 32, row + 4, name, "start")
-        for x, y in (*placed, (RIGHT + 20, row)):
+        parts.append(_line(placed, color))
+        marks = placed if len(placed) <= MAX_MARKS else []
+        if name:
+            parts.append(_text(RIGHT + 32, row + 4, name, "start"))
+            marks = [*marks, (RIGHT + 20, row)]
+        for x, y in marks:
             parts.append(f'<circle cx="{x}" cy="{y}" r="4" fill="{color}"/>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {HEIGHT}"'
     font = 'font-family="sans-serif" font-size="13">'
-    paper = f'<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>'
+    paper = f'<rect width="{width}" height="{HEIGHT}" fill="#fff"/>'
     return "\n".join([f"{head} {font}", paper, *parts, "</svg>\n"])
 
 

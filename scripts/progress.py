@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import timedelta
 from types import TracebackType
 
@@ -37,14 +38,12 @@ class Meter:
         self._due = 0.0
 
     def __enter__(self) -> "Meter":
-        if self._bar:
-            self._bar.start()
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._bar:
+        if self._bar and self._due:
             self._bar.stop()
 
     def show(self, done: float, describe: Callable[[], str]) -> None:
@@ -54,9 +53,22 @@ class Meter:
             return
         self._due = now + self._interval
         if self._bar:
+            self._bar.start()  # only now, so that a job which never began leaves no bar
             self._bar.update(self._task, completed=done, description=describe(), refresh=True)
         else:
             say(f"{self._title} {min(done, 1):4.0%}  {describe()}")
 
     def count(self, done: int, total: int) -> None:
         self.show(done / total, lambda: f"{done} of {total}")
+
+
+class Stages(ExitStack):
+    """Shows jobs that follow one another, each under its own title, while it is entered."""
+
+    _current: tuple[str, Meter] | None = None
+
+    def count(self, title: str, done: int, total: int) -> None:
+        if self._current is None or self._current[0] != title:
+            self.close()
+            self._current = title, self.enter_context(Meter(title))
+        self._current[1].count(done, total)

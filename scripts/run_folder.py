@@ -27,9 +27,12 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.pictures = path / "held-out"
         self.demo_capture = path / "demo-capture"
+        self.solved_capture = path / "solved-capture"
+        self.report = path / "report.html"
 
     def refuse_to_replace(self) -> None:
-        for result in (self.scene, self.checkpoint, self.cameras, self.metrics, self.pictures):
+        files = self.scene, self.checkpoint, self.cameras, self.metrics, self.report
+        for result in (*files, self.pictures):
             if os.path.lexists(result):
                 resume = "continue it with --resume, " if self.checkpoint.exists() else ""
                 remedy = f"Choose another folder, {resume}or replace it with --overwrite."
@@ -39,9 +42,8 @@ class RunFolder:
         """Whether the results are whole, and were written after the checkpoint."""
         try:
             saved = self.checkpoint.stat().st_mtime_ns
-            return all(
-                r.stat().st_mtime_ns >= saved for r in (self.scene, self.cameras, self.metrics)
-            )
+            results = self.scene, self.cameras, self.metrics, self.report
+            return all(result.stat().st_mtime_ns >= saved for result in results)
         except OSError:
             return False
 
@@ -67,6 +69,7 @@ class RunFolder:
     def remove_scores(self) -> None:
         """Before a new scene goes in, so that they can never pass for that scene's."""
         self.metrics.unlink(missing_ok=True)
+        self.report.unlink(missing_ok=True)
         for entry in (*sorted(self.pictures.rglob("*"), reverse=True), self.pictures):
             if entry.suffix == ".png" and not entry.is_dir():
                 entry.unlink()
@@ -85,6 +88,10 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(path) as file:
             Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+
+    def write_report(self, page: str) -> None:
+        with atomic_file(self.report) as file:
+            file.write(page.encode(errors="replace"))  # a file's name may not be Unicode
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         write_json(self.metrics, metrics)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..splat.errors import InputError
+from .presets import PRESETS
 
 Vector = tuple[float, float, float]
 
@@ -44,6 +45,15 @@ class RunOptions:
 
     def value(self, name: str) -> Any:
         return self.given().get(name, _DEFAULTS.get(name))
+
+    def loading(self) -> dict[str, Any]:
+        """The arguments of `load_capture` and `survey_capture` that the flags decide."""
+        full_size = self.downscale is None
+        return {
+            "downscale": 1 if self.downscale is None else self.downscale,
+            "max_side": PRESETS[self.value("preset")].max_side if full_size else None,
+            "hold_out": bool(self.eval),
+        }
 
     def resuming(self, saved: dict[str, Any], checkpoint: Path) -> "RunOptions":
         """The saved options, with the changes that these ask for and that a run can take."""

@@ -16,12 +16,15 @@ from .viewer_flags import Host, NoBrowser, Port, ViewerOptions
 def train_scene(
     capture: Annotated[
         Path | None,
-        Argument(metavar="CAPTURE", help="A folder with a COLMAP model or a transforms.json."),
+        Argument(metavar="CAPTURE", help="A folder of photos, with or without poses, or a video."),
     ] = None,
     *,
     output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")
-    ],
+        Path | None, Option("--output", "-o", metavar="DIR", help="The folder for the results.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Only say what CAPTURE holds, and the memory to expect.")
+    ] = False,
     demo: Annotated[
         bool, Option("--demo", help="Ray-trace a small capture and train that. Implies --eval.")
     ] = False,
@@ -74,11 +77,14 @@ def train_scene(
     port: Port = None,
     no_browser: NoBrowser = False,
 ) -> None:
-    """Train a splat scene from photos with poses."""
+    """Train a splat scene from photos or a video."""
     if demo and capture:
         raise InputError("--demo", "it makes its own capture.", "Drop --demo, or the capture.")
+    if check and (resume or not capture):
+        remedy = "Give CAPTURE, and neither --demo nor --resume."
+        raise InputError("--check", "it reads a capture.", remedy)
     if not (demo or capture or resume):
-        raise InputError("CAPTURE", "none is given.", "Name a capture's folder, or try --demo.")
+        raise InputError("CAPTURE", "none is given.", "Name a folder or a video, or try --demo.")
     if resume and overwrite:
         raise InputError("--resume", "it keeps what --overwrite discards.", "Give one of them.")
     if not viewer and (host is not None or port is not None):
@@ -107,6 +113,13 @@ def train_scene(
         sky=sky,
         surface=surface or None,
     )
+    if check:
+        from .capture_check import check_capture
+
+        return check_capture(options, output and output.expanduser())
+    if output is None:
+        remedy = "Give -o DIR, or only look at the capture with --check."
+        raise InputError("--output", "there is no folder for the results.", remedy)
     spread.follow_if_asked(backend or "auto", output.expanduser())
     from .training_run import run_training
 

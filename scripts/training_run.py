@@ -7,30 +7,27 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from threading import Event
-from typing import Any
 
 import torch
 from typer import Exit
 
-from ..codec import write_cameras
 from ..codec.formats import read_in_pieces
-from ..codec.ply import write_in_pieces
 from ..distributed.sharded_scene import ShardedScene
-from ..splat import Capture, Gaussians, InputError, load_capture
-from ..splat.demo_scene import write_demo_capture
+from ..splat import Gaussians, InputError
 from ..splat.errors import WorkerError
 from ..splat.pieces import InPieces
 from ..splat.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from ..splat.training.evaluation import score
-from ..splat.training.memory import memory_errors, peak_memory_mb, runs_out_of_memory
+from ..splat.training.memory import memory_errors, runs_out_of_memory
 from ..splat.training.settings import Settings
 from ..splat.training.steppers import make_stepper
 from ..splat.training.trainer import Progress, Trainer
 from .interruption import deferred_interruption
-from .presets import PRESETS
 from .progress import Meter, duration, say
+from .report.history import History, Probe
+from .report.run import Run
+from .run_capture import capture_of
+from .run_export import export
 from .run_folder import RunFolder
 from .run_options import RunOptions
 from .run_settings import settings_of
@@ -64,17 +61,16 @@ def run_training(
         settings = settings_of(options)
         folder.remove_pages()
         sharded = stack.enter_context(spread.scene(options.backend or "auto", output))
-        trainer = _prepare(options, settings, folder, start, sharded)
+        run = _prepare(options, settings, folder, start, sharded)
+        trainer = run.trainer
         if trainer.finished and folder.is_exported() and not new_up:
             say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
             say("To train on, give a larger --steps or --time.")
             return
         with deferred_interruption() as interrupted, _advising(resuming):
             # More processes are more to fail, so such a run has a checkpoint from the start.
-            _train(
-                trainer, options, folder, viewer, interrupted, sharded is not None and not resume
-            )
-            metrics = trainer.finished and _export(trainer, folder, interrupted)
+            _train(run, folder, viewer, interrupted, sharded is not None and not resume)
+            metrics = trainer.finished and export(run, folder, interrupted)
         if not metrics:
             say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
             say("  " + resuming)
@@ -82,6 +78,7 @@ def run_training(
     print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
+    print(f"{folder.report}: curves, cameras, views and warnings")
 
 
 @contextmanager
@@ -106,14 +103,16 @@ def _prepare(
     folder: RunFolder,
     start: InPieces[Gaussians] | Checkpoint | None,
     sharded: ShardedScene | None,
-) -> Trainer:
+) -> Run:
+    history = History.of(start.command if isinstance(start, Checkpoint) else {})
     stepper = make_stepper(options.backend or "auto") if sharded is None else None
     if options.init and start is None:
         start = _read_initial_scene(Path(options.init))
-    capture = _load(options, folder)
+    capture, solved = capture_of(options, folder, resuming=isinstance(start, Checkpoint))
     if options.up:
         capture = replace(capture, up=options.up)
-    return Trainer(capture, settings, start, stepper=stepper, keeper=sharded)
+    trainer = Trainer(capture, settings, start, stepper=stepper, keeper=sharded)
+    return Run(trainer, options, history, solved)
 
 
 def _read_initial_scene(path: Path) -> InPieces[Gaussians]:
@@ -123,37 +122,17 @@ def _read_initial_scene(path: Path) -> InPieces[Gaussians]:
     return scene
 
 
-def _load(options: RunOptions, folder: RunFolder) -> Capture:
-    path = folder.demo_capture if options.demo or not options.capture else Path(options.capture)
-    if options.demo:
-        say("Ray-tracing the demo capture")
-        write_demo_capture(path)
-    full_size = options.downscale is None
-    with Meter("Loading") as meter:
-        capture = load_capture(
-            path,
-            downscale=1 if options.downscale is None else options.downscale,
-            max_side=PRESETS[options.value("preset")].max_side if full_size else None,
-            hold_out=bool(options.eval),
-            on_progress=meter.count,
-        )
-    for note in capture.notes:
-        say(f"note: {note}")
-    return capture
-
-
 def _train(
-    trainer: Trainer,
-    options: RunOptions,
-    folder: RunFolder,
-    viewer: ViewerOptions | None,
-    interrupted: Event,
-    save_first: bool,
+    run: Run, folder: RunFolder, viewer: ViewerOptions | None, interrupted: Event, save_first: bool
 ) -> None:
+    trainer, probe = run.trainer, Probe(run.trainer, run.history)
+
     def save() -> float:
         """Returns when the next checkpoint is due."""
         start = time.monotonic()
-        checkpoint = replace(trainer.checkpoint(), command=options.given())
+        checkpoint = replace(
+            trainer.checkpoint(), command=run.options.given() | run.history.saved()
+        )
         write = partial(write_checkpoint, folder.checkpoint, checkpoint)
         if runs_out_of_memory(write):
             trainer.keeper.release()
@@ -164,9 +143,11 @@ def _train(
     watching = _watching(trainer, folder, viewer, save, interrupted)
     with watching as between_steps, Meter("Training") as meter:
         for progress in trainer.steps():
+            run.history.add(progress)
             between_steps(progress)
             if interrupted.is_set():
                 break
+            probe.offer(progress)
             meter.show(progress.done, lambda p=progress: _describe(p))
             if time.monotonic() > due:
                 due = save()
@@ -198,36 +179,3 @@ def _watching(
 def _describe(progress: Progress) -> str:
     counts = f"step {progress.step}  loss {progress.loss:.4f}  {progress.gaussians:,} Gaussians"
     return f"{counts}  {duration(progress.seconds_left)} left"
-
-
-def _export(trainer: Trainer, folder: RunFolder, interrupted: Event) -> dict[str, Any] | None:
-    """Returns the metrics, or None if interrupted."""
-    capture, position, scene = trainer.capture, trainer.position, trainer.scene_in_pieces()
-    folder.remove_scores()
-    write_in_pieces(folder.scene, scene)
-    write_cameras(folder.cameras, capture.views)
-    metrics: dict[str, Any] = {
-        "gaussians": len(scene),
-        "steps": position.step,
-        "train_seconds": position.seconds,
-        "backend": trainer.keeper.name,
-        "loss": position.loss,
-    }
-    if isinstance(trainer.keeper, ShardedScene):
-        metrics["workers"] = trainer.keeper.figures()
-    if held_out := capture.held_out_views:
-        painter = trainer.painter()
-        scores = []
-        with Meter("Scoring") as meter:
-            for view in held_out:
-                if interrupted.is_set():
-                    return None
-                found = score(painter, view)
-                folder.write_picture(view.name, found.side_by_side())
-                scores.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
-                meter.count(len(scores), len(held_out))
-        metrics |= {measure: fmean(s[measure] for s in scores) for measure in ("psnr", "ssim")}
-        metrics["held_out"] = scores
-    metrics["peak_memory_mb"] = peak_memory_mb()
-    folder.write_metrics(metrics)
-    return metrics

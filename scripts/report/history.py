@@ -1,0 +1,74 @@
+"""A run's curves. They travel in its checkpoint, so a resumed run has them whole."""
+
+import time
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ...splat.training.keeper import OneDevice
+from ...splat.training.memory import runs_out_of_memory
+from ...splat.training.trainer import Progress, Trainer
+from .gallery import compare, spread_sample
+
+MAX_SAMPLES = 400  # then every other one goes
+PROBES, PROBED_VIEWS = 20, 2
+PROBE_SHARE = 0.01  # of the training time, at most
+
+
+class Sample(NamedTuple):
+    step: int
+    seconds: float
+    loss: float
+    gaussians: int
+
+
+class History(msgspec.Struct):
+    samples: list[Sample] = msgspec.field(default_factory=list)
+    psnrs: list[tuple[int, float]] = msgspec.field(default_factory=list)  # by step
+    stride: int = 1  # steps between samples
+
+    @staticmethod
+    def of(command: dict[str, Any]) -> "History":
+        """Curves that are absent or damaged are no reason to refuse a checkpoint."""
+        try:
+            return msgspec.convert(command.get("history", {}), History)
+        except msgspec.ValidationError:
+            return History()
+
+    def saved(self) -> dict[str, Any]:
+        return {"history": msgspec.to_builtins(self)}
+
+    def add(self, progress: Progress) -> None:
+        if progress.step % max(self.stride, 1):
+            return
+        seconds, loss = round(progress.seconds, 3), round(progress.loss, 6)
+        self.samples.append(Sample(progress.step, seconds, loss, progress.gaussians))
+        if len(self.samples) > MAX_SAMPLES:
+            self.stride = 2 * max(self.stride, 1)
+            self.samples = [sample for sample in self.samples if sample.step % self.stride == 0]
+
+
+class Probe:
+    """Now and then scores the same few views, for the curve. Nothing flows back to the scene."""
+
+    def __init__(self, trainer: Trainer, history: History) -> None:
+        self._trainer, self._history = trainer, history
+        capture = trainer.capture
+        self._views = spread_sample(capture.held_out_views or capture.training_views, PROBED_VIEWS)
+        self._done, self._spent, self._began = 0.0, 0.0, trainer.position.seconds
+        # To draw a scene that is shared or paged is to move much of it.
+        self._possible = isinstance(trainer.keeper, OneDevice)
+
+    def offer(self, progress: Progress) -> None:
+        if not self._possible or not self._done + 1 / PROBES <= progress.done < 1:
+            return
+        if self._spent <= PROBE_SHARE * (progress.seconds - self._began):
+            began = time.perf_counter()
+            self._possible = not runs_out_of_memory(lambda: self._measure(progress.step))
+            self._done, self._spent = progress.done, self._spent + time.perf_counter() - began
+
+    def _measure(self, step: int) -> None:
+        painter = self._trainer.painter()
+        psnr = fmean(compare(painter, view)[0] for view in self._views)
+        self._history.psnrs.append((step, round(psnr, 3)))

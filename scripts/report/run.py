@@ -1,0 +1,16 @@
+"""All that is known of a run."""
+
+from dataclasses import dataclass
+
+from ...splat.poses.record import Record
+from ...splat.training.trainer import Trainer
+from ..run_options import RunOptions
+from .history import History
+
+
+@dataclass(frozen=True)
+class Run:
+    trainer: Trainer
+    options: RunOptions
+    history: History
+    solved: Record | None  # if the input had no poses

@@ -1,0 +1,61 @@
+"""Running the solver in a process of its own, and hearing from it."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+
+from ..errors import InputError, WorkerError
+from .job import JOB_FILE, OUTCOME_FILE, Job, Outcome
+
+Report = Callable[[str, int, int], object]  # a stage's title, the work done and its total
+
+INSTALL = "Install the solver with `pip install 'tilesplat[poses]'`, or `pip install pycolmap`."
+# -P keeps the working directory out of the import path.
+_COMMAND = [sys.executable, "-P", "-m", f"{__package__}.solver"]
+
+
+def require_solver(source: Path) -> None:
+    if find_spec("pycolmap") is None:
+        raise InputError(source, "has no camera poses, and solving them needs pycolmap.", INSTALL)
+
+
+def run_solver(job: Job, work: Path, report: Report) -> Outcome:
+    """`work` holds the working copies. However this ends, the process has ended too."""
+    (work / JOB_FILE).write_bytes(msgspec.json.encode(job))
+    # The solver shares out pairs among its own threads, so BLAS must not start more.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    log, pipe = work / "solver.log", subprocess.PIPE
+    with (
+        log.open("wb") as errors,
+        subprocess.Popen(
+            _COMMAND, cwd=work, env=environment, stdin=pipe, stdout=pipe, stderr=errors
+        ) as process,
+    ):
+        try:
+            for line in process.stdout or ():
+                with suppress(json.JSONDecodeError):  # a library's own chatter
+                    report(*json.loads(line))
+            process.wait()
+        finally:
+            process.kill()
+            process.wait()
+    if process.returncode:
+        raise _failure(process.returncode, log.read_text(errors="replace"))
+    return msgspec.json.decode((work / OUTCOME_FILE).read_bytes(), type=Outcome)
+
+
+def _failure(code: int, log: str) -> WorkerError:
+    if code == -9 or "bad_alloc" in log or "MemoryError" in log:
+        remedy = "Close other programs, set TILESPLAT_THREADS lower, or give fewer photos."
+        return WorkerError("the pose solver was killed, probably for want of memory", remedy)
+    lines = [line for line in log.splitlines() if line and not line[0].isspace()]
+    last = lines[-1].strip().rstrip(".") if lines else f"exit code {code}"
+    remedy = "Check the free space in the output folder, and `pip install --upgrade pycolmap`."
+    return WorkerError(f"the pose solver failed: {last}", remedy)

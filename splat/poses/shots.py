@@ -1,0 +1,161 @@
+"""From footage to shots: the capture's own images, and small working copies for the solver."""
+
+import math
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from ..captures.files import name_list
+from ..captures.photos import UnreadableImageError, decode_mask, decode_photo
+from .footage import Footage
+from .job import Optics, Shot, copy_size
+from .note import Note
+from .optics import read_optics
+from .process import Report
+from .selection import LOOK_SIDE, MOST, Look, pick_frames, pick_photos
+from .video import Video, open_video
+
+# Pixels in a working copy. Many shots overlap more, and so need fewer features each.
+PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 1_000_000, 60
+MAX_ENLARGEMENT = 2.0  # SIFT finds the finest features only in an enlarged photo
+FRAMES_PER_SECOND = 2  # that a long video may keep, past the usual limit,
+MOST_OF_LONG = 1000  # up to this, which still fits ffmpeg's command line on Windows
+JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
+MAX_READERS = 4  # each holds a whole photo
+
+
+@dataclass(frozen=True)
+class ShotMaker:
+    capture: Path  # gets images/ and masks/
+    copies: Path
+    threads: int
+    report: Report
+    notes: list[Note]
+
+    def shots(self, footage: Footage) -> list[Shot]:
+        self.copies.mkdir()
+        return self._of_videos(footage) if footage.is_video else self._of_photos(footage)
+
+    def _of_photos(self, footage: Footage) -> list[Shot]:
+        names, shots, looks, damaged = list(footage.files), [], [], []
+        pool = ThreadPoolExecutor(min(self.threads, MAX_READERS))
+        try:
+            futures = [pool.submit(self._read, footage, *entry) for entry in enumerate(names)]
+            for done, (name, future) in enumerate(zip(names, futures, strict=True), start=1):
+                try:
+                    shot, look = future.result()
+                    shots.append(shot)
+                    looks.append(look)
+                except UnreadableImageError as error:
+                    damaged.append(f"{name} ({error})")
+                self.report("Reading photos", done, len(names))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        choice = pick_photos(looks)
+        for left_out, why, remedy in (
+            (damaged, "cannot be read", "Copy them from the camera again."),
+            ([shots[i].name for i in choice.blurred], "are badly blurred", "Take them again."),
+            ([shots[i].name for i in choice.repeats], "repeat a neighbour", ""),
+        ):
+            if left_out:
+                count = f"{len(left_out)} of {len(names)} photos"
+                fact = f"{count} {why} and were skipped: {name_list(left_out)}."
+                self.notes.append(Note(fact, remedy))
+        picked = [shots[index] for index in choice.picked]
+        for shot in picked:
+            _link(footage.files[shot.name], self.capture / "images" / shot.name)
+            if mask := _mask_name(footage, shot.name):
+                _link(footage.masks[mask], self.capture / "masks" / mask)
+        return picked
+
+    def _read(self, footage: Footage, index: int, name: str) -> tuple[Shot, Look]:
+        optics, turn = read_optics(footage.files[name])
+        image = Image.fromarray(decode_photo(footage.files[name], turn)[..., :3])
+        grey = image.convert("L")
+        grey.thumbnail((LOOK_SIDE, LOOK_SIDE), Image.Resampling.BOX)
+        if mask_name := _mask_name(footage, name):  # what it hides must not decide the poses
+            mask = _fitted_mask(footage.masks[mask_name], image, turn)
+            image = Image.composite(image, Image.new("RGB", image.size), mask)
+        return self._copy(image, name, optics, index, len(footage.files)), Look.of(grey)
+
+    def _of_videos(self, footage: Footage) -> list[Shot]:
+        videos = {name: open_video(path) for name, path in footage.files.items()}
+        picks = {name: self._pick(name, video) for name, video in videos.items()}
+        total, shots = sum(map(len, picks.values())), []
+        for name, video in videos.items():
+            optics = Optics(video.width, video.height, maker=name)
+            folder = f"{name}/" if len(videos) > 1 else ""
+            (self.capture / "images" / folder).mkdir(parents=True, exist_ok=True)
+            with closing(video.frames(picks[name])) as frames:
+                for number, frame in zip(picks[name], frames, strict=False):
+                    frame_name = f"{folder}frame_{number:06}.jpg"
+                    frame.save(self.capture / "images" / frame_name, **JPEG)
+                    shots.append(self._copy(frame, frame_name, optics, len(shots), total))
+                    self.report("Saving frames", len(shots), total)
+        return shots
+
+    def _pick(self, name: str, video: Video) -> list[int]:
+        looks: list[Look] = []
+        with closing(video.previews(LOOK_SIDE)) as previews:
+            for preview in previews:
+                looks.append(Look.of(preview))
+                self.report("Reading the video", len(looks), max(video.frame_count, len(looks) + 1))
+        self.report("Reading the video", len(looks), len(looks))
+        choice = pick_frames(looks, most_frames(len(looks) / video.fps))
+        picked = f"Picked {len(choice.picked)} sharp, well-spread frames of {len(looks)}"
+        self.notes.append(Note(f"{picked} from {name} ({video.describe()})."))
+        if choice.blurred:
+            times = name_list([f"{number / video.fps:.1f} s" for number in choice.blurred])
+            cause = f"{name} is too blurred to use at {times}."
+            self.notes.append(Note(cause, "Move more slowly, or film in brighter light."))
+        if video.complaints:
+            cause = f"{name} is damaged ({video.complaints[0]}), and may be used only in part."
+            self.notes.append(Note(cause, "Copy it from the camera again."))
+        return choice.picked
+
+    def _copy(self, image: Image.Image, name: str, optics: Optics, index: int, count: int) -> Shot:
+        shot = Shot(name, optics, f"{index:06}.jpg", copy_scale(optics, count))
+        size = copy_size(optics, shot.scale)
+        box = 0, 0, *np.minimum(np.divide(size, shot.scale), image.size).tolist()
+        copy = image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=2)
+        copy.save(self.copies / shot.copy, **JPEG)
+        return shot
+
+
+def copy_scale(optics: Optics, shots: int) -> float:
+    pixels = PIXELS_OF_MANY if shots > MANY else PIXELS_OF_FEW
+    return min(math.sqrt(pixels / (optics.width * optics.height)), MAX_ENLARGEMENT)
+
+
+def most_frames(seconds: float) -> int:
+    return min(max(MOST, round(FRAMES_PER_SECOND * seconds)), MOST_OF_LONG)
+
+
+def _mask_name(footage: Footage, photo: str) -> str | None:
+    names = f"{photo}.png", str(PurePosixPath(photo).with_suffix(".png")), photo
+    return next((name for name in names if name in footage.masks), None)
+
+
+def _fitted_mask(path: Path, photo: Image.Image, turn: Image.Transpose | None) -> Image.Image:
+    try:
+        mask = Image.fromarray(decode_mask(path))
+    except UnreadableImageError as error:
+        raise UnreadableImageError(f"its mask: {error}") from error
+    if turn is not None and (mask.width > mask.height) != (photo.width > photo.height):
+        mask = mask.transpose(turn)
+    return mask.resize(photo.size, Image.Resampling.BILINEAR)
+
+
+def _link(source: Path, target: Path) -> None:
+    """A hard link takes no room, and unlike a symbolic one outlives the original's name."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)

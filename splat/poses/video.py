@@ -1,0 +1,138 @@
+"""Reading a video's frames through ffmpeg: upright, with square pixels, and in sRGB."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import imageio_ffmpeg
+from PIL import Image
+
+from ..errors import InputError
+
+_HDR = {"smpte2084": "PQ", "arib-std-b67": "HLG"}
+# HDR's reference white of 203 nits (ITU-R BT.2408) becomes 1. Up to half of that stays linear, and
+# the rest, to 1000 nits, rolls off. The curve is fixed, so a surface keeps its colour throughout.
+# Without agamma=0, zscale takes a short cut through HLG that oversaturates.
+_TONE_MAP = (
+    "zscale=tin={transfer}:pin=bt2020:min=bt2020nc:t=linear:npl=203:agamma=0,"
+    "format=gbrpf32le,zscale=p=bt709,"
+    "tonemap=mobius:param=0.5:peak=4.93:desat=0,zscale=t=iec61966-2-1,format=gbrp"
+)
+_REMEDY = "Copy it from the camera again, or export it as an H.264 MP4."
+
+
+@dataclass(frozen=True)
+class Video:
+    path: Path
+    width: int  # of an upright frame with square pixels
+    height: int
+    seconds: float  # 0 if the file does not say
+    fps: float
+    transfer: str | None  # ffmpeg's name for it, if it is HDR
+    turned: bool
+    interlaced: bool
+    complaints: list[str] = field(default_factory=list)  # ffmpeg's, on damage that it got past
+
+    @property
+    def frame_count(self) -> int:
+        """An estimate."""
+        return round(self.seconds * self.fps)
+
+    def describe(self) -> str:
+        facts = [f"{self.width}x{self.height}", f"{self.seconds:.1f} s at {self.fps:g} fps"]
+        facts += ["turned upright"] * self.turned + ["deinterlaced"] * self.interlaced
+        if self.transfer:
+            facts.append(f"{_HDR[self.transfer]} HDR, tone-mapped")
+        return ", ".join(facts)
+
+    def previews(self, side: int) -> Generator[Image.Image]:
+        """Every frame, in grey, at most `side` pixels a side."""
+        scale = min(side / max(self.width, self.height), 1)
+        size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
+        return self._decode([f"scale={size[0]}:{size[1]}:flags=area"], "L", size)
+
+    def frames(self, numbers: Sequence[int]) -> Generator[Image.Image]:
+        """Those frames, in colour. `numbers` ascend."""
+        filters = [f"select='{_is_one_of(numbers)}'"]
+        if self.transfer:
+            filters.append(_TONE_MAP.format(transfer=self.transfer))
+        filters.append(f"scale={self.width}:{self.height}:flags=accurate_rnd+full_chroma_int")
+        return self._decode(filters, "RGB", (self.width, self.height))
+
+    def _decode(
+        self, filters: list[str], mode: str, size: tuple[int, int]
+    ) -> Generator[Image.Image]:
+        filters = ["bwdif=mode=send_frame"] * self.interlaced + filters
+        command = [*_reading(self.path), "-loglevel", "error", "-map", "0:V:0"]
+        command += ["-vf", ",".join(filters), "-fps_mode", "passthrough", "-f", "rawvideo"]
+        command += ["-pix_fmt", "gray" if mode == "L" else "rgb24", "-"]
+        length, count = size[0] * size[1] * len(mode), 0
+        with (
+            tempfile.TemporaryFile() as log,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
+        ):
+            try:
+                while process.stdout and len(pixels := process.stdout.read(length)) == length:
+                    count += 1
+                    yield Image.frombytes(mode, size, pixels)
+            finally:
+                process.kill()
+            log.seek(0)
+            complaint = _first_complaint(log.read(4096))
+        if not count:
+            raise InputError(self.path, f"no frame can be decoded: {complaint}.", _REMEDY)
+        if complaint:
+            self.complaints.append(complaint)
+
+
+def open_video(path: Path) -> Video:
+    """Reads its header only."""
+    said = subprocess.run(_reading(path), capture_output=True, check=False).stderr
+    text = said.decode(errors="replace")
+    streams = re.split(r"^  Stream #", text, flags=re.MULTILINE)[1:]
+    pictures = (s for s in streams if re.match(r"\S+ Video: (?!.*\(attached pic\))", s))
+    stream = next(pictures, "")
+    line = stream.partition("\n")[0]
+    if not (size := re.search(r", ([1-9]\d*)x([1-9]\d*)", line)):
+        cause = "it has no picture" if streams else _first_complaint(said)
+        raise InputError(path, f"cannot be read as a video: {cause}.", _REMEDY)
+    width, height = int(size[1]), int(size[2])
+    if shapes := re.findall(r"SAR ([1-9]\d*):([1-9]\d*)", line):
+        width = max(round(width * int(shapes[-1][0]) / int(shapes[-1][1])), 1)
+    rotation = re.search(r"rotation of (-?[\d.]+) degrees", stream)
+    degrees = round(float(rotation[1])) % 360 if rotation else 0
+    if degrees % 180 == 90:
+        width, height = height, width
+    time = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", text, re.MULTILINE)
+    seconds = 3600 * int(time[1]) + 60 * int(time[2]) + float(time[3]) if time else 0.0
+    rate = re.search(r"([\d.]+) (fps|tbr)", line)
+    transfer = next((name for name in _HDR if name in line), None)
+    interlaced = bool(re.search(r"(top|bottom)( coded)? first", line))
+    fps = float(rate[1]) if rate else 30.0
+    return Video(path, width, height, seconds, fps, transfer, degrees != 0, interlaced)
+
+
+def _reading(path: Path) -> list[str]:
+    try:
+        ffmpeg = imageio_ffmpeg.get_ffmpeg_exe()
+    except RuntimeError as error:
+        remedy = "Install ffmpeg, or give a folder of its frames."
+        raise InputError(path, "no ffmpeg was found to read it.", remedy) from error
+    # A playlist under a video's name must not reach the network.
+    return [ffmpeg, "-hide_banner", "-nostdin", "-protocol_whitelist", "file", "-i", f"file:{path}"]
+
+
+def _is_one_of(numbers: Sequence[int]) -> str:
+    """As a search tree, because ffmpeg limits how deep an expression may nest."""
+    if len(numbers) == 1:
+        return f"eq(n,{numbers[0]})"
+    half = len(numbers) // 2
+    return f"if(lt(n,{numbers[half]}),{_is_one_of(numbers[:half])},{_is_one_of(numbers[half:])})"
+
+
+def _first_complaint(log: bytes) -> str:
+    line = log.decode(errors="replace").strip().partition("\n")[0]
+    return re.sub(r"^(\[.*?\] *)+", "", line).strip().rstrip(".")

@@ -13,6 +13,7 @@ from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
 from .refusals import damaged
+from .video import records
 
 PathLike = str | os.PathLike[str]
 
@@ -167,6 +168,9 @@ def _recognised(path: Path) -> SceneFormat:
             head = file.read(MAX_HEADER_BYTES)
     except OSError as error:
         raise _unreadable(path, error) from error
+    if records.recognises(head):
+        remedy = "Take a frame out of it with decode-video, or open it with VideoReader."
+        raise InputError(path, "is a splat video, not one scene.", remedy)
     for ending, what in _FOREIGN.items():
         if path.name.lower().endswith(ending):
             raise InputError(path, f"is {what}, which cannot be read.", _CONVERT)

@@ -10,7 +10,9 @@ import typer
 from ..splat.errors import InputError, WorkerError
 from .bench.command import bench
 from .convert_scene import convert_scene
+from .decode_video import decode_video
 from .doctor import doctor
+from .encode_video import encode_video
 from .mesh_scene import mesh_scene
 from .render_scene import render_scene
 from .train_scene import train_scene
@@ -24,6 +26,8 @@ COMMANDS = {
     "convert-scene": convert_scene,
     "mesh-scene": mesh_scene,
     "train-video": train_video,
+    "encode-video": encode_video,
+    "decode-video": decode_video,
     "doctor": doctor,
     "bench": bench,
 }
@@ -55,6 +59,14 @@ def mesh_scene_main() -> None:
 
 def train_video_main() -> None:
     _run_alone("train-video")
+
+
+def encode_video_main() -> None:
+    _run_alone("encode-video")
+
+
+def decode_video_main() -> None:
+    _run_alone("decode-video")
 
 
 def _run_alone(name: str) -> None:

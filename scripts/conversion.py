@@ -1,6 +1,5 @@
 """One run of `convert-scene`: read, write, read back, compare."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from ..splat.training.memory import memory_errors
 from .convert_scene import ConvertOptions
 from .opened_scene import file_of
 from .progress import say
+from .staging import check_target
 from .system import check_environment
 
 
@@ -32,7 +32,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     source, easel = file_of(source), find_easel(options.backend)
     reading, writing = _keywords(input_format(source), target, options)
-    _check_target(target, options.overwrite)
+    check_target(target, options.overwrite, "OUT")
     with memory_errors():
         scene = read_scene(source, **reading)
         named = find_cameras(source, options.cameras, scene.origin)
@@ -82,17 +82,6 @@ def _keywords(
         axes_matrix(options.spz_axes)
     tsplat.check_options(options.texture, options.bytes_per_splat)
     return reading, writing
-
-
-def _check_target(target: Path, overwrite: bool) -> None:
-    if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises if it may not look)
-        raise InputError(target, "it is a folder.", "Give OUT the name of a file.")
-    if os.path.lexists(target) and not overwrite:
-        remedy = "Choose another name, or replace it with --overwrite."
-        raise InputError(target, "a file is already here.", remedy)
-    if not os.access(target.parent, os.W_OK | os.X_OK) or not target.parent.is_dir():
-        cause = f"{target.parent} is not a folder that can be written to."
-        raise InputError(target, cause, "Create the folder, or choose another.")
 
 
 def _changed(scene: Gaussians, options: ConvertOptions, home: Camera) -> Gaussians:

@@ -1,4 +1,4 @@
-"""Writing many files so that all of them appear, or none."""
+"""Making room for results, and writing many files so that all of them appear, or none."""
 
 import os
 import tempfile
@@ -29,6 +29,18 @@ def staged(folder: Path, names: Sequence[str], overwrite: bool, flag: str = "-o"
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (stage / name).replace(folder / name)
+
+
+def check_target(target: Path, overwrite: bool, flag: str) -> None:
+    """That one file can be written there."""
+    if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises if it may not look)
+        raise InputError(target, "it is a folder.", f"Give {flag} the name of a file.")
+    if os.path.lexists(target) and not overwrite:
+        remedy = "Choose another name, or replace it with --overwrite."
+        raise InputError(target, "a file is already here.", remedy)
+    if not os.access(target.parent, os.W_OK | os.X_OK) or not target.parent.is_dir():
+        cause = f"{target.parent} is not a folder that can be written to."
+        raise InputError(target, cause, "Create the folder, or choose another.")
 
 
 def _check_room(folder: Path, names: Sequence[str], overwrite: bool, flag: str) -> None:

@@ -82,7 +82,7 @@ class VideoReader:
     def numbered(
         self, start: int = 0, stop: int | None = None, lost: list[range] | None = None
     ) -> Iterator[tuple[int, Gaussians]]:
-        """The intact frames from `start` up to `stop`, with their numbers. Adds the rest to `lost`."""
+        """The intact frames from `start` up to `stop`, with their numbers. `lost` gets the rest."""
         wanted, lost = range(len(self))[start:stop], [] if lost is None else lost
         number = wanted.start
         while number < wanted.stop:

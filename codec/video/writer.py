@@ -58,6 +58,11 @@ class VideoWriter:
         self._closing = ExitStack()
         self._file = self._closing.enter_context(atomic_file(self._path))
 
+    @property
+    def key_frames(self) -> int:
+        """How many frames so far were coded alone."""
+        return len(self._index) // INDEX_ENTRY.itemsize + len(self._leading)
+
     def write(self, frame: Gaussians) -> None:
         """Gaussians that keep their count and order from frame to frame take far fewer bytes."""
         if self._file.closed:

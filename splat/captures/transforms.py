@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ from .reconstruction import (
 from .seed_points import read_point_cloud
 
 _COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")  # as in distortion_params
+# instant-ngp allows comments. Strings are matched too, so that slashes in them stay.
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)')
 _MODEL_FLAGS = {  # instant-ngp has flags where nerfstudio has camera_model
     "is_fisheye": "OPENCV_FISHEYE",
     "latlong": "EQUIRECTANGULAR",
@@ -52,6 +56,9 @@ class _Fields:
 
     def number(self, key: str) -> float | None:
         value = self.values.get(key)
+        if isinstance(value, str):
+            with suppress(ValueError):
+                value = float(value)
         if value is not None and not _is_number(value):
             raise self.wrong(key, "a finite number")
         return None if value is None else float(value)
@@ -94,7 +101,7 @@ def _is_matrix(rows: Any) -> bool:
 def _read_document(path: Path) -> _Fields:
     text = read_text(path)
     try:
-        values = json.loads(text)
+        values = json.loads(_COMMENT.sub(r"\1", text))
     except (ValueError, RecursionError) as error:
         raise InputError(
             path, f"is not valid JSON: {error}.", "Correct it, or export it again."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -41,7 +42,8 @@ def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pie
 
     def pieces() -> Iterator[Gaussians]:
         for first in range(0, len(points), PIECE):
-            yield _balls(*(array[first : first + PIECE] for array in (points, sizes, colors)))
+            balls = _balls(*(array[first : first + PIECE] for array in (points, sizes, colors)))
+            yield replace(balls, origin=capture.origin)
 
     return Pieces(len(points), pieces)
 

@@ -1,6 +1,7 @@
 """Seed points for a capture that has none: pixels, placed at the depth where other photos agree."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,13 @@ MAX_VIEWS = 48
 KEPT_SHARE = 0.7  # the rest agree worst, and are mostly hidden in the neighbours
 _PATCH = np.array([[0, 0], [-2, -1], [1, -2], [2, 1], [-1, 2]])
 _UNSEEN_COST = 40  # grey levels: what a neighbour counts as when the point is out of its view
+_DEPTH_RANGE = 0.35, 4  # times the distance of what the cameras look at
+
+# A first, sparse sweep over every plausible depth checks that distance against the photos.
+_PROBE_VIEWS, _PROBE_PIXELS = 6, 60
+_PROBE_DEPTHS = np.geomspace(0.03, 1000, 80)  # times the cameras' spread
+_PROBE_REACH = 24  # its neighbours are spread over this many, for baselines long and short
+_CLEAR_MATCH = 0.5  # of a pixel's mean cost: less says that its depth matters and was found
 
 
 def viewing_distance(cameras: Sequence[Camera]) -> float:
@@ -33,32 +41,84 @@ def sweep_points(
     views: Sequence[View], count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` points [P, 3], and their 8-bit colours."""
+    sweep = _Sweep(views, random)
     distance = viewing_distance([view.camera for view in views])
-    depths = distance / np.linspace(1 / 0.35, 1 / 4, DEPTHS)
-    # Where cameras stand and look, so that neighbours see the same things from a similar side.
-    poses = np.array([[*v.camera.position / distance, *v.camera.rotation[2]] for v in views])
-    chosen = np.unique(np.linspace(0, len(views) - 1, MAX_VIEWS).round().astype(int))
-    small = [shrunk(target_of(v, max(v.pixels.shape) / SWEEP_SIDE)) for v in views]
+    near, far = (distance * share for share in _DEPTH_RANGE)
+    reach = NEIGHBOURS
+    if len(probed := sweep.probe()) >= _PROBE_PIXELS:
+        low, middle, high = np.quantile(probed, [0.1, 0.5, 0.9])
+        if not distance / 2 < middle < distance * 2:  # as when cameras face forwards or outwards
+            distance, near, far = middle, max(0.7 * low, middle / 8), 2 * high
+            reach = _PROBE_REACH if distance > 10 * sweep.spread else reach
+    depths = 1 / np.linspace(1 / near, 1 / far, DEPTHS)
+    chosen = _evenly(len(views), MAX_VIEWS)
+    wanted = int(count / KEPT_SHARE / len(chosen)) + 1
     found = []
     for index in chosen:
-        own = small[index]
+        neighbours = sweep.neighbours(index, distance, reach)
+        points, colors, costs = sweep.match(index, neighbours, depths, wanted)
+        best = costs.argmin(0), np.arange(len(colors))
+        found.append((points[best], colors, costs[best]))
+    points, colors, costs = map(np.concatenate, zip(*found, strict=True))
+    kept = costs.argsort(kind="stable")[: min(count, int(len(costs) * KEPT_SHARE) + 1)]
+    return points[kept].astype(np.float32), colors[kept].astype(np.uint8)
+
+
+class _Sweep:
+    def __init__(self, views: Sequence[View], random: np.random.Generator) -> None:
+        self._random = random
+        self._positions = np.array([view.camera.position for view in views])
+        self._axes = np.array([view.camera.rotation[2] for view in views])
+        offsets = self._positions - self._positions.mean(0)
+        self.spread = float(np.linalg.norm(offsets, axis=1).mean())
+
+        @cache  # of thousands of photos, only a few hundred are read
+        def small(index: int) -> View:
+            return shrunk(target_of(views[index], max(views[index].pixels.shape) / SWEEP_SIDE))
+
+        self._small = small
+
+    def neighbours(self, index: int, distance: float, reach: int) -> np.ndarray:
+        """Of the `reach` views that see the same things from the most similar side, a few."""
+        moved = np.linalg.norm(self._positions - self._positions[index], axis=1)
+        turned = np.linalg.norm(self._axes - self._axes[index], axis=1)
+        order = np.hypot(moved / distance, turned).argsort(kind="stable")
+        order = order[moved[order] > 1e-4 * self.spread]  # a panorama's faces tell no depth
+        alike = np.count_nonzero(turned[order[:reach]] < 0.7)
+        order = order[: max(alike, NEIGHBOURS)]
+        return order[_evenly(len(order), NEIGHBOURS)]
+
+    def match(
+        self, index: int, neighbours: np.ndarray, depths: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For up to `count` pixels: points [depths, P, 3], colours [P, 3] and costs [depths, P]."""
+        own = self._small(index)
         usable = np.ones(own.pixels.shape[:2], bool) if own.mask is None else own.mask > 0
         if own.pixels.shape[2] == 4:
             usable &= own.pixels[..., 3] > 200
         pixels = np.argwhere(usable)[:, ::-1] + 0.5
-        wanted = int(count / KEPT_SHARE / len(chosen)) + 1
-        pixels = pixels[random.permutation(len(pixels))[:wanted]]
-        patches = pixels[:, None] + _PATCH
+        patches = pixels[self._random.permutation(len(pixels))[:count], None] + _PATCH
         points = own.camera.position + own.camera.rays(patches) * depths[:, None, None, None]
         colors = _colors_at(own.pixels, patches)
-        costs = random.random(points.shape[:2])  # breaks ties, as on a blank wall
-        for other in np.linalg.norm(poses - poses[index], axis=1).argsort()[1 : NEIGHBOURS + 1]:
-            costs += _disagreement(small[other].camera, small[other].pixels, points, colors)
-        best = costs.argmin(0), np.arange(len(pixels))
-        found.append((points[*best, 0], colors[:, 0], costs[best]))
-    points, colors, costs = map(np.concatenate, zip(*found, strict=True))
-    kept = costs.argsort(kind="stable")[: min(count, int(len(costs) * KEPT_SHARE) + 1)]
-    return points[kept].astype(np.float32), colors[kept].astype(np.uint8)
+        costs = self._random.random(points.shape[:2])  # breaks ties, as on a blank wall
+        for other in neighbours:
+            costs += _disagreement(self._small(other), points, colors)
+        return points[:, :, 0], colors[:, 0], costs
+
+    def probe(self) -> np.ndarray:
+        """The depths of some pixels that have a clear one."""
+        if self.spread <= 1e-9 * np.abs(self._positions).max():
+            return np.empty(0)
+        depths, found = _PROBE_DEPTHS * self.spread, []
+        for index in _evenly(len(self._axes), _PROBE_VIEWS):
+            neighbours = self.neighbours(index, 4 * self.spread, _PROBE_REACH)
+            costs = self.match(index, neighbours, depths, _PROBE_PIXELS)[2]
+            found.append(depths[costs.argmin(0)[costs.min(0) < _CLEAR_MATCH * costs.mean(0)]])
+        return np.concatenate(found)
+
+
+def _evenly(total: int, count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, total - 1, min(count, total)).round().astype(int))
 
 
 def _colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -68,12 +128,14 @@ def _colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return photo.reshape(-1, channels).take(y * width + x, axis=0)[..., :3].astype(np.int16)
 
 
-def _disagreement(
-    camera: Camera, photo: np.ndarray, points: np.ndarray, colors: np.ndarray
-) -> np.ndarray:
+def _disagreement(view: View, points: np.ndarray, colors: np.ndarray) -> np.ndarray:
     """For patches of points [depths, P, patch, 3]: the mean colour difference, [depths, P]."""
+    camera = view.camera
     pixels, depth = camera.project(points)
+    pixels = np.nan_to_num(pixels)
     centres = pixels[:, :, 0]
-    inside = ((centres >= 0) & (centres < (camera.width, camera.height))).all(-1)
-    difference = np.abs(_colors_at(photo, np.nan_to_num(pixels)) - colors).mean((2, 3))
-    return np.where(inside & (depth[:, :, 0] > 0), difference, _UNSEEN_COST)
+    seen = ((centres >= 0) & (centres < (camera.width, camera.height))).all(-1)
+    if view.mask is not None:
+        seen &= _colors_at(view.mask[..., None], centres)[..., 0] > 0
+    difference = np.abs(_colors_at(view.pixels, pixels) - colors).mean((2, 3))
+    return np.where(seen & (depth[:, :, 0] > 0), difference, _UNSEEN_COST)

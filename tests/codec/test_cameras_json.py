@@ -7,8 +7,10 @@ import pytest
 from tilesplat.codec import SceneWarning, write_cameras
 from tilesplat.codec.cameras_json import find_cameras, read_cameras
 from tilesplat.splat import InputError, load_capture
+from tilesplat.splat.captures.views import view_pixels
 
 from support.captures import make_model, write_colmap, write_transforms
+from support.room import fisheye, panorama, room_model
 
 ZERO = (0.0, 0.0, 0.0)
 ORIGINAL = dict(
@@ -91,6 +93,8 @@ def test_a_model_without_photos_still_gives_cameras(tmp_path):
         ("[3]", "camera 0 is not an object"),
         ([ORIGINAL, {"width": 4}], 'camera 1 has no "height"'),
         ([ORIGINAL | {"width": 0}], "size 0x30"),
+        ([ORIGINAL | {"lens": 3}], '"lens"'),
+        ([ORIGINAL | {"lens": ORIGINAL | {"cx": 0, "cy": 0}}], "unknown camera model"),
         ([ORIGINAL | {"fx": -1}], "focal length"),
         ([ORIGINAL | {"cx": "left"}], '"cx"'),
         ([ORIGINAL | {"position": [0, float("nan"), 0]}], '"position"'),
@@ -107,3 +111,17 @@ def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(tmp_path, co
         find_cameras(tmp_path / "scene.ply", path, ZERO)
     with pytest.warns(SceneWarning, match=cause):
         assert find_cameras(tmp_path / "scene.ply", None, ZERO) == []
+
+
+@pytest.mark.parametrize("lens", [fisheye(48, 48, 150), fisheye(40, 30, 40), panorama(64)])
+def test_faces_come_back_with_what_it_takes_to_show_their_photos(tmp_path, lens):
+    views = load_capture(write_colmap(tmp_path / "capture", room_model(lens, 2))).views
+    write_cameras(tmp_path / "cameras.json", views)
+    for given in None, tmp_path / "capture":
+        found = find_cameras(tmp_path / "scene.ply", given, ZERO)
+        assert_same_cameras(found, views)
+        for one, view in zip(found, views, strict=True):
+            size = one.camera.width, one.camera.height
+            np.testing.assert_allclose(
+                view_pixels(one.photo, size, one.face, 99), view.pixels, atol=1
+            )

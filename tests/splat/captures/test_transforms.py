@@ -6,7 +6,13 @@ import pytest
 
 from tilesplat.splat import InputError, load_capture
 
-from support.captures import assert_same_views, make_model, save_image, write_transforms
+from support.captures import (
+    assert_same_views,
+    make_model,
+    save_image,
+    write_colmap,
+    write_transforms,
+)
 
 
 def test_cameras_are_converted_from_opengl_axes(tmp_path):
@@ -16,6 +22,8 @@ def test_cameras_are_converted_from_opengl_axes(tmp_path):
 
 
 def test_backslashes_missing_extensions_and_a_bom_change_nothing(tmp_path):
+    """Cases 7 and 9."""
+
     def respell(document):
         paths = ["images\\000.png", "./images/001", "images/002.PNG", f"{tmp_path}/images/003.png"]
         for frame, path in zip(document["frames"], paths, strict=True):
@@ -28,6 +36,7 @@ def test_backslashes_missing_extensions_and_a_bom_change_nothing(tmp_path):
 
 
 def test_a_frame_overrides_the_shared_intrinsics(tmp_path):
+    """Case 14."""
     model = make_model()
     model.cameras[1] = ("PINHOLE", 30, 40, [61, 52, 3, 16])
     model.shots[1].camera, model.shots[1].pixels = 1, np.zeros((40, 30, 3), np.uint8)
@@ -66,6 +75,8 @@ def test_nerfstudio_holds_out_its_test_filenames(tmp_path):
 
 
 def test_absent_masks_and_points_are_noted(tmp_path):
+    """Case 20."""
+
     def name_files(document):
         document["ply_file_path"] = "gone.ply"
         document["frames"][0]["mask_path"] = "m\\first.png"
@@ -98,7 +109,7 @@ def test_names_are_unique_and_stay_inside_a_folder(tmp_path):
     [
         ({"ftheta_p1": 0.01}, "unknown camera model FTHETA"),
         ({"camera_model": "ORTHOPHOTO"}, "unknown camera model ORTHOPHOTO"),
-        ({"fl_x": "50"}, "fl_x"),
+        ({"fl_x": "50 mm"}, "fl_x"),
         ({"fl_x": -1}, "fl_x"),
         ({"transform_matrix": [[math.nan] * 4] * 4}, "finite numbers"),
         ({"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "mirrors"),
@@ -136,3 +147,28 @@ def test_any_value_in_any_field_loads_or_raises_input_error(tmp_path, value):
             load_capture(tmp_path)
         except InputError as error:
             assert error.remedy
+
+
+@pytest.mark.parametrize(
+    ("lists", "training", "held_out"),
+    [
+        ({"train": [0, 1], "val": [2], "test": [3]}, [0, 1], [3]),
+        ({"train": [0, 1, 3]}, [0, 1, 3], [2]),
+        ({"train": [0, 1, 2, 3], "val": [0, 1, 2, 3]}, [1, 2, 3], [0]),
+    ],
+)
+def test_nerfstudio_trains_on_its_own_list(tmp_path, lists, training, held_out):
+    fields = {f"{k}_filenames": [f"images/{i:03}.png" for i in v] for k, v in lists.items()}
+    write_transforms(tmp_path, make_model(), lambda document: document.update(fields))
+    capture = load_capture(tmp_path, hold_out=True)
+    assert [int(view.name[:3]) for view in capture.training_views] == training
+    assert [int(view.name[:3]) for view in capture.held_out_views] == held_out
+    assert len(load_capture(tmp_path).training_views) == 4
+
+
+def test_nerfstudio_without_a_cloud_takes_the_points_of_its_colmap_model(tmp_path):
+    model, moved = make_model(), [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 2]]
+    write_colmap(tmp_path, model, at="colmap/sparse/0")
+    write_transforms(tmp_path, model, lambda document: document.update(applied_transform=moved))
+    x, y, z = model.points.T
+    np.testing.assert_allclose(load_capture(tmp_path).points.T, [x, z, 2 - y], atol=1e-6)

@@ -70,6 +70,8 @@ class Lesson(msgspec.Struct, frozen=True):
     ssim_weight: float
     rates: Rates
     statistics: bool
+    gain: Vector | None
+    measure: bool
 
 
 class Photo(Order, frozen=True):

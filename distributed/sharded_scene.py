@@ -20,7 +20,7 @@ from ..splat.gaussians import Gaussians
 from ..splat.painter import Easel, Painter
 from ..splat.pieces import PIECE, InPieces, Pieces
 from ..splat.training.settings import MAX_GAUSSIANS
-from ..splat.training.step import Outcome, Step
+from ..splat.training.step import Evidence, Outcome, Step
 from ..splat.training.table import Table
 from ..splat.training.targets import shrunk
 from . import orders
@@ -67,11 +67,12 @@ class ShardedScene:
     def outcomes(self, wait: bool) -> list[Outcome]:
         wait = wait or not self._steps  # the first, so that there is a loss to show
         if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._crew.size):
-            rounds = _in_rounds([self._lesson(step) for step in self._waiting])
-            lessons, self._waiting = [lesson for together in rounds for lesson in together], []
+            steps, lessons = self._waiting, [self._lesson(step) for step in self._waiting]
+            rounds = _in_rounds(lessons)
+            order, self._waiting = [index for together in rounds for index in together], []
             self._steps, self._rounds = self._steps + len(lessons), self._rounds + len(rounds)
-            results = self._crew.order(orders.Train(lessons))
-            return [Outcome(loss, int(rejected)) for loss, rejected in results.tolist()]
+            rows = self._crew.order(orders.Train([lessons[index] for index in order])).numpy()
+            return [_outcome(steps[index], row) for index, row in zip(order, rows, strict=True)]
         return []
 
     def release(self) -> None:
@@ -134,7 +135,7 @@ class ShardedScene:
             photo = orders.Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
             self._crew.hand(photo, lacking)
             self._photo_sizes |= {(rank, number): size for rank in lacking}
-        learning = step.ssim_weight, step.rates, step.statistics
+        learning = step.ssim_weight, step.rates, step.statistics, step.gain, step.measure
         return orders.Lesson(look, ranks, number, step.background, *learning)
 
     def _ranks_for(self, camera: Camera) -> list[int]:
@@ -151,15 +152,20 @@ class ShardedScene:
         return sorted(needed) or [0]
 
 
-def _in_rounds(lessons: list[orders.Lesson]) -> list[list[orders.Lesson]]:
-    """Each goes into the first round in which its ranks have nothing else to do."""
-    rounds: list[tuple[set[int], list[orders.Lesson]]] = []
-    for lesson in lessons:
+def _outcome(step: Step, row: np.ndarray) -> Outcome:
+    found = Evidence(step.target, row[2:]) if step.measure else None
+    return Outcome(float(row[0]), int(row[1]), found)
+
+
+def _in_rounds(lessons: list[orders.Lesson]) -> list[list[int]]:
+    """By index. Each goes into the first round in which its ranks have nothing else to do."""
+    rounds: list[tuple[set[int], list[int]]] = []
+    for index, lesson in enumerate(lessons):
         free = next((entry for entry in rounds if entry[0].isdisjoint(lesson.ranks)), None)
         if free is None:
             rounds.append(free := (set(), []))
         free[0].update(lesson.ranks)
-        free[1].append(lesson)
+        free[1].append(index)
     return [together for _, together in rounds]
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..raster import rows as layout
 from ..splat.captures.capture import View
+from ..splat.training import evidence
 from ..splat.training.memory import peak_memory_mb
 from ..splat.training.stages import Stages
 from ..splat.training.step import Step, Target
@@ -83,19 +84,19 @@ class Worker:
         return self.link.exchange("scene", {source: nothing})[source]
 
     def _train(self, lessons: list[orders.Lesson]) -> Tensor:
-        """[steps, 2]: each one's loss and rejected updates. A rank waits only for those that share
-        a step with it, so steps that need different ranks run at the same time."""
-        outcomes = torch.zeros(len(lessons), 2, dtype=torch.float64)
+        """A row for each: its loss, its rejected updates, and its evidence. A rank waits only for
+        those that share a step with it, so steps that need different ranks run at the same time."""
+        outcomes = torch.zeros(len(lessons), 2 + evidence.FLOATS, dtype=torch.float64)
         for lesson, outcome in zip(lessons, outcomes, strict=True):
             if self.link.rank in lesson.ranks:
-                loss, outcome[1] = self._learn(lesson)
-                outcome[0] = loss if self.link.rank == lesson.ranks[0] else 0
+                self._learn(lesson, outcome)
         self._unmeasured_steps += len(lessons)
         if self._unmeasured_steps >= MEASURE_EVERY:
             self._measure()
         return self.link.total("orders", outcomes)
 
-    def _learn(self, lesson: orders.Lesson) -> tuple[float, int]:
+    def _learn(self, lesson: orders.Lesson, outcome: Tensor) -> None:
+        """Writes this rank's share. All see the same picture, so only the first speaks of that."""
         step, device = self._step_of(lesson), self.stages.kernels.device
         view, pages = self._projected(lesson.look, lesson.ranks, 3)
         key = lesson.view, lesson.look.lens.size
@@ -103,14 +104,18 @@ class Worker:
         image, _ = view.draw(background, True, self._hidden.get(key))
         if "transmittance" in self._savings:
             self._hidden[key] = view.hidden
-        loss, v_image = self.stages.loss(image, step)
+        first = self.link.rank == lesson.ranks[0]
+        found = image.new_zeros(evidence.FLOATS) if step.measure else None
+        loss, v_image = self.stages.loss(image, step, found if first else None)
         view.backward(v_image, None, lesson.statistics, moments=True)
         rejected = 0
         for index, page in reversed(list(enumerate(pages))):  # the last are still resident
             sums = image.new_empty(layout.round_up(page.count), layout.row_floats(3))
             table = self.holding.pager.resident(page, change=True)
-            rejected += self.stages.update(table, step, view.sums(index, sums))
-        return loss, rejected
+            rejected += self.stages.update(table, step, view.sums(index, sums), found)
+        outcome[0], outcome[1] = loss if first else 0, rejected
+        if found is not None:
+            outcome[2:] = found
 
     def _draw(self, look: orders.Look, background: list[float]) -> Tensor:
         """[H, W, D + 1]: the colours, then the transmittance."""
@@ -151,7 +156,7 @@ class Worker:
         pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
         mask = photo.mask and np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2])
         view = View("", Path(), camera, pixels, mask if isinstance(mask, np.ndarray) else None)
-        learning = lesson.ssim_weight, lesson.rates, lesson.statistics
+        learning = lesson.ssim_weight, lesson.rates, lesson.statistics, lesson.gain, lesson.measure
         return Step(
             Target(view, camera), lesson.background, look.options, look.sh_degree, *learning
         )

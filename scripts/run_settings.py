@@ -12,5 +12,6 @@ def settings_of(options: RunOptions) -> Settings:
             seconds = DEMO_SECONDS
         else:
             steps = PRESETS[options.value("preset")].steps
-    chosen = {name: options.value(name) for name in ("sh_degree", "seed", "background")}
+    names = "sh_degree", "seed", "background", "exposure", "refine_poses", "antialiased", "sky"
+    chosen = {name: options.value(name) for name in names}
     return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)

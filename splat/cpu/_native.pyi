@@ -23,6 +23,7 @@ def update(
     state: ndarray,
     rates: ndarray,
     statistics: bool,
+    pose_sums: ndarray | None = None,
     /,
 ) -> int: ...
 def update_from_sums(
@@ -34,6 +35,7 @@ def update_from_sums(
     state: ndarray,
     rates: ndarray,
     statistics: bool,
+    pose_sums: ndarray | None = None,
     /,
 ) -> int: ...
 def loss(
@@ -44,6 +46,17 @@ def loss(
     background: ndarray,
     ssim_weight: float,
     v_image: ndarray,
+    exposure: ndarray | None = None,
     /,
 ) -> float: ...
+def tally(
+    image: ndarray,
+    photo: ndarray,
+    mask: ndarray | None,
+    background: ndarray,
+    exposure: ndarray,
+    stride: int,
+    sums: ndarray,
+    /,
+) -> None: ...
 def gather(machine: Machine, source: ndarray, indices: ndarray, target: ndarray, /) -> None: ...

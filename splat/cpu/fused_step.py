@@ -11,7 +11,9 @@ import torch
 from ...raster import rows as layout
 from ...raster.cpu._native import Frame, Machine
 from ...raster.cpu.machine import default_machine
-from ..training.step import ImmediateStepper, Outcome, Step
+from ..captures.capture import View
+from ..training import evidence
+from ..training.step import Evidence, ImmediateStepper, Outcome, Step
 from ..training.table import Table
 from ..training.targets import ShrunkViews
 from . import _native
@@ -24,6 +26,23 @@ Result = TypeVar("Result")
 def rough_speed(machine: Machine) -> float:
     """In pixels a second."""
     return PIXELS_PER_SECOND_PER_THREAD * machine.threads**0.8
+
+
+def compare(
+    machine: Machine,
+    planes: np.ndarray,
+    view: View,
+    step: Step,
+    v_planes: np.ndarray,
+    sums: np.ndarray | None,
+) -> float:
+    """The loss of a picture [3, H, W]. Writes its gradient, and adds its tally to `sums`."""
+    photo = view.pixels, view.mask, np.array(step.photo_background, np.float32)
+    exposure = np.array(step.exposure, np.float32)
+    if sums is not None:
+        stride = evidence.grid_stride(step.target.camera)
+        _native.tally(planes, *photo, exposure, stride, sums[evidence.TALLY])
+    return _native.loss(machine, planes, *photo, step.ssim_weight, v_planes, exposure)
 
 
 class CpuStepper(ImmediateStepper):
@@ -51,18 +70,19 @@ class CpuStepper(ImmediateStepper):
         image, v_image = planes.transpose(1, 2, 0), v_planes.transpose(1, 2, 0)
         transmittance = self._buffer("transmittance", height, width, 1)
         background, rates = np.array(step.background, np.float32), np.array(step.rates, np.float32)
-        projection = values, step.sh_degree, view.camera.floats(step.options), rows, reach
-        photo = view.pixels, view.mask, background
+        projection = values, step.sh_degree, step.target.camera.floats(step.options), rows, reach
+        sums = np.zeros(evidence.FLOATS, np.float32) if step.measure else None
+        learning = state, rates, step.statistics, None if sums is None else sums[evidence.POSE]
 
         run("project", _native.project, self.machine, *projection)
         run("bin", frame.bin, rows, reach, width, height)
         run("sort", frame.sort)
         run("blend", frame.blend, rows, reach, background, image, transmittance)
-        loss = run("loss", _native.loss, self.machine, planes, *photo, step.ssim_weight, v_planes)
+        loss = run("loss", compare, self.machine, planes, view, step, v_planes, sums)
         pictures = image, transmittance, v_image, None
         run("blend backward", frame.blend_backward, rows, reach, *pictures, step.statistics)
-        rejected = run("update", _native.update, frame, *projection, state, rates, step.statistics)
-        return Outcome(loss, rejected)
+        rejected = run("update", _native.update, frame, *projection, *learning)
+        return Outcome(loss, rejected, None if sums is None else Evidence(step.target, sums))
 
     def release(self) -> None:
         super().release()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../raster/cpu/kernels.h"
+#include "../math/exposure.h"
 #include "../math/ssim.h"
 #include "../math/update.h"
 
@@ -34,6 +35,7 @@ struct LossJob {
   const float* background;  // [3], behind a photo with alpha
   float ssim_weight;
   float* v_image;  // [3, H, W]
+  Exposure exposure;
 };
 
 // A row of pixels with room for the blur's margin and a whole last vector on each side.
@@ -46,8 +48,9 @@ constexpr size_t loss_scratch_floats(int width) {
 template <Isa>
 void project_table(const TableJob& job, int begin, int end);
 // Returns how many Gaussians were left alone because their gradient was not finite.
+// Writes `pose_sums` [kPoseSums], unless that is null.
 template <Isa>
-int update_table(const UpdateJob& job, int begin, int end);
+int update_table(const UpdateJob& job, int begin, int end, float* pose_sums);
 // Rows `top` to `bottom` of one channel. Returns the sum of their pixels' losses.
 template <Isa>
 double band_loss(const LossJob& job, int channel, int top, int bottom, float* scratch);

@@ -18,6 +18,7 @@ class Band {
       : job_(job),
         channel_(channel),
         pitch_(loss_row_floats(job.width)),
+        gain_(job.exposure.gain[channel]),
         memory_(scratch + kBlock) {
     for (size_t i = 0; i < loss_scratch_floats(job.width); i += kLanes) store(scratch + i, 0.0f);
   }
@@ -30,7 +31,9 @@ class Band {
     if (job_.mask) read_bytes<1>(job_.mask + first, kept);
     const float* image = job_.image + plane() + first;
     for (int x = 0; x < job_.width; x += kLanes) {
-      const Vec drawn = load_first(image + x, lanes_at(x)), photo = load_lanes(s + x);
+      const Vec photo = load_lanes(s + x);
+      const Vec drawn =
+          exposed(load_first(image + x, lanes_at(x)), photo, gain_, job_.exposure.white);
       const Vec weight = job_.mask ? load_lanes(kept + x) : inside(x);
       store(s + x, (drawn + photo) * weight);
       store(d + x, (drawn - photo) * weight);
@@ -87,6 +90,7 @@ class Band {
       const Vec v_ssim = across(0, x) + load_lanes(s + x) * across(1, x) + error * across(2, x);
       Vec v =
           mul_add(v_ssim, by_ssim, select(error < 0.0f, -by_l1, zero_unless(error > 0.0f, by_l1)));
+      v = v * exposed_slope(load_lanes(s + x), error, gain_, job_.exposure.white);
       if (job_.mask) v = v * load_lanes(kept + x);
       lanes_at(x) == kLanes ? store(out + x, v) : store_first(out + x, v, lanes_at(x));
       total += abs(error);
@@ -142,6 +146,7 @@ class Band {
 
   const LossJob job_;
   const int channel_, pitch_;
+  const float gain_;
   float* const memory_;
 };
 

@@ -38,52 +38,97 @@ void project_all(Machine& machine, const Array<float>& values, int sh_degree,
 }
 
 int run_update(Machine& machine, UpdateJob job, const Array<float>& state,
-               const Array<const float>& rates) {
+               const Array<const float>& rates, const std::optional<Array<float>>& pose_sums) {
   const int padded = job.table.projected.padded;
   job.state = as_fields(state, padded / kBlock, "state");
   expect(job.state.fields == kStateFields, "state");
   std::memcpy(&job.rates, shaped(rates, {sizeof(Rates) / sizeof(float)}, "rates"), sizeof(Rates));
   const auto kernel = TS_KERNEL(update_table, machine.isa);
   std::atomic<int> rejected{0};
-  for_each_chunk(machine, padded, [&](int begin, int end) { rejected += kernel(job, begin, end); });
+  float* totals = pose_sums ? shaped(*pose_sums, {kPoseSums}, "pose_sums") : nullptr;
+  // A row for each chunk, added in order, so that the threads do not show in the result.
+  std::vector<float> parts(totals ? size_t(padded + kChunk - 1) / kChunk * kPoseSums : 0);
+  for_each_chunk(machine, padded, [&](int begin, int end) {
+    rejected += kernel(job, begin, end, totals ? &parts[begin / kChunk * kPoseSums] : nullptr);
+  });
+  for (size_t i = 0; i < parts.size(); ++i) totals[i % kPoseSums] += parts[i];
   return rejected;
 }
 
 int update_all(Frame& frame, const Array<float>& values, int sh_degree,
                const Array<const float>& camera, const Array<float>& rows,
                const Array<float>& reach, const Array<float>& state,
-               const Array<const float>& rates, bool statistics) {
+               const Array<const float>& rates, bool statistics,
+               const std::optional<Array<float>>& pose_sums) {
   const TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
   return run_update(frame.machine, {table, {}, frame.sums(table.projected), {}, statistics}, state,
-                    rates);
+                    rates, pose_sums);
 }
 
 int update_from_sums(Machine& machine, const Array<float>& values, int sh_degree,
                      const Array<const float>& camera, const Array<const float>& sums,
-                     const Array<float>& state, const Array<const float>& rates, bool statistics) {
+                     const Array<float>& state, const Array<const float>& rates, bool statistics,
+                     const std::optional<Array<float>>& pose_sums) {
   const float* summed = shaped(sums, {kAnySize, kRowAlignment}, "sums");
   expect(sums.shape(0) % kBlock == 0 && sums.shape(0) < (1u << 30), "sums");
   const Projected shape = {nullptr, nullptr, int(sums.shape(0)), kRowAlignment};
   const TableJob table = table_job(values, sh_degree, camera, shape);
-  return run_update(machine, {table, {}, {}, {}, statistics, summed}, state, rates);
+  return run_update(machine, {table, {}, {}, {}, statistics, summed}, state, rates, pose_sums);
 }
 
-double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
-            const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
-            float ssim_weight, const Array<float>& v_image) {
+// Of an image [3, H, W] and its photo.
+LossJob loss_job(const Array<const float>& image, const Array<const uint8_t>& photo,
+                 const std::optional<Array<const uint8_t>>& mask,
+                 const Array<const float>& background,
+                 const std::optional<Array<const float>>& exposure) {
   shaped(image, {3, kAnySize, kAnySize}, "image");
   const size_t height = image.shape(1), width = image.shape(2);
   shaped(photo, {height, width, kAnySize}, "photo");
   expect(photo.size() > 0 && (photo.shape(2) == 3 || photo.shape(2) == 4), "photo");
-  const LossJob job = {int(width),
-                       int(height),
-                       image.data(),
-                       photo.data(),
-                       int(photo.shape(2)),
-                       mask ? shaped(*mask, {height, width}, "mask") : nullptr,
-                       shaped(background, {3}, "background"),
-                       ssim_weight,
-                       shaped(v_image, {3, height, width}, "v_image")};
+  LossJob job = {int(width),
+                 int(height),
+                 image.data(),
+                 photo.data(),
+                 int(photo.shape(2)),
+                 mask ? shaped(*mask, {height, width}, "mask") : nullptr,
+                 shaped(background, {3}, "background"),
+                 0,
+                 nullptr,
+                 {{1, 1, 1}, INFINITY}};
+  if (exposure) std::memcpy(&job.exposure, shaped(*exposure, {4}, "exposure"), sizeof(Exposure));
+  return job;
+}
+
+void tally(const Array<const float>& image, const Array<const uint8_t>& photo,
+           const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
+           const Array<const float>& exposure, int stride, const Array<float>& sums) {
+  const LossJob both = loss_job(image, photo, mask, background, exposure);
+  expect(stride > 0 && stride < (1 << 30), "stride");
+  const float* behind = both.background;
+  const TallyJob job = {both.image,
+                        both.photo,
+                        both.mask,
+                        shaped(sums, {kTallyFloats}, "sums"),
+                        both.width,
+                        both.height,
+                        both.photo_channels,
+                        stride,
+                        {behind[0], behind[1], behind[2]},
+                        both.exposure};
+  float totals[kTallyFloats] = {};
+  for (int y = 0; y < job.height; y += stride) {
+    for (int x = 0; x < job.width; x += stride) job.add_pixel(x, y, totals);
+  }
+  for (int i = 0; i < kTallyFloats; ++i) job.sums[i] += totals[i];
+}
+
+double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
+            const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
+            float ssim_weight, const Array<float>& v_image,
+            const std::optional<Array<const float>>& exposure) {
+  LossJob job = loss_job(image, photo, mask, background, exposure);
+  job.ssim_weight = ssim_weight;
+  job.v_image = shaped(v_image, {3, image.shape(1), image.shape(2)}, "v_image");
   const int bands = 2 * std::max(1, (job.height + kBandRows) / (2 * kBandRows));
   std::vector<double> parts(3 * bands);
   const auto kernel = TS_KERNEL(band_loss, machine.isa);
@@ -124,8 +169,14 @@ NB_MODULE(_native, m) {
   using namespace tilesplat;
   nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
   m.def("project", &project_all, ReleaseGil());
-  m.def("update", &update_all, ReleaseGil());
-  m.def("update_from_sums", &update_from_sums, ReleaseGil());
-  m.def("loss", &loss, ReleaseGil());
+  const nb::arg given;
+  const auto optional = nb::arg() = nb::none();
+  m.def("update", &update_all, given, given, given, given, given, given, given, given, given,
+        optional, ReleaseGil());
+  m.def("update_from_sums", &update_from_sums, given, given, given, given, given, given, given,
+        given, optional, ReleaseGil());
+  m.def("loss", &loss, given, given, given, nb::arg().none(), given, given, given, optional,
+        ReleaseGil());
+  m.def("tally", &tally, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
 }

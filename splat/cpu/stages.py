@@ -10,10 +10,11 @@ from ...raster.cpu.kernels import CpuKernels
 from ...raster.native import Kernels
 from ...raster.records import Options
 from ..camera import Camera
+from ..training.evidence import POSE
 from ..training.step import Step
 from ..training.table import Table
 from . import _native
-from .fused_step import rough_speed
+from .fused_step import compare, rough_speed
 
 
 class CpuStages:
@@ -33,19 +34,19 @@ class CpuStages:
         _native.project(self._machine, values, *lens, rows.numpy(), reach.numpy())
         return rows, reach
 
-    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
+    def loss(
+        self, image: Tensor, step: Step, evidence: Tensor | None = None
+    ) -> tuple[float, Tensor]:
         planes, view = image.permute(2, 0, 1).contiguous(), step.target.view
-        photo = view.pixels, view.mask, np.array(step.background, np.float32)
-        v_planes = torch.empty_like(planes)
-        loss = _native.loss(
-            self._machine, planes.numpy(), *photo, step.ssim_weight, v_planes.numpy()
-        )
+        v_planes, sums = torch.empty_like(planes), None if evidence is None else evidence.numpy()
+        loss = compare(self._machine, planes.numpy(), view, step, v_planes.numpy(), sums)
         return loss, v_planes.permute(1, 2, 0)
 
-    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+    def update(self, table: Table, step: Step, sums: Tensor, evidence: Tensor | None = None) -> int:
         values, state = table.values.blocks.numpy(), table.state.blocks.numpy()
         lens = step.sh_degree, step.target.camera.floats(step.options)
         rates = np.array(step.rates, np.float32)
+        pose = None if evidence is None else evidence.numpy()[POSE]
         return _native.update_from_sums(
-            self._machine, values, *lens, sums.numpy(), state, rates, step.statistics
+            self._machine, values, *lens, sums.numpy(), state, rates, step.statistics, pose
         )

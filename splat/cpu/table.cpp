@@ -29,8 +29,9 @@ TS_FLATTEN void project_table(const TableJob& job, int begin, int end) {
 }
 
 template <Isa>
-TS_FLATTEN int update_table(const UpdateJob& job, int begin, int end) {
+TS_FLATTEN int update_table(const UpdateJob& job, int begin, int end, float* pose_sums) {
   int rejected = 0;
+  Vec pose[kPoseSums] = {};
   for (int block = begin; block < end; block += kBlock) {
     alignas(64) float own[kBlock * kRowAlignment];
     if (!job.summed && !sum_slots(job.sums, block / kBlock, kRowAlignment, own)) continue;
@@ -42,16 +43,20 @@ TS_FLATTEN int update_table(const UpdateJob& job, int begin, int end) {
       const Vec* color = c + kHeadFloats;
       const PixelSums<Vec> sums = {head_of<Moments<Vec>>(c), {color[0], color[1], color[2]}};
       if (!any(!(sums.moments.g == 0.0f))) continue;
-      const Mask bad =
+      const Updated<Vec> done =
           update(job.table.values.at<Vec>(block + i), job.state.at<Vec>(block + i), sums,
                  job.table.camera, job.table.sh_degree, job.rates, job.statistics);
-      for (unsigned bits = lane_bits(bad); bits; bits &= bits - 1) ++rejected;
+      for (unsigned bits = lane_bits(done.rejected); bits; bits &= bits - 1) ++rejected;
+      if (!pose_sums) continue;
+      pose_terms(done.tug, job.table.camera,
+                 [&](int k, Vec term) { pose[k] += zero_unless(done.stepped, term); });
     }
   }
+  for (int k = 0; pose_sums && k < kPoseSums; ++k) pose_sums[k] = sum_lanes(pose[k]);
   return rejected;
 }
 
 template void project_table<kIsa>(const TableJob&, int, int);
-template int update_table<kIsa>(const UpdateJob&, int, int);
+template int update_table<kIsa>(const UpdateJob&, int, int, float*);
 
 }  // namespace tilesplat

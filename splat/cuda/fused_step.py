@@ -17,9 +17,10 @@ from ...raster.cuda.catalogue import Techniques
 from ...raster.cuda.device import Device, Kernel, Readback, Struct
 from ...raster.cuda.frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 from ...raster.cuda.source import source
-from ..training.step import Outcome, Step
+from ..training import evidence
+from ..training.step import Evidence, Outcome, Step
 from ..training.table import Table
-from .loss import COMPARE, LOSS_GRADIENT, CudaLoss
+from .loss import COMPARE, LOSS_GRADIENT, TALLY, CudaLoss
 from .photos import SHRINK, DevicePhotos
 
 # Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
@@ -28,13 +29,19 @@ MAX_STEPS_IN_FLIGHT = 16
 _TABLE = source(Path(__file__).with_name("table.cu"))
 PROJECT_TABLE = Kernel(_TABLE, "project_table", 128)
 UPDATE_TABLE = Kernel(_TABLE, "update_table", 128)
-TRAINING_KERNELS = SHRINK, PROJECT_TABLE, COMPARE, LOSS_GRADIENT, UPDATE_TABLE
+TRAINING_KERNELS = SHRINK, PROJECT_TABLE, COMPARE, LOSS_GRADIENT, TALLY, UPDATE_TABLE
 
 
 class _InFlight(NamedTuple):
     table: Table
     step: Step
     report: Readback
+    sums: Readback | None  # queued before the report, so it never has to be waited for
+
+    def evidence(self) -> Evidence | None:
+        if self.sums is None:
+            return None
+        return Evidence(self.step.target, np.frombuffer(self.sums.wait(), np.float32))
 
 
 class _GaussianBuffers:
@@ -60,6 +67,8 @@ class CudaStepper:
         self.device, self.capacity = card.torch_device, Capacity()
         self._card, self._techniques = card, techniques or Techniques()
         self._halted = card.empty(1, dtype=torch.int32)
+        self._evidence = card.empty(evidence.FLOATS)
+        self._pose_sums = self._evidence[evidence.POSE]
         self.release()
 
     def start(self, table: Table, step: Step) -> None:
@@ -85,12 +94,12 @@ class CudaStepper:
         report = Report.of(self._in_flight[0].report)
         self.capacity = self.capacity.holding(report)
         if not report.overflowed:
-            self._in_flight.popleft()
-            self._outcomes.append(Outcome(report.loss, report.rejected))
+            found = self._in_flight.popleft().evidence()
+            self._outcomes.append(Outcome(report.loss, report.rejected, found))
             return
         halted, self._in_flight = self._in_flight, deque()
         self._halted.zero_()
-        for table, step, _ in halted:
+        for table, step, *_ in halted:
             self._queue(table, step)
 
     def _queue(self, table: Table, step: Step) -> None:
@@ -101,17 +110,20 @@ class CudaStepper:
         projected = projected_struct(gaussians.rows, gaussians.boxes)
         table_job = Struct(values, projected, camera.floats(step.options), step.sh_degree)
         rates, blocks = np.array(step.rates), PROJECT_TABLE.blocks_for(len(gaussians.rows))
-        update_job = Struct(table_job, state, gaussians.sums, rejected, rates, step.statistics)
+        sums, pose = (self._evidence.zero_(), self._pose_sums) if step.measure else (None, None)
+        learning = gaussians.sums, rejected, pose, rates, step.statistics
+        update_job = Struct(table_job, state, *learning)
         with self._card.launching() as launch:
             photo = self._photos.get(launch, step.target)
             launch(PROJECT_TABLE, blocks, table_job)
             frame.bin(launch, gaussians.rows, gaussians.boxes)
             frame.sort(launch)
             frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
-            pictures.loss.run(launch, pictures.planes, photo, background, step.ssim_weight, loss)
+            pictures.loss.run(launch, pictures.planes, photo, step, loss, sums)
             frame.blend_backward(launch, pictures.v_image, None, step.statistics, gaussians.sums)
             launch(UPDATE_TABLE, blocks, update_job)
-        self._in_flight.append(_InFlight(table, step, frame.report()))
+        measured = None if sums is None else self._card.read_back(sums, sums.nbytes)
+        self._in_flight.append(_InFlight(table, step, frame.report(), measured))
 
     def _buffers(
         self, table: Table, shape: tuple[int, int, int]

@@ -3,6 +3,7 @@
 from ...raster.cuda.loading import first_use, load_kernels
 from ...raster.selfcheck import MAX_GRADIENT_ERROR
 from ..cpu.fused_step import CpuStepper
+from ..training.evidence import disagreement
 from ..training.trial import random_table_and_steps, run_step
 from .fused_step import CudaStepper
 
@@ -16,10 +17,11 @@ def load_stepper() -> CudaStepper:
 
 
 def _check_against_cpu(stepper: CudaStepper) -> None:
-    expected, steps = random_table_and_steps(alpha=True, mask=True)
+    expected, steps = random_table_and_steps(alpha=True, mask=True, corrected=True)
     found = expected.copy()
-    loss = run_step(CpuStepper(), expected, steps[0]).loss
-    errors = [abs(run_step(stepper, found, steps[0]).loss / loss - 1)]
+    cpu, card = run_step(CpuStepper(), expected, steps[0]), run_step(stepper, found, steps[0])
+    assert cpu.evidence and card.evidence
+    errors = [abs(card.loss / cpu.loss - 1), disagreement(card.evidence.sums, cpu.evidence.sums)]
     for ours, theirs in (found.values, expected.values), (found.state, expected.state):
         errors.append(((ours.blocks - theirs.blocks).norm() / theirs.blocks.norm()).item())
     if not all(error <= MAX_GRADIENT_ERROR for error in errors):

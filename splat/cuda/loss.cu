@@ -3,6 +3,7 @@
 // A thread blurs four neighbouring pixels at a time, which takes 14 loads where four lone pixels
 // would take 44. Beyond the picture, and under the mask, both images count as zero.
 #include "../../raster/cuda/warp.cuh"
+#include "../math/exposure.h"
 #include "../math/ssim.h"
 
 namespace tilesplat {
@@ -19,7 +20,12 @@ struct LossJob {
   float* loss;                 // added to
   int width, height, photo_channels;
   float background[3], ssim_weight;
+  Exposure exposure;
 
+  // Indexing would copy the job out of constant memory.
+  TS_INLINE static float pick(const float* three, int channel) {
+    return channel == 0 ? three[0] : channel == 1 ? three[1] : three[2];
+  }
   TS_INLINE bool inside(int x, int y) const { return x >= 0 && x < width && y >= 0 && y < height; }
   TS_INLINE i64 place(int plane, int x, int y) const {
     return (i64(plane) * height + y) * width + x;
@@ -33,11 +39,10 @@ struct LossJob {
   TS_INLINE float2 sum_and_difference(int channel, int x, int y) const {
     const unsigned char* pixel = photo + place(0, x, y) * photo_channels;
     float target = pixel[channel] * (1 / 255.0f);
-    const float behind = channel == 0   ? background[0]
-                         : channel == 1 ? background[1]
-                                        : background[2];
+    const float behind = pick(background, channel), gain = pick(exposure.gain, channel);
     if (photo_channels == 4) target += float(255 - pixel[3]) * (behind * (1 / 255.0f));
-    const float drawn = image[place(channel, x, y)], weight = kept(x, y);
+    const float drawn = exposed(image[place(channel, x, y)], target, gain, exposure.white);
+    const float weight = kept(x, y);
     return make_float2((drawn + target) * weight, (drawn - target) * weight);
   }
 };
@@ -169,7 +174,9 @@ extern "C" __global__ void __launch_bounds__(kLossThreads) loss_gradient(const L
     const float v_l1 = float(both.y > 0) - float(both.y < 0);
     job.v_image[job.place(place.channel, x, y)] =
         ((1 - job.ssim_weight) * v_l1 - job.ssim_weight * v_ssim) * job.per_value() *
-        job.kept(x, y);
+        job.kept(x, y) *
+        exposed_slope(both.x, both.y, job.pick(job.exposure.gain, place.channel),
+                      job.exposure.white);
   }
 }
 

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from ...raster.cuda.device import Device, Kernel, Launch, Struct
 from ...raster.cuda.source import source
+from ..training.evidence import grid_stride
+from ..training.step import Step
 from .photos import Photo
 
 _TILE = 32
 _LOSS = source(Path(__file__).with_name("loss.cu"))
 COMPARE = Kernel(_LOSS, "compare", 256)
 LOSS_GRADIENT = Kernel(_LOSS, "loss_gradient", 256)
+TALLY = Kernel(source(Path(__file__).with_name("tally.cu")), "tally", 128)
 
 
 class CudaLoss:
@@ -25,14 +28,23 @@ class CudaLoss:
         launch: Launch,
         planes: Tensor,
         photo: Photo,
-        background: np.ndarray,
-        ssim_weight: float,
+        step: Step,
         loss: Tensor,
+        evidence: Tensor | None,
     ) -> None:
-        """Of a picture [3, H, W]. Writes `v_planes`, and adds to the float32 at `loss`."""
+        """Of a picture [3, H, W]. Writes `v_planes`, and adds to the float32 at `loss`, and
+        its tally to the `evidence`."""
         height, width, channels = photo.pixels.shape
         arrays = planes, photo.pixels, photo.mask, self._derivatives, self.v_planes, loss
-        job = Struct(*arrays, width, height, channels, background, float(ssim_weight))
+        background, exposure = np.array(step.photo_background), np.array(step.exposure)
+        job = Struct(
+            *arrays, width, height, channels, background, float(step.ssim_weight), exposure
+        )
         blocks = 3 * -(-width // _TILE) * -(-height // _TILE)
         launch(COMPARE, blocks, job)
         launch(LOSS_GRADIENT, blocks, job)
+        if evidence is not None:
+            stride = grid_stride(step.target.camera)
+            sizes = width, height, channels, stride
+            job = Struct(*arrays[:3], evidence, *sizes, background, exposure)
+            launch(TALLY, TALLY.blocks_for(-(-width // stride) * -(-height // stride)), job)

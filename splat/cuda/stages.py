@@ -11,6 +11,7 @@ from ...raster.cuda.kernels import CudaKernels
 from ...raster.native import Kernels
 from ...raster.records import Options
 from ..camera import Camera
+from ..training.evidence import POSE
 from ..training.step import Step
 from ..training.table import Columns, Table
 from .fused_step import PROJECT_TABLE, UPDATE_TABLE, CudaStepper
@@ -37,24 +38,27 @@ class CudaStages:
             launch(PROJECT_TABLE, PROJECT_TABLE.blocks_for(padded), job)
         return rows, boxes
 
-    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
+    def loss(
+        self, image: Tensor, step: Step, evidence: Tensor | None = None
+    ) -> tuple[float, Tensor]:
         card, view = self._card, step.target.view
         photo = Photo(
             card.upload(view.pixels), None if view.mask is None else card.upload(view.mask)
         )
         loss, total = CudaLoss(card, *image.shape[:2]), card.empty(1).zero_()
-        planes, background = image.permute(2, 0, 1).contiguous(), np.array(step.background)
+        planes = image.permute(2, 0, 1).contiguous()
         with card.launching() as launch:
-            loss.run(launch, planes, photo, background, step.ssim_weight, total)
+            loss.run(launch, planes, photo, step, total, evidence)
         return total.item(), loss.v_planes.permute(1, 2, 0)
 
-    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+    def update(self, table: Table, step: Step, sums: Tensor, evidence: Tensor | None = None) -> int:
         card = self._card
         everything = projected_struct(sums, card.empty(1, len(sums)).fill_(1))  # is visible
         lens = step.target.camera.floats(step.options), step.sh_degree
         rejected = card.empty(1, dtype=torch.int32).zero_()
         table_job, rates = Struct(_fields(table.values), everything, *lens), np.array(step.rates)
-        job = Struct(table_job, _fields(table.state), sums, rejected, rates, step.statistics)
+        pose = None if evidence is None else evidence[POSE]
+        job = Struct(table_job, _fields(table.state), sums, rejected, pose, rates, step.statistics)
         with card.launching() as launch:
             launch(UPDATE_TABLE, UPDATE_TABLE.blocks_for(len(sums)), job)
         return int(rejected.item())

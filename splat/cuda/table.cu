@@ -1,6 +1,7 @@
 // The two ends of a training step: projecting the table, and updating it. A thread is a Gaussian.
 // The table is in Morton order, so most warps are wholly in view or wholly out of it.
 #include "../../raster/cuda/rows.cuh"
+#include "../../raster/cuda/warp.cuh"
 #include "../math/update.h"
 
 namespace tilesplat {
@@ -20,6 +21,7 @@ struct UpdateJob {
   FieldArray state;
   float* sums;  // [padded, kRowAlignment], from the backward blend; left zero for the next step
   int* rejected;
+  float* pose_sums;  // [kPoseSums], added to; null if not wanted
   Rates rates;
   int statistics;
 };
@@ -42,19 +44,26 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
 
 extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
   const int i = thread_in_grid();
-  if (i >= job.table.projected.padded || !job.table.projected.visible(i)) return;
-  float* row = job.sums + i64(i) * kRowAlignment;
-  const auto moments = load_head<Moments<float>>(row);
-  const float4 v_color = load4(row + kHeadFloats);
-  if (moments.g != 0) {
-    const Camera camera = job.table.camera;
-    const bool rejected =
-        update(job.table.values.at<float>(i), job.state.at<float>(i),
-               PixelSums<float>{moments, {v_color.x, v_color.y, v_color.z}}, camera,
-               min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics);
-    if (rejected) atomicAdd(job.rejected, 1);
+  const Camera camera = job.table.camera;
+  Updated<float> done = {};
+  if (i < job.table.projected.padded && job.table.projected.visible(i)) {
+    float* row = job.sums + i64(i) * kRowAlignment;
+    const auto moments = load_head<Moments<float>>(row);
+    const float4 v_color = load4(row + kHeadFloats);
+    if (moments.g != 0) {
+      done = update(job.table.values.at<float>(i), job.state.at<float>(i),
+                    PixelSums<float>{moments, {v_color.x, v_color.y, v_color.z}}, camera,
+                    min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics);
+      if (done.rejected) atomicAdd(job.rejected, 1);
+    }
+    store_row(row, {}, {});
   }
-  store_row(row, {}, {});
+  if (!job.pose_sums || !any_lane(done.stepped)) return;
+  float terms[kPoseSums];
+  pose_terms(done.tug, camera, [&](int k, float term) { terms[k] = done.stepped ? term : 0; });
+  const float total = sum_each<kPoseSums>(terms);
+  const int index = summed_by_lane<kPoseSums>();
+  if (index >= 0) atomicAdd(job.pose_sums + index, total);
 }
 
 }  // namespace tilesplat

@@ -2,6 +2,7 @@
 // so that no gradient is ever stored. training/autograd_step.py does the same in plain torch.
 #pragma once
 
+#include "pose.h"
 #include "table.h"
 
 namespace tilesplat {
@@ -25,18 +26,27 @@ struct PixelSums {
   Vec3<F> v_color;
 };
 
-// Only Gaussians that showed in the view are stepped, each with its own bias correction.
-// Returns the lanes that showed but were left alone, because their gradient was not finite.
 template <class F>
-TS_INLINE auto update(const Fields<F>& values, const Fields<F>& state, const PixelSums<F>& sums,
-                      const Camera& camera, int sh_degree, const Rates& rates, bool statistics) {
+struct Updated {
+  using Lanes = decltype(is_finite(F(0)));
+  Lanes stepped;
+  Lanes rejected;  // they showed, but their gradient was not finite
+  Tug<F> tug;      // meaningless unless stepped
+};
+
+// Only Gaussians that showed in the view are stepped, each with its own bias correction.
+template <class F>
+TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
+                            const PixelSums<F>& sums, const Camera& camera, int sh_degree,
+                            const Rates& rates, bool statistics) {
   const Gaussian<F> gaussian = activated(values);
   const Projection<F> projection(gaussian, camera);
-  const Gaussian<F> v =
-      projection.backward(footprint_gradient(projection.footprint, sums.moments)).gaussian;
+  const Footprint<F> v_footprint = footprint_gradient(projection.footprint, sums.moments);
+  const Gaussian<F> v = projection.backward(v_footprint).gaussian;
   const Harmonics<F> harmonics(sh_degree, gaussian.mean, camera.position);
   const Vec3<F> v_color = harmonics.unclamped(harmonics.color(values.harmonics()), sums.v_color);
   const Vec3<F> v_mean = v.mean + harmonics.mean_gradient(values.harmonics(), v_color);
+  const Tug<F> tug = tug_of(gaussian, v, v_mean, projection.footprint, v_footprint, camera);
   const Vec3<F> v_log_scale = v.scale * gaussian.scale, v_dc = v_color * F(kShDc);
   const F v_logit = v.opacity * gaussian.opacity * (F(1) - gaussian.opacity);
   const F gradients[kAdamFields] = {
@@ -98,7 +108,8 @@ TS_INLINE auto update(const Fields<F>& values, const Fields<F>& state, const Pix
   }
   TS_UNROLL
   for (int i = 0; i < kStateFields; ++i) state.set(i, next[i]);
-  return showed & !active;
+  const typename Updated<F>::Lanes stepped = active, rejected = showed & !active;
+  return {stepped, rejected, tug};
 }
 
 }  // namespace tilesplat

@@ -1,14 +1,17 @@
 """A training step in plain torch, through any back end. Fused steps are tested against it."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from ...raster.records import Backend, Splats
 from ...raster.reference import sh_basis
 from ..gaussians import SH_DC
+from . import evidence
 from . import table as fields
-from .losses import mask_weights, photo_over, photometric_loss
-from .step import ImmediateStepper, Outcome, Step
+from .losses import exposed, mask_weights, photo_over, photometric_loss
+from .step import Evidence, ImmediateStepper, Outcome, Step
 from .table import Table
 from .targets import ShrunkViews
 
@@ -33,13 +36,19 @@ class AutogradStepper(ImmediateStepper):
         scales = values[:, fields.LOG_SCALE].exp()
         splats = Splats(means, values[:, fields.QUAT], scales, opacities, sh[None], step.sh_degree)
         view, absgrads = self._views.get(step.target), []
-        projection = self._backend(splats, view.camera.views(values.device), step.options)
+        camera, move = step.target.camera, torch.zeros(6, dtype=torch.float64, requires_grad=True)
+        views = camera.views(values.device)
+        if step.measure:
+            viewmat = evidence.moved_viewmat(camera, move).to(views.viewmats)
+            views = replace(views, viewmats=viewmat[None])
+        projection = self._backend(splats, views, step.options)
+        footprints = projection.footprints
+        footprints.means2d.retain_grad()
         background = values.new_tensor([step.background])
-        drawn = projection.blend(projection.footprints.means2d, background, absgrads.append).color[
-            0
-        ]
-        photo = photo_over(view.pixels, step.background).to(drawn)
-        loss = photometric_loss(drawn, photo, mask_weights(view.mask, drawn), step.ssim_weight)
+        drawn = projection.blend(footprints.means2d, background, absgrads.append).color[0]
+        photo = photo_over(view.pixels, step.photo_background).to(drawn)
+        lit = exposed(drawn, photo, step.exposure)
+        loss = photometric_loss(lit, photo, mask_weights(view.mask, drawn), step.ssim_weight)
         loss.backward()
         assert values.grad is not None and opacities.grad is not None
 
@@ -48,15 +57,23 @@ class AutogradStepper(ImmediateStepper):
             showed = opacities.grad != 0
             active = showed & gradients.square().sum(1).isfinite()
             state = table.state[:]
-            depths = projection.footprints.depths[0].float()
+            depths = footprints.depths[0].float()
             stepped, new_state = _adam(values, state, gradients, depths, step)
             if step.statistics:
-                size = (view.camera.width * view.camera.height) ** 0.5
+                size = (camera.width * camera.height) ** 0.5
                 pull = absgrads[0][0].float().norm(dim=1) * size
                 new_state[:, fields.STATISTICS] += torch.stack([pull, torch.ones_like(pull)], 1)
             table.values[:] = torch.where(active[:, None], stepped, values)
             table.state[:] = torch.where(active[:, None], new_state, state)
-        return Outcome(loss.item(), int((showed & ~active).sum()))
+            found = None
+            if step.measure:
+                assert move.grad is not None and footprints.means2d.grad is not None
+                flow = evidence.motion(
+                    camera, means, footprints, footprints.means2d.grad[0], active
+                )
+                parts = evidence.tally(drawn, view, step), move.grad, flow
+                found = Evidence(step.target, torch.cat([p.float().cpu() for p in parts]).numpy())
+        return Outcome(loss.item(), int((showed & ~active).sum()), found)
 
 
 def _adam(

@@ -7,18 +7,20 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
 from ..atomic import atomic_file
 from ..errors import InputError
 from ..pieces import PIECE, InPieces, Pieces
+from .corrections import PHOTO_FIELDS
 from .position import Position
 from .settings import Settings
 from .table import STATE_FIELDS, Table, value_fields
 
 FORMAT = "tilesplat-checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Checkpoint:
     capture: str  # a digest of the training views, so that no other capture resumes it
     antialiased: bool
     command: dict[str, Any] = field(default_factory=dict)  # kept for whoever drives the trainer
+    photos: np.ndarray | None = None  # the corrections' state; version 1 has none
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -41,7 +44,10 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "run": json.dumps(run)}
     header: dict[str, Any] = {"__metadata__": metadata}
-    starts, end = [], 0
+    starts, end, photos = [], 0, b""
+    if checkpoint.photos is not None:
+        photos, shape = checkpoint.photos.astype("<f8").tobytes(), checkpoint.photos.shape
+        header["photos"] = {"dtype": "F64", "shape": shape, "data_offsets": [0, end := len(photos)]}
     for name, shape in _shapes(len(checkpoint.table), checkpoint.settings).items():
         start, end = end, end + 4 * shape[0] * shape[1]
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
@@ -52,6 +58,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     with atomic_file(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         places = [file.tell() + start for start in starts]
+        file.write(photos)
         for piece in checkpoint.table.pieces():
             for index, columns in enumerate((piece.values, piece.state)):
                 file.seek(places[index])
@@ -102,4 +109,17 @@ def _parse(run: dict[str, Any], file: Any, path: Path) -> Checkpoint:
 
     table = Pieces(count, pieces)
     command = dict(run["command"])
-    return Checkpoint(settings, position, table, run["capture"], bool(run["antialiased"]), command)
+    capture, antialiased = run["capture"], bool(run["antialiased"])
+    return Checkpoint(settings, position, table, capture, antialiased, command, _photos(file))
+
+
+def _photos(file: Any) -> np.ndarray | None:
+    names = file.keys()
+    if "photos" not in names:
+        return None
+    stored = file.get_slice("photos")
+    if (stored.get_shape()[1:], stored.get_dtype()) != ([PHOTO_FIELDS], "F64"):
+        raise ValueError("its corrections are misshapen")
+    if not np.isfinite(photos := stored[:].numpy().copy()).all():
+        raise ValueError("its corrections are not all numbers")
+    return photos

@@ -26,9 +26,10 @@ class Score:
         return (torch.cat([self.drawn, self.photo], 1) * 255).round().byte().cpu().numpy()
 
 
-def score(painter: Painter, view: View) -> Score:
-    """Over the pixels that the view's mask keeps."""
-    drawn = painter.draw(view.camera).color.clamp(0, 1).float()
+def score(painter: Painter, view: View, gain: Tensor | None = None) -> Score:
+    """Over the pixels that the view's mask keeps. `gain` [3] multiplies the render."""
+    drawn = painter.draw(view.camera).color.float()
+    drawn = (drawn if gain is None else drawn * gain.to(drawn)).clamp(0, 1)
     photo = photo_over(view.pixels, painter.scene.background).to(drawn)
     weights = mask_weights(view.mask, drawn)
     drawn, photo = drawn * weights, photo * weights

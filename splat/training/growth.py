@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...raster.reference import rotation_matrices
 from . import recipe
-from .table import GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, STATISTICS, Table
+from .table import BIASES, GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, STATISTICS, Table
 
 _OPACITY_MARGIN = 1e-4  # keeps logits finite
 _MORTON_SAMPLES = 4096
@@ -44,9 +44,13 @@ def split(table: Table, kept: Tensor, score: Tensor, splits: int, fade: float) -
     parents, others = ranked[:splits], ranked[splits:]
 
     geometry = torch.cat([geometry[others], *_halves(geometry[parents])])
-    geometry[:, LOGIT] = (geometry[:, LOGIT].sigmoid() - fade).logit(eps=_OPACITY_MARGIN)
+    sources, opacities = torch.cat([others, parents, parents]), geometry[:, LOGIT].sigmoid()
+    # What came solid and has shown in no photo, like the sky behind the cameras, has nothing to
+    # win its opacity back from.
+    spared = (table.state[BIASES][sources, :1] == 0) & (opacities > recipe.SPLIT_OPACITY)
+    geometry[:, LOGIT] = (opacities - fade * ~spared).logit(eps=_OPACITY_MARGIN)
     order = morton_order(geometry[:, MEAN])
-    grown = table.select(torch.cat([others, parents, parents])[order])
+    grown = table.select(sources[order])
     grown.values[GEOMETRY] = geometry[order]
     grown.state.blocks[:, STATISTICS] = 0
     grown.state.clear(order >= len(others))  # a parent's momentum would carry both halves one way

@@ -19,6 +19,12 @@ def photo_over(pixels: np.ndarray, background: Vector) -> Tensor:
     return photo[..., :3] + (1 - photo[..., 3:]) * photo.new_tensor(background)
 
 
+def exposed(drawn: Tensor, photo: Tensor, exposure: tuple[float, float, float, float]) -> Tensor:
+    """Times three gains. Where the photo reaches the fourth number, more light is no error."""
+    lit = drawn * drawn.new_tensor(exposure[:3])
+    return torch.where((photo >= exposure[3]) & (lit >= photo), photo, lit)
+
+
 def mask_weights(mask: np.ndarray | None, like: Tensor) -> Tensor:
     """[H, W, 1]."""
     if mask is None:

@@ -15,3 +15,4 @@ class Position:
     loss: float = 0.0  # smoothed
     rejected: int = 0  # updates skipped because a gradient was not finite
     memory_limit: int | None = None  # the count at which memory ran out, if it did
+    sky_count: int = 0  # Gaussians in the dome, at the start

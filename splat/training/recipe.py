@@ -36,6 +36,7 @@ GAUSSIANS_FACTOR = 4.0
 PIXELS_PER_GAUSSIAN = 16  # over all the photos: with fewer, Gaussians fit single photos
 MIN_GAUSSIANS = 2000
 SEED_SHARE = 0.6  # of the count; denser seeds are thinned
+SKY_SHARE = 0.15  # of the seeds' count: the most that a dome for the sky adds
 FULL_COUNT_AT = 0.6
 REFINE_UNTIL = 0.7  # after which the Gaussians only settle
 MAX_REFINEMENTS = 40  # each rewrites the table
@@ -56,3 +57,25 @@ SPLIT_OPACITY = 0.9
 
 SEED_OPACITY = 0.3
 SEED_SCALE = 0.7  # of the gap to its neighbours
+
+# Corrections to each photo's exposure and pose, learnt once in a pass over the photos.
+MIN_CORRECTION_STEPS = 32  # between lessons: with few photos, they would cost more than the steps
+FINAL_CORRECTION_SHARE = 0.5  # of a Newton step, at the end, so that noise averages out
+# While a remedy is off, steps measure only at first and in some passes, and then not at all.
+WATCH_FIRST_STEPS, WATCH_EVERY, WATCH_UNTIL = 500, 4, 0.85
+# A remedy switches itself on when the median photo wants a correction this large: in log gain, or
+# in pixels along each axis. The first is for one pass alone; the second for two that agree. Clean
+# captures stay under half of either.
+GAIN_EVIDENCE, POSE_EVIDENCE = (0.15, 0.07), (0.17, 0.12)
+MIN_EVIDENCE_STEPS = 100  # before which the seeds' own errors are all that shows
+
+MIN_LIGHT = 0.1  # in a photo's sums: with less, it is black or masked
+MAX_GAIN = 8.0
+MAX_CONTRAST_EXCESS = 0.2  # in log gain: past this, the render is at fault and not the exposure
+GAIN_DECAY = 0.05  # in each pass: whatever the scene can explain, like gloss, goes back to it
+
+MAX_POSE_STEP = 1.0  # pixels: the gradient says nothing about what is further off
+STIFFNESS = 2.5  # the loss's real curvature over Gauss-Newton's; measured at about 2
+# As shares of the curvature. Shifts are held harder: without that, a camera orbits what it sees.
+TURN_PRIOR, SHIFT_PRIOR = 0.02, 0.15
+TURN_DAMPING, SHIFT_DAMPING = 0.01, 0.05

@@ -26,6 +26,11 @@ class Settings:
     sh_degree: int = 3
     seed: int = 0
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    # The remedies of docs/flaws.md. None: only if the capture shows the flaw.
+    exposure: bool | None = None
+    refine_poses: bool | None = None
+    sky: bool | None = None
+    antialiased: bool | None = None  # None: as the scene that the run starts from, or else not
 
     def __post_init__(self) -> None:
         if self.steps is None and self.seconds is None:
@@ -33,6 +38,11 @@ class Settings:
         for name, flag, kind, low, high in _LIMITS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _checked(flag, value, kind, low, high))
+        for name in "exposure", "refine_poses", "sky", "antialiased":
+            if (value := getattr(self, name)) not in (None, True, False):
+                flag = "--" + name.replace("_", "-")
+                raise InputError(flag, f"{value!r} is no switch.", "Give True, False or None.")
+            object.__setattr__(self, name, None if value is None else bool(value))
         if len(self.background) != 3:
             raise InputError(
                 "--background", "it is not three numbers.", "Give red, green and blue."

@@ -22,10 +22,13 @@ class Stages(Protocol):
         """Rows and boxes."""
         ...
 
-    def loss(self, image: Tensor, step: Step) -> tuple[float, Tensor]:
-        """And its gradient, both [H, W, 3]. The step's view is at the size being trained."""
+    def loss(
+        self, image: Tensor, step: Step, evidence: Tensor | None = None
+    ) -> tuple[float, Tensor]:
+        """And its gradient, both [H, W, 3]. The step's view is at the size being trained.
+        Adds its part of the `evidence`, as `update` does."""
         ...
 
-    def update(self, table: Table, step: Step, sums: Tensor) -> int:
+    def update(self, table: Table, step: Step, sums: Tensor, evidence: Tensor | None = None) -> int:
         """From the backward blend's sums, as rows. Returns how many updates were rejected."""
         ...

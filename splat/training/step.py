@@ -1,9 +1,11 @@
 """What the trainer hands to whoever draws and updates: one photo, and how to learn from it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 
 from ...raster.records import Options
@@ -11,6 +13,8 @@ from ..camera import Camera
 from ..captures.capture import View
 from ..gaussians import Vector
 from .table import Table
+
+CLIPPED = 0.98  # where a photo is this bright, the scene may be brighter; JPEG blurs the last bits
 
 
 class Rates(NamedTuple):
@@ -29,7 +33,7 @@ class Rates(NamedTuple):
 @dataclass(frozen=True)
 class Target:
     view: View
-    camera: Camera  # the view's own, at the size being trained
+    camera: Camera  # the view's own, with any correction, at the size being trained
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,36 @@ class Step:
     ssim_weight: float
     rates: Rates
     statistics: bool  # whether growth still needs them
+    gain: Vector | None = None  # the photo's exposure over the scene's, in red, green and blue
+    measure: bool = False  # whether the outcome should hold evidence
+
+    @property
+    def exposure(self) -> tuple[float, float, float, float]:
+        """In the order of math/exposure.h."""
+        return (1.0, 1.0, 1.0, math.inf) if self.gain is None else (*self.gain, CLIPPED)
+
+    @property
+    def photo_background(self) -> Vector:
+        """What a photo with alpha is laid over: the render's background, exposed like the rest."""
+        if self.gain is None:
+            return self.background
+        red, green, blue = (b * g for b, g in zip(self.background, self.gain, strict=True))
+        return red, green, blue
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Of how a photo's exposure and pose differ from those that it was drawn with."""
+
+    target: Target
+    sums: np.ndarray  # laid out in evidence.py
 
 
 @dataclass(frozen=True)
 class Outcome:
     loss: float
     rejected: int  # Gaussians left alone because their gradient was not finite
+    evidence: Evidence | None = None
 
 
 class Stepper(Protocol):

@@ -19,12 +19,14 @@ from ..painter import Painter
 from ..pieces import InPieces, Pieces
 from . import recipe
 from .checkpoint import Checkpoint
+from .corrections import Corrections
 from .keeper import Keeper, OneDevice
 from .memory import runs_out_of_memory
 from .position import Position
 from .schedule import Schedule
 from .seeds import first_table, near_plane, seed_scene
 from .settings import MAX_GAUSSIANS, Settings
+from .sky import under_sky
 from .step import Step, Stepper
 from .steppers import make_stepper
 from .table import Table
@@ -71,6 +73,7 @@ class Trainer:
         self._schedule = Schedule(settings, self._views, self.keeper.pixels_per_second)
         self._digest = _digest(self._views)
         self._order: tuple[int, Sequence[int]] = -1, []
+        self.corrections = Corrections(self._views, settings)
         if isinstance(start, Checkpoint):
             if start.capture != self._digest:
                 cause = "its photos or cameras are not those that the checkpoint was trained on."
@@ -79,16 +82,19 @@ class Trainer:
             self.keeper.fill(start.table)
             self.position = replace(start.position)
             self._antialiased = start.antialiased
+            self.corrections.restore(start.photos)
             return
         with _one_torch_thread():
-            scene = self._first_scene(start)
+            scene, sky_count = self._first_scene(start)
             tables = Pieces(len(scene), lambda: map(self._table_of, scene.pieces()))
             self.keeper.fill(tables, settings.max_gaussians or MAX_GAUSSIANS)
         first = next(scene.pieces()).moved_to(capture.origin)
-        self._antialiased = first.antialiased
+        self._antialiased = (
+            first.antialiased if settings.antialiased is None else settings.antialiased
+        )
         near = near_plane(first, [view.camera for view in self._views])
         setup = time.perf_counter() - began
-        self.position = Position(len(self.keeper), near, setup, seconds=setup)
+        self.position = Position(len(self.keeper), near, setup, seconds=setup, sky_count=sky_count)
 
     @property
     def finished(self) -> bool:
@@ -124,6 +130,10 @@ class Trainer:
             lambda: (replace(p.to(_HOST).gaussians(), **details) for p in table.pieces()),
         )
 
+    def views(self) -> tuple[View, ...]:
+        """The capture's, with the poses that the scene now fits. Held-out ones are as given."""
+        return tuple(map(self.corrections.corrected, self.capture.views))
+
     def painter(self) -> Painter:
         """Of the scene as it is now, where it is being trained."""
         self._settle()
@@ -132,11 +142,14 @@ class Trainer:
     def checkpoint(self) -> Checkpoint:
         """Shares the live table: write it before the next step."""
         table, position = self._settled_table(), replace(self.position)
-        return Checkpoint(self.settings, position, table, self._digest, self._antialiased)
+        run = self.settings, position, table, self._digest, self._antialiased
+        return Checkpoint(*run, photos=self.corrections.saved())
 
     def notes(self) -> list[str]:
-        """What went wrong but did not stop the run."""
-        notes = []
+        """What was made up for, and what went wrong but did not stop the run."""
+        notes = self.corrections.notes()
+        if count := self.position.sky_count:
+            notes.append(f"The photos show sky, so it began as a far dome of {count:,} Gaussians.")
         if count := self.position.rejected:
             notes.append(f"Skipped {count:,} updates of Gaussians whose gradient was not finite.")
         if limit := self.position.memory_limit:
@@ -165,20 +178,25 @@ class Trainer:
         self._surviving(lambda: self._take_outcomes(wait=True))
         self.position.seconds += time.perf_counter() - began
 
-    def _first_scene(self, given: InPieces[Gaussians] | None) -> InPieces[Gaussians]:
+    def _first_scene(self, given: InPieces[Gaussians] | None) -> tuple[InPieces[Gaussians], int]:
+        """And how many of its Gaussians were added for the sky."""
+        sky, count = self.settings.sky, self._schedule.seed_count()
+        dome = round(count * recipe.SKY_SHARE)
         if given is not None:
             if not len(given):
                 raise InputError("the first scene", "it is empty.", "Give one with Gaussians.")
-            return given
-        scene = seed_scene(self.capture, self._schedule.seed_count(), self._random(_SEEDS))
+            return under_sky(given, self.capture, True, dome) if sky else (given, 0)
+        scene = seed_scene(self.capture, count, self._random(_SEEDS))
         if not len(scene):
             cause = "there are no seed points, and every photo is masked or transparent."
             raise InputError(self._views[0].path.parent, cause, "Check the masks and the alpha.")
-        return scene
+        return (scene, 0) if sky is False else under_sky(scene, self.capture, bool(sky), dome)
 
     def _step(self) -> None:
         position, schedule = self.position, self._schedule
-        target = target_of(self._views[self._view_index()], schedule.shrink(position))
+        corrections, done = self.corrections, schedule.at(position)
+        view = self._views[self._view_index()]
+        target = corrections.aimed(target_of(view, schedule.shrink(position)))
         background = self.settings.background
         if target.view.pixels.shape[2] == 4:  # only true transparency looks right over every colour
             red, green, blue = self._random(_BACKGROUNDS, position.step).random(3).tolist()
@@ -191,15 +209,20 @@ class Trainer:
             recipe.SSIM_WEIGHT,
             schedule.rates(position),
             statistics=schedule.refining(position),
+            gain=corrections.gain(view),
+            measure=corrections.measuring(position.step, done),
         )
         self.keeper.start(step)
         position.step += 1
         self._take_outcomes(wait=False)
+        if position.step % corrections.period == 0:
+            corrections.learn(position.step, done)
 
     def _take_outcomes(self, wait: bool) -> None:
         position = self.position
         for outcome in self.keeper.outcomes(wait):
             position.rejected += outcome.rejected
+            self.corrections.record(outcome)
             if math.isfinite(outcome.loss):
                 before = position.loss or outcome.loss
                 position.loss = outcome.loss + (before - outcome.loss) * LOSS_SMOOTHING

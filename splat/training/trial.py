@@ -1,5 +1,6 @@
 """Small random training steps, on which one stepper can be compared with another."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,19 @@ from .table import Table
 
 RATES = Rates(1e-3, 1e-2, 2e-2, 5e-2, 1e-2, 3e-3, beta1=0.8, beta2=0.99)
 SIZE = 53, 37
+GAIN = 1.9, 0.8, 1.2  # enough to clip some red
 
 
 def random_table_and_steps(
-    count: int = 200, *, alpha: bool = False, mask: bool = False, antialiased: bool = False
+    count: int = 200,
+    *,
+    alpha: bool = False,
+    mask: bool = False,
+    antialiased: bool = False,
+    corrected: bool = False,
 ) -> tuple[Table, list[Step]]:
-    """Steps towards noise, from three cameras, at three degrees."""
+    """Steps towards noise, from three cameras, at three degrees. Those that are `corrected` have an
+    exposure, and measure."""
     splats, views = random_scene(count, SIZE, cameras=3)
     logits = splats.opacities.logit().clamp(-8, 5)
     scene = Gaussians(splats.means, splats.quats, splats.scales.log(), logits, splats.colors[0])
@@ -28,9 +36,11 @@ def random_table_and_steps(
         (fx, _, cx), (_, fy, cy), _ = lens.tolist()
         camera = Camera(view.double().numpy(), fx, fy, cx, cy, *SIZE)
         pixels = random.integers(0, 256, (SIZE[1], SIZE[0], 3 + alpha), np.uint8)
+        pixels[::2, :, 3:] = 255
         kept = (random.random(pixels.shape[:2]) > 0.2) * np.uint8(255) if mask else None
         target = Target(View("noise", Path(), camera, pixels, kept), camera)
-        steps.append(Step(target, (0.2, 0.5, 0.7), options, degree, 0.2, RATES, statistics=True))
+        step = Step(target, (0.2, 0.5, 0.7), options, degree, 0.2, RATES, statistics=True)
+        steps.append(replace(step, gain=GAIN, measure=True) if corrected else step)
     return Table.of(scene, 3), steps
 
 

@@ -12,6 +12,7 @@ from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat.cpu.fused_step import CpuStepper
 from tilesplat.splat.cpu.stages import CpuStages
 from tilesplat.splat.cuda.stages import CudaStages
+from tilesplat.splat.training.evidence import disagreement
 from tilesplat.splat.training.table import FIRST_MOMENT, STATISTICS, Table
 from tilesplat.splat.training.trial import random_table_and_steps, run_step
 
@@ -26,7 +27,7 @@ def stages(request):
 
 @pytest.mark.parametrize("paging", [None, "memory", "disk"])
 def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
-    expected, steps = random_table_and_steps(alpha=True, mask=True)
+    expected, steps = random_table_and_steps(alpha=True, mask=True, corrected=True)
     limit = len(expected) // 2 if paging else None
     worker = Worker(
         Link(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
@@ -35,7 +36,9 @@ def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
     scene.fill(expected)
     scene.start(steps[0])
     [outcome] = scene.outcomes(wait=True)
-    assert outcome.loss == pytest.approx(run_step(CpuStepper(), expected, steps[0]).loss, rel=1e-4)
+    fused = run_step(CpuStepper(), expected, steps[0])
+    assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
+    assert disagreement(outcome.evidence.sums, fused.evidence.sums) < 2e-3
     found = Table.joined(list(scene.table().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:

@@ -26,6 +26,7 @@ def saved_after(capture, steps, path):
 
 @pytest.mark.parametrize("stop", [1, 99, 100, 157, 330])
 def test_resuming_is_bit_exact(tiny, tmp_path, stop):
+    """Case 31."""
     whole = train(tiny, steps=330)
     resumed = train(tiny, read_checkpoint(saved_after(tiny, stop, tmp_path / "c")), steps=330)
     assert whole.position.refined_step > 157
@@ -41,6 +42,7 @@ def test_another_capture_cannot_resume_it(tiny, tmp_path):
 
 
 def test_a_failed_save_leaves_the_previous_checkpoint_whole(tiny, tmp_path, monkeypatch):
+    """Case 32."""
     path = saved_after(tiny, 1, tmp_path / "c")
     before = path.read_bytes()
 
@@ -70,7 +72,7 @@ def rewrite(path, change):
     [
         (lambda p: p.write_bytes(FROZEN.read_bytes()[:-9]), "cannot be resumed"),
         (lambda p: p.write_bytes(b""), "cannot be resumed"),
-        (lambda p: rewrite(p, lambda m, t: m.update(version="2")), "Upgrade"),
+        (lambda p: rewrite(p, lambda m, t: m.update(version="3")), "Upgrade"),
         (lambda p: rewrite(p, lambda m, t: m.update(format="other")), "not a tilesplat"),
         (lambda p: rewrite(p, lambda m, t: m.update(run="[]")), "cannot be resumed"),
         (lambda p: rewrite(p, lambda m, t: t.update(state=t["state"][1:])), "do not match"),

@@ -10,6 +10,7 @@ from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.splat.cpu.fused_step import CpuStepper
 from tilesplat.splat.cuda.fused_step import CudaStepper
 from tilesplat.splat.training import table as fields
+from tilesplat.splat.training.evidence import disagreement
 from tilesplat.splat.training.steppers import make_stepper
 from tilesplat.splat.training.trial import RATES, random_table_and_steps, run_step
 
@@ -23,13 +24,19 @@ def stepper(request):
     return CudaStepper(make_card(request.param))
 
 
-@pytest.mark.parametrize("case", [{}, {"alpha": True, "mask": True, "antialiased": True}], ids=str)
+EVERYTHING = {"alpha": True, "mask": True, "antialiased": True, "corrected": True}
+
+
+@pytest.mark.parametrize("case", [{}, EVERYTHING], ids=["plain", "everything"])
 def test_the_fused_step_equals_the_autograd_step(stepper, case):
     expected, steps = random_table_and_steps(**case)
     for step in steps * 2:
         found, before = expected.copy(), expected.values[:]
-        loss = run_step(make_stepper("reference"), expected, step).loss
-        assert run_step(stepper, found, step).loss == pytest.approx(loss, rel=1e-4)
+        plain = run_step(make_stepper("reference"), expected, step)
+        fused = run_step(stepper, found, step)
+        assert fused.loss == pytest.approx(plain.loss, rel=1e-4)
+        if step.measure:
+            assert disagreement(fused.evidence.sums, plain.evidence.sums) < 2e-3
         for part in (
             fields.MEAN,
             fields.QUAT,

@@ -8,8 +8,11 @@ import torch
 from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.cpu.fused_step import CpuStepper
+from tilesplat.splat.cpu.stages import CpuStages
+from tilesplat.splat.training import evidence
 from tilesplat.splat.training import keeper as keeper_module
 from tilesplat.splat.training import trainer as trainer_module
+from tilesplat.splat.training.step import Outcome
 
 from support.training import psnr, same_scene, train
 
@@ -69,6 +72,7 @@ def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
 
 @pytest.mark.parametrize("cap", [1, 60, 900])
 def test_the_cap_holds_from_the_first_step(tiny, cap):
+    """Case 30: there are 600 seed points."""
     trainer = Trainer(tiny, Settings(steps=330, max_gaussians=cap))
     assert max(progress.gaussians for progress in trainer.steps()) <= cap
 
@@ -88,10 +92,54 @@ def test_the_scale_of_the_world_does_not_matter(tiny, base, scale):
     "points", [[], [0, 1], list(range(150)) * 4], ids=["none", "two", "repeated"]
 )
 def test_poor_seed_points_still_give_a_scene(tiny, points):
+    """Cases 27 and 28."""
     capture = replace(tiny, points=tiny.points[points], point_colors=tiny.point_colors[points])
     trainer = train(capture, steps=400)
     assert trainer.scene().log_scales.isfinite().all()
     assert psnr(trainer, tiny.training_views) > 24
+
+
+def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
+    """Case 27."""
+    stages, spoilt = CpuStages(make_machine()), []
+
+    class Spoiling(CpuStepper):
+        def run(self, table, step):
+            if spoilt:
+                return super().run(table, step)
+            sums = torch.zeros(len(table.values.blocks) * 16, 16)
+            sums[: len(table), :11] = 1e-4
+            sums[7, 0] = torch.nan
+            before, found = table.rows(), torch.zeros(evidence.FLOATS)
+            rejected = stages.update(table, step, sums, found)
+            spoilt.extend((table.rows() == before).all(1).nonzero()[:, 0].tolist())
+            assert found.isfinite().all()
+            return Outcome(0.1, rejected)
+
+    trainer = train(tiny, stepper=Spoiling(), steps=20)
+    assert spoilt == [7]
+    assert trainer.checkpoint().table.rows().isfinite().all()
+    assert trainer.notes() == ["Skipped 1 updates of Gaussians whose gradient was not finite."]
+
+
+def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
+    """Case 29, with every correction on."""
+    view = tiny.training_views[0]
+    pose = np.diag([-1.0, 1, -1, 1]) @ view.camera.world_to_camera
+    away, changes = replace(view, camera=replace(view.camera, world_to_camera=pose)), []
+
+    class Watching(CpuStepper):
+        def run(self, table, step):
+            before, outcome = table.rows(), super().run(table, step)
+            if step.target.view is away:
+                changes.append(not table.rows().equal(before))
+            return outcome
+
+    capture = with_views(tiny, lambda v: away if v is view else v)
+    trainer = train(capture, stepper=Watching(), steps=120, exposure=True, refine_poses=True)
+    assert changes == [False] * 12
+    assert not trainer.painter().draw(away.camera).color.any()
+    assert psnr(trainer, tiny.training_views[1:]) > 20
 
 
 def test_transparent_photos_leave_no_gaussians_in_the_background(tiny):
@@ -115,6 +163,8 @@ def test_a_scene_can_be_the_start_at_any_degree_and_origin(tiny, base):
 
 
 def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch):
+    """Case 30."""
+
     def refuse(*arguments):
         raise MemoryError
 

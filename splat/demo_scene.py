@@ -217,7 +217,7 @@ def _trace(eye: Array, rays: Array) -> tuple[Array, Array]:
         offset = solid.centre - eye
         near = np.flatnonzero(_dot(offset, rays) ** 2 > _dot(offset, offset) - solid.radius**2)
         distance = solid.hit(eye, rays.take(near, axis=1))
-        closer = distance < depth[near]
+        closer = (distance > 0) & (distance < depth[near])
         depth[near[closer]], owner[near[closer]] = distance[closer], index
     colors = np.zeros_like(rays)
     for index, solid in enumerate(_SOLIDS):

@@ -45,7 +45,8 @@ def _pick(values: Coefficients, names: str) -> tuple[float, ...]:
 
 
 def _polynomial(values: Coefficients) -> Distortion:
-    return Distortion(_pick(values, "k1 k2 k3 k4"), (), *_pick(values, "p1 p2"))
+    p1, p2 = _pick(values, "p1 p2")
+    return Distortion(_pick(values, "k1 k2 k3 k4"), (), p1, p2)
 
 
 def _rational(values: Coefficients) -> Distortion:

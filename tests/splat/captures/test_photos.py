@@ -139,14 +139,16 @@ def test_heic_photos_are_decoded_beside_others_and_a_cut_one_is_named(tmp_path):
         shot.name = name
     images = write_colmap(tmp_path, model) / "images"
     whole = (Path(__file__).parent / "ramp.heic").read_bytes()  # red across and green down
-    for name, content in ("a.HEIC", whole), ("b.heic", whole), ("d.heic", whole[:-40]):
+    portrait = (Path(__file__).parent / "ramp_portrait.heic").read_bytes()  # the same, and a tag
+    for name, content in ("a.HEIC", whole), ("b.heic", portrait), ("d.heic", whole[:-40]):
         (images / name).write_bytes(content)
     capture = load_capture(tmp_path)
     assert [view.name for view in capture.views] == ["a.HEIC", "b.heic", "c.jpg"]
     assert "Skipped d.heic" in capture.notes[0]
     rows, columns = np.indices((30, 40))
     ramp = np.dstack([6 * columns, 8 * rows, np.full((30, 40), 90)])
-    assert np.abs(capture.views[0].pixels - ramp).mean() < 3
+    for view in capture.views[:2]:
+        assert np.abs(view.pixels - ramp).mean() < 3
 
 
 def test_cmyk_deep_colour_and_other_formats_load_as_rgb(tmp_path):

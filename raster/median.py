@@ -1,16 +1,14 @@
 """Median depth: where a pixel's transmittance falls through a half.
 
-A back end finds the Gaussian that takes it there. The depth is that of the Gaussian's densest point
-on the pixel's ray, so a flat Gaussian gives its plane, and not a step at its centre's depth.
+A back end finds the Gaussian that takes it there, and the depth is that of its centre. The densest
+point on the pixel's ray seems more exact, but trained scenes gave worse surfaces with it.
 """
 
 import torch
 from torch import Tensor
 
-from .records import Footprints, Options, Splats, Views
-from .reference import MIN_ALPHA, PATCH, rotation_matrices
-
-REACH = 3.0  # in deviations: how far the depth may lie from the Gaussian's centre
+from .records import Footprints, Splats, Views
+from .reference import MIN_ALPHA, PATCH
 
 
 def reference_medians(footprints: Footprints, width: int, height: int) -> Tensor:
@@ -34,25 +32,8 @@ def reference_medians(footprints: Footprints, width: int, height: int) -> Tensor
     return medians
 
 
-def median_depths(splats: Splats, view: Views, options: Options, medians: Tensor) -> Tensor:
-    """[H, W]: camera z in the Gaussians `medians` [H, W], and zero where there is none."""
-    pose, lens = view.viewmats[0], view.intrinsics[0]
-    rows, columns = (medians >= 0).nonzero(as_tuple=True)
-    seen, ids = medians[rows, columns].unique(return_inverse=True)
-    # Each Gaussian's precision in the camera's axes, widened as the picture widens it.
-    centres = splats.means[seen] @ pose[:3, :3].T + pose[:3, 3]
-    axes = pose[:3, :3] @ rotation_matrices(splats.quats[seen])
-    blur = max(options.eps2d, 1e-3) * (centres[:, 2:] / lens[0, 0]).square()
-    variances = splats.scales[seen].square() + blur
-    precision = axes * (variances.amin(1, keepdim=True) / variances)[:, None] @ axes.mT
-    reach = REACH * (axes[:, 2].square() * variances).sum(1).sqrt()
-
-    z, own = centres[:, 2][ids], precision.flatten(1).T[:, ids]
-    x, y = (columns + 0.5 - lens[0, 2]) / lens[0, 0], (rows + 0.5 - lens[1, 2]) / lens[1, 1]
-    pull = [own[i] * x + own[i + 1] * y + own[i + 2] for i in (0, 3, 6)]  # precision @ (x, y, 1)
-    offset = pull[0] * (centres[:, 0][ids] - x * z) + pull[1] * (centres[:, 1][ids] - y * z)
-    further = (offset / (pull[0] * x + pull[1] * y + pull[2])).nan_to_num_()
-    depths = centres.new_zeros(medians.shape)
-    limit = reach[ids]
-    depths[rows, columns] = (z + further.clamp(-limit, limit)).clamp_min(options.near_plane)
-    return depths
+def median_depths(splats: Splats, view: Views, medians: Tensor) -> Tensor:
+    """[H, W]: the camera z of the Gaussians `medians` [H, W], and zero where there is none."""
+    forward = view.viewmats[0, 2]
+    depths = splats.means @ forward[:3] + forward[3]
+    return torch.cat([depths, depths.new_zeros(1)])[medians]

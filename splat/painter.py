@@ -121,7 +121,7 @@ class Painter:
         canvas, splats, view = self.easel.canvas, self._splats, camera.views(self.easel.device)
         assert isinstance(canvas, BackendCanvas | NativeCanvas) and isinstance(splats, Splats)
         medians = canvas.medians(splats, view, self._options)
-        return median_depths(splats, view, self._options, medians)
+        return median_depths(splats, view, medians)
 
     @torch.no_grad()
     def footprints(self, camera: Camera) -> Footprints:

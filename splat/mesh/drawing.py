@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch.nn.functional import embedding_bag
 
 from ...raster.cpu.triangles import Fragments, draw_triangles
@@ -34,6 +35,16 @@ class MeshPainter:
             corners, torch.from_numpy(values), mode="sum", per_sample_weights=weights
         )
         return sums.numpy().reshape(*fragments.faces.shape, -1)
+
+    def gather(self, fragments: Fragments, values: np.ndarray) -> np.ndarray:
+        """The reverse: from [H, W, D] to [V, D + 1], each vertex's sums and then its weight."""
+        seen = np.flatnonzero(fragments.faces >= 0)
+        corners = self._faces.take(fragments.faces.take(seen), axis=0).ravel()
+        weights = fragments.weights.reshape(-1, 3).take(seen, axis=0).ravel()
+        rows = np.ones((len(seen), values.shape[-1] + 1), np.float32)
+        rows[:, :-1] = values.reshape(fragments.faces.size, -1).take(seen, axis=0)
+        starts = np.arange(0, len(corners) + 1, 3, dtype=np.int32)
+        return csc_array((weights, corners, starts), (len(self._vertices), len(seen))) @ rows
 
     def colors(self, fragments: Fragments) -> np.ndarray:
         """[H, W, 3] sRGB: the vertices' colours, unlit. Black where there is no face."""

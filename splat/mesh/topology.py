@@ -84,9 +84,15 @@ class Topology:
         these, those = self.neighbours
         return labels(self.face_count, self.faces[these], self.faces[those])
 
-    def fans(self) -> np.ndarray:
-        """For each corner: those of one vertex are in the same fan if edges lead between them."""
+    def fans(self, passable: np.ndarray | None = None) -> np.ndarray:
+        """For each corner: those of one vertex are in the same fan if edges lead between them.
+
+        `passable` tells, for each edge, whether it leads anywhere.
+        """
         these, those = self.neighbours
+        if passable is not None:
+            chosen = passable[self.edges[these]]
+            these, those = these[chosen], those[chosen]
         along = self.corners[these] == self.corners[those]
         at_start = np.where(along, those, self.after[those])
         at_end = np.where(along, self.after[those], those)

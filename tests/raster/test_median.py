@@ -12,7 +12,7 @@ from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.median import median_depths
-from tilesplat.raster.records import Options, Splats
+from tilesplat.raster.records import Options
 from tilesplat.raster.reference import ReferenceProjection
 from tilesplat.raster.selfcheck import random_scene
 
@@ -43,11 +43,14 @@ def test_the_median_is_the_gaussian_whose_share_of_the_picture_passes_a_half():
     splats, view = random_scene(90, (37, 21), 1, seed=3)
     apart = replace(splats, colors=torch.eye(90)[None], sh_degree=None)
     shares = render(apart, view, Options(), torch.zeros(1, 90), ReferenceProjection).color[0]
-    order = ReferenceProjection(apart, view, Options()).footprints.depths[0].argsort()
+    depths = ReferenceProjection(apart, view, Options()).footprints.depths[0]
+    order = depths.argsort()
     passed = shares[..., order].cumsum(-1) >= 0.5
     expected = torch.where(passed.any(-1), order[passed.int().argmax(-1)], -1)
     assert 0.05 < (expected >= 0).float().mean() < 1
     assert torch.equal(REFERENCE.medians(splats, view, Options()).long(), expected)
+    found = median_depths(splats, view, expected).double()
+    assert torch.allclose(found, depths[expected] * (expected >= 0), rtol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -70,16 +73,3 @@ def test_a_median_behind_several_batches_of_haze_is_found(canvases):
         medians = medians_of(canvas, *scene)
         assert (medians[:, 8:] == 2500 + math.floor(math.log(0.5, 0.99))).all()
         assert medians[4, 1] < 10
-
-
-def test_a_flat_gaussian_gives_its_tilted_plane_and_clear_pixels_give_zero():
-    tilt, view = 0.8, front_view(160, 120)
-    quat = torch.tensor([[math.cos(tilt / 2), 0, math.sin(tilt / 2), 0]])
-    centre, scales = torch.tensor([[0.1, 0, 3]]), torch.tensor([[0.6, 0.4, 1e-4]])
-    disc = Splats(centre, quat, scales, torch.ones(1), torch.ones(1, 1, 3))
-    medians = REFERENCE.medians(disc, view, Options())
-    depths = median_depths(disc, view, Options(), medians)
-    x = (torch.arange(160) + 0.5 - 80) / 160
-    plane = (0.1 * math.sin(tilt) + 3 * math.cos(tilt)) / (x * math.sin(tilt) + math.cos(tilt))
-    assert torch.allclose(depths, plane * (medians == 0), atol=2e-3)
-    assert depths[medians == 0].std() > 0.2

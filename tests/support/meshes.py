@@ -9,7 +9,7 @@ CUBE_QUADS = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 
 
 
 def polygons(vertices, faces):
-    corners = np.array([corner for face in faces for corner in face])
+    corners = np.array([corner for face in faces for corner in face], int)
     return Polygons(np.array(vertices, float), corners, np.array([len(face) for face in faces]))
 
 

@@ -1,0 +1,100 @@
+"""How far a mesh of the demo lies from the solids that the demo was ray-traced from."""
+
+# pyright: reportPrivateUsage=false
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...splat import demo_scene as demo
+from ...splat.camera import Camera
+from ...splat.mesh.records import Mesh
+from ...splat.mesh.toolkit import load_open3d
+
+POINTS = 100_000  # on each surface
+THRESHOLD = 0.01  # for the F-score: a little under a pixel of the demo's photos
+LEAST_VIEWS = 3  # what fewer have seen is not expected in the mesh
+
+
+@dataclass(frozen=True)
+class SurfaceErrors:
+    accuracy: float  # the mean distance from the mesh to the truth
+    completeness: float  # and from the truth to the mesh
+    precision: float  # the shares of each that are within THRESHOLD
+    recall: float
+
+    @property
+    def chamfer(self) -> float:
+        return (self.accuracy + self.completeness) / 2
+
+    @property
+    def f_score(self) -> float:
+        return 2 * self.precision * self.recall / ((self.precision + self.recall) or 1)
+
+
+def surface_errors(mesh: Mesh, cameras: Sequence[Camera], points: int = POINTS) -> SurfaceErrors:
+    """All of the mesh counts, and no distance is capped."""
+    random = np.random.default_rng(0)
+    away = distances_to_truth(points_on(mesh, points, random))
+    missed = distances_to_mesh(mesh, _seen(true_points(points, random), cameras))
+    shares = (float(np.mean(distances <= THRESHOLD)) for distances in (away, missed))
+    return SurfaceErrors(float(away.mean()), float(missed.mean()), *shares)
+
+
+def points_on(mesh: Mesh, count: int, random: np.random.Generator) -> np.ndarray:
+    areas = np.linalg.norm(mesh.area_vectors(), axis=1)
+    faces = mesh.faces[random.choice(len(areas), count, p=areas / areas.sum())]
+    return np.einsum("nc,nci->ni", random.dirichlet(np.ones(3), count), mesh.vertices[faces])
+
+
+def distances_to_mesh(mesh: Mesh, points: np.ndarray) -> np.ndarray:
+    open3d, middle = load_open3d(), np.median(points, axis=0)
+    tensor, scene = open3d.core.Tensor, open3d.t.geometry.RaycastingScene()
+    scene.add_triangles(tensor(np.float32(mesh.vertices - middle)), tensor(np.uint32(mesh.faces)))
+    return scene.compute_distance(tensor(np.float32(points - middle))).numpy()
+
+
+def distances_to_truth(points: np.ndarray) -> np.ndarray:
+    beyond_rim = np.maximum(np.hypot(points[:, 0], points[:, 1]) - demo.TABLE_RADIUS, 0)
+    distances = [np.hypot(beyond_rim, points[:, 2])]
+    for solid in demo._OBJECTS:
+        local = points.T - solid.centre
+        if isinstance(solid, demo._Sphere):
+            signed = np.linalg.norm(local, axis=0) - solid.radius
+        else:
+            outside = np.abs(demo._turn(local, -solid.yaw)) - solid.half_size
+            signed = np.linalg.norm(outside.clip(0), axis=0) + outside.max(0).clip(None, 0)
+        distances.append(np.abs(signed))
+    return np.min(distances, axis=0)
+
+
+def true_points(count: int, random: np.random.Generator) -> np.ndarray:
+    """Evenly by area, with about `count` on the table."""
+    density = count / (math.pi * demo.TABLE_RADIUS**2)
+    radii, angles = demo.TABLE_RADIUS * random.random(count) ** 0.5, random.random(count) * math.tau
+    parts = [np.stack([radii * np.cos(angles), radii * np.sin(angles), np.zeros(count)])]
+    for solid in demo._OBJECTS:
+        if isinstance(solid, demo._Sphere):
+            rays = random.normal(size=(3, round(density * 4 * math.pi * solid.radius**2)))
+            parts.append(solid.centre + solid.radius * rays / np.linalg.norm(rays, axis=0))
+            continue
+        for axis, half in enumerate(solid.half_size[:, 0]):
+            local = random.uniform(-1, 1, (3, round(density * 8 * solid.half_size.prod() / half)))
+            local[axis] = np.sign(local[axis])
+            parts.append(solid.centre + demo._turn(local * solid.half_size, solid.yaw))
+    return np.hstack(parts).T
+
+
+def _seen(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    views = np.zeros(len(points), int)
+    for camera in cameras:
+        unsettled = np.flatnonzero(views < LEAST_VIEWS)
+        pixels = camera.project(points[unsettled])[0]
+        framed = unsettled[((pixels >= 0) & (pixels <= (camera.width, camera.height))).all(1)]
+        rays = (points[framed] - camera.position).T
+        lengths = np.linalg.norm(rays, axis=0)
+        hits = [solid.hit(camera.position[:, None], rays / lengths) for solid in demo._SOLIDS]
+        views[framed] += np.abs(np.min(hits, axis=0) - lengths) < 1e-4
+    return points[views >= LEAST_VIEWS]

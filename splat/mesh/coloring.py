@@ -1,0 +1,122 @@
+"""Vertex colours, fitted by least squares so that the drawn mesh matches pictures of the scene."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array, csr_array, diags_array
+from scipy.sparse.linalg import cg
+from torch import Tensor
+
+from ...raster.cpu.triangles import Fragments
+from ...raster.reference import sh_basis
+from ..camera import Camera
+from .drawing import MeshPainter
+from .parallel import mapped
+
+SMOOTHNESS = 0.15  # in pixels: how hard an edge pulls its ends' colours together
+SPREADING_STEPS = 24  # edges over which a first guess spreads into what no picture shows
+SOLVER_STEPS = 30
+SHADER_DEGREE = 2  # higher ones fit the views that were given, and no others
+SHADER_RESTRAINT = 0.25  # in pixels: how hard each coefficient is pulled to zero
+_PAIRS = np.array([(0, 0), (1, 1), (2, 2), (0, 1), (1, 2), (2, 0)]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    camera: Camera
+    pixels: np.ndarray  # [H, W, 3] uint8
+
+
+def fit_colors(painter: MeshPainter, sightings: Iterable[Sighting]) -> np.ndarray:
+    """[V, 3]. The pictures settle what they show, and the rest takes after its neighbours."""
+    faces, count = painter.mesh.faces, len(painter.mesh.vertices)
+    sums = torch.zeros(len(faces), 6 + 9)  # products of the weights, then weights times colours
+    for owners, terms in mapped(partial(_color_terms, painter), sightings):
+        sums.index_add_(0, owners, terms)
+    products, shares = sums[:, :6].numpy(), sums[:, 6:].reshape(-1, 3).numpy()
+    wanted = np.stack([np.bincount(faces.ravel(), channel, count) for channel in shares.T], 1)
+
+    def symmetric(values: np.ndarray, pairs: np.ndarray) -> csr_array:
+        places = faces[:, pairs[0]].ravel(), faces[:, pairs[1]].ravel()
+        half = csr_array(coo_array((values.ravel(), places), (count, count)))
+        return half + half.T
+
+    seeing = symmetric(products * np.repeat([0.5, 1], 3), _PAIRS)
+    links = symmetric(np.full(faces.shape, 0.5), _PAIRS[:, 3:])
+    guess = _spread(wanted, seeing.sum(1), links)
+    system = seeing + SMOOTHNESS * (diags_array(links.sum(1)) - links)
+    scaling = diags_array(1 / system.diagonal())
+    channels = [
+        cg(system, wanted[:, c], guess[:, c], rtol=1e-5, maxiter=SOLVER_STEPS, M=scaling)[0]
+        for c in range(3)
+    ]
+    return np.stack(channels, 1).clip(0, 1).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Shader:
+    """Adds spherical harmonics to each vertex's colour, as a vertex shader would."""
+
+    painter: MeshPainter
+    harmonics: Tensor  # [V, K, 3] float16
+
+    @staticmethod
+    def fit(painter: MeshPainter, sightings: Iterable[Sighting]) -> "Shader":
+        """To what the plain colours leave over, a vertex at a time."""
+        count, terms = len(painter.mesh.vertices), (SHADER_DEGREE + 1) ** 2
+        normal = torch.zeros(count, terms, terms + 3)  # the matrix, then its right sides
+        for seen, rows in mapped(partial(_shader_terms, painter), sightings):
+            normal.index_add_(0, seen, rows)
+        normal[:, range(terms), range(terms)] += SHADER_RESTRAINT
+        solved = [torch.linalg.solve(n[..., :terms], n[..., terms:]) for n in normal.split(1 << 15)]
+        return Shader(painter, torch.cat(solved).half())
+
+    def added(self, fragments: Fragments, camera: Camera) -> np.ndarray:
+        """[H, W, 3], on top of `MeshPainter.colors`."""
+        mesh = self.painter.mesh
+        seen = np.flatnonzero(
+            np.bincount(mesh.faces[fragments.faces[fragments.faces >= 0]].ravel())
+        )
+        added = np.zeros(mesh.vertices.shape, np.float32)
+        basis = _basis(self.painter, camera, seen)
+        added[seen] = (basis[..., None] * self.harmonics[seen]).sum(1).numpy()
+        return self.painter.interpolate(fragments, added)
+
+
+def _color_terms(painter: MeshPainter, sighting: Sighting) -> tuple[Tensor, Tensor]:
+    """Each covered pixel's face, and what it adds to that face's sums."""
+    fragments = painter.fragments(sighting.camera)
+    seen = np.flatnonzero(fragments.faces >= 0)
+    weights = fragments.weights.reshape(-1, 3).take(seen, 0).T.copy()
+    colors = sighting.pixels.reshape(-1, 3).take(seen, 0).T / np.float32(255)
+    terms = np.vstack([weights[_PAIRS[0]] * weights[_PAIRS[1]], *(weights[:, None] * colors)])
+    return torch.from_numpy(fragments.faces.take(seen)).long(), torch.from_numpy(terms.T.copy())
+
+
+def _shader_terms(painter: MeshPainter, sighting: Sighting) -> tuple[Tensor, Tensor]:
+    """The vertices in view, and what it adds to their normal equations."""
+    fragments = painter.fragments(sighting.camera)
+    errors = sighting.pixels / np.float32(255) - painter.colors(fragments)
+    sums = torch.from_numpy(painter.gather(fragments, errors))
+    seen = sums[:, 3].nonzero()[:, 0]
+    basis, sums = _basis(painter, sighting.camera, seen.numpy()), sums[seen]
+    return seen, basis[:, :, None] * torch.cat([basis * sums[:, 3:], sums[:, :3]], 1)[:, None]
+
+
+def _basis(painter: MeshPainter, camera: Camera, vertices: np.ndarray) -> Tensor:
+    offsets = torch.from_numpy(painter.mesh.vertices[vertices] - camera.position).float()
+    return sh_basis(torch.nn.functional.normalize(offsets, eps=1e-30), SHADER_DEGREE)
+
+
+def _spread(sums: np.ndarray, weights: np.ndarray, links: csr_array) -> np.ndarray:
+    """Mean colours where there is weight, then their neighbours', and at last the overall one."""
+    known = np.column_stack([sums, weights])
+    overall = known.sum(0) + 1e-9
+    for _ in range(SPREADING_STEPS):
+        unknown = np.flatnonzero(known[:, 3] <= 0)
+        known[unknown] = links[unknown] @ known
+    known[known[:, 3] <= 0] = overall
+    return known[:, :3] / known[:, 3:]

@@ -1,0 +1,67 @@
+"""What a scene's surfaces look like from its cameras."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..camera import Camera
+from ..painter import Painter
+from .lattice import Samples
+
+CLEAR = 1e20  # the depth of a pixel that sees nothing
+MOST_SAMPLES_PER_PIXEL = 4
+
+
+@dataclass(frozen=True, eq=False)
+class DepthMap:
+    camera: Camera
+    depths: np.ndarray  # [H, W] float32: camera z, or CLEAR
+
+    @staticmethod
+    def of(painter: Painter, camera: Camera) -> "DepthMap":
+        """Median depth, without the specks where a pixel slips between two Gaussians."""
+        depths = painter.median_depth(camera).float().cpu().numpy()
+        return DepthMap(camera, median_filtered(np.where(depths > 0, depths, np.float32(CLEAR))))
+
+    def points(self, pixels: np.ndarray, within: np.ndarray | float = 0.5) -> np.ndarray:
+        """[P, 3], of pixels that are numbered row by row."""
+        rows, columns = np.divmod(pixels, self.camera.width)
+        rays = self.camera.rays(np.stack([columns, rows], 1) + within)
+        return self.camera.position + rays * self.depths[rows, columns, None]
+
+
+def median_filtered(picture: np.ndarray) -> np.ndarray:
+    """Over 3x3 pixels. Ten times as fast as SciPy's, since the sorted columns are shared."""
+
+    def middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+
+    padded = np.pad(picture, 1, "edge")
+    rows = padded[:-2], padded[1:-1], padded[2:]
+    lows, middles, highs = (
+        (column[:, :-2], column[:, 1:-1], column[:, 2:])
+        for column in (np.min(rows, 0), middle(*rows), np.max(rows, 0))
+    )
+    return middle(np.max(lows, 0), middle(*middles), np.min(highs, 0))
+
+
+def samples_of(maps: Sequence[DepthMap], bounds: np.ndarray | None, count: int) -> Samples:
+    """About that many random pixels' points, inside `bounds` [2, 3]."""
+    random, points, footprints = np.random.default_rng(0), [], []
+    seen = [_inside(one, bounds) for one in maps]
+    share = min(count / max(sum(map(np.count_nonzero, seen)), 1), MOST_SAMPLES_PER_PIXEL)
+    for one, pixels in zip(maps, map(np.flatnonzero, seen), strict=True):
+        chosen = random.choice(pixels, math.ceil(share * len(pixels)))
+        points.append(one.points(chosen, random.random((len(chosen), 2))).astype(np.float32))
+        footprints.append(one.depths.ravel()[chosen] / np.float32(one.camera.fx))
+    return Samples(np.concatenate(points), np.concatenate(footprints))
+
+
+def _inside(one: DepthMap, bounds: np.ndarray | None) -> np.ndarray:
+    seen = one.depths.ravel() < CLEAR
+    if bounds is not None:
+        points = one.points(pixels := np.flatnonzero(seen))
+        seen[pixels] = ((points >= bounds[0]) & (points <= bounds[1])).all(1)
+    return seen

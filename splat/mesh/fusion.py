@@ -1,0 +1,117 @@
+"""From depth maps to a surface: truncated signed distances (Curless and Levoy, 1996).
+
+The voxels are those of Open3D's VoxelBlockGrid, and so are the marching cubes. Its own `integrate`
+takes voxels to be evenly spaced, so the distances are averaged here, and written into its blocks.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample, threshold
+
+from ..camera import Camera
+from .depth_maps import CLEAR, DepthMap
+from .lattice import BLOCK, Grid
+from .parallel import mapped
+from .records import Mesh
+from .toolkit import load_open3d, open3d_memory_errors
+
+TRUNCATION = 6.0  # voxels: above the depths' usual disagreement, and below most things' thickness
+# A view that sees past a voxel counts for less than one that sees a surface there. Splats are often
+# half clear, and thin things would wear away.
+PAST_WEIGHT = 0.5
+LEAST_WEIGHT = 0.4  # any one view will do: a rough surface serves better than a hole
+CHUNK = 64  # blocks that meet all the views while they are in the cache
+_NOTHING = Mesh(np.empty((0, 3)), np.empty((0, 3), np.int32))
+_OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1).T[:, ::-1]  # Open3D's: x is fastest
+
+
+@open3d_memory_errors()
+def fuse(maps: Sequence[DepthMap], grid: Grid, on_progress: Callable[[int, int], object]) -> Mesh:
+    """The surface, in the lattice's cells. It may have no faces."""
+    if not len(grid.blocks):
+        return _NOTHING
+    open3d = load_open3d()
+    core, blocks = open3d.core, _clustered(grid.blocks)
+    volume = open3d.t.geometry.VoxelBlockGrid(
+        ("tsdf", "weight"), (core.float32,) * 2, (1, 1), 1.0, BLOCK, len(blocks)
+    )
+    slots = volume.hashmap().activate(core.Tensor(blocks))[0].numpy()
+    distances, weights = (
+        volume.attribute(name).numpy().reshape(-1, BLOCK**3) for name in ("tsdf", "weight")
+    )
+    views = _Views(maps)
+
+    def average(first: int) -> None:
+        some = slice(first, first + CHUNK)
+        cells = BLOCK * blocks[some, None].astype(np.float32) + _OFFSETS
+        points = grid.lattice.points(cells.reshape(-1, 3))
+        mean, weight = views.average(points, TRUNCATION * grid.lattice.lengths(points))
+        distances[slots[some]], weights[slots[some]] = mean, weight
+
+    firsts = range(0, len(blocks), CHUNK)
+    for done, _ in enumerate(mapped(average, firsts), 1):
+        on_progress(done, len(firsts))
+    try:
+        surface = volume.extract_triangle_mesh(LEAST_WEIGHT)
+    except RuntimeError as error:
+        if "shape {0}" in str(error):  # how it says that there is no surface
+            return _NOTHING
+        raise
+    if "indices" not in surface.triangle:
+        return _NOTHING
+    return _in_order(surface.vertex.positions.numpy(), surface.triangle.indices.numpy())
+
+
+def _clustered(blocks: np.ndarray) -> np.ndarray:
+    """Neighbours come together, so most views miss a whole chunk."""
+    return blocks[np.lexsort([*(blocks >> 2).T, *(blocks >> 3).T, *(blocks >> 4).T])]
+
+
+def _in_order(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
+    """Open3D's order follows its threads. This one is always the same, and suits the cache."""
+    order = np.lexsort(vertices.T)
+    numbers = np.empty(len(order), np.int32)
+    numbers[order] = np.arange(len(order))
+    faces = numbers[faces]
+    return Mesh(vertices[order].astype(np.float64), faces[np.lexsort(faces.T)])
+
+
+class _Views:
+    def __init__(self, maps: Sequence[DepthMap]) -> None:
+        self._depths = [torch.from_numpy(one.depths)[None, None] for one in maps]
+        self._projections = torch.tensor(np.array([_projection(m.camera) for m in maps])).float()
+
+    def average(self, points: np.ndarray, truncations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of whole blocks' voxels: the mean distance in truncations, and its weight."""
+        places = torch.from_numpy(np.vstack([points.T, np.ones(len(points), np.float32)]))
+        scales = torch.from_numpy(1 / truncations)
+        sums, weights = torch.zeros(2, len(points))
+        for index in self._seeing(places):
+            projected = self._projections[index] @ places
+            z = projected[2].clamp_min_(1e-20)  # what is behind the camera leaves the picture
+            spots = projected[:2].div_(z).clamp_(-2, 2).T[None, None]
+            found = grid_sample(self._depths[index], spots, "nearest", align_corners=False).view(-1)
+            ahead = threshold(found, 0, -CLEAR, inplace=True).sub_(z).mul_(scales)
+            weight = (ahead + 1).mul_(2).clamp_(0, 1)  # it fades behind the surface
+            weight.sub_((ahead - 1).clamp_(0, 1), alpha=1 - PAST_WEIGHT)
+            weights += weight
+            sums.addcmul_(ahead.clamp_(-1, 1), weight)
+        means = sums / weights.clamp_min(1e-6)
+        return means.view(-1, BLOCK**3).numpy(), weights.view(-1, BLOCK**3).numpy()
+
+    def _seeing(self, places: Tensor) -> list[int]:
+        """The views that do not have all of some block's corners beyond one of their sides."""
+        ends = slice(None, None, BLOCK - 1)
+        corners = places.view(4, -1, BLOCK, BLOCK, BLOCK)[..., ends, ends, ends].reshape(4, -1)
+        x, y, z = (self._projections @ corners).unflatten(2, (-1, 8)).unbind(1)
+        inside = torch.stack([z - x, z + x, z - y, z + y]).amax(3).amin(0) > 0
+        return inside.any(1).nonzero()[:, 0].tolist()
+
+
+def _projection(camera: Camera) -> np.ndarray:
+    """[3, 4]: from the world to (x z, y z, z), where the picture spans -1 to 1."""
+    to_picture = np.array([[2 / camera.width, 0, -1], [0, 2 / camera.height, -1], [0, 0, 1]])
+    return to_picture @ camera.intrinsics @ camera.world_to_camera[:3]

@@ -1,0 +1,27 @@
+"""What is lost on the way from splats to a file. Each tier is a painter, for `evaluation.score`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..camera import Camera
+from ..painter import Layers, Painter
+from .coloring import Shader
+from .drawing import MeshPainter
+
+
+class MeshInPlace(Painter):
+    """Draws a mesh in place of a scene, over that scene's background."""
+
+    def __init__(self, splats: Painter, mesh: MeshPainter, shader: Shader | None = None) -> None:
+        self.scene, self.easel = splats.scene, splats.easel
+        self._mesh, self._shader = mesh, shader
+
+    def draw(self, camera: Camera, **_: Any) -> Layers:
+        fragments = self._mesh.fragments(camera)
+        colors, clear = self._mesh.colors(fragments), fragments.faces < 0
+        if self._shader:
+            colors += self._shader.added(fragments, camera)
+        colors[clear] = self.scene.background
+        return Layers(torch.from_numpy(colors), torch.from_numpy(clear.astype(np.float32)), None)

@@ -1,0 +1,1 @@
+"""Synchronised footage from fixed cameras, read a frame at a time."""

@@ -1,0 +1,189 @@
+"""Opening footage, whatever its layout, and streaming its frames."""
+
+import math
+import os
+import re
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..captures.capture import Capture, View
+from ..captures.files import name_list
+from ..captures.locate import NoModelError
+from ..captures.plan import HOLD_OUT_EVERY
+from ..captures.world import choose_origin, guess_up
+from ..errors import InputError
+from . import llff, panoptic
+from .feed import Feed, Opening
+from .posed import read_posed
+from .reels import ImageReel, Lost, Picture, Reel, open_reel
+from .rig import Rig, RigCamera
+from .timeline import synchronise
+
+FEWEST_CAMERAS = 2
+_THREADS = min(8, os.cpu_count() or 1)
+_SAME_RATE = 0.002  # 29.97 passes for 30
+_LAYOUTS = (
+    f"{panoptic.FILE_NAME} with ims/, {llff.FILE_NAME} with videos, or a COLMAP model or a"
+    " transforms.json with a video or a folder of frames for each image"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Footage:
+    source: Path
+    first: Capture  # of the first frame; a view is named after its camera
+    feeds: list[Feed]  # in the order of those views
+    fps: float | None
+
+    def __len__(self) -> int:
+        return len(self.feeds[0].numbers)
+
+    def frames(self, start: int) -> Generator[list[View | Lost]]:
+        """Each camera's view, for each frame from `start`. Only one frame is held at a time."""
+        with ExitStack() as stack:
+            streams = [stack.enter_context(closing(feed.views(start))) for feed in self.feeds]
+            pool = stack.enter_context(ThreadPoolExecutor(_THREADS))
+            for _ in range(start, len(self)):
+                yield list(pool.map(next, streams))
+
+
+def load_footage(
+    path: Path,
+    *,
+    frames: int | None = None,
+    downscale: float | None = None,
+    max_side: float = math.inf,
+    hold_out: bool = False,
+) -> Footage:
+    """At most `frames`. Without `downscale`, pictures are shrunk to `max_side`."""
+    if downscale is not None and not 1 <= downscale < math.inf:
+        raise InputError("--downscale", f"{downscale} is not a factor of 1 or more.", "Try 1 or 2.")
+    try:
+        return _load(path, frames, downscale, max_side, hold_out)
+    except OSError as error:
+        cause, remedy = f"cannot be read: {error.strerror}.", "Check the path and its permissions."
+        raise InputError(error.filename or path, cause, remedy) from error
+
+
+def _load(
+    path: Path, frames: int | None, downscale: float | None, max_side: float, hold_out: bool
+) -> Footage:
+    notes: list[str] = []
+    rig = _read_rig(path, notes)
+    cameras = sorted(rig.cameras, key=lambda camera: _natural(camera.posed.name))
+    _require_enough(len(cameras), rig, "lists")
+    held_out = _held_out(cameras) if hold_out else set()
+    openings = _open(cameras, rig.source, frames, notes)
+    _require_enough(sum(o.posed.name not in held_out for o in openings), rig, "leaves for training")
+    if downscale is None:
+        longest = max(max(opening.picture.shape[:2]) for opening in openings)
+        if (downscale := math.ceil(longest / max_side) or 1) > 1:
+            notes.append(f"Frames are downscaled by {downscale}, from {longest} pixels.")
+    feeds = [Feed.of(opening, downscale) for opening in openings]
+    training = [feed.camera for feed in feeds if feed.name not in held_out]
+    if not (points := rig.points.finite()):
+        notes.append("The footage has no seed points.")
+    origin = choose_origin(training, points.positions)
+    feeds = [
+        replace(feed, camera=feed.camera.relative_to(origin), held_out=feed.name in held_out)
+        for feed in feeds
+    ]
+    first = Capture(
+        tuple(f.view(o.picture, f.numbers[0]) for f, o in zip(feeds, openings, strict=True)),
+        (points.positions - origin).astype(np.float32),
+        points.colors,
+        origin=tuple(origin.tolist()),
+        up=guess_up(training, [1] * len(training)),
+        notes=tuple(notes),
+    )
+    return Footage(rig.source, first, feeds, _frame_rate([feed.reel for feed in feeds]))
+
+
+def _open(
+    cameras: list[RigCamera], source: Path, frames: int | None, notes: list[str]
+) -> list[Opening]:
+    """Of the cameras that have a first frame."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        reels = list(pool.map(lambda camera: _reel(camera, frames), cameras))
+        listed = {c.posed.name: reel.numbers for c, reel in zip(cameras, reels, strict=True)}
+        timeline = [numbers[:frames] for numbers in synchronise(listed, notes).values()]
+        if not timeline[0]:
+            cause = "no frame is in more than half of the cameras."
+            raise InputError(source, cause, "Number the frames alike in all of them.")
+        pictures = list(pool.map(_first_picture, reels, timeline))
+    if frames and len(timeline[0]) < frames:
+        notes.append(f"The footage has only {len(timeline[0])} frames.")
+    openings, lost = [], []
+    for camera, reel, numbers, picture in zip(cameras, reels, timeline, pictures, strict=True):
+        if isinstance(picture, Lost):
+            lost.append(picture.reason)
+            why = f"for want of a first frame: {picture.reason}"
+            notes.append(f"Camera {camera.posed.name} is left out, {why}.")
+        else:
+            openings.append(Opening(camera.posed, reel, numbers, picture))
+    if len(lost) >= len(openings):
+        cause = f"{len(lost)} cameras have no first frame: {name_list(lost, 2)}."
+        raise InputError(source, cause, "Copy the footage again.")
+    return openings
+
+
+def _first_picture(reel: Reel, numbers: list[int | None]) -> Picture:
+    with closing(reel.pictures(numbers[:1])) as pictures:
+        return next(pictures)
+
+
+def _read_rig(path: Path, notes: list[str]) -> Rig:
+    for name, read in (
+        (panoptic.FILE_NAME, panoptic.read_panoptic),
+        (llff.FILE_NAME, llff.read_llff),
+    ):
+        if (file := path if path.name == name else path / name).is_file():
+            return read(file)
+    remedy = f"Give a folder that holds {_LAYOUTS}."
+    if not path.is_dir() and path.suffix.lower() != ".json":
+        cause = (
+            "is one file, and each camera needs its own." if path.exists() else "does not exist."
+        )
+        raise InputError(path, cause, remedy)
+    try:
+        return read_posed(path, notes)
+    except NoModelError as error:
+        raise InputError(path, "holds no camera poses.", remedy) from error
+
+
+def _reel(camera: RigCamera, limit: int | None) -> Reel:
+    path = camera.posed.path
+    return open_reel(path, limit) if camera.files is None else ImageReel(path, camera.files)
+
+
+def _held_out(cameras: list[RigCamera]) -> set[str]:
+    own = {camera.posed.name for camera in cameras if camera.posed.in_test_split}
+    return own or set(sorted(camera.posed.name for camera in cameras)[::HOLD_OUT_EVERY])
+
+
+def _require_enough(count: int, rig: Rig, verb: str) -> None:
+    if count < FEWEST_CAMERAS:
+        cause = f"{verb} {count} of the {FEWEST_CAMERAS} cameras that depth needs at the least."
+        raise InputError(rig.source, cause, "Add cameras, or train without --eval.")
+
+
+def _frame_rate(reels: list[Reel]) -> float | None:
+    rates = [(reel.fps, reel.path) for reel in reels if reel.fps]
+    if not rates:
+        return None
+    usual, other = sorted(rates)[len(rates) // 2]
+    for rate, path in rates:
+        if not math.isclose(rate, usual, rel_tol=_SAME_RATE):
+            cause = f"has {rate:g} frames a second, but {other.name} has {usual:g}."
+            raise InputError(path, cause, "Convert the videos to one frame rate.")
+    return usual
+
+
+def _natural(name: str) -> list[tuple[str, int]]:
+    """So that 2 comes before 10."""
+    return [(text, int(number or 0)) for text, number in re.findall(r"([^0-9]*)([0-9]*)", name)]

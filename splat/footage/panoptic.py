@@ -1,0 +1,70 @@
+"""The layout of Dynamic 3D Gaussians: train_meta.json, test_meta.json, ims/ and init_pt_cld.npz."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ..captures.files import listed_path, read_text
+from ..captures.reconstruction import NO_POINTS, Points, PosedPhoto
+from ..errors import InputError
+from .arrays import checked_pose, pinhole, read_array
+from .rig import Rig, RigCamera
+
+FILE_NAME = "train_meta.json"
+_REMEDY = "Expected w and h, and fn, k and w2c by frame and then camera."
+
+
+def read_panoptic(path: Path) -> Rig:
+    cameras = _cameras(path, held_out=False)
+    if (test := path.with_name("test_meta.json")).is_file():
+        tests = _cameras(test, held_out=True)
+        cameras |= tests  # a camera in both is held out
+    return Rig(path, list(cameras.values()), _points(path.with_name("init_pt_cld.npz")))
+
+
+def _cameras(path: Path, held_out: bool) -> dict[str, RigCamera]:
+    text = read_text(path)
+    try:
+        return _parse(json.loads(text), path, held_out)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(path, f"has no {error}.", _REMEDY) from error
+    except (ValueError, TypeError, IndexError, OverflowError, RecursionError) as error:
+        raise InputError(path, f"is malformed: {error}.", _REMEDY) from error
+
+
+def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera]:
+    size = int(meta["w"]), int(meta["h"])
+    cameras: dict[str, RigCamera] = {}
+    firsts: dict[str, np.ndarray] = {}
+    for frame, lists in enumerate(zip(meta["fn"], meta["k"], meta["w2c"], strict=True)):
+        ids = meta["cam_id"][frame] if frame < len(meta.get("cam_id", ())) else None
+        for place, (listed, k, w2c) in enumerate(zip(*lists, strict=True)):
+            file = listed_path(path.parent / "ims", str(listed))
+            name = PurePosixPath(str(ids[place]) if ids else file.parent.name).name
+            k, w2c = np.array(k, float).reshape(3, 3), np.array(w2c, float).reshape(4, 4)
+            numbers = np.append(k, w2c)
+            if name not in cameras:
+                label, firsts[name] = f"camera {name}", numbers
+                lens = pinhole(path, label, size, (k[0, 0], k[1, 1]), (k[0, 2], k[1, 2]))
+                pose = checked_pose(path, label, w2c)
+                cameras[name] = RigCamera(
+                    PosedPhoto(name, file.parent, pose, lens, None, held_out), {}
+                )
+            elif not np.allclose(numbers, firsts[name], atol=1e-5):
+                cause = f"camera {name} has another pose or lens in frame {frame}."
+                raise InputError(path, cause, "The cameras must stand still, and not zoom.")
+            if (files := cameras[name].files) is not None:
+                files[frame] = file
+    return cameras
+
+
+def _points(path: Path) -> Points:
+    if not path.is_file():
+        return NO_POINTS
+    rows = read_array(path, "data", 6, "Expected `data`: x, y, z, red, green, blue. Or remove it.")
+    colors = np.rint(np.nan_to_num(rows[:, 3:6]).clip(0, 1) * 255).astype(np.uint8)
+    return Points(rows[:, :3], colors)

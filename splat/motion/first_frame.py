@@ -1,0 +1,62 @@
+"""The first frame: the ordinary trainer, on cameras that were made to agree."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..captures.capture import Capture
+from ..training import recipe as first_recipe
+from ..training.checkpoint import Checkpoint
+from ..training.keeper import OneDevice
+from ..training.settings import Settings
+from ..training.step import Stepper
+from ..training.trainer import Progress, Trainer
+from . import recipe
+from .dome import Dome
+from .response import corrected
+
+HOLD_BACK_EVERY = 5  # steps: the wall creeps by less than a lens's width in so many
+
+
+def fitted_count(capture: Capture, steps: int) -> int:
+    """How many Gaussians the scenes have, spares included, unless the user says."""
+    pixels = [view.camera.width * view.camera.height for view in capture.training_views]
+    trainable = recipe.GAUSSIANS_FACTOR * math.sqrt(steps * sum(pixels) / len(pixels))
+    resolved = sum(pixels) / first_recipe.PIXELS_PER_GAUSSIAN
+    return round(max(min(trainable, resolved), first_recipe.MIN_GAUSSIANS))
+
+
+class FirstFrame:
+    """Leaves room for the spares in `settings.max_gaussians`. `gains` are `estimate_gains`'s."""
+
+    def __init__(
+        self,
+        capture: Capture,
+        gains: np.ndarray,
+        settings: Settings,
+        stepper: Stepper,
+        start: Checkpoint | None = None,
+    ) -> None:
+        assert settings.max_gaussians is not None
+        self._spares = int(settings.max_gaussians * recipe.SPARE_SHARE)
+        settings = replace(settings, max_gaussians=settings.max_gaussians - self._spares)
+        views = tuple(map(corrected, capture.training_views, gains))
+        self._keeper = OneDevice(stepper)
+        self._dome = Dome.of([view.camera for view in views], capture.up)
+        self.trainer = Trainer(replace(capture, views=views), settings, start, keeper=self._keeper)
+
+    @property
+    def spares(self) -> int:
+        """Fewer, if the scene has not grown to its limit."""
+        share = recipe.SPARE_SHARE / (1 - recipe.SPARE_SHARE)
+        return min(self._spares, math.ceil(len(self._keeper) * share))
+
+    def steps(self) -> Iterator[Progress]:
+        trainer = self.trainer
+        for progress in trainer.steps():
+            if self._dome and (progress.step % HOLD_BACK_EVERY == 1 or trainer.finished):
+                trainer.checkpoint()  # waits for the steps that are still running
+                self._dome.hold_back(self._keeper.table())
+            yield progress

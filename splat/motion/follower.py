@@ -1,0 +1,194 @@
+"""From one frame's scene to the next one's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..captures.capture import View
+from ..gaussians import Gaussians
+from ..painter import Easel, Painter
+from ..training.table import COLOR, LOG_SCALE, LOGIT, MEAN, QUAT, Table
+from . import recipe, recycling
+from .field import Field
+from .grid import Grid
+from .refining import refine
+from .sighting import Sighting
+from .studio import Studio
+from .tracking import track
+from .waking import contained, moved, with_neighbours
+from .windows import Shot, make_shot
+
+
+@dataclass(frozen=True)
+class Memory:
+    """All that a frame leaves to the next. The lists are by training camera."""
+
+    frame: int
+    values: Tensor  # [N, fields], as a table's
+    velocities: Tensor  # [N, 3], a frame
+    wakeful: Tensor  # [N] uint8: for how many more frames each is awake
+    colors: list[np.ndarray]  # [h, w, 3] uint8: each cell when it last changed
+    depths: list[np.ndarray]  # [h, w] float32: a few frames old
+
+
+@dataclass(frozen=True)
+class Report:
+    moved: int = 0  # Gaussians that were awake; the rest are as they were, to the bit
+    recycled: int = 0
+    steps: int = 0
+    loss: float = 0.0  # over the windows
+
+
+class Follower:
+    """A frame depends on nothing but the memory, its views, and these arguments."""
+
+    def __init__(self, studio: Studio, details: dict[str, Any], steps: int, seed: int) -> None:
+        """`details` are the scenes' other fields, and `steps` are for each frame."""
+        self._studio, self._details, self._steps, self._seed = studio, details, steps, seed
+        self._easel = Easel.of(studio.stages.name, studio.stages.kernels)
+
+    def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> Memory:
+        """From the first frame's scene and training views."""
+        values = recycling.with_spares(Table.of(scene, scene.sh_degree).values[:], spares)
+        grids = [Grid.of(view.camera) for view in views]
+        painter = self.painter(values)
+        return Memory(
+            0,
+            values,
+            torch.zeros(len(values), 3),
+            torch.zeros(len(values), dtype=torch.uint8),
+            [g.colors(view, scene.background) for g, view in zip(grids, views, strict=True)],
+            [_depths(painter, grid) for grid in grids],
+        )
+
+    def scene(self, values: Tensor) -> Gaussians:
+        return Gaussians(
+            means=values[:, MEAN],
+            quats=values[:, QUAT],
+            log_scales=values[:, LOG_SCALE],
+            logit_opacities=values[:, LOGIT.start],
+            sh=values[:, COLOR.start :].unflatten(1, (-1, 3)),
+            background=self._studio.background,
+            **self._details,
+        )
+
+    def painter(self, values: Tensor) -> Painter:
+        return Painter(self.scene(values), self._easel, self._studio.near_plane)
+
+    def advance(self, memory: Memory, views: Sequence[View | None]) -> tuple[Memory, Report]:
+        """`views` are the training cameras' of the next frame, with None for any that is lost."""
+        sightings = {
+            camera: Sighting.of(view, memory.colors[camera], self._studio.background)
+            for camera, view in enumerate(views)
+            if view is not None
+        }
+        memory = replace(memory, frame=memory.frame + 1)
+        if not sightings:
+            return memory, Report()
+        memory, report = self._follow(self._woken(memory, sightings), list(sightings.values()))
+        colors, depths = list(memory.colors), list(memory.depths)
+        painter = self.painter(memory.values)
+        for camera, sighting in sightings.items():
+            colors[camera] = sighting.remembered(colors[camera])
+            if (camera + memory.frame * recipe.DEPTHS_A_FRAME) % len(views) < recipe.DEPTHS_A_FRAME:
+                depths[camera] = _depths(painter, sighting.grid)
+        return replace(memory, colors=colors, depths=depths), report
+
+    def _woken(self, memory: Memory, sightings: dict[int, Sighting]) -> Memory:
+        used = ~recycling.is_spare(memory.values)
+        means, solid = (
+            memory.values[:, MEAN][used].numpy(),
+            memory.values[:, LOGIT.start][used] > recipe.SOLID_LOGIT,
+        )
+        seen = list(sightings.values())
+        found = moved(means, solid.numpy(), seen, [memory.depths[c] for c in sightings])
+        if found.any():
+            distance = recipe.NEIGHBOURHOOD * _cell_size(means[found], seen)
+            found = with_neighbours(means, found, distance)
+            found[found] = contained(memory.values[used][found], distance)
+        wakeful = memory.wakeful.clamp_min(1) - 1
+        wakeful[used.nonzero()[found, 0]] = recipe.WAKEFUL_FRAMES
+        wakeful *= used
+        return replace(
+            memory, wakeful=wakeful, velocities=memory.velocities * (wakeful > 0)[:, None]
+        )
+
+    def _follow(self, memory: Memory, sightings: Sequence[Sighting]) -> tuple[Memory, Report]:
+        studio, random = self._studio, np.random.default_rng([self._seed, memory.frame])
+        spare, is_awake = recycling.is_spare(memory.values), memory.wakeful > 0
+        places, spares = is_awake.nonzero()[:, 0], spare.nonzero()[:, 0]
+        values = memory.values[places]
+        before = values[:, MEAN].clone()
+        values[:, MEAN] += recipe.KEPT_SPEED * memory.velocities[places]
+        asleep = studio.table(memory.values[~(is_awake | spare)])
+        expected = values[:, MEAN].T.contiguous().numpy()
+        shots = [make_shot(studio, sighting, asleep, expected) for sighting in sightings]
+        if not (shots := [shot for shot in shots if shot.windows]):
+            return memory, Report()
+        order = _shuffled(shots, random)
+
+        awake, cell_size = studio.table(values), 0.0
+        if len(places):
+            cell_size = _cell_size(before.numpy(), sightings)
+            track(studio, awake, order, cell_size)
+            self._hold_back(awake)
+        new = recycling.newcomers(studio, shots, awake, _distance(memory), random)[: len(spares)]
+        if not len(awake := Table.joined([awake, studio.table(new)])):
+            return memory, Report()
+        splits = recycling.split_count(len(awake), len(spares) - len(new), len(spare))
+        awake, loss = refine(studio, awake, order, self._steps, splits)
+        self._hold_back(awake)
+
+        values = recycling.settled(awake)
+        added = spares[: len(values) - len(places)]
+        everyone, velocities = torch.cat([places, added]), _velocities(before, values, cell_size)
+        memory = replace(
+            memory,
+            values=memory.values.index_copy(0, everyone, values),
+            velocities=memory.velocities.index_copy(0, everyone, velocities),
+            wakeful=memory.wakeful.index_fill(0, added, recipe.WAKEFUL_FRAMES),
+        )
+        return memory, Report(len(everyone), len(added), self._steps, loss)
+
+    def _hold_back(self, awake: Table) -> None:
+        if self._studio.dome:
+            self._studio.dome.hold_back(awake)
+
+
+def _shuffled(shots: Sequence[Shot], random: np.random.Generator) -> Iterator[Shot]:
+    while True:
+        yield from (shots[index] for index in random.permutation(len(shots)))
+
+
+def _distance(memory: Memory) -> float:
+    """How far the cameras are from what they see."""
+    depths = np.concatenate([depths[::4, ::4].ravel() for depths in memory.depths])
+    return float(np.median(drawn)) if len(drawn := depths[np.isfinite(depths)]) else 1.0
+
+
+def _cell_size(means: np.ndarray, sightings: Sequence[Sighting]) -> float:
+    """What a cell spans at these Gaussians, for a typical camera."""
+    sample = means[:: len(means) // 200 + 1]
+    cameras = [sighting.grid.camera for sighting in sightings]
+    return float(np.median([np.linalg.norm(sample - c.position, axis=1) / c.fx for c in cameras]))
+
+
+def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
+    """Smoothed. Those that `values` has beyond `before` take their neighbours'."""
+    shifts, trust = torch.zeros(len(values), 3), torch.zeros(len(values), 1)
+    if not len(before):
+        return shifts
+    shifts[: len(before)] = values[: len(before), MEAN] - before
+    trust[: len(before)] = values[: len(before), LOGIT].sigmoid()
+    field = Field(values[:, MEAN].numpy(), recipe.LEVELS[-1].spacing * cell_size)
+    return torch.from_numpy(field.smoothed(shifts.numpy(), trust.numpy()))
+
+
+def _depths(painter: Painter, grid: Grid) -> np.ndarray:
+    """Infinite where little is drawn."""
+    layers = painter.draw(grid.camera, sh_degree=0, depth=True)
+    return layers.depth.masked_fill(layers.alpha < 0.5, torch.inf).cpu().numpy()

@@ -1,0 +1,131 @@
+"""Spare Gaussians. The count never changes: one that fades away becomes a spare, and spares go to
+what the scene lacks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..gaussians import SH_DC
+from ..training import recipe as first_recipe
+from ..training.growth import _halves
+from ..training.table import (
+    COLOR,
+    GEOMETRY,
+    LOG_SCALE,
+    LOGIT,
+    MEAN,
+    QUAT,
+    SECOND_MOMENT,
+    STATISTICS,
+    Table,
+    value_fields,
+)
+from . import recipe
+from .studio import Studio
+from .waking import fewest_witnesses
+from .windows import Shot
+
+_NEAREST, _FARTHEST = 0.15, 2.0  # where newcomers are looked for, in the scene's median depths
+
+
+def is_spare(values: Tensor) -> Tensor:
+    return values[:, LOGIT.start] <= recipe.SPARE_LOGIT
+
+
+def with_spares(values: Tensor, count: int) -> Tensor:
+    """They lie on other Gaussians, and so change neither the scene's bounds nor its statistics."""
+    spares = values[torch.linspace(0, len(values) - 1, count).long()]
+    spares[:, LOGIT] = recipe.SPARE_LOGIT
+    spares[:, COLOR.stop :] = 0
+    return torch.cat([values, spares])
+
+
+def _has_faded(values: Tensor) -> Tensor:
+    return values[:, LOGIT.start].sigmoid() < first_recipe.MIN_OPACITY
+
+
+def settled(awake: Table) -> Tensor:
+    """Its values at the end of a frame, on the host. What has sunk inside a body fades, and what
+    has faded becomes a spare."""
+    values = awake.values[:].cpu()
+    values[:, QUAT] = torch.nn.functional.normalize(values[:, QUAT])
+    # The gradient by a colour is as large as the Gaussian shows.
+    shown = awake.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt().cpu()
+    values[shown < recipe.BURIED * shown.median(), LOGIT] -= recipe.BURIED_FADE
+    values[_has_faded(values), LOGIT] = recipe.SPARE_LOGIT
+    return values
+
+
+def split_count(awake: int, spares: int, everyone: int) -> int:
+    """Half of the first spares are kept for newcomers."""
+    room = spares - int(everyone * recipe.SPARE_SHARE / 2)
+    return max(0, min(room, int(awake * recipe.SPLIT_SHARE)))
+
+
+def split(awake: Table, most: int) -> Table:
+    """Halves those that the photos pull hardest. The second halves are added at the end."""
+    rows = awake.rows()
+    fields = awake.values.blocks.shape[1]
+    pull, sightings = awake.state[STATISTICS].unbind(1)
+    score = pull / sightings.clamp_min(1).sqrt() * ~_has_faded(rows)
+    parents = score.argsort(descending=True, stable=True)[: min(most, int(score.count_nonzero()))]
+    added = rows[parents]
+    rows[parents, GEOMETRY], added[:, GEOMETRY] = _halves(added[:, GEOMETRY])
+    rows[parents, fields:], added[:, fields:] = 0, 0
+    return Table.from_rows(torch.cat([rows, added]))
+
+
+def newcomers(
+    studio: Studio,
+    shots: Sequence[Shot],
+    awake: Table,
+    distance: float,
+    random: np.random.Generator,
+) -> Tensor:
+    """Values [P, fields] of new Gaussians, for what the cameras agree on and the scene lacks.
+
+    Rays are cast through cells that are drawn wrongly. Each is tried at many depths, for the one at
+    which most other cameras see a wrongly drawn cell of the same colour.
+    """
+    residuals = (shot.coarsely(studio, awake)[1] for shot in shots)
+    wrong = [(r.abs().amax(0) > recipe.UNEXPLAINED).cpu().numpy().ravel() for r in residuals]
+    share = min(1.0, recipe.NEWCOMER_RAYS / max(1, sum(cells.sum() for cells in wrong)))
+    rays = [
+        _rays(shot, np.flatnonzero(cells & (random.random(len(cells)) < share)), distance, random)
+        for shot, cells in zip(shots, wrong, strict=True)
+    ]
+    points, widths, colors = map(np.concatenate, zip(*rays, strict=True))
+    flat = np.ascontiguousarray(points.reshape(-1, 3).T, np.float32)
+    voters, votes = np.zeros((2, flat.shape[1]), np.int16)
+    for shot, cells in zip(shots, wrong, strict=True):
+        landing = shot.sighting.grid.land(flat)
+        voters += landing.inside
+        hits = np.flatnonzero(landing.inside & cells.take(landing.cells))
+        seen = shot.sighting.colors.reshape(-1, 3)[landing.cells[hits]] / 255
+        votes[hits] += np.abs(seen - colors[hits // points.shape[1]]).max(1) < recipe.SAME_COLOR
+    agreed = (votes >= recipe.NEWCOMER_SHARE * voters) & (votes >= fewest_witnesses(len(shots)))
+    votes = (votes * agreed).reshape(widths.shape)
+    found = np.flatnonzero(votes.any(1))
+    best = found, votes.argmax(1)[found]
+
+    values = np.zeros((len(found), value_fields(awake.sh_degree)), np.float32)
+    values[:, MEAN], values[:, QUAT.start] = points[best], 1
+    values[:, LOG_SCALE] = np.log(widths[best] / 2)[:, None]
+    values[:, LOGIT] = -math.log(1 / recipe.NEWCOMER_OPACITY - 1)
+    values[:, COLOR] = (colors[found] - 0.5) / SH_DC
+    return torch.from_numpy(values)
+
+
+def _rays(
+    shot: Shot, cells: np.ndarray, distance: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points [R, depths, 3] along them, a cell's width there [R, depths], and colours [R, 3]."""
+    camera = shot.sighting.grid.camera
+    directions = camera.rays(np.stack(np.divmod(cells, camera.width)[::-1], 1) + 0.5)
+    places = np.arange(recipe.NEWCOMER_DEPTHS) + random.random((len(cells), 1))
+    depths = distance * _NEAREST * (_FARTHEST / _NEAREST) ** (places / recipe.NEWCOMER_DEPTHS)
+    points = camera.position + directions[:, None] * depths[..., None]
+    return points, depths / camera.fx, shot.sighting.colors.reshape(-1, 3)[cells] / 255

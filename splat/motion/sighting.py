@@ -1,0 +1,43 @@
+"""What one camera shows of a new frame, and where that differs from before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..captures.capture import View
+from ..gaussians import Vector
+from . import recipe
+from .grid import Grid, widened
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    view: View
+    grid: Grid
+    colors: np.ndarray  # [h, w, 3] uint8
+    counted: np.ndarray  # [h, w]: cells that are not masked
+    changed: np.ndarray  # [h, w]
+
+    @staticmethod
+    def of(view: View, before: np.ndarray, background: Vector) -> "Sighting":
+        """`before` is how each cell looked when it last changed, so slow motion adds up."""
+        grid = Grid.of(view.camera)
+        colors, counted = grid.colors(view, background), grid.counted(view)
+        difference = (colors.astype(np.int16) - before).transpose(2, 0, 1).copy()
+        sample = difference[:, counted][:, ::5] if counted.any() else difference[:, 0]
+        flicker = np.median(sample, axis=1)
+        noise = np.median(np.abs(sample - flicker[:, None]).max(0))
+        threshold = max(recipe.LEAST_CHANGE, recipe.NOISE_FACTOR * noise)
+        # A small change of the whole picture is the camera's. A large one is the light's.
+        flicker = flicker.clip(-recipe.LEAST_CHANGE, recipe.LEAST_CHANGE).astype(np.int16)
+        difference -= flicker[:, None, None]
+        smooth = ndimage.uniform_filter(difference, (1, recipe.SOFT_SIDE, recipe.SOFT_SIDE))
+        changed = np.abs(difference - smooth).max(0) > threshold
+        changed |= np.abs(difference).max(0) > max(threshold, recipe.LEAST_SOFT_CHANGE)
+        changed &= counted
+        return Sighting(view, grid, colors, counted, changed)
+
+    def remembered(self, before: np.ndarray) -> np.ndarray:
+        """The next frame's `before`."""
+        return np.where(widened(self.changed, 1)[..., None], self.colors, before)

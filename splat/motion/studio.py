@@ -1,0 +1,51 @@
+"""How a run draws: with which kernels, over what, and in what room."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...raster import rows as layout
+from ...raster.cpu.machine import default_machine
+from ...raster.cuda.loading import load_kernels
+from ...raster.records import Options
+from ..camera import Camera
+from ..cpu.stages import CpuStages
+from ..cuda.stages import CudaStages
+from ..gaussians import Vector
+from ..training.stages import Stages
+from ..training.table import STATE_FIELDS, Table
+from .dome import Dome
+from .layers import Projected
+
+
+def stages_named(backend: str) -> Stages:
+    return CudaStages(load_kernels().card) if backend == "cuda" else CpuStages(default_machine())
+
+
+@dataclass(frozen=True)
+class Studio:
+    stages: Stages
+    near_plane: float
+    background: Vector
+    dome: Dome | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.stages.kernels.device
+
+    @property
+    def options(self) -> Options:
+        return Options(self.near_plane)
+
+    def table(self, values: Tensor) -> Table:
+        """On the device, with an optimizer that starts afresh."""
+        return Table.from_rows(torch.nn.functional.pad(values, (0, STATE_FIELDS))).to(self.device)
+
+    def project(self, table: Table, camera: Camera, coarse: bool = False) -> Projected:
+        """On a `coarse` grid Gaussians are smaller than a cell, and must not be fattened."""
+        if not len(table):
+            rows = torch.empty(0, layout.row_floats(3), device=self.device)
+            return Projected(rows, rows.new_empty(self.stages.kernels.box_fields, 0))
+        options = Options(self.near_plane, antialiased=coarse)
+        return Projected(*self.stages.project(table, camera, options, table.sh_degree))

@@ -1,0 +1,124 @@
+"""The parts of a photo in which something moves. Nothing else is drawn, or compared."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ...raster import rows as layout
+from ..captures.capture import View
+from ..training.table import Table
+from . import recipe
+from .grid import widened
+from .layers import Drawing, Still, drawn
+from .sighting import Sighting
+from .studio import Studio
+
+_REACHES = 1, 2, 4, 8, 16, 32  # in cells: a Gaussian's own is rounded up to one of these
+
+
+class Window(NamedTuple):
+    view: View  # a crop
+    still: Still
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One camera's share of a frame's work."""
+
+    sighting: Sighting
+    windows: list[Window]
+    # The same, on the camera's grid:
+    still: Still
+    colors: Tensor  # [3, h, w], from 0 to 1
+    weights: Tensor  # [h, w]: 1 in the windows
+
+    def coarsely(self, studio: Studio, awake: Table) -> tuple[Drawing, Tensor]:
+        """The picture on the grid, and how far [3, h, w] it is above the photo."""
+        grid = self.sighting.grid
+        projected = studio.project(awake, grid.camera, grid.cell > 1)
+        drawing = self.still.with_awake(studio.stages.kernels, projected)
+        return drawing, (drawing.image.permute(2, 0, 1) - self.colors) * self.weights
+
+
+def make_shot(studio: Studio, sighting: Sighting, asleep: Table, awake: np.ndarray) -> Shot:
+    """`awake` is [3, P]: where the Gaussians that are awake were, and are expected to be."""
+    view, grid, device = sighting.view, sighting.grid, studio.device
+    landing = grid.land(awake)
+    farthest = np.zeros(grid.shape, np.float32)
+    np.maximum.at(farthest.reshape(-1), landing.cells, landing.depths * landing.inside)
+
+    projected = studio.project(asleep, view.camera)
+    shown = (projected.boxes[0] > 0).nonzero()[:, 0]
+    x, y, depths = projected.rows[:, [0, 1, layout.DEPTH]][shown].T.contiguous().cpu().numpy()
+    reach_x, reach_y = projected.boxes[:2].index_select(1, shown).cpu().numpy()
+    reaches = np.maximum(reach_x, reach_y) / grid.cell
+    in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
+
+    behind, windows = torch.tensor(studio.background, device=device), []
+    backdrop = behind.new_zeros(3, *grid.shape)
+    weights, fronts = np.zeros(grid.shape, np.float32), np.zeros(len(shown), bool)
+    for rows, columns in _regions(farthest > 0, sighting.changed):
+        crop = _cropped(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
+        left, top = corner = columns.start * grid.cell, rows.start * grid.cell
+        height, width = size = crop.pixels.shape[:2]
+        touches = (x + reach_x > left) & (x - reach_x < left + width)
+        touches &= (y + reach_y > top) & (y - reach_y < top + height)
+        back, front = (
+            projected.select(shown[torch.from_numpy(touches & side).to(device)], corner)
+            for side in (~in_front, in_front)
+        )
+        still = Still(drawn(studio.stages.kernels, back, size, behind), front)
+        windows.append(Window(crop, still))
+        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(still.backdrop, grid.cell)
+        weights[rows, columns] = sighting.counted[rows, columns]
+        fronts |= touches & in_front
+    front = asleep.select(shown[torch.from_numpy(fronts).to(device)])
+    still = Still(backdrop, studio.project(front, grid.camera, grid.cell > 1))
+    colors = torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous() / 255
+    return Shot(sighting, windows, still, colors, torch.from_numpy(weights).to(device))
+
+
+def _farthest_near(
+    farthest: np.ndarray, x: np.ndarray, y: np.ndarray, reaches: np.ndarray
+) -> np.ndarray:
+    """For each footprint: the depth of the farthest mover that it may overlap, or zero."""
+    maps = [widened(farthest, reach + recipe.WINDOW_MARGIN) for reach in _REACHES]
+    maps.append(np.full_like(farthest, farthest.max()))
+    height, width = farthest.shape
+    rows, columns = y.clip(0, height - 1).astype(int), x.clip(0, width - 1).astype(int)
+    return np.stack(maps)[np.searchsorted(_REACHES, reaches), rows, columns]
+
+
+def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:
+    """Rectangles that do not overlap, around both, but for specks of change."""
+    labels, count = ndimage.label(widened(occupied | changed, recipe.WINDOW_MARGIN))  # pyright: ignore
+    movers, changes = (
+        np.bincount(labels[cells], minlength=count + 1) for cells in (occupied, changed)
+    )
+    kept = (movers > 0) | (changes >= recipe.SMALLEST_WINDOW)
+    covered, boxes = kept[labels], []
+    while boxes != (boxes := ndimage.find_objects(ndimage.label(covered)[0])):  # pyright: ignore
+        for box in boxes:
+            covered[box] = True
+    return boxes
+
+
+def _in_pixels(cells: slice, cell: int) -> slice:
+    return slice(cells.start * cell, cells.stop * cell)
+
+
+def _cropped(view: View, rows: slice, columns: slice) -> View:
+    pixels = np.ascontiguousarray(view.pixels[rows, columns])
+    mask = None if view.mask is None else np.ascontiguousarray(view.mask[rows, columns])
+    camera = replace(
+        view.camera,
+        cx=view.camera.cx - columns.start,
+        cy=view.camera.cy - rows.start,
+        width=pixels.shape[1],
+        height=pixels.shape[0],
+    )
+    return View(view.name, view.path, camera, pixels, mask)

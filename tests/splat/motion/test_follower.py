@@ -1,0 +1,165 @@
+"""Later frames, on a ray-traced ball that flies behind a post while a guest appears."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.splat import Capture, InputError
+from tilesplat.splat.cuda.stages import CudaStages
+from tilesplat.splat.motion import recipe
+from tilesplat.splat.motion.follower import Follower
+from tilesplat.splat.motion.recycling import is_spare
+from tilesplat.splat.motion.sighting import Sighting
+from tilesplat.splat.motion.state import State, read_state, write_state
+from tilesplat.splat.motion.studio import Studio, stages_named
+from tilesplat.splat.motion.windows import make_shot
+from tilesplat.splat.training.evaluation import score
+from tilesplat.splat.training.table import LOGIT, MEAN
+
+from support import rig
+from support.training import train
+
+TRAINING = [index for index in range(rig.CAMERAS) if index != rig.HELD_OUT]
+BLACK = 0.0, 0.0, 0.0
+
+
+def views(frame):
+    return [rig.view(index, frame) for index in TRAINING]
+
+
+def follower(stages=None, steps=40):
+    return Follower(Studio(stages or stages_named("cpu"), 0.01, BLACK), {}, steps, seed=0)
+
+
+@pytest.fixture(scope="module")
+def memories():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    points, colors = rig.seeds()
+    capture = Capture(tuple(views(0)), points.astype(np.float32), (255 * colors).astype(np.uint8))
+    scene = train(capture, steps=200, sh_degree=1, max_gaussians=1800).scene()
+    found = [follower().begin(scene, 300, views(0))]
+    for frame in 1, 2, 3:
+        found.append(follower().advance(found[-1], views(frame))[0])
+    yield found
+    torch.set_num_threads(threads)
+
+
+def near(memory, centre, radius):
+    solid = memory.values[:, LOGIT.start].sigmoid() > 0.2
+    return solid & ((memory.values[:, MEAN] - torch.tensor(centre)).norm(dim=1) < radius)
+
+
+def psnr(memory, frame):
+    return score(follower().painter(memory.values), rig.view(rig.HELD_OUT, frame)).psnr
+
+
+def test_a_camera_that_it_never_saw_stays_matched(memories):
+    for frame, memory in enumerate(memories[1:], start=1):
+        assert psnr(memory, frame) > psnr(memories[0], 0) - 2.5
+        assert psnr(memory, frame) > psnr(memories[frame - 1], frame) + 4
+
+
+def test_the_balls_own_gaussians_fly_with_it(memories):
+    own = near(memories[0], rig.ball(0), 1.1 * rig.BALL_RADIUS)
+    arrived = near(memories[3], rig.ball(3), 1.3 * rig.BALL_RADIUS)
+    assert own.sum() > 30 and arrived[own].float().mean() > 0.8
+
+
+def test_what_stands_still_keeps_every_bit(memories):
+    first, last = memories[0], memories[-1]
+    assert first.values.shape == last.values.shape
+    same = (first.values == last.values).all(1)
+    assert same[near(first, rig.POST, 1.1 * rig.POST_RADIUS)].float().mean() > 0.9
+    assert same[first.values[:, MEAN][:, 2].abs() < 0.1].float().mean() > 0.85
+
+
+def test_what_appears_is_made_of_spares(memories):
+    before, after = (near(memories[f], rig.GUEST, 1.3 * rig.GUEST_RADIUS) for f in (1, 3))
+    assert before.sum() < 3 and (after & is_spare(memories[1].values)).sum() > 10
+
+
+def test_noise_and_flicker_move_nothing(memories):
+    random = np.random.default_rng(1)
+    shaken = [
+        replace(
+            v, pixels=(v.pixels + random.normal(5, 4, v.pixels.shape)).clip(0, 255).astype("u1")
+        )
+        for v in views(0)
+    ]
+    memory, report = follower().advance(memories[0], shaken)
+    assert memory.frame == 1 and report.moved == 0 and memory.values.equal(memories[0].values)
+
+
+def test_change_under_a_mask_moves_nothing(memories):
+    masked = [
+        replace(now, mask=(np.abs(now.pixels - then.pixels.astype(int)).max(2) < 9) * np.uint8(255))
+        for then, now in zip(views(0), views(1), strict=True)
+    ]
+    assert follower().advance(memories[0], masked)[1].moved == 0
+
+
+def test_the_layers_of_a_window_add_up_to_the_whole_picture(memories):
+    memory, studio = memories[2], Studio(stages_named("cpu"), 0.01, BLACK)
+    is_awake = near(memory, rig.ball(2), 1.3 * rig.BALL_RADIUS)
+    awake, asleep = studio.table(memory.values[is_awake]), studio.table(memory.values[~is_awake])
+    means, hidden = memory.values[is_awake][:, MEAN].T.numpy(), 0.0
+    for view, colors in zip(views(2), memory.colors, strict=True):
+        whole = follower().painter(memory.values).draw(view.camera).color
+        (window,) = make_shot(studio, Sighting.of(view, colors, BLACK), asleep, means).windows
+        crop, projected = window.view.camera, studio.project(awake, window.view.camera)
+        left, top = round(view.camera.cx - crop.cx), round(view.camera.cy - crop.cy)
+        expected = whole[top : top + crop.height, left : left + crop.width]
+        found = window.still.with_awake(studio.stages.kernels, projected).image
+        assert (found - expected).abs().mean() < 0.005
+        hidden = max(
+            hidden, (window.still.backdrop.permute(1, 2, 0) - expected)[..., 2].neg().max()
+        )
+    assert hidden > 0.2  # the blue post was in front of the ball somewhere
+
+
+def test_a_frame_on_a_card_matches_the_cpus(card, memories, monkeypatch):
+    monkeypatch.setattr(recipe, "LEVELS", recipe.LEVELS[1:2])
+    monkeypatch.setattr(recipe, "UPDATES", 2)
+    monkeypatch.setattr(recipe, "DEPTHS_A_FRAME", 1)
+    some = [view if index % 2 else None for index, view in enumerate(views(3))]
+    (expected, cpu), (found, cuda) = (
+        follower(stages, steps=3).advance(memories[2], some) for stages in (None, CudaStages(card))
+    )
+    assert cpu.moved == cuda.moved > 50 and cuda.loss == pytest.approx(cpu.loss, rel=0.01)
+    change = (expected.values - memories[2].values).abs().sum(0)[:14]
+    assert ((found.values - expected.values).abs().sum(0)[:14] < 0.05 * change).all()
+
+
+def test_a_saved_state_goes_on_to_the_same_bits(memories, tmp_path):
+    write_state(tmp_path / "s", State(memories[2], np.ones((len(TRAINING), 3)), 0.01, "rig", {}))
+    resumed = follower().advance(read_state(tmp_path / "s").memory, views(3))[0]
+    assert resumed.values.equal(memories[3].values)
+    assert resumed.velocities.equal(memories[3].velocities)
+
+
+def test_a_state_of_version_1_still_reads():
+    state = read_state(Path(__file__).with_name("state-v1.safetensors"))
+    assert (state.memory.frame, state.near_plane, state.rig) == (7, 0.01, "rig")
+    assert state.memory.values.equal(torch.arange(28.0).view(2, 14))
+    assert state.memory.wakeful.tolist() == [0, 3] and state.gains.tolist() == [[0.5, 1, 2]]
+    assert state.memory.colors[0].shape == (1, 2, 3) and state.memory.depths[0][0, 1] == np.inf
+    assert state.command["options"] == {"frames": 9}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-9], "cannot be resumed"),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "Upgrade"),
+        (lambda data: data.replace(b"[2,14]", b"[14,2]"), "tensors are damaged"),
+    ],
+)
+def test_a_damaged_or_newer_state_is_refused(tmp_path, damage, message):
+    whole = Path(__file__).with_name("state-v1.safetensors").read_bytes()
+    (tmp_path / "s").write_bytes(damage(whole))
+    with pytest.raises(InputError, match=message):
+        read_state(tmp_path / "s")

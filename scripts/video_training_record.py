@@ -1,9 +1,11 @@
 """Writing a frame's results, and the figures of a run of `train-video`."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from typing import Any
 
+from ..raster.cpu.machine import default_machine
 from ..splat import View
 from ..splat.painter import Painter
 from ..splat.training.evaluation import score
@@ -19,12 +21,18 @@ def scores(
     painter: Painter, views: Sequence[View], folder: VideoFolder, frame: int, is_last: bool
 ) -> Figures:
     """Of the held-out `views`, against their pictures as they were recorded."""
-    cameras = []
-    for view in views:
+
+    def scored(view: View) -> Figures:
         found = score(painter, view)
-        cameras.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
         if is_last or frame % PICTURE_EVERY == 0:
             folder.write_picture(folder.picture_name(view.name, frame), found.side_by_side())
+        return {"name": view.name, "psnr": found.psnr, "ssim": found.ssim}
+
+    # torch has one thread here, and SSIM is most of the work.
+    with ThreadPoolExecutor(
+        default_machine().threads if painter.easel.name == "cpu" else 1
+    ) as pool:
+        cameras = list(pool.map(scored, views))
     return {**_means(cameras), "held_out": cameras} if cameras else {}
 
 

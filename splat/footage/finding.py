@@ -2,18 +2,16 @@
 
 from pathlib import Path
 
+from ..captures.files import entries, photos_in
 from ..poses.footage import VIDEO_SUFFIXES
-from .reels import images_in
 
 
 def reels_in(folder: Path) -> dict[str, Path]:
     """By camera name, in name order. Frames may be in a camera's images/. A video comes first."""
     reels: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.name.startswith("."):
-            continue
+    for path in entries(folder):
         if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
             reels[path.stem] = path
-        elif frames := next(filter(images_in, (path, path / "images")), None):
+        elif frames := next(filter(photos_in, (path, path / "images")), None):
             reels.setdefault(path.name, frames)
     return dict(sorted(reels.items()))

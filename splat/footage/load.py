@@ -13,12 +13,14 @@ import numpy as np
 
 from ..captures.capture import Capture, View
 from ..captures.files import name_list
+from ..captures.llff import FILE_NAME as POSES_BOUNDS
 from ..captures.locate import NoModelError
 from ..captures.plan import HOLD_OUT_EVERY
 from ..captures.world import choose_origin, guess_up
 from ..errors import InputError
-from . import llff, panoptic
-from .feed import Feed, Opening
+from . import panoptic
+from .feed import Feed, Opening, feeds_of
+from .neural_video import read_neural_video
 from .posed import read_posed
 from .reels import ImageReel, Lost, Picture, Reel, open_reel
 from .rig import Rig, RigCamera
@@ -28,7 +30,7 @@ FEWEST_CAMERAS = 2
 _THREADS = min(8, os.cpu_count() or 1)
 _SAME_RATE = 0.002  # 29.97 passes for 30
 _LAYOUTS = (
-    f"{panoptic.FILE_NAME} with ims/, {llff.FILE_NAME} with videos, or a COLMAP model or a"
+    f"{panoptic.FILE_NAME} with ims/, {POSES_BOUNDS} with videos, or a COLMAP model or a"
     " transforms.json with a video or a folder of frames for each image"
 )
 
@@ -79,22 +81,23 @@ def _load(
     _require_enough(len(cameras), rig, "lists")
     held_out = _held_out(cameras) if hold_out else set()
     openings = _open(cameras, rig.source, frames, notes)
-    _require_enough(sum(o.posed.name not in held_out for o in openings), rig, "leaves for training")
     if downscale is None:
         longest = max(max(opening.picture.shape[:2]) for opening in openings)
         if (downscale := math.ceil(longest / max_side) or 1) > 1:
             notes.append(f"Frames are downscaled by {downscale}, from {longest} pixels.")
-    feeds = [Feed.of(opening, downscale) for opening in openings]
-    training = [feed.camera for feed in feeds if feed.name not in held_out]
+    feeds, pictures = [], []
+    for opening in openings:
+        own = feeds_of(opening, downscale)
+        feeds += [replace(feed, held_out=opening.posed.name in held_out) for feed in own]
+        pictures += [opening.picture] * len(own)
+    training = [feed.camera for feed in feeds if not feed.held_out]
+    _require_enough(len(training), rig, "leaves for training")
     if not (points := rig.points.finite()):
         notes.append("The footage has no seed points.")
     origin = choose_origin(training, points.positions)
-    feeds = [
-        replace(feed, camera=feed.camera.relative_to(origin), held_out=feed.name in held_out)
-        for feed in feeds
-    ]
+    feeds = [replace(feed, camera=feed.camera.relative_to(origin)) for feed in feeds]
     first = Capture(
-        tuple(f.view(o.picture, f.numbers[0]) for f, o in zip(feeds, openings, strict=True)),
+        tuple(f.view(picture, f.numbers[0]) for f, picture in zip(feeds, pictures, strict=True)),
         (points.positions - origin).astype(np.float32),
         points.colors,
         origin=tuple(origin.tolist()),
@@ -140,7 +143,7 @@ def _first_picture(reel: Reel, numbers: list[int | None]) -> Picture:
 def _read_rig(path: Path, notes: list[str]) -> Rig:
     for name, read in (
         (panoptic.FILE_NAME, panoptic.read_panoptic),
-        (llff.FILE_NAME, llff.read_llff),
+        (POSES_BOUNDS, read_neural_video),
     ):
         if (file := path if path.name == name else path / name).is_file():
             return read(file)

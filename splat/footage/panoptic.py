@@ -1,19 +1,23 @@
 """The layout of Dynamic 3D Gaussians: train_meta.json, test_meta.json, ims/ and init_pt_cld.npz."""
 
 import json
+import zipfile
+import zlib
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from ..captures.files import listed_path, read_text
-from ..captures.reconstruction import NO_POINTS, Points, PosedPhoto
+from ..captures.lens import Lens, lens_model, make_lens
+from ..captures.reconstruction import MAX_COORDINATE, NO_POINTS, Points, PosedPhoto, world_to_camera
 from ..errors import InputError
-from .arrays import checked_pose, pinhole, read_array
 from .rig import Rig, RigCamera
 
 FILE_NAME = "train_meta.json"
 _REMEDY = "Expected w and h, and fn, k and w2c by frame and then camera."
+_DAMAGED = ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error
 
 
 def read_panoptic(path: Path) -> Rig:
@@ -48,12 +52,9 @@ def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera]:
             k, w2c = np.array(k, float).reshape(3, 3), np.array(w2c, float).reshape(4, 4)
             numbers = np.append(k, w2c)
             if name not in cameras:
-                label, firsts[name] = f"camera {name}", numbers
-                lens = pinhole(path, label, size, (k[0, 0], k[1, 1]), (k[0, 2], k[1, 2]))
-                pose = checked_pose(path, label, w2c)
-                cameras[name] = RigCamera(
-                    PosedPhoto(name, file.parent, pose, lens, None, held_out), {}
-                )
+                firsts[name] = numbers
+                posed = PosedPhoto(name, file.parent, *_calibration(path, name, size, k, w2c))
+                cameras[name] = RigCamera(replace(posed, in_test_split=held_out), {})
             elif not np.allclose(numbers, firsts[name], atol=1e-5):
                 cause = f"camera {name} has another pose or lens in frame {frame}."
                 raise InputError(path, cause, "The cameras must stand still, and not zoom.")
@@ -62,9 +63,28 @@ def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera]:
     return cameras
 
 
+def _calibration(
+    path: Path, name: str, size: tuple[int, int], k: np.ndarray, w2c: np.ndarray
+) -> tuple[np.ndarray, Lens]:
+    label, axes = f"camera {name}", w2c[:3, :3].T
+    usable = (np.abs(w2c) < MAX_COORDINATE).all() and np.allclose(w2c[3], [0, 0, 0, 1])
+    if not usable or (pose := world_to_camera(axes, -axes @ w2c[:3, 3])) is None:
+        raise InputError(path, f"the w2c of {label} is not a rotation and a shift.", _REMEDY)
+    (fx, _, cx), (_, fy, cy) = k[:2].tolist()
+    values = {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
+    return pose, make_lens(path, label, lens_model(path, label, "PINHOLE"), size, values)
+
+
 def _points(path: Path) -> Points:
     if not path.is_file():
         return NO_POINTS
-    rows = read_array(path, "data", 6, "Expected `data`: x, y, z, red, green, blue. Or remove it.")
+    remedy = "Expected `data`, with rows of x, y, z, red, green, blue. Replace it, or remove it."
+    try:
+        with np.load(path) as arrays:  # which never unpickles
+            rows = np.array(arrays["data"], np.float64)
+    except _DAMAGED as error:
+        raise InputError(path, "is damaged, or holds no table of numbers.", remedy) from error
+    if rows.ndim != 2 or rows.shape[1] < 6:
+        raise InputError(path, f"holds an array of shape {rows.shape}.", remedy)
     colors = np.rint(np.nan_to_num(rows[:, 3:6]).clip(0, 1) * 255).astype(np.uint8)
     return Points(rows[:, :3], colors)

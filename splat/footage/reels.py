@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..captures.files import PHOTO_SUFFIXES
+from ..captures.files import photos_in
 from ..captures.photos import UnreadableImageError, decode_photo
 from ..errors import InputError
 from ..poses.video import Video, open_video
@@ -84,18 +84,13 @@ class VideoReel:
 Reel = ImageReel | VideoReel
 
 
-def images_in(folder: Path) -> list[Path]:
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [f for f in files if f.suffix.lower() in PHOTO_SUFFIXES and not f.name.startswith(".")]
-
-
 def open_reel(path: Path, limit: int | None) -> Reel:
     """A folder or a video. A video is read through, or to `limit` frames, to count and check it."""
     return _folder_reel(path) if path.is_dir() else _video_reel(path, limit)
 
 
 def _folder_reel(folder: Path) -> ImageReel:
-    images = images_in(folder)
+    images = photos_in(folder)
     numbers = [[int(digits) for digits in re.findall(r"[0-9]+", image.stem)] for image in images]
     remedy = "Name each frame by its number, like 000012.jpg, and keep other pictures elsewhere."
     if unnumbered := [image for image, found in zip(images, numbers, strict=True) if not found]:

@@ -23,7 +23,7 @@ FLATNESS = 0.1  # cameras that spread less than this along some axis are a ring 
 WALL_DEPTH = 0.08  # what is further inside is not the wall
 BELOW_LOWEST = 0.1  # how far under the lowest camera the wall is still held
 STEEPEST_TILT = 0.7  # the sine of a camera's angle to the centre
-REACH = 2.5  # standard deviations within which a Gaussian beside a lens veils it
+REACH = 3.0  # standard deviations within which a Gaussian beside a lens veils it
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,9 @@ class Dome:
         means = table.values[MEAN]
         offsets = means - means.new_tensor(self.centre)
         radii = offsets.norm(dim=1)
-        sizes = table.values[LOG_SCALE].amax(1).exp()
-        least = self.radius + REACH * self.tilt * sizes
+        reach = (REACH * table.values[LOG_SCALE].amax(1).exp()).clamp_max(self.radius)
+        # Over that reach a camera's plane tilts out of the sphere, and the sphere curves away.
+        least = self.radius + reach * self.tilt + reach.square() / (2 * self.radius)
         wall = (radii > self.radius * (1 - WALL_DEPTH)) & (radii < least)
         wall &= offsets @ means.new_tensor(self.up) > self.lowest - BELOW_LOWEST * self.radius
         moved = means + offsets * (least / radii - 1)[:, None]

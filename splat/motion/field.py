@@ -10,7 +10,7 @@ from . import recipe
 class Field:
     def __init__(self, means: np.ndarray, spacing: float) -> None:
         """A node stands at the middle of the `means` [N, 3] in each occupied voxel."""
-        self.nodes = _voxel_means(means, spacing)
+        self.nodes, self._spacing = _voxel_means(means, spacing), spacing
         count = min(recipe.NODES_A_GAUSSIAN, len(self.nodes))
         distances, nearest = KDTree(self.nodes).query(means, k=range(1, count + 1))
         weights = np.exp(-2 * np.square(np.asarray(distances) / spacing))
@@ -31,6 +31,23 @@ class Field:
     def smoothed(self, at_means: np.ndarray, trust: np.ndarray) -> np.ndarray:
         """Each takes its neighbourhood's average, weighted by `trust` [N, 1]."""
         return self.spread(self.gather(at_means * trust) / self.gather(trust).clip(1e-20))
+
+    def turns(self, means: np.ndarray, shifts: np.ndarray, trust: np.ndarray) -> np.ndarray:
+        """[N, 3]: the small rotation, as axis times angle, that best explains the `shifts` of each
+        one's neighbourhood."""
+        means = means - means.mean(0, dtype=np.float64)
+        squares = (means[:, :, None] * means[:, None]).reshape(-1, 9)
+        sums = self.gather(
+            np.concatenate([means, shifts, np.cross(means, shifts), squares], 1) * trust
+        )
+        centre, drift, twist, square = np.split(sums / self.gather(trust).clip(1e-20), [3, 6, 9], 1)
+        spread = square.reshape(-1, 3, 3) - centre[:, :, None] * centre[:, None]
+        # A node with few Gaussians, or all in a line, says little about its rotation.
+        size = np.trace(spread, axis1=1, axis2=2) + (recipe.STIFFNESS * self._spacing) ** 2
+        inertia = size[:, None, None] * np.eye(3) - spread
+        return self.spread(
+            np.linalg.solve(inertia, (twist - np.cross(centre, drift))[..., None])[..., 0]
+        )
 
 
 def voxels_of(means: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:

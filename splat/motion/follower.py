@@ -18,7 +18,7 @@ from .grid import Grid
 from .refining import refine
 from .sighting import Sighting
 from .studio import Studio
-from .tracking import track
+from .tracking import track, turn
 from .waking import contained, moved, with_neighbours
 from .windows import Shot, make_shot
 
@@ -135,6 +135,7 @@ class Follower:
         if len(places):
             cell_size = _cell_size(before.numpy(), sightings)
             track(studio, awake, order, cell_size)
+            turn(awake, before.numpy(), cell_size)
             self._hold_back(awake)
         new = recycling.newcomers(studio, shots, awake, _distance(memory), random)[: len(spares)]
         if not len(awake := Table.joined([awake, studio.table(new)])):

@@ -47,6 +47,8 @@ FINAL_STRIDE = 0.15  # of the first
 MOMENTUM = 0.5
 LARGEST_RESIDUAL = 0.3  # so that one wrong patch does not outvote the rest
 NODES_A_GAUSSIAN = 4
+TURNING_SPACING = 5.0  # cells: Gaussians turn with a neighbourhood this large
+STIFFNESS = 0.1  # of that: a smaller body is turned less
 KEPT_SPEED = 0.9  # from one frame to the next
 
 # Far below the first frame's: a frame starts close, and what need not change should not flicker.

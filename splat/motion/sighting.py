@@ -31,11 +31,10 @@ class Sighting:
         threshold = max(recipe.LEAST_CHANGE, recipe.NOISE_FACTOR * noise)
         # A small change of the whole picture is the camera's. A large one is the light's.
         flicker = flicker.clip(-recipe.LEAST_CHANGE, recipe.LEAST_CHANGE).astype(np.int16)
-        difference -= flicker[:, None, None]
+        difference = (difference - flicker[:, None, None]) * counted
         smooth = ndimage.uniform_filter(difference, (1, recipe.SOFT_SIDE, recipe.SOFT_SIDE))
-        changed = np.abs(difference - smooth).max(0) > threshold
-        changed |= np.abs(difference).max(0) > max(threshold, recipe.LEAST_SOFT_CHANGE)
-        changed &= counted
+        whole, sharp = np.abs(difference).max(0), np.abs(difference - smooth).max(0)
+        changed = (whole > threshold) & ((sharp > threshold) | (whole > recipe.LEAST_SOFT_CHANGE))
         return Sighting(view, grid, colors, counted, changed)
 
     def remembered(self, before: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...raster import rows as layout
 from ..camera import Camera
-from ..training.table import MEAN, Table
+from ..training.table import GEOMETRY, LOGIT, MEAN, QUAT, Table
 from . import recipe
 from .field import Field
 from .studio import Studio
@@ -42,6 +42,23 @@ def track(studio: Studio, awake: Table, shots: Iterator[Shot], cell_size: float)
             stride = level.stride * recipe.FINAL_STRIDE ** ((update / (recipe.UPDATES - 1)) ** 2)
             shifts -= stride * cell_size * momentum / scale[:, None]
             awake.values[MEAN] = start + torch.from_numpy(field.spread(shifts)).to(start)
+
+
+def turn(awake: Table, before: np.ndarray, cell_size: float) -> None:
+    """Turns each Gaussian as its surroundings have turned since they were at `before` [N, 3]."""
+    values = awake.values[GEOMETRY]
+    host = values.cpu()
+    means, trust = host[:, MEAN].numpy(), host[:, LOGIT].sigmoid().numpy()
+    field = Field(means, recipe.TURNING_SPACING * cell_size)
+    halves = torch.from_numpy(field.turns((means + before) / 2, means - before, trust) / 2).to(
+        values
+    )
+    real, vector = values[:, QUAT].split([1, 3], 1)
+    turned = (
+        real - (halves * vector).sum(1, keepdim=True),
+        vector + real * halves + halves.cross(vector, 1),
+    )
+    awake.values[QUAT] = torch.nn.functional.normalize(torch.cat(turned, 1))
 
 
 def _pull(

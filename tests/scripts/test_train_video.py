@@ -9,6 +9,7 @@ import pytest
 from tilesplat.codec import read_scene
 from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.scripts import video_training
+from tilesplat.scripts.bench.video_training import run_tables
 from tilesplat.scripts.run_options import RunOptions
 from tilesplat.scripts.video_training_options import VideoOptions
 from tilesplat.splat.motion import recipe
@@ -147,3 +148,10 @@ def test_a_bad_flag_is_named_and_leaves_nothing(tilesplat, clip, tmp_path, flag)
     result = tilesplat("train-video", clip, "-o", tmp_path / "out", flag)
     assert result.code == 2 and f"error: {flag.partition('=')[0]}: " in result.err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_benchmark_scores_what_moves_apart(clip, finished):
+    (_, (whole,)), (_, rows) = run_tables(clip, finished)
+    assert whole["frames"] == 3 and [row["frame"] for row in rows] == [0, 1, 2]
+    assert sum(row["PSNR (dB)"] for row in rows) / 3 == pytest.approx(whole["PSNR (dB)"], abs=0.01)
+    assert rows[2]["of what moves (dB)"] < rows[2]["PSNR (dB)"] and rows[2]["its sharpness"] < 1

@@ -13,8 +13,8 @@ from .captures import save_image
 
 WIDTH, HEIGHT, FOCAL = 64, 48, 60.0
 CAMERAS, HELD_OUT = 9, 4
-BALL_RADIUS, POST_RADIUS, GUEST_RADIUS = 0.33, 0.3, 0.25
-POST = np.array([0.1, -1.0, 0.3])  # still, and hides the ball from some cameras
+BALL_RADIUS, LAMP_RADIUS, GUEST_RADIUS = 0.33, 0.3, 0.25
+LAMP = np.array([0.3, -0.9, 1.0])  # still, and hides the ball from some cameras
 GUEST, GUEST_ARRIVES = np.array([0.0, 0.9, 0.9]), 2  # appears from nowhere
 
 
@@ -42,7 +42,7 @@ def trace(origin, rays, frame):
     reach = -origin[2] / rays[:, 2]
     x, y, _ = (origin + rays * reach[:, None]).T
     colors = 0.5 + np.stack([np.sin(3 * x), np.sin(2 * x + 3 * y), np.cos(4 * y)], 1) * 0.12
-    spheres = [(ball(frame), BALL_RADIUS, (0.8, 0.15, 0.1)), (POST, POST_RADIUS, (0.1, 0.2, 0.75))]
+    spheres = [(ball(frame), BALL_RADIUS, (0.8, 0.15, 0.1)), (LAMP, LAMP_RADIUS, (0.1, 0.2, 0.75))]
     spheres += [(GUEST, GUEST_RADIUS, (0.85, 0.85, 0.1))] * (frame >= GUEST_ARRIVES)
     for centre, radius, color in spheres:
         squares, along = (rays * rays).sum(1), rays @ (centre - origin)

@@ -164,7 +164,7 @@ def _cut_video(folder):
         (lambda f: rig.write_video(f / "cam01.mp4", 1, [0], 50), "has 50 frames a second"),
         (_cut_video, "cam01.mp4: is damaged: . of its 12 frames"),
         (lambda f: np.save(f / "poses_bounds.npy", np.ones((3, 17))), "not a rotation"),
-        (lambda f: np.save(f / "poses_bounds.npy", np.array([{}])), "holds no table"),
+        (lambda f: np.save(f / "poses_bounds.npy", np.array([{}])), "not a NumPy array"),
         (lambda f: (f / "poses_bounds.npy").unlink(), "holds no camera poses"),
     ],
 )
@@ -203,3 +203,14 @@ def test_a_flawed_panoptic_file_is_refused(tmp_path, change, message):
     path.write_text(json.dumps(meta))
     with pytest.raises(InputError, match=f"train_meta.json: .*{message}"):
         load_footage(tmp_path)
+
+
+def test_a_very_wide_lens_gives_the_faces_that_its_photos_do(tmp_path):
+    lens = "OPENCV_FISHEYE", WIDTH, HEIGHT, [25, 25, WIDTH / 2, HEIGHT / 2, 0, 0, 0, 0]
+    write_frames(write_colmap(tmp_path, model("cam{}.png", lens)), "cam{}/{}.png")
+    found, expected = load_footage(tmp_path, hold_out=True), load_capture(tmp_path, hold_out=True)
+    assert len(expected.views) > 3
+    for ours, theirs in zip(found.first.views, expected.views, strict=True):
+        assert (f"{ours.name}.png", ours.held_out) == (theirs.name, theirs.held_out)
+        np.testing.assert_allclose(ours.camera.world_to_camera, theirs.camera.world_to_camera)
+        np.testing.assert_array_equal(ours.pixels, theirs.pixels)

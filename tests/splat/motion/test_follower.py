@@ -1,4 +1,4 @@
-"""Later frames, on a ray-traced ball that flies behind a post while a guest appears."""
+"""Later frames, on a ray-traced ball that flies behind a lamp while a guest appears."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -59,8 +59,8 @@ def psnr(memory, frame):
 
 def test_a_camera_that_it_never_saw_stays_matched(memories):
     for frame, memory in enumerate(memories[1:], start=1):
-        assert psnr(memory, frame) > psnr(memories[0], 0) - 2.5
-        assert psnr(memory, frame) > psnr(memories[frame - 1], frame) + 4
+        assert psnr(memory, frame) > psnr(memories[0], 0) - 0.5
+        assert psnr(memory, frame) > psnr(memories[frame - 1], frame) + 2
 
 
 def test_the_balls_own_gaussians_fly_with_it(memories):
@@ -73,8 +73,9 @@ def test_what_stands_still_keeps_every_bit(memories):
     first, last = memories[0], memories[-1]
     assert first.values.shape == last.values.shape
     same = (first.values == last.values).all(1)
-    assert same[near(first, rig.POST, 1.1 * rig.POST_RADIUS)].float().mean() > 0.9
-    assert same[first.values[:, MEAN][:, 2].abs() < 0.1].float().mean() > 0.85
+    assert same[near(first, rig.LAMP, 1.1 * rig.LAMP_RADIUS)].float().mean() > 0.9
+    floor = (first.values[:, MEAN][:, 2].abs() < 0.1) & ~is_spare(first.values)
+    assert same[floor].float().mean() > 0.95
 
 
 def test_what_appears_is_made_of_spares(memories):
@@ -118,7 +119,7 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(memories):
         hidden = max(
             hidden, (window.still.backdrop.permute(1, 2, 0) - expected)[..., 2].neg().max()
         )
-    assert hidden > 0.2  # the blue post was in front of the ball somewhere
+    assert hidden > 0.2  # the blue lamp was in front of the ball somewhere
 
 
 def test_a_frame_on_a_card_matches_the_cpus(card, memories, monkeypatch):

@@ -1,0 +1,103 @@
+"""`train-video`, measured on the real command in a process of its own."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from scipy import ndimage
+from typer import Exit
+
+from ...codec import read_scene
+from ...splat import View
+from ...splat.footage.load import load_footage
+from ...splat.painter import Painter
+from ...splat.training.evaluation import decibels
+from ..progress import say
+from ..tables import Row
+from ..video_training_folder import VideoFolder
+from ..video_training_options import PRESETS, PresetName
+
+SAMPLES = 7  # frames that are looked at closely, spread over the run
+MOVING = 20  # 8-bit levels from a camera's median picture, where something has moved
+
+
+def video_training_tables(capture: Path, *flags: str) -> Iterator[tuple[str, list[Row]]]:
+    with tempfile.TemporaryDirectory() as temporary:
+        say("Training the footage")
+        command = [sys.executable, "-m", "tilesplat.scripts.cli", "train-video", capture.absolute()]
+        command += ["-o", temporary, "--eval", *flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            say(result.stderr.rstrip())
+            raise Exit(2 if result.returncode == 2 else 1)
+        yield from run_tables(capture, Path(temporary))
+
+
+def run_tables(capture: Path, output: Path) -> Iterator[tuple[str, list[Row]]]:
+    """Of a finished run with --eval, at the standard preset's picture size."""
+    folder = VideoFolder(output)
+    metrics = json.loads(folder.metrics.read_text())
+    first, *later = metrics["per_frame"]
+    later = later or [{"seconds": 0.0, "moved": 0}]
+    whole = {
+        "back end": metrics["backend"],
+        "frames": metrics["frames"],
+        "Gaussians": metrics["gaussians"],
+        "moved a frame": round(fmean(frame["moved"] for frame in later)),
+        "first frame (s)": first["seconds"],
+        "later frames (s)": fmean(frame["seconds"] for frame in later),
+        "slowest (s)": max(frame["seconds"] for frame in later),
+        "PSNR (dB)": metrics["psnr"],
+        "worst frame (dB)": min(frame["psnr"] for frame in metrics["per_frame"] if "psnr" in frame),
+        "SSIM": metrics["ssim"],
+        "peak memory (MB)": metrics["peak_memory_mb"],
+    }
+    yield "Training a video", [whole]
+    yield "Held-out cameras, frame by frame", _frame_rows(capture, folder, metrics["frames"])
+
+
+def _frame_rows(capture: Path, folder: VideoFolder, count: int) -> list[Row]:
+    """Most of a picture is still, and would hide a blurred performer from its PSNR."""
+    max_side = PRESETS[PresetName.standard].max_side
+    footage = load_footage(capture, frames=count, max_side=max_side, hold_out=True)
+    chosen = np.linspace(0, count - 1, SAMPLES).round()
+    frames = {
+        index: [view for view in views if isinstance(view, View) and view.held_out]
+        for index, views in enumerate(footage.frames(0))
+        if index in chosen
+    }
+    views = [view for views in frames.values() for view in views]
+    plates = {
+        name: np.median([view.pixels[..., :3] for view in views if view.name == name], axis=0)
+        for name in {view.name for view in views}
+    }
+    return [
+        {"frame": index, **frame_figures(Painter(read_scene(folder.frame(index))), views, plates)}
+        for index, views in frames.items()
+        if views
+    ]
+
+
+def frame_figures(painter: Painter, views: list[View], plates: dict[str, np.ndarray]) -> Row:
+    """Sharpness is the render's mean gradient over the photo's, where something has moved."""
+    errors, moving_errors, edges = [], [], np.zeros(2)
+    for view in views:
+        drawn = painter.draw(view.camera).color.clamp(0, 1).cpu().numpy()
+        photo = view.pixels[..., :3] / 255
+        moving = np.abs(view.pixels[..., :3] - plates[view.name]).max(2) > MOVING
+        moving = ndimage.binary_dilation(ndimage.binary_opening(moving), iterations=2)
+        squares = np.square(drawn - photo).mean(2)
+        errors.append(decibels(squares.mean()))
+        moving_errors.append(squares[moving])
+        edges += [np.hypot(*np.gradient(p.mean(2)))[moving].sum() for p in (drawn, photo)]
+    moved = np.concatenate(moving_errors)
+    return {
+        "PSNR (dB)": fmean(errors),
+        "of what moves (dB)": decibels(moved.mean()) if len(moved) else "none",
+        "its sharpness": float(edges[0] / edges[1]) if edges[1] else "none",
+    }

@@ -65,7 +65,7 @@ FINAL_CORRECTION_SHARE = 0.5  # of a Newton step, at the end, so that noise aver
 WATCH_FIRST_STEPS, WATCH_EVERY, WATCH_UNTIL = 500, 4, 0.85
 # A remedy switches itself on when the median photo wants a correction this large: in log gain, or
 # in pixels along each axis. The first is for one pass alone; the second for two that agree. Clean
-# captures stay under half of either.
+# captures stay near a third of either.
 GAIN_EVIDENCE, POSE_EVIDENCE = (0.15, 0.07), (0.17, 0.12)
 MIN_EVIDENCE_STEPS = 100  # before which the seeds' own errors are all that shows
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.flaws import brightened, flawed, sky_cover, turned
 from tilesplat.scripts.bench.outdoor_scene import outdoor_capture
 from tilesplat.splat import Settings, Trainer
@@ -135,6 +136,15 @@ def test_a_sky_is_found_and_stays_far_away(lawn, clean):
     assert ["dome" in note for note in clean.notes()] == [True]
     assert sky_cover(clean) < 0.25 * sky_cover(without)
     assert psnr(clean) > psnr(without)
+
+
+def test_the_flags_reach_a_run_over_cells(tilesplat, tiny_folder, tmp_path):
+    flags = "--exposure --refine-poses --antialiased --no-sky --max-resident 600 --steps 64"
+    assert tilesplat("train-scene", tiny_folder, "-o", tmp_path, *flags.split()).code == 0
+    saved = read_checkpoint(tmp_path / "checkpoint.safetensors")
+    assert saved.settings == Settings(steps=64, antialiased=True, sky=False, **BOTH)
+    assert saved.photos[:, :9].all()  # every gain and every move
+    assert read_scene(tmp_path / "scene.ply").antialiased
 
 
 def test_antialiasing_is_recorded_in_the_scene(tiny):

@@ -137,7 +137,7 @@ class Corrections:
 
     def _learn_moves(self, rate: float) -> None:
         needed = [evidence.MOTION_WEIGHT, evidence.SQUARED_ERROR, evidence.SQUARED_SLOPE]
-        usable = (self._rows[:, _SUMS][:, needed] > 0).all(1)
+        usable = self._rows[:, _SUMS][:, needed].min(1) > 0
         rows, before = self._rows[usable], self._rows[self._firsts]
         motion, curvature = poses.motion_and_curvature(rows[:, _SUMS], rows[:, _LOSS])
         hessians = motion * curvature[:, None, None] * recipe.STIFFNESS

@@ -142,9 +142,10 @@ def _glimpse(view: View, up: np.ndarray, certain: bool) -> _Glimpse:
 
 
 def _open_patches(candidates: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    labels = np.asarray(ndimage.label(candidates)[0])  # pyright: ignore[reportIndexIssue]
+    labels = np.asarray(ndimage.label(candidates)[0], np.intp)  # pyright: ignore[reportIndexIssue]
     kept = np.zeros(labels.max() + 1, bool)
-    kept[labels[~ndimage.binary_erosion(usable)]] = True
+    inner = np.asarray(ndimage.binary_erosion(usable), bool)
+    kept[labels[~inner]] = True
     kept &= np.bincount(labels.ravel()) >= MIN_PATCH * labels.size
     return kept[labels] & candidates
 

@@ -22,7 +22,7 @@ from .selection import LOOK_SIDE, MOST, Look, pick_frames, pick_photos
 from .video import Video, open_video
 
 # Pixels in a working copy. Many shots overlap more, and so need fewer features each.
-PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 1_000_000, 60
+PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 800_000, 60
 MAX_ENLARGEMENT = 2.0  # SIFT finds the finest features only in an enlarged photo
 FRAMES_PER_SECOND = 2  # that a long video may keep, past the usual limit,
 MOST_OF_LONG = 1000  # up to this, which still fits ffmpeg's command line on Windows

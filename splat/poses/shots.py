@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from ..captures.files import name_list
-from ..captures.photos import UnreadableImageError, decode_mask, decode_photo
+from ..captures.photos import UnreadableImageError, decode_mask, decode_photo, read_header
 from .footage import Footage
 from .job import Optics, Shot, copy_size
 from .note import Note
@@ -68,8 +68,11 @@ class ShotMaker:
                 fact = f"{count} {why} and were skipped: {name_list(left_out)}."
                 self.notes.append(Note(fact, remedy))
         picked = [shots[index] for index in choice.picked]
+        for index in *choice.blurred, *choice.repeats:
+            (self.capture / "images" / shots[index].name).unlink(missing_ok=True)
         for shot in picked:
-            _link(footage.files[shot.name], self.capture / "images" / shot.name)
+            if not (kept := self.capture / "images" / shot.name).exists():  # or it was turned
+                _link(footage.files[shot.name], kept)
             if mask := _mask_name(footage, shot.name):
                 _link(footage.masks[mask], self.capture / "masks" / mask)
         return picked
@@ -77,12 +80,26 @@ class ShotMaker:
     def _read(self, footage: Footage, index: int, name: str) -> tuple[Shot, Look]:
         optics, turn = read_optics(footage.files[name])
         image = Image.fromarray(decode_photo(footage.files[name], turn)[..., :3])
+        mask_name = _mask_name(footage, name)
+        if turn is None and not mask_name:
+            image = self._upright(image, footage.files[name], name)
         grey = image.convert("L")
         grey.thumbnail((LOOK_SIDE, LOOK_SIDE), Image.Resampling.BOX)
-        if mask_name := _mask_name(footage, name):  # what it hides must not decide the poses
+        if mask_name:  # what it hides must not decide the poses
             mask = _fitted_mask(footage.masks[mask_name], image, turn)
             image = Image.composite(image, Image.new("RGB", image.size), mask)
         return self._copy(image, name, optics, index, len(footage.files)), Look.of(grey)
+
+    def _upright(self, image: Image.Image, path: Path, name: str) -> Image.Image:
+        """The loader heeds only a tag that changes the shape, so other JPEGs get a turned copy."""
+        orientation = read_header(path).orientation
+        if orientation not in range(2, 9) or path.suffix.lower() not in (".jpg", ".jpeg"):
+            return image
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(image, in_place=True)
+        (self.capture / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(self.capture / "images" / name, **JPEG)
+        return image
 
     def _of_videos(self, footage: Footage) -> list[Shot]:
         videos = {name: open_video(path) for name, path in footage.files.items()}

@@ -13,6 +13,8 @@ from .record import VERSION, Record, read_record, write_record
 from .shots import ShotMaker
 from .verdict import failure_notes, noun_of, too_few, unsolvable
 
+MAX_THREADS = 16  # each takes about 200 MB to find features
+
 
 def earlier_solve(footage: Footage, capture: Path) -> Record | None:
     """That of `capture`, if it is whole and was made from this very footage."""
@@ -46,7 +48,7 @@ def _solve_in(work: Path, capture: Path, footage: Footage, threads: int, report:
     shots = ShotMaker(capture, work / COPIES, threads, report, notes).shots(footage)
     if len(shots) < MIN_PHOTOS:
         raise too_few(footage, len(shots), notes)
-    outcome = run_solver(Job(shots, threads), work, report)
+    outcome = run_solver(Job(shots, min(threads, MAX_THREADS)), work, report)
     registered = len(shots) - len(outcome.failures)
     if not registered:
         raise unsolvable(footage, outcome)

@@ -34,6 +34,12 @@ NAMES = "a/1.jpg", "a/2.JPG", "a/3.heic", "a/café 庭 (2).png", "b/1.jpg", "b/2
 CAMERAS = [corner_camera(i / 6, *((160, 120) if i < 4 else (130, 150))) for i in range(7)]
 
 
+def tagged(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
 def snapshot(folder):
     return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in folder.rglob("*")}
 
@@ -42,15 +48,16 @@ def snapshot(folder):
 def solved(tmp_path_factory):
     """Holds photos/, as untidy as they come, and run/ with their solved capture."""
     root = tmp_path_factory.mktemp("solved")
-    photos, sideways = root / "photos", Image.Exif()
-    sideways[0x0112] = 6
+    photos = root / "photos"
     for name, camera in zip(NAMES, CAMERAS, strict=True):
         path, photo = photos / name, corner_photo(camera)
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".heic":
             pytest.importorskip("pillow_heif").from_pillow(photo).save(path, quality=80)
+        elif name == "a/2.JPG":
+            photo.rotate(180).save(path, quality=95, exif=tagged(3))
         elif name.startswith("b"):
-            photo.rotate(90, expand=True).save(path, quality=95, exif=sideways)
+            photo.rotate(90, expand=True).save(path, quality=95, exif=tagged(6))
         else:
             photo.save(path, quality=95)
     whole = (photos / "a/1.jpg").read_bytes()
@@ -80,6 +87,7 @@ def test_cases_5_and_22_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
     cameras = [view.camera for view in capture.views]
     assert [(c.width, c.height) for c in cameras] == [(c.width, c.height) for c in CAMERAS]
     assert position_error(cameras, CAMERAS) < 0.03
+    assert all(camera.rotation[1] @ cameras[0].rotation[1] > 0.8 for camera in cameras)  # upright
     np.testing.assert_allclose([camera.fx for camera in cameras], FOCAL, rtol=0.05)
     # The points have the colours of the pixels that they fall on.
     view = capture.views[5]

@@ -62,7 +62,10 @@ def _map_globally(shots: int, threads: int, report: Report) -> list[pycolmap.Rec
     rounds, done = options.mapper.ba_num_iterations + 3, count(1)
     report("Placing cameras", 0, rounds)
     calibrated = shutil.copy(DATABASE, "calibrated.db")  # the other mapper needs the original
-    calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=0)
+    # Verifying each pair again would double the time, and drop the matches that distortion bends.
+    calibration = pycolmap.ViewGraphCalibrationOptions(
+        random_seed=0, reestimate_relative_pose=False
+    )
     pycolmap.calibrate_view_graph(calibrated, calibration)
     models = pycolmap.ReconstructionManager()
     with pycolmap.Database.open(calibrated) as database:

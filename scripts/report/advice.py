@@ -27,6 +27,7 @@ _REMEDIES = {
     "full-size photos are absent": "For more detail, restore the photos in images/.",
     "no seed points|which is missing": "Training starts better with the points of the pose solver.",
     "are not finite": "Export the model again.",
+    "do not fit in memory": "Use a larger --downscale, or a smaller --preset.",
     "^Memory ran out": "Use a larger --downscale, or page the scene with --max-resident.",
 }
 

@@ -18,7 +18,8 @@ VIDEO_SUFFIXES = (
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 MIN_PHOTOS = 3
 RECORD_FILE = "solve.json"
-_SYSTEM_FOLDERS = ("__macosx", "@eadir", "$recycle.bin")
+_MASKS = ("masks", "mask")
+_NOT_PHOTOS = re.compile(r"(?i)__macosx|@eadir|\$recycle\.bin|masks?_[0-9]+|depths?")
 _MODEL_FILE = re.compile(r"(?i)(cameras|points3D)\.(bin|txt)|images\.bin|transforms.*\.json")
 _RESULTS = ("checkpoint.safetensors", RECORD_FILE)  # a folder with one of these is a run's
 
@@ -61,7 +62,7 @@ def find_footage(path: Path, output: Path | None = None) -> Footage | None:
             "Give that model's folder, or restore its other files."
             " To solve the poses anew, give a folder that holds only the photos.",
         )
-    masks = [file for file in everything if file.relative_to(path).parts[0].lower() == "masks"]
+    masks = [file for file in everything if file.relative_to(path).parts[0].lower() in _MASKS]
     others = sorted(set(everything) - set(masks), key=_natural)
     photos, videos, raws = (
         [file for file in others if file.suffix.lower() in suffixes]
@@ -97,7 +98,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
                 yield entry
         elif not (
             entry.resolve() in seen
-            or entry.name.lower() in _SYSTEM_FOLDERS
+            or _NOT_PHOTOS.fullmatch(entry.name)
             or (has_originals and re.fullmatch(r"images_[0-9]+", entry.name))
             or not os.access(entry, os.R_OK | os.X_OK)
             or any((entry / name).exists() for name in _RESULTS)

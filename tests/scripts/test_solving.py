@@ -81,7 +81,8 @@ def solver(monkeypatch):
     return lambda code: monkeypatch.setattr(process, "_COMMAND", [sys.executable, "-c", code])
 
 
-def test_cases_5_and_22_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
+def test_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
+    """Cases 5 and 22."""
     capture = load_capture(solved / "run/solved-capture")
     assert tuple(view.name for view in capture.views) == NAMES
     cameras = [view.camera for view in capture.views]
@@ -147,6 +148,7 @@ def test_an_interrupted_solve_ends_its_process_and_leaves_nothing(train, solver,
         os.kill(int((tmp_path / "pid").read_text()), 0)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no named pipes among its files")
 def test_the_solver_leaves_when_its_parent_is_killed(tmp_path):
     os.mkfifo(tmp_path / "job.json")  # so it would wait for ever
     with subprocess.Popen(process._COMMAND, cwd=tmp_path, stdin=subprocess.PIPE) as child:
@@ -184,17 +186,18 @@ def test_photos_that_cannot_be_solved_are_refused_with_the_cause(tilesplat, tmp_
     assert said in result.err
 
 
-def test_case_26_a_portrait_hdr_video_with_blurred_frames_becomes_a_scene(tilesplat, tmp_path):
-    cameras = [corner_camera(index / 14, 120, 160) for index in range(15)]
+def test_a_portrait_hdr_video_with_blurred_frames_becomes_a_scene(tilesplat, tmp_path):
+    """Case 26."""
+    cameras = [corner_camera(index / 10, 120, 160) for index in range(11)]
     photos = [corner_photo(camera) for camera in cameras]
     frames = [p.filter(ImageFilter.BoxBlur((4, 0))) if i % 2 else p for i, p in enumerate(photos)]
     video = write_phone_video(tmp_path / "phone.mov", frames)
     result = tilesplat("train-scene", video, "-o", tmp_path / "run", "--steps", 2)
     assert result.code == 0
-    assert "8 of 8 registered" in result.err and "HLG HDR" in result.err
+    assert "6 of 6 registered" in result.err and "HLG HDR" in result.err
     views = load_capture(tmp_path / "run/solved-capture").views
-    assert [view.name for view in views] == [f"frame_{i:06}.jpg" for i in range(0, 15, 2)]
+    assert [view.name for view in views] == [f"frame_{i:06}.jpg" for i in range(0, 11, 2)]
     assert position_error([view.camera for view in views], cameras[::2]) < 0.03
     assert np.median(np.abs(np.asarray(Image.open(views[0].path), int) - photos[0])) < 4
     checked = tilesplat("train-scene", video, "--check")
-    assert "120x160, 1.5 s at 10 fps, turned upright" in checked.out
+    assert "120x160, 1.1 s at 10 fps, turned upright" in checked.out

@@ -132,6 +132,7 @@ def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_pat
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     train, tiny_folder, tmp_path, number
 ):
+    """Case 32."""
     train("--steps", 1200, out="whole")
     out = tmp_path / "café 庭 (2)"
     command = [BIN / "train-scene", tiny_folder, "-o", out, "--steps", "1200", "--backend", "cpu"]

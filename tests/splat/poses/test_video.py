@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 from tilesplat.splat import InputError
 from tilesplat.splat.poses.selection import FEWEST, MOST, Look, pick_frames, pick_photos
@@ -8,11 +8,13 @@ from tilesplat.splat.poses.video import open_video
 
 from support.footage import blotches, ffmpeg, write_phone_video, write_video
 
+WALL = Image.fromarray((blotches(0, (96, 700)) * 180).astype(np.uint8))
 PATCHES = np.array([[[30] * 3, [110] * 3], [[170, 90, 60], [50, 120, 160]], [[0] * 3, [255] * 3]])
 
 
 @pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
-def test_case_26_hdr_comes_out_upright_and_in_the_colours_that_were_filmed(tmp_path, transfer):
+def test_hdr_comes_out_upright_and_in_the_colours_that_were_filmed(tmp_path, transfer):
+    """Case 26."""
     picture = PATCHES.repeat(16, 0).repeat(16, 1)
     video = open_video(write_phone_video(tmp_path / "it's 1:2 庭.MOV", [picture], transfer))
     assert (video.width, video.height) == (32, 48)
@@ -51,12 +53,11 @@ def test_a_video_that_is_cut_short_gives_what_it_has_or_is_refused(tmp_path):
 
 def pan(places, blurred=(), gains=None):
     """Looks of a camera that slides along a wall."""
-    wall = Image.fromarray((blotches(0, (96, 700)) * 180).astype(np.uint8))
     looks = []
     for index, place in enumerate(places):
-        frame = wall.transform((96, 96), Image.Transform.AFFINE, (1, 0, place, 0, 1, 0), 2)
+        frame = WALL.transform((96, 96), Image.Transform.AFFINE, (1, 0, place, 0, 1, 0), 2)
         frame = frame.filter(ImageFilter.BoxBlur((5, 0))) if index in blurred else frame
-        looks.append(Look.of(frame.point(lambda v, i=index: v * (gains[i] if gains else 1))))
+        looks.append(Look.of(ImageEnhance.Brightness(frame).enhance(gains[index] if gains else 1)))
     return looks
 
 

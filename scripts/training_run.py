@@ -78,6 +78,8 @@ def run_training(
     print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
+    if aligned := metrics.get("aligned_psnr"):
+        print(f"With each held-out photo's own exposure and pose fitted: PSNR {aligned:.2f} dB")
     print(f"{folder.report}: curves, cameras, views and warnings")
 
 

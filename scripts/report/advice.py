@@ -71,7 +71,7 @@ def _on_results(run: Run, tested: Gallery, trained: Gallery) -> Iterator[Note]:
     if tested.psnrs and (gap := fit - fmean(tested.psnrs.values())) > WIDE_GAP:
         yield Note(
             f"Held-out views score {gap:.1f} dB under training views, so new views show flaws.",
-            "Add photos between the present viewpoints. If the light changed, try --exposure.",
+            "Add photos between the present viewpoints. Lock the exposure.",
         )
     psnrs = (tested if tested.psnrs else trained).psnrs
     usual = median(psnrs.values())

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ...splat import View
 from ...splat.painter import Painter
+from ...splat.training.corrections import Corrections
 from ...splat.training.evaluation import decibels
 
 SHOWN = 3  # at each end
@@ -44,9 +45,13 @@ def spread_sample(views: Sequence[View], count: int) -> list[View]:
     return [views[(2 * index + 1) * len(views) // (2 * count)] for index in range(count)]
 
 
-def compare(painter: Painter, view: View) -> tuple[float, np.ndarray]:
-    """PSNR, and the render beside the photo. Without SSIM, it takes a tenth of `score`'s time."""
-    drawn = painter.draw(view.camera).color.clamp(0, 1).mul(255).float().cpu().numpy()
+def compare(painter: Painter, view: View, corrections: Corrections) -> tuple[float, np.ndarray]:
+    """PSNR, and the render beside the photo, at the pose and the exposure that it trains with.
+
+    `score` would spend most of its time on SSIM.
+    """
+    drawn = painter.draw(corrections.corrected(view).camera).color.float().cpu().numpy()
+    drawn = (drawn * (255 * np.array(corrections.gain(view) or 1, np.float32))).clip(0, 255)
     photo = view.pixels[..., :3].astype(np.float32)
     if view.pixels.shape[2] == 4:
         photo += (255 - view.pixels[..., 3:]) * np.array(painter.scene.background, np.float32)

@@ -69,6 +69,6 @@ class Probe:
             self._done, self._spent = progress.done, self._spent + time.perf_counter() - began
 
     def _measure(self, step: int) -> None:
-        painter = self._trainer.painter()
-        psnr = fmean(compare(painter, view)[0] for view in self._views)
+        painter, corrections = self._trainer.painter(), self._trainer.corrections
+        psnr = fmean(compare(painter, view, corrections)[0] for view in self._views)
         self._history.psnrs.append((step, round(psnr, 3)))

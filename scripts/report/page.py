@@ -64,6 +64,8 @@ def _headlines(metrics: Mapping[str, Any], trained: Gallery) -> dict[str, str]:
     if "psnr" in metrics:
         tiles["Held-out PSNR"] = f"{metrics['psnr']:.2f} dB"
         tiles["Held-out SSIM"] = f"{metrics['ssim']:.3f}"
+    if "aligned_psnr" in metrics:
+        tiles["Held-out, exposure and pose fitted"] = f"{metrics['aligned_psnr']:.2f} dB"
     tiles[f"PSNR on {len(trained.psnrs)} training views"] = (
         f"{fmean(trained.psnrs.values()):.2f} dB"
     )

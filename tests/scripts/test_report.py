@@ -63,6 +63,19 @@ def test_curves_survive_resuming_and_training_views_are_labelled(tilesplat, tiny
     assert "Training views" in page and "Held-out" not in page
 
 
+def test_corrections_reach_the_cameras_the_scores_and_the_report(
+    tilesplat, tiny, tiny_folder, tmp_path
+):
+    flags = "--steps", 200, "--eval", "--exposure", "--refine-poses"
+    assert tilesplat("train-scene", tiny_folder, "-o", tmp_path, *flags).code == 0
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics["aligned_psnr"] > metrics["psnr"]
+    assert f"{metrics['aligned_psnr']:.2f} dB" in (tmp_path / "report.html").read_text()
+    cameras = json.loads((tmp_path / "cameras.json").read_text())
+    for camera, view in zip(cameras, tiny.views, strict=True):
+        assert (abs(camera["rotation"] - view.camera.rotation.T).max() < 1e-6) == view.held_out
+
+
 def test_a_long_history_is_thinned_evenly_and_a_damaged_one_is_dropped():
     history = History()
     for step in range(1, 5001):
@@ -73,12 +86,14 @@ def test_a_long_history_is_thinned_evenly_and_a_damaged_one_is_dropped():
 
 
 def test_the_quick_psnr_is_the_scored_one_with_alpha_and_a_mask(tiny):
-    painter = Trainer(tiny, Settings(steps=1, background=(1, 0.5, 0))).painter()
+    trainer = Trainer(tiny, Settings(steps=1, background=(1, 0.5, 0)))
+    painter = trainer.painter()
     view = tiny.views[0]
     pixels = view.pixels[..., [0, 1, 2, 0]] // 2 + [0, 0, 0, 128]
     mask = ((view.pixels[..., 1] > 60) * 255).astype("u1")
     view = View(view.name, view.path, view.camera, pixels.astype("u1"), mask)
-    assert compare(painter, view)[0] == pytest.approx(score(painter, view).psnr, abs=1e-3)
+    psnr, _ = compare(painter, view, trainer.corrections)
+    assert psnr == pytest.approx(score(painter, view).psnr, abs=1e-3)
 
 
 @pytest.mark.parametrize("bare", [False, True])

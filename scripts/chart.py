@@ -34,7 +34,7 @@ def chart(title: str, labels: tuple[str, str], series: Mapping[str, Sequence[Poi
     across, up = _Axis(xs, LEFT, RIGHT), _Axis(ys, BOTTOM, TOP)
     middle = (LEFT + RIGHT) / 2
     parts = [_text(middle, 22, title), _text(middle, BOTTOM + 38, labels[0])]
-    parts.append(f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 20, labels[1])}</g>')
+    parts.append(f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 14, labels[1])}</g>')
     for tick in across.ticks:
         x = across.at(tick)
         parts += _line([(x, TOP), (x, BOTTOM)], "#ddd"), _text(x, BOTTOM + 18, f"{tick:,.10g}")

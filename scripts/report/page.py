@@ -27,7 +27,8 @@ h1 { margin: 0 0 1rem } h2 { margin: 2.2rem 0 .6rem; border-bottom: 1px solid #d
 h3 { margin: 1rem 0 .4rem } figure, dd { margin: 0 }
 dt, figcaption, .aside { color: #5a6670 }
 .tiles { display: flex; flex-wrap: wrap; gap: .6rem }
-.tiles div { background: #f1f4f6; border-radius: .4rem; padding: .6rem 1rem; flex: 1 1 7rem }
+.tiles div { background: #f1f4f6; border-radius: .4rem; padding: .6rem 1rem; flex: 1 1 7rem;
+  display: flex; flex-direction: column; justify-content: space-between }
 .tiles dd { font-size: 1.4rem; font-weight: 600 }
 .facts { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1.5rem }
 .grid { display: grid; gap: 1rem 1.5rem;

@@ -21,7 +21,7 @@ class VideoPreset:
 
 PRESETS = {
     PresetName.draft: VideoPreset(steps=1_000, frame_steps=40, max_side=720),
-    PresetName.standard: VideoPreset(steps=3_000, frame_steps=80, max_side=1440),
+    PresetName.standard: VideoPreset(steps=3_000, frame_steps=90, max_side=1440),
     PresetName.best: VideoPreset(steps=20_000, frame_steps=600, max_side=2880),
 }
 

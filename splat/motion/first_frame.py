@@ -39,9 +39,13 @@ class FirstFrame:
         stepper: Stepper,
         start: Checkpoint | None = None,
     ) -> None:
-        assert settings.max_gaussians is not None
-        self._spares = int(settings.max_gaussians * recipe.SPARE_SHARE)
-        settings = replace(settings, max_gaussians=settings.max_gaussians - self._spares)
+        count = settings.max_gaussians
+        assert count is not None
+        self._spares = int(count * recipe.SPARE_SHARE)
+        # Later frames must see through the cameras that this one was fitted to, so none is altered.
+        settings = replace(
+            settings, max_gaussians=count - self._spares, exposure=False, refine_poses=False
+        )
         views = tuple(map(corrected, capture.training_views, gains))
         self._keeper = OneDevice(stepper)
         self._dome = Dome.of([view.camera for view in views], capture.up)

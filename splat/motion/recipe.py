@@ -54,10 +54,10 @@ KEPT_SPEED = 0.9  # from one frame to the next
 # Far below the first frame's: a frame starts close, and what need not change should not flicker.
 RATES = Rates(
     mean=4e-4,
-    quat=0.01,
-    log_scale=0.015,
-    logit=0.04,
-    color=0.01,
+    quat=0.015,
+    log_scale=0.025,
+    logit=0.07,
+    color=0.015,
     higher_sh=1e-3,
     beta1=0.8,
     beta2=0.99,

@@ -5,7 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-SceneFile = Annotated[Path, Argument(metavar="FILE", help="A scene file, or a run's folder.")]
+SceneFile = Annotated[
+    Path,
+    Argument(metavar="FILE", help="A scene file, a .tsvideo, a run's folder, or one of frames."),
+]
 Up = Annotated[
     str | None,
     Option(metavar="AXIS", help="Up, as z, -y or X,Y,Z.  [default: the scene's, or guessed]"),

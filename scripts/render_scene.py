@@ -3,7 +3,7 @@
 import math
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from typer import Option
 
 from ..splat.errors import InputError
 from .drawing_flags import BackendName, SceneFile, Up
+from .frame_range import parse_frames
 from .run_options import Vector, parse_background, parse_up
 from .spread_flags import MaxResident, PageDir, Spread, Workers
 
@@ -31,7 +32,8 @@ class RenderOptions:
     depth: bool
     size: tuple[int, int] | None
     downscale: float
-    frames: int | None
+    frames: int | None  # of a still scene
+    span: slice | None  # of a video
     fps: float
     background: Vector | None
     up: Vector | None
@@ -60,13 +62,17 @@ def render_scene(
     ] = None,
     downscale: Annotated[float, Option(metavar="F", help="Divide each side by F.")] = 1.0,
     frames: Annotated[
-        int | None,
+        str | None,
         Option(
-            metavar="N",
-            help=f"Of an orbit or a path.  [default: {ORBIT_SECONDS} seconds, or the path's own]",
+            metavar="N|A:B",
+            help="How many, of an orbit or a path. Of a splat video, those from A and before B."
+            f"  [default: {ORBIT_SECONDS} seconds, the path's own, or all]",
         ),
     ] = None,
-    fps: Annotated[float, Option(metavar="F", help="Frames a second.")] = DEFAULT_FPS,
+    fps: Annotated[
+        float | None,
+        Option(metavar="F", help=f"Frames a second.  [default: {DEFAULT_FPS:g}, or a video's own]"),
+    ] = None,
     background: Annotated[
         str | None,
         Option(
@@ -80,14 +86,14 @@ def render_scene(
     page_dir: PageDir = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files in the way.")] = False,
 ) -> None:
-    """Draw a scene to PNGs or an MP4."""
+    """Draw a scene or a splat video to PNGs or an MP4."""
     if path and (orbit or cameras):
         other = "--orbit" if orbit else "--cameras"
         raise InputError("--path", f"it and {other} both say where to look.", "Give one of them.")
     _check_range("--downscale", downscale, 1, math.inf)
-    _check_range("--fps", fps, 0.01, MAX_FPS)
-    if frames is not None:
-        _check_range("--frames", frames, 1, MAX_FRAMES)
+    if fps is not None:
+        _check_range("--fps", fps, 0.01, MAX_FPS)
+    count, span = _parse_frames(frames)
     behind = None if background is None else parse_background(background)
     for channel in behind or ():
         _check_range("--background", channel, 0, 1)
@@ -100,8 +106,9 @@ def render_scene(
         depth=depth,
         size=None if size is None else _parse_size(size),
         downscale=downscale,
-        frames=frames,
-        fps=fps,
+        frames=count,
+        span=span,
+        fps=fps or DEFAULT_FPS,
         background=behind,
         up=None if up is None else parse_up(up),
         backend=backend,
@@ -110,10 +117,27 @@ def render_scene(
     spread, scratch = Spread(workers, max_resident, page_dir), Path(tempfile.gettempdir())
     spread.follow_if_asked(backend, scratch)
     from .opened_scene import open_spread
+    from .opened_video import is_video, open_video
     from .rendering import run_rendering
 
-    with spread.scene(backend, scratch) as sharded:
-        run_rendering(options, open_spread(sharded, file, cameras, options.up, backend))
+    if not is_video(file.expanduser()):
+        with spread.scene(backend, scratch) as sharded:
+            run_rendering(options, open_spread(sharded, file, cameras, options.up, backend))
+        return
+    sharing = {"--workers": workers, "--max-resident": max_resident, "--page-dir": page_dir}
+    for flag in (flag for flag, value in sharing.items() if value is not None):
+        raise InputError(flag, "a video's frames are drawn on one device.", "Leave the flag out.")
+    with open_video(file.expanduser(), cameras, options.up, backend) as video:
+        run_rendering(replace(options, fps=fps or video.footage.frames.fps), video)
+
+
+def _parse_frames(text: str | None) -> tuple[int | None, slice | None]:
+    if text is None:
+        return None, None
+    if not re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", text):
+        return None, parse_frames(text)
+    _check_range("--frames", int(text), 1, MAX_FRAMES)
+    return int(text), None
 
 
 def _check_range(flag: str, value: float, low: float, high: float) -> None:

@@ -14,7 +14,9 @@ from ..splat.errors import InputError
 from ..splat.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from ..viewer.camera_path import read_path
 from ..viewer.pictures import on_canvas
+from .frame_range import frames_within
 from .opened_scene import OpenedScene
+from .opened_video import OpenedVideo
 from .progress import say
 from .render_scene import ORBIT_SECONDS, RenderOptions
 
@@ -43,10 +45,18 @@ class Medium(Enum):
 class Shot:
     stem: str  # a safe relative path, with no extension
     camera: Camera
+    frame: int | None = None  # of a splat video
 
 
 def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> list[Shot]:
-    cameras, stems = _cameras(options, opened, medium)
+    if isinstance(opened, OpenedVideo):
+        shots = _video_shots(options, opened, medium)
+    elif options.span:
+        cause = f"A:B chooses frames of a splat video, and {opened.file.name} is one scene."
+        raise InputError("--frames", cause, "Give a count, for an orbit or a path.")
+    else:
+        shots = _still_shots(options, opened, medium)
+    cameras = [shot.camera for shot in shots]
     if medium is Medium.PICTURE and len(cameras) > 1:
         cause = f"one PNG cannot hold {len(cameras)} pictures."
         raise InputError(options.output, cause, "Give -o a folder, or an .mp4.")
@@ -57,8 +67,37 @@ def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> l
     if any(max(camera.width, camera.height) > longest for camera in cameras):
         cause = f"a side would be longer than {longest:,} pixels."
         raise InputError(options.output, cause, "Give a smaller --size, or a larger --downscale.")
+    return [replace(shot, camera=camera) for shot, camera in zip(shots, cameras, strict=True)]
+
+
+def _still_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> list[Shot]:
+    cameras, stems = _cameras(options, opened, medium)
     stems = stems or [frame_stem(index) for index in range(len(cameras))]
     return [Shot(*pair) for pair in zip(stems, cameras, strict=True)]
+
+
+def _video_shots(options: RenderOptions, video: OpenedVideo, medium: Medium) -> list[Shot]:
+    """A picture of each frame. An orbit or a path is spread over them all."""
+    if options.frames:
+        remedy = f"For the first {options.frames:,}, write 0:{options.frames}."
+        raise InputError("--frames", "of a splat video, it is a range.", remedy)
+    unasked = slice(1) if medium is Medium.PICTURE else slice(None)
+    numbers = frames_within(options.span or unasked, len(video.footage), video.file)
+    if options.orbit or options.path:
+        if len(numbers) == 1:  # time stands still, and the flight takes its own
+            shots = _still_shots(options, video, medium)
+            return [replace(shot, frame=numbers[0]) for shot in shots]
+        cameras, _ = _cameras(replace(options, frames=len(numbers)), video, medium)
+        return [Shot(frame_stem(n), camera, n) for n, camera in zip(numbers, cameras, strict=True)]
+    views = _still_shots(options, video, Medium.PICTURE)
+    folders = [f"{view.stem}/" if options.cameras else "" for view in views]
+    shots = [
+        Shot(folder + frame_stem(number), view.camera, number)
+        for folder, view in zip(folders, views, strict=True)
+        for number in numbers
+    ]
+    # A film plays through once for each camera. For pictures, each frame is decoded only once.
+    return shots if medium is Medium.VIDEO else sorted(shots, key=lambda shot: shot.frame or 0)
 
 
 def frame_stem(index: int) -> str:

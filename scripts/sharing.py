@@ -1,7 +1,10 @@
-"""`view-scene --player` and `--publish`: any scene as a .tsplat, with the page that plays it."""
+"""`view-scene --player` and `--publish`: any scene as a .tsplat, or any video as a
+.tsvideo, with the page that plays it."""
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +19,12 @@ from ..splat.errors import InputError
 from ..splat.framing import frame_scene
 from ..splat.gaussians import Vector
 from ..splat.training.memory import memory_errors
-from ..viewer.player.site import INDEX, is_player_page, site_files
+from ..viewer.player.site import INDEX, SCENE, VIDEO, Content, is_player_page, pieces, site_files
 from .conversion import cameras_to_fit
 from .opened_scene import file_of
+from .opened_video import is_video
 from .progress import say
+from .shared_video import shared_video
 from .staging import staged
 from .system import check_environment
 
@@ -35,26 +40,40 @@ class Sharing:
     texture: str | None = None
     bytes_per_splat: float | None = None
 
-    def files(self) -> dict[str, bytes]:
-        return site_files(self.title, self.scene())
+    @contextmanager
+    def files(self) -> Iterator[dict[str, Content]]:
+        """A video is read from its file for as long as this lasts."""
+        check_environment()
+        torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
+        if self._name() == SCENE:
+            yield site_files(self.title, self.scene())
+            return
+        for flag, given in ("--texture", self.texture), ("--bytes-per-splat", self.bytes_per_splat):
+            if given is not None:
+                remedy = "Leave the flag out. A video's size is set by encode-video --quality."
+                raise InputError(flag, "it is for a still scene.", remedy)
+        with memory_errors(), shared_video(self.file.expanduser(), self.cameras, self.up) as video:
+            yield site_files(self.title, video, VIDEO)
 
     def publish(self, folder: Path, overwrite: bool) -> None:
         page = folder / INDEX
         if os.path.isfile(page) and not is_player_page(page):  # noqa: PTH113 (never raises)
             remedy = f"Publish to a folder of its own, such as {folder / 'scene'}."
             raise InputError(page, "another page is here, and it is never replaced.", remedy)
-        with staged(folder, list(site_files("", b"")), overwrite, "--publish DIR") as stage:
-            files = self.files()
+        names = list(site_files("", b"", self._name()))
+        with staged(folder, names, overwrite, "--publish DIR") as stage, self.files() as files:
             for name, content in files.items():
-                (stage / name).write_bytes(content)
+                with (stage / name).open("wb") as file:
+                    file.writelines(pieces(content))
         print(f"Published {page} ({sum(map(len, files.values())):,} bytes with its scene)")
         say("Put the folder on any static web host. Browsers do not run it from a disk.")
 
+    def _name(self) -> str:
+        return VIDEO if is_video(self.file.expanduser()) else SCENE
+
     def scene(self) -> bytes:
         """A .tsplat keeps its chunks, unless it is to be coded in another way."""
-        check_environment()
         tsplat.check_options(self.texture, self.bytes_per_splat)
-        torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
         file = file_of(self.file.expanduser())
         coding = self.texture, self.bytes_per_splat
         coded = input_format(file).name == tsplat.NAME and coding == (None, None)

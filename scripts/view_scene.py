@@ -1,6 +1,8 @@
 """`view-scene`."""
 
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -52,7 +54,7 @@ def view_scene(
         bool, Option("--overwrite", help="Replace what --publish wrote before.")
     ] = False,
 ) -> None:
-    """Explore a scene in a browser until Ctrl-C, or publish it as a web page."""
+    """Explore a scene or a splat video in a browser until Ctrl-C, or publish it as a web page."""
     if publish is None:
         _refuse("it is for --publish.", overwrite=overwrite)
     else:
@@ -76,19 +78,15 @@ def view_scene(
     if publish:
         sharing.publish(publish.expanduser(), overwrite)
     elif viewer:
-        _run_player(sharing.files(), viewer)
+        with sharing.files() as files, deferred_interruption() as interrupted, viewer.player(files):
+            while not interrupted.is_set():
+                time.sleep(POLL_SECONDS)
 
 
 def _refuse(cause: str, **flags: object) -> None:
     for name, value in flags.items():
         if value is not None and value is not False:
             raise InputError("--" + name.replace("_", "-"), cause, "Leave the flag out.")
-
-
-def _run_player(files: dict[str, bytes], viewer: ViewerOptions) -> None:
-    with deferred_interruption() as interrupted, viewer.player(files):
-        while not interrupted.is_set():
-            time.sleep(POLL_SECONDS)
 
 
 def _run_studio(
@@ -100,13 +98,20 @@ def _run_studio(
     viewer: ViewerOptions,
     mesh: Path | None,
 ) -> None:
+    from ..viewer.studio.playing import PlayingVideo
     from ..viewer.studio.source import FixedScene
     from .opened_mesh import open_mesh
     from .opened_scene import open_to_draw
+    from .opened_video import is_video, open_video
 
-    opened = open_to_draw(file, cameras, up, backend)
-    source = FixedScene(title, opened.file, opened.framing, opened.cameras, opened.painter)
-    shown = mesh and open_mesh(mesh.expanduser(), opened)
-    with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:
-        while not interrupted.is_set():
-            studio.serve(POLL_SECONDS)
+    with ExitStack() as stack:
+        if is_video(file := file.expanduser()):
+            opened = stack.enter_context(open_video(file, cameras, up, backend))
+            kind = partial(PlayingVideo, footage=opened.footage)
+        else:
+            opened, kind = open_to_draw(file, cameras, up, backend), FixedScene
+        source = kind(title, opened.file, opened.framing, opened.cameras, opened.painter)
+        shown = mesh and open_mesh(mesh.expanduser(), opened)
+        with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:
+            while not interrupted.is_set():
+                studio.serve(POLL_SECONDS)

@@ -11,6 +11,7 @@ from ..viewer.access import DEFAULT_HOST, DEFAULT_PORT, Address, Door
 
 if TYPE_CHECKING:
     from ..splat.mesh.drawing import MeshPainter
+    from ..viewer.player.site import Content
     from ..viewer.studio.source import Source
     from ..viewer.studio.studio import Studio
 
@@ -61,7 +62,7 @@ class ViewerOptions:
             yield studio
 
     @contextmanager
-    def player(self, files: Mapping[str, bytes]) -> Iterator[None]:
+    def player(self, files: Mapping[str, "Content"]) -> Iterator[None]:
         from ..viewer.player.server import serving
 
         door = Door(self.address)

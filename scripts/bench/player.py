@@ -15,7 +15,7 @@ from ...codec import write_scene
 from ...codec.formats import open_scene
 from ...splat.errors import InputError
 from ...viewer.player.server import media_type
-from ...viewer.player.site import INDEX, SCENE
+from ...viewer.player.site import INDEX, SCENE, VIDEO_CODE, page_files
 from ..opened_scene import file_of
 from ..progress import say
 from ..sharing import Sharing
@@ -71,12 +71,12 @@ _SORT = """async (sorts) => {
 
 
 def player_tables(scene: Path | None) -> Iterator[tuple[str, Sequence[Row]]]:
-    with _chromium() as browser, tempfile.TemporaryDirectory() as temporary:
+    with chromium() as browser, tempfile.TemporaryDirectory() as temporary:
         if scene is None:
             write_scene(scene := Path(temporary, "generated.ply"), generated_scene(GENERATED_COUNT))
         if not len(open_scene(file_of(scene.expanduser()))):
             raise InputError(scene, "it has no Gaussians.", "Give --scene something to draw.")
-        files = Sharing(scene, scene.name).files()
+        files = {SCENE: Sharing(scene, scene.name).scene(), **page_files(scene.name)}
         yield f"Loading in the player, at {WIDTH}x{HEIGHT}", loading_rows(browser, files)
         yield "The player's costs", cost_rows(browser, files)
 
@@ -116,7 +116,9 @@ def cost_rows(browser: "Browser", files: Mapping[str, bytes]) -> list[Row]:
     figures = {
         "Gaussians": count,
         "file (bytes)": len(files[SCENE]),
-        "the page's code (bytes)": sum(map(len, files.values())) - len(files[SCENE]),
+        "the page's code (bytes)": sum(
+            len(body) for name, body in files.items() if not name.startswith((SCENE, VIDEO_CODE))
+        ),
         "sort, median (ms)": float(median(times)),
         "sort, median (ms a million)": median(times) * 1e6 / count,
         "sort, fastest (ms a million)": min(times) * 1e6 / count,
@@ -199,7 +201,7 @@ def _seconds_until(page: "Page", mark: str) -> float:
 
 
 @contextmanager
-def _chromium() -> Iterator["Browser"]:
+def chromium() -> Iterator["Browser"]:
     names = "chromium", "chromium-browser", "google-chrome"
     if not (path := next(filter(None, map(shutil.which, names)), None)):
         raise InputError("--player", "there is no Chromium on PATH.", "Install it, or Chrome.")

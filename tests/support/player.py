@@ -17,7 +17,7 @@ from tilesplat.codec.formats import open_scene
 from tilesplat.splat.framing import field_of_view, look_at
 from tilesplat.splat.gaussians import Gaussians
 from tilesplat.splat.painter import Painter, find_easel
-from tilesplat.viewer.player.server import media_type
+from tilesplat.viewer.player.server import asked_range, media_type
 from tilesplat.viewer.player.site import page_files
 
 from support.browser import PATIENCE
@@ -71,8 +71,8 @@ class Host(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files = page_files("A scene")
-        self.asked = []
-        self.manner = "plain"  # or gzip, no length, hang up, or a URL to redirect to
+        self.asked, self.spans = [], []
+        self.manner = "plain"  # or ranges, gzip, no length, hang up, or a URL to redirect to
         self.held_at = None  # a scene stops after this many bytes, until `released`
         self.released = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}{FOLDER.replace(' ', '%20')}"
@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
         host = self.server
         name = unquote(urlsplit(self.path).path).removeprefix(FOLDER) or "index.html"
         host.asked.append(name)
-        is_scene = name.endswith(".tsplat")
+        is_scene = name.endswith((".tsplat", ".tsvideo"))
         body, manner = host.files.get(name), host.manner if is_scene else "plain"
         if manner.startswith("http"):
             self.send_response(302)
@@ -91,7 +91,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self.end_headers()
         if body is None:
             return self.send_error(404)
-        self.send_response(200)
+        span = asked_range(self.headers["Range"], len(body)) if manner == "ranges" else None
+        self.send_response(200 if span is None else 206 if span else 416)
+        if span:
+            self.send_header("Content-Range", f"bytes {span.start}-{span[-1]}/{len(body)}")
+            host.spans.append(span)
+            body = body[span.start : span.stop]
         self.send_header("Content-Type", media_type(name))
         if manner == "gzip":
             body = gzip.compress(body)

@@ -14,7 +14,9 @@ import numpy as np
 from tilesplat.codec import write_cameras, write_scene
 from tilesplat.scripts.bench.page_client import PageClient
 from tilesplat.scripts.opened_scene import open_to_draw
+from tilesplat.scripts.opened_video import open_video
 from tilesplat.viewer.access import Address, Door
+from tilesplat.viewer.studio.playing import PlayingVideo
 from tilesplat.viewer.studio.source import FixedScene
 from tilesplat.viewer.studio.studio import Studio
 
@@ -34,6 +36,13 @@ def write_run(folder, capture):
 def source_of(path, cameras=None):
     opened = open_to_draw(path, cameras, None, "cpu")
     return FixedScene(path.name, opened.file, opened.framing, opened.cameras, opened.painter)
+
+
+@contextmanager
+def playing(path):
+    with open_video(path, None, None, "cpu") as video:
+        still = path.name, video.file, video.framing, video.cameras, video.painter
+        yield PlayingVideo(*still, footage=video.footage)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from tilesplat.codec.mesh.placement import Placement
 
 from support.browser import PATIENCE, chromium, forwarded
 from support.meshes import cube
-from support.studio import alike, interrupt, started
+from support.playback import drifting, write_video
+from support.studio import alike, interrupt, playing, serving, started
 
 MARKUP = "<img src=x onerror=alert(1)> **b** {1+1}"
 BOTH_PLOTS_SHOW_THEIR_DATA = """() => Object.values(__viserTestpoints.uplots ?? {}).filter(
@@ -235,3 +236,21 @@ def test_a_live_run_behind_a_token_updates_pauses_and_resumes(browser, tiny_fold
         tab.says(f"Step (?!{step} ).* left")
         resumed = tab.picture(lambda pixels: not alike(pixels, paused))
         tab.picture(lambda pixels: not (alike(pixels, resumed) or alike(pixels, paused)))
+
+
+def test_a_video_plays_pauses_steps_and_rests_on_what_render_scene_draws(
+    browser, tilesplat, tmp_path
+):
+    video = write_video(tmp_path / "a.tsvideo", drifting(300, 1, 8), fps=2)
+    with playing(video) as source, serving(source) as door, opened(browser, door.url) as tab:
+        tab.says("frame [1-7] ")
+        tab.page.keyboard.press(" ")
+        tab.says("^Play$")
+        tab.type_beside("Frame", "5")
+        tab.says("frame 5 ")
+        tab.page.keyboard.press(",")
+        tab.says("frame 4 ")
+        height, width, _ = tab.picture().shape
+        flags = "--frames", "4:5", "--size", f"{width}x{height}", "-o", tmp_path / "a.png"
+        assert tilesplat("render-scene", video, *flags).code == 0
+        tab.picture(partial(alike, np.asarray(Image.open(tmp_path / "a.png"))))

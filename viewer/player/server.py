@@ -1,5 +1,6 @@
-"""Serves a fixed set of files from memory. No request ever reaches the file system."""
+"""Serves a fixed set of files, whole or in ranges. No request ever names a file on the disk."""
 
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,14 +11,14 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from ..access import PROTECTIVE_HEADERS, Door, RefusalError
-from .site import INDEX
+from .site import INDEX, Content, pieces
 
 _TYPES = {
     ".html": "text/html; charset=utf-8",
     ".css": "text/css; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
 }
-_PIECE = 1 << 16  # bytes: the timeout is for each write, and a slow link must not meet it
+_RANGE = re.compile(r"bytes=([0-9]{1,18})?-([0-9]{1,18})?")
 _POLL_SECONDS = 0.05  # for being shut down
 
 
@@ -25,8 +26,20 @@ def media_type(name: str) -> str:
     return _TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
 
 
+def asked_range(header: str | None, size: int) -> range | None:
+    """None for all of it, which also answers a request for several. Empty if it is past the end."""
+    if not (match := _RANGE.fullmatch(header or "")) or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if first is None:
+        return range(max(size - int(last), 0), size)
+    if last and int(last) < int(first):
+        return None
+    return range(size)[int(first) : int(last) + 1 if last else None]
+
+
 @contextmanager
-def serving(files: Mapping[str, bytes], door: Door) -> Iterator[None]:
+def serving(files: Mapping[str, Content], door: Door) -> Iterator[None]:
     with _Server(files, door) as server:
         threading.Thread(target=server.serve_forever, args=[_POLL_SECONDS], daemon=True).start()
         try:
@@ -38,7 +51,7 @@ def serving(files: Mapping[str, bytes], door: Door) -> Iterator[None]:
 class _Server(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, files: Mapping[str, bytes], door: Door) -> None:
+    def __init__(self, files: Mapping[str, Content], door: Door) -> None:
         super().__init__(door.socket.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket, self.door, self.files = door.socket, door, files
@@ -60,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(HTTPStatus.FOUND, b"", {"Location": server.door.prefix})
         if name not in server.files:
             return self._refuse(HTTPStatus.NOT_FOUND, "There is no such file here.")
-        return self._reply(HTTPStatus.OK, server.files[name], {"Content-Type": media_type(name)})
+        return self._send(server.files[name], media_type(name))
 
     def do_HEAD(self) -> None:
         self.do_GET()
@@ -81,15 +94,31 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Silent, since a request's line holds the token."""
 
+    def _send(self, body: Content, kind: str) -> None:
+        headers = {"Content-Type": kind, "Accept-Ranges": "bytes"}
+        if (span := asked_range(self.headers["Range"], len(body))) is None:
+            return self._reply(HTTPStatus.OK, body, headers)
+        sent = f"{span.start}-{span[-1]}" if span else "*"
+        status = HTTPStatus.PARTIAL_CONTENT if span else HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        headers["Content-Range"] = f"bytes {sent}/{len(body)}"
+        return self._reply(status, body, headers, span)
+
     def _refuse(self, status: HTTPStatus, text: str) -> None:
         headers = {"Content-Type": "text/plain; charset=utf-8", "Connection": "close"}
         self._reply(status, f"{text}\n".encode(), headers)
 
-    def _reply(self, status: HTTPStatus, body: bytes, headers: Mapping[str, str]) -> None:
+    def _reply(
+        self,
+        status: HTTPStatus,
+        body: Content,
+        headers: Mapping[str, str],
+        span: range | None = None,
+    ) -> None:
+        size = len(body if span is None else span)
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+        for name, value in {**headers, "Content-Length": str(size)}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            for start in range(0, len(body), _PIECE):
-                self.wfile.write(body[start : start + _PIECE])
+            for piece in pieces(body, span):
+                self.wfile.write(piece)

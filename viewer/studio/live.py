@@ -55,7 +55,7 @@ class LiveRun:
         self.scored_view = (capture.held_out_views or capture.views)[0]
         self.losses, self.scores = Curve(), Curve()
         self.progress: Progress | None = None
-        self.paused = self.ended = False
+        self.paused = self.ended = self.playing = False
         self.refresh_share = LIGHT_SHARE
         self._refreshed_at, self._refresh_cost = -math.inf, 0.0
         self._credit, self._left_at = 0.0, time.monotonic()

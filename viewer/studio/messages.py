@@ -26,6 +26,11 @@ class Clicked(Message, include_in_scene_serialization=False):
     double: bool
 
 
+@dataclass
+class Pressed(Message, include_in_scene_serialization=False):
+    key: str
+
+
 Check = Callable[[Any], bool]
 
 
@@ -60,6 +65,7 @@ _GIZMO = {"name": _text, "owner": _text}
 _FIELDS: dict[str, dict[str, Check]] = {
     "FrameShown": {"number": _number(0, 2**53)},
     "Clicked": {"x": _number(0, 1), "y": _number(0, 1), "double": _flag},
+    "Pressed": {"key": _text},
     "GuiUpdateMessage": {"uuid": _text, "updates": _new_value},
     "TransformControlsUpdateMessage": {**_GIZMO, "wxyz": _quaternion, "position": _vector},
     "ViewerCameraMessage": {

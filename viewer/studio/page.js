@@ -1,4 +1,4 @@
-// What viser's page lacks: receipts for frames, and clicks on the picture. See messages.py.
+// What viser's page lacks: receipts for frames, clicks on the picture, and keys. See messages.py.
 (() => {
   const CLICK_SLACK = 4; // pixels that a pointer may slip without it being a drag
   const PATIENCE = 120; // screen refreshes, in case a frame cannot be decoded
@@ -10,6 +10,8 @@
   addEventListener("resize", fixResolution);
 
   window.tilesplat = {
+    keys: [], // that the studio listens for
+
     start() {
       fixResolution();
       // By then the camera has gone to its first view.
@@ -32,6 +34,26 @@
       wait(PATIENCE);
     },
   };
+
+  // Before viser's own controls, which would take a space too if one of them was last clicked.
+  for (const kind of ["keydown", "keyup"]) {
+    const pass = (event) => {
+      const key = event.key?.toLowerCase();
+      if (!tilesplat.keys.includes(key) || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (event.target.matches?.("input:not([type=checkbox]), textarea")) return;
+      if (key === " " && tabbed && event.target.matches?.("button, input")) return;
+      event.preventDefault();
+      event.stopPropagation();
+      const steps = key === "," || key === ".";
+      if (kind === "keydown" && (steps || !event.repeat)) {
+        viewer().sendMessage({ type: "Pressed", key });
+      }
+    };
+    addEventListener(kind, pass, true);
+  }
+  let tabbed = false; // whether the keyboard, and not a click, chose the control in focus
+  addEventListener("keydown", (event) => (tabbed ||= event.key === "Tab"), true);
+  addEventListener("pointerdown", () => (tabbed = false), true);
 
   let pressed = [0, 0];
   addEventListener("pointerdown", (event) => (pressed = [event.clientX, event.clientY]), true);

@@ -1,10 +1,11 @@
 """One open page: its camera, the frames on their way to it, and what its user has asked for."""
 
 import html
+import json
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from viser import _messages
 
 from ...splat.camera import Camera
 from ...splat.framing import Framing, centred_camera, field_of_view
-from .messages import Clicked, FrameShown
+from .messages import Clicked, FrameShown, Pressed
 from .pace import Pace
 from .stage import Stage
 
@@ -122,6 +123,21 @@ class Page:
         """Draws again when the user changes a control or a handle, after calling `action`."""
         control.on_update(lambda event: event.client and self._ask(action, again=False))
 
+    def on_keys(self, actions: Mapping[str, Action]) -> None:
+        """By the key's character, in lower case. Not while the user types."""
+
+        def pressed(_: int, message: Pressed) -> None:
+            if action := actions.get(message.key):
+                self._ask(action, again=True)
+
+        self._connection.register_handler(Pressed, pressed)
+        self._send(_messages.RunJavascriptMessage(f"tilesplat.keys = {json.dumps(list(actions))}"))
+
+    def changed(self) -> None:
+        """Says that its picture is out of date."""
+        self.changed_at = max(time.monotonic(), math.nextafter(self.changed_at, math.inf))
+        self._wake()
+
     def take_actions(self) -> list[Action]:
         with self._lock:
             actions, self._actions = self._actions, []
@@ -131,11 +147,7 @@ class Page:
         with self._lock:
             if len(self._actions) < MAX_ACTIONS and (again or action not in self._actions):
                 self._actions.append(action)
-        self._changed()
-
-    def _changed(self) -> None:
-        self.changed_at = max(time.monotonic(), math.nextafter(self.changed_at, math.inf))
-        self._wake()
+        self.changed()
 
     def _send(self, *messages: _messages.Message) -> None:
         with self._client.atomic():
@@ -146,7 +158,7 @@ class Page:
     async def _on_camera(self, camera: viser.CameraHandle) -> None:
         if (viewpoint := Viewpoint.of(camera)) != self._viewpoint:
             self._viewpoint = viewpoint
-            self._changed()
+            self.changed()
 
     def _on_receipt(self, _: int, receipt: FrameShown) -> None:
         shown = min(receipt.number, self._sent)

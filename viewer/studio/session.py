@@ -117,7 +117,8 @@ class Session:
         if not self._source.painter.local and width * height > MOST_SHARED_PIXELS:
             smaller = camera.within(MOST_SHARED_PIXELS)
             width, height = smaller.width, smaller.height
-        if width < camera.width and not self._view.counts_gaussians:
+        # Which Gaussians are left out goes by their order, so a video would flicker.
+        if width < camera.width and not (self._view.counts_gaussians or self._source.playing):
             few = worth_drawing(self._source.painter, camera.resized(width, height))
         with self._painter(few) as painter:
             if (index := self._photos.visited(camera)) is None:

@@ -38,6 +38,7 @@ class Source(Protocol):
     framing: Framing
     cameras: Sequence[NamedCamera]
     painter: Painter
+    playing: bool  # whether each picture is of other Gaussians than the last
 
     @property
     def busy(self) -> bool:
@@ -61,6 +62,7 @@ class FixedScene:
     cameras: Sequence[NamedCamera]
     painter: Painter
     busy: bool = False
+    playing: bool = False
 
     def photo(self, index: int) -> np.ndarray:
         named = self.cameras[index]

@@ -1,9 +1,8 @@
-// The page's address: `?scene=` names a file, and the part after `#` is the view.
+// The page's address: `?scene=` names a file, `?frame=` a video's frame, and `#` the view.
 import { Problem } from "./problem.js";
 import { length, minus, scaled } from "./vector.js";
 import { downOf, lookAt, targetOf } from "./view.js";
 
-const OWN_SCENE = "scene.tsplat";
 const DEGREE = Math.PI / 180;
 const DIGITS = 5; // of the distance: well under a pixel
 const FARTHEST = 1e30;
@@ -13,18 +12,25 @@ const FARTHEST = 1e30;
 /**
  * A link cannot make the page show a file from another site.
  * @param {URL} address
+ * @param {string} own the file that was published with the page
  * @returns {{name: string, own: boolean, source: {url: string, mode: RequestMode}}}
  */
-export function sceneAt(address) {
+export function sceneAt(address, own) {
   const asked = address.searchParams.get("scene");
-  const url = resolve(asked || OWN_SCENE, address);
+  const url = resolve(asked || own, address);
   if (url?.origin !== address.origin || url.protocol !== address.protocol) {
     throw new Problem("The link names a scene on another site. Only this site's scenes open here.");
   }
   // The host itself may send its own scene on to a content network.
   const mode = asked ? "same-origin" : "cors";
-  const name = (asked || OWN_SCENE).replace(/^.*\//, "");
+  const name = (asked || own).replace(/^.*\//, "");
   return { name, own: !asked, source: { url: url.href, mode } };
+}
+
+/** @param {URL} address */
+export function frameAt(address) {
+  const asked = address.searchParams.get("frame") ?? "";
+  return /^\d+$/.test(asked) ? Number(asked) : undefined;
 }
 
 /**

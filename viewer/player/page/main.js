@@ -1,5 +1,5 @@
 // Joins the parts: the address, the player, the overlay and the visitor's hands.
-import { hashOf, sceneAt, viewIn } from "./address.js";
+import { frameAt, hashOf, sceneAt, viewIn } from "./address.js";
 import { listenToDrops } from "./input/drops.js";
 import { listenToKeys } from "./input/keys.js";
 import { listenToPointers } from "./input/pointers.js";
@@ -30,7 +30,7 @@ const openings = { asked: 0, shown: 0 };
 async function open(source, name, title) {
   const opening = ++openings.asked;
   try {
-    const scene = await StreamedScene.open(source);
+    const scene = await load(source, name);
     if (opening < openings.shown) return scene.close();
     openings.shown = opening;
     const { notes } = scene.header;
@@ -42,6 +42,18 @@ async function open(source, name, title) {
   } catch (error) {
     if (opening >= openings.shown) fail(error, name);
   }
+}
+
+/**
+ * @param {import("./tsplat/byte_stream.js").Source} source
+ * @param {string} name
+ */
+async function load(source, name) {
+  const dropped = source instanceof Blob;
+  const signed = dropped && (await source.slice(1, 8).text()) === "TSVIDEO";
+  if (!signed && !/\.tsvideo($|[?#])/i.test(name)) return StreamedScene.open(source);
+  const { Video } = await import("./video/video.js");
+  return Video.open(source, dropped ? undefined : frameAt(address));
 }
 
 /**
@@ -113,7 +125,7 @@ try {
     fail: (error) => fail(error, current?.name),
   });
   listen();
-  const { source, name, own } = sceneAt(address);
+  const { source, name, own } = sceneAt(address, canvas.dataset.scene ?? "");
   open(source, name, own ? document.title : name);
 } catch (error) {
   fail(error);

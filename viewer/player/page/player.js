@@ -1,7 +1,6 @@
 // The canvas: its scene, its view and its frames. It asks for a frame only while something changes.
 import { contextOf } from "./gl/device.js";
 import { Navigation } from "./navigation.js";
-import { Showing } from "./showing.js";
 import { along, length, unit } from "./vector.js";
 import { cameraOf, downOf } from "./view.js";
 
@@ -12,6 +11,7 @@ const LONGEST_FRAME = 0.25; // seconds: after a pause, a held key must not fling
 /**
  * @typedef {import("./view.js").View} View
  * @typedef {import("./navigation.js").Motion} Motion
+ * @typedef {import("./streamed_scene.js").StreamedScene | import("./video/video.js").Video} Scene
  *
  * @typedef {object} Listener
  * @property {(share: number) => void} progress
@@ -24,11 +24,11 @@ export class Player {
   #canvas;
   #gl;
   #listener;
-  /** @type {import("./streamed_scene.js").StreamedScene | undefined} */
+  /** @type {Scene | undefined} */
   #scene;
   /** @type {Navigation | undefined} */
   #navigation;
-  /** @type {Showing | undefined} Absent while the context is lost. */
+  /** @type {ReturnType<Scene["showOn"]> | undefined} Absent while the context is lost. */
   #showing;
   /** @type {{view: View, camera: import("./view.js").Camera} | undefined} */
   #framed;
@@ -68,7 +68,7 @@ export class Player {
   }
 
   /**
-   * @param {import("./streamed_scene.js").StreamedScene} scene it closes the one before
+   * @param {Scene} scene it closes the one before
    * @param {View} view
    */
   show(scene, view) {
@@ -119,11 +119,7 @@ export class Player {
     const { progress, fail } = this.#listener;
     progress(0);
     try {
-      this.#showing = new Showing(this.#gl, this.#scene, {
-        progress,
-        fail,
-        wake: () => this.#wake(),
-      });
+      this.#showing = this.#scene.showOn(this.#gl, { progress, fail, wake: () => this.#wake() });
     } catch (error) {
       if (this.#gl.isContextLost()) return;
       this.#scene.close(); // stops the download

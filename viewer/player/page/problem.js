@@ -6,6 +6,25 @@ export function damaged(cause) {
   return new Problem(`The file is damaged: ${cause}. Copy or publish it again.`);
 }
 
+/** @param {number} status */
+export function refused(status) {
+  const cause = status === 404 ? "was not found" : "was refused by the server";
+  return new Problem(
+    `The file ${cause} (HTTP ${status}). Check the link, or publish the scene again.`,
+  );
+}
+
+/**
+ * @param {number} version
+ * @param {number} known
+ */
+export function tooNew(version, known) {
+  return new Problem(
+    `The file is version ${version}, and this player reads version ${known}. ` +
+      "Publish it with a newer tilesplat.",
+  );
+}
+
 export function tooLarge() {
   return new Problem(
     "The scene is too large for this device's memory. Close other tabs, or try another device.",

@@ -1,8 +1,10 @@
 // One scene on one context. Feeds the GPU, keeps the order fresh, and knows when a frame is due.
 import { Renderer } from "./gl/renderer.js";
+import { SceneStore } from "./gl/scene_store.js";
 import { total } from "./tsplat/groups.js";
 
-const MAX_UNFINISHED = 2; // frames. More would only add to the lag of a slow GPU.
+// The important Gaussians come first, so a picture fills in this much faster than its count.
+const IMPORTANCE_FALLOFF = 8;
 const LOADING_REST = 2; // between pictures of a growing scene, in units of the time one takes
 const LONGEST_REST = 4000; // milliseconds: one that spans a spell in a hidden tab seems very slow
 
@@ -43,7 +45,8 @@ export class Showing {
   constructor(gl, scene, listener) {
     this.#scene = scene;
     this.#listener = listener;
-    this.#renderer = new Renderer(gl, scene.header);
+    const { header } = scene;
+    this.#renderer = new Renderer(gl, header.notes, (device) => new SceneStore(device, header));
     this.#feed();
   }
 
@@ -65,7 +68,7 @@ export class Showing {
     this.#takeNewcomers(renderer.finishedCount);
     const { count } = this.#wanted;
     const due = camera !== this.#drawnFor;
-    if (due && unfinished < MAX_UNFINISHED && !this.#unusable) this.#draw(camera);
+    if (due && renderer.ready() && !this.#unusable) this.#draw(camera);
     const stale = camera !== this.#sortedFor || count !== renderer.count;
     if (stale && !this.#sorting) this.#sort(camera, count);
     return due || stale || this.#sorting || unfinished > 0 || count < renderer.store.count;
@@ -94,11 +97,8 @@ export class Showing {
 
   /** @param {Camera} camera */
   #draw(camera) {
-    // Only now, because a new size clears the canvas.
-    const { canvas } = this.#renderer.device.gl;
-    if (canvas.width !== camera.width) canvas.width = camera.width;
-    if (canvas.height !== camera.height) canvas.height = camera.height;
-    this.#renderer.draw(camera);
+    const { count } = this.#renderer;
+    this.#renderer.draw(camera, count && (1 - count / this.#scene.count) ** IMPORTANCE_FALLOFF);
     this.#drawnFor = camera;
   }
 

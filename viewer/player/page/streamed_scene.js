@@ -1,5 +1,6 @@
 // The page's side of a scene's two workers: one reads the file, and one sorts.
 import { Remote } from "./remote.js";
+import { Showing } from "./showing.js";
 import { GROUP, groupsOf, total } from "./tsplat/groups.js";
 
 const AHEAD = 3; // chunks: the reader is never idle, and decoded ones never pile up
@@ -48,6 +49,14 @@ export class StreamedScene {
       sorter.close();
       throw error;
     }
+  }
+
+  /**
+   * @param {WebGL2RenderingContext} gl
+   * @param {import("./showing.js").Listener} listener
+   */
+  showOn(gl, listener) {
+    return new Showing(gl, this, listener);
   }
 
   /**

@@ -1,13 +1,10 @@
 // View-dependent colour, from the block textures. Part of the projection shader.
-import { COMPONENT_TEXELS, STEP_TEXELS } from "./scene_store.js";
 
-export const COLOR_GLSL = `
-uniform sampler2DArray bc1, bc7;
+// In `plan`, which scene_store.js describes.
+export const STEP_TEXELS = 3;
+export const COMPONENT_TEXELS = 2;
 
-const vec3 ZERO_TEXEL = vec3(132, 130, 132);
-const mat3 YUV_TO_RGB = mat3(
-  vec3(1, 1, 1) * 0.57735027, vec3(1, 0, -1) * 0.70710678, vec3(-1, 2, -1) * 0.40824829);
-
+export const HARMONICS_GLSL = `
 // The harmonics of 3D Gaussian splatting, from the second on, four to a vector.
 void harmonicsAt(vec3 d, out mat4 first, out mat2x4 last) {
   float z = d.z, zz = z * z;
@@ -26,14 +23,23 @@ void harmonicsAt(vec3 d, out mat4 first, out mat2x4 last) {
   first[3] = vec4(l31.y, l32.y, l33.y, l44.x);
   last[0] = vec4(l43.x, l42.x, l41.x, zz * (3.70249414 * zz - 3.17356641) + 0.31735664);
   last[1] = vec4(l41.y, l42.y, l43.y, l44.y);
-}
+}`;
+
+export const COLOR_GLSL = `
+uniform sampler2DArray bc1, bc7;
+
+const vec3 ZERO_TEXEL = vec3(132, 130, 132);
+const mat3 YUV_TO_RGB = mat3(
+  vec3(1, 1, 1) * 0.57735027, vec3(1, 0, -1) * 0.70710678, vec3(-1, 2, -1) * 0.40824829);
+
+${HARMONICS_GLSL}
 
 vec4 signedBytes(uint word) {
   return vec4(ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24);
 }
 
 // The weights past the scene's last harmonic are zero.
-float shapeOf(int record, mat4 first, mat2x4 last) {
+float componentAt(int record, mat4 first, mat2x4 last) {
   uvec4 weights = planAt(record);
   float sum = dot(signedBytes(weights.x), first[0]) + dot(signedBytes(weights.y), first[1]);
 #if HARMONICS > 8
@@ -47,7 +53,7 @@ float shapeOf(int record, mat4 first, mat2x4 last) {
 }
 
 // member.y is the Gaussian's block in its group, and member.x its texel in the block.
-vec3 colorOf(vec3 yuv, ivec3 group, ivec2 member, vec3 direction) {
+vec3 blockColor(vec3 yuv, ivec3 group, ivec2 member, vec3 direction) {
 #if HARMONICS > 0
   mat4 first;
   mat2x4 last;
@@ -58,7 +64,7 @@ vec3 colorOf(vec3 yuv, ivec3 group, ivec2 member, vec3 direction) {
     ivec3 at = ivec3(ivec2(entry.x & 65535u, entry.x >> 16) + inTile, entry.y & 65535u);
     vec3 texel = entry.y > 65535u ? texelFetch(bc7, at, 0).rgb : texelFetch(bc1, at, 0).rgb;
     int component = group.x + ${STEP_TEXELS} + ${COMPONENT_TEXELS} * int(entry.z);
-    float amount = uintBitsToFloat(entry.w) * shapeOf(component, first, last);
+    float amount = uintBitsToFloat(entry.w) * componentAt(component, first, last);
     yuv += (255.0 * texel - ZERO_TEXEL) * amount;
   }
 #endif

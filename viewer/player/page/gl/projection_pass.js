@@ -2,7 +2,6 @@
 // A fragment is a Gaussian, and the results are laid out as the scene's own atlases are.
 import { groupsOf } from "../tsplat/groups.js";
 import { Atlas, TILE } from "./atlas.js";
-import { COLOR_GLSL } from "./color_glsl.js";
 import { COVER, Program } from "./program.js";
 import { TABLE_GLSL } from "./table.js";
 
@@ -13,10 +12,20 @@ export const SIGMAS_GLSL = `
 uint packSigmas(vec2 sigmas) { return packUnorm2x16((log2(sigmas) + 1.0) / 24.0); }
 vec2 unpackSigmas(uint word) { return exp2(24.0 * unpackUnorm2x16(word) - 1.0); }`;
 
+/**
+ * @typedef {object} Store Gaussians on the GPU
+ * @property {number} groups that it has room for
+ * @property {number} harmonics above the constant one
+ * @property {string} glsl centreOf, shapeOf and colorOf, which are called in that order
+ * @property {(program: Program) => void} use starts the program, with what `glsl` reads
+ */
+
+const FOR_STORES = `
+struct Shape { vec3 turn, logScale; float opacity; };
+${TABLE_GLSL}`;
+
 const FRAGMENT = `
-uniform usampler2DArray centres, shapes;
-uniform usampler2D plan;
-uniform int planBits, layer, firstGroup, rows, count;
+uniform int layer, firstGroup, rows, count;
 uniform mat3 axes;  // the camera's right, down and forward
 uniform vec3 eye;
 uniform vec2 size;
@@ -29,12 +38,7 @@ const float BLUR = 0.3;             // square pixels
 const float JACOBIAN_REACH = 0.65;  // of the picture's size, from its centre
 const float BRIGHTEST = 6e4;        // that a half float holds
 
-${TABLE_GLSL}
-uvec4 planAt(int index) { return lookUp(plan, planBits, index); }
-${COLOR_GLSL}
 ${SIGMAS_GLSL}
-
-vec2 symbolsIn(uint word) { return vec2(ivec2(word << 16, word) >> 16); }
 
 // By the inverse of the rotation whose quaternion is (1, turn).
 vec3 unturned(vec3 v, vec3 turn) {
@@ -47,20 +51,16 @@ void main() {
   ivec3 at = ivec3(gl_FragCoord.xy, layer);
   ivec2 member = at.xy & 15;
   int groupIndex = firstGroup + (at.x >> 4) * rows + (at.y >> 4);
-  if (256 * groupIndex + 16 * member.y + member.x >= count) return;
+  int index = 256 * groupIndex + 16 * member.y + member.x;
+  if (index >= count) return;
 
-  uvec4 centreWords = texelFetch(centres, at, 0);
-  vec3 offset = uintBitsToFloat(centreWords.xyz) - eye;
+  vec3 offset = centreOf(index, at) - eye;
   vec3 local = offset * axes;
   if (local.z < nearPlane) return;
 
-  ivec3 group = ivec3(planAt(groupIndex));
-  uvec4 words = texelFetch(shapes, at, 0);
-  vec4 a = vec4(symbolsIn(words.x), symbolsIn(words.y)) * uintBitsToFloat(planAt(group.x));
-  vec4 b = vec4(symbolsIn(words.z), symbolsIn(words.w)) * uintBitsToFloat(planAt(group.x + 1));
-  vec3 turn = a.xyz, scale = growth * exp(vec3(a.w, b.xy));
-  float opacity = clamp(b.z, 0.0, 1.0);
-  opacity *= opacity;
+  Shape shape = shapeOf(index, at);
+  vec3 turn = shape.turn, scale = growth * exp(shape.logScale);
+  float opacity = shape.opacity;
 
   // The covariance on the screen is M M^T + BLUR I, where M's rows are across and down.
   vec2 slope = local.xy / local.z, limit = JACOBIAN_REACH * size / focal;
@@ -87,8 +87,7 @@ void main() {
   ellipse = uvec4(floatBitsToUint(focal * slope + 0.5 * size), packSnorm2x16(axis),
                   packSigmas(sqrt(vec2(major, blurred / major))));
 
-  vec3 yuv = vec3(b.w, symbolsIn(centreWords.w) * uintBitsToFloat(planAt(group.x + 2).xy));
-  vec3 color = min(colorOf(yuv, group, member, normalize(offset)), BRIGHTEST);
+  vec3 color = min(colorOf(index, at, normalize(offset)), BRIGHTEST);
   tint = uvec2(packHalf2x16(color.rg),
                packHalf2x16(vec2(color.b, 0)) | packUnorm2x16(vec2(0, opacity)));
 }`;
@@ -101,15 +100,15 @@ export class ProjectionPass {
 
   /**
    * @param {import("./device.js").Device} device
-   * @param {import("./scene_store.js").SceneStore} store
-   * @param {import("../tsplat/header.js").Header} header
+   * @param {Store} store
+   * @param {boolean} antialiased
    */
-  constructor(device, store, { harmonics, notes }) {
+  constructor(device, store, antialiased) {
     const { gl, formats } = device;
     this.#gl = gl;
     this.#store = store;
-    const settings = `#define HARMONICS ${harmonics}\n#define ANTIALIASED ${+notes.antialiased}\n`;
-    this.#program = new Program(device, COVER, settings + FRAGMENT);
+    const settings = `#define HARMONICS ${store.harmonics}\n#define ANTIALIASED ${+antialiased}\n`;
+    this.#program = new Program(device, COVER, settings + FOR_STORES + store.glsl + FRAGMENT);
     this.ellipses = new Atlas(device, formats.fourWords, store.groups);
     this.tints = new Atlas(device, formats.twoWords, store.groups);
     this.#framebuffers = Array.from({ length: this.tints.layers }, (_, layer) => {
@@ -131,10 +130,8 @@ export class ProjectionPass {
   run(camera, count, missing) {
     const gl = this.#gl;
     const program = this.#program;
-    const { centres, shapes, plan, bc1, bc7 } = this.#store;
-    const { rows, columns } = centres;
-    program.use({ centres, shapes, plan, bc1, bc7 });
-    gl.uniform1i(program.at("planBits"), plan.widthBits);
+    const { rows, columns } = this.tints;
+    this.#store.use(program);
     gl.uniform1i(program.at("rows"), rows);
     gl.uniform1i(program.at("count"), count);
     const axes = [...camera.right, ...camera.down, ...camera.forward];

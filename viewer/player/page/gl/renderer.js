@@ -1,19 +1,16 @@
 // One scene on one context: project, blend, present.
-import { total } from "../tsplat/groups.js";
 import { BlendPass } from "./blend_pass.js";
 import { Device } from "./device.js";
 import { PresentPass } from "./present_pass.js";
 import { ProjectionPass } from "./projection_pass.js";
-import { SceneStore } from "./scene_store.js";
 
-// The important Gaussians come first, so a picture fills in this much faster than its count.
-const IMPORTANCE_FALLOFF = 8;
+const MAX_UNFINISHED = 2; // frames. More would only add to the lag of a slow GPU.
 
+/** @template {import("./projection_pass.js").Store} Store */
 export class Renderer {
   #projection;
   #blend;
   #present;
-  #total;
   /** @type {import("../view.js").Camera | undefined} */
   #projectedFor;
   /** @type {{fence: WebGLSync, count: number}[]} */
@@ -25,16 +22,16 @@ export class Renderer {
 
   /**
    * @param {WebGL2RenderingContext} gl
-   * @param {import("../tsplat/header.js").Header} header
+   * @param {import("../tsplat/notes.js").Notes} notes
+   * @param {(device: Device) => Store} makeStore
    */
-  constructor(gl, header) {
+  constructor(gl, notes, makeStore) {
     this.device = new Device(gl);
-    this.#total = total(header.entries, "count");
     try {
-      this.store = new SceneStore(this.device, header);
-      this.#projection = new ProjectionPass(this.device, this.store, header);
+      this.store = makeStore(this.device);
+      this.#projection = new ProjectionPass(this.device, this.store, notes.antialiased);
       this.#blend = new BlendPass(this.device, this.#projection, this.store.groups);
-      this.#present = new PresentPass(this.device, header.notes.background);
+      this.#present = new PresentPass(this.device, notes.background);
       this.device.checkMemory();
     } catch (error) {
       this.device.close();
@@ -52,16 +49,30 @@ export class Renderer {
     this.count = count;
   }
 
-  /** @param {import("../view.js").Camera} camera */
-  draw(camera) {
+  storeChanged() {
+    this.#projectedFor = undefined;
+  }
+
+  /**
+   * @param {import("../view.js").Camera} camera
+   * @param {number} [missing] how much of the picture has yet to come, from 0 to 1
+   */
+  draw(camera, missing = 0) {
     const { gl } = this.device;
-    const missing = this.count ? (1 - this.count / this.#total) ** IMPORTANCE_FALLOFF : 0;
+    // Only now, because a new size clears the canvas.
+    if (gl.canvas.width !== camera.width) gl.canvas.width = camera.width;
+    if (gl.canvas.height !== camera.height) gl.canvas.height = camera.height;
     if (camera !== this.#projectedFor) this.#projection.run(camera, this.count, missing);
     this.#projectedFor = camera;
     this.#present.run(camera, missing, () => this.#blend.run(camera));
     const fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
     if (fence) this.#frames.push({ fence, count: this.count });
     gl.flush();
+  }
+
+  /** Whether the GPU can take another frame. */
+  ready() {
+    return this.unfinished() < MAX_UNFINISHED;
   }
 
   /** How many frames the GPU has yet to finish. */

@@ -6,17 +6,47 @@
 //   for each texture    x and y in its atlas, the layer and whether it is BC7, its component, gain
 import { BC7, GROUP, groupsOf, total } from "../tsplat/groups.js";
 import { Atlas } from "./atlas.js";
+import { COLOR_GLSL, COMPONENT_TEXELS, STEP_TEXELS } from "./color_glsl.js";
 import { Table } from "./table.js";
 
-export const STEP_TEXELS = 3;
-export const COMPONENT_TEXELS = 2;
+const GLSL = `
+uniform usampler2DArray centres, shapes;
+uniform usampler2D plan;
+uniform int planBits;
+
+uvec4 planAt(int index) { return lookUp(plan, planBits, index); }
+${COLOR_GLSL}
+
+vec2 symbolsIn(uint word) { return vec2(ivec2(word << 16, word) >> 16); }
+vec4 stepsOf(int index, int texel) {
+  return uintBitsToFloat(planAt(int(planAt(index >> 8).x) + texel));
+}
+
+vec3 centreOf(int index, ivec3 at) { return uintBitsToFloat(texelFetch(centres, at, 0).xyz); }
+
+float luma;  // it is stored with the shape
+
+Shape shapeOf(int index, ivec3 at) {
+  uvec4 words = texelFetch(shapes, at, 0);
+  vec4 a = vec4(symbolsIn(words.x), symbolsIn(words.y)) * stepsOf(index, 0);
+  vec4 b = vec4(symbolsIn(words.z), symbolsIn(words.w)) * stepsOf(index, 1);
+  float root = clamp(b.z, 0.0, 1.0);
+  luma = b.w;
+  return Shape(a.xyz, vec3(a.w, b.xy), root * root);
+}
+
+vec3 colorOf(int index, ivec3 at, vec3 direction) {
+  vec3 yuv = vec3(luma, symbolsIn(texelFetch(centres, at, 0).w) * stepsOf(index, 2).xy);
+  return blockColor(yuv, ivec3(planAt(index >> 8)), at.xy & 15, direction);
+}`;
 
 export class SceneStore {
-  #harmonics;
+  #gl;
   #chunkTexels;
   #next;
   /** How many Gaussians it holds so far. */
   count = 0;
+  glsl = GLSL;
 
   /**
    * @param {import("./device.js").Device} device
@@ -26,7 +56,8 @@ export class SceneStore {
     const { formats } = device;
     const [bc1, bc7] = [total(entries, "bc1"), total(entries, "bc7")];
     this.groups = groupsOf(total(entries, "count"));
-    this.#harmonics = harmonics;
+    this.#gl = device.gl;
+    this.harmonics = harmonics;
     this.#chunkTexels = STEP_TEXELS + COMPONENT_TEXELS * harmonics;
     this.#next = { record: this.groups, bc1: 0, bc7: 0 };
     this.centres = new Atlas(device, formats.fourWords, this.groups);
@@ -55,6 +86,13 @@ export class SceneStore {
     this.count += count;
   }
 
+  /** @param {import("./program.js").Program} program */
+  use(program) {
+    const { centres, shapes, plan, bc1, bc7 } = this;
+    program.use({ centres, shapes, plan, bc1, bc7 });
+    this.#gl.uniform1i(program.at("planBits"), plan.widthBits);
+  }
+
   /**
    * @param {Uint8Array} counts
    * @param {number} chunkRecord
@@ -73,8 +111,8 @@ export class SceneStore {
   #chunkRecord({ steps, basis }) {
     const bytes = new Uint8Array(16 * this.#chunkTexels);
     new Float32Array(bytes.buffer).set(steps);
-    for (let component = 0; component < this.#harmonics; component++) {
-      const row = basis.subarray(component * this.#harmonics, (component + 1) * this.#harmonics);
+    for (let component = 0; component < this.harmonics; component++) {
+      const row = basis.subarray(component * this.harmonics, (component + 1) * this.harmonics);
       bytes.set(row, 16 * (STEP_TEXELS + COMPONENT_TEXELS * component));
     }
     return new Uint32Array(bytes.buffer);

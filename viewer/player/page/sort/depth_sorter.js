@@ -91,14 +91,20 @@ export function depthSorter(capacity) {
     positions,
 
     /**
-     * @param {number} first
+     * @param {number} first 0 starts afresh
      * @param {Float32Array} added x, y and z of each
      */
     add(first, added) {
       positions.set(added, 3 * first);
-      for (let i = 0; i < added.length; i++) {
-        least[i % 3] = Math.min(least[i % 3], added[i]);
-        greatest[i % 3] = Math.max(greatest[i % 3], added[i]);
+      for (let axis = 0; axis < 3; axis++) {
+        let low = first ? least[axis] : Infinity;
+        let high = first ? greatest[axis] : -Infinity;
+        for (let i = axis; i < added.length; i += 3) {
+          if (added[i] < low) low = added[i];
+          if (added[i] > high) high = added[i];
+        }
+        least[axis] = low;
+        greatest[axis] = high;
       }
     },
 

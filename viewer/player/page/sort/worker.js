@@ -14,6 +14,12 @@ const functions = {
   },
   /** @param {{first: number, positions: Float32Array}} chunk */
   add: ({ first, positions }) => sorter.add(first, positions),
+  /** @param {{positions: Float32Array}} frame of a video */
+  replace({ positions }) {
+    const outgrown = !sorter || sorter.positions.length < positions.length;
+    if (outgrown) sorter = depthSorter(Math.ceil(positions.length / 3) * (sorter ? 2 : 1));
+    sorter.add(0, positions);
+  },
   /** @param {{sight: import("./depth_sorter.js").Sight, count: number, order: Uint32Array}} task */
   sort: ({ sight, count, order }) => ({ order, visible: sorter.sort(sight, count, order) }),
   /** @param {{eye: Vector, ray: Vector, count: number}} task */

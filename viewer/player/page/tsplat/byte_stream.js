@@ -1,5 +1,5 @@
 // A download or a dropped file, read from front to back.
-import { Problem } from "../problem.js";
+import { Problem, refused } from "../problem.js";
 
 /** @typedef {Blob | {url: string, mode: RequestMode}} Source */
 
@@ -26,12 +26,7 @@ export class ByteStream {
     const response = await fetch(source.url, { mode: source.mode, cache: "no-cache" }).catch(() => {
       throw new Problem("The file could not be fetched. Check the connection, and reload.");
     });
-    if (!response.ok) {
-      const cause = response.status === 404 ? "was not found" : "was refused by the server";
-      throw new Problem(
-        `The file ${cause} (HTTP ${response.status}). Check the link, or publish the scene again.`,
-      );
-    }
+    if (!response.ok) throw refused(response.status);
     // The length of a gzipped response is not the file's, and another origin hides the encoding.
     const plain = response.type === "basic" && !response.headers.has("Content-Encoding");
     const length = plain ? response.headers.get("Content-Length") : null;

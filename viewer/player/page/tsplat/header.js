@@ -1,5 +1,5 @@
 // Everything before the first chunk. docs/tsplat.md specifies the format.
-import { damaged, Problem } from "../problem.js";
+import { damaged, Problem, tooNew } from "../problem.js";
 import { cutShort } from "./byte_stream.js";
 import { crc32 } from "./crc32.js";
 import { GROUP, groupsOf, MAX_GROUP_TEXTURES, total } from "./groups.js";
@@ -38,12 +38,7 @@ export async function readHeader(stream) {
     );
   }
   const [version] = wordsOf(await stream.takeAll(4));
-  if (version > VERSION) {
-    throw new Problem(
-      `The file is version ${version}, and this player reads version ${VERSION}. ` +
-        "Publish it with a newer tilesplat.",
-    );
-  }
+  if (version > VERSION) throw tooNew(version, VERSION);
   const head = await stream.takeAll(16);
   const [checksum, degree, chunks, notesSize] = wordsOf(head);
   const rest = await stream.takeAll(notesSize + chunks * ENTRY_BYTES);

@@ -1,0 +1,105 @@
+// A .tsvideo, as the player shows it. Nothing in this folder is fetched until one is opened.
+import { Remote } from "../remote.js";
+import { Controls } from "./controls.js";
+import { Frames } from "./frames.js";
+import { Playback } from "./playback.js";
+import { VideoShowing } from "./showing.js";
+
+/** @typedef {import("../vector.js").Vector} Vector */
+
+export class Video {
+  #frames;
+  #sorter;
+  #start;
+  /** @type {Controls | undefined} */
+  #controls;
+  /** Goes to the sorter and back, so that playing makes less garbage. */
+  #order = new Uint32Array(0);
+  /** How many Gaussians the sorter holds. */
+  count = 0;
+
+  /**
+   * @param {Frames} frames
+   * @param {import("../streamed_scene.js").RemoteSorter} sorter
+   * @param {number} [start]
+   */
+  constructor(frames, sorter, start) {
+    this.#frames = frames;
+    this.#sorter = sorter;
+    this.#start = start;
+    this.header = frames.header;
+    this.playback = new Playback(frames);
+  }
+
+  /**
+   * Returns when the description has come.
+   * @param {import("../tsplat/byte_stream.js").Source} source
+   * @param {number} [start] a frame to wait at. Without one, it plays.
+   */
+  static async open(source, start) {
+    /** @type {import("../streamed_scene.js").RemoteSorter} */
+    const sorter = new Remote(new URL("../sort/worker.js", import.meta.url));
+    try {
+      return new Video(await Frames.open(source), sorter, start);
+    } catch (error) {
+      sorter.close();
+      throw error;
+    }
+  }
+
+  /**
+   * @param {WebGL2RenderingContext} gl
+   * @param {import("../showing.js").Listener} listener
+   */
+  showOn(gl, listener) {
+    const { playback, header } = this;
+    const restored = this.#controls !== undefined;
+    const controls = this.#controls ?? new Controls(playback, header);
+    this.#controls = controls;
+    playback.fail = listener.fail;
+    playback.changed = () => {
+      controls.update();
+      listener.wake();
+    };
+    if (restored) {
+      playback.again();
+    } else {
+      playback.seek(Math.min(this.#start ?? 0, header.frames - 1));
+      const calm = matchMedia("(prefers-reduced-motion: reduce)").matches;
+      if (this.#start === undefined && !calm) playback.play();
+    }
+    return new VideoShowing(gl, this, listener);
+  }
+
+  /**
+   * The farthest first. The result is good until the next call.
+   * @param {import("../sort/depth_sorter.js").Sight} sight
+   * @param {Float32Array} [positions] of a new frame
+   */
+  async sort(sight, positions) {
+    if (positions) {
+      this.count = positions.length / 3;
+      this.#sorter.call("replace", { positions }).catch(this.playback.fail);
+    }
+    const { count } = this;
+    const spare = this.#order.length < Math.max(count, 1) ? new Uint32Array(count) : this.#order;
+    const { order, visible } = await this.#sorter.call("sort", { sight, count, order: spare });
+    this.#order = /** @type {Uint32Array<ArrayBuffer>} */ (order);
+    return order.subarray(0, visible);
+  }
+
+  /**
+   * How far along a ray the Gaussians are met, if they are.
+   * @param {Vector} eye
+   * @param {Vector} ray
+   */
+  async pick(eye, ray) {
+    return this.count ? this.#sorter.call("pick", { eye, ray, count: this.count }) : null;
+  }
+
+  close() {
+    this.#controls?.close();
+    this.#frames.close();
+    this.#sorter.close();
+  }
+}

@@ -1,0 +1,90 @@
+"""A video's controls on one page."""
+
+import time
+from typing import TYPE_CHECKING
+
+import viser
+
+from ...codec.video.reader import describe_lost
+from .page import Caption, Page
+
+if TYPE_CHECKING:
+    from .playing import PlayingVideo
+
+INTERVAL = 0.1  # seconds between updates of the controls in play: each costs the page a layout
+BACK, FORWARD = "Frame back", "Frame on"
+
+
+class VideoPanel:
+    def __init__(self, page: Page, video: "PlayingVideo") -> None:
+        self._page, self._video = page, video
+        self._scrubbed: int | None = None  # where the user has put the slider, until it is obeyed
+        self._slider_at = self._drawn = video.number
+        self._state: tuple[int, bool, bool] | None = None
+        self._updated_at = 0.0
+        gui, last = page.gui, len(video.footage) - 1
+        with gui.add_folder("Video"):
+            self._play = gui.add_button("Pause", hint="Space")
+            self._slider = gui.add_slider("Frame", 0, last or 1, 1, video.number, disabled=not last)
+            back = gui.add_button(BACK, hint="Comma")
+            forward = gui.add_button(FORWARD, hint="Full stop")
+            self._loop = gui.add_checkbox("Loop", video.looping, hint="L")
+            self._time = Caption(page)
+        self._keys = {
+            " ": lambda: video.pause() if video.playing else video.play(),
+            ",": lambda: video.seek(video.number - 1),
+            ".": lambda: video.seek(video.number + 1),
+            "l": lambda: self._set_looping(not video.looping),
+        }
+        for button, key in (self._play, " "), (back, ","), (forward, "."):
+            page.on_press(button, self._keys[key])
+        page.on_change(self._loop, lambda: self._set_looping(self._loop.value))
+        page.on_keys(self._keys)
+        self._slider.on_update(self._note_scrub)
+        page.on_change(self._slider, self._scrub)
+
+    @property
+    def due_at(self) -> float:
+        return self._video.due_at if self._state == self._video_state() else 0
+
+    def update(self) -> None:
+        video = self._video
+        video.advance()
+        if self._drawn != video.number:
+            self._drawn = video.number
+            self._page.changed()
+        self._state = self._video_state()
+        self._play.label = "Pause" if video.playing else "Play"
+        if self._loop.value != video.looping:
+            self._loop.value = video.looping
+        if video.playing and time.monotonic() < self._updated_at + INTERVAL:
+            return
+        self._updated_at = time.monotonic()
+        if self._scrubbed is None and self._slider_at != video.number:  # never against a drag
+            self._slider.value = self._slider_at = video.number
+        footage, fps = video.footage, video.footage.frames.fps
+        moment = f"{_clock(video.number / fps)} / {_clock(len(footage) / fps)}"
+        lost = describe_lost(footage.lost).capitalize() if footage.lost else ""
+        self._time.show(f"{moment} · frame {video.number} · {fps:.4g} a second", lost)
+
+    def _video_state(self) -> tuple[int, bool, bool]:
+        return self._video.number, self._video.playing, self._video.looping
+
+    def _set_looping(self, looping: bool) -> None:
+        self._video.looping = looping
+
+    async def _note_scrub(self, event: viser.GuiEvent) -> None:
+        """At once, since playing moves the slider too."""
+        if event.client:
+            self._scrubbed = int(self._slider.value)
+
+    def _scrub(self) -> None:
+        number, self._scrubbed = self._scrubbed, None
+        if number is not None:
+            self._slider_at, self._state = number, None
+            self._video.seek(number)
+
+
+def _clock(seconds: float) -> str:
+    minutes, hundredths = divmod(round(100 * seconds), 6000)
+    return f"{minutes}:{hundredths / 100:05.2f}"

@@ -11,7 +11,8 @@
 namespace tilesplat::video {
 namespace {
 
-constexpr int kRowsAhead = 12;  // Morton order jumps about in the given arrays
+constexpr int kBatch = 16;  // Gaussians at a time. The next are fetched meanwhile, from all over
+constexpr int kGroup = 8;   // channels whose blocks are coded as one vector
 
 template <class Work>
 TS_INLINE auto with_degree(int degree, Work work) {
@@ -29,8 +30,9 @@ TS_INLINE auto with_degree(int degree, Work work) {
   }
 }
 
-TS_INLINE void prefetch_gaussian(const Frame& frame, i64 index, int triples) {
+TS_INLINE void prefetch_gaussian(const Frame& frame, i64 index) {
 #if defined(__GNUC__)
+  const int triples = frame.triples();
   __builtin_prefetch(frame.means + 3 * index);
   __builtin_prefetch(frame.quats + 4 * index);
   __builtin_prefetch(frame.log_scales + 3 * index);
@@ -46,7 +48,7 @@ void voxelise_chunk<Isa::TS_ISA>(const Frame& given, int chunk) {
   const Frame frame = given;  // a copy cannot be what a store changes, so it is read once
   const i64 first = i64(chunk) * kChunk;
   for (int i = 0, size = frame.size_of(chunk); i < size; ++i) {
-    frame.keys[first + i] = key_of(frame, first + i);
+    frame.keys[first + i] = key_of(frame, frame.means + 3 * (first + i)).whole();
   }
 }
 
@@ -64,13 +66,14 @@ void model_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values, u32* t
   }
   given.blocks[given.block(chunk, -1)] = 2 * events;
   with_degree(given.degree, [&](auto degree) {
-    constexpr int stride = stride_of(degree), triples = (degree + 1) * (degree + 1);
+    constexpr int stride = stride_of(degree);
     Frame frame = given;
     frame.degree = degree;
-    for (int i = 0; i < size; ++i) {
-      prefetch_gaussian(frame, frame.order[first + least(i + kRowsAhead, size - 1)], triples);
-      load_row(frame, first + i, triples, values + i * stride, add);
-      for (int c = channels_of(degree); c < stride; ++c) values[i * stride + c] = 0;
+    for (int i = 0; i < size; i += kBatch) {
+      for (int next = i + kBatch; next < least(i + 2 * kBatch, size); ++next) {
+        prefetch_gaussian(frame, frame.order[first + next]);
+      }
+      load_rows<kBatch>(frame, first + i, least(size - i, kBatch), values + i * stride, add);
     }
     transform<stride>(frame.nodes + first, size, stride, values);
     model_channels<stride>(frame, chunk, 0, values, add);
@@ -80,7 +83,7 @@ void model_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values, u32* t
 template <>
 void write_chunk<Isa::TS_ISA>(const Frame& frame, int chunk) {
   write_octree(frame, chunk);
-  write_channels<stride_of(4)>(frame, chunk, 0);
+  write_channels<kGroup, stride_of(4) / kGroup>(frame, chunk, 0);
 }
 
 template <>
@@ -92,14 +95,16 @@ bool read_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values) {
     build_nodes(given.keys + first, size, given.nodes + first);
   }
   return with_degree(given.degree, [&](auto degree) {
-    constexpr int stride = stride_of(degree), triples = (degree + 1) * (degree + 1);
+    constexpr int stride = stride_of(degree);
     Frame frame = given;
     frame.degree = degree;
-    const bool right = read_channels<stride>(frame, chunk, 0);
+    const bool right = read_channels<kGroup, stride / kGroup>(frame, chunk, 0);
     if (!right || !frame.means) return right;
     const int* coefficients = frame.coefficients + first * stride;
     transform_back<stride>(frame.nodes + first, size, stride, coefficients, values);
-    for (int i = 0; i < size; ++i) store_row(frame, first + i, triples, values + i * stride);
+    for (int i = 0; i < size; i += kBatch) {
+      store_rows<kBatch>(frame, first + i, least(size - i, kBatch), values + i * stride);
+    }
     return true;
   });
 }

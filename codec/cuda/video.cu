@@ -23,12 +23,11 @@ TS_INLINE void tallying(const Frame& frame, u32* tallies, Work work) {
   }
 }
 
-TS_INLINE int triples_of(const Frame& frame) { return (frame.degree + 1) * (frame.degree + 1); }
-
 // A thread is a Gaussian.
 extern "C" __global__ void voxelise(const Frame frame) {
   const int index = thread_in_grid();
-  if (index < frame.count) frame.keys[index] = video::key_of(frame, index);
+  if (index < frame.count)
+    frame.keys[index] = video::key_of(frame, frame.means + 3 * index).whole();
 }
 
 // A thread is a row.
@@ -36,7 +35,7 @@ extern "C" __global__ void load_rows(const Frame frame) {
   const i64 row = thread_in_grid();
   if (row >= frame.count || !frame.in_part(int(row / kChunk))) return;
   const auto add = [&](int index, int amount) { atomicAdd(frame.tallies + index, u32(amount)); };
-  video::load_row(frame, row, triples_of(frame), frame.values + row * frame.stride(), add);
+  video::load_rows<1>(frame, row, 1, frame.values + row * frame.stride(), add);
 }
 
 // A block is a chunk. Its first thread walks the tree, so that no two walks share a warp.
@@ -72,7 +71,7 @@ extern "C" __global__ void model_channels(const Frame frame) {
 // A block is a chunk, and a thread a channel. A last warp of its own writes the octree meanwhile.
 extern "C" __global__ void write_blocks(const Frame frame) {
   const int chunk = blockIdx.x, channel = threadIdx.x;
-  if (channel < frame.channels()) video::write_channels<1>(frame, chunk, channel);
+  if (channel < frame.channels()) video::write_channels<1, 1>(frame, chunk, channel);
   if (threadIdx.x == blockDim.x - 1) video::write_octree(frame, chunk);
 }
 
@@ -92,7 +91,7 @@ extern "C" __global__ void pack_blocks(const Frame frame) {
 extern "C" __global__ void read_blocks(const Frame frame) {
   const int chunk = blockIdx.x, channel = threadIdx.x, size = frame.size_of(chunk);
   const i64 first = i64(chunk) * kChunk;
-  bool right = channel >= frame.channels() || video::read_channels<1>(frame, chunk, channel);
+  bool right = channel >= frame.channels() || video::read_channels<1, 1>(frame, chunk, channel);
   if (threadIdx.x == blockDim.x - 1 && frame.age == 0) {
     right = video::read_octree(frame, chunk);
     video::build_nodes(frame.keys + first, size, frame.nodes + first);
@@ -109,7 +108,7 @@ extern "C" __global__ void read_blocks(const Frame frame) {
 extern "C" __global__ void store_rows(const Frame frame) {
   const i64 row = thread_in_grid();
   if (row >= frame.count) return;
-  video::store_row(frame, row, triples_of(frame), frame.values + row * frame.stride());
+  video::store_rows<1>(frame, row, 1, frame.values + row * frame.stride());
 }
 
 }  // namespace tilesplat

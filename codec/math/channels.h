@@ -2,7 +2,6 @@
 //
 // The tree stays as it is until the next key frame, so a coefficient is predicted from its own
 // quantised past. Both ends hold that exactly, and each frame's error is that of its own rounding.
-// On a CPU the channels' coders take turns, so that one's latency hides behind the others' work.
 #pragma once
 
 #include "rans.h"
@@ -22,6 +21,10 @@ TS_INLINE int mean_after(int mean, u32 number) {
 
 TS_INLINE u32 folded(int x) { return u32(x) << 1 ^ u32(x >> 31); }
 TS_INLINE int unfolded(u32 number) { return int(number >> 1 ^ -(number & 1)); }
+
+TS_INLINE int interval_of(u32 event) {
+  return table_of(event) * kTokens + token_of(value_of(event));
+}
 
 struct Channels {  // the place of a call's first channel in its chunk's first row
   const Node* nodes;
@@ -51,7 +54,7 @@ TS_INLINE void choose_predictions(const Channels& at, const int* values, int* __
     const auto cost = [step](int error) {  // a float's bits are nearly its logarithm
       return int(bits_of(float(magnitude(error) + step)) >> 16);
     };
-    for (int c = 0; c < Lanes; ++c) {
+    TS_EACH_LANE(c) {
       const int error = row[c] - at.coefficients[n * at.stride + c] * step;
       saved[c] += cost(error) - cost(error - at.changes[n * at.stride + c] * step);
     }
@@ -65,7 +68,7 @@ TS_INLINE void quantise_row(const int* __restrict values, int step, const int* _
                             int* __restrict means, u32* __restrict seen, u32* __restrict events) {
   const float per_step = over(1, float(step));
   const int nudge = step * kRoundingUp >> 8;
-  for (int c = 0; c < Lanes; ++c) {
+  TS_EACH_LANE(c) {
     const int before = Key ? 0 : coefficients[c], velocity = Key ? 0 : changes[c] & moving[c];
     const int error = values[c] - (before + velocity) * step;
     const int steps = int(float(magnitude(error) + nudge) * per_step);
@@ -103,81 +106,163 @@ TS_INLINE void model_channels(const Frame& frame, int chunk, int first, const in
     if (seen[c]) coded[count++] = c;
   }
   for (int n = 0; n < at.size && count; ++n) {
-    for (int i = 0; i < count; ++i) {
-      const u32 event = events[n * at.stride + coded[i]];
-      add(table_of(event) * kTokens + token_of(value_of(event)), 1);
+    int places[Lanes];
+    TS_EACH_LANE(c) places[c] = interval_of(events[n * at.stride + c]);
+    for (int i = 0; i < count; ++i) add(places[coded[i]], 1);
+  }
+}
+
+// Blocks that are coded side by side. Only the lookups are done a lane at a time.
+template <int Lanes>
+struct Coders {
+  int states[Lanes], places[Lanes], ends[Lanes];
+  int live[Lanes];  // all ones for a block that is not empty
+};
+
+// The rooms lie within one chunk's, from `rooms` on.
+template <int Lanes>
+TS_INLINE void write_row(const u32* __restrict intervals, const u32* __restrict events,
+                         u16* __restrict rooms, Coders<Lanes>& __restrict coders) {
+  int numbers[Lanes], counts[Lanes], places[Lanes], longest = 0;
+  u32 found[Lanes];
+  TS_EACH_LANE(c) {
+    numbers[c] = value_of(events[c]);
+    counts[c] = raw_bits_after(token_of(numbers[c]));
+    places[c] = interval_of(events[c]);
+    longest |= numbers[c];
+  }
+  TS_UNROLL
+  for (int c = 0; c < Lanes; ++c) found[c] = intervals[places[c]];
+  for (int c = 0; c < Lanes && longest >> (kMostRawBits + 3); ++c) {  // rare
+    Writer writer{rooms + coders.places[c], coders.states[c]};
+    writer.raw(numbers[c] >> kMostRawBits, most(counts[c] - kMostRawBits, 0));
+    coders.places[c] = int(writer.place - rooms), coders.states[c] = writer.state;
+  }
+  TS_EACH_LANE(c) {
+    Coder coder{coders.states[c], 0, 0};
+    coder.put_raw(numbers[c], least(counts[c], kMostRawBits));
+    coder.put_token(coders.live[c] ? found[c] : kRange << 16);
+    found[c] = last_two_words(coder);
+    places[c] = coders.places[c] - 2;
+    coders.places[c] -= coder.moved;
+    coders.states[c] = coder.state;
+  }
+  TS_UNROLL
+  for (int c = 0; c < Lanes; ++c) put_two_words(rooms + places[c], found[c]);
+}
+
+// `Groups` of `Lanes` take turns, so that one's latency hides behind the others' work.
+template <int Lanes, int Groups>
+TS_INLINE void write_channels(const Frame& frame, int chunk, int first) {
+  const Channels at(frame, chunk, first, Lanes * Groups);
+  u16* rooms = frame.room_end(chunk, first - 1);
+  Coders<Lanes> coders[Groups];
+  int coded[Groups], count = 0;
+  for (int group = 0; group * Lanes < at.used; ++group) {
+    int any = 0;
+    for (int c = 0, lane = group * Lanes; c < Lanes; ++c, ++lane) {
+      any |= coders[count].live[c] = lane < at.used && at.entries[lane] > 1 ? -1 : 0;
+      coders[count].states[c] = kLowestState;
+      coders[count].places[c] = lane < at.used ? (lane + 1) * kChannelRoom : 2;
+    }
+    if (any) coded[count++] = group * Lanes;
+  }
+  for (int n = at.size - 1; n >= 0; --n) {
+    const u32* events = frame.events + at.offset + n * at.stride;
+    for (int i = 0; i < count; ++i) write_row(frame.intervals, events + coded[i], rooms, coders[i]);
+  }
+  for (int i = 0; i < count; ++i) {
+    for (int c = 0, lane = coded[i]; c < Lanes; ++c, ++lane) {
+      if (!coders[i].live[c]) continue;
+      Writer writer{rooms + coders[i].places[c], coders[i].states[c]};
+      const int length = writer.finish(frame.room_end(chunk, first + lane));
+      at.entries[lane] = 2 * length | (at.entries[lane] & 1);
     }
   }
 }
 
 template <int Lanes>
-TS_INLINE void write_channels(const Frame& frame, int chunk, int first) {
-  const Channels at(frame, chunk, first, Lanes);
-  const Interval* intervals = frame.intervals;
-  Writer writers[Lanes];
-  int coded[Lanes], count = 0;
-  for (int c = 0; c < at.used; ++c) {
-    if (at.entries[c] < 2) continue;
-    writers[count].next = frame.room_end(chunk, first + c);
-    coded[count++] = c;
+TS_INLINE void read_row(const Frame& frame, int* __restrict means, int* __restrict numbers,
+                        Coders<Lanes>& __restrict coders) {
+  int tables[Lanes], slots[Lanes], places[Lanes], tokens[Lanes], longest = 0;
+  u32 intervals[Lanes], words[Lanes];
+  TS_EACH_LANE(c) {
+    tables[c] = context_of(means[c]) * kTokens;
+    slots[c] = context_of(means[c]) * kRange + (coders.states[c] & (kRange - 1));
+    places[c] = least(coders.places[c], coders.ends[c]);
   }
-  for (int n = at.size - 1; n >= 0 && count; --n) {
-    const u32* events = frame.events + at.offset + n * at.stride;
-    for (int i = 0; i < count; ++i) {
-      const u32 event = events[coded[i]];
-      Writer writer = writers[i];
-      writer.number(intervals, table_of(event), value_of(event));
-      writers[i] = writer;
-    }
+  TS_UNROLL
+  for (int c = 0; c < Lanes; ++c) {
+    tokens[c] = frame.tokens[slots[c]];
+    intervals[c] = frame.intervals[tables[c] + tokens[c]];
+    words[c] = two_words(frame.words + places[c]);
   }
-  for (int i = 0; i < count; ++i) {
-    const int length = writers[i].finish(frame.room_end(chunk, first + coded[i]));
-    at.entries[coded[i]] = 2 * length | (at.entries[coded[i]] & 1);
+  TS_EACH_LANE(c) {
+    const int token = tokens[c] & coders.live[c];
+    Coder coder{coders.states[c], words[c], 0};
+    coder.get_token(intervals[c]);
+    numbers[c] = number_of(token, coder.get_raw(least(raw_bits_after(token), kMostRawBits)));
+    means[c] = mean_after(means[c], numbers[c]);
+    coders.places[c] += coder.moved & coders.live[c];
+    coders.states[c] = coder.state;
+    longest |= numbers[c];
+  }
+  for (int c = 0; c < Lanes && longest >> (kMostRawBits + 3); ++c) {  // rare
+    Reader reader{coders.places[c], coders.ends[c], coders.states[c]};
+    const int more = most(raw_bits_after(tokens[c] & coders.live[c]) - kMostRawBits, 0);
+    if (more) numbers[c] |= reader.raw(frame, more) << kMostRawBits;
+    coders.places[c] = reader.place, coders.states[c] = reader.state;
   }
 }
 
 template <int Lanes, bool Key>
-TS_INLINE void restore_row(const u32* __restrict numbers, const int* __restrict moving,
-                           int* __restrict coefficients, int* __restrict changes,
-                           int* __restrict means, int* __restrict contexts) {
-  for (int c = 0; c < Lanes; ++c) {
+TS_INLINE void restore_row(const int* __restrict numbers, const int* __restrict moving,
+                           int* __restrict coefficients, int* __restrict changes) {
+  TS_EACH_LANE(c) {
     const int change = plus(unfolded(numbers[c]), Key ? 0 : changes[c] & moving[c]);
     coefficients[c] = Key ? change : plus(coefficients[c], change);
     if (!Key) changes[c] = change;
-    means[c] = mean_after(means[c], numbers[c]);
-    contexts[c] = context_of(means[c]);
   }
 }
 
 // Brings the coefficients up to this frame. Returns whether the blocks were right.
-template <int Lanes>
+template <int Lanes, int Groups>
 TS_INLINE bool read_channels(const Frame& frame, int chunk, int first) {
-  const Channels at(frame, chunk, first, Lanes);
-  Reader readers[Lanes];
-  u32 numbers[Lanes] = {};
-  int moving[Lanes] = {}, means[Lanes], contexts[Lanes], coded[Lanes], count = 0;
-  for (int c = 0; c < Lanes; ++c) contexts[c] = context_of(means[c] = kFirstMean);
-  for (int c = 0; c < at.used; ++c) {
-    moving[c] = frame.age > 1 ? -(at.entries[c] & 1) : 0;
-    if (at.entries[c] < 2) continue;
-    readers[count].open(frame, frame.block(chunk, first + c));
-    coded[count++] = c;
+  constexpr int all = Lanes * Groups;
+  const Channels at(frame, chunk, first, all);
+  Coders<Lanes> coders[Groups];
+  int numbers[all] = {}, moving[all] = {}, means[all], coded[Groups], count = 0;
+  for (int group = 0; group < Groups; ++group) {
+    Coders<Lanes>& next = coders[count];
+    int any = 0;
+    for (int c = 0, lane = group * Lanes; c < Lanes; ++c, ++lane) {
+      const int entry = lane < at.used ? at.entries[lane] : 0;
+      const Reader reader = entry > 1 ? open_block(frame, frame.block(chunk, first + lane))
+                                      : Reader{0, 0, kLowestState};
+      next.states[c] = reader.state, next.places[c] = reader.place, next.ends[c] = reader.end;
+      any |= next.live[c] = entry > 1 ? -1 : 0;
+      moving[lane] = frame.age > 1 ? -(entry & 1) : 0;
+      means[lane] = kFirstMean;
+    }
+    if (any) coded[count++] = group * Lanes;
   }
   for (int n = 0; n < at.size; ++n) {
-    for (int i = 0; i < count; ++i) {
-      Reader reader = readers[i];
-      numbers[coded[i]] = reader.number(frame, contexts[coded[i]]);
-      readers[i] = reader;
-    }
+    for (int i = 0; i < count; ++i)
+      read_row(frame, means + coded[i], numbers + coded[i], coders[i]);
     int *coefficients = at.coefficients + n * at.stride, *changes = at.changes + n * at.stride;
     if (frame.age == 0) {
-      restore_row<Lanes, true>(numbers, moving, coefficients, changes, means, contexts);
+      restore_row<all, true>(numbers, moving, coefficients, changes);
     } else {
-      restore_row<Lanes, false>(numbers, moving, coefficients, changes, means, contexts);
+      restore_row<all, false>(numbers, moving, coefficients, changes);
     }
   }
   bool right = true;
-  for (int i = 0; i < count; ++i) right &= readers[i].ended_well();
+  for (int i = 0; i < count; ++i) {
+    for (int c = 0; c < Lanes; ++c) {
+      const Reader reader{coders[i].places[c], coders[i].ends[c], coders[i].states[c]};
+      right &= !coders[i].live[c] || reader.ended_well();
+    }
+  }
   return right;
 }
 

@@ -10,6 +10,15 @@
 #include <intrin.h>
 #endif
 
+// Loops over lanes have no branches, so that a CPU's compiler makes vector code of them. It must
+// not unroll them first.
+#if defined(__GNUC__) && !defined(__CUDACC__)
+#define TS_VECTOR_LOOP _Pragma("GCC unroll 1")
+#else
+#define TS_VECTOR_LOOP
+#endif
+#define TS_EACH_LANE(c) TS_VECTOR_LOOP for (int c = 0; c < Lanes; ++c)
+
 namespace tilesplat::video {
 
 using u8 = unsigned char;
@@ -45,12 +54,6 @@ struct alignas(8) Node {
   u16 step;   // of its quantiser
 };
 
-// A token's part of its table's range, and 2^43 / frequency rounded up.
-struct alignas(16) Interval {
-  u32 start, frequency;
-  u64 reciprocal;
-};
-
 struct Steps {  // what a value of 1 stands for
   float centre[3], move, turn, opacity, scale, colors[kMostTriples];
 };
@@ -76,16 +79,17 @@ struct Frame {
   u16* rooms;          // [chunks, kOctreeRoom + channels * kChannelRoom]: encoder
   int* blocks;         // [chunks, 1 + channels]: twice the length, plus 1 if it keeps its velocity
   int* starts;         // [chunks, 1 + channels]: in `words`
-  u16* words;          // the blocks end to end, and one word more
+  u16* words;          // the blocks end to end, and two words more
   u32* tallies;        // [kTallies] for an encoder. For a decoder, [1]: the blocks that are wrong
-  const Interval* intervals;  // [kTables, kTokens]
-  const u8* tokens;           // [kTables, kRange]: decoder
+  const u32* intervals;  // [kTables, kTokens]: a token's start, and its frequency << 16
+  const u8* tokens;      // [kTables, kRange]: decoder
   int count, degree;
   int age;   // frames since the key frame
   int part;  // which chunks to model
   int knee;  // beyond 2^knee from the centre, the grid widens with distance
   Steps steps, inverse_steps;
 
+  TS_INLINE int triples() const { return (degree + 1) * (degree + 1); }
   TS_INLINE int channels() const { return channels_of(degree); }
   TS_INLINE int stride() const { return stride_of(degree); }
   TS_INLINE int chunks() const { return (count + kChunk - 1) / kChunk; }
@@ -116,10 +120,12 @@ TS_INLINE int times(int a, int b) { return int(u32(a) * u32(b)); }
 
 #if defined(__CUDACC__)
 TS_INLINE u32 bits_of(float x) { return __float_as_uint(x); }
+TS_INLINE float float_of(u32 bits) { return __uint_as_float(bits); }
 TS_INLINE float over(float a, float b) { return __fdiv_rn(a, b); }
 TS_INLINE int top_bit(u32 x) { return 31 - __clz(x); }
 #else
 TS_INLINE u32 bits_of(float x) { return __builtin_bit_cast(u32, x); }
+TS_INLINE float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
 TS_INLINE float over(float a, float b) { return a / b; }
 #if defined(_MSC_VER) && !defined(__clang__)
 TS_INLINE int top_bit(u32 x) {
@@ -131,6 +137,16 @@ TS_INLINE int top_bit(u32 x) {
 TS_INLINE int top_bit(u32 x) { return 31 - __builtin_clz(x); }
 #endif
 #endif
+
+// By masks: a compiler turns a chain of `?:` into branches, and then cannot vectorise the loop.
+TS_INLINE int either(bool condition, int a, int b) { return b ^ ((a ^ b) & -int(condition)); }
+TS_INLINE float either(bool condition, float a, float b) {
+  return float_of(either(condition, int(bits_of(a)), int(bits_of(b))));
+}
+TS_INLINE float least(float a, float b) { return either(a < b, a, b); }
+TS_INLINE float most(float a, float b) { return either(a > b, a, b); }
+TS_INLINE float within(float x, float low, float high) { return least(most(x, low), high); }
+
 TS_INLINE int top_bit(u64 x) { return x >> 32 ? 32 + top_bit(u32(x >> 32)) : top_bit(u32(x)); }
 
 }  // namespace tilesplat::video

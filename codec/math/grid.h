@@ -15,18 +15,19 @@ constexpr int kMostOctaves = 60;
 TS_INLINE int coordinate_of(const Frame& frame, float position, int axis) {
   const float offset = (position - frame.steps.centre[axis]) * frame.inverse_steps.move;
   const float knee = float(1 << frame.knee);
-  const float distance = min(abs(offset), knee * float(1ull << (kMostOctaves - 1)));
-  const int near = int(min(distance, knee));
+  const float distance = least(abs(offset), knee * float(1ull << (kMostOctaves - 1)));
+  const int near = int(least(distance, knee));
   const int beyond = most(int(bits_of(distance)) - int(bits_of(knee)), 0) >> (24 - frame.knee);
   const int coordinate = least(near + beyond, kFarthest);
-  return offset < 0 ? -coordinate : coordinate;
+  return either(offset < 0, -coordinate, coordinate);
 }
 
 TS_INLINE float position_of(const Frame& frame, int coordinate, int axis) {
   const u32 distance = coordinate < 0 ? -u32(coordinate) : u32(coordinate);
   const int octave = most(int(distance >> (frame.knee - 1)) - 1, 0);
   const int digits = int(distance - (u32(octave) << (frame.knee - 1)));
-  const double cell = double(frame.steps.move) * double(1ll << least(octave, kMostOctaves));
+  const double cell =
+      double(frame.steps.move) * float_of((127 + least(octave, kMostOctaves)) << 23);
   return float(frame.steps.centre[axis] + (coordinate < 0 ? -digits : digits) * cell);  // exact
 }
 
@@ -35,33 +36,45 @@ TS_INLINE int voxel_of(int coordinate) {
 }
 TS_INLINE int coordinate_of_voxel(int voxel) { return (voxel - kMiddleVoxel) * (1 << kFraction); }
 
-TS_INLINE u64 spread_bits(u64 x) {
-  x = (x | x << 32) & 0x001f00000000ffff;
-  x = (x | x << 16) & 0x001f0000ff0000ff;
-  x = (x | x << 8) & 0x100f00f00f00f00f;
-  x = (x | x << 4) & 0x10c30c30c30c30c3;
-  return (x | x << 2) & 0x1249249249249249;
+// A Morton key as two halves: vectors are twice as wide in 32 bits.
+struct Key {
+  u32 low, high;
+
+  TS_INLINE u64 whole() const { return u64(high) << 32 | low; }
+};
+
+TS_INLINE u32 spread_ten(u32 x) {
+  x = (x | x << 16) & 0x030000ff;
+  x = (x | x << 8) & 0x0300f00f;
+  x = (x | x << 4) & 0x030c30c3;
+  return (x | x << 2) & 0x09249249;
 }
 
-TS_INLINE int voxel_in(u64 key, int axis) {
-  u64 x = key >> axis & 0x1249249249249249;
-  x = (x | x >> 2) & 0x10c30c30c30c30c3;
-  x = (x | x >> 4) & 0x100f00f00f00f00f;
-  x = (x | x >> 8) & 0x001f0000ff0000ff;
-  x = (x | x >> 16) & 0x001f00000000ffff;
-  return int((x | x >> 32) & 0x1fffff);
+TS_INLINE u32 gather_ten(u32 x) {
+  x &= 0x09249249;
+  x = (x | x >> 2) & 0x030c30c3;
+  x = (x | x >> 4) & 0x0300f00f;
+  x = (x | x >> 8) & 0x030000ff;
+  return (x | x >> 16) & 0x3ff;
 }
 
-// The Morton key of one of the encoder's Gaussians.
-TS_INLINE u64 key_of(const Frame& frame, i64 index) {
-  u64 key = 0;
+TS_INLINE int voxel_in(Key key, int axis) {
+  const u32 middle = key.low >> 30 | key.high << 2;
+  return gather_ten(key.low >> axis) | gather_ten(middle >> axis) << 10 |
+         (key.high >> (28 + axis) & 1) << 20;
+}
+
+// Of one of the encoder's Gaussians.
+TS_INLINE Key key_of(const Frame& frame, const float* mean) {
+  u32 low = 0, middle = 0, top = 0;
   TS_UNROLL
   for (int axis = 0; axis < 3; ++axis) {
-    const float position = frame.means[3 * index + axis];
-    const int coordinate = is_finite(position) ? coordinate_of(frame, position, axis) : 0;
-    key |= spread_bits(voxel_of(coordinate)) << axis;
+    const int voxel = voxel_of(coordinate_of(frame, is_finite(mean[axis]) ? mean[axis] : 0, axis));
+    low |= spread_ten(voxel & 0x3ff) << axis;
+    middle |= spread_ten(voxel >> 10 & 0x3ff) << axis;
+    top |= voxel >> 20 << axis;
   }
-  return key;
+  return {low | middle << 30, middle >> 2 | top << 28};
 }
 
 }  // namespace tilesplat::video

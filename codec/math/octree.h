@@ -91,8 +91,7 @@ TS_INLINE void write_octree(const Frame& frame, int chunk) {
 TS_INLINE bool read_octree(const Frame& frame, int chunk) {
   u64* keys = frame.keys + i64(chunk) * kChunk;
   const int size = frame.size_of(chunk);
-  Reader reader;
-  reader.open(frame, frame.block(chunk, -1));
+  Reader reader = open_block(frame, frame.block(chunk, -1));
   u32 before[kLevels + 1] = {}, waiting[kLevels + 2] = {};  // children that are yet to be visited
   u64 key = 0;
   int row = 0, level = kLevels;
@@ -107,7 +106,7 @@ TS_INLINE bool read_octree(const Frame& frame, int chunk) {
       if (!waiting[level]) {
         u64 path = 0;
         for (int done = 0; done < 3 * level; done += kMostRawBits) {
-          path |= u64(reader.raw(least(3 * level - done, kMostRawBits))) << done;
+          path |= u64(reader.raw(frame, least(3 * level - done, kMostRawBits))) << done;
         }
         keys[row++] = key | path;
       }

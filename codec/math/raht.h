@@ -55,7 +55,7 @@ TS_INLINE int share_of(int difference, int share) {
 
 template <int Lanes>
 TS_INLINE void join_rows(int* __restrict first, int* __restrict second, int share) {
-  for (int c = 0; c < Lanes; ++c) {
+  TS_EACH_LANE(c) {
     second[c] -= first[c];
     first[c] += share_of(second[c], share);
   }
@@ -72,7 +72,7 @@ TS_INLINE void transform(const Node* nodes, int size, int stride, int* values) {
 template <int Lanes>
 TS_INLINE void part_rows(const int* __restrict coefficients, Node node, int* __restrict first,
                          int* __restrict second) {
-  for (int c = 0; c < Lanes; ++c) {
+  TS_EACH_LANE(c) {
     const int difference = times(coefficients[c], node.step);
     first[c] = minus(first[c], share_of(difference, node.share));
     second[c] = plus(first[c], difference);

@@ -8,7 +8,7 @@ namespace tilesplat::video {
 
 constexpr int kRangeBits = 12, kRange = 1 << kRangeBits;
 constexpr int kMostRawBits = 15;
-constexpr u32 kLowestState = 1u << kMostRawBits;
+constexpr int kLowestState = 1 << kMostRawBits;
 
 // Tables. Those before kOccupancy code numbers; the rest code bytes.
 constexpr int kContexts = 24, kCrowd = 24, kOccupancy = 25, kRaw = 31;
@@ -19,100 +19,145 @@ TS_INLINE u32 event_of(int table, u32 value) { return value << 5 | table; }
 TS_INLINE int table_of(u32 event) { return event & 31; }
 TS_INLINE u32 value_of(u32 event) { return event >> 5; }
 
-// A number below 16 is its own token. Above, a token is a quarter of an octave, and raw bits
-// follow.
-constexpr u32 kPlainNumbers = 16;
-TS_INLINE int raw_bits_of_number(u32 number) { return top_bit(number) - 2; }
-TS_INLINE u32 token_of(u32 number) {
-  if (number < kPlainNumbers) return number;
-  const int raw = raw_bits_of_number(number);
-  return 4 + 4 * raw + (number >> raw);
+// A number below 16 is its own token. Above, a token is a quarter of an octave, which a float's top
+// bits tell, and raw bits follow.
+constexpr int kPlainNumbers = 16;
+TS_INLINE int token_of(int number) {
+  return number < kPlainNumbers ? number : int(bits_of(float(number & ~3)) >> 21) - 508;
+}
+TS_INLINE int raw_bits_after(int token) { return token < kPlainNumbers ? 0 : (token >> 2) - 2; }
+TS_INLINE int number_of(int token, int raw_bits) {
+  return token < kPlainNumbers ? token : (4 + (token & 3)) << raw_bits_after(token) | raw_bits;
 }
 
-struct Writer {
-  u16* next;  // just past where the next word goes
-  u32 state = kLowestState;
+// The steps of coding, without branches: those would be mispredicted every few tokens. A step gives
+// or takes at most one word. Up to two wait in `words`, the one that is read first in its low half.
+struct Coder {
+  int state;
+  u32 words;
+  int moved;  // words given or taken
 
-  // Without a branch, which would be mispredicted every few tokens.
-  TS_INLINE void make_room(u32 limit) {
-    const bool full = state >= limit;
-    next[-1] = u16(state);
-    next -= full;
-    state >>= 16 * full;
+  TS_INLINE void put_raw(int bits, int count) {
+    give_if(state >> (31 - count));
+    state = state << count | (bits & ((1 << count) - 1));
   }
 
-  TS_INLINE void raw(u32 bits, int count) {
-    make_room(1u << (31 - count));
-    state = state << count | (bits & ((1u << count) - 1));
+  TS_INLINE void put_token(u32 interval) {
+    const int start = interval & 0xffff, frequency = interval >> 16;
+    give_if(state >> (31 - kRangeBits) >= frequency);
+    int quotient = int(float(state) / float(frequency));  // at most 1 out, however it rounds
+    const int rest = minus(state, times(quotient, frequency));
+    quotient += (rest >= frequency) - (rest < 0);
+    state += start + quotient * (kRange - frequency);
   }
 
-  TS_INLINE void token(const Interval* intervals, int table, u32 token) {
-    const Interval interval = intervals[table * kTokens + token];
-    make_room(interval.frequency << (31 - kRangeBits));
-    const u32 quotient = u32(state * interval.reciprocal >> 43);
-    state += interval.start + quotient * (kRange - interval.frequency);
-  }
-
-  TS_INLINE void number(const Interval* intervals, int table, u32 number) {
-    if (number >= kPlainNumbers) {
-      const int count = raw_bits_of_number(number);
-      if (count > kMostRawBits) raw(number >> kMostRawBits, count - kMostRawBits);
-      raw(number, least(count, kMostRawBits));
-    }
-    token(intervals, table, token_of(number));
-  }
-
-  // Returns the block's length.
-  TS_INLINE int finish(const u16* end) {
-    *--next = u16(state);
-    *--next = u16(state >> 16);
-    return int(end - next);
-  }
-};
-
-// Reads no further than one word past its block, whatever that holds.
-struct Reader {
-  const u16 *next, *end;
-  u32 state;
-
-  TS_INLINE void open(const Frame& frame, int block) {
-    next = frame.words + frame.starts[block];
-    end = next + (frame.blocks[block] >> 1);
-    state = (u32(next[0]) << 16 | next[1]) & 0x7fffffff;
-    next += 2;
-  }
-
-  TS_INLINE void refill() {
-    const u32 low = state < kLowestState;
-    state = state << 16 * low | (*next & -low);
-    next += low & (next < end);
-  }
-
-  TS_INLINE u32 raw(int count) {
-    const u32 bits = state & ((1u << count) - 1);
+  TS_INLINE int get_raw(int count) {
+    const int bits = state & ((1 << count) - 1);
     state >>= count;
     refill();
     return bits;
   }
 
-  TS_INLINE u32 token(const Frame& frame, int table) {
-    const u32 slot = state % kRange, token = frame.tokens[table * kRange + slot];
-    const Interval& interval = frame.intervals[table * kTokens + token];
-    state = interval.frequency * (state / kRange) + slot - interval.start;
+  TS_INLINE int slot() const { return state & (kRange - 1); }
+
+  TS_INLINE void get_token(u32 interval) {
+    state = int(interval >> 16) * (state >> kRangeBits) + slot() - int(interval & 0xffff);
     refill();
-    return token;
   }
 
-  TS_INLINE u32 number(const Frame& frame, int table) {
-    const u32 found = token(frame, table);
-    if (found < kPlainNumbers) return found;
-    const int count = found / 4 - 2;  // at most 23: the tables have no longer tokens
-    u32 bits = raw(least(count, kMostRawBits));
-    if (count > kMostRawBits) bits |= raw(count - kMostRawBits) << kMostRawBits;
-    return (4 + found % 4) << count | bits;
+  TS_INLINE void give_if(bool full) {
+    words = full ? words << 16 | (state & 0xffff) : words;
+    state = full ? state >> 16 : state;
+    moved += full;
   }
 
-  TS_INLINE bool ended_well() const { return next == end && state == kLowestState; }
+  TS_INLINE void refill() {
+    const bool low = state < kLowestState;
+    state = low ? int(u32(state) << 16 | (words & 0xffff)) : state;
+    words = low ? words >> 16 : words;
+    moved += low;
+  }
 };
+
+// Two words as one number. A GPU cannot reach them at once, as they may be at an odd place.
+TS_INLINE u32 two_words(const u16* at) { return at[0] | u32(at[1]) << 16; }
+TS_INLINE void put_two_words(u16* at, u32 words) { at[0] = u16(words), at[1] = u16(words >> 16); }
+
+// What a coder gave, as the two words before its place. Those that it did not give are garbage.
+TS_INLINE u32 last_two_words(const Coder& coder) {
+  return coder.moved == 1 ? coder.words << 16 : coder.words;
+}
+
+// One block, written backwards.
+struct Writer {
+  u16* place;
+  int state = kLowestState;
+
+  template <class Step>
+  TS_INLINE void put(Step step) {
+    Coder coder{state, 0, 0};
+    step(coder);
+    place[-1] = u16(coder.words);
+    place -= coder.moved;
+    state = coder.state;
+  }
+  TS_INLINE void raw(int bits, int count) {
+    put([=](Coder& coder) { coder.put_raw(bits, count); });
+  }
+  TS_INLINE void token(const u32* intervals, int table, int token) {
+    put([=](Coder& coder) { coder.put_token(intervals[table * kTokens + token]); });
+  }
+  TS_INLINE void number(const u32* intervals, int table, int number) {
+    const int count = raw_bits_after(token_of(number));
+    raw(number >> kMostRawBits, most(count - kMostRawBits, 0));
+    raw(number, least(count, kMostRawBits));
+    token(intervals, table, token_of(number));
+  }
+
+  // Returns the block's length.
+  TS_INLINE int finish(const u16* end) {
+    *--place = u16(state);
+    *--place = u16(state >> 16);
+    return int(end - place);
+  }
+};
+
+// One block. It reads no further than two words past its end, whatever it holds.
+struct Reader {
+  int place, end, state;
+
+  template <class Step>
+  TS_INLINE int get(const Frame& frame, Step step) {
+    Coder coder{state, frame.words[least(place, end)], 0};
+    const int found = step(coder);
+    place += coder.moved;
+    state = coder.state;
+    return found;
+  }
+  TS_INLINE int raw(const Frame& frame, int count) {
+    return get(frame, [=](Coder& coder) { return coder.get_raw(count); });
+  }
+  TS_INLINE int token(const Frame& frame, int table) {
+    return get(frame, [&](Coder& coder) {
+      const int token = frame.tokens[table * kRange + coder.slot()];
+      coder.get_token(frame.intervals[table * kTokens + token]);
+      return token;
+    });
+  }
+  TS_INLINE int number(const Frame& frame, int table) {
+    const int found = token(frame, table);
+    const int count = raw_bits_after(found);  // at most 23: the tables have no longer tokens
+    const int low = raw(frame, least(count, kMostRawBits));
+    return number_of(found, raw(frame, most(count - kMostRawBits, 0)) << kMostRawBits | low);
+  }
+
+  TS_INLINE bool ended_well() const { return place == end && state == kLowestState; }
+};
+
+TS_INLINE Reader open_block(const Frame& frame, int block) {
+  const int start = frame.starts[block];
+  const int state = (frame.words[start] & 0x7fff) << 16 | frame.words[start + 1];
+  return {start + 2, start + (frame.blocks[block] >> 1), state};
+}
 
 }  // namespace tilesplat::video

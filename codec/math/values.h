@@ -10,17 +10,16 @@ constexpr float kOpacityKnee = 3, kLargestLogit = 15, kLargestOpacityValue = 0.8
 constexpr float kLargestLogScale = 40;
 constexpr float kThinnest = 10;  // an axis that is e^10 times shorter than the longest looks flat
 constexpr float kSteepestTurn = 3;  // beyond this, another form of the ellipsoid is chosen
+constexpr float kRound = 256;       // axes that differ by less, a third of a step, need no rotation
 
 TS_INLINE int fixed(float value) {
-  return int(clamp(value, float(-kLargestValue), float(kLargestValue)));
+  return int(within(value, float(-kLargestValue), float(kLargestValue)));
 }
 
 // Triples are held along (7, 7, 7), (9, 0, -9) and (5, -10, 5), which are about equally long.
-TS_INLINE void decorrelate(const float* triple, float per_step, int* values) {
-  const float a = triple[0], b = triple[1], c = triple[2];
-  values[0] = fixed((a + b + c) * per_step * (1.f / 21));
-  values[1] = fixed((a - c) * per_step * (1.f / 18));
-  values[2] = fixed((a + c - b - b) * per_step * (1.f / 30));
+TS_INLINE Vec3<int> decorrelated(float a, float b, float c, float per_step) {
+  return {fixed((a + b + c) * per_step * (1.f / 21)), fixed((a - c) * per_step * (1.f / 18)),
+          fixed((a + c - b - b) * per_step * (1.f / 30))};
 }
 
 TS_INLINE void correlate(const int* values, float step, float* triple) {
@@ -36,106 +35,180 @@ TS_INLINE void correlate(const int* values, float step, float* triple) {
 struct Form {
   int first, second, half_turn;
 
-  TS_INLINE int third() const { return 3 - first - second; }
-  TS_INLINE u8 packed() const { return u8(first | second << 2 | half_turn << 4); }
+  TS_INLINE int packed() const { return first | second << 2 | half_turn << 4; }
 };
 
-TS_INLINE Form longest_first(const float* s) {
-  const int first = s[0] >= s[1] && s[0] >= s[2] ? 0 : s[1] >= s[2] ? 1 : 2;
-  const int a = first == 0, b = first == 2 ? 1 : 2;
-  return {first, s[a] >= s[b] ? a : b, -1};
+TS_INLINE float pick(int index, float a, float b, float c, float d = 0) {
+  return either(index & 2, either(index & 1, d, c), either(index & 1, b, a));
 }
 
-// The rotation as x, y and z over w. Chooses the half turn anew if it has to.
-TS_INLINE void turn_of(const float* quat, Form& form, float* turn) {
+TS_INLINE Form longest_first(float x, float y, float z) {
+  const int first = either((x >= y) & (x >= z), 0, 2 - (y >= z));
+  const bool earlier = pick(first, y, x, x) >= pick(first, z, z, y);
+  return {first, either(earlier, int(first == 0), 2 - (first == 2)), 0};
+}
+
+// The rotation as x, y and z over w. Chooses the half turn anew if `steepest` would be passed.
+TS_INLINE Vec3<float> turn_of(float w, float x, float y, float z, float steepest, Form& form) {
   // The axes are reordered by the quaternion (1, b, c, d), whose products are exact.
-  const int order = 3 * form.first + form.second;
-  const float b = float((0b000100100 >> order & 1) - (order == 6));
-  const float c = float((0b010100000 >> order & 1) - (order == 6));
-  const float d = float((0b000101000 >> order & 1) - (order == 6));
-  const float w = quat[0], x = quat[1], y = quat[2], z = quat[3];
-  const float q[4] = {w - x * b - y * c - z * d, x + w * b + y * d - z * c,
-                      y + w * c - x * d + z * b, z + w * d + x * c - y * b};
-  const float largest = max(max(abs(q[0]), abs(q[1])), max(abs(q[2]), abs(q[3])));
-  int h = form.half_turn;
-  if (h < 0 || abs(q[h]) * kSteepestTurn < largest) {
-    h = 3 - (abs(q[2]) == largest);
-    h = abs(q[1]) == largest ? 1 : h;
-    form.half_turn = h = abs(q[0]) == largest ? 0 : h;
-  }
-  const float per_w = over(1, q[h]);
-  TS_UNROLL
-  for (int i = 1; i < 4; ++i) {  // q times the conjugate of i, j or k
-    const bool negated = h && (i == h || i == h % 3 + 1);
-    turn[i - 1] = q[h ^ i] * (negated ? -per_w : per_w);
-  }
+  const int order = 3 * form.first + form.second, back = order == 6;
+  const float b = float((0b00100100 >> order & 1) - back);
+  const float c = float((0b10100000 >> order & 1) - back);
+  const float d = float((0b00101000 >> order & 1) - back);
+  const float q0 = w - x * b - y * c - z * d, q1 = x + w * b + y * d - z * c;
+  const float q2 = y + w * c - x * d + z * b, q3 = z + w * d + x * c - y * b;
+  const float largest = most(most(abs(q0), abs(q1)), most(abs(q2), abs(q3)));
+  const int best = either(abs(q0) == largest, 0, either(abs(q1) == largest, 1, 3 - (abs(q2) == largest)));
+  const bool steep = abs(pick(form.half_turn, q0, q1, q2, q3)) * steepest < largest;
+  const int h = form.half_turn = either(steep, best, form.half_turn);
+  const Vec3<float> v = {pick(h, q1, -q0, q3, -q2), pick(h, q2, -q3, -q0, q1),
+                         pick(h, q3, q2, -q1, -q0)};
+  return v * over(1, pick(h, q0, q1, q2, q3));
 }
 
-// Writes a row's values. `add` tallies what could not be held.
-template <class Add>
-TS_INLINE void load_row(const Frame& frame, i64 row, int triples, int* __restrict values, Add add) {
-  const i64 index = frame.order[row];
-  const float *mean = frame.means + 3 * index, *quat = frame.quats + 4 * index;
-  const float *sh = frame.sh + 3 * triples * index, logit = frame.logits[index];
+// The shapes and places of some Gaussians, a lane each, beside their values.
+template <int Lanes>
+struct Shapes {
+  float means[3][Lanes], quats[4][Lanes], logs[3][Lanes], logits[Lanes];
+  u32 key_lows[Lanes], key_highs[Lanes];
+  int values[kColor][Lanes];
+};
+
+template <int Lanes, bool Key>
+TS_INLINE void find_values(const Frame& frame, Shapes<Lanes>& __restrict s, int* __restrict forms,
+                           int* __restrict faults) {
   const Steps& per = frame.inverse_steps;
-  float logs[3], size = 0;
-  for (int axis = 0; axis < 3; ++axis) logs[axis] = frame.log_scales[3 * index + axis];
-  for (int i = 0; i < 4; ++i) size += abs(quat[i]);
-  int sound = (logit == logit) & (size > 1e-18f) & (size < 1e18f);
-  for (int i = 0; i < 3; ++i) sound &= int(is_finite(mean[i])) & (logs[i] < 3e38f);
-  for (int i = 0; i < 3 * triples; ++i) sound &= abs(sh[i]) < 1e30f;
-  if (!sound) {  // it keeps its place, so that the others keep theirs, and cannot be seen
-    for (int c = 0; c < kColor + 3 * triples; ++c) values[c] = 0;
-    values[kOpacity] = fixed(-kLargestOpacityValue * per.opacity);
-    if (frame.age == 0) frame.forms[row] = Form{0, 1, 0}.packed();
-    return add(kNotFinite, 1);
-  }
-
-  for (int axis = 0; axis < 3; ++axis) {
-    int move = 0;
-    if (frame.age > 0) {  // one that is still in its voxel costs nothing
-      const int now = coordinate_of(frame, mean[axis], axis);
-      const int voxel = voxel_in(frame.keys[row], axis);
-      move = voxel_of(now) == voxel ? 0 : now - coordinate_of_voxel(voxel);
-      if (magnitude(move) > kLargestValue) add(kTooFar, 1), move = 0;
+  TS_EACH_LANE(c) {
+    const float w = s.quats[0][c], x = s.quats[1][c], y = s.quats[2][c], z = s.quats[3][c];
+    const float size = abs(w) + abs(x) + abs(y) + abs(z), logit = s.logits[c];
+    int sound = (logit == logit) & (size > 1e-18f) & (size < 1e18f), farthest = 0;
+    TS_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      sound &= int(is_finite(s.means[axis][c])) & (s.logs[axis][c] < 3e38f);
+      int move = 0;
+      if (!Key) {  // one that is still in its voxel costs nothing
+        const int now = coordinate_of(frame, s.means[axis][c], axis);
+        const int voxel = voxel_in({s.key_lows[c], s.key_highs[c]}, axis);
+        move = either(voxel_of(now) == voxel, 0, now - coordinate_of_voxel(voxel));
+      }
+      s.values[kMove + axis][c] = move;
+      farthest = most(farthest, magnitude(move));
     }
-    values[kMove + axis] = move;
+    faults[c] = either(sound, either(farthest > kLargestValue, kTooFar, 0), kNotFinite);
+
+    const float l0 = s.logs[0][c], l1 = s.logs[1][c], l2 = s.logs[2][c];
+    Form form =
+        Key ? longest_first(l0, l1, l2) : Form{forms[c] & 3, forms[c] >> 2 & 3, forms[c] >> 4};
+    const Vec3<float> turn = turn_of(w, x, y, z, Key ? 1 : kSteepestTurn, form);
+    forms[c] = form.packed();
+    const float longest = within(most(most(l0, l1), l2), -kLargestLogScale, kLargestLogScale);
+    const auto scale = [=](int axis) {
+      return within(pick(axis, l0, l1, l2), longest - kThinnest, longest);
+    };
+    const float a = scale(form.first), b = scale(form.second),
+                d = scale(3 - form.first - form.second);
+    const Vec3<int> scales = decorrelated(a, b, d, per.scale);
+    const bool round = (longest - least(least(a, b), d)) * per.scale < kRound;
+    const float bounded = within(logit, -kLargestLogit, kLargestLogit);
+    s.values[kTurn][c] = either(round, 0, fixed(turn.x * per.turn));
+    s.values[kTurn + 1][c] = either(round, 0, fixed(turn.y * per.turn));
+    s.values[kTurn + 2][c] = either(round, 0, fixed(turn.z * per.turn));
+    s.values[kOpacity][c] = fixed(over(bounded, kOpacityKnee + abs(bounded)) * per.opacity);
+    s.values[kScale][c] = scales.x, s.values[kScale + 1][c] = scales.y;
+    s.values[kScale + 2][c] = scales.z;
   }
-
-  const int kept = frame.age > 0 ? frame.forms[row] : 0;
-  Form form = frame.age > 0 ? Form{kept & 3, kept >> 2 & 3, kept >> 4} : longest_first(logs);
-  float turn[3], scales[3] = {logs[form.first], logs[form.second], logs[form.third()]};
-  turn_of(quat, form, turn);
-  frame.forms[row] = form.packed();
-  const float longest =
-      clamp(max(max(logs[0], logs[1]), logs[2]), -kLargestLogScale, kLargestLogScale);
-  for (float& scale : scales) scale = clamp(scale, longest - kThinnest, longest);
-  decorrelate(scales, per.scale, values + kScale);
-  // A ball has no rotation to speak of.
-  const bool round = (longest - min(min(scales[0], scales[1]), scales[2])) * per.scale < 256;
-  for (int i = 0; i < 3; ++i) values[kTurn + i] = round ? 0 : fixed(turn[i] * per.turn);
-
-  const float bounded = clamp(logit, -kLargestLogit, kLargestLogit);
-  values[kOpacity] = fixed(over(bounded, kOpacityKnee + abs(bounded)) * per.opacity);
-  for (int k = 0; k < triples; ++k) decorrelate(sh + 3 * k, per.colors[k], values + kColor + 3 * k);
 }
 
-TS_INLINE void store_row(const Frame& frame, i64 row, int triples, const int* __restrict values) {
-  const Steps& steps = frame.steps;
-  const u64 key = frame.keys[row];
-  float* __restrict mean = frame.means + 3 * row, * __restrict quat = frame.quats + 4 * row;
-  float* __restrict sh = frame.sh + 3 * triples * row;
-  quat[0] = 1;
-  TS_UNROLL
-  for (int i = 0; i < 3; ++i) {
-    mean[i] = position_of(frame, plus(coordinate_of_voxel(voxel_in(key, i)), values[kMove + i]), i);
-    quat[1 + i] = float(values[kTurn + i]) * steps.turn;
+// Writes the values of `count` rows from `first` on. `add` tallies what could not be held.
+template <int Lanes, class Add>
+TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restrict values,
+                         Add add) {
+  Shapes<Lanes> s;
+  int forms[Lanes], faults[Lanes];
+  for (int c = 0; c < Lanes; ++c) {
+    const i64 row = first + least(c, count - 1), index = frame.order[row];
+    TS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      s.means[i][c] = frame.means[3 * index + i];
+      s.logs[i][c] = frame.log_scales[3 * index + i];
+    }
+    TS_UNROLL
+    for (int i = 0; i < 4; ++i) s.quats[i][c] = frame.quats[4 * index + i];
+    s.logits[c] = frame.logits[index];
+    if (frame.age == 0) continue;
+    s.key_lows[c] = u32(frame.keys[row]), s.key_highs[c] = u32(frame.keys[row] >> 32);
+    forms[c] = frame.forms[row];
   }
-  const float bounded =
-      clamp(float(values[kOpacity]) * steps.opacity, -kLargestOpacityValue, kLargestOpacityValue);
-  frame.logits[row] = over(kOpacityKnee * bounded, 1 - abs(bounded));
-  correlate(values + kScale, steps.scale, frame.log_scales + 3 * row);
-  for (int k = 0; k < triples; ++k) correlate(values + kColor + 3 * k, steps.colors[k], sh + 3 * k);
+  if (frame.age == 0) {
+    find_values<Lanes, true>(frame, s, forms, faults);
+  } else {
+    find_values<Lanes, false>(frame, s, forms, faults);
+  }
+  const int triples = frame.triples();
+  for (int c = 0; c < count; ++c, values += frame.stride()) {
+    const float* sh = frame.sh + 3 * triples * i64(frame.order[first + c]);
+    int sound = 1;
+    TS_UNROLL
+    for (int i = 0; i < kColor; ++i) values[i] = s.values[i][c];
+    TS_VECTOR_LOOP
+    for (int i = 0; i < 3 * triples; ++i) sound &= abs(sh[i]) < 1e30f;
+    TS_VECTOR_LOOP
+    for (int k = 0; k < triples; ++k) {
+      const float per_step = frame.inverse_steps.colors[k];
+      const Vec3<int> color = decorrelated(sh[3 * k], sh[3 * k + 1], sh[3 * k + 2], per_step);
+      int* triple = values + kColor + 3 * k;
+      triple[0] = color.x, triple[1] = color.y, triple[2] = color.z;
+    }
+    for (int i = frame.channels(); i < frame.stride(); ++i) values[i] = 0;
+    frame.forms[first + c] = u8(forms[c]);
+    if (sound && !faults[c]) continue;
+    // It keeps its place, so that the others keep theirs, and cannot be seen.
+    for (int i = 0; i < frame.channels(); ++i) values[i] = 0;
+    values[kOpacity] = fixed(-kLargestOpacityValue * frame.inverse_steps.opacity);
+    frame.forms[first + c] = u8(Form{0, 1, 0}.packed());
+    add(sound ? faults[c] : kNotFinite, 1);
+  }
+}
+
+// Writes the Gaussians of `count` rows from `first` on.
+template <int Lanes>
+TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* __restrict values) {
+  const Steps& steps = frame.steps;
+  Shapes<Lanes> s;
+  for (int c = 0; c < Lanes; ++c) {
+    const int row = least(c, count - 1);
+    const u64 key = frame.keys[first + row];
+    s.key_lows[c] = u32(key), s.key_highs[c] = u32(key >> 32);
+    TS_UNROLL
+    for (int i = 0; i < 3; ++i) s.values[kMove + i][c] = values[row * frame.stride() + kMove + i];
+    s.values[kOpacity][c] = values[row * frame.stride() + kOpacity];
+  }
+  TS_EACH_LANE(c) {
+    TS_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const int voxel = coordinate_of_voxel(voxel_in({s.key_lows[c], s.key_highs[c]}, axis));
+      s.means[axis][c] = position_of(frame, plus(voxel, s.values[kMove + axis][c]), axis);
+    }
+    const float value = float(s.values[kOpacity][c]) * steps.opacity;
+    const float bounded = within(value, -kLargestOpacityValue, kLargestOpacityValue);
+    s.logits[c] = over(kOpacityKnee * bounded, 1 - abs(bounded));
+  }
+  const int triples = frame.triples();
+  for (int c = 0; c < count; ++c, values += frame.stride()) {
+    const i64 row = first + c;
+    float* __restrict quat = frame.quats + 4 * row, * __restrict sh = frame.sh + 3 * triples * row;
+    quat[0] = 1;
+    TS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      frame.means[3 * row + i] = s.means[i][c];
+      quat[1 + i] = float(values[kTurn + i]) * steps.turn;
+    }
+    frame.logits[row] = s.logits[c];
+    correlate(values + kScale, steps.scale, frame.log_scales + 3 * row);
+    TS_VECTOR_LOOP
+    for (int k = 0; k < triples; ++k)
+      correlate(values + kColor + 3 * k, steps.colors[k], sh + 3 * k);
+  }
 }
 
 }  // namespace tilesplat::video

@@ -44,7 +44,7 @@ class Decoder:
             blocks=stages.upload(payload.blocks),
             tallies=stages.upload(np.zeros(1, np.int32)),
             starts=stages.upload(starts_of(payload.blocks)[0]),
-            words=stages.upload(np.append(payload.words, np.uint16(0)).view(np.uint8)),
+            words=stages.upload(np.append(payload.words, np.zeros(2, np.uint16)).view(np.uint8)),
             intervals=stages.upload(tables.intervals_of(frequencies)),
             tokens=stages.upload(tables.tokens_of(frequencies)),
         )

@@ -8,8 +8,6 @@ _BYTES = np.arange(256)
 _WEIGHTS = np.where(_BYTES < 16, _BYTES, (16 + _BYTES % 16) << np.maximum(_BYTES // 16 - 1, 0))
 _MIDPOINTS = (_WEIGHTS[1:] + _WEIGHTS[:-1]) / 2
 _RAW_BITS = np.where(_BYTES < PLAIN_NUMBERS, 0, _BYTES // 4 - 2)  # that follow a number's token
-_RECIPROCALS = -(-(1 << 43) // np.arange(RANGE + 1).clip(1))
-_INTERVAL = np.dtype([("start", "<u4"), ("frequency", "<u4"), ("reciprocal", "<u8")])
 
 
 def weights_for(tallies: np.ndarray) -> np.ndarray:
@@ -43,12 +41,8 @@ def frequencies_of(weights: np.ndarray) -> np.ndarray:
 
 
 def intervals_of(frequencies: np.ndarray) -> np.ndarray:
-    """The bytes of the kernels' Interval [TABLES, TOKENS]."""
-    intervals = np.empty(frequencies.shape, _INTERVAL)
-    intervals["start"] = frequencies.cumsum(1) - frequencies
-    intervals["frequency"] = frequencies
-    intervals["reciprocal"] = _RECIPROCALS[frequencies]
-    return intervals.view(np.uint8)
+    """[TABLES, TOKENS] int32: each token's start, below its frequency."""
+    return (frequencies.cumsum(1) - frequencies | frequencies << 16).astype(np.int32)
 
 
 def tokens_of(frequencies: np.ndarray) -> np.ndarray:

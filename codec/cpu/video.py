@@ -1,5 +1,7 @@
 """The CPU's `Stages` of splat video."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,6 +10,8 @@ from ...raster.cpu._native import Machine
 from ...raster.cpu.machine import default_machine
 from ..video.workspace import Job
 from . import _native
+
+CACHE_LINE, HUGE_PAGES_FROM = 64, 4 << 20  # bytes
 
 
 class CpuVideo:
@@ -18,7 +22,13 @@ class CpuVideo:
         self._machine = machine or default_machine()
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        """Large ones come from numpy, which asks for huge pages: they fault and miss less."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < HUGE_PAGES_FROM:
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
+        return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)

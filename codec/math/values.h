@@ -58,7 +58,8 @@ TS_INLINE Vec3<float> turn_of(float w, float x, float y, float z, float steepest
   const float q0 = w - x * b - y * c - z * d, q1 = x + w * b + y * d - z * c;
   const float q2 = y + w * c - x * d + z * b, q3 = z + w * d + x * c - y * b;
   const float largest = most(most(abs(q0), abs(q1)), most(abs(q2), abs(q3)));
-  const int best = either(abs(q0) == largest, 0, either(abs(q1) == largest, 1, 3 - (abs(q2) == largest)));
+  const int best =
+      either(abs(q0) == largest, 0, either(abs(q1) == largest, 1, 3 - (abs(q2) == largest)));
   const bool steep = abs(pick(form.half_turn, q0, q1, q2, q3)) * steepest < largest;
   const int h = form.half_turn = either(steep, best, form.half_turn);
   const Vec3<float> v = {pick(h, q1, -q0, q3, -q2), pick(h, q2, -q3, -q0, q1),

@@ -75,9 +75,7 @@ def _gaps(paths: Sequence[Path]) -> list[str]:
         jumps += changed if len(changed) == 1 else []
     strides = {after - before for before, after in jumps}
     if len(jumps) > 1 and len(strides) == 1 and strides != {1}:
-        return [
-            f"The numbering has gaps: it goes up by {strides.pop()}. The frames play one after another."
-        ]
+        return [f"The numbering has gaps: it goes up by {strides.pop()}. The frames close up."]
     missing = [f"{a + 1} to {b - 1}" if b - a > 2 else f"{a + 1}" for a, b in jumps if b - a > 1]
     return [f"The numbering has a gap: {_some(missing)} missing. The rest close up."] * bool(
         missing

@@ -27,7 +27,7 @@ VOXELS_PER_SIZE = 12.0  # across a small Gaussian
 TRIPLE_LENGTH = 12.25  # of the integer axes that triples are held along
 CORE_SHARE = 0.8  # of the Gaussians lie where the grid is even
 SMALL_SHARE = 0.25  # of the Gaussians count as small
-SAMPLE = 2048
+SAMPLE = 1024
 STEADY = 1.3  # a grid is kept while it is within this factor of the best, so still parts stay still
 
 

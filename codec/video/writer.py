@@ -13,7 +13,7 @@ from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
 from ...splat.framing import frame_scene
 from ...splat.gaussians import Gaussians, Vector
-from ..splat_rows import SceneWarning, SplatRows
+from ..splat_rows import SceneWarning
 from ..tsplat.notes import notes_of
 from . import records
 from .contents import DEFAULT_FPS, DESCRIPTION_HEAD, INDEX_ENTRY, checked_fps
@@ -114,8 +114,7 @@ class VideoWriter:
             self._closing.__exit__(kind, error, at)
 
     def _begin(self, first: Gaussians) -> None:
-        shown = SplatRows.of(first).drawable().gaussians(first)
-        self._origin, self._notes = first.origin, notes_of(first, frame_scene(shown))
+        self._origin, self._notes = first.origin, notes_of(first, frame_scene(first))
         self._file.write(records.START.pack(records.SIGNATURE, records.VERSION))
         self._describe(0)
         while self._leading:

@@ -39,6 +39,12 @@ def bench(
         bool,
         Option("--formats", help="Compare the formats instead, on --scene and CAPTURE's photos."),
     ] = False,
+    video: Annotated[
+        bool,
+        Option(
+            "--video", help="Measure the video codec instead: its speed, or on --scene its size."
+        ),
+    ] = False,
     workers: Annotated[
         int | None,
         Option(metavar="N", min=2, help="Measure N workers instead: their traffic, or a CAPTURE."),
@@ -48,23 +54,31 @@ def bench(
         Option(metavar="FILE", help="What to use.  [default: 500,000 generated Gaussians]"),
     ] = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="With --formats, a new SVG of size and quality.")
+        Path | None,
+        Option(metavar="FILE", help="With --formats or --video, a new SVG of size and quality."),
     ] = None,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
     ] = None,
 ) -> None:
     """Measure training and drawing on this machine. Keep it otherwise idle."""
-    suites = {"--viewer": viewer, "--player": player, "--formats": formats, "--workers": workers}
+    suites = {
+        "--viewer": viewer,
+        "--player": player,
+        "--formats": formats,
+        "--video": video,
+        "--workers": workers,
+    }
     if len(chosen := [flag for flag, given in suites.items() if given]) > 1:
         raise InputError(chosen[0], f"it and {chosen[1]} are different benchmarks.", "Give one.")
-    if scene and not (viewer or player or formats):
-        cause = "it is for --viewer, --player or --formats."
+    if scene and not (viewer or player or formats or video):
+        cause = "it is for --viewer, --player, --formats or --video."
         raise InputError("--scene", cause, "Add one, or drop --scene.")
-    if plot and not formats:
-        raise InputError("--plot", "it is for --formats.", "Add that, or drop --plot.")
-    if player and capture:
-        raise InputError("--player", "it takes no CAPTURE.", "Give it a --scene alone.")
+    if plot and not (scene and (formats or video)):
+        cause = "it is for --formats or --video, with a --scene."
+        raise InputError("--plot", cause, "Add those, or drop --plot.")
+    if (player or video) and capture:
+        raise InputError(chosen[0], "it takes no CAPTURE.", "Give it a --scene alone.")
     if formats and not scene:
         raise InputError("--formats", "it needs a real scene.", "Name one with --scene.")
     from . import suite
@@ -74,6 +88,8 @@ def bench(
         suite.run_worker_suite(workers, capture, downscale, json)
     elif formats and scene:
         suite.run_format_suite(scene, capture, downscale, plot, json)
+    elif video:
+        suite.run_video_suite(scene, plot, json)
     elif player:
         suite.run_player_suite(scene, json)
     elif viewer:

@@ -28,6 +28,8 @@ from .formats import FormatBench, quality_plot
 from .gpu import GpuBench, Plan
 from .player import player_tables
 from .training import score_scene, train
+from .video_quality import VideoBench, video_plot
+from .video_speed import speed_rows
 from .viewer import viewer_tables
 from .workers import worker_tables
 
@@ -91,11 +93,16 @@ def run_format_suite(
         bench = FormatBench(file_of(scene), photos)
         report("Size against quality", rows := bench.quality_rows())
         report("Drawing from blocks", bench.drawing_rows())
-    if plot:
-        with atomic_file(plot) as file:
-            file.write(
-                quality_plot((capture or scene).resolve().name, rows).encode(errors="replace")
-            )
+    _write_plot(plot, lambda: quality_plot((capture or scene).resolve().name, rows))
+
+
+def run_video_suite(frames: Path | None, plot: Path | None, json_path: Path | None) -> None:
+    _require_new(plot, "--plot")
+    with _reporting(json_path) as report:
+        if frames is None:
+            return report("Splat video's speed", speed_rows())
+        report("Splat video's size against quality", rows := VideoBench(frames).rows())
+    _write_plot(plot, lambda: video_plot(frames.resolve().name, rows))
 
 
 def run_worker_suite(
@@ -104,6 +111,12 @@ def run_worker_suite(
     with _reporting(json_path) as report:
         for title, rows in worker_tables(workers, capture, downscale):
             report(title, rows)
+
+
+def _write_plot(path: Path | None, draw: Callable[[], str]) -> None:
+    if path:
+        with atomic_file(path) as file:
+            file.write(draw().encode(errors="replace"))
 
 
 def _require_new(path: Path | None, flag: str) -> None:

@@ -1,13 +1,49 @@
 """`tilesplat bench`: its flags."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ...splat.errors import InputError
 
 DEFAULT_SECONDS = 20.0
+
+# For each suite, what it may be given, and what it must be.
+_TAKES = {
+    None: ("CAPTURE", ""),
+    "--viewer": ("CAPTURE --scene", ""),
+    "--player": ("--scene", ""),
+    "--formats": ("CAPTURE --scene --plot", "--scene"),
+    "--workers": ("CAPTURE", ""),
+    "--video": ("--scene --plot", ""),
+    "--footage": ("CAPTURE", "CAPTURE"),
+    "--poses": ("CAPTURE", "CAPTURE"),
+    "--flaws": ("CAPTURE", "CAPTURE"),
+    "--loading": ("", ""),
+    "--mesh": ("CAPTURE --scene", ""),
+}
+
+
+@dataclass(frozen=True)
+class BenchOptions:
+    """Named after the flags."""
+
+    suite: str | None
+    capture: Path | None
+    budgets: list[float]
+    downscale: float
+    compare: list[Path]
+    kernels: bool
+    workers: int | None
+    scene: Path | None
+    plot: Path | None
+    json: Path | None
+
+
+def _suite(flag: str, what: str) -> Any:
+    return Option(flag, help=f"Instead, measure {what}.")
 
 
 def bench(
@@ -29,70 +65,57 @@ def bench(
     kernels: Annotated[
         bool, Option(help="Profile the GPU's kernels, or without one the CPU's.")
     ] = True,
-    viewer: Annotated[
-        bool, Option("--viewer", help="Measure the viewer instead: on --scene, and on a run.")
-    ] = False,
-    player: Annotated[
-        bool, Option("--player", help="Measure the web player instead, on --scene, in Chromium.")
-    ] = False,
-    formats: Annotated[
-        bool,
-        Option("--formats", help="Compare the formats instead, on --scene and CAPTURE's photos."),
-    ] = False,
-    video: Annotated[
-        bool,
-        Option(
-            "--video", help="Measure the video codec instead: its speed, or on --scene its size."
-        ),
-    ] = False,
+    viewer: Annotated[bool, _suite("--viewer", "the viewer, on --scene and on a run")] = False,
+    player: Annotated[bool, _suite("--player", "the web player, on --scene")] = False,
+    formats: Annotated[bool, _suite("--formats", "the formats, on --scene and CAPTURE")] = False,
     workers: Annotated[
         int | None,
-        Option(metavar="N", min=2, help="Measure N workers instead: their traffic, or a CAPTURE."),
+        Option(metavar="N", min=2, help="Instead, measure N workers: their traffic, or a CAPTURE."),
     ] = None,
+    video: Annotated[bool, _suite("--video", "video coding: its speed, or --scene's size")] = False,
+    footage: Annotated[bool, _suite("--footage", "train-video on CAPTURE")] = False,
+    poses: Annotated[bool, _suite("--poses", "solving CAPTURE's poses")] = False,
+    flaws: Annotated[bool, _suite("--flaws", "the remedies, on a spoilt CAPTURE")] = False,
+    loading: Annotated[bool, _suite("--loading", "loading more photos than fit memory")] = False,
+    mesh: Annotated[bool, _suite("--mesh", "meshes: the demo's, or --scene's of CAPTURE")] = False,
     scene: Annotated[
         Path | None,
-        Option(metavar="FILE", help="What to use.  [default: 500,000 generated Gaussians]"),
+        Option(metavar="FILE", help="A scene, a run or frames.  [default: generated Gaussians]"),
     ] = None,
     plot: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="With --formats or --video, a new SVG of size and quality."),
+        Path | None, Option(metavar="FILE", help="A new SVG of --scene's size against quality.")
     ] = None,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the figures to this new file.")
     ] = None,
 ) -> None:
     """Measure training and drawing on this machine. Keep it otherwise idle."""
-    suites = {
-        "--viewer": viewer,
-        "--player": player,
-        "--formats": formats,
-        "--video": video,
-        "--workers": workers,
-    }
-    if len(chosen := [flag for flag, given in suites.items() if given]) > 1:
+    asked = viewer, player, formats, workers, video, footage, poses, flaws, loading, mesh
+    chosen = [flag for flag, given in zip(list(_TAKES)[1:], asked, strict=True) if flag and given]
+    if len(chosen) > 1:
         raise InputError(chosen[0], f"it and {chosen[1]} are different benchmarks.", "Give one.")
-    if scene and not (viewer or player or formats or video):
-        cause = "it is for --viewer, --player, --formats or --video."
-        raise InputError("--scene", cause, "Add one, or drop --scene.")
-    if plot and not (scene and (formats or video)):
-        cause = "it is for --formats or --video, with a --scene."
-        raise InputError("--plot", cause, "Add those, or drop --plot.")
-    if (player or video) and capture:
-        raise InputError(chosen[0], "it takes no CAPTURE.", "Give it a --scene alone.")
-    if formats and not scene:
-        raise InputError("--formats", "it needs a real scene.", "Name one with --scene.")
-    from . import suite
+    suite = chosen[0] if chosen else None
+    _check(suite, {"CAPTURE": capture, "--scene": scene, "--plot": plot})
+    from .suite import run_suite
 
-    budgets = time or [DEFAULT_SECONDS]
-    if workers:
-        suite.run_worker_suite(workers, capture, downscale, json)
-    elif formats and scene:
-        suite.run_format_suite(scene, capture, downscale, plot, json)
-    elif video:
-        suite.run_video_suite(scene, plot, json)
-    elif player:
-        suite.run_player_suite(scene, json)
-    elif viewer:
-        suite.run_viewer_suite(scene, capture, downscale, max(budgets), json)
-    else:
-        suite.run_suite(capture, budgets, downscale, compare or [], kernels, json)
+    budgets, others = time or [DEFAULT_SECONDS], compare or []
+    run_suite(
+        BenchOptions(
+            suite, capture, budgets, downscale, others, kernels, workers, scene, plot, json
+        )
+    )
+
+
+def _check(suite: str | None, inputs: dict[str, Path | None]) -> None:
+    allowed, needed = map(str.split, _TAKES[suite])
+    given = [name for name, path in inputs.items() if path]
+    for name in given:
+        if name not in allowed:
+            takers = ", ".join(s for s, (takes, _) in _TAKES.items() if s and name in takes.split())
+            cause = f"{suite} takes none." if suite else f"it is for {takers}."
+            raise InputError(name, cause, f"Drop {name}, or choose a benchmark that takes it.")
+    needed += ["--scene"] * ("--plot" in given)
+    needed += ["CAPTURE", "--scene"] * (suite == "--mesh" and bool(given))
+    for name in needed:
+        if name not in given:
+            raise InputError(suite or "bench", f"it needs a real {name}.", "Name one.")

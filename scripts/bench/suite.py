@@ -1,10 +1,8 @@
-"""Runs the benchmarks in order, printing each table as it is ready."""
+"""Runs a suite of benchmarks, printing each table as it is ready."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -14,7 +12,7 @@ from ...raster.backends import gpu_or_none
 from ...raster.cuda.loading import load_kernels
 from ...raster.gsplat_backend import load_gsplat
 from ...raster.records import BackendUnavailableError
-from ...splat import InputError, load_capture
+from ...splat import Capture, InputError, load_capture
 from ...splat.atomic import atomic_file
 from ...splat.demo_scene import write_demo_capture
 from ..opened_scene import file_of
@@ -22,95 +20,103 @@ from ..progress import say
 from ..run_folder import write_json
 from ..system import check_environment, describe_system
 from ..tables import Row, print_facts, print_table
+from .command import BenchOptions
 from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
+from .flaws import flaw_tables
 from .formats import FormatBench, quality_plot
 from .gpu import GpuBench, Plan
+from .loading import loading_tables
+from .meshes import capture_tables, demo_tables
 from .player import player_tables
+from .poses import pose_tables
 from .training import score_scene, train
 from .video_quality import VideoBench, video_plot
 from .video_speed import speed_rows
+from .video_training import video_training_tables
 from .viewer import viewer_tables
 from .workers import worker_tables
 
-
-def run_suite(
-    capture_path: Path | None,
-    budgets: Sequence[float],
-    downscale: float,
-    others: Sequence[Path],
-    kernels: bool,
-    json_path: Path | None,
-) -> None:
-    with _reporting(json_path) as report:
-        loaded = gpu_or_none(load_kernels) if kernels else None
-        gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
-        with tempfile.TemporaryDirectory() as temporary:
-            if capture_path is None:
-                capture_path = Path(temporary, "demo")
-                write_demo_capture(capture_path)
-            capture = load_capture(capture_path, downscale=downscale, hold_out=True)
-            if others:
-                report("Other scenes", [score_scene(path, capture) for path in others])
-            run = Path(temporary, "run")
-            report(
-                "Training", [train(capture_path, run, downscale, seconds) for seconds in budgets]
-            )
-            scene = read_scene(run / "scene.ply")
-        if gpu:
-            for title, rows in chain(gpu.tables(), gpu.trained_tables(scene, capture)):
-                report(title, rows)
-        elif kernels:
-            report("Drawing on the CPU", drawing_rows(scene, capture))
-            for title, rows in kernel_tables(scene, capture):
-                report(title, rows)
+Table = tuple[str, Sequence[Row]]
 
 
-def run_viewer_suite(
-    scene: Path | None,
-    capture: Path | None,
-    downscale: float,
-    seconds: float,
-    json_path: Path | None,
-) -> None:
-    with _reporting(json_path) as report:
-        for title, rows in viewer_tables(scene, capture, downscale, seconds):
-            report(title, rows)
+def run_suite(options: BenchOptions) -> None:
+    check_environment()
+    torch.set_num_threads(1)
+    _require_new(options.json, "--json")
+    _require_new(options.plot, "--plot")
+    print_facts(system := describe_system())
+    tables: dict[str, Sequence[Row]] = {}
+    for title, rows in _tables(options):
+        tables[title] = rows
+        print_table(title, rows)
+    if options.json:
+        write_json(options.json, {"system": system, **tables})
 
 
-def run_player_suite(scene: Path | None, json_path: Path | None) -> None:
-    with _reporting(json_path) as report:
-        for title, rows in player_tables(scene):
-            report(title, rows)
+def _tables(options: BenchOptions) -> Iterable[Table]:
+    capture, scene, seconds = options.capture, options.scene, max(options.budgets)
+    match options.suite:
+        case "--viewer":
+            return viewer_tables(scene, capture, options.downscale, seconds)
+        case "--player":
+            return player_tables(scene)
+        case "--formats" if scene:
+            return _format_tables(scene, options)
+        case "--workers" if options.workers:
+            return worker_tables(options.workers, capture, options.downscale)
+        case "--video":
+            return _video_tables(scene, options.plot)
+        case "--footage" if capture:
+            return video_training_tables(capture)
+        case "--poses" if capture:
+            return pose_tables([capture], seconds)
+        case "--flaws" if capture:
+            return flaw_tables(_load(capture, options))
+        case "--loading":
+            return loading_tables()
+        case "--mesh":
+            return capture_tables(scene, capture) if scene and capture else demo_tables()
+        case _:
+            return _training_tables(options)
 
 
-def run_format_suite(
-    scene: Path, capture: Path | None, downscale: float, plot: Path | None, json_path: Path | None
-) -> None:
-    _require_new(plot, "--plot")
-    with _reporting(json_path) as report:
-        photos = capture and load_capture(capture, downscale=downscale, hold_out=True)
-        bench = FormatBench(file_of(scene), photos)
-        report("Size against quality", rows := bench.quality_rows())
-        report("Drawing from blocks", bench.drawing_rows())
-    _write_plot(plot, lambda: quality_plot((capture or scene).resolve().name, rows))
+def _training_tables(options: BenchOptions) -> Iterator[Table]:
+    loaded = gpu_or_none(load_kernels) if options.kernels else None
+    gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
+    with tempfile.TemporaryDirectory() as temporary:
+        if (path := options.capture) is None:
+            write_demo_capture(path := Path(temporary, "demo"))
+        capture, run = _load(path, options), Path(temporary, "run")
+        if options.compare:
+            yield "Other scenes", [score_scene(other, capture) for other in options.compare]
+        yield "Training", [train(path, run, options.downscale, time) for time in options.budgets]
+        scene = read_scene(run / "scene.ply")
+    if gpu:
+        yield from gpu.tables()
+        yield from gpu.trained_tables(scene, capture)
+    elif options.kernels:
+        yield "Drawing on the CPU", drawing_rows(scene, capture)
+        yield from kernel_tables(scene, capture)
 
 
-def run_video_suite(frames: Path | None, plot: Path | None, json_path: Path | None) -> None:
-    _require_new(plot, "--plot")
-    with _reporting(json_path) as report:
-        if frames is None:
-            return report("Splat video's speed", speed_rows())
-        report("Splat video's size against quality", rows := VideoBench(frames).rows())
+def _format_tables(scene: Path, options: BenchOptions) -> Iterator[Table]:
+    bench = FormatBench(file_of(scene), options.capture and _load(options.capture, options))
+    yield "Size against quality", (rows := bench.quality_rows())
+    yield "Drawing from blocks", bench.drawing_rows()
+    _write_plot(options.plot, lambda: quality_plot((options.capture or scene).resolve().name, rows))
+
+
+def _video_tables(frames: Path | None, plot: Path | None) -> Iterator[Table]:
+    if frames is None:
+        yield "Splat video's speed", speed_rows()
+        return
+    yield "Splat video's size against quality", (rows := VideoBench(frames).rows())
     _write_plot(plot, lambda: video_plot(frames.resolve().name, rows))
 
 
-def run_worker_suite(
-    workers: int, capture: Path | None, downscale: float, json_path: Path | None
-) -> None:
-    with _reporting(json_path) as report:
-        for title, rows in worker_tables(workers, capture, downscale):
-            report(title, rows)
+def _load(capture: Path, options: BenchOptions) -> Capture:
+    return load_capture(capture, downscale=options.downscale, hold_out=True)
 
 
 def _write_plot(path: Path | None, draw: Callable[[], str]) -> None:
@@ -123,25 +129,6 @@ def _require_new(path: Path | None, flag: str) -> None:
     if path and (os.path.lexists(path) or not path.parent.is_dir()):
         cause = "it exists already, or its folder does not."
         raise InputError(path, cause, f"Give {flag} a new file in an existing folder.")
-
-
-@contextmanager
-def _reporting(json_path: Path | None) -> Iterator[Callable[[str, Sequence[Row]], None]]:
-    """Yields what to call with each table."""
-    check_environment()
-    torch.set_num_threads(1)
-    _require_new(json_path, "--json")
-    system = describe_system()
-    print_facts(system)
-    tables: dict[str, Sequence[Row]] = {}
-
-    def report(title: str, rows: Sequence[Row]) -> None:
-        tables[title] = rows
-        print_table(title, rows)
-
-    yield report
-    if json_path:
-        write_json(json_path, {"system": system, **tables})
 
 
 def _peer() -> object | None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...raster.cuda.device import Device, Kernel, Launch, Struct
 from ...raster.cuda.source import source
 from ..captures.capture import View
+from ..captures.store import release_pages
 from ..training.step import Target
 
 MEMORY_SHARE = 0.25  # of the card's. Photos past it are sent again for every step.
@@ -38,6 +39,7 @@ class DevicePhotos:
     def _upload(self, view: View) -> Photo:
         mask = None if view.mask is None else self._card.upload(view.mask[..., None])
         photo = Photo(self._card.upload(view.pixels), mask)
+        release_pages(view.pixels)
         size = view.pixels.nbytes + (0 if view.mask is None else view.mask.nbytes)
         if size <= self._room:
             self._room -= size

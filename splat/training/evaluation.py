@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..captures.capture import View
 from ..painter import Painter
-from .losses import mask_weights, photo_over, ssim_map
+from .losses import SSIM_RADIUS, mask_weights, photo_over, ssim_map
 
 MAX_PSNR = 100.0  # a perfect match would be infinite, which JSON cannot hold
+_BAND_ROWS = 128  # at a time: SSIM holds a dozen copies of what it is given
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,18 @@ def score(painter: Painter, view: View, gain: Tensor | None = None) -> Score:
     drawn, photo = drawn * weights, photo * weights
     kept = max(weights.mean().item(), 1e-12)
     error = (drawn - photo).square().mean().item() / kept
-    ssim = (ssim_map(drawn, photo) * weights).mean().item() / kept
+    ssim = _ssim_sum(drawn, photo, weights) / drawn.numel() / kept
     return Score(decibels(error), ssim, drawn, photo)
+
+
+def _ssim_sum(drawn: Tensor, photo: Tensor, weights: Tensor) -> float:
+    total = 0.0
+    for top in range(0, len(drawn), _BAND_ROWS):
+        start = max(top - SSIM_RADIUS, 0)
+        rows = slice(start, top + _BAND_ROWS + SSIM_RADIUS)
+        band = ssim_map(drawn[rows], photo[rows]) * weights[rows]
+        total += band[top - start :][:_BAND_ROWS].sum().item()
+    return total
 
 
 def decibels(squared_error: float) -> float:

@@ -14,7 +14,7 @@ from support.scenes import cpu_backend
 
 
 @pytest.mark.parametrize(
-    "command", ["tilesplat", "tilesplat bench", "train-scene", "view-scene", "render-scene"]
+    "command", ["tilesplat", "tilesplat bench", "train-scene", "encode-video", "mesh-scene"]
 )
 def test_help_imports_nothing_heavy(command):
     name, *arguments = command.split()

@@ -92,3 +92,10 @@ def test_a_version_1_checkpoint_still_resumes(tiny):
     assert next(checkpoint.table.pieces()).values[:].equal(load_file(FROZEN)["values"])
     trainer = Trainer(tiny, checkpoint.settings, checkpoint)
     assert [progress.step for progress in trainer.steps()] == [6, 7, 8]
+
+
+def test_a_version_2_checkpoint_still_resumes_with_its_corrections(tiny):
+    checkpoint = read_checkpoint(FROZEN.with_name("checkpoint-v2.safetensors"))
+    trainer = Trainer(tiny, checkpoint.settings, checkpoint)
+    assert trainer.corrections.gain(tiny.training_views[0]) is not None
+    assert [progress.step for progress in trainer.steps()] == [71, 72]

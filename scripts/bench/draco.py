@@ -10,7 +10,7 @@ from ...codec.splat_rows import SplatRows, logit
 from ...splat import Gaussians
 from ...splat.training.growth import morton_order
 
-# Each attribute is rounded beforehand to a step that suits it, as ours are. Halving them all adds a bit.
+# Attributes are rounded beforehand, each to a step that suits it. Halving them adds a position bit.
 POSITION_BITS = 14
 STEPS = {"quats": 0.02, "log_scales": 0.06, "opacities": 0.02, "sh": 0.05}
 LEVEL = 7  # Draco's own default; higher levels code point clouds no smaller

@@ -23,6 +23,9 @@ TRUNCATION = 6.0  # voxels: above the depths' usual disagreement, and below most
 # half clear, and thin things would wear away.
 PAST_WEIGHT = 0.5
 LEAST_WEIGHT = 0.4  # any one view will do: a rough surface serves better than a hole
+# Voxels from some view's depth. Further off, a surface is only the side of a truncation band, which
+# would hang as a skirt behind every rim.
+SUPPORT = 1.5
 CHUNK = 64  # blocks that meet all the views while they are in the cache
 _NOTHING = Mesh(np.empty((0, 3)), np.empty((0, 3), np.int32))
 _OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1).T[:, ::-1]  # Open3D's: x is fastest
@@ -62,7 +65,10 @@ def fuse(maps: Sequence[DepthMap], grid: Grid, on_progress: Callable[[int, int],
         raise
     if "indices" not in surface.triangle:
         return _NOTHING
-    return _in_order(surface.vertex.positions.numpy(), surface.triangle.indices.numpy())
+    mesh = _in_order(surface.vertex.positions.numpy(), surface.triangle.indices.numpy())
+    points = grid.lattice.points(mesh.vertices.astype(np.float32))
+    seen = views.near_a_depth(points, SUPPORT * grid.lattice.lengths(points))
+    return mesh.with_faces(mesh.faces[seen[mesh.faces].any(1)])
 
 
 def _clustered(blocks: np.ndarray) -> np.ndarray:
@@ -86,21 +92,38 @@ class _Views:
 
     def average(self, points: np.ndarray, truncations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of whole blocks' voxels: the mean distance in truncations, and its weight."""
-        places = torch.from_numpy(np.vstack([points.T, np.ones(len(points), np.float32)]))
-        scales = torch.from_numpy(1 / truncations)
+        places, scales = _homogeneous(points), torch.from_numpy(1 / truncations)
         sums, weights = torch.zeros(2, len(points))
         for index in self._seeing(places):
-            projected = self._projections[index] @ places
-            z = projected[2].clamp_min_(1e-20)  # what is behind the camera leaves the picture
-            spots = projected[:2].div_(z).clamp_(-2, 2).T[None, None]
-            found = grid_sample(self._depths[index], spots, "nearest", align_corners=False).view(-1)
-            ahead = threshold(found, 0, -CLEAR, inplace=True).sub_(z).mul_(scales)
+            ahead = self._ahead(index, places).mul_(scales)
             weight = (ahead + 1).mul_(2).clamp_(0, 1)  # it fades behind the surface
             weight.sub_((ahead - 1).clamp_(0, 1), alpha=1 - PAST_WEIGHT)
             weights += weight
             sums.addcmul_(ahead.clamp_(-1, 1), weight)
         means = sums / weights.clamp_min(1e-6)
         return means.view(-1, BLOCK**3).numpy(), weights.view(-1, BLOCK**3).numpy()
+
+    def near_a_depth(self, points: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+        """[N]: whether some view sees a surface within reach of each point."""
+
+        def search(first: int) -> np.ndarray:
+            places = _homogeneous(points[first : first + size])
+            reach = torch.from_numpy(reaches[first : first + size])
+            near = torch.zeros(len(reach), dtype=torch.bool)
+            for index in range(len(self._depths)):
+                near |= self._ahead(index, places).abs_() <= reach
+            return near.numpy()
+
+        size = CHUNK * BLOCK**3
+        return np.concatenate([np.empty(0, bool), *mapped(search, range(0, len(points), size))])
+
+    def _ahead(self, view: int, places: Tensor) -> Tensor:
+        """How far each is in front of the view's depth. Outside the picture, it is far behind."""
+        projected = self._projections[view] @ places
+        z = projected[2].clamp_min_(1e-20)  # what is behind the camera leaves the picture
+        spots = projected[:2].div_(z).clamp_(-2, 2).T[None, None]
+        found = grid_sample(self._depths[view], spots, "nearest", align_corners=False).view(-1)
+        return threshold(found, 0, -CLEAR, inplace=True).sub_(z)
 
     def _seeing(self, places: Tensor) -> list[int]:
         """The views that do not have all of some block's corners beyond one of their sides."""
@@ -109,6 +132,10 @@ class _Views:
         x, y, z = (self._projections @ corners).unflatten(2, (-1, 8)).unbind(1)
         inside = torch.stack([z - x, z + x, z - y, z + y]).amax(3).amin(0) > 0
         return inside.any(1).nonzero()[:, 0].tolist()
+
+
+def _homogeneous(points: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.vstack([points.T, np.ones(len(points), np.float32)]))
 
 
 def _projection(camera: Camera) -> np.ndarray:

@@ -16,8 +16,7 @@ def without_floaters(mesh: Mesh, least_faces: int) -> Mesh:
     """Drops the parts with fewer faces than that, but never the largest."""
     if not len(mesh.faces):
         return mesh
-    a, b, c = mesh.faces.T
-    parts = labels(len(mesh.vertices), np.concatenate([a, a]), np.concatenate([b, c]))[a]
+    parts = Topology.of_triangles(mesh.faces).components()
     sizes = np.bincount(parts)
     return mesh.with_faces(mesh.faces[sizes[parts] >= min(least_faces, sizes.max())])
 

@@ -180,3 +180,48 @@ def test_a_long_download_is_not_all_kept_where_the_host_serves_ranges(opened):
     assert page.evaluate(SWEEP, len(content)) == len(content)
     assert [span.start for span in host.spans].count(0) == 2
     assert max(map(len, host.spans)) < len(content) / 8
+
+
+# A machine on which a frame takes `cost` milliseconds of a made-up clock. Key frames come every 10.
+PLAY = """async ([cost, script]) => {
+  const { Playback } = await import("./player/video/playback.js");
+  let now = 0;
+  performance.now = () => now;
+  const frames = {
+    header: { frames: 40, fps: 100 },
+    async step(goal) {
+      const key = goal - (goal % 10);
+      this.held = this.held >= key && this.held < goal ? this.held + 1 : key;
+      for (const until = now + cost; now < until; ) await new Promise((go) => waiting.push(go));
+      return {};
+    },
+    async take() { return { number: this.held, whole: true, patches: [] }; },
+  };
+  const playback = new Playback(frames), waiting = [], found = [];
+  playback.seek(0);
+  for (const [command, argument, milliseconds, refresh] of script) {
+    playback[command](argument);
+    found.push([]);
+    for (const until = now + milliseconds; now < until; now++) {
+      for (const go of waiting.splice(0)) go();
+      for (let turn = 0; turn < 20; turn++) await null;
+      if (now % refresh === 0) found.at(-1).push(...playback.take().slice(-1).map((f) => f.number));
+    }
+  }
+  delete performance.now;
+  return found;
+}"""
+
+
+def test_playback_shows_every_frame_if_it_can_and_else_keeps_time(opened):
+    _, page = opened
+    [quick] = page.evaluate(PLAY, [2, [["play", None, 500, 1]]])
+    assert quick == [*range(40), *range(10)]
+    [slow] = page.evaluate(PLAY, [25, [["play", None, 450, 1]]])
+    assert slow == sorted(set(slow))
+    assert slow[-1] > 450 / 25 + 5  # further than it could have come frame by frame
+
+    # A slow GPU leaves the decoders far ahead, and a pause must not lose the frames between.
+    script = [["play", None, 900, 300], ["pause", None, 50, 1], ["loop", False, 50, 1]]
+    before, *_, after = page.evaluate(PLAY, [2, [*script, ["play", None, 900, 1]]])
+    assert after == list(range(before[-1] + 1, 40))

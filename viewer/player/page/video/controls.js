@@ -65,7 +65,7 @@ export class Controls {
     const [length, last] = [timeOf(frames / fps), String(frames - 1)];
     const time = timeOf(number / fps).padStart(length.length, "\u2007");
     const frame = String(number).padStart(last.length, "\u2007");
-    setText("time", `${time} / ${length} · frame ${frame}`);
+    setText("time", `${time} / ${length} · frame\u00a0${frame}`);
     setText(
       "lost",
       [waiting && "Loading…", lost.length && describe(lost)].filter(Boolean).join(" "),

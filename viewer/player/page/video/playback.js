@@ -20,6 +20,7 @@ export class Playback {
   /** @type {{tick: number, frame: Frame}[]} Decoded, and yet to be shown. */
   #queue = [];
   #made = -1; // the tick last queued
+  #aim = -1; // the tick last worked on
   #shown = -1;
   /** @type {{tick: number, backward: boolean} | undefined} Until its frame is queued. */
   #sought;
@@ -74,11 +75,11 @@ export class Playback {
   }
 
   play() {
+    if (this.#failed || this.#leftFramesOut()) this.#restart(this.number, false);
     const end = this.lost.find((range) => range.end === this.#length)?.first ?? this.#length;
     this.#lapEnd = this.#endOfLap(this.#position + (this.number === end - 1 ? this.#length : 0));
     this.#setClock(this.#position);
     this.#playing = true;
-    if (this.#failed) this.seek(this.number);
     this.changed();
   }
 
@@ -91,6 +92,7 @@ export class Playback {
   /** @param {boolean} looping */
   loop(looping) {
     this.#looping = looping;
+    if (!looping && this.#leftFramesOut()) this.#restart(this.number, false);
     this.#lapEnd = this.#endOfLap(this.#position);
     this.changed();
   }
@@ -100,29 +102,15 @@ export class Playback {
    * @param {number} number
    */
   seek(number) {
-    const backward = number < this.number;
-    const queued = this.#sought
-      ? undefined
-      : this.#queue.find(({ frame }) => frame.number === number);
-    const tick = queued?.tick ?? number;
-    if (!queued) {
-      this.#afresh ||= this.#queue.length > 0;
-      this.#queue = [];
-      this.#sought = { tick, backward };
-    }
-    this.#shown = -1;
-    this.#failed = false;
-    this.#setClock(tick);
-    this.#lapEnd = this.#endOfLap(tick);
-    this.#pump();
-    this.changed();
+    const queued = !this.#sought && this.#queue.find(({ frame }) => frame.number === number);
+    if (queued && !this.#failed) this.#goTo(queued.tick);
+    else this.#restart(number, number < this.number);
   }
 
   /** The GPU has lost what it held. */
   again() {
-    this.#queue = [];
     this.#afresh = true;
-    this.seek(this.number);
+    this.#restart(this.number, false);
   }
 
   /** The frames that have come due, in order. Each must be laid over the one before. */
@@ -143,6 +131,33 @@ export class Playback {
     this.#pump();
     if (due.length) this.changed();
     return due.map(({ frame }) => frame);
+  }
+
+  /**
+   * @param {number} tick
+   * @param {boolean} backward
+   */
+  #restart(tick, backward) {
+    this.#afresh ||= this.#queue.length > 0;
+    this.#queue = [];
+    this.#sought = { tick, backward };
+    this.#failed = false;
+    this.#goTo(tick);
+  }
+
+  /** @param {number} tick */
+  #goTo(tick) {
+    this.#shown = -1;
+    this.#setClock(tick);
+    this.#lapEnd = this.#endOfLap(tick);
+    this.#pump();
+    this.changed();
+  }
+
+  /** Whether the decoders have leapt ahead of the picture, after a time that no longer holds. */
+  #leftFramesOut() {
+    const ahead = this.#queue.filter(({ tick }) => tick > this.#position).length;
+    return !this.#sought && (this.#made > this.#position + ahead || this.#aim > this.#made + 1);
   }
 
   #time() {
@@ -196,6 +211,7 @@ export class Playback {
     const behind = () => Math.min(Math.floor(this.#time()), this.#limit());
     const wanted = sought?.tick ?? Math.max(this.#made + 1, this.#shown < 0 ? 0 : behind());
     let tick = this.#intact(wanted, sought);
+    this.#aim = tick;
     const goal = tick % this.#length;
     while (frames.held !== goal) {
       const { lost, waiting } = await frames.step(goal);
@@ -209,11 +225,15 @@ export class Playback {
       tick = reached;
       break;
     }
+    if (!sought && this.#sought) return;
     const afresh = this.#afresh;
     this.#afresh = false;
     const frame = await frames.take(afresh);
-    if (this.#afresh && !frame.whole) return; // what it goes over was thrown away meanwhile
     const outrun = this.#sought !== sought;
+    if ((outrun && !sought) || (this.#afresh && !frame.whole)) {
+      this.#afresh = true; // it is not wanted any more, or what it goes over is gone
+      return;
+    }
     this.#queue.push({ tick: outrun ? -1 : tick, frame });
     this.#made = tick;
     if (sought && !outrun) {

@@ -51,12 +51,14 @@ def run(options: MeshOptions) -> None:
             write_mesh(stage / out.name, meshed.mesh, Placement(origin, (x, y, z)))
             written, size = read_mesh(stage / out.name), (stage / out.name).stat().st_size
             found = audit(written)
-            report = report_of(out, size, found) | {"meshing": _facts(meshed, began, origin)}
+            report = report_of(out, size, found)
+            report["meshing"] = _facts(meshed, began, origin)
             if pictures:
                 exported = written.triangles().moved(-np.array(origin))
                 places = [stage / name for name in pictures]
-                tiers = score_tiers(opened, meshed, exported, size, photos, places, stages.show)
-                report["tiers"] = tiers
+                report["tiers"] = score_tiers(
+                    opened, meshed, exported, size, photos, places, stages.show
+                )
             write_json(stage / report_name(out), report | {"peak_memory_mb": peak_memory_mb()})
     except MemoryError as error:
         remedy = "Give a smaller --memory, which makes the voxels larger, or crop with --bounds."

@@ -59,7 +59,8 @@ def read(path: Path, up: Vector | None = None) -> Polygons:
 
 def write(path: Path, mesh: Mesh, placement: Placement) -> None:
     positions = mesh.vertices.astype(np.float32)
-    attributes = {"POSITION": positions, "NORMAL": mesh.vertex_normals().astype(np.float32)}
+    normals = mesh.vertex_normals().astype(np.float32)
+    attributes: dict[str, np.ndarray] = {"POSITION": positions, "NORMAL": normals}
     if mesh.colors is not None:  # eight linear bits would band the shadows
         opaque = np.pad(to_linear(mesh.colors.clip(0, 1)), ((0, 0), (0, 1)), constant_values=1)
         attributes["COLOR_0"] = np.rint(65535 * opaque).astype(np.uint16)

@@ -9,7 +9,8 @@ from ...raster.cpu.machine import default_machine
 
 MOST_THREADS = 6  # each holds a view's arrays, and more would only wait for the interpreter
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def mapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

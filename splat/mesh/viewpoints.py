@@ -11,7 +11,7 @@ from ..framing import Framing, field_of_view, look_at, orbit
 from ..scene import Scene
 from ..survey import sample_of, subject_of
 
-GENERATED_VIEWS, GENERATED_SIZE = 96, (512, 384)
+GENERATED_VIEWS, GENERATED_SIZE = 96, (1280, 960)  # the memory budget shrinks them
 LOWEST_RISE = -0.6  # the sine of the lowest generated camera's elevation
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 

@@ -10,7 +10,7 @@ from .page import Caption, Page
 
 SHADED, COLOUR, NORMALS, WIREFRAME = LOOKS = "Shaded", "Colour", "Normals", "Wireframe"
 OUTSIDE, INSIDE = (0.92, 0.89, 0.84), (0.35, 0.5, 0.85)  # so that a wrong winding shows
-WIRE = 0.3, 1.0, 0.6
+WIRE = np.array([0.3, 1.0, 0.6], np.float32)
 LIGHT = np.array([-0.36, -0.48, -0.8], np.float32)  # towards it, in the camera's axes
 AMBIENT = 0.2
 
@@ -53,13 +53,13 @@ class MeshPanel:
             return self._painter.colors(fragments), faces >= 0
         if look == WIREFRAME:
             across = np.diff(faces, axis=1, append=faces[:, -1:]) != 0
-            return np.float32(WIRE), across | (np.diff(faces, axis=0, append=faces[-1:]) != 0)
+            return WIRE, across | (np.diff(faces, axis=0, append=faces[-1:]) != 0)
         normals = self._painter.face_normals.take(faces, axis=0)
         normals = (normals.reshape(-1, 3) @ np.float32(camera.rotation.T)).reshape(normals.shape)
         if look == NORMALS:  # as in a normal map: right, up, and towards the eye
-            return 0.5 + normals * np.float32([0.5, -0.5, -0.5]), faces >= 0
-        x = np.float32((np.arange(camera.width) + 0.5 - camera.cx) / camera.fx)
-        y = np.float32((np.arange(camera.height) + 0.5 - camera.cy) / camera.fy)[:, None]
+            return 0.5 + normals * np.array([0.5, -0.5, -0.5], np.float32), faces >= 0
+        x = (np.arange(camera.width, dtype=np.float32) + 0.5 - camera.cx) / camera.fx
+        y = (np.arange(camera.height, dtype=np.float32)[:, None] + 0.5 - camera.cy) / camera.fy
         inside = normals[..., 0] * x + normals[..., 1] * y + normals[..., 2] > 0
         lit = (normals.reshape(-1, 3) @ LIGHT).reshape(faces.shape)
         light = AMBIENT + (1 - AMBIENT) * np.where(inside, -lit, lit).clip(0)

@@ -14,12 +14,12 @@ from ..splat.training.step import Stepper
 from ..splat.training.table import STATE_FIELDS, value_fields
 
 # Fitted to the peaks of CPU runs; docs/benchmarks.md has the comparison.
-PROGRAM_BYTES = 330e6  # Python and torch
+PROGRAM_BYTES = 340e6  # Python and torch
 TABLES = 2.0  # growth builds the new table beside the old
 DRAWING_BYTES = 250  # for each Gaussian: its projection, its places in the tiles, its gradients
 SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size but one
 STEP_BYTES = 90  # for each pixel of a view
-SCORE_BYTES = 260  # likewise, when SSIM is scored
+SCORE_BYTES = 170  # likewise, when SSIM is scored
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -113,8 +113,8 @@ class _Run:
         frames = self.footage.frames(state.memory.frame + 1)
         with closing(frames), Meter("Frames") as meter:
             while not interrupted.is_set():
-                began, views = time.perf_counter(), next(frames, None)
-                if views is None or interrupted.is_set():  # Ctrl-C ends the video decoders too
+                began = time.perf_counter()
+                if (views := _next_frame(frames, interrupted)) is None:
                     break
                 state = self._advance(follower, state, views, began)
                 figures, done = state.command["per_frame"][-1], state.memory.frame + 1
@@ -194,6 +194,19 @@ def _load(options: VideoOptions) -> Footage:
     for note in footage.first.notes:
         say(f"note: {note}")
     return footage
+
+
+def _next_frame(
+    frames: Iterator[list[View | Lost]], interrupted: Event
+) -> list[View | Lost] | None:
+    """Ctrl-C ends the video decoders too, so what they give after it means nothing."""
+    try:
+        views = next(frames, None)
+    except InputError:
+        if not interrupted.is_set():
+            raise
+        return None
+    return None if interrupted.is_set() else views
 
 
 def _describe(figures: Figures, count: int) -> str:

@@ -83,8 +83,9 @@ def _load(
     openings = _open(cameras, rig.source, frames, notes)
     if downscale is None:
         longest = max(max(opening.picture.shape[:2]) for opening in openings)
-        if (downscale := math.ceil(longest / max_side) or 1) > 1:
-            notes.append(f"Frames are downscaled by {downscale}, from {longest} pixels.")
+        downscale = float(math.ceil(longest / max_side) or 1)
+        if downscale > 1:
+            notes.append(f"Frames are downscaled by {downscale:g}, from {longest} pixels.")
     feeds, pictures = [], []
     for opening in openings:
         own = feeds_of(opening, downscale)

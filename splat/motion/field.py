@@ -12,8 +12,8 @@ class Field:
         """A node stands at the middle of the `means` [N, 3] in each occupied voxel."""
         self.nodes, self._spacing = _voxel_means(means, spacing), spacing
         count = min(recipe.NODES_A_GAUSSIAN, len(self.nodes))
-        distances, nearest = KDTree(self.nodes).query(means, k=range(1, count + 1))
-        weights = np.exp(-2 * np.square(np.asarray(distances) / spacing))
+        distances, nearest = KDTree(self.nodes).query(means, k=count)
+        weights = np.exp(-2 * np.square(np.reshape(distances, (-1, count)) / spacing))
         weights /= weights.sum(1, keepdims=True)
         parts = weights.astype(np.float32).ravel(), np.ravel(nearest)
         starts = np.arange(len(means) + 1) * count

@@ -39,6 +39,7 @@ class Memory:
 class Report:
     moved: int = 0  # Gaussians that were awake; the rest are as they were, to the bit
     recycled: int = 0
+    unplaced: int = 0  # newcomers for which no spare was left
     steps: int = 0
     loss: float = 0.0  # over the windows
 
@@ -93,23 +94,22 @@ class Follower:
         colors, depths = list(memory.colors), list(memory.depths)
         painter = self.painter(memory.values)
         for camera, sighting in sightings.items():
-            colors[camera] = sighting.remembered(colors[camera])
+            if not report.unplaced:  # or else the change still counts in the next frame
+                colors[camera] = sighting.remembered(colors[camera])
             if (camera + memory.frame * recipe.DEPTHS_A_FRAME) % len(views) < recipe.DEPTHS_A_FRAME:
                 depths[camera] = _depths(painter, sighting.grid)
         return replace(memory, colors=colors, depths=depths), report
 
     def _woken(self, memory: Memory, sightings: dict[int, Sighting]) -> Memory:
         used = ~recycling.is_spare(memory.values)
-        means, solid = (
-            memory.values[:, MEAN][used].numpy(),
-            memory.values[:, LOGIT.start][used] > recipe.SOLID_LOGIT,
-        )
+        values = memory.values[used]
+        means, solid = values[:, MEAN].numpy(), values[:, LOGIT.start] > recipe.SOLID_LOGIT
         seen = list(sightings.values())
         found = moved(means, solid.numpy(), seen, [memory.depths[c] for c in sightings])
         if found.any():
             distance = recipe.NEIGHBOURHOOD * _cell_size(means[found], seen)
             found = with_neighbours(means, found, distance)
-            found[found] = contained(memory.values[used][found], distance)
+            found[found] = contained(values[found], distance)
         wakeful = memory.wakeful.clamp_min(1) - 1
         wakeful[used.nonzero()[found, 0]] = recipe.WAKEFUL_FRAMES
         wakeful *= used
@@ -137,9 +137,12 @@ class Follower:
             track(studio, awake, order, cell_size)
             turn(awake, before.numpy(), cell_size)
             self._hold_back(awake)
-        new = recycling.newcomers(studio, shots, awake, _distance(memory), random)[: len(spares)]
+        wrong = recycling.wrong_cells(studio, shots, awake)
+        recycling.remove_ghosts(shots, wrong, awake)
+        new = recycling.newcomers(shots, wrong, values.shape[1], _distance(memory), random)
+        new, unplaced = new[: len(spares)], len(new[len(spares) :])
         if not len(awake := Table.joined([awake, studio.table(new)])):
-            return memory, Report()
+            return memory, Report(unplaced=unplaced)
         splits = recycling.split_count(len(awake), len(spares) - len(new), len(spare))
         awake, loss = refine(studio, awake, order, self._steps, splits)
         self._hold_back(awake)
@@ -153,7 +156,7 @@ class Follower:
             velocities=memory.velocities.index_copy(0, everyone, velocities),
             wakeful=memory.wakeful.index_fill(0, added, recipe.WAKEFUL_FRAMES),
         )
-        return memory, Report(len(everyone), len(added), self._steps, loss)
+        return memory, Report(len(everyone), len(added), unplaced, self._steps, loss)
 
     def _hold_back(self, awake: Table) -> None:
         if self._studio.dome:

@@ -44,14 +44,15 @@ class Level(NamedTuple):
 LEVELS = Level(4.0, 12.0, 2.0), Level(1.5, 6.0, 0.7), Level(0.0, 3.0, 0.3)
 UPDATES, VIEWS_AN_UPDATE = 12, 3  # of each level
 FINAL_STRIDE = 0.15  # of the first
-MOMENTUM = 0.5
+MOMENTUM = 0.5  # short, since a level has few updates
+DAMPING = 0.1  # of the median node's squared pull: one that is barely pulled barely moves
 LARGEST_RESIDUAL = 0.3  # so that one wrong patch does not outvote the rest
-NODES_A_GAUSSIAN = 4
+NODES_A_GAUSSIAN = 4  # the nearest
 TURNING_SPACING = 5.0  # cells: Gaussians turn with a neighbourhood this large
 STIFFNESS = 0.1  # of that: a smaller body is turned less
 KEPT_SPEED = 0.9  # from one frame to the next
 
-# Far below the first frame's: a frame starts close, and what need not change should not flicker.
+# Below the first frame's: a frame starts close, and what need not change should not flicker.
 RATES = Rates(
     mean=4e-4,
     quat=0.015,
@@ -74,4 +75,5 @@ BURIED, BURIED_FADE = 0.1, 0.5
 UNEXPLAINED, SAME_COLOR = 0.12, 0.12
 NEWCOMER_RAYS, NEWCOMER_DEPTHS = 400, 96
 NEWCOMER_SHARE = 0.5  # of the cameras that have the place in view
+GHOST_SHARE = 0.6  # of those must see through a Gaussian, for it to go at once
 NEWCOMER_OPACITY = 0.6

@@ -21,7 +21,6 @@ from ..training.table import (
     SECOND_MOMENT,
     STATISTICS,
     Table,
-    value_fields,
 )
 from . import recipe
 from .studio import Studio
@@ -78,10 +77,34 @@ def split(awake: Table, most: int) -> Table:
     return Table.from_rows(torch.cat([rows, added]))
 
 
+def wrong_cells(studio: Studio, shots: Sequence[Shot], awake: Table) -> list[np.ndarray]:
+    """For each shot, flattened: the cells that are drawn wrongly."""
+    return [_exceeds(shot.coarsely(studio, awake)[1]) for shot in shots]
+
+
+def _exceeds(difference: Tensor) -> np.ndarray:
+    return (difference.abs().amax(0) > recipe.UNEXPLAINED).cpu().numpy().ravel()
+
+
+def remove_ghosts(shots: Sequence[Shot], wrong: Sequence[np.ndarray], awake: Table) -> None:
+    """Those that spoil a backdrop which most cameras see bare. Fading would take many frames."""
+    points = awake.values[MEAN].T.contiguous().cpu().numpy()
+    voters, votes = np.zeros((2, len(awake)), np.int16)
+    for shot, cells in zip(shots, wrong, strict=True):
+        landing = shot.sighting.grid.land(points)
+        spoiled = cells & ~_exceeds(shot.still.backdrop - shot.colors)
+        voters += landing.inside
+        votes += landing.inside & spoiled.take(landing.cells)
+    ghosts = (votes >= recipe.GHOST_SHARE * voters) & (votes >= fewest_witnesses(len(shots)))
+    logits = awake.values[LOGIT]
+    logits[torch.from_numpy(ghosts).to(logits.device)] = recipe.SPARE_LOGIT
+    awake.values[LOGIT] = logits
+
+
 def newcomers(
-    studio: Studio,
     shots: Sequence[Shot],
-    awake: Table,
+    wrong: Sequence[np.ndarray],
+    fields: int,
     distance: float,
     random: np.random.Generator,
 ) -> Tensor:
@@ -90,8 +113,6 @@ def newcomers(
     Rays are cast through cells that are drawn wrongly. Each is tried at many depths, for the one at
     which most other cameras see a wrongly drawn cell of the same colour.
     """
-    residuals = (shot.coarsely(studio, awake)[1] for shot in shots)
-    wrong = [(r.abs().amax(0) > recipe.UNEXPLAINED).cpu().numpy().ravel() for r in residuals]
     share = min(1.0, recipe.NEWCOMER_RAYS / max(1, sum(cells.sum() for cells in wrong)))
     rays = [
         _rays(shot, np.flatnonzero(cells & (random.random(len(cells)) < share)), distance, random)
@@ -111,7 +132,7 @@ def newcomers(
     found = np.flatnonzero(votes.any(1))
     best = found, votes.argmax(1)[found]
 
-    values = np.zeros((len(found), value_fields(awake.sh_degree)), np.float32)
+    values = np.zeros((len(found), fields), np.float32)
     values[:, MEAN], values[:, QUAT.start] = points[best], 1
     values[:, LOG_SCALE] = np.log(widths[best] / 2)[:, None]
     values[:, LOGIT] = -math.log(1 / recipe.NEWCOMER_OPACITY - 1)

@@ -22,7 +22,7 @@ def refine(
         if splits and index == split_at:
             awake = split(awake, splits)
         share = recipe.FINAL_SHARE ** (index / steps)
-        rates = Rates(*(rate * share for rate in recipe.RATES[:-2]), *recipe.RATES[-2:])
+        rates = Rates._make([*(rate * share for rate in recipe.RATES[:-2]), *recipe.RATES[-2:]])
         how = studio.background, studio.options, awake.sh_degree, SSIM_WEIGHT, rates
         whole = shot.sighting.view.camera
         for view, still in shot.windows:

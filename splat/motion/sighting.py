@@ -32,7 +32,7 @@ class Sighting:
         # A small change of the whole picture is the camera's. A large one is the light's.
         flicker = flicker.clip(-recipe.LEAST_CHANGE, recipe.LEAST_CHANGE).astype(np.int16)
         difference = (difference - flicker[:, None, None]) * counted
-        smooth = ndimage.uniform_filter(difference, (1, recipe.SOFT_SIDE, recipe.SOFT_SIDE))
+        smooth = ndimage.uniform_filter(difference, recipe.SOFT_SIDE, axes=(1, 2))
         whole, sharp = np.abs(difference).max(0), np.abs(difference - smooth).max(0)
         changed = (whole > threshold) & ((sharp > threshold) | (whole > recipe.LEAST_SOFT_CHANGE))
         return Sighting(view, grid, colors, counted, changed)

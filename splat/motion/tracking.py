@@ -38,7 +38,7 @@ def track(studio: Studio, awake: Table, shots: Iterator[Shot], cell_size: float)
             # A node takes a full stride where the cameras agree, and little where they do not.
             energy += (np.square(pulls).sum(2).mean(0) - energy) / (update + 1)
             momentum += (pulls.mean(0) - momentum) * (1 - recipe.MOMENTUM)
-            scale = np.sqrt(energy + 0.1 * np.median(energy)).clip(1e-30)
+            scale = np.sqrt(energy + recipe.DAMPING * np.median(energy)).clip(1e-30)
             stride = level.stride * recipe.FINAL_STRIDE ** ((update / (recipe.UPDATES - 1)) ** 2)
             shifts -= stride * cell_size * momentum / scale[:, None]
             awake.values[MEAN] = start + torch.from_numpy(field.spread(shifts)).to(start)

@@ -95,16 +95,23 @@ def _farthest_near(
 
 def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:
     """Rectangles that do not overlap, around both, but for specks of change."""
-    labels, count = ndimage.label(widened(occupied | changed, recipe.WINDOW_MARGIN))  # pyright: ignore
+    labels = _labels(widened(occupied | changed, recipe.WINDOW_MARGIN))
     movers, changes = (
-        np.bincount(labels[cells], minlength=count + 1) for cells in (occupied, changed)
+        np.bincount(labels[cells], minlength=labels.max() + 1) for cells in (occupied, changed)
     )
     kept = (movers > 0) | (changes >= recipe.SMALLEST_WINDOW)
     covered, boxes = kept[labels], []
-    while boxes != (boxes := ndimage.find_objects(ndimage.label(covered)[0])):  # pyright: ignore
+    while boxes != (boxes := ndimage.find_objects(_labels(covered))):
         for box in boxes:
             covered[box] = True
     return boxes
+
+
+def _labels(cells: np.ndarray) -> np.ndarray:
+    """Each connected patch has a number, from 1."""
+    labels = np.empty(cells.shape, np.int32)
+    ndimage.label(cells, output=labels)
+    return labels
 
 
 def _in_pixels(cells: slice, cell: int) -> slice:

@@ -83,6 +83,25 @@ def test_what_appears_is_made_of_spares(memories):
     assert before.sum() < 3 and (after & is_spare(memories[1].values)).sum() > 10
 
 
+def test_what_vanishes_or_jumps_leaves_no_ghost(memories):
+    memory = memories[3]
+    for _ in range(recipe.WAKEFUL_FRAMES):
+        memory = follower().advance(memory, views(0))[0]
+    assert psnr(memory, 0) > psnr(memories[0], 0) - 1 > psnr(memories[3], 0) + 2
+
+
+def test_a_change_of_light_is_followed(memories):
+    def dimmed(view):
+        return replace(view, pixels=view.pixels // 2)
+
+    after = follower().advance(memories[0], list(map(dimmed, views(0))))[0]
+    before, after = (
+        score(follower().painter(memory.values), dimmed(views(0)[0])).psnr
+        for memory in (memories[0], after)
+    )
+    assert after > before + 2
+
+
 def test_noise_and_flicker_move_nothing(memories):
     random = np.random.default_rng(1)
     shaken = [
@@ -108,9 +127,9 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(memories):
     is_awake = near(memory, rig.ball(2), 1.3 * rig.BALL_RADIUS)
     awake, asleep = studio.table(memory.values[is_awake]), studio.table(memory.values[~is_awake])
     means, hidden = memory.values[is_awake][:, MEAN].T.numpy(), 0.0
-    for view, colors in zip(views(2), memory.colors, strict=True):
+    for view in views(2):
         whole = follower().painter(memory.values).draw(view.camera).color
-        (window,) = make_shot(studio, Sighting.of(view, colors, BLACK), asleep, means).windows
+        (window,) = make_shot(studio, Sighting.of(view, view.pixels, BLACK), asleep, means).windows
         crop, projected = window.view.camera, studio.project(awake, window.view.camera)
         left, top = round(view.camera.cx - crop.cx), round(view.camera.cy - crop.cy)
         expected = whole[top : top + crop.height, left : left + crop.width]

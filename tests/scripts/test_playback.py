@@ -17,6 +17,7 @@ from tilesplat.codec.video.contents import DESCRIPTION_HEAD
 from tilesplat.scripts.sharing import Sharing
 from tilesplat.splat.framing import frame_scene, orbit
 from tilesplat.viewer.access import Address, Door
+from tilesplat.viewer.camera_path import CameraPath, write_path
 from tilesplat.viewer.player.server import serving
 from tilesplat.viewer.player.site import VIDEO
 
@@ -54,6 +55,17 @@ def test_each_frame_is_drawn_from_home_or_along_an_orbit(tilesplat, frames):
         assert shows(f"orbit/frame_{number:05}.png", frames[number], camera)
     assert tilesplat("render-scene", "a.tsvideo", "-o", "a.png", "--frames", "4:5", *SIZE).code == 0
     assert shows("a.png", frames[4])
+
+
+def test_a_path_is_spread_over_the_frames_or_flies_through_one(tilesplat, frames):
+    last = orbit(frame_scene(frames[0]), 4, WIDTH, HEIGHT)[1]
+    write_path(Path("path.json"), CameraPath([HOME, last], 0.25), (0, 0, 0))
+    flight = "render-scene", "a.tsvideo", "--path", "path.json"
+    assert tilesplat(*flight, "-o", "all").code == 0
+    assert shows("all/frame_00005.png", frames[5], last)
+    assert tilesplat(*flight, "-o", "one", "--frames", "1:2").code == 0
+    assert len(names("one")) == 3
+    assert shows("one/frame_00002.png", frames[1], last)
 
 
 def test_a_run_is_drawn_from_each_of_its_cameras(tilesplat, frames):

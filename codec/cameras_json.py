@@ -119,6 +119,7 @@ def _lens_entry(face: Face) -> dict[str, object]:
         **{key: getattr(lens, key) for key in ("width", "height", "fx", "fy", "cx", "cy")},
         "terms": dict(lens.terms),
         "rotation": face.camera.rotation.T.tolist(),
+        **({"circle": float(lens.circle)} if math.isfinite(lens.circle) else {}),
     }
 
 
@@ -133,6 +134,8 @@ def _face(entry: Any, camera: Camera) -> Face:
         lens = make_lens(Path(), "has a lens that", model, (width, height), values)
     except InputError as error:
         raise ValueError(error.cause.rstrip(".")) from error
+    if "circle" in entry:
+        lens = replace(lens, circle=float(numbers(entry, "circle")))
     turn = read_pose(entry | {"position": [0, 0, 0]})
     return Face("", lens, replace(camera, world_to_camera=turn))
 

@@ -37,7 +37,7 @@ def require_bytes(path: Path, what: str, needed: int, actual: int) -> None:
 
 def require_memory(path: Path, count: int, degree: int) -> None:
     """A few compressed bytes can stand for more Gaussians than any machine holds."""
-    needed, total = _COPIES * count * 4 * (11 + 3 * (degree + 1) ** 2), _total_memory()
+    needed, total = _COPIES * count * 4 * (11 + 3 * (degree + 1) ** 2), total_memory()
     if needed > total:
         raise InputError(
             path,
@@ -55,7 +55,7 @@ def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> D
         raise damaged(path, f"has a JSON description that is not valid: {error}.") from error
 
 
-def _total_memory() -> float:
+def total_memory() -> float:
     if not hasattr(os, "sysconf"):  # Windows does not overcommit, so allocating fails cleanly
         return float("inf")
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,5 +1,6 @@
 """The commands' entry points, and how they fail. Nothing heavy is imported until one runs."""
 
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -82,6 +83,8 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be Unicode
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name, command in commands.items():
         app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(command)
     try:

@@ -43,7 +43,9 @@ class HeldOutPhotos:
             mask = Undistortion(face.lens, face.camera).mask(None) if face else None
             if fitted := self._masked.get(named.photo.resolve()):
                 views = ViewMaker(max(fitted.faces()[0].camera.width / size[0], 1)).views(fitted)
-                mask = next((view for view in views if view.name == named.name), views[0]).mask
+                given = next((view for view in views if view.name == named.name), views[0]).mask
+                masks = [resize_area(one, *size) for one in (mask, given) if one is not None]
+                mask = np.min(masks, 0) if masks else None
         except UnreadableImageError as error:
             remedy = "Copy it again, or remove it."
             raise InputError(named.photo, f"cannot be read: {error}.", remedy) from error

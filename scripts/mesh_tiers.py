@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw
 
 from ..codec.cameras_json import NamedCamera
 from ..splat.mesh.coloring import Shader
+from ..splat.mesh.depth_maps import DepthMap, left_out
 from ..splat.mesh.drawing import MeshPainter
 from ..splat.mesh.meshing import Meshed, Progress, counted
 from ..splat.mesh.parallel import mapped
@@ -30,6 +32,13 @@ def picture_names(mesh: Path, cameras: Sequence[NamedCamera]) -> list[str]:
     """Numbered, since photos' names need be neither unique nor safe."""
     stems = (re.sub(r"[^\w-]+", "_", Path(one.name).stem)[-80:] for one in cameras)
     return [f"{mesh.name}.tiers/{number:03}-{stem}.png" for number, stem in enumerate(stems)]
+
+
+def remove_other_pictures(mesh: Path, names: Sequence[str]) -> None:
+    """Those of the mesh that this one replaced."""
+    for path in mesh.with_name(f"{mesh.name}.tiers").glob("[0-9][0-9][0-9]*-*.png"):
+        if path.relative_to(mesh.parent).as_posix() not in names:
+            path.unlink()
 
 
 def score_tiers(
@@ -53,12 +62,18 @@ def score_tiers(
 
     def judge(job: tuple[NamedCamera, Path]) -> list[dict[str, Any]]:
         view = photos.view(job[0])
+        if (beyond := left_out(DepthMap.of(splats, view.camera), *meshed.reach)).any():
+            kept = ~beyond if view.mask is None else ~beyond & (view.mask > 0)
+            view = replace(view, mask=kept * np.uint8(255))
         scores = [score(painter, view) for painter in painters]
         _side_by_side(scores).save(job[1], compress_level=1)
+        if view.mask is not None and not view.mask.any():  # it would count as a perfect match
+            return []
         return [{"name": view.name, "psnr": found.psnr, "ssim": found.ssim} for found in scores]
 
     jobs = zip(counted(photos.cameras, "Scoring", on_progress), places, strict=True)
-    views = zip(*mapped(judge, jobs), strict=True)
+    if not (views := list(zip(*filter(None, mapped(judge, jobs)), strict=True))):
+        return []
     sizes = opened.file.stat().st_size, file_bytes + shader.harmonics.nbytes, file_bytes
     return [
         {
@@ -71,12 +86,12 @@ def score_tiers(
     ]
 
 
-def print_tiers(tiers: Sequence[dict[str, Any]], photos: int) -> None:
+def print_tiers(tiers: Sequence[dict[str, Any]], views: int) -> None:
     rows = [
         {"drawn as": t["tier"], "PSNR (dB)": t["psnr"], "SSIM": t["ssim"], "MB": t["bytes"] / 1e6}
         for t in tiers
     ]
-    print_table(f"Fidelity on {photos} held-out photos", rows)
+    print_table(f"Fidelity on {views} held-out views", rows)
 
 
 def _side_by_side(scores: Sequence[Score]) -> Image.Image:

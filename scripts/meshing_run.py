@@ -12,7 +12,7 @@ import numpy as np
 from ..codec.cameras_json import NamedCamera, find_cameras
 from ..codec.mesh.formats import check_writable, read_mesh, write_mesh
 from ..codec.mesh.placement import Placement
-from ..codec.refusals import _total_memory  # pyright: ignore[reportPrivateUsage]
+from ..codec.refusals import total_memory
 from ..splat.errors import InputError
 from ..splat.framing import frame_scene
 from ..splat.mesh.audit import audit
@@ -23,7 +23,7 @@ from ..splat.training.memory import memory_errors, peak_memory_mb
 from .held_out_photos import HeldOutPhotos
 from .mesh_audit import print_audit, report_name, report_of
 from .mesh_scene import MeshOptions
-from .mesh_tiers import picture_names, print_tiers, score_tiers
+from .mesh_tiers import picture_names, print_tiers, remove_other_pictures, score_tiers
 from .opened_scene import OpenedScene, open_to_draw
 from .progress import Meter, duration, say
 from .run_folder import write_json
@@ -33,7 +33,7 @@ from .staging import staged
 def run(options: MeshOptions) -> None:
     began, out = time.monotonic(), options.out
     check_writable(out)
-    if options.memory > (total := _total_memory() / 1e9):
+    if options.memory > (total := total_memory() / 1e9):
         cause = f"{options.memory:g} GB is more than this machine has, which is {total:.1f}."
         raise InputError("--memory", cause, "Give less, and crop with --bounds for more detail.")
     load_open3d()
@@ -63,9 +63,11 @@ def run(options: MeshOptions) -> None:
     except MemoryError as error:
         remedy = "Give a smaller --memory, which makes the voxels larger, or crop with --bounds."
         raise InputError(options.scene, "meshing it ran out of memory.", remedy) from error
+    if options.overwrite:
+        remove_other_pictures(out, pictures)
     print_audit(found)
-    if pictures:
-        print_tiers(report["tiers"], len(pictures))
+    if tiers := report.get("tiers"):
+        print_tiers(tiers, len(tiers[0]["held_out"]))
     elif not any(named.held_out for named in opened.cameras):
         say("note: no photo was held out, so fidelity is not scored. Train with --eval for that.")
     beside = f"{report_name(out)} and {Path(pictures[0]).parent}/" if pictures else report_name(out)

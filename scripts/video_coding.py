@@ -13,13 +13,14 @@ from typer import Exit
 
 from ..codec import VideoReader, VideoWriter, read_scene, write_scene
 from ..codec.video.contents import DEFAULT_FPS
+from ..codec.video.devices import card_stages, stages_for
 from ..codec.video.frame_files import frame_files
 from ..codec.video.reader import LOST_REMEDY, describe_lost
 from ..codec.video.steps import DEFAULT_QUALITY
 from ..codec.video.writer import DEFAULT_KEY_INTERVAL
 from ..splat.errors import InputError
 from ..splat.framing import frame_scene
-from ..splat.painter import find_easel
+from ..splat.painter import find_easel, refusing_unavailable
 from ..splat.training.memory import memory_errors
 from .encode_video import EncodeOptions
 from .frame_range import frames_within
@@ -105,6 +106,8 @@ def run_decoding(file: Path, folder: Path, wanted: slice, backend: str, overwrit
         print(_speed("Decoded", done, device, clocks, "writing"))
     if lost:
         kept = f" The {done:,} intact ones are in {folder}." if done else ""
+        stale = (path for run in lost for path in _frames_in(folder, run))
+        kept += " Older files remain under lost numbers." * any(stale)
         raise InputError(file, describe_lost(lost) + kept, LOST_REMEDY)
 
 
@@ -113,27 +116,37 @@ def _device(backend: str) -> torch.device:
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     if backend not in ("auto", "cpu", "cuda"):
         raise InputError("--backend", f"{backend!r} codes no video.", "Choose auto, cpu or cuda.")
-    return find_easel(backend).device
+    device = find_easel(backend).device
+    if backend == "cuda":
+        with refusing_unavailable():
+            card_stages(device)
+    return stages_for(device).device
 
 
 def _frame_name(number: int) -> str:
     return f"frame_{number:05d}.ply"
 
 
+def _frames_in(folder: Path, numbers: range) -> list[Path]:
+    found = (
+        (path, path.stem.removeprefix("frame_")) for path in sorted(folder.glob("frame_*.ply"))
+    )
+    return [path for path, number in found if number.isdecimal() and int(number) in numbers]
+
+
 def _prepare_folder(folder: Path, chosen: range, overwrite: bool) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        names = sorted(path.name for path in folder.glob("frame_*.ply"))
+        taken, present = _frames_in(folder, chosen), _frames_in(folder, range(2**32))
     except OSError as error:
         cause = f"it cannot be made a folder: {error.strerror}."
         raise InputError(folder, cause, "Choose another -o.") from error
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(folder, "it cannot be written to.", "Choose another -o.")
-    taken = [name for name in names if name[6:-4].isdecimal() and int(name[6:-4]) in chosen]
     if taken and not overwrite:
         remedy = "Choose another -o, or replace its frames with --overwrite."
-        raise InputError(folder / taken[0], "it exists already.", remedy)
-    if others := len(names) - len(taken):
+        raise InputError(taken[0], "it exists already.", remedy)
+    if others := len(present) - len(taken):
         say(f"note: {folder} holds {others:,} other frames, which stay as they are.")
 
 

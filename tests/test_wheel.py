@@ -70,3 +70,5 @@ def test_every_kernel_compiles_and_no_blend_kernel_spills(run, architecture):
     blends = [row for row in rows if row[0].startswith(("blend", "compose"))]
     assert len(blends) >= 6
     assert all(row[-2:] == ["0", "0"] for row in blends), blends  # no stack, and no spills
+    # The driver sets a kernel's stack aside for every thread that the card can hold.
+    assert all(int(row[-2].replace(",", "")) <= 1024 for row in rows), rows

@@ -62,7 +62,8 @@ void model_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values, u32* t
     u32* octree = given.octree_events + i64(chunk) * kMostOctreeEvents;
     events = model_octree(given.keys + first, size, octree);
     tally_octree(octree, events, add);
-    build_nodes(given.keys + first, size, given.nodes + first);
+    TreeRoom room;
+    build_nodes(given.keys + first, size, given.nodes + first, room);
   }
   given.blocks[given.block(chunk, -1)] = 2 * events;
   with_degree(given.degree, [&](auto degree) {
@@ -92,7 +93,8 @@ bool read_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values) {
   const int size = given.size_of(chunk);
   if (given.age == 0) {
     if (!read_octree(given, chunk)) return false;
-    build_nodes(given.keys + first, size, given.nodes + first);
+    TreeRoom room;
+    build_nodes(given.keys + first, size, given.nodes + first, room);
   }
   return with_degree(given.degree, [&](auto degree) {
     constexpr int stride = stride_of(degree);

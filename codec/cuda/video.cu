@@ -40,6 +40,7 @@ extern "C" __global__ void load_rows(const Frame frame) {
 
 // A block is a chunk. Its first thread walks the tree, so that no two walks share a warp.
 extern "C" __global__ void model_octrees(const Frame frame) {
+  __shared__ video::TreeRoom room;
   __shared__ u32 tallies[video::kTallies];
   tallying(frame, tallies, [&](auto add) {
     if (threadIdx.x) return;
@@ -48,7 +49,7 @@ extern "C" __global__ void model_octrees(const Frame frame) {
     u32* events = frame.octree_events + i64(chunk) * video::kMostOctreeEvents;
     const int count = video::model_octree(frame.keys + first, size, events);
     video::tally_octree(events, count, add);
-    video::build_nodes(frame.keys + first, size, frame.nodes + first);
+    video::build_nodes(frame.keys + first, size, frame.nodes + first, room);
     frame.blocks[frame.block(chunk, -1)] = 2 * count;
   });
 }
@@ -89,12 +90,13 @@ extern "C" __global__ void pack_blocks(const Frame frame) {
 
 // A block is a chunk, and a thread a channel. A last warp of its own reads the octree meanwhile.
 extern "C" __global__ void read_blocks(const Frame frame) {
+  __shared__ video::TreeRoom room;
   const int chunk = blockIdx.x, channel = threadIdx.x, size = frame.size_of(chunk);
   const i64 first = i64(chunk) * kChunk;
   bool right = channel >= frame.channels() || video::read_channels<1, 1>(frame, chunk, channel);
   if (threadIdx.x == blockDim.x - 1 && frame.age == 0) {
     right = video::read_octree(frame, chunk);
-    video::build_nodes(frame.keys + first, size, frame.nodes + first);
+    video::build_nodes(frame.keys + first, size, frame.nodes + first, room);
   }
   if (!right) atomicAdd(frame.tallies, 1u);
   __syncthreads();

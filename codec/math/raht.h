@@ -20,10 +20,16 @@ TS_INLINE u16 step_for(u32 weight, u32 per) {
   return u16(most(int(sqrt(squared + 0.5f)), kFinestStep));  // far from whole, so any root will do
 }
 
-// There is a node between each two rows. They go by height, the tallest first, after the mean.
-TS_INLINE void build_nodes(const u64* keys, int size, Node* nodes) {
+// Working memory. On a GPU it is shared: a stack would be set aside for every thread of the card.
+struct TreeRoom {
+  u16 firsts[kChunk], ends[kChunk], places[kHeights];
   u8 heights[kChunk + 1];
-  u16 firsts[kChunk], ends[kChunk], places[kHeights] = {};
+};
+
+// There is a node between each two rows. They go by height, the tallest first, after the mean.
+TS_INLINE void build_nodes(const u64* keys, int size, Node* nodes, TreeRoom& room) {
+  auto& [firsts, ends, places, heights] = room;
+  for (u16& place : places) place = 0;
   heights[0] = heights[size] = kHeights;
   for (int row = 1; row < size; ++row) {
     const u64 differing = keys[row] ^ keys[row - 1];

@@ -16,7 +16,7 @@ from .records import DESCRIPTION, INDEX, KEY, PREDICTED, START, Record
 NAME = "a splat video"
 DEFAULT_FPS = 30.0
 FPS_RANGE = 0.001, 1000.0
-MOST_FRAMES = 2**32 - 1
+_LAST_VERSION = 255  # a larger number is damage
 
 DESCRIPTION_HEAD = struct.Struct("<dQ")  # frames a second, and the index's offset; then the notes
 INDEX_ENTRY = np.dtype([("number", "<u4"), ("offset", "<u8")])  # of each key frame
@@ -40,8 +40,7 @@ def checked_fps(fps: float) -> float:
 def read_contents(path: Path, file: BinaryIO, size: int) -> Contents:
     start = file.read(START.size)
     signed = len(start) == START.size and records.recognises(start)
-    if signed and (version := START.unpack(start)[1]) != records.VERSION:
-        # A later format's records may look like ours, so damage here cannot be told from it.
+    if signed and records.VERSION < (version := START.unpack(start)[1]) <= _LAST_VERSION:
         raise too_new(path, NAME, version, records.VERSION)
     described = _description(file, size, records.record_at(file, START.size))
     if not (signed or described or path.suffix.lower() == ".tsvideo"):
@@ -58,7 +57,8 @@ def read_contents(path: Path, file: BinaryIO, size: int) -> Contents:
         described = described or _description(file, size, record)
     keys = np.array(sorted(found.items()), INDEX_ENTRY)
     if described:
-        return Contents(described[0].frames, described[0].fps, described[0].notes, keys)
+        frames = described[0].frames or frames  # a writer that was killed had not counted them
+        return Contents(frames, described[0].fps, described[0].notes, keys)
     if not frames:
         raise damaged(path, "is empty." if not size else "has no frame that can be read.")
     return Contents(frames, DEFAULT_FPS, None, keys)

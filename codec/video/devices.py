@@ -18,11 +18,13 @@ from .steps import DEFAULT_QUALITY
 
 def stages_for(device: torch.device) -> Stages:
     """The CPU does the work for a device that cannot, and a warning says why if it is a GPU."""
-    if device.type == "cuda" and (
-        found := gpu_or_none(lambda: _checked(load_kernels(device).card))
-    ):
-        return found
-    return CpuVideo()
+    found = gpu_or_none(lambda: card_stages(device)) if device.type == "cuda" else None
+    return found or CpuVideo()
+
+
+def card_stages(device: torch.device) -> CudaVideo:
+    """Raises BackendUnavailableError."""
+    return _checked(load_kernels(device).card)
 
 
 @functools.cache

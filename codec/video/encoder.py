@@ -13,6 +13,9 @@ from .stages import Stages
 from .steps import Steps, steps_for
 from .workspace import Job, Workspace
 
+GRID_CHECK_INTERVAL = 4  # frames
+MOST_SHRINKING = 2.0
+
 
 @dataclass(frozen=True)
 class CodedFrame:
@@ -42,7 +45,7 @@ class Encoder:
         tensors = [t.detach().to(self._stages.device, torch.float32).contiguous() for t in given]
         key, self._key = self._key, None  # an error leaves nothing to predict from
         alike = key and (key.count, key.steps.degree) == (len(frame), frame.sh_degree)
-        if key and alike and key.age + 1 < self._key_interval:
+        if key and alike and key.age + 1 < self._key_interval and not self._outgrown(key, frame):
             job = self._job(tensors, key.steps, key.age + 1)
             if (tallies := self._try_predicting(job, key.chunk_bytes)) is not None:
                 coded, _ = self._finish(job, tallies)
@@ -54,6 +57,12 @@ class Encoder:
         coded, blocks = self._finish(job, _fetch(job.tallies))
         self._key = _KeyFrame(job.steps, job.count, blocks.sum(1))
         return coded
+
+    def _outgrown(self, key: _KeyFrame, frame: Gaussians) -> bool:
+        """Whether the scene has shrunk so far that the key frame's grid is too coarse."""
+        if key.age % GRID_CHECK_INTERVAL < GRID_CHECK_INTERVAL - 1:
+            return False
+        return steps_for(frame, self._quality, None).move < key.steps.move / MOST_SHRINKING
 
     def _job(self, tensors: list[Tensor], steps: Steps, age: int) -> Job:
         stages, count, degree = self._stages, len(tensors[0]), steps.degree

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,10 +25,10 @@ class FrameFiles:
 
 def frame_files(folder: Path) -> FrameFiles:
     """Of a folder of scene files or of scenes' folders, or of a `train-video` run."""
-    scenes = _scenes_in(folder)
-    fps = None
-    if not any(_numbers(path) for path in scenes) and (folder / "frames").is_dir():
-        scenes, fps = _scenes_in(folder / "frames"), _fps_of_run(folder)
+    (scenes, others), fps = _scenes_in(folder), None
+    is_run = (folder / "metrics.json").exists() or not any(map(_numbers, scenes))
+    if is_run and (folder / "frames").is_dir():
+        (scenes, others), fps = _scenes_in(folder / "frames"), _fps_of_run(folder)
     paths = sorted(filter(_numbers, scenes), key=_numbers)
     if not paths:
         cause = (
@@ -44,16 +45,20 @@ def frame_files(folder: Path) -> FrameFiles:
     notes = _gaps(paths)
     if left_out := [path.name for path in scenes if not _numbers(path)]:
         notes.append(f"Left out, for want of a number in the name: {_some(left_out)}.")
+    if bare := [path.name for path in others if _numbers(path) and path.is_dir()]:
+        notes.append(f"Left out, for want of a scene in the folder: {_some(bare)}.")
     return FrameFiles(paths, notes, fps)
 
 
-def _scenes_in(folder: Path) -> list[Path]:
+def _scenes_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """And what else it holds."""
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         cause = f"cannot be read as a folder: {error.strerror}."
         raise InputError(folder, cause, "Give a folder with a scene for each frame.") from error
-    return [path for path in entries if _is_scene(path)]
+    scenes = dict.fromkeys(filter(_is_scene, entries))
+    return list(scenes), [path for path in entries if path not in scenes]
 
 
 def _is_scene(path: Path) -> bool:
@@ -63,16 +68,17 @@ def _is_scene(path: Path) -> bool:
         return False
 
 
-def _numbers(path: Path) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", path.name)))
+def _numbers(path: Path) -> tuple[Decimal, ...]:
+    """A name may hold a time, such as 0.25."""
+    return tuple(map(Decimal, re.findall(r"[0-9]+(?:\.[0-9]+)?", path.name)))
 
 
 def _gaps(paths: Sequence[Path]) -> list[str]:
-    """Where neighbours differ in one number only, and by more than 1."""
+    """Where the first number that differs between neighbours is whole, and rises by over 1."""
     jumps: list[tuple[int, int]] = []
     for before, after in pairwise(map(_numbers, paths)):
         changed = [pair for pair in zip(before, after, strict=False) if pair[0] != pair[1]]
-        jumps += changed if len(changed) == 1 else []
+        jumps += [(int(a), int(b)) for a, b in changed[:1] if a == int(a) and b == int(b)]
     strides = {after - before for before, after in jumps}
     if len(jumps) > 1 and len(strides) == 1 and strides != {1}:
         return [f"The numbering has gaps: it goes up by {strides.pop()}. The frames close up."]

@@ -27,6 +27,7 @@ VOXELS_PER_SIZE = 12.0  # across a small Gaussian
 TRIPLE_LENGTH = 12.25  # of the integer axes that triples are held along
 CORE_SHARE = 0.8  # of the Gaussians lie where the grid is even
 SMALL_SHARE = 0.25  # of the Gaussians count as small
+REMOTE_SHARE = 0.98  # of the Gaussians have cells that suit their size, however far out they are
 SAMPLE = 1024
 STEADY = 1.3  # a grid is kept while it is within this factor of the best, so still parts stay still
 
@@ -36,6 +37,10 @@ class Steps:
     degree: int
     knee: int
     floats: np.ndarray  # float32: the centre, then move, turn, opacity, scale, and each SH triple
+
+    @property
+    def move(self) -> float:
+        return float(self.floats[3])
 
 
 def checked_quality(quality: float) -> float:
@@ -47,14 +52,17 @@ def checked_quality(quality: float) -> float:
 
 def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
     coarseness = 2 ** ((DEFAULT_QUALITY - quality) / QUALITY_PER_HALVING)
-    centre, radius, size = _survey(frame)
-    move = min(radius / VOXELS_PER_RADIUS, size / VOXELS_PER_SIZE) * min(coarseness, coarseness**2)
+    centre, radius, size, remoteness = _survey(frame)
+    voxel = min(coarseness, coarseness**2)  # finer still: an error swaps neighbours in depth
+    move = min(radius / VOXELS_PER_RADIUS, size / VOXELS_PER_SIZE) * voxel
     move = min(max(move / 2**FRACTION, radius / 2 ** KNEES[-1], SMALLEST_STEP), LARGEST_STEP)
-    knee = min(max(math.ceil(math.log2(radius / move)), KNEES[0]), KNEES[-1])
+    even = max(radius / move, remoteness * VOXELS_PER_SIZE / voxel * 2**FRACTION)
+    knee = min(max(math.ceil(math.log2(even)), KNEES[0]), KNEES[-1])
     if before:
-        old_centre, old_move = before.floats[:3], float(before.floats[3])
+        old_centre, old_move = before.floats[:3], before.move
         reach = np.abs(centre - old_centre).max() + radius
-        if 1 / STEADY < old_move / move < STEADY and reach < STEADY * old_move * 2**before.knee:
+        alike = 1 / STEADY < old_move / move < STEADY and even < STEADY * 2**before.knee
+        if alike and reach < STEADY * old_move * 2**before.knee:
             centre, move, knee = old_centre, old_move, before.knee
     triples = [SCALE, BASE_COLOR, *[HIGHER_COLOR] * (triples_of(frame.sh_degree) - 1)]
     others = np.array([TURN, OPACITY, *np.divide(triples, TRIPLE_LENGTH)]) * coarseness
@@ -62,8 +70,9 @@ def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
     return Steps(frame.sh_degree, knee, floats)
 
 
-def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float]:
-    """The middle of the scene, the radius of its core, and the length of its small Gaussians."""
+def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float, float]:
+    """The middle of the scene, the radius of its core, the length of its small Gaussians, and how
+    many of their own lengths its remote ones are from the middle."""
     every = (len(frame) // SAMPLE) | 1
     means, logs = (
         tensor.detach()[::every].cpu().double().numpy()
@@ -72,9 +81,13 @@ def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float]:
     longest = logs.max(1)
     sound = np.isfinite(means).all(1) & np.isfinite(longest)
     if not sound.any():
-        return np.zeros(3), 1.0, 1.0
+        return np.zeros(3), 1.0, 1.0, 1.0
     means, longest = means[sound], longest[sound]
     centre = np.sort(means, 0)[len(means) // 2]
-    distances = np.sort(np.abs(means - centre).max(1))
-    size = math.exp(np.sort(longest)[int(len(longest) * SMALL_SHARE)].clip(-40, 40))
-    return centre, max(float(distances[int(len(distances) * CORE_SHARE)]), size), size
+    distances, lengths = np.abs(means - centre).max(1), np.exp(longest.clip(-40, 40))
+    size, radius = _quantile(lengths, SMALL_SHARE), _quantile(distances, CORE_SHARE)
+    return centre, max(radius, size), size, _quantile(distances / lengths, REMOTE_SHARE)
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    return float(np.sort(values)[int(len(values) * share)])

@@ -71,20 +71,26 @@ class VideoWriter:
             cause = f"a frame has {len(frame):,} Gaussians of SH degree {frame.sh_degree}."
             remedy = f"A video holds up to {MOST_COUNT:,} a frame, of up to degree {MOST_DEGREE}."
             raise InputError(self._path, cause, remedy)
-        if self._encoder is None:
+        # Taken until its frame is in the file, so that none is predicted from one that is not.
+        encoder, self._encoder = self._encoder, None
+        if encoder is None:
             stages = stages_for(self._device or frame.means.device)
-            self._encoder = Encoder(stages, self._quality, self._key_interval)
-        coded = self._encoder.encode(frame.moved_to(self._origin or frame.origin))
-        if coded.not_finite and not self._warned:
-            self._warned, number = True, self._frames + len(self._leading)
-            what = f"{coded.not_finite:,} Gaussians have NaN or infinite values, or no rotation"
-            message = f"{self._path}: in frame {number}, {what}. All such are made invisible."
-            warnings.warn(message, SceneWarning, stacklevel=2)
-        if self._notes is None:
-            if not len(frame):
-                return self._leading.append(coded)
+            encoder = Encoder(stages, self._quality, self._key_interval)
+        coded = encoder.encode(frame.moved_to(self._origin or frame.origin))
+        if self._notes is None and len(frame):
             self._begin(frame)
-        self._append(coded)
+        if self._notes is None:
+            self._leading.append(coded)
+        else:
+            self._append(coded)
+        self._encoder = encoder
+        if coded.not_finite and not self._warned:
+            self._warned = True
+            what = f"{coded.not_finite:,} Gaussians have NaN or infinite values, or no rotation"
+            where = f"{self._path}: in frame {self._frames - 1}"
+            warnings.warn(
+                f"{where}, {what}. All such are made invisible.", SceneWarning, stacklevel=2
+            )
 
     def close(self) -> None:
         if self._file.closed:

@@ -62,6 +62,6 @@ def _round_trip(scene: Gaussians, halvings: int, sequential: bool) -> RoundTrip:
         for name in values
     }
     logits = logit(found["opacities"][:, 0].clip(1e-4, 1 - 1e-4))
-    sh = found["sh"].reshape(rows.sh.shape)
+    sh = found["sh"].reshape(-1, *rows.sh.shape[1:])  # it merges Gaussians that are the same
     result = SplatRows(np.array(cloud.points), found["quats"], found["log_scales"], logits, sh)
     return RoundTrip(result.gaussians(scene), len(data), encoded - began, decoded - encoded)

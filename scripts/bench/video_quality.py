@@ -93,7 +93,7 @@ class VideoBench:
 
     def _draco(self, halvings: int) -> Row:
         trips = [draco_round_trip(self._frame(number), halvings) for number in self._judged]
-        size = sum(trip.size for trip in trips) / sum(len(trip.scene) for trip in trips)
+        size = sum(trip.size for trip in trips) / sum(len(self._frame(n)) for n in self._judged)
         times = fmean(trip.encoding for trip in trips), fmean(trip.decoding for trip in trips)
         return self._row(
             DRACO, f"steps x {2.0**-halvings:g}", size, [t.scene for t in trips], times

@@ -20,10 +20,11 @@ class DepthMap:
     depths: np.ndarray  # [H, W] float32: camera z, or CLEAR
 
     @staticmethod
-    def of(painter: Painter, camera: Camera) -> "DepthMap":
+    def of(painter: Painter, camera: Camera, farthest: float = CLEAR) -> "DepthMap":
         """Median depth, without the specks where a pixel slips between two Gaussians."""
         depths = painter.median_depth(camera).float().cpu().numpy()
-        return DepthMap(camera, median_filtered(np.where(depths > 0, depths, np.float32(CLEAR))))
+        solid = (depths > 0) & (depths < farthest)
+        return DepthMap(camera, median_filtered(np.where(solid, depths, np.float32(CLEAR))))
 
     def points(self, pixels: np.ndarray, within: np.ndarray | float = 0.5) -> np.ndarray:
         """[P, 3], of pixels that are numbered row by row."""
@@ -57,6 +58,12 @@ def samples_of(maps: Sequence[DepthMap], bounds: np.ndarray | None, count: int) 
         points.append(one.points(chosen, random.random((len(chosen), 2))).astype(np.float32))
         footprints.append(one.depths.ravel()[chosen] / np.float32(one.camera.fx))
     return Samples(np.concatenate(points), np.concatenate(footprints))
+
+
+def left_out(one: DepthMap, bounds: np.ndarray | None, farthest: float) -> np.ndarray:
+    """[H, W]: where the scene shows something that is beyond a mesh's reach."""
+    inside = _inside(one, bounds).reshape(one.depths.shape) & (one.depths < farthest)
+    return (one.depths < CLEAR) & ~inside
 
 
 def _inside(one: DepthMap, bounds: np.ndarray | None) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..framing import Framing
 from ..painter import Painter
 from .coloring import Sighting, fit_colors
-from .depth_maps import DepthMap, samples_of
+from .depth_maps import CLEAR, DepthMap, samples_of
 from .drawing import MeshPainter
 from .fusion import fuse
 from .lattice import Grid, GridPlanner, Lattice
@@ -31,6 +31,8 @@ VIEWS, PHOTOS_PER_VIEW = 192, 3  # more views add little, unless a capture is ve
 COLOR_VIEWS = 128  # likewise; in a long capture, two in three of those views
 FLOATER_FACES = 400  # before simplifying: about a ball of six voxels across
 HOLE_EDGES = 80  # likewise: a hole of some fifteen voxels across
+# What lies further than both is sky: in radii of the cameras' places, and of the subject.
+HORIZON_OVER_CAMERAS, HORIZON_OVER_SUBJECT = 50, 20
 
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], object]  # a stage, its steps done, and their total
@@ -51,6 +53,7 @@ class Meshed:
     views: int
     fused_faces: int
     sightings: list[Sighting]  # the scene's pictures, which the colours were fitted to
+    reach: tuple[np.ndarray | None, float]  # the bounds, and the greatest depth
 
 
 class EmptyMeshError(Exception):
@@ -70,8 +73,9 @@ def make_mesh(
     pixels = settings.memory / BYTES_PER_PIXEL / len(cameras)
     cameras = [camera.within(pixels) for camera in cameras]
 
+    farthest = _horizon(cameras, framing) if settings.bounds is None else CLEAR
     measured = counted(cameras, "Measuring depth", on_progress)
-    maps = list(mapped(partial(DepthMap.of, painter), measured))
+    maps = list(mapped(partial(DepthMap.of, painter, farthest=farthest), measured))
     grid = _plan(maps, settings)
     fused = fuse(maps, grid, partial(on_progress, "Fusing"))
     del maps
@@ -90,15 +94,21 @@ def make_mesh(
             yield sightings[-1]
 
     colors = fit_colors(MeshPainter(mesh, framing.near_plane), look())
-    return Meshed(
-        replace(mesh, colors=colors), grid.lattice, len(cameras), len(fused.faces), sightings
-    )
+    mesh, reach = replace(mesh, colors=colors), (settings.bounds, farthest)
+    return Meshed(mesh, grid.lattice, len(cameras), len(fused.faces), sightings, reach)
 
 
 def counted(items: Sequence[Item], stage: str, on_progress: Progress) -> Iterator[Item]:
     for done, item in enumerate(items, 1):
         yield item
         on_progress(stage, done, len(items))
+
+
+def _horizon(cameras: Sequence[Camera], framing: Framing) -> float:
+    eyes = np.array([camera.position for camera in cameras])
+    spread = float(np.linalg.norm(eyes - eyes.mean(0), axis=1).max())
+    distance = float(np.linalg.norm(eyes - framing.centre, axis=1).max())
+    return max(HORIZON_OVER_CAMERAS * spread, HORIZON_OVER_SUBJECT * framing.radius + distance)
 
 
 def _plan(maps: Sequence[DepthMap], settings: MeshSettings) -> Grid:

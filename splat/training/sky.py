@@ -12,8 +12,9 @@ from scipy.spatial import KDTree
 
 from ..camera import Camera
 from ..captures.capture import Capture, View
-from ..gaussians import SH_DC, Gaussians
+from ..gaussians import SH_DC, Gaussians, Vector
 from ..pieces import InPieces, Pieces
+from .settings import Settings
 from .targets import shrunk, target_of
 
 SIDE = 128  # pixels: the photos are searched at this size
@@ -49,13 +50,14 @@ class _Glimpse:
 
 
 class Sky:
-    """Where the training photos show sky. Unless `certain`, only what has its colours counts."""
+    """Where the training photos show sky. Given the scene's `backdrop`, only what has the sky's
+    colours counts, and not that one's: a studio's white is drawn already."""
 
-    def __init__(self, capture: Capture, certain: bool, most: int = MAX_VIEWS) -> None:
+    def __init__(self, capture: Capture, backdrop: Vector | None, most: int = MAX_VIEWS) -> None:
         views, self._up = capture.training_views, np.array(capture.up)
         chosen = np.unique(np.linspace(0, len(views) - 1, most).round().astype(int))
         self._eyes = np.array([view.camera.position for view in views])
-        self._glimpses = [_glimpse(views[i], self._up, certain) for i in chosen]
+        self._glimpses = [_glimpse(views[i], self._up, backdrop) for i in chosen]
         self.share = float(np.mean([glimpse.sky.mean() for glimpse in self._glimpses]))
 
     def adrift(self, points: np.ndarray) -> np.ndarray:
@@ -124,14 +126,15 @@ def _spread(spacing: float) -> np.ndarray:
     return np.column_stack([*(np.sqrt(1 - z * z) * [np.cos(angle), np.sin(angle)]), z])
 
 
-def _glimpse(view: View, up: np.ndarray, certain: bool) -> _Glimpse:
+def _glimpse(view: View, up: np.ndarray, backdrop: Vector | None) -> _Glimpse:
     """Sky is smooth, above the horizon, and open to the edge of the picture."""
     small = shrunk(target_of(view, max(view.camera.width, view.camera.height) / SIDE))
     camera, colors = small.camera, small.pixels[..., :3] / np.float32(255)
     centres = np.indices(colors.shape[:2])[::-1].transpose(1, 2, 0) + 0.5
     sky = (camera.rays(centres) @ up > 0) & (small.pixels[..., 3:] == 255).all(-1)
     usable = np.ones_like(sky) if small.mask is None else small.mask > 0
-    if not certain:
+    if backdrop is not None:
+        sky &= np.abs(colors - backdrop).max(-1) > MAX_SLOPE
         red, blue = colors[..., 0], colors[..., 2]
         grey = (colors.min(-1) > MIN_GREY) & (blue > red - MAX_SLOPE)
         sky &= grey | ((blue > red + MIN_BLUENESS) & (blue > MIN_BLUE))
@@ -151,13 +154,15 @@ def _open_patches(candidates: np.ndarray, usable: np.ndarray) -> np.ndarray:
 
 
 def under_sky(
-    seeds: InPieces[Gaussians], capture: Capture, certain: bool, limit: int
+    seeds: InPieces[Gaussians], capture: Capture, settings: Settings, limit: int
 ) -> tuple[InPieces[Gaussians], int]:
     """The seeds less those adrift in the sky, then a dome of at most `limit`, and the dome's size.
     Without sky, the seeds as they are."""
-    if not certain and Sky(capture, certain, FIRST_VIEWS).share < MIN_SHARE / 3:
+    certain = bool(settings.sky)
+    backdrop = None if certain else settings.background
+    if not certain and Sky(capture, backdrop, FIRST_VIEWS).share < MIN_SHARE / 3:
         return seeds, 0
-    sky = Sky(capture, certain)
+    sky = Sky(capture, backdrop)
     if sky.share <= (0 if certain else MIN_SHARE):
         return seeds, 0
     given = Pieces(len(seeds), lambda: (p.moved_to(capture.origin) for p in seeds.pieces()))

@@ -47,10 +47,11 @@ def test_frames_in_any_format_go_by_number_and_come_back(tilesplat, tmp_path):
 def test_a_training_run_brings_its_frame_rate(tilesplat, tmp_path):
     (tmp_path / "frames").mkdir()
     write_scene(tmp_path / "frames/frame_00000.ply", cloud(5, 0))
+    write_scene(tmp_path / "still 3.ply", cloud(9, 0))
     (tmp_path / "metrics.json").write_text(json.dumps({"fps": 25}))
     assert tilesplat("encode-video", tmp_path, "-o", tmp_path / "v.tsvideo").code == 0
     with VideoReader(tmp_path / "v.tsvideo") as reader:
-        assert reader.fps == 25
+        assert (reader.fps, len(reader[0])) == (25, 5)
 
 
 @pytest.mark.parametrize(
@@ -58,11 +59,13 @@ def test_a_training_run_brings_its_frame_rate(tilesplat, tmp_path):
     [
         (["take2_f9_v1.ply", "take2_f10_v1.ply"], None),
         (["0.sog", "5.sog", "10.sog"], "goes up by 5"),
+        (["t0.0.ply", "t0.05.ply", "t0.1.ply"], None),
+        (["f0_n300.ply", "f1_n301.ply", "f5_n305.ply"], "2 to 4 missing"),
         (["1/scene.ply", "2/meta.json", "4/scene.ply"], "3 missing"),
     ],
 )
 def test_the_numbering_is_understood(tmp_path, listed, note):
-    for name in [*listed, "._1.ply", "logs 3/a.txt"]:
+    for name in [*listed, "._1.ply", "logs/a.txt"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     found = frame_files(tmp_path)

@@ -15,6 +15,7 @@ from tilesplat.codec.video.encoder import Encoder
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.scripts.bench.swaying import swayed
 from tilesplat.splat import Gaussians
+from tilesplat.splat.transform import transformed
 
 from support.scene_files import assert_alike, cloud, decibels, landscape
 from support.videos import bits, drifting, frame_records, kinds, read_video, shuffled, write_video
@@ -64,6 +65,20 @@ def test_a_far_background_survives_and_takes_no_precision_from_the_rest(path, un
     (found,) = read_video(write_video(path, [scene]))
     errors = KDTree(found.means).query(scene.means)[0]
     assert (errors < 3e-4 * scene.means.double().norm(dim=1).clamp_min(unit).numpy()).all()
+
+
+def test_a_second_subject_far_from_the_first_keeps_its_detail(path):
+    scene = cloud(2000, 0)
+    scene.means[:300] += 200
+    (found,) = read_video(write_video(path, [scene]))
+    assert KDTree(found.means).query(scene.means[:300])[0].max() < 0.004
+
+
+def test_a_scene_that_shrinks_gets_a_finer_grid(path):
+    scene = cloud(500, 0)
+    write_video(path, (transformed(scene, np.eye(3) * 0.85**number) for number in range(10)))
+    assert kinds(path).startswith("KPP")
+    assert kinds(path).count("K") > 1
 
 
 def test_frames_are_predicted_only_while_gaussians_keep_their_identity(path):

@@ -113,6 +113,15 @@ def test_a_video_whose_start_is_lost_is_described_by_its_end(tmp_path, whole):
         ]
 
 
+def test_a_recording_that_was_never_closed_gives_its_frames(tmp_path, whole):
+    with VideoWriter(tmp_path / "v.tsvideo", 24, key_interval=4) as writer:
+        for number in range(6):
+            writer.write(drifting(cloud(300, 1), number))
+        (partial,) = tmp_path.iterdir()
+        data = partial.read_bytes()  # what has left the buffer
+    assert survivors(tmp_path, data, whole[2])[:3] == [0, 1, 2]
+
+
 def test_no_damage_gives_a_wrong_frame_or_another_error(tmp_path, whole):
     data, _, expected = whole
     random = np.random.default_rng(0)

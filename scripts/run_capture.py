@@ -22,24 +22,25 @@ from .run_options import RunOptions
 
 
 def capture_of(
-    options: RunOptions, folder: RunFolder, resuming: bool
+    options: RunOptions, folder: RunFolder, was_solved: bool | None
 ) -> tuple[Capture, Record | None]:
-    """The record is that of the solve, if the input had no poses."""
+    """The record is that of the solve, if the input had no poses. `was_solved` is whether it had
+    none when this run began, or None for a new run."""
     path = folder.demo_capture if options.demo or not options.capture else Path(options.capture)
     if options.demo:
         say("Ray-tracing the demo capture")
         write_demo_capture(path)
-    kept = read_record(folder.solved_capture) if resuming else None
-    footage = None
-    if is_video(path):
-        footage = find_footage(path)
-    elif not kept or os.path.lexists(path):
+    if was_solved:
+        record = _resumed(path, folder)
+    elif is_video(path) and was_solved is None:
+        record = _solved(find_footage(path), folder)
+    else:
         try:
             return _load(path, options), None
         except NoModelError:
-            if not (footage := find_footage(path, folder.path)) and not kept:
+            if was_solved is not None or not (footage := find_footage(path, folder.path)):
                 raise
-    record = _resumed(footage, kept, folder) if resuming else _solved(footage, folder)
+        record = _solved(footage, folder)
     say(f"Poses: {describe_solve(record)}.")
     for note in record.notes:
         say(f"note: {note}")
@@ -60,13 +61,18 @@ def _load(path: Path, options: RunOptions) -> Capture:
     return capture
 
 
-def _resumed(footage: Footage | None, kept: Record | None, folder: RunFolder) -> Record:
+def _resumed(path: Path, folder: RunFolder) -> Record:
     """Never solves again: new poses would not be those that the checkpoint was trained on."""
-    if kept is None:
+    if (kept := read_record(folder.solved_capture)) is None:
         cause = "the poses that this run was started with are not here."
         raise InputError(folder.solved_capture, cause, "Restore them, or start with --overwrite.")
-    if footage and not earlier_solve(footage, folder.solved_capture):
-        fact = f"{footage.path} has changed, and the run goes on with {folder.solved_capture}."
+    try:
+        footage = find_footage(path, folder.path)
+        changed = not (footage and earlier_solve(footage, folder.solved_capture))
+    except (InputError, OSError):  # it has a model now, or it has gone
+        changed = os.path.lexists(path)
+    if changed:
+        fact = f"{path} has changed, and the run goes on with {folder.solved_capture}."
         say(f"note: {fact} To use it as it is now, start again with --overwrite.")
     return kept
 

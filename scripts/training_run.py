@@ -110,7 +110,8 @@ def _prepare(
     stepper = make_stepper(options.backend or "auto") if sharded is None else None
     if options.init and start is None:
         start = _read_initial_scene(Path(options.init))
-    capture, solved = capture_of(options, folder, resuming=isinstance(start, Checkpoint))
+    was_solved = bool(start.command.get("solved")) if isinstance(start, Checkpoint) else None
+    capture, solved = capture_of(options, folder, was_solved)
     if options.up:
         capture = replace(capture, up=options.up)
     trainer = Trainer(capture, settings, start, stepper=stepper, keeper=sharded)
@@ -132,9 +133,8 @@ def _train(
     def save() -> float:
         """Returns when the next checkpoint is due."""
         start = time.monotonic()
-        checkpoint = replace(
-            trainer.checkpoint(), command=run.options.given() | run.history.saved()
-        )
+        command = run.options.given() | run.history.saved() | {"solved": bool(run.solved)}
+        checkpoint = replace(trainer.checkpoint(), command=command)
         write = partial(write_checkpoint, folder.checkpoint, checkpoint)
         if runs_out_of_memory(write):
             trainer.keeper.release()

@@ -33,7 +33,7 @@ def locate_photos(
 
     located: dict[Path, PosedPhoto] = {}
     names: set[str] = set()
-    mask_folders = _mask_folders(reconstruction.root)
+    masks = mask_folders(reconstruction.root)
     repeated, masks_missing = [], []
     for photo, path in zip(listed, paths, strict=True):
         name = _safe_name(photo.name, path or photo.path)
@@ -45,7 +45,8 @@ def locate_photos(
             else:
                 repeated.append(name)
         else:
-            mask = _find_mask(photo, name, path, mask_folders, finder)
+            given = photo.mask_path
+            mask = finder.photo(given) if given else find_mask(name, path, masks, finder)
             if photo.mask_path and not mask:
                 masks_missing.append(name)
             located[path] = replace(photo, name=_claim(name, names), path=path, mask_path=mask)
@@ -58,8 +59,8 @@ def locate_photos(
         if affected:
             count = f"{len(affected)} of {len(listed)} listed photos"
             notes.append(f"{count} {problem}: {name_list(sorted(affected))}.")
-    if mask_folders and not any(photo.mask_path for photo in located.values()):
-        notes.append(f"No file in {mask_folders[0]} is named after a photo, so none is masked.")
+    if masks and not any(photo.mask_path for photo in located.values()):
+        notes.append(f"No file in {masks[0]} is named after a photo, so none is masked.")
     return sorted(located.values(), key=lambda photo: photo.name)
 
 
@@ -112,7 +113,7 @@ def _claim(name: str, taken: set[str]) -> str:
     return str(unique)
 
 
-def _mask_folders(root: Path) -> list[Path]:
+def mask_folders(root: Path) -> list[Path]:
     """masks/ or mask/, and then their reduced copies, the largest first."""
     found = {
         path: int(match[1] or 0)
@@ -122,11 +123,7 @@ def _mask_folders(root: Path) -> list[Path]:
     return sorted(found, key=found.__getitem__)
 
 
-def _find_mask(
-    photo: PosedPhoto, name: str, path: Path, folders: list[Path], finder: FileFinder
-) -> Path | None:
-    if photo.mask_path:
-        return finder.photo(photo.mask_path)
+def find_mask(name: str, path: Path, folders: list[Path], finder: FileFinder) -> Path | None:
     candidates = []
     for same in (folder / name for folder in folders):
         tagged = same.with_name(f"{same.stem}_mask.png")  # Metashape's

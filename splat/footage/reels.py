@@ -14,8 +14,7 @@ from ..captures.photos import UnreadableImageError, decode_photo
 from ..errors import InputError
 from ..poses.video import Video, open_video
 
-_CHUNK = 2000  # frames asked of ffmpeg at once: their numbers go on its command line
-_SLACK = 2  # frames by which a video's stated duration may overshoot
+_CHUNK = 1000  # frames asked of ffmpeg at once: their numbers must fit a command line on Windows
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,15 @@ def _folder_reel(folder: Path) -> ImageReel:
 
 def _video_reel(path: Path, limit: int | None) -> VideoReel:
     video = open_video(path)
-    with closing(video.previews(16)) as previews:
-        count = sum(1 for _ in islice(previews, limit))
+
+    def count_to(most: int | None) -> int:
+        with closing(video.previews(16)) as previews:
+            return sum(1 for _ in islice(previews, most))
+
+    count = count_to(limit)
     # Where a frame is dropped, all after it would be out of step with the other cameras.
-    if video.complaints and count < video.frame_count - _SLACK:
-        cause = f"is damaged: {count} of its {video.frame_count} frames can be decoded"
+    if video.complaints and (whole := count_to(None)) < video.frame_count:
+        cause = f"is damaged: {whole} of its {video.frame_count} frames can be decoded"
         remedy = "Copy it from the camera again, or train without that camera."
         raise InputError(path, f"{cause} ({video.complaints[0]}).", remedy)
     return VideoReel(path, video, count)

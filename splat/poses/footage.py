@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..captures.files import PHOTO_SUFFIXES, name_list
+from ..captures.files import PHOTO_SUFFIXES, FileFinder, name_list
+from ..captures.locate import find_mask, mask_folders
 from ..errors import InputError
 from .note import Note
 
@@ -18,8 +19,7 @@ VIDEO_SUFFIXES = (
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 MIN_PHOTOS = 3
 RECORD_FILE = "solve.json"
-_MASKS = ("masks", "mask")
-_NOT_PHOTOS = re.compile(r"(?i)__macosx|@eadir|\$recycle\.bin|masks?_[0-9]+|depths?")
+_NOT_PHOTOS = re.compile(r"(?i)__macosx|@eadir|\$recycle\.bin|masks?(_[0-9]+)?|depths?")
 _MODEL_FILE = re.compile(r"(?i)(cameras|points3D)\.(bin|txt)|images\.bin|transforms.*\.json")
 _RESULTS = ("checkpoint.safetensors", RECORD_FILE)  # a folder with one of these is a run's
 
@@ -28,7 +28,7 @@ _RESULTS = ("checkpoint.safetensors", RECORD_FILE)  # a folder with one of these
 class Footage:
     path: Path  # as the user named it
     files: dict[str, Path]  # by name, in natural order: all photos, or all videos
-    masks: dict[str, Path]  # by name in masks/
+    masks: dict[str, Path]  # by their photos' names
     is_video: bool
     notes: tuple[Note, ...] = ()
 
@@ -62,8 +62,9 @@ def find_footage(path: Path, output: Path | None = None) -> Footage | None:
             "Give that model's folder, or restore its other files."
             " To solve the poses anew, give a folder that holds only the photos.",
         )
-    masks = [file for file in everything if file.relative_to(path).parts[0].lower() in _MASKS]
-    others = sorted(set(everything) - set(masks), key=_natural)
+    others = sorted(
+        (f for f in everything if not f.name.lower().endswith(".mask.png")), key=_natural
+    )
     photos, videos, raws = (
         [file for file in others if file.suffix.lower() in suffixes]
         for suffixes in (PHOTO_SUFFIXES, VIDEO_SUFFIXES, RAW_SUFFIXES)
@@ -83,8 +84,22 @@ def find_footage(path: Path, output: Path | None = None) -> Footage | None:
     if not photos and not raws:
         return None
     root = path / "images" if all(p.is_relative_to(path / "images") for p in photos) else path
-    named_masks = {Path(*m.relative_to(path).parts[1:]).as_posix(): m for m in sorted(masks)}
-    return Footage(path, _by_name(photos, root), named_masks, False, tuple(notes))
+    files = _by_name(photos, root)
+    return Footage(path, files, _masks_of(files, path, notes), False, tuple(notes))
+
+
+def _masks_of(photos: dict[str, Path], path: Path, notes: list[Note]) -> dict[str, Path]:
+    """As the loader finds them, from the input or from the one folder that holds its photos."""
+    root = Path(os.path.commonpath([photo.parent for photo in photos.values()] or [path]))
+    folders, finder, masks = [*mask_folders(path), *mask_folders(root)], FileFinder(), {}
+    for name, photo in photos.items():
+        places = (photo.relative_to(top).as_posix() for top in (root, path))
+        if mask := next(filter(None, (find_mask(p, photo, folders, finder) for p in places)), None):
+            masks[name] = mask
+    if folders and not masks:
+        fact = f"No file in {folders[0]} is named after a photo, so none is masked."
+        notes.append(Note(fact, "Name a.jpg's mask a.png or a.jpg.png."))
+    return masks
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from .job import JOB_FILE, OUTCOME_FILE, Job, Outcome
 
 Report = Callable[[str, int, int], object]  # a stage's title, the work done and its total
 
-INSTALL = "Install the solver with `pip install 'tilesplat[poses]'`, or `pip install pycolmap`."
+INSTALL = "Install the extra `poses` with pip install '.[poses]', or just: pip install pycolmap"
 # -P keeps the working directory out of the import path.
 _COMMAND = [sys.executable, "-P", "-m", f"{__package__}.solver"]
 

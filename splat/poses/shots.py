@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -73,20 +73,20 @@ class ShotMaker:
         for shot in picked:
             if not (kept := self.capture / "images" / shot.name).exists():  # or it was turned
                 _link(footage.files[shot.name], kept)
-            if mask := _mask_name(footage, shot.name):
-                _link(footage.masks[mask], self.capture / "masks" / mask)
+            if mask := footage.masks.get(shot.name):
+                _link(mask, self.capture / "masks" / f"{shot.name}.png")
         return picked
 
     def _read(self, footage: Footage, index: int, name: str) -> tuple[Shot, Look]:
         optics, turn = read_optics(footage.files[name])
         image = Image.fromarray(decode_photo(footage.files[name], turn)[..., :3])
-        mask_name = _mask_name(footage, name)
-        if turn is None and not mask_name:
+        mask_path = footage.masks.get(name)
+        if turn is None and not mask_path:
             image = self._upright(image, footage.files[name], name)
         grey = image.convert("L")
         grey.thumbnail((LOOK_SIDE, LOOK_SIDE), Image.Resampling.BOX)
-        if mask_name:  # what it hides must not decide the poses
-            mask = _fitted_mask(footage.masks[mask_name], image, turn)
+        if mask_path:  # what it hides must not decide the poses
+            mask = _fitted_mask(mask_path, image, turn)
             image = Image.composite(image, Image.new("RGB", image.size), mask)
         return self._copy(image, name, optics, index, len(footage.files)), Look.of(grey)
 
@@ -152,11 +152,6 @@ def copy_scale(optics: Optics, shots: int) -> float:
 
 def most_frames(seconds: float) -> int:
     return min(max(MOST, round(FRAMES_PER_SECOND * seconds)), MOST_OF_LONG)
-
-
-def _mask_name(footage: Footage, photo: str) -> str | None:
-    names = f"{photo}.png", str(PurePosixPath(photo).with_suffix(".png")), photo
-    return next((name for name in names if name in footage.masks), None)
 
 
 def _fitted_mask(path: Path, photo: Image.Image, turn: Image.Transpose | None) -> Image.Image:

@@ -80,12 +80,11 @@ class Video:
                     yield Image.frombytes(mode, size, pixels)
             finally:
                 process.kill()
-            log.seek(0)
-            complaint = _first_complaint(log.read(4096))
+                log.seek(0)
+                if complaint := _first_complaint(log.read(4096)):
+                    self.complaints.append(complaint)
         if not count:
             raise InputError(self.path, f"no frame can be decoded: {complaint}.", _REMEDY)
-        if complaint:
-            self.complaints.append(complaint)
 
 
 def open_video(path: Path) -> Video:

@@ -185,12 +185,12 @@ class Trainer:
         if given is not None:
             if not len(given):
                 raise InputError("the first scene", "it is empty.", "Give one with Gaussians.")
-            return under_sky(given, self.capture, True, dome) if sky else (given, 0)
+            return under_sky(given, self.capture, self.settings, dome) if sky else (given, 0)
         scene = seed_scene(self.capture, count, self._random(_SEEDS))
         if not len(scene):
             cause = "there are no seed points, and every photo is masked or transparent."
             raise InputError(self._views[0].path.parent, cause, "Check the masks and the alpha.")
-        return (scene, 0) if sky is False else under_sky(scene, self.capture, bool(sky), dome)
+        return (scene, 0) if sky is False else under_sky(scene, self.capture, self.settings, dome)
 
     def _step(self) -> None:
         position, schedule = self.position, self._schedule

@@ -7,15 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.codec.mesh.formats import read_mesh, write_mesh
 from tilesplat.codec.mesh.placement import Placement
+from tilesplat.codec.splat_rows import SplatRows, joined
 from tilesplat.scripts.bench import demo_surfaces, meshes
 from tilesplat.scripts.held_out_photos import HeldOutPhotos
-from tilesplat.splat import load_capture
+from tilesplat.splat import Gaussians, load_capture
 from tilesplat.splat.mesh import viewpoints
 from tilesplat.splat.mesh.records import Mesh
 from tilesplat.splat.painter import Painter
@@ -66,6 +68,24 @@ def test_a_run_becomes_a_sound_mesh_near_the_truth_with_three_tiers(tilesplat, r
     sheet = np.asarray(Image.open(run / "new/a.glb.tiers/000-view_000.png"))
     assert np.array_equal(sheet[-48:, :64], tiny.views[0].pixels)
     assert sheet.shape[1] == 4 * 64
+
+
+def test_a_sky_is_left_out_of_the_mesh_and_of_its_scores(tilesplat, run):
+    scene = read_scene(run / "scene.ply")
+    sky = torch.nn.functional.normalize(torch.randn(600, 3, generator=torch.manual_seed(0)))
+    dome = Gaussians(
+        900 * sky,
+        torch.ones(600, 4),
+        torch.full((600, 3), 4.8),
+        torch.full((600,), 4.0),
+        torch.ones(600, *scene.sh.shape[1:]),
+    )
+    write_scene(
+        run / "scene.ply", joined([SplatRows.of(s) for s in (scene, dome)]).gaussians(scene)
+    )
+    assert tilesplat("mesh-scene", run, "-o", out := run / "a.ply", *SMALL).code == 0
+    assert np.abs(read_mesh(out).triangles().vertices).max() < 10
+    assert min(tier["psnr"] for tier in report_of(out)["tiers"]) > 12
 
 
 def test_held_out_cameras_never_inform_the_mesh_even_when_the_capture_is_given(

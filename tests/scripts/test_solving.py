@@ -117,7 +117,7 @@ def test_poses_are_solved_again_only_when_the_content_changes(train, solver, tmp
     assert "solved earlier" in train("--check").out
     (tmp_path / "photos/a/1.jpg").unlink()
     refused = train("--overwrite")
-    assert refused.code == 2 and "pip install 'tilesplat[poses]'" in refused.err
+    assert refused.code == 2 and "pip install '.[poses]'" in refused.err
 
     monkeypatch.setattr(process, "find_spec", find_spec)
     before = snapshot(tmp_path / "run")

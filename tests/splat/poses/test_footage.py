@@ -27,9 +27,20 @@ def test_only_the_photos_are_taken_and_in_natural_order(tmp_path):
     (tmp_path / "images/loop").symlink_to(tmp_path)
     footage = find_footage(tmp_path, tmp_path / "out")
     assert list(footage.files) == ["9.jpg", "10.JPG", "b/1.Heic"]
-    assert list(footage.masks) == ["9.jpg.png"]
+    assert list(footage.masks) == ["9.jpg"]
     raw, video = map(str, footage.notes)
     assert "1 raw photos: 8.CR2" in raw and "9.mov" in video
+
+
+@pytest.mark.parametrize(
+    "mask",
+    ["masks/a.PNG", "Masks/a_mask.png", "masks_2/a.jpg.png", "in/a.JPG.mask.png", "in/masks/a.png"],
+)
+def test_masks_are_found_as_in_a_capture_with_poses(tmp_path, mask):
+    """Case 20."""
+    footage = find_footage(folder_of(tmp_path, "in/a.JPG", "in/b.JPG", mask))
+    assert list(footage.files) == ["in/a.JPG", "in/b.JPG"]
+    assert footage.masks == {"in/a.JPG": tmp_path / mask}
 
 
 def test_a_folder_of_clips_is_video_and_an_empty_one_is_nothing(tmp_path):

@@ -131,6 +131,16 @@ def test_a_held_out_photo_can_be_scored_apart_from_its_own_flaws(lawn, clean):
     assert aligned_score(painter, spoilt).psnr > score(painter, view).psnr
 
 
+def test_a_studio_s_backdrop_is_no_sky_when_it_is_the_background(lawn):
+    def on_white(view):
+        sky = view.pixels[..., 2:] > 200
+        return replace(view, pixels=np.where(sky, np.uint8(255), view.pixels))
+
+    studio = replace(lawn, views=tuple(map(on_white, lawn.views)))
+    notes = (Trainer(studio, Settings(steps=9, background=(c, c, c))).notes() for c in (0, 1))
+    assert [len(found) for found in notes] == [1, 0]
+
+
 def test_a_sky_is_found_and_stays_far_away(lawn, clean):
     without = train(lawn, steps=STEPS, sky=False)
     assert ["dome" in note for note in clean.notes()] == [True]

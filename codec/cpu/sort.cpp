@@ -1,6 +1,9 @@
-// A radix sort of Morton keys, lowest digit first. Each thread counts and moves one slice.
+// A radix sort of Morton keys by their top bits, lowest digit first, in which each thread counts
+// and moves one slice. The few keys that those bits do not tell apart are then put in order one by
+// one.
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -9,7 +12,8 @@
 namespace tilesplat::video {
 namespace {
 
-constexpr int kMostDigitBits = 11;  // more buckets than this no longer fit the first-level cache
+constexpr int kDigitBits = 11;  // more buckets than this no longer fit the first-level cache
+constexpr int kPasses = 3;
 constexpr int kLeastSlice = 16384;
 constexpr int kSignShift = 3 * (kLevels - 1);
 
@@ -23,12 +27,30 @@ int telling_bits(const u64* keys, int count) {
   return telling ? top_bit(telling) + 1 : 0;
 }
 
+// Sorts each run of keys that are equal above `shift`, and that starts in [first, last).
+void sort_runs(const u64* keys, const int* order, int count, int first, int last, int shift,
+               const Frame& sorted) {
+  std::vector<std::pair<u64, int>> run;
+  while (first > 0 && first < last && keys[first] >> shift == keys[first - 1] >> shift) ++first;
+  for (int end; first < last; first = end) {
+    for (end = first + 1; end < count && keys[end] >> shift == keys[first] >> shift;) ++end;
+    if (end == first + 1) {
+      sorted.keys[first] = keys[first], sorted.order[first] = order[first];
+      continue;
+    }
+    run.clear();
+    for (int i = first; i < end; ++i) run.emplace_back(keys[i], order[i]);
+    std::sort(run.begin(), run.end());
+    for (int i = first; i < end; ++i) std::tie(sorted.keys[i], sorted.order[i]) = run[i - first];
+  }
+}
+
 }  // namespace
 
 void sort_keys(Machine& machine, const Frame& frame) {
   const int count = frame.count, low_bits = telling_bits(frame.keys, count);
-  const int passes = (low_bits + 2) / kMostDigitBits + 1, bits = (low_bits + 2) / passes + 1;
-  const int slices = std::clamp(count / kLeastSlice, 1, machine.threads), buckets = 1 << bits;
+  const int lowest = most(low_bits + 3 - kPasses * kDigitBits, 0);
+  const int slices = std::clamp(count / kLeastSlice, 1, machine.threads), buckets = 1 << kDigitBits;
   const u64 low = (1ull << low_bits) - 1;
   std::vector<int> places(size_t(slices) * buckets);
   // No event has been written yet, so their room is free.
@@ -36,7 +58,7 @@ void sort_keys(Machine& machine, const Frame& frame) {
   int *order = frame.order, *other_order = reinterpret_cast<int*>(other_keys + count);
   std::iota(order, order + count, 0);
 
-  for (int shift = 0; shift < passes * bits; shift += bits) {
+  for (int shift = lowest; shift < lowest + kPasses * kDigitBits; shift += kDigitBits) {
     const auto each_key = [&](auto visit) {
       machine.run(slices, [=, &places](int slice) {
         int* place = &places[size_t(slice) * buckets];
@@ -63,10 +85,12 @@ void sort_keys(Machine& machine, const Frame& frame) {
     std::swap(keys, other_keys);
     std::swap(order, other_order);
   }
-  if (keys != frame.keys) {
-    std::copy_n(keys, count, frame.keys);
-    std::copy_n(order, count, frame.order);
-  }
+  static_assert(kPasses % 2 == 1, "the keys must end in the other room, to be copied back");
+  machine.run(slices, [&](int slice) {
+    const int first = int(i64(count) * slice / slices),
+              last = int(i64(count) * (slice + 1) / slices);
+    sort_runs(keys, order, count, first, last, lowest, frame);
+  });
 }
 
 }  // namespace tilesplat::video

@@ -59,7 +59,7 @@ struct Steps {  // what a value of 1 stands for
 };
 
 enum Part { kEveryChunk, kSampleOfChunks, kOtherChunks };
-constexpr int kChunksPerSample = 8;
+constexpr int kChunksPerSample = 16;
 
 // Rows are in the key frame's Morton order, and padded to whole chunks. Only the Gaussians that
 // an encoder is given are not.

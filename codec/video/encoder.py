@@ -76,7 +76,7 @@ class Encoder:
 
     def _try_predicting(self, job: Job, key_bytes: np.ndarray) -> np.ndarray | None:
         """The tallies, or None if the key frame was cheaper: the Gaussians are not those that it
-        had. A sample of the chunks usually shows that, at an eighth of the cost."""
+        had. A sample of the chunks usually shows that, at a sixteenth of the cost."""
         tallies = None
         sample = key_bytes[:: layout.CHUNKS_PER_SAMPLE]
         for job.part, budget in (layout.SAMPLE_OF_CHUNKS, sample), (layout.OTHER_CHUNKS, key_bytes):

@@ -16,6 +16,7 @@ from ...splat import Capture, InputError, load_capture
 from ...splat.atomic import atomic_file
 from ...splat.demo_scene import write_demo_capture
 from ..opened_scene import file_of
+from ..opened_video import is_video
 from ..progress import say
 from ..run_folder import write_json
 from ..system import check_environment, describe_system
@@ -28,6 +29,7 @@ from .formats import FormatBench, quality_plot
 from .gpu import GpuBench, Plan
 from .loading import loading_tables
 from .meshes import capture_tables, demo_tables
+from .playback import playback_tables
 from .player import player_tables
 from .poses import pose_tables
 from .training import score_scene, train
@@ -60,7 +62,7 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
         case "--viewer":
             return viewer_tables(scene, capture, options.downscale, seconds)
         case "--player":
-            return player_tables(scene)
+            return playback_tables([scene]) if scene and is_video(scene) else player_tables(scene)
         case "--formats" if scene:
             return _format_tables(scene, options)
         case "--workers" if options.workers:

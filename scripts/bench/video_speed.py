@@ -16,7 +16,7 @@ from .generated_scene import generated_scene
 from .swaying import swayed
 
 SIZES = (100_000, 0), (30_000, 3), (300_000, 3)  # Gaussians, and the SH degree
-FRAMES = 30  # one key frame, and all that may be predicted from it
+FRAMES = 31  # after the first, one key frame and all that may be predicted from one
 HIGHER_SH_GAIN = 2.5  # brings the generated scene's higher harmonics up to a trained scene's
 JITTER = 0.05  # about a quantiser's step
 
@@ -38,18 +38,21 @@ def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES)
 
 
 def _coding_rates(frames: Iterator[Gaussians], path: Path) -> Row:
-    """The video's own file is part of the time. On a GPU, the scenes are there already."""
+    """The video's own file is part of the time. The first frame, which allocates and finds a home
+    view, is not. On a GPU, the scenes are there already."""
     device, encoding, gaussians = find_easel().device, 0.0, 0
     names = "means", "quats", "log_scales", "logit_opacities", "sh"
     with VideoWriter(path, device=device) as writer:
-        for frame in frames:
+        for number, frame in enumerate(frames):
             frame = replace(frame, **{name: getattr(frame, name).to(device) for name in names})
             began = time.perf_counter()
             writer.write(frame)
-            encoding, gaussians = encoding + time.perf_counter() - began, gaussians + len(frame)
+            encoding += (time.perf_counter() - began) * (number > 0)
+            gaussians += len(frame)
     with VideoReader(path, device) as reader:
+        next(played := iter(reader))
         began = time.perf_counter()
-        count = sum(1 for _ in reader)
+        count = sum(1 for _ in played)
         decoding = time.perf_counter() - began
     rates = {"encode (fps)": count / encoding, "decode (fps)": count / decoding}
     return {"bytes a Gaussian": path.stat().st_size / gaussians, **rates}

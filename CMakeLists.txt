@@ -62,7 +62,7 @@ add_native_module(raster
   KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp)
 add_native_module(splat
   SOURCES module.cpp
-  KERNELS table.cpp loss.cpp)
+  KERNELS table.cpp loss.cpp surface.cpp)
 add_native_module(codec
   SOURCES module.cpp video_module.cpp sort.cpp
   KERNELS encode.cpp video.cpp)

@@ -34,6 +34,8 @@ SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chose
 
 
 class ShardedScene:
+    trains_surfaces = False  # its layers carry only colour
+
     def __init__(self, crew: Crew, savings: frozenset[str] = frozenset(orders.SAVINGS)) -> None:
         self._crew, self._savings, stages = crew, savings, crew.worker.stages
         self.name, self.pixels_per_second = stages.name, stages.pixels_per_second

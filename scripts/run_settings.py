@@ -14,4 +14,5 @@ def settings_of(options: RunOptions) -> Settings:
             steps = PRESETS[options.value("preset")].steps
     names = "sh_degree", "seed", "background", "exposure", "refine_poses", "antialiased", "sky"
     chosen = {name: options.value(name) for name in names}
+    chosen["surface"] = bool(options.surface)
     return Settings(steps=steps, seconds=seconds, max_gaussians=options.max_gaussians, **chosen)

@@ -11,6 +11,7 @@ def project(
     camera: ndarray,
     rows: ndarray,
     reach: ndarray,
+    surface: bool = False,
     /,
 ) -> None: ...
 def update(
@@ -24,6 +25,7 @@ def update(
     rates: ndarray,
     statistics: bool,
     pose_sums: ndarray | None = None,
+    surface: ndarray | None = None,  # the weights, if the rows were projected with `surface`
     /,
 ) -> int: ...
 def update_from_sums(
@@ -49,6 +51,18 @@ def loss(
     exposure: ndarray | None = None,
     /,
 ) -> float: ...
+def surface_gradient(
+    machine: Machine,
+    image: ndarray,
+    transmittance: ndarray,
+    mask: ndarray | None,
+    v_image: ndarray,
+    v_transmittance: ndarray,
+    scratch: ndarray,
+    camera: ndarray,
+    weights: ndarray,
+    /,
+) -> None: ...
 def tally(
     image: ndarray,
     photo: ndarray,

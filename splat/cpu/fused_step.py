@@ -12,7 +12,7 @@ from ...raster import rows as layout
 from ...raster.cpu._native import Frame, Machine
 from ...raster.cpu.machine import default_machine
 from ..captures.capture import View
-from ..training import evidence
+from ..training import evidence, surface
 from ..training.step import Evidence, ImmediateStepper, Outcome, Step
 from ..training.table import Table
 from ..training.targets import ShrunkViews
@@ -65,23 +65,34 @@ class CpuStepper(ImmediateStepper):
         padded = len(values) * layout.BLOCK
         rows = self._buffer("rows", padded, layout.row_floats(3))
         reach = self._buffer("reach", 2, padded)
-        planes = self._buffer("planes", 3, height, width)
-        v_planes = self._buffer("v_planes", 3, height, width)
+        channels = surface.CHANNELS if step.surface else 3
+        planes = self._buffer("planes", channels, height, width)
+        v_planes = self._buffer("v_planes", channels, height, width)
         image, v_image = planes.transpose(1, 2, 0), v_planes.transpose(1, 2, 0)
         transmittance = self._buffer("transmittance", height, width, 1)
-        background, rates = np.array(step.background, np.float32), np.array(step.rates, np.float32)
-        projection = values, step.sh_degree, step.target.camera.floats(step.options), rows, reach
+        background = np.array(step.background + (0,) * (channels - 3), np.float32)
+        rates = np.array(step.rates, np.float32)
+        lens = step.target.camera.floats(step.options)
+        projection = values, step.sh_degree, lens, rows, reach
         sums = np.zeros(evidence.FLOATS, np.float32) if step.measure else None
         learning = state, rates, step.statistics, None if sums is None else sums[evidence.POSE]
 
-        run("project", _native.project, self.machine, *projection)
+        run("project", _native.project, self.machine, *projection, bool(step.surface))
         run("bin", frame.bin, rows, reach, width, height)
         run("sort", frame.sort)
         run("blend", frame.blend, rows, reach, background, image, transmittance)
-        loss = run("loss", compare, self.machine, planes, view, step, v_planes, sums)
-        pictures = image, transmittance, v_image, None
+        loss = run("loss", compare, self.machine, planes[:3], view, step, v_planes[:3], sums)
+        v_transmittance = weights = None
+        if step.surface:
+            v_transmittance = self._buffer("v_transmittance", height, width, 1)
+            scratch = self._buffer("scratch", surface.SCRATCH_PLANES, height + 2, width + 2)
+            scratch[:, [0, -1]] = scratch[:, :, [0, -1]] = 0
+            arrays = planes, transmittance, view.mask, v_planes, v_transmittance, scratch
+            weights = np.array(step.surface, np.float32)
+            run("surface", _native.surface_gradient, self.machine, *arrays, lens, weights)
+        pictures = image, transmittance, v_image, v_transmittance
         run("blend backward", frame.blend_backward, rows, reach, *pictures, step.statistics)
-        rejected = run("update", _native.update, frame, *projection, *learning)
+        rejected = run("update", _native.update, frame, *projection, *learning, weights)
         return Outcome(loss, rejected, None if sums is None else Evidence(step.target, sums))
 
     def release(self) -> None:

@@ -4,17 +4,20 @@
 #include "../../raster/cpu/kernels.h"
 #include "../math/exposure.h"
 #include "../math/ssim.h"
+#include "../math/surface.h"
 #include "../math/update.h"
 
 namespace tilesplat {
 
 static_assert(kTableLanes == kBlock);
+static_assert(kHeadFloats + kSurfaceChannels == kRowAlignment);
 
 struct TableJob {
   FieldArray values;
   int sh_degree;
   Camera camera;
   Projected projected;
+  bool surface = false;  // whether rows hold the SurfaceChannels too
 };
 
 struct UpdateJob {
@@ -24,6 +27,7 @@ struct UpdateJob {
   Rates rates;
   bool statistics;
   const float* summed = nullptr;  // [padded, kRowAlignment], in place of `sums`
+  SurfaceWeights surface = {};
 };
 
 struct LossJob {
@@ -54,5 +58,8 @@ int update_table(const UpdateJob& job, int begin, int end, float* pose_sums);
 // Rows `top` to `bottom` of one channel. Returns the sum of their pixels' losses.
 template <Isa>
 double band_loss(const LossJob& job, int channel, int top, int bottom, float* scratch);
+// Rows `top` to `bottom`. A pass must end everywhere before the next begins.
+template <Isa>
+void surface_pass(const SurfaceJob& job, int pass, int top, int bottom);
 
 }  // namespace tilesplat

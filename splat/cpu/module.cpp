@@ -14,9 +14,17 @@ namespace {
 // A band also reads ten rows on each side, so it should be much taller than that. Their number is
 // even, and depends on the picture alone.
 constexpr int kBandRows = 80;
+constexpr int kSurfaceRows = 16;  // in one task
 
 FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name) {
   return {shaped(array, {blocks, kAnySize, kTableLanes}, name), int(array.shape(1))};
+}
+
+SurfaceWeights as_weights(const Array<const float>& floats) {
+  SurfaceWeights weights;
+  std::memcpy(&weights, shaped(floats, {sizeof weights / sizeof(float)}, "weights"),
+              sizeof weights);
+  return weights;
 }
 
 TableJob table_job(const Array<float>& values, int sh_degree, const Array<const float>& camera,
@@ -30,8 +38,9 @@ TableJob table_job(const Array<float>& values, int sh_degree, const Array<const 
 
 void project_all(Machine& machine, const Array<float>& values, int sh_degree,
                  const Array<const float>& camera, const Array<float>& rows,
-                 const Array<float>& reach) {
-  const TableJob job = table_job(values, sh_degree, camera, as_projected(rows, reach));
+                 const Array<float>& reach, bool surface) {
+  TableJob job = table_job(values, sh_degree, camera, as_projected(rows, reach));
+  job.surface = surface;
   const auto kernel = TS_KERNEL(project_table, machine.isa);
   for_each_chunk(machine, job.projected.padded,
                  [&](int begin, int end) { kernel(job, begin, end); });
@@ -59,10 +68,13 @@ int update_all(Frame& frame, const Array<float>& values, int sh_degree,
                const Array<const float>& camera, const Array<float>& rows,
                const Array<float>& reach, const Array<float>& state,
                const Array<const float>& rates, bool statistics,
-               const std::optional<Array<float>>& pose_sums) {
-  const TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
-  return run_update(frame.machine, {table, {}, frame.sums(table.projected), {}, statistics}, state,
-                    rates, pose_sums);
+               const std::optional<Array<float>>& pose_sums,
+               const std::optional<Array<const float>>& surface) {
+  TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
+  table.surface = surface.has_value();
+  UpdateJob job = {table, {}, frame.sums(table.projected), {}, statistics};
+  if (surface) job.surface = as_weights(*surface);
+  return run_update(frame.machine, job, state, rates, pose_sums);
 }
 
 int update_from_sums(Machine& machine, const Array<float>& values, int sh_degree,
@@ -140,6 +152,35 @@ double loss(Machine& machine, const Array<const float>& image, const Array<const
   return std::accumulate(parts.begin(), parts.end(), 0.0) / double(image.size());
 }
 
+void surface_gradient(Machine& machine, const Array<const float>& image,
+                      const Array<const float>& transmittance,
+                      const std::optional<Array<const uint8_t>>& mask, const Array<float>& v_image,
+                      const Array<float>& v_transmittance, const Array<float>& scratch,
+                      const Array<const float>& camera, const Array<const float>& weights) {
+  shaped(image, {kSurfaceChannels, kAnySize, kAnySize}, "image");
+  const size_t height = image.shape(1), width = image.shape(2);
+  const Camera lens = as_camera(camera);
+  SurfaceJob job = {image.data(),
+                    shaped(transmittance, {height, width, 1}, "transmittance"),
+                    mask ? shaped(*mask, {height, width}, "mask") : nullptr,
+                    shaped(v_image, {kSurfaceChannels, height, width}, "v_image"),
+                    shaped(v_transmittance, {height, width, 1}, "v_transmittance"),
+                    shaped(scratch, {SurfaceJob::kPlanes, height + 2, width + 2}, "scratch"),
+                    int(width),
+                    int(height),
+                    lens.fx,
+                    lens.fy,
+                    lens.cx,
+                    lens.cy,
+                    as_weights(weights)};
+  const auto kernel = TS_KERNEL(surface_pass, machine.isa);
+  for (int pass = 0; pass < SurfaceJob::kPasses; ++pass) {
+    machine.run((job.height + kSurfaceRows - 1) / kSurfaceRows, [&](int task) {
+      kernel(job, pass, task * kSurfaceRows, std::min((task + 1) * kSurfaceRows, job.height));
+    });
+  }
+}
+
 void gather(Machine& machine, const Array<float>& source, const Array<const int64_t>& indices,
             const Array<float>& target) {
   const FieldArray from = as_fields(source, kAnySize, "source");
@@ -168,15 +209,18 @@ void gather(Machine& machine, const Array<float>& source, const Array<const int6
 NB_MODULE(_native, m) {
   using namespace tilesplat;
   nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
-  m.def("project", &project_all, ReleaseGil());
   const nb::arg given;
+  m.def("project", &project_all, given, given, given, given, given, given, nb::arg() = false,
+        ReleaseGil());
   const auto optional = nb::arg() = nb::none();
   m.def("update", &update_all, given, given, given, given, given, given, given, given, given,
-        optional, ReleaseGil());
+        optional, optional, ReleaseGil());
   m.def("update_from_sums", &update_from_sums, given, given, given, given, given, given, given,
         given, optional, ReleaseGil());
   m.def("loss", &loss, given, given, given, nb::arg().none(), given, given, given, optional,
         ReleaseGil());
+  m.def("surface_gradient", &surface_gradient, given, given, given, nb::arg().none(), given, given,
+        given, given, given, ReleaseGil());
   m.def("tally", &tally, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
 }

@@ -13,23 +13,32 @@ import numpy as np
 import torch
 
 from ...raster import rows as layout
-from ...raster.cuda.catalogue import Techniques
+from ...raster.cuda.catalogue import Techniques, frame_kernels
 from ...raster.cuda.device import Device, Kernel, Readback, Struct
 from ...raster.cuda.frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 from ...raster.cuda.source import source
-from ..training import evidence
+from ..training import evidence, surface
 from ..training.step import Evidence, Outcome, Step
 from ..training.table import Table
 from .loss import COMPARE, LOSS_GRADIENT, TALLY, CudaLoss
 from .photos import SHRINK, DevicePhotos
+from .surface import SURFACE_PASS, CudaSurface, weights_of
 
 # Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
 MAX_STEPS_IN_FLIGHT = 16
 
-_TABLE = source(Path(__file__).with_name("table.cu"))
-PROJECT_TABLE = Kernel(_TABLE, "project_table", 128)
-UPDATE_TABLE = Kernel(_TABLE, "update_table", 128)
-TRAINING_KERNELS = SHRINK, PROJECT_TABLE, COMPARE, LOSS_GRADIENT, TALLY, UPDATE_TABLE
+
+def _table_kernels(surface: bool) -> tuple[Kernel, Kernel]:
+    code = source(Path(__file__).with_name("table.cu"), surface=surface)
+    return Kernel(code, "project_table", 128), Kernel(code, "update_table", 128)
+
+
+PROJECT_TABLE, UPDATE_TABLE = _PLAIN_TABLE = _table_kernels(surface=False)
+_SURFACE_TABLE = _table_kernels(surface=True)
+TRAINING_KERNELS = (
+    *(SHRINK, *_PLAIN_TABLE, COMPARE, LOSS_GRADIENT, TALLY, *_SURFACE_TABLE, SURFACE_PASS),
+    *vars(frame_kernels(Techniques(), surface.CHANNELS)).values(),
+)
 
 
 class _InFlight(NamedTuple):
@@ -52,11 +61,14 @@ class _GaussianBuffers:
 
 
 class _PictureBuffers:
-    def __init__(self, card: Device, height: int, width: int) -> None:
-        self.loss = CudaLoss(card, height, width)
-        self.planes = card.empty(3, height, width)
+    def __init__(self, card: Device, height: int, width: int, channels: int) -> None:
+        self.loss = CudaLoss(card, height, width, channels)
+        self.planes = card.empty(channels, height, width)
         self.image, self.v_image = self.planes.permute(1, 2, 0), self.loss.v_planes.permute(1, 2, 0)
         self.transmittance = card.empty(height, width, 1)
+        self.surface = None
+        if channels == surface.CHANNELS:
+            self.surface = CudaSurface(card, self.planes, self.transmittance, self.loss.v_planes)
 
 
 class CudaStepper:
@@ -104,24 +116,34 @@ class CudaStepper:
 
     def _queue(self, table: Table, step: Step) -> None:
         camera, background = step.target.camera, np.array(step.background)
-        gaussians, pictures, frame = self._buffers(table, (camera.height, camera.width, 3))
+        channels, (project, update) = 3, _PLAIN_TABLE
+        if step.surface:
+            channels, (project, update) = surface.CHANNELS, _SURFACE_TABLE
+            background = self._card.upload(np.pad(background, (0, channels - 3)).astype(np.float32))
+        gaussians, pictures, frame = self._buffers(table, (camera.height, camera.width, channels))
         values, state = (Struct(c.blocks, c.blocks.shape[1]) for c in (table.values, table.state))
         loss, rejected = frame.trainer_fields()
         projected = projected_struct(gaussians.rows, gaussians.boxes)
         table_job = Struct(values, projected, camera.floats(step.options), step.sh_degree)
-        rates, blocks = np.array(step.rates), PROJECT_TABLE.blocks_for(len(gaussians.rows))
+        rates, blocks = np.array(step.rates), project.blocks_for(len(gaussians.rows))
         sums, pose = (self._evidence.zero_(), self._pose_sums) if step.measure else (None, None)
-        learning = gaussians.sums, rejected, pose, rates, step.statistics
+        learning = gaussians.sums, rejected, pose, rates, step.statistics, weights_of(step)
         update_job = Struct(table_job, state, *learning)
         with self._card.launching() as launch:
             photo = self._photos.get(launch, step.target)
-            launch(PROJECT_TABLE, blocks, table_job)
+            launch(project, blocks, table_job)
             frame.bin(launch, gaussians.rows, gaussians.boxes)
             frame.sort(launch)
             frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
             pictures.loss.run(launch, pictures.planes, photo, step, loss, sums)
-            frame.blend_backward(launch, pictures.v_image, None, step.statistics, gaussians.sums)
-            launch(UPDATE_TABLE, blocks, update_job)
+            v_transmittance = None
+            if pictures.surface:
+                pictures.surface.run(launch, photo.mask, step)
+                v_transmittance = pictures.surface.v_transmittance
+            frame.blend_backward(
+                launch, pictures.v_image, v_transmittance, step.statistics, gaussians.sums
+            )
+            launch(update, blocks, update_job)
         measured = None if sums is None else self._card.read_back(sums, sums.nbytes)
         self._in_flight.append(_InFlight(table, step, frame.report(), measured))
 
@@ -136,7 +158,7 @@ class CudaStepper:
             self._gaussians = _GaussianBuffers(self._card, padded)
         if not (self._pictures and self._pictures.image.shape == shape):
             self._pictures = self._frame = None
-            self._pictures = _PictureBuffers(self._card, *shape[:2])
+            self._pictures = _PictureBuffers(self._card, *shape)
         if not (self._frame and self._frame.capacity == self.capacity):
             self._frame = None
             self._frame = Frame(self._card, self._techniques, shape, self.capacity, self._halted)

@@ -19,8 +19,9 @@ TALLY = Kernel(source(Path(__file__).with_name("tally.cu")), "tally", 128)
 
 
 class CudaLoss:
-    def __init__(self, card: Device, height: int, width: int) -> None:
-        self.v_planes = card.empty(3, height, width)
+    def __init__(self, card: Device, height: int, width: int, channels: int = 3) -> None:
+        """Channels after the colour are left to the caller."""
+        self.v_planes = card.empty(channels, height, width)
         self._derivatives = card.empty(3, 3, height, width)
 
     def run(

@@ -17,6 +17,7 @@ from ..training.table import Columns, Table
 from .fused_step import PROJECT_TABLE, UPDATE_TABLE, CudaStepper
 from .loss import CudaLoss
 from .photos import Photo
+from .surface import weights_of
 
 
 class CudaStages:
@@ -58,7 +59,8 @@ class CudaStages:
         rejected = card.empty(1, dtype=torch.int32).zero_()
         table_job, rates = Struct(_fields(table.values), everything, *lens), np.array(step.rates)
         pose = None if evidence is None else evidence[POSE]
-        job = Struct(table_job, _fields(table.state), sums, rejected, pose, rates, step.statistics)
+        learning = sums, rejected, pose, rates, step.statistics, weights_of(step)
+        job = Struct(table_job, _fields(table.state), *learning)
         with card.launching() as launch:
             launch(UPDATE_TABLE, UPDATE_TABLE.blocks_for(len(sums)), job)
         return int(rejected.item())

@@ -6,6 +6,7 @@
 
 namespace tilesplat {
 
+constexpr bool kSurface = TS_SURFACE;  // whether rows hold the SurfaceChannels too
 constexpr int kTableThreads = 128;
 constexpr int kMaxTableDegree = 3;  // bounding the degree lets the compiler drop the last band
 
@@ -24,6 +25,7 @@ struct UpdateJob {
   float* pose_sums;  // [kPoseSums], added to; null if not wanted
   Rates rates;
   int statistics;
+  SurfaceWeights surface;
 };
 
 extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const TableJob job) {
@@ -39,7 +41,16 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
   if (!visible) return;
   const Harmonics<float> harmonics(min(job.sh_degree, kMaxTableDegree), gaussian.mean,
                                    camera.position);
-  store_row(job.projected.row(i), projection.footprint, harmonics.color(values.harmonics()));
+  const Vec3<float> color = harmonics.color(values.harmonics());
+  float* row = job.projected.row(i);
+  if constexpr (kSurface) {
+    const auto s = Facing<float>(values, projection.footprint.depth, camera).channels();
+    store_head(row, projection.footprint);
+    store4(row + kHeadFloats, color.x, color.y, color.z, s.nearness);
+    store4(row + kHeadFloats + 4, s.squared, s.normal.x, s.normal.y, s.normal.z);
+  } else {
+    store_row(row, projection.footprint, color);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
@@ -51,9 +62,14 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const U
     const auto moments = load_head<Moments<float>>(row);
     const float4 v_color = load4(row + kHeadFloats);
     if (moments.g != 0) {
-      done = update(job.table.values.at<float>(i), job.state.at<float>(i),
-                    PixelSums<float>{moments, {v_color.x, v_color.y, v_color.z}}, camera,
-                    min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics);
+      PixelSums<float> sums = {moments, {v_color.x, v_color.y, v_color.z}, {}};
+      if constexpr (kSurface) {
+        const float4 rest = load4(row + kHeadFloats + 4);
+        sums.v_surface = {v_color.w, rest.x, {rest.y, rest.z, rest.w}};
+      }
+      done = update<kSurface>(job.table.values.at<float>(i), job.state.at<float>(i), sums, camera,
+                              min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics,
+                              job.surface);
       if (done.rejected) atomicAdd(job.rejected, 1);
     }
     store_row(row, {}, {});

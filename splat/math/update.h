@@ -2,6 +2,7 @@
 // so that no gradient is ever stored. training/autograd_step.py does the same in plain torch.
 #pragma once
 
+#include "facing.h"
 #include "pose.h"
 #include "table.h"
 
@@ -24,6 +25,7 @@ template <class F>
 struct PixelSums {
   Moments<F> moments;
   Vec3<F> v_color;
+  SurfaceChannels<F> v_surface;  // only when surfaces are trained
 };
 
 template <class F>
@@ -34,15 +36,40 @@ struct Updated {
   Tug<F> tug;      // meaningless unless stepped
 };
 
+// A plain step's gradient is const, so that the compiler rounds it as it would with no surfaces.
+template <bool Is, class T>
+struct Changeable {
+  using Type = const T;
+};
+template <class T>
+struct Changeable<true, T> {
+  using Type = T;
+};
+
 // Only Gaussians that showed in the view are stepped, each with its own bias correction.
-template <class F>
+// A `Surface` also has the channels' gradients, and drifts towards a small, solid disc.
+template <bool Surface, class F>
 TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
                             const PixelSums<F>& sums, const Camera& camera, int sh_degree,
-                            const Rates& rates, bool statistics) {
+                            const Rates& rates, bool statistics, const SurfaceWeights& surface) {
   const Gaussian<F> gaussian = activated(values);
   const Projection<F> projection(gaussian, camera);
   const Footprint<F> v_footprint = footprint_gradient(projection.footprint, sums.moments);
-  const Gaussian<F> v = projection.backward(v_footprint).gaussian;
+  typename Changeable<Surface, Gaussian<F>>::Type v = projection.backward(v_footprint).gaussian;
+  [[maybe_unused]] F drift[4];  // of the scales and the logit, as shares of their rates
+  if constexpr (Surface) {
+    const Facing<F> facing(values, projection.footprint.depth, camera);
+    facing.add_gradient(sums.v_surface, v);
+    const F log_widest =
+        log2(projection.footprint.depth * (surface.widest / camera.fx)) * (1 / kLog2E);
+    const F shortest[3] = {facing.shortest.x, facing.shortest.y, facing.shortest.z};
+    TS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      const F excess = clamp(values[kLogScale + i] - log_widest, F(0), F(1));
+      drift[i] = -(shortest[i] * surface.flatten + excess * surface.shrink);
+    }
+    drift[3] = F(surface.harden);
+  }
   const Harmonics<F> harmonics(sh_degree, gaussian.mean, camera.position);
   const Vec3<F> v_color = harmonics.unclamped(harmonics.color(values.harmonics()), sums.v_color);
   const Vec3<F> v_mean = v.mean + harmonics.mean_gradient(values.harmonics(), v_color);
@@ -82,6 +109,9 @@ TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
                    : i < kSh       ? F(rates.logit)
                                    : F(rates.color);
     F stepped = values[i] - rate * first_correction * first * inverse_rms[i];
+    if constexpr (Surface) {
+      if (i >= kLogScale && i <= kLogit) stepped = stepped + rate * drift[i - kLogScale];
+    }
     if (i >= kLogScale && i < kLogit) stepped = max(stepped, min(values[i], log_thinnest));
     if (i == kLogit) stepped = min(stepped, F(kMaxLogit));
     values.set(i, select(active, stepped, values[i]));

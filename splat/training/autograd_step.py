@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...raster.records import Backend, Splats
+from ...raster.records import Backend, Splats, Views
 from ...raster.reference import sh_basis
 from ..gaussians import SH_DC
-from . import evidence
+from . import evidence, surface
 from . import table as fields
 from .losses import exposed, mask_weights, photo_over, photometric_loss
 from .step import Evidence, ImmediateStepper, Outcome, Step
@@ -41,15 +41,25 @@ class AutogradStepper(ImmediateStepper):
         if step.measure:
             viewmat = evidence.moved_viewmat(camera, move).to(views.viewmats)
             views = replace(views, viewmats=viewmat[None])
+        behind = step.background
+        if step.surface:
+            splats, behind = (
+                _with_surface_channels(splats, views),
+                behind + (0,) * (surface.CHANNELS - 3),
+            )
         projection = self._backend(splats, views, step.options)
         footprints = projection.footprints
         footprints.means2d.retain_grad()
-        background = values.new_tensor([step.background])
-        drawn = projection.blend(footprints.means2d, background, absgrads.append).color[0]
+        picture = projection.blend(footprints.means2d, values.new_tensor([behind]), absgrads.append)
+        drawn = picture.color[0, ..., :3]
         photo = photo_over(view.pixels, step.photo_background).to(drawn)
         lit = exposed(drawn, photo, step.exposure)
-        loss = photometric_loss(lit, photo, mask_weights(view.mask, drawn), step.ssim_weight)
-        loss.backward()
+        mask = mask_weights(view.mask, drawn)
+        total = loss = photometric_loss(lit, photo, mask, step.ssim_weight)
+        if step.surface:
+            layers = picture.color[0, ..., 3:], picture.transmittance[0, ..., 0], mask[..., 0]
+            total = loss + surface.surface_loss(*layers, camera, step.surface)
+        total.backward()
         assert values.grad is not None and opacities.grad is not None
 
         with torch.no_grad():
@@ -76,6 +86,17 @@ class AutogradStepper(ImmediateStepper):
         return Outcome(loss.item(), int((showed & ~active).sum()), found)
 
 
+def _with_surface_channels(splats: Splats, views: Views) -> Splats:
+    """The harmonics are evaluated here, since a back end blends either those or plain channels."""
+    assert splats.sh_degree is not None
+    viewmat = views.viewmats[0]
+    offsets = splats.means + viewmat[:3, 3] @ viewmat[:3, :3]
+    basis = sh_basis(torch.nn.functional.normalize(offsets), splats.sh_degree)[..., None]
+    colors = ((basis * splats.colors[0, :, : basis.shape[1]]).sum(1) + 0.5).clamp_min(0)
+    channels = torch.cat([colors, surface.surface_channels(splats, viewmat)], 1)
+    return replace(splats, colors=channels[None], sh_degree=None)
+
+
 def _adam(
     values: Tensor, state: Tensor, gradients: Tensor, depths: Tensor, step: Step
 ) -> tuple[Tensor, Tensor]:
@@ -95,6 +116,11 @@ def _adam(
     values[:, fields.HIGHER_SH][:, : higher.shape[1]] -= rates.higher_sh * higher
     thinnest = (depths[:, None] * THINNEST / step.target.camera.fx).log()
     least_log_scales = values[:, fields.LOG_SCALE].minimum(thinnest)
+    if step.surface:
+        pixels = depths[:, None] / step.target.camera.fx
+        drift = surface.scale_drift(values[:, fields.LOG_SCALE], pixels, step.surface)
+        direction[:, fields.LOG_SCALE] -= drift
+        direction[:, fields.LOGIT] -= step.surface.harden
     for part, rate in (
         (fields.MEAN, rates.mean * depths[:, None]),
         (fields.QUAT, rates.quat),

@@ -17,6 +17,7 @@ class Keeper(Protocol):
 
     name: str
     pixels_per_second: float
+    trains_surfaces: bool  # whether it heeds `Step.surface`
 
     def __len__(self) -> int: ...
 
@@ -44,6 +45,8 @@ class Keeper(Protocol):
 
 
 class OneDevice:
+    trains_surfaces = True
+
     def __init__(self, stepper: Stepper) -> None:
         self.name, self.pixels_per_second = stepper.name, stepper.pixels_per_second
         self.outcomes, self.release = stepper.outcomes, stepper.release

@@ -9,7 +9,7 @@ from ..captures.capture import View
 from . import recipe
 from .position import Position
 from .settings import Settings
-from .step import Rates
+from .step import Rates, SurfaceWeights
 
 MEASURED_AFTER = 0.05  # progress from which a timed run's own pace predicts its steps
 
@@ -63,8 +63,9 @@ class Schedule:
         length = max(self._expected_steps(position) / recipe.REFERENCE_STEPS, 1)
         scale = length**-recipe.RATE_EXPONENT
         share = scale * recipe.FINAL_SHARE ** (done * done)
+        calm = recipe.SURFACE_MEAN_SHARE if self._settings.surface else 1
         return Rates(
-            mean=recipe.MEAN_RATE * scale * recipe.FINAL_MEAN_SHARE**done,
+            mean=recipe.MEAN_RATE * scale * recipe.FINAL_MEAN_SHARE**done * calm,
             quat=recipe.QUAT_RATE * share,
             log_scale=recipe.LOG_SCALE_RATE * share,
             logit=recipe.LOGIT_RATE * share,
@@ -72,6 +73,24 @@ class Schedule:
             higher_sh=recipe.HIGHER_SH_RATE * share,
             beta1=recipe.BETA1,
             beta2=recipe.BETA2,
+        )
+
+    def surface(self, position: Position, count: int) -> SurfaceWeights | None:
+        """For a scene of `count` Gaussians."""
+        if not self._settings.surface:
+            return None
+        share = min(max((self.at(position) - recipe.SURFACE_FROM) / recipe.SURFACE_RAMP, 0), 1)
+        spacing = math.sqrt(self._pixels / count) / self.shrink(position)
+        return SurfaceWeights(
+            spread=recipe.SPREAD_WEIGHT * share,
+            tolerance=recipe.SPREAD_TOLERANCE,
+            edge=recipe.EDGE_SPREAD,
+            normal=recipe.NORMAL_WEIGHT * share,
+            solid=recipe.SOLID_WEIGHT * share,
+            flatten=recipe.FLATTEN,
+            shrink=recipe.SHRINK,
+            widest=max(recipe.WIDEST_PIXELS, recipe.WIDEST_SPACINGS * spacing),
+            harden=recipe.HARDEN,
         )
 
     def refining(self, position: Position) -> bool:

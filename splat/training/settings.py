@@ -31,6 +31,7 @@ class Settings:
     refine_poses: bool | None = None
     sky: bool | None = None
     antialiased: bool | None = None  # None: as the scene that the run starts from, or else not
+    surface: bool = False  # draws the Gaussians onto surfaces: docs/surface.md
 
     def __post_init__(self) -> None:
         if self.steps is None and self.seconds is None:
@@ -43,6 +44,9 @@ class Settings:
                 flag = "--" + name.replace("_", "-")
                 raise InputError(flag, f"{value!r} is no switch.", "Give True, False or None.")
             object.__setattr__(self, name, None if value is None else bool(value))
+        if self.surface not in (True, False):
+            raise InputError("--surface", f"{self.surface!r} is no switch.", "Give True or False.")
+        object.__setattr__(self, "surface", bool(self.surface))
         if len(self.background) != 3:
             raise InputError(
                 "--background", "it is not three numbers.", "Give red, green and blue."

@@ -30,6 +30,21 @@ class Rates(NamedTuple):
     beta2: float
 
 
+class SurfaceWeights(NamedTuple):
+    """Of the terms in surface.py. In the order of math/facing.h."""
+
+    spread: float
+    tolerance: float  # the spread, as a share of the depth, past which its pull weakens
+    edge: float  # and that past which a pixel is taken to straddle an edge, and counts for less
+    normal: float
+    solid: float
+    # Drifts, as shares of Adam's rates. A gradient that keeps its sign outruns them.
+    flatten: float  # of the shortest axis
+    shrink: float  # of the axes that are longer than `widest`
+    widest: float  # pixels
+    harden: float  # of the opacity
+
+
 @dataclass(frozen=True)
 class Target:
     view: View
@@ -47,6 +62,7 @@ class Step:
     statistics: bool  # whether growth still needs them
     gain: Vector | None = None  # the photo's exposure over the scene's, in red, green and blue
     measure: bool = False  # whether the outcome should hold evidence
+    surface: SurfaceWeights | None = None
 
     @property
     def exposure(self) -> tuple[float, float, float, float]:
@@ -72,7 +88,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Outcome:
-    loss: float
+    loss: float  # against the photo alone
     rejected: int  # Gaussians left alone because their gradient was not finite
     evidence: Evidence | None = None
 

@@ -69,6 +69,9 @@ class Trainer:
         began = time.perf_counter()
         self.capture, self.settings = capture, settings
         self.keeper: Keeper = OneDevice(stepper or make_stepper()) if keeper is None else keeper
+        if settings.surface and not self.keeper.trains_surfaces:
+            remedy = "Leave out --workers and --max-resident, and do not use torchrun."
+            raise InputError("--surface", "it needs the whole scene on one device.", remedy)
         self._views = capture.training_views
         self._schedule = Schedule(settings, self._views, self.keeper.pixels_per_second)
         self._digest = _digest(self._views)
@@ -211,6 +214,7 @@ class Trainer:
             statistics=schedule.refining(position),
             gain=corrections.gain(view),
             measure=corrections.measuring(position.step, done),
+            surface=schedule.surface(position, len(self.keeper)),
         )
         self.keeper.start(step)
         position.step += 1

@@ -16,11 +16,11 @@ demo: install
 test: lint pytest
 
 # A process to a core, and so a thread to a process: idle threads would spin on the others' cores.
-pytest: .venv/.checkers $(if $(NPM),node_modules/.installed)
+pytest: install .venv/.checkers $(if $(NPM),node_modules/.installed)
 	TILESPLAT_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-lint: .venv/.checkers $(if $(NPM),lint-player)
+lint: install .venv/.checkers $(if $(NPM),lint-player)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
@@ -37,7 +37,7 @@ format: .venv/.checkers $(if $(NPM),node_modules/.installed)
 	$(BIN)/clang-format -i $(call native_files,$(FOLDERS) tests)
 	$(if $(NPM),node_modules/.bin/biome check --write)
 
-install: .venv/.installed
+install: .venv/.built .venv/.libraries
 
 .venv/.tools: constraints.txt
 	$(PYTHON) -m venv .venv
@@ -45,11 +45,19 @@ install: .venv/.installed
 	touch $@
 
 # Without build isolation, a rebuild compiles only what changed.
-.venv/.installed: .venv/.tools pyproject.toml CMakeLists.txt $(call native_files,$(FOLDERS))
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable .
+.venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(call native_files,$(FOLDERS))
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --no-deps --editable .
 	touch $@
 
-.venv/.checkers: .venv/.tools pyproject.toml requirements-test.txt | .venv/.installed
+# Apart from the build, so that `make --jobs` unpacks them while it compiles.
+.venv/.libraries: .venv/.tools pyproject.toml
+	$(BIN)/python -c "import sys, tomllib; \
+		print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" \
+		< pyproject.toml > .venv/libraries.txt
+	$(PIP) --no-warn-conflicts --requirement .venv/libraries.txt
+	touch $@
+
+.venv/.checkers: .venv/.tools pyproject.toml requirements-test.txt | .venv/.libraries
 	$(PIP) --requirement requirements-test.txt
 	touch $@
 

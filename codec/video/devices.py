@@ -41,7 +41,8 @@ def check_against_cpu(stages: Stages) -> None:
     first = [torch.randn(1100, *shape, generator=random, device="cpu") for shape in shapes]
     coders = [(Encoder(s, DEFAULT_QUALITY, 3), Decoder(s)) for s in (CpuVideo(), stages)]
     for number in range(3):
-        frame = Gaussians(*(tensor * (1 + 0.01 * number) for tensor in first))
+        means, quats, log_scales, logits, sh = (tensor * (1 + 0.01 * number) for tensor in first)
+        frame = Gaussians(means, quats, log_scales, logits, sh)
         expected, found = (encoder.encode(frame) for encoder, _ in coders)
         decoded = (d.decode(expected.key, expected.count, expected.data) for _, d in coders)
         pairs = zip(*decoded, strict=True)

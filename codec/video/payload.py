@@ -69,7 +69,7 @@ def parse(data: bytes, count: int, earlier: Steps | None) -> Payload:
     listed = np.unpackbits(flags, count=shape[0] * shape[1], bitorder="little").view(bool)
     cursor.take("u1", cursor.place % 2)
     blocks = np.zeros(shape, np.int32)
-    blocks.ravel()[listed] = cursor.take("<u2", np.count_nonzero(listed))
+    blocks.ravel()[listed] = cursor.take("<u2", int(np.count_nonzero(listed)))
     sizes, has_octrees = blocks >> 1, earlier is None
     if ((sizes > 0) & (sizes < _STATE_WORDS)).any() or ((sizes[:, 0] > 0) != has_octrees).any():
         raise BadFrameError

@@ -89,4 +89,5 @@ def _parsed(head: bytes, offset: int) -> Record | None:
     body, checksum = head[: _HEAD.size], int.from_bytes(head[_HEAD.size :], "little")
     if len(head) < HEAD_BYTES or not head.startswith(_MARK) or zlib.crc32(body) != checksum:
         return None
-    return Record(*_HEAD.unpack(body)[1:], offset)
+    _, kind, number, count, size, payload_checksum = _HEAD.unpack(body)
+    return Record(kind, number, count, size, payload_checksum, offset)

@@ -49,7 +49,8 @@ class VideoWriter:
         )
         if key_interval < 1:
             raise InputError("--key-interval", f"{key_interval} is too few.", "Give 1 or more.")
-        self._key_interval, self._device = key_interval, device and torch.device(device)
+        self._key_interval = key_interval
+        self._device = None if device is None else torch.device(device)
         self._encoder: Encoder | None = None
         self._origin: Vector | None = None
         self._notes: bytes | None = None
@@ -97,7 +98,10 @@ class VideoWriter:
             return
         with self._closing:
             if self._notes is None:
-                self._begin(Gaussians(*map(torch.zeros, [(0, 3), (0, 4), (0, 3), 0, (0, 1, 3)])))
+                none = torch.zeros(0, 4)
+                self._begin(
+                    Gaussians(none[:, :3], none, none[:, :3], none[:, 0], none[:, None, :3])
+                )
             index = self._file.tell()
             records.write_record(self._file, records.INDEX, self._frames, 0, bytes(self._index))
             self._describe(index)  # a spare, should the start be damaged

@@ -5,7 +5,6 @@ It is given our loss kernels, so that the comparison does not turn on which SSIM
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...raster.cuda.device import Device
@@ -42,6 +41,6 @@ class GsplatStep:
             )
             with self._card.launching() as launch:
                 photo = self._photos.get(launch, step.target)
-                self._loss.run(launch, planes, photo, np.zeros(3), step.ssim_weight, self._total)
+                self._loss.run(launch, planes, photo, step, self._total, None)
             planes.backward(self._loss.v_planes)
             self._adam.step()

@@ -1,8 +1,6 @@
 """Meshing, measured on the real command in a process of its own."""
 
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from typer import Exit
 
 from ...codec.cameras_json import read_cameras
 from ...codec.mesh.formats import read_mesh
@@ -24,7 +21,7 @@ from ..progress import say
 from ..run_folder import RunFolder
 from ..tables import Row
 from .demo_surfaces import THRESHOLD, distances_to_mesh, surface_errors
-from .training import run_training_command
+from .training import run_command, run_training_command
 
 DEMO_STEPS = 2000
 _CHAMFER, _PSNR = "Chamfer", "splats (dB)"
@@ -97,12 +94,8 @@ def central_distance(mesh: Mesh, points: np.ndarray) -> float:
 def mesh_of(run: Path, out: Path) -> tuple[Mesh, dict[str, Any]]:
     """As the file holds it, and its report."""
     say(f"Meshing {run}")
-    command = [sys.executable, "-m", "tilesplat.scripts.cli", "mesh-scene", run.absolute()]
     began = time.perf_counter()
-    result = subprocess.run([*command, "-o", out, "--overwrite"], capture_output=True, text=True)
+    run_command("mesh-scene", run.absolute(), "-o", out, "--overwrite")
     seconds = time.perf_counter() - began
-    if result.returncode:
-        say(result.stderr.rstrip())
-        raise Exit(2 if result.returncode == 2 else 1)
     report = json.loads(out.with_name(report_name(out)).read_text())
     return read_mesh(out).triangles(), report | {"command_seconds": seconds}

@@ -19,15 +19,19 @@ from ..run_folder import RunFolder
 from ..tables import Row
 
 
-def run_training_command(capture: Path, output: Path, *flags: str | Path) -> dict[str, Any]:
-    """Returns its metrics."""
-    say(f"Training with {' '.join(map(str, flags))}")
-    command = [sys.executable, "-m", "tilesplat.scripts.cli", "train-scene", capture.absolute()]
-    command += ["-o", output, "--overwrite", *flags]
+def run_command(*arguments: str | Path) -> None:
+    """In a process of its own, so that its time and memory are its own. Shows only a failure."""
+    command = [sys.executable, "-m", "tilesplat.scripts.cli", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         say(result.stderr.rstrip())
         raise Exit(2 if result.returncode == 2 else 1)
+
+
+def run_training_command(capture: Path, output: Path, *flags: str | Path) -> dict[str, Any]:
+    """Returns its metrics."""
+    say(f"Training with {' '.join(map(str, flags))}")
+    run_command("train-scene", capture.absolute(), "-o", output, "--overwrite", *flags)
     return json.loads(RunFolder(output).metrics.read_text())
 
 

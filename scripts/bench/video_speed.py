@@ -33,7 +33,7 @@ def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES)
             for name, sequence in sequences.items():
                 made = (sequence(scene, number) for number in range(frames))
                 row = {"Gaussians": count, "SH degree": degree, "frames": name}
-                rows.append(row | _coding_rates(made, Path(folder, "video.tsvideo")) | files)
+                rows.append({**row, **_coding_rates(made, Path(folder, "video.tsvideo")), **files})
     return rows
 
 

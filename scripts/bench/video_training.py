@@ -1,8 +1,6 @@
 """`train-video`, measured on the real command in a process of its own."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +8,6 @@ from statistics import fmean
 
 import numpy as np
 from scipy import ndimage
-from typer import Exit
 
 from ...codec import read_scene
 from ...splat import View
@@ -21,6 +18,7 @@ from ..progress import say
 from ..tables import Row
 from ..video_training_folder import VideoFolder
 from ..video_training_options import PRESETS, PresetName
+from .training import run_command
 
 SAMPLES = 7  # frames that are looked at closely, spread over the run
 MOVING = 20  # 8-bit levels from a camera's median picture, where something has moved
@@ -29,12 +27,7 @@ MOVING = 20  # 8-bit levels from a camera's median picture, where something has 
 def video_training_tables(capture: Path, *flags: str) -> Iterator[tuple[str, list[Row]]]:
     with tempfile.TemporaryDirectory() as temporary:
         say("Training the footage")
-        command = [sys.executable, "-m", "tilesplat.scripts.cli", "train-video", capture.absolute()]
-        command += ["-o", temporary, "--eval", *flags]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            say(result.stderr.rstrip())
-            raise Exit(2 if result.returncode == 2 else 1)
+        run_command("train-video", capture.absolute(), "-o", temporary, "--eval", *flags)
         yield from run_tables(capture, Path(temporary))
 
 

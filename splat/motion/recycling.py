@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..gaussians import SH_DC
 from ..training import recipe as first_recipe
-from ..training.growth import _halves
+from ..training.growth import halves_of
 from ..training.table import (
     COLOR,
     GEOMETRY,
@@ -72,7 +72,7 @@ def split(awake: Table, most: int) -> Table:
     score = pull / sightings.clamp_min(1).sqrt() * ~_has_faded(rows)
     parents = score.argsort(descending=True, stable=True)[: min(most, int(score.count_nonzero()))]
     added = rows[parents]
-    rows[parents, GEOMETRY], added[:, GEOMETRY] = _halves(added[:, GEOMETRY])
+    rows[parents, GEOMETRY], added[:, GEOMETRY] = halves_of(added[:, GEOMETRY])
     rows[parents, fields:], added[:, fields:] = 0, 0
     return Table.from_rows(torch.cat([rows, added]))
 

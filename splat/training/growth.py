@@ -43,7 +43,7 @@ def split(table: Table, kept: Tensor, score: Tensor, splits: int, fade: float) -
     ranked = kept[score.argsort(descending=True, stable=True)]
     parents, others = ranked[:splits], ranked[splits:]
 
-    geometry = torch.cat([geometry[others], *_halves(geometry[parents])])
+    geometry = torch.cat([geometry[others], *halves_of(geometry[parents])])
     sources, opacities = torch.cat([others, parents, parents]), geometry[:, LOGIT].sigmoid()
     # What came solid and has shown in no photo, like the sky behind the cameras, has nothing to
     # win its opacity back from.
@@ -63,7 +63,7 @@ def most_opaque(table: Table, count: int | None) -> Table:
     return table.select(kept[morton_order(table.values[MEAN][kept])])
 
 
-def _halves(geometry: Tensor) -> tuple[Tensor, Tensor]:
+def halves_of(geometry: Tensor) -> tuple[Tensor, Tensor]:
     log_scales = geometry[:, LOG_SCALE]
     longest = torch.nn.functional.one_hot(log_scales.argmax(1), 3).to(geometry)
     axis = (rotation_matrices(geometry[:, QUAT]) * (longest * log_scales.exp())[:, None]).sum(2)

@@ -72,7 +72,7 @@ SURFACE_MEAN_SHARE = 0.6  # of the means' rate: where photos say little, Gaussia
 
 # Corrections to each photo's exposure and pose, learnt once in a pass over the photos.
 MIN_CORRECTION_STEPS = 32  # between lessons: with few photos, they would cost more than the steps
-FINAL_CORRECTION_SHARE = 0.5  # of a Newton step, at the end, so that noise averages out
+FINAL_CORRECTION_SHARE = 0.85  # of a Newton step, at the end, so that noise averages out
 # While a remedy is off, steps measure only at first and in some passes, and then not at all.
 WATCH_FIRST_STEPS, WATCH_EVERY, WATCH_UNTIL = 500, 4, 0.85
 # A remedy switches itself on when the median photo wants a correction this large: in log gain, or
@@ -89,5 +89,5 @@ GAIN_DECAY = 0.05  # in each pass: whatever the scene can explain, like gloss, g
 MAX_POSE_STEP = 1.0  # pixels: the gradient says nothing about what is further off
 STIFFNESS = 2.5  # the loss's real curvature over Gauss-Newton's; measured at about 2
 # As shares of the curvature. Shifts are held harder: without that, a camera orbits what it sees.
-TURN_PRIOR, SHIFT_PRIOR = 0.02, 0.15
+TURN_PRIOR, SHIFT_PRIOR = 0.003, 0.5
 TURN_DAMPING, SHIFT_DAMPING = 0.01, 0.05

@@ -99,9 +99,8 @@ class VideoWriter:
         with self._closing:
             if self._notes is None:
                 none = torch.zeros(0, 4)
-                self._begin(
-                    Gaussians(none[:, :3], none, none[:, :3], none[:, 0], none[:, None, :3])
-                )
+                three = none[:, :3]
+                self._begin(Gaussians(three, none, three, none[:, 0], three[:, None]))
             index = self._file.tell()
             records.write_record(self._file, records.INDEX, self._frames, 0, bytes(self._index))
             self._describe(index)  # a spare, should the start be damaged

@@ -11,6 +11,11 @@ from support.cards import CARDS, make_card
 from support.commands import run_in_process
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("lengthy") and os.environ.get("TILESPLAT_BRIEF"):
+        pytest.skip("lengthy, and TILESPLAT_BRIEF is set")
+
+
 @pytest.fixture(scope="session")
 def data() -> Path:
     """The folder of real captures and scenes, which is not part of the repository."""

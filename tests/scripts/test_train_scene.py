@@ -128,7 +128,10 @@ def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_pat
     assert metrics(tmp_path / "run")["steps"] == 9
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.lengthy)],
+)
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     train, tiny_folder, tmp_path, number
 ):
@@ -201,7 +204,12 @@ def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "downscale", "least"), [("bonsai", 4, 25), ("fox", 8, 26), ("lego", 2, 26)]
+    ("name", "downscale", "least"),
+    [
+        ("bonsai", 4, 25),
+        pytest.param("fox", 8, 26, marks=pytest.mark.lengthy),
+        pytest.param("lego", 2, 26, marks=pytest.mark.lengthy),
+    ],
 )
 def test_real_captures_train_with_the_defaults(tilesplat, data, tmp_path, name, downscale, least):
     flags = "--eval", "--steps", 1000, "--downscale", downscale

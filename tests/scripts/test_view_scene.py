@@ -55,6 +55,7 @@ def test_the_original_trainer_s_folder_opens_at_its_last_iteration(finished_run,
     assert (opened.file.parent.name, len(opened.cameras)) == ("iteration_30000", 12)
 
 
+@pytest.mark.lengthy
 def test_the_benchmark_drags_a_page_and_watches_a_run(
     finished_run, tiny_folder, tmp_path, monkeypatch
 ):

@@ -39,7 +39,11 @@ def alone(tiny_folder, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "flags",
-    [("--workers", 3), ("--max-resident", 256), ("--workers", 2, "--max-resident", 400)],
+    [
+        ("--workers", 3),
+        ("--max-resident", 256),
+        pytest.param(("--workers", 2, "--max-resident", 400), marks=pytest.mark.lengthy),
+    ],
     ids=str,
 )
 def test_a_spread_run_ends_as_one_device_s(tilesplat, tiny_folder, tmp_path, alone, flags):
@@ -124,6 +128,7 @@ def test_killing_the_command_leaves_no_worker(tiny_folder, tmp_path):
     assert read_checkpoint(tmp_path / "checkpoint.safetensors").position.step == 0
 
 
+@pytest.mark.lengthy
 def test_ctrl_c_saves_and_the_run_goes_on_with_other_workers(tilesplat, tiny_folder, tmp_path):
     process, _ = started(tiny_folder, tmp_path)
     process.send_signal(signal.SIGINT)
@@ -145,6 +150,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@pytest.mark.lengthy
 def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
     """Only the first has the photos."""
     job = "--nnodes", 2, "--master-port", free_port(), "--no-python"
@@ -167,6 +173,7 @@ def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
     assert found["psnr"] == pytest.approx(metrics(alone)["psnr"], abs=0.5)
 
 
+@pytest.mark.lengthy
 def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_path, monkeypatch):
     example = Path(__file__).parents[2] / "examples" / "own_loop.py"
     job = "--nproc-per-node", 2, "--master-port", free_port()

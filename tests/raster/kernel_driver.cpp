@@ -59,8 +59,8 @@ std::vector<Floats> run(Isa isa) {
   frame.sort();
   const BlendJob blend = {projected, 3, {}, background, planes(image), planes(transmittance)};
   frame.blend(blend);
-  const LossJob loss = {kWidth,  kHeight,    image.data(), photo.data(),  3,
-                        nullptr, background, 0.9f,         v_image.data()};
+  const LossJob loss = {kWidth,  kHeight,    image.data(), photo.data(),   3,
+                        nullptr, background, 0.9f,         v_image.data(), {{1.1f, 1, 0.9f}, 1}};
   for (int channel = 0; channel < 3; ++channel) {
     TS_KERNEL(band_loss, isa)(loss, channel, 0, kHeight, scratch(loss_scratch_floats(kWidth)));
   }
@@ -69,7 +69,8 @@ std::vector<Floats> run(Isa isa) {
   const Rates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f};
   const UpdateJob update = {
       table_job, {state.data(), kStateFields}, frame.sums(projected), rates, true};
-  TS_KERNEL(update_table, isa)(update, 0, kCount);
+  Floats pose_sums(kPoseSums);
+  TS_KERNEL(update_table, isa)(update, 0, kCount, pose_sums.data());
 
   // The same count less three, from separate arrays, leaves a part-filled last vector.
   const int count = kCount - 3;
@@ -91,8 +92,8 @@ std::vector<Floats> run(Isa isa) {
       v_rows.data(),
       {v_means.data(), v_quats.data(), v_scales.data(), v_opacities.data(), v_sh.data()}};
   TS_KERNEL(project_backward, isa)(backward, 0, kCount, v_pose.data());
-  return {image,   transmittance, v_image,  v_rows,      values, state, array_rows,
-          v_means, v_quats,       v_scales, v_opacities, v_sh,   v_pose};
+  return {image,   transmittance, v_image,  v_rows,      values, state,  array_rows,
+          v_means, v_quats,       v_scales, v_opacities, v_sh,   v_pose, pose_sums};
 }
 
 }  // namespace

@@ -62,7 +62,13 @@ def test_what_it_publishes_plays(run, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
 @pytest.mark.parametrize(
-    "architecture", ["sm_75", pytest.param("sm_86", marks=pytest.mark.lengthy), "sm_90", "sm_120"]
+    "architecture",
+    [
+        "sm_75",
+        pytest.param("sm_86", marks=pytest.mark.lengthy),
+        "sm_90",
+        pytest.param("sm_120", marks=pytest.mark.lengthy),
+    ],
 )
 def test_every_kernel_compiles_and_no_blend_kernel_spills(run, architecture):
     table = run("tilesplat", "doctor", "--compile", architecture).splitlines()

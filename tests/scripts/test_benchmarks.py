@@ -3,6 +3,8 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
 from tilesplat.codec import write_scene
 from tilesplat.scripts.bench import formats, workers
 
@@ -24,6 +26,7 @@ def test_formats_are_compared_and_plotted(tilesplat, tmp_path, monkeypatch):
     assert {"<b>.ply", "BC1", "BC7, not reordered", "SPZ", "SOG"} <= words
 
 
+@pytest.mark.lengthy
 def test_traffic_follows_pixels_and_each_saving_saves(tmp_path, monkeypatch):
     small = {"COUNTS": (1000, 10_000), "SIZE": (320, 180), "VIEWS": 2, "TOWN_GAUSSIANS": 60_000}
     for name, value in (small | {"TOWN_VIEWS": 8}).items():

@@ -130,7 +130,11 @@ def test_resuming_takes_a_longer_budget_and_refuses_other_changes(train, tmp_pat
 
 @pytest.mark.parametrize(
     "number",
-    [signal.SIGINT, signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.lengthy)],
+    [
+        signal.SIGINT,
+        pytest.param(signal.SIGTERM, marks=pytest.mark.lengthy),
+        pytest.param(signal.SIGHUP, marks=pytest.mark.lengthy),
+    ],
 )
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     train, tiny_folder, tmp_path, number
@@ -196,6 +200,7 @@ def test_an_output_that_is_a_file_or_in_use_is_refused(train, tmp_path):
             assert "another run" in train().err
 
 
+@pytest.mark.lengthy
 def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
     flags = "--steps", 1500, "--downscale", 2
     assert tilesplat("train-scene", "--demo", "-o", tmp_path, *flags).code == 0

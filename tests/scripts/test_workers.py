@@ -119,6 +119,7 @@ def test_a_killed_worker_ends_them_all_and_the_run_resumes_on_fewer(
     assert metrics(tmp_path)["steps"] == 21
 
 
+@pytest.mark.lengthy
 def test_killing_the_command_leaves_no_worker(tiny_folder, tmp_path):
     process, children = started(tiny_folder, tmp_path)
     process.kill()

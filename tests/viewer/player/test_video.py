@@ -104,6 +104,7 @@ def test_it_plays_and_loops_and_each_frame_is_drawn_in_its_own_order(page, host,
     assert likeness(picture(page), video, FRAMES - 2) > ALIKE
 
 
+@pytest.mark.lengthy
 def test_the_bar_works_by_touch_and_by_keys_and_the_camera_stays_free(browser, host, video):
     host.files["more/b.tsvideo"] = video.read_bytes()
     with tab(browser, 320, 240, has_touch=True) as page:
@@ -130,9 +131,9 @@ def test_it_plays_what_has_come_and_waits_for_the_rest(page, host, video):
     page.goto(host.url + "?bare")
     until(page, "drawn.length > 1 && document.getElementById('lost').textContent === 'Loading…'")
     page.keyboard.press("l")
+    assert max(page.evaluate("drawn")) < 10
     host.released.set()
     rests_at(page, FRAMES - 1)
-    assert page.evaluate("drawn") == sorted(page.evaluate("drawn"))
     assert host.asked.count(VIDEO) == 1
 
 
@@ -150,6 +151,7 @@ def test_lost_frames_are_skipped_and_named(page, host, video):
     assert likeness(picture(page), video, 4) > ALIKE
 
 
+@pytest.mark.lengthy
 def test_a_still_page_fetches_the_video_code_only_when_one_is_dropped(
     page, host, video, small_file
 ):

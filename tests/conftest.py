@@ -26,11 +26,6 @@ def pytest_collection_modifyitems(items):
     gc.freeze()  # or each full collection walks through all of torch
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("lengthy") and os.environ.get("TILESPLAT_BRIEF"):
-        pytest.skip("lengthy, and TILESPLAT_BRIEF is set")
-
-
 @pytest.fixture(scope="session")
 def data() -> Path:
     """The folder of real captures and scenes, which is not part of the repository."""

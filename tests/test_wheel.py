@@ -12,7 +12,6 @@ import pytest
 from tilesplat.codec import write_scene
 
 from support.browser import chromium
-from support.marks import lengthy
 from support.player import HOME, hosting, picture, psnr, rasterized, settle, shiny_scene, tab
 
 pytest.importorskip("scikit_build_core")
@@ -61,7 +60,7 @@ def test_what_it_publishes_plays(run, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="there is no NVRTC for macOS")
-@pytest.mark.parametrize("architecture", ["sm_75", *map(lengthy, ["sm_86", "sm_90", "sm_120"])])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_86", "sm_90", "sm_120"])
 def test_every_kernel_compiles_and_no_blend_kernel_spills(run, architecture):
     table = run("tilesplat", "doctor", "--compile", architecture).splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table if "|" in line][2:]

@@ -16,7 +16,6 @@ from tilesplat.raster.reference import ReferenceProjection
 from tilesplat.raster.selfcheck import agreement, draw_and_differentiate, random_scene, self_check
 
 from support.cards import CARDS, USABLE_CARDS, make_card
-from support.marks import lengthy
 from support.scenes import balls, cpu_backend, front_view, view_of
 
 
@@ -46,7 +45,7 @@ def test_random_scenes_at_odd_sizes_in_every_mode(backends, seed):
     )
 
 
-@pytest.mark.parametrize("channels", [1, lengthy(2), 3, 4, lengthy(7), lengthy(8), 40])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7, 8, 40])
 def test_any_number_of_channels_with_colours_per_camera(backends, channels):
     splats, views = random_scene(cameras=2)
     colors = torch.rand(2, 300, channels, generator=torch.Generator().manual_seed(0))
@@ -123,10 +122,10 @@ def test_flat_and_point_gaussians(backends, antialiased):
 @pytest.mark.parametrize(
     ("name", "size", "distance"),
     [
-        lengthy("inria_sh3.ply", (131, 97), 0.7),
+        ("inria_sh3.ply", (131, 97), 0.7),
         ("playbot_small.ply", (243, 181), 2.0),
-        lengthy("biker.compressed.ply", (159, 211), 2.0),
-        lengthy("guitar.compressed.ply", (201, 167), 1.5),
+        ("biker.compressed.ply", (159, 211), 2.0),
+        ("guitar.compressed.ply", (201, 167), 1.5),
     ],
 )
 def test_real_scenes(data, name, size, distance):

@@ -150,7 +150,6 @@ def test_behind_a_token_nothing_is_served_without_it():
         assert {get(door, path)[0] for path in ("/", "/scene.tsplat", "/wrong/")} == {403}
 
 
-@pytest.mark.lengthy
 def test_the_command_serves_a_page_that_plays_until_it_is_stopped(here):
     command = [BIN / "view-scene", "a.tsplat", "--player", "--port=0", "--no-browser"]
     with (
@@ -170,7 +169,6 @@ def test_the_command_serves_a_page_that_plays_until_it_is_stopped(here):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-@pytest.mark.lengthy
 def test_the_benchmark_loads_sorts_and_weighs(here, monkeypatch):
     for name, value in dict(LINKS=[50], SORTS=3, WIDTH=64, HEIGHT=48).items():
         monkeypatch.setattr(player_bench, name, value)

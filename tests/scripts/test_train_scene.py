@@ -18,7 +18,6 @@ from tilesplat.scripts.training.folder import RunFolder
 
 from support.commands import BIN
 from support.forking import Forked
-from support.marks import lengthy
 
 
 @pytest.fixture
@@ -204,7 +203,6 @@ def test_an_output_that_is_a_file_or_in_use_is_refused(train, tmp_path):
             assert "another run" in train().err
 
 
-@pytest.mark.lengthy
 def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
     flags = "--steps", 1500, "--downscale", 2
     assert tilesplat("train-scene", "--demo", "-o", tmp_path, *flags).code == 0
@@ -214,7 +212,7 @@ def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "downscale", "least"),
-    [("bonsai", 4, 25), lengthy("fox", 8, 26), lengthy("lego", 2, 26)],
+    [("bonsai", 4, 25), ("fox", 8, 26), ("lego", 2, 26)],
 )
 def test_real_captures_train_with_the_defaults(tilesplat, data, tmp_path, name, downscale, least):
     flags = "--eval", "--steps", 1000, "--downscale", downscale

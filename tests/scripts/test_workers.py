@@ -21,7 +21,6 @@ from tilesplat.splat.training.checkpoint import read_checkpoint
 
 from support.commands import BIN
 from support.forking import Forked
-from support.marks import lengthy
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
@@ -45,8 +44,8 @@ def alone(tiny_folder, tmp_path_factory):
 @pytest.mark.parametrize(
     "flags",
     [
-        lengthy(("--workers", 3)),
-        lengthy(("--max-resident", 256)),
+        ("--workers", 3),
+        ("--max-resident", 256),
         ("--workers", 2, "--max-resident", 400),
     ],
     ids=str,
@@ -146,7 +145,6 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.lengthy
 def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
     """Only the first has the photos."""
     job = "--nnodes", 2, "--master-port", free_port(), "--no-python"
@@ -169,7 +167,6 @@ def test_two_torchrun_launchers_train_one_scene(tiny_folder, tmp_path, alone):
     assert found["psnr"] == pytest.approx(metrics(alone)["psnr"], abs=0.5)
 
 
-@pytest.mark.lengthy
 def test_the_example_loop_trains_alike_on_one_rank_and_on_two(tiny_folder, tmp_path, monkeypatch):
     example = Path(__file__).parents[2] / "examples" / "own_loop.py"
     job = "--nproc-per-node", 2, "--master-port", free_port()

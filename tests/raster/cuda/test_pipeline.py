@@ -105,7 +105,6 @@ def test_a_picture_with_more_tiles_than_the_shared_histogram(card):
     assert agreement(found, draw_and_differentiate(cpu_backend(), *scene)).passed
 
 
-@pytest.mark.lengthy
 @pytest.mark.parametrize("switch", ["hoist", "cull", "uniform", "reduce"])
 def test_no_technique_shows_in_the_picture(card, switch):
     kernels = CudaKernels(card, Techniques(**{switch: False}))

@@ -15,7 +15,6 @@ from support.scenes import view_of
 from support.training import train
 
 
-@pytest.mark.lengthy
 def test_the_gpu_benchmark_fills_every_table(card, tiny):
     peer = SimpleNamespace(rasterization=rasterization)
     plan = Plan(counts=(300,), sizes=((48, 32),), cameras=1, rounds=1)
@@ -38,7 +37,6 @@ def test_the_plain_pipeline_is_counted_as_by_hand():
 
 
 @pytest.mark.parametrize("name", CARDS)
-@pytest.mark.lengthy
 def test_counted_work_on_a_real_scene_at_1080p_is_a_fraction_of_the_plain_pipelines(data, name):
     scene = read_scene(data / "scenes/playbot_small.ply")
     pose = view_of(scene.means, 1920, 1080, distance=3).viewmats[0].double().numpy()

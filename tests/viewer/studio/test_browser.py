@@ -154,7 +154,6 @@ def test_through_a_tunnel_a_dragged_view_matches_render_scene(
     assert fetched == {f"localhost:{port}"}
 
 
-@pytest.mark.lengthy
 def test_the_controls_work_and_names_stay_text(browser, viewing, tiny):
     def magenta(pixels):
         return (pixels == (255, 0, 255)).all(2).mean()
@@ -217,7 +216,6 @@ def test_another_site_in_the_same_browser_cannot_connect(browser, viewing, tmp_p
     assert outcomes == ["refused", "open"]
 
 
-@pytest.mark.lengthy
 def test_a_live_run_behind_a_token_updates_pauses_and_resumes(browser, tiny_folder, tmp_path):
     flags = "--steps", 10**6, "--backend", "cpu", "--viewer", "--host", "0.0.0.0", "--port", 0
     with (

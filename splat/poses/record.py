@@ -30,10 +30,16 @@ class Record(_Versioned, frozen=True):
     mapper: str
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
     notes: list[Note]  # for the user, each time that the capture is used
+    doubtful: list[str] = []  # the shots whose poses the model does not pin down
 
     @property
     def share(self) -> float:
         return self.registered / max(self.shots, 1)
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether the poses may spoil the scene. A warning among the notes then says why."""
+        return bool(self.doubtful)
 
 
 def read_record(capture: Path) -> Record | None:

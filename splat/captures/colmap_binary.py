@@ -105,4 +105,4 @@ def read_points(path: Path) -> Points:
         return NO_POINTS
     raw = np.frombuffer(records.data, np.uint8)
     table = np.lib.stride_tricks.sliding_window_view(raw, _POINT.itemsize)[starts].view(_POINT)
-    return Points(table["xyz"][:, 0].copy(), table["rgb"][:, 0].copy())
+    return Points(table["xyz"][:, 0].copy(), table["rgb"][:, 0].copy(), path)

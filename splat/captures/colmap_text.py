@@ -112,4 +112,4 @@ def read_points(path: Path) -> Points:
         rows.append((x, y, z, red, green, blue))
     lines.finish(len(rows))
     table = np.array(rows).reshape(-1, 6)
-    return Points(table[:, :3], np.nan_to_num(table[:, 3:]).clip(0, 255).astype(np.uint8))
+    return Points(table[:, :3], np.nan_to_num(table[:, 3:]).clip(0, 255).astype(np.uint8), path)

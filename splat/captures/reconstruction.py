@@ -1,7 +1,7 @@
 """What a pose file says, whatever its format, before any photo is opened."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,13 +27,14 @@ class PosedPhoto:
 class Points:
     positions: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
+    source: Path | None = None  # the file that they were read from
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def finite(self) -> "Points":
         keep = (np.abs(self.positions) < MAX_COORDINATE).all(axis=1)
-        return Points(self.positions[keep], self.colors[keep])
+        return replace(self, positions=self.positions[keep], colors=self.colors[keep])
 
 
 NO_POINTS = Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))

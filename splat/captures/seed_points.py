@@ -26,4 +26,5 @@ def read_point_cloud(path: Path) -> Points:
     return Points(
         columns(table, ["x", "y", "z"], np.float64),
         np.rint(colors.clip(0, 1) * 255).astype(np.uint8),
+        path,
     )

@@ -219,4 +219,4 @@ def _points(document: _Fields, notes: list[str]) -> Points:
     notes.append(f"Using the seed points in {model}.")
     moved = np.array(rows, np.float64)[:3]
     with np.errstate(all="ignore"):
-        return Points(points.positions @ moved[:, :3].T + moved[:, 3], points.colors)
+        return replace(points, positions=points.positions @ moved[:, :3].T + moved[:, 3])

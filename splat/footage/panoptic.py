@@ -101,4 +101,4 @@ def _points(path: Path) -> Points:
     if rows.ndim != 2 or rows.shape[1] < 6:
         raise InputError(path, f"holds an array of shape {rows.shape}.", remedy)
     colors = np.rint(np.nan_to_num(rows[:, 3:6]).clip(0, 1) * 255).astype(np.uint8)
-    return Points(rows[:, :3], colors)
+    return Points(rows[:, :3], colors, path)

@@ -27,7 +27,6 @@ def test_formats_are_compared_and_plotted(tilesplat, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("forking")
-@pytest.mark.lengthy
 def test_traffic_follows_pixels_and_each_saving_saves(tmp_path, monkeypatch):
     small = {"COUNTS": (1000, 10_000), "SIZE": (320, 180), "VIEWS": 2, "TOWN_GAUSSIANS": 60_000}
     for name, value in (small | {"TOWN_VIEWS": 8}).items():

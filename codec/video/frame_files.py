@@ -1,20 +1,18 @@
 """A folder of scenes as the frames of a video, in the order of the numbers in their names."""
 
 import json
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from itertools import pairwise
 from pathlib import Path
 
+from ...splat.captures.files import name_list
 from ...splat.errors import InputError
 from ...splat.versions import require_known
 from ..formats import FORMATS, scene_file
 from .contents import FPS_RANGE
+from .frame_names import has_number, order_frames
 
 _SUFFIXES = tuple(scene_format.suffix for scene_format in FORMATS)
-_MOST_NAMED = 5
+_UNFINISHED = ".crdownload", ".download", ".part", ".partial"  # as browsers name a download
 _RUN_VERSION = 1  # not written; a later one is the key "version" of metrics.json
 
 
@@ -28,11 +26,10 @@ class FrameFiles:
 def frame_files(folder: Path) -> FrameFiles:
     """Of a folder of scene files or of scenes' folders, or of a `train-video` run."""
     (scenes, others), fps = _scenes_in(folder), None
-    is_run = (folder / "metrics.json").exists() or not any(map(_numbers, scenes))
+    is_run = (folder / "metrics.json").exists() or not any(map(has_number, scenes))
     if is_run and (folder / "frames").is_dir():
         (scenes, others), fps = _scenes_in(folder / "frames"), _fps_of_run(folder)
-    paths = sorted(filter(_numbers, scenes), key=_numbers)
-    if not paths:
+    if not (numbered := list(filter(has_number, scenes))):
         cause = (
             "it holds no scenes with a number in their names." if scenes else "it holds no scenes."
         )
@@ -40,16 +37,20 @@ def frame_files(folder: Path) -> FrameFiles:
             f"Give a folder of frames such as f1.ply, f2.ply. They may be {', '.join(_SUFFIXES)}."
         )
         raise InputError(folder, cause, remedy)
-    for before, after in pairwise(paths):
-        if _numbers(before) == _numbers(after):
-            remedy = "Keep one sequence, in one format, in the folder."
-            raise InputError(after, f"it has the same number as {before.name}.", remedy)
-    notes = _gaps(paths)
-    if left_out := [path.name for path in scenes if not _numbers(path)]:
-        notes.append(f"Left out, for want of a number in the name: {_some(left_out)}.")
-    if bare := [path.name for path in others if _numbers(path) and path.is_dir()]:
-        notes.append(f"Left out, for want of a scene in the folder: {_some(bare)}.")
-    return FrameFiles(paths, notes, fps)
+    order = order_frames(numbered)
+    others = list(filter(has_number, others))
+    left_out = {
+        "for want of a number in the name": [path for path in scenes if not has_number(path)],
+        "for want of a scene in the folder": [path for path in others if path.is_dir()],
+        "as unfinished downloads": [path for path in others if path.suffix in _UNFINISHED],
+    }
+    notes = order.notes + [
+        f"Left out, {why}: {name_list([path.name for path in paths])}."
+        for why, paths in left_out.items()
+        if paths
+    ]
+    # A run numbers every frame, so one that was thinned keeps its pace at a lower rate.
+    return FrameFiles(order.paths, notes, fps and max(fps / order.stride, FPS_RANGE[0]))
 
 
 def _scenes_in(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -68,31 +69,6 @@ def _is_scene(path: Path) -> bool:
         return scene_file(path) != path or path.name.lower().endswith(_SUFFIXES)
     except InputError:  # a folder of something else
         return False
-
-
-def _numbers(path: Path) -> tuple[Decimal, ...]:
-    """A name may hold a time, such as 0.25."""
-    return tuple(map(Decimal, re.findall(r"[0-9]+(?:\.[0-9]+)?", path.name)))
-
-
-def _gaps(paths: Sequence[Path]) -> list[str]:
-    """Where the first number that differs between neighbours is whole, and rises by over 1."""
-    jumps: list[tuple[int, int]] = []
-    for before, after in pairwise(map(_numbers, paths)):
-        changed = [pair for pair in zip(before, after, strict=False) if pair[0] != pair[1]]
-        jumps += [(int(a), int(b)) for a, b in changed[:1] if a == int(a) and b == int(b)]
-    strides = {after - before for before, after in jumps}
-    if len(jumps) > 1 and len(strides) == 1 and strides != {1}:
-        return [f"The numbering has gaps: it goes up by {strides.pop()}. The frames close up."]
-    missing = [f"{a + 1} to {b - 1}" if b - a > 2 else f"{a + 1}" for a, b in jumps if b - a > 1]
-    return [f"The numbering has a gap: {_some(missing)} missing. The rest close up."] * bool(
-        missing
-    )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _fps_of_run(folder: Path) -> float | None:

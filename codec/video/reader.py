@@ -2,11 +2,13 @@
 
 import operator
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from .contents import read_contents
 from .decoder import Decoder
 from .devices import stages_for
 from .payload import BadFrameError
+from .positional import with_own_position
 from .records import KEY, PREDICTED, Record
 
 LOST_REMEDY = "Copy or download the file again."
@@ -31,12 +34,23 @@ class LostFrameError(InputError):
     """A frame, or one that it is predicted from, is damaged or missing."""
 
 
+@dataclass(eq=False)
+class _Cursor:
+    """One process's place in the video. A fork cannot use its parent's: the decoder's threads are
+    gone, and the lock may be held."""
+
+    file: BinaryIO
+    decoder: Decoder
+    last: Record | None = None  # what the decoder holds
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
 class VideoReader:
-    """The frames of a .tsvideo, as scenes on `device`. One thread may use it at a time.
+    """The frames of a .tsvideo, as scenes on `device`.
 
     Iterating gives every intact frame, and a SceneWarning names the rest. `reader[n]` decodes from
     the key frame before n, unless it is on its way there already, and raises InputError if the
-    frame is lost.
+    frame is lost. Threads and forked processes may share it. A pickled one opens the file again.
     """
 
     def __init__(self, path: str | os.PathLike[str], device: torch.device | str = "cpu") -> None:
@@ -47,15 +61,27 @@ class VideoReader:
             cause = f"cannot be read: {error.strerror}."
             raise InputError(path, cause, "Give the path of a .tsvideo.") from error
         try:
-            self._size = os.fstat(self._file.fileno()).st_size
+            status = os.fstat(self._file.fileno())
+            self._size, self._absolute = status.st_size, self._path.resolve()
+            self._stamp = status.st_size, status.st_mtime_ns
             self._contents = read_contents(self._path, self._file, self._size)
             self._details = self._read_details()
         except BaseException:
             self.close()
             raise
         self._key_numbers = self._contents.keys["number"].astype(np.int64)
-        self._decoder = Decoder(stages_for(self._device), partial(require_memory, self._path))
-        self._last: Record | None = None  # what the decoder holds
+        self._cursors: dict[int, _Cursor] = {}  # by process
+        self._cursor()  # so that a device that cannot decode is named at once
+
+    def __getstate__(self) -> tuple[Path, torch.device, tuple[int, int]]:
+        return self._absolute, self._device, self._stamp
+
+    def __setstate__(self, state: tuple[Path, torch.device, tuple[int, int]]) -> None:
+        path, device, stamp = state
+        VideoReader.__init__(self, path, device)
+        if self._stamp != stamp:
+            self.close()
+            raise InputError(path, "it has changed since it was opened.", "Open it again.")
 
     @property
     def fps(self) -> float:
@@ -104,30 +130,41 @@ class VideoReader:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _cursor(self) -> _Cursor:
+        if (process := os.getpid()) not in self._cursors:
+            decoder = Decoder(stages_for(self._device), partial(require_memory, self._path))
+            self._cursors.setdefault(process, _Cursor(with_own_position(self._file), decoder))
+        return self._cursors[process]
+
     def _decode(self, number: int) -> list[Tensor] | None:
+        cursor = self._cursor()
+        with cursor.lock:
+            return self._advance(cursor, number)
+
+    def _advance(self, cursor: _Cursor, number: int) -> list[Tensor] | None:
         place = int(np.searchsorted(self._key_numbers, number, "right")) - 1
         if place < 0:
             return None
         expected, offset = self._contents.keys[place].tolist()
-        last, self._last = self._last, None
+        last, cursor.last = cursor.last, None
         if last and expected <= last.number < number:
-            expected, record = last.number + 1, records.record_after(self._file, last)
+            expected, record = last.number + 1, records.record_after(cursor.file, last)
         else:
-            record = records.record_at(self._file, offset)
+            record = records.record_at(cursor.file, offset)
         while record and record.kind in (KEY, PREDICTED) and record.number == expected:
-            if (data := record.payload(self._file, self._size)) is None:
+            if (data := record.payload(cursor.file, self._size)) is None:
                 return None
             key, wanted = record.kind == KEY, expected == number
             if not key and expected == self._key_numbers[place]:
                 return None
             try:
-                tensors = self._decoder.decode(key, record.count, data, wanted)
+                tensors = cursor.decoder.decode(key, record.count, data, wanted)
             except BadFrameError:
                 return None
             if wanted:
-                self._last = record
+                cursor.last = record
                 return tensors
-            expected, record = expected + 1, records.record_after(self._file, record)
+            expected, record = expected + 1, records.record_after(cursor.file, record)
         return None
 
     def _scene(self, tensors: list[Tensor]) -> Gaussians:

@@ -16,8 +16,10 @@ READERS = {".ply": ply.read, ".obj": obj.read, ".glb": glb.read, ".stl": stl.rea
 WRITERS = {".ply": ply.write, ".obj": obj.write, ".glb": glb.write}
 
 
-def read_mesh(path: Path, up: Vector | None = None) -> Polygons:
-    """In the capture's coordinates. `up` is the capture's, for a .glb that does not record it."""
+def read_mesh(path: Path, up: Vector | None = None, origin: Vector = (0.0, 0.0, 0.0)) -> Polygons:
+    """In the capture's coordinates. `up` and `origin` are the scene's, for a .glb that does not
+    record them."""
+    scene = up and Placement(origin, up)
     suffix = path.suffix.lower()
     if suffix not in READERS:
         remedy = f"Give one of these, or export it as one: {', '.join(READERS)}."
@@ -28,7 +30,7 @@ def read_mesh(path: Path, up: Vector | None = None) -> Polygons:
                 if not is_glb(file.read(4)):
                     raise damaged(path, "is not a binary glTF file.")
         with np.errstate(all="ignore"):  # what is not finite is refused below
-            polygons = glb.read(path, up) if suffix == ".glb" else READERS[suffix](path)
+            polygons = glb.read(path, scene) if suffix == ".glb" else READERS[suffix](path)
     except OSError as error:
         raise InputError(path, f"cannot be read: {error.strerror}.", "Check the path.") from error
     if not len(polygons.corners):

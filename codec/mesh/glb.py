@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.gaussians import Vector
 from ...splat.mesh.records import Mesh, Polygons
 from ...splat.srgb import to_linear, to_srgb
 from ..gltf import document as gltf
 from ..gltf.container import Glb, load, save
 from ..gltf.nodes import placed_meshes
 from ..refusals import damaged
-from .placement import Placement, recorded_up, upright
+from .placement import Placement, recorded_placement
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
@@ -39,8 +38,8 @@ class _Document(gltf.Document):
     materials: tuple[dict[str, Any], ...] = ()
 
 
-def read(path: Path, up: Vector | None = None) -> Polygons:
-    """Turned back so that +y is the up that the file records, or else `up`."""
+def read(path: Path, scene: Placement | None = None) -> Polygons:
+    """Turned back from +y up as the file records, or else as `scene` would have been turned."""
     glb = load(path)
     if used := _COMPRESSIONS & set(glb.document.extensions_required):
         raise InputError(path, f"is compressed with {min(used)}.", "Export it without compression.")
@@ -53,8 +52,10 @@ def read(path: Path, up: Vector | None = None) -> Polygons:
     whole = _joined(parts)
     extras = glb.document.asset.extras
     comments = extras.get("comments") if isinstance(extras, dict) else None
-    if up := recorded_up(comments if isinstance(comments, list) else ()) or up:
-        whole = replace(whole, vertices=whole.vertices @ upright(up).as_matrix())
+    if recorded := recorded_placement(comments if isinstance(comments, list) else ()):
+        whole = replace(whole, vertices=recorded.from_y_up(whole.vertices))
+    elif scene and len(whole.vertices):
+        whole = replace(whole, vertices=_into_scene(whole.vertices, scene))
     return whole.polygons()
 
 
@@ -68,12 +69,13 @@ def write(path: Path, mesh: Mesh, placement: Placement) -> None:
     arrays = [*attributes.values(), mesh.faces.astype(np.uint32).reshape(-1, 1)]
     surface = _Surface({name: i for i, name in enumerate(attributes)}, indices=len(attributes))
     surface.material = 0
-    turn = upright(placement.up)
+    placement = placement.snapped(mesh.vertices)
+    turn, shift = placement.to_y_up()
     node = gltf.Node(mesh=0)
     node.rotation = tuple(turn.as_quat().tolist())
-    node.translation = tuple(turn.apply(np.array(placement.origin, np.float64)).tolist())
+    node.translation = tuple(shift.tolist())
     document = _Document(
-        gltf.Asset("2.0", "tilesplat", {"comments": [placement.comment]}),
+        gltf.Asset("2.0", "tilesplat", {"comments": placement.comments}),
         extensions_used=(_UNLIT,),
         scene=0,
         scenes=(gltf.Scene((0,)),),
@@ -85,6 +87,14 @@ def write(path: Path, mesh: Mesh, placement: Placement) -> None:
     document.accessors[0].min = positions.min(0).tolist()
     document.accessors[0].max = positions.max(0).tolist()
     save(path, document, arrays)
+
+
+def _into_scene(vertices: np.ndarray, scene: Placement) -> np.ndarray:
+    """A survey's mesh was turned about its origin or about zero, which differ by kilometres."""
+    ways = [scene.snapped(vertices)] + [Placement(up=scene.up)] * any(scene.origin)
+    centre = vertices.mean(0)
+    nearest = min(ways, key=lambda way: np.linalg.norm(way.from_y_up(centre) - scene.origin))
+    return nearest.from_y_up(vertices)
 
 
 def _describe(document: gltf.Document, arrays: list[np.ndarray]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...codec.cameras_json import NamedCamera, find_cameras
+from ...codec.cameras_json import NamedCamera
 from ...codec.mesh.formats import check_writable, read_mesh, write_mesh
 from ...codec.mesh.placement import Placement
 from ...splat.errors import InputError
@@ -22,6 +22,7 @@ from ...splat.viewing.framing import frame_scene
 from ...splat.viewing.painter import Painter
 from ..commands.mesh_scene import MeshOptions
 from ..console.progress import Stages, duration, say
+from ..opening.cameras import cameras_for
 from ..opening.held_out_photos import HeldOutPhotos
 from ..opening.scene import OpenedScene, open_to_draw
 from ..staging import staged
@@ -39,7 +40,7 @@ def run(options: MeshOptions) -> None:
     load_open3d()
     opened = _open(options)
     photos = HeldOutPhotos(opened.cameras, options.cameras)
-    pictures = picture_names(out, photos.cameras)
+    pictures = picture_names(out, [one.name for one in photos.cameras])
     names = [out.name, report_name(out), *pictures]
     obsolete = partial(earlier_pictures, out)
     try:
@@ -50,12 +51,14 @@ def run(options: MeshOptions) -> None:
         ):
             meshed = _mesh(opened, options, stages.count)
             origin, (x, y, z) = opened.painter.scene.origin, opened.framing.up.tolist()
-            write_mesh(stage / out.name, meshed.mesh, Placement(origin, (x, y, z)))
+            placement = Placement(origin, (x, y, z), up_is_exact=options.up is not None)
+            write_mesh(stage / out.name, meshed.mesh, placement)
             written, size = read_mesh(stage / out.name), (stage / out.name).stat().st_size
             found = audit(written)
             report = report_of(out, size, found)
             report["meshing"] = _facts(meshed, began, origin)
             if pictures:
+                report["pictures"] = pictures
                 exported = written.triangles().moved(-np.array(origin))
                 places = [stage / name for name in pictures]
                 report["tiers"] = score_tiers(
@@ -81,7 +84,8 @@ def _open(options: MeshOptions) -> OpenedScene:
         raise InputError(options.out, "is the scene itself.", "Choose another -o.")
     scene, cameras = opened.painter.scene.unpacked(), opened.cameras
     if options.cameras:
-        cameras = _with_the_run_s_split(cameras, find_cameras(opened.file, None, scene.origin))
+        own = cameras_for(scene, opened.file, None, quiet=True).named
+        cameras = _with_the_run_s_split(cameras, own)
     framing = frame_scene(scene, [one.camera for one in cameras if not one.held_out], options.up)
     painter = Painter(scene, opened.painter.easel, framing.near_plane)
     return OpenedScene(opened.file, painter, framing, cameras)

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
@@ -24,20 +25,43 @@ from ...splat.training.evaluation import Score, score
 from ..console.tables import print_table
 from ..opening.held_out_photos import HeldOutPhotos
 from ..opening.scene import OpenedScene
+from .audit import report_name
 
 TIERS = "splats", "mesh with view-dependent colour", "plain mesh"
 CAPTION_WIDTH, CAPTION_HEIGHT = 200, 16  # smaller photos are enlarged to fit theirs
 
 
-def picture_names(mesh: Path, cameras: Sequence[NamedCamera]) -> list[str]:
+class _Scored(msgspec.Struct):
+    name: str
+
+
+class _Tier(msgspec.Struct):
+    held_out: list[_Scored]
+
+
+class _Report(msgspec.Struct):
+    """What a mesh's report says of its pictures. Not every report lists them."""
+
+    tiers: list[_Tier] = []
+    pictures: list[str] = []
+
+
+def picture_names(mesh: Path, photos: Sequence[str]) -> list[str]:
     """Numbered, since photos' names need be neither unique nor safe."""
-    stems = (re.sub(r"[^\w-]+", "_", Path(one.name).stem)[-80:] for one in cameras)
+    stems = (re.sub(r"[^\w-]+", "_", Path(name).stem)[-80:] for name in photos)
     return [f"{mesh.name}.tiers/{number:03}-{stem}.png" for number, stem in enumerate(stems)]
 
 
 def earlier_pictures(mesh: Path) -> list[Path]:
-    """Those of the mesh that a new one would replace."""
-    return sorted(mesh.with_name(f"{mesh.name}.tiers").glob("[0-9][0-9][0-9]*-*.png"))
+    """Those that the report of the mesh to be replaced accounts for. The rest are the user's."""
+    try:
+        text = mesh.with_name(report_name(mesh)).read_bytes()
+        report = msgspec.json.decode(text, type=_Report)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return []
+    scored = [view.name for tier in report.tiers[:1] for view in tier.held_out]
+    written = {mesh.parent / name for name in report.pictures or picture_names(mesh, scored)}
+    return sorted(written.intersection(mesh.with_name(f"{mesh.name}.tiers").glob("*.png")))
 
 
 def score_tiers(

@@ -203,3 +203,21 @@ def test_the_benchmark_measures_a_known_error(tiny):
     errors = demo_surfaces.surface_errors(under, [view.camera for view in tiny.views], 2000)
     assert errors.accuracy == pytest.approx(0.02)
     assert (errors.f_score, errors.completeness > 0.1) == (0, True)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_overwriting_removes_only_the_pictures_of_the_earlier_mesh(tilesplat, run, listed):
+    command = "mesh-scene", run, "-o", (out := run / "a.ply"), "--voxel", 0.3, "--overwrite", *SMALL
+    (pictures := run / "a.ply.tiers").mkdir()
+    theirs = {pictures / name for name in ("000-view_000 (1).png", "2024-06-01.png", "007-a.png")}
+    for path in theirs:
+        path.write_bytes(b"the user's")
+    assert tilesplat(*command).code == 0
+    assert set(pictures.iterdir()) > theirs
+    if not listed:  # as 1.0 wrote its reports
+        report = {key: value for key, value in report_of(out).items() if key != "pictures"}
+        (run / "a.ply.audit.json").write_text(json.dumps(report))
+    entries = json.loads((run / "cameras.json").read_text())
+    (run / "cameras.json").write_text(json.dumps([one for one in entries if not one["held_out"]]))
+    assert tilesplat(*command).code == 0
+    assert set(pictures.iterdir()) == theirs

@@ -11,16 +11,8 @@ import imageio_ffmpeg
 from PIL import Image
 
 from ..errors import InputError
+from .video_color import VideoColor
 
-_HDR = {"smpte2084": "PQ", "arib-std-b67": "HLG"}
-# HDR's reference white of 203 nits (ITU-R BT.2408) becomes 1. Up to half of that stays linear, and
-# the rest, to 1000 nits, rolls off. The curve is fixed, so a surface keeps its colour throughout.
-# Without agamma=0, zscale takes a short cut through HLG that oversaturates.
-_TONE_MAP = (
-    "zscale=tin={transfer}:pin=bt2020:min=bt2020nc:t=linear:npl=203:agamma=0,"
-    "format=gbrpf32le,zscale=p=bt709,"
-    "tonemap=mobius:param=0.5:peak=4.93:desat=0,zscale=t=iec61966-2-1,format=gbrp"
-)
 _REMEDY = "Copy it from the camera again, or export it as an H.264 MP4."
 
 
@@ -31,7 +23,7 @@ class Video:
     height: int
     seconds: float  # 0 if the file does not say
     fps: float
-    transfer: str | None  # ffmpeg's name for it, if it is HDR
+    color: VideoColor
     turned: bool
     interlaced: bool
     complaints: list[str] = field(default_factory=list)  # ffmpeg's, on damage that it got past
@@ -44,9 +36,7 @@ class Video:
     def describe(self) -> str:
         facts = [f"{self.width}x{self.height}", f"{self.seconds:.1f} s at {self.fps:g} fps"]
         facts += ["turned upright"] * self.turned + ["deinterlaced"] * self.interlaced
-        if self.transfer:
-            facts.append(f"{_HDR[self.transfer]} HDR, tone-mapped")
-        return ", ".join(facts)
+        return ", ".join(facts + self.color.facts())
 
     def previews(self, side: int) -> Generator[Image.Image]:
         """Every frame, in grey, at most `side` pixels a side."""
@@ -56,9 +46,7 @@ class Video:
 
     def frames(self, numbers: Sequence[int]) -> Generator[Image.Image]:
         """Those frames, in colour. `numbers` ascend."""
-        filters = [f"select='{_is_one_of(numbers)}'"]
-        if self.transfer:
-            filters.append(_TONE_MAP.format(transfer=self.transfer))
+        filters = [f"select='{_is_one_of(numbers)}'", *self.color.filters()]
         filters.append(f"scale={self.width}:{self.height}:flags=accurate_rnd+full_chroma_int")
         return self._decode(filters, "RGB", (self.width, self.height))
 
@@ -108,10 +96,11 @@ def open_video(path: Path) -> Video:
     time = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", text, re.MULTILINE)
     seconds = 3600 * int(time[1]) + 60 * int(time[2]) + float(time[3]) if time else 0.0
     rate = re.search(r"([\d.]+) (fps|tbr)", line)
-    transfer = next((name for name in _HDR if name in line), None)
+    by_ffmpeg = bool(re.search(r"(?im)^ +encoder *: *Lav[fc]", text))
+    color = VideoColor.of(line, (int(size[1]), int(size[2])), by_ffmpeg)
     interlaced = bool(re.search(r"(top|bottom)( coded)? first", line))
     fps = float(rate[1]) if rate else 30.0
-    return Video(path, width, height, seconds, fps, transfer, degrees != 0, interlaced)
+    return Video(path, width, height, seconds, fps, color, degrees != 0, interlaced)
 
 
 def _reading(path: Path) -> list[str]:

@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, threshold
 
 from ..camera import Camera
+from ..training.memory import memory_errors
 from .depth_maps import CLEAR, DepthMap
 from .lattice import BLOCK, Grid
 from .parallel import mapped
 from .records import Mesh
-from .toolkit import load_open3d, open3d_memory_errors
+from .toolkit import load_open3d
 
 TRUNCATION = 6.0  # voxels: above the depths' usual disagreement, and below most things' thickness
 # A view that sees past a voxel counts for less than one that sees a surface there. Splats are often
@@ -31,7 +32,7 @@ _NOTHING = Mesh(np.empty((0, 3)), np.empty((0, 3), np.int32))
 _OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1).T[:, ::-1]  # Open3D's: x is fastest
 
 
-@open3d_memory_errors()
+@memory_errors()
 def fuse(maps: Sequence[DepthMap], grid: Grid, on_progress: Callable[[int, int], object]) -> Mesh:
     """The surface, in the lattice's cells. It may have no faces."""
     if not len(grid.blocks):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -14,19 +15,26 @@ from pathlib import Path
 import msgspec
 
 from ..errors import InputError, WorkerError
+from ..out_of_memory import says_out_of_memory
 from .job import JOB_FILE, OUTCOME_FILE, Job, Outcome
 
 Report = Callable[[str, int, int], object]  # a stage's title, the work done and its total
 
 INSTALL = "Install the extra `poses` with pip install '.[poses]', or just: pip install pycolmap"
+_WITHOUT_WHEEL = (
+    "It has no wheel for Linux on ARM. Solve the poses in COLMAP, and give the folder of its model."
+)
 _FULL_DISK_BYTES = 1 << 24  # the solver's database gives back some room as it fails
+_OUT_OF_MEMORY = -9, 0xC0000017, 0xC000012D  # SIGKILL; NO_MEMORY and COMMITMENT_LIMIT on Windows
 # -P keeps the working directory out of the import path.
 _COMMAND = [sys.executable, "-P", "-m", f"{__package__}.solver"]
 
 
 def require_solver(source: Path) -> None:
     if find_spec("pycolmap") is None:
-        raise InputError(source, "has no camera poses, and solving them needs pycolmap.", INSTALL)
+        has_wheel = (sys.platform, platform.machine()) != ("linux", "aarch64")
+        cause = "has no camera poses, and solving them needs pycolmap."
+        raise InputError(source, cause, INSTALL if has_wheel else _WITHOUT_WHEEL)
 
 
 def run_solver(job: Job, work: Path, report: Report) -> Outcome:
@@ -57,7 +65,7 @@ def run_solver(job: Job, work: Path, report: Report) -> Outcome:
 
 
 def _failure(code: int, log: str) -> WorkerError:
-    if code == -9 or "bad_alloc" in log or "MemoryError" in log:
+    if code in _OUT_OF_MEMORY or "MemoryError" in log or says_out_of_memory(log):
         remedy = "Close other programs, set TILESPLAT_THREADS lower, or give fewer photos."
         return WorkerError("the pose solver was killed, probably for want of memory", remedy)
     lines = [line for line in log.splitlines() if line and not line[0].isspace()]

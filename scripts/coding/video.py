@@ -12,7 +12,7 @@ from typer import Exit
 
 from ...codec import VideoReader, VideoWriter, read_scene, write_scene
 from ...codec.video.contents import DEFAULT_FPS
-from ...codec.video.devices import card_stages, stages_for
+from ...codec.video.devices import stages_named
 from ...codec.video.frame_files import frame_files, frame_stem
 from ...codec.video.reader import LOST_REMEDY, describe_lost
 from ...codec.video.steps import DEFAULT_QUALITY
@@ -21,7 +21,7 @@ from ...splat.atomic import clear_abandoned
 from ...splat.errors import InputError
 from ...splat.training.memory import memory_errors
 from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import find_easel, refusing_unavailable
+from ...splat.viewing.painter import refusing_unavailable
 from ..commands.encode_video import EncodeOptions
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, say
@@ -121,11 +121,8 @@ def _device(backend: str) -> torch.device:
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     if backend not in ("auto", "cpu", "cuda"):
         raise InputError("--backend", f"{backend!r} codes no video.", "Choose auto, cpu or cuda.")
-    device = find_easel(backend).device
-    if backend == "cuda":
-        with refusing_unavailable():
-            card_stages(device)
-    return stages_for(device).device
+    with refusing_unavailable():
+        return stages_named(backend).device
 
 
 def _frame_name(number: int) -> str:

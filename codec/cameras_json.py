@@ -43,23 +43,33 @@ class NamedCamera:
 
 
 def find_cameras(scene_path: Path, given: Path | None, origin: Vector) -> list[NamedCamera]:
-    """The cameras of a scene: those `given`, or else those beside it, or else none.
-
-    `given` is a cameras.json, a folder with one, or a capture, whose photos are not decoded.
-    """
     if given is not None:
-        return _given_cameras(given.expanduser(), origin)
-    folder = scene_path.parent
-    if folder.parent.name == "point_cloud":  # the original's point_cloud/iteration_N/
-        folder = folder.parent.parent
-    if not (folder / FILE_NAME).is_file():
-        return []
+        return given_cameras(given.expanduser(), origin)[1]
+    return read_cameras(path) if (path := cameras_beside(scene_path)) else []
+
+
+def cameras_beside(scene_path: Path) -> Path | None:
+    """Where a run would have its cameras. Whose they are is for the caller to check."""
+    folders = [scene_path.parent]
+    if (place := scene_path.absolute().parent).parent.name == "point_cloud":
+        # The original's point_cloud/iteration_N/.
+        folders.append(scene_path.parents[2] if len(scene_path.parents) > 2 else place.parents[1])
+    return next(filter(os.path.isfile, (folder / FILE_NAME for folder in folders)), None)
+
+
+def given_cameras(path: Path, origin: Vector) -> tuple[Path, list[NamedCamera]]:
+    """Of a cameras.json, a folder with one, or a capture, whose photos are not decoded. Also
+    returns which of those was read."""
+    # A transforms.json is an object, and a cameras.json is a list.
+    if path.is_file() and (path.name == FILE_NAME or read_text(path).lstrip().startswith("[")):
+        return path, read_cameras(path)
     try:
-        return read_cameras(folder / FILE_NAME)
-    except InputError as error:  # nobody asked for it, so it must not stand in the way
-        message = f"{error.source}: {error.cause} Going on without it."
-        warnings.warn(message, SceneWarning, stacklevel=2)
-        return []
+        cameras = _capture_cameras(path)
+    except InputError:
+        if not (path / FILE_NAME).is_file():
+            raise
+        return path / FILE_NAME, read_cameras(path / FILE_NAME)
+    return path, [replace(one, camera=one.camera.relative_to(np.array(origin))) for one in cameras]
 
 
 def read_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
@@ -187,19 +197,6 @@ def numbers(entry: dict[str, Any], key: str, *shape: int) -> np.ndarray:
         wanted = "x".join(map(str, shape)) + " finite numbers" if shape else "a finite number"
         raise ValueError(f'has a "{key}" that is not {wanted}')
     return found
-
-
-def _given_cameras(path: Path, origin: Vector) -> list[NamedCamera]:
-    # A transforms.json is an object, and a cameras.json is a list.
-    if path.is_file() and (path.name == FILE_NAME or read_text(path).lstrip().startswith("[")):
-        return read_cameras(path)
-    try:
-        cameras = _capture_cameras(path)
-    except InputError:
-        if not (path / FILE_NAME).is_file():
-            raise
-        return read_cameras(path / FILE_NAME)
-    return [replace(one, camera=one.camera.relative_to(np.array(origin))) for one in cameras]
 
 
 def _capture_cameras(path: Path) -> list[NamedCamera]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import fmean
 
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
-from ...codec.cameras_json import find_cameras
 from ...codec.formats import open_scene
 from ...splat import Camera, Capture, Gaussians, InputError
 from ...splat.scene import Scene
@@ -19,6 +18,7 @@ from ...splat.viewing.framing import frame_scene
 from ...splat.viewing.painter import Painter, find_easel
 from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
+from ..opening.cameras import cameras_for
 from ..report.chart import Point, chart
 from .drawing import FULL_HD
 
@@ -37,7 +37,7 @@ class FormatBench:
             self._scene = self._scene.moved_to(capture.origin)
         if not len(self._scene):
             raise InputError(path, "it holds no Gaussians.", "Choose another scene.")
-        named = find_cameras(path, None, self._scene.origin)
+        named = cameras_for(self._scene, path, None).named
         self._cameras = cameras_to_fit(named)
         self._framing = frame_scene(self._scene, [one.camera for one in named])
         held_out = [one.camera for one in named if one.held_out]

@@ -12,7 +12,6 @@ from statistics import fmean
 import numpy as np
 
 from ...codec import VideoReader, VideoWriter, read_scene
-from ...codec.cameras_json import find_cameras
 from ...codec.video.frame_files import frame_files
 from ...codec.video.steps import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
@@ -23,6 +22,7 @@ from ...splat.viewing.framing import frame_scene
 from ...splat.viewing.painter import Painter, find_easel
 from ..console.progress import say
 from ..console.tables import Row
+from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..report.chart import Point, chart
 from .draco import draco_round_trip
@@ -49,7 +49,7 @@ class VideoBench:
             paths, file = frame_files(path).paths, path / "frames"
             self._count, self._frame = len(paths), cache(lambda number: read_scene(paths[number]))
         first = self._frame(0)
-        named = find_cameras(file, None, first.origin)
+        named = cameras_for(first, file, None, moving=True).named
         cameras = [one.camera for one in named if one.held_out] or [one.camera for one in named]
         self._framing, self._easel = frame_scene(first, cameras), find_easel()
         self._views = judging_views(cameras, self._framing)[::2]

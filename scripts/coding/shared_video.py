@@ -30,7 +30,7 @@ def shared_video(path: Path, cameras: Path | None, up: Vector | None) -> Iterato
         frames, coded = stack.enter_context(frames_of(path)), path
         scene = first_scene(path, frames)
         reframed = path.is_dir() or cameras is not None or up is not None
-        named = cameras_of(path, cameras, scene.origin) if reframed else []
+        named = cameras_of(path, cameras, scene).named if reframed else []
         if path.is_dir():
             coded = stack.enter_context(scratch_folder()) / VIDEO
             _encode(path, frames, coded)

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 
 from ...codec import read_scene, tsplat, write_scene
-from ...codec.cameras_json import find_cameras
 from ...codec.formats import input_format, open_scene
 from ...codec.tsplat.container import read_header
 from ...codec.tsplat.notes import notes_of
@@ -30,6 +29,7 @@ from ...viewer.player.site import (
     site_files,
 )
 from ..console.progress import say
+from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..opening.video import is_video
 from ..staging import staged
@@ -93,7 +93,9 @@ class Sharing:
                 open_scene(file)  # checks all of it
                 return file.read_bytes()
             scene = read_scene(file)
-            cameras = cameras_to_fit(find_cameras(file, self.cameras, scene.origin))
+            found = cameras_for(scene, file, self.cameras)
+            found.announce()
+            cameras = cameras_to_fit(found.named)
             framing = frame_scene(scene, cameras, self.up)
             if self.up is not None:
                 scene = replace(scene, up=self.up, home=framing.home)

@@ -115,6 +115,7 @@ def _run_studio(
             opened, kind = open_to_draw(file, cameras, up, backend), FixedScene
         source = kind(title, opened.file, opened.framing, opened.cameras, opened.painter)
         shown = mesh and open_mesh(mesh.expanduser(), opened)
+        opened.announce_cameras()
         with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:
             while not interrupted.is_set():
                 studio.serve(POLL_SECONDS)

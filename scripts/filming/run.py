@@ -55,6 +55,7 @@ def run_rendering(options: RenderOptions, opened: OpenedScene) -> None:
         staged(folder, names, options.overwrite) as stage,
         memory_errors(),
     ):
+        opened.announce_cameras()
         frames = _draw(opened, shots, options, interrupted)
         try:
             if medium is Medium.VIDEO:

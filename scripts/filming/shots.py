@@ -150,7 +150,7 @@ def _cameras(
         return [_with_size(opened.framing.home, size or (WIDTH, HEIGHT))], None
     if not opened.cameras:
         remedy = "Give --orbit, --path FILE or --cameras CAPTURE."
-        raise InputError(opened.file, "there is no cameras.json beside it to draw from.", remedy)
+        raise InputError(opened.file, "it has no cameras.json of its own to draw from.", remedy)
     cameras = [on_canvas(one.camera, *size) if size else one.camera for one in opened.cameras]
     return cameras, file_stems([one.name for one in opened.cameras])
 

@@ -1,11 +1,12 @@
 """A finished scene with all that it takes to draw it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from ...codec.cameras_json import NamedCamera, find_cameras
+from ...codec.cameras_json import NamedCamera
 from ...codec.formats import open_scene, read_in_pieces, scene_file
 from ...distributed.sharded_scene import ShardedScene
 from ...splat.errors import InputError
@@ -19,6 +20,8 @@ from ...splat.viewing.painter import Painter, find_easel
 from ..console.progress import say
 from ..system import check_environment
 from ..training.folder import RunFolder
+from .cameras import SceneCameras, cameras_for
+from .run_scenes import last_iteration
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class OpenedScene:
     painter: Painter
     framing: Framing
     cameras: list[NamedCamera]
+    cameras_source: Path | None = field(default=None, kw_only=True)
+
+    def announce_cameras(self) -> None:
+        SceneCameras(self.cameras, self.cameras_source).announce()
 
 
 def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: str) -> OpenedScene:
@@ -35,9 +42,10 @@ def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: s
     easel, file = find_easel(backend), file_of(path.expanduser())
     with memory_errors():
         scene = open_scene(file)
-        named = find_cameras(file, cameras, scene.origin)
-        framing = frame_scene(scene, [one.camera for one in named], up)
-        return OpenedScene(file, Painter(scene, easel, framing.near_plane), framing, named)
+        found = cameras_for(scene, file, cameras)
+        framing = frame_scene(scene, [one.camera for one in found.named], up)
+        painter = Painter(scene, easel, framing.near_plane)
+    return OpenedScene(file, painter, framing, found.named, cameras_source=found.source)
 
 
 def open_spread(
@@ -53,20 +61,20 @@ def open_spread(
     first = next(scene.pieces())
     if sharded.name == "cuda" and first.sh_degree > MAX_SH_DEGREE:
         say(f"note: GPUs that share a scene draw its harmonics up to degree {MAX_SH_DEGREE} only.")
-    named = find_cameras(file, cameras, first.origin)
     sharded.fill(Pieces(len(scene), lambda: (Table.of(p, p.sh_degree) for p in scene.pieces())))
     sample = sharded.sample({name: getattr(first, name) for name in DETAILS})
-    framing = frame_scene(sample, [one.camera for one in named], up)
-    return OpenedScene(file, sharded.painter_of(sample, framing.near_plane), framing, named)
+    found = cameras_for(sample, file, cameras, painter_of=partial(sharded.painter_of, sample))
+    framing = frame_scene(sample, [one.camera for one in found.named], up)
+    painter = sharded.painter_of(sample, framing.near_plane)
+    return OpenedScene(file, painter, framing, found.named, cameras_source=found.source)
 
 
 def file_of(path: Path) -> Path:
     try:
         return scene_file(path)
     except InputError:
-        # The original trainer's folder has a scene for each iteration that it saved.
-        if saved := list(path.glob("point_cloud/iteration_*/point_cloud.ply")):
-            return max(saved, key=lambda file: (len(file.parent.name), file.parent.name))
+        if saved := last_iteration(path):
+            return saved
         if RunFolder(path).checkpoint.exists():
             remedy = "Finish it with train-scene --resume; add --viewer to watch."
             raise InputError(path, "this run has no scene yet.", remedy) from None

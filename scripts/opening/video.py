@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from ...codec import VideoReader
-from ...codec.cameras_json import FILE_NAME, NamedCamera, find_cameras
+from ...codec.cameras_json import FILE_NAME
 from ...codec.video import records
 from ...codec.video.contents import DEFAULT_FPS
 from ...codec.video.frame_files import frame_files
@@ -23,6 +23,7 @@ from ...viewer.clip import Clip, FolderFrames, Frames
 from ..console.progress import say
 from ..system import check_environment
 from ..training.folder import RunFolder
+from .cameras import SceneCameras, cameras_for
 from .scene import OpenedScene, file_of
 
 
@@ -75,12 +76,12 @@ def first_scene(path: Path, frames: Frames) -> Gaussians:
     return found
 
 
-def cameras_of(path: Path, given: Path | None, origin: Vector) -> list[NamedCamera]:
+def cameras_of(path: Path, given: Path | None, first: Gaussians) -> SceneCameras:
     """Those given, or those beside the video, or those of the run that its frames are from."""
     if path.is_dir():
         in_run = path.resolve().name == "frames" and not (path / FILE_NAME).exists()
         path = path.resolve() if in_run else path / FILE_NAME
-    return find_cameras(path, given, origin)
+    return cameras_for(first, path, given, moving=True)
 
 
 @contextmanager
@@ -93,9 +94,9 @@ def open_video(
     with frames_of(path) as frames:
         with memory_errors():
             scene = first_scene(path, frames)
-            named = cameras_of(path, cameras, scene.origin)
-            framing = frame_scene(scene, [one.camera for one in named], up)
+            found = cameras_of(path, cameras, scene)
+            framing = frame_scene(scene, [one.camera for one in found.named], up)
             painter = Painter(scene, easel, framing.near_plane)
         file = path.resolve() if path.is_dir() else path  # new files are named after it
         clip = Clip(path, frames, easel, framing.near_plane, scene.origin)
-        yield OpenedVideo(file, painter, framing, named, clip)
+        yield OpenedVideo(file, painter, framing, found.named, clip, cameras_source=found.source)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from ..camera import Camera
 from ..captures.world import guess_up
 from ..scene import Scene
-from .subject import Sample, guessed_up, reach, sample_of, subject_of
+from .subject import FEWEST_POINTS, Sample, guessed_up, reach, sample_of, subject_of
 
 WIDTH, HEIGHT = 1280, 720
 FIELD_OF_VIEW = math.radians(50)  # from top to bottom
@@ -21,6 +21,10 @@ NEAREST_SHARE = 0.1  # of the points ahead: fewer may be floaters
 HOME_ELEVATION = math.radians(20)
 HOME_MARGIN = 1.12  # the picture's height over the subject's
 STEEPEST_ORBIT = math.radians(60)  # from straight above, an orbit would only spin the picture
+# A view is kept if the scene spans this much of its shorter side: when most of the scene is in it,
+# and when most is not. Any less, and the view was chosen for something that has been cut away.
+WHOLE_SPAN, PARTIAL_SPAN = 0.15, 0.5
+UNCHANGED_SHARE = 0.8  # of what a first view showed, left by a crop that it still suits
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,25 +41,74 @@ class Framing:
 def frame_scene(
     scene: Scene, cameras: Sequence[Camera] = (), up: ArrayLike | None = None
 ) -> Framing:
-    """Trusts `up` and the scene's own up and home first, then the cameras, then the Gaussians."""
+    """Trusts `up` and the scene's own up and home first, then the cameras, then the Gaussians.
+
+    A crop may have lost what its home or its cameras look at. Then the Gaussians decide.
+    """
     sample = sample_of(scene)
     known = list(cameras) or ([scene.home] if scene.home else [])
     chosen = scene.up if up is None else up
     if chosen is None:
         chosen = guess_up(known, [1] * len(known)) if known else guessed_up(sample)
     upward = np.asarray(chosen, np.float64) / np.linalg.norm(chosen)
-    if known:
-        centre, distance = _aimed_at(known, sample.points)
-        radius = min(distance, reach(sample.points, centre) or distance)
-        home = scene.home or known[0]
+    points, home = sample.points, scene.home or next(iter(known), None)
+    if home and _shows(home, points):
+        fitted = scene.home is not None and is_generated(home)  # to the scene as it is
+        centre, distance = _aimed_at([home] if fitted else known, points)
+        radius = min(distance, reach(points, centre) or distance)
+        if not _is_amid(centre, points):
+            centre, radius, _ = _first_view(sample, upward)
         if up is not None:  # the cameras were held another way
             pose = look_at(home.position, home.position + home.rotation[2], upward).world_to_camera
             home = replace(home, world_to_camera=pose)
     else:
-        centre, radius, home = _first_view(sample, upward)
+        centre, radius, home = _first_view(sample, upward, home)
         distance = float(np.linalg.norm(home.position - centre))
-    # As in training: the rasterizer's default, unless that would cut into a tiny world.
-    return Framing(centre, radius, upward, home, 0.01 * min(1.0, 2 * distance))
+    return Framing(centre, radius, upward, home, near_plane_at(distance))
+
+
+def home_of_crop(crop: Scene, whole: Scene, framing: Framing) -> Camera:
+    """That of the whole scene's `framing` if it still suits, or else one that the crop fills."""
+    sample, home = sample_of(crop), framing.home
+    seen, before = (
+        len(scene) * len(pixels_in_view(home, points)) / max(len(points), 1)
+        for scene, points in ((crop, sample.points), (whole, sample_of(whole).points))
+    )
+    suits = seen >= UNCHANGED_SHARE * before or _is_amid(home.position, sample.points)
+    if suits and _shows(home, sample.points):
+        return home
+    return _first_view(sample, framing.up, home)[2]
+
+
+def near_plane_at(distance: float) -> float:
+    """As in training: the rasterizer's default, unless that would cut into a tiny world."""
+    return 0.01 * min(1.0, 2 * distance)
+
+
+def is_generated(camera: Camera) -> bool:
+    """Whether it has the lens of a first view that was made here, and so took no photo."""
+    same_size = (camera.width, camera.height) == (WIDTH, HEIGHT)
+    return same_size and math.isclose(field_of_view(camera), FIELD_OF_VIEW, rel_tol=1e-5)
+
+
+def pixels_in_view(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """[n, 2], of those of the points that are in the picture."""
+    return camera.project(points[in_view(camera, points)])[0]
+
+
+def in_view(camera: Camera, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
+    """[N]. The margin is a share of the picture's side."""
+    pixels, depths = camera.project(points)
+    offsets = np.abs(pixels / (camera.width, camera.height) - 0.5)
+    return (depths > 0) & (offsets < 0.5 + margin).all(1)
+
+
+def span_of(camera: Camera, pixels: np.ndarray) -> float:
+    """How far they spread, but for strays, over the picture's shorter side."""
+    if not len(pixels):
+        return 0.0
+    low, high = np.quantile(pixels, [0.02, 0.98], axis=0)
+    return float((high - low).max()) / min(camera.width, camera.height)
 
 
 def look_at(
@@ -100,6 +153,23 @@ def orbit(framing: Framing, count: int, width: int = WIDTH, height: int = HEIGHT
     return [look_at(centre + offset, centre, up, *lens) for offset in turns.apply(start)]
 
 
+def _shows(camera: Camera, points: np.ndarray) -> bool:
+    pixels = pixels_in_view(camera, points)
+    if len(points) < FEWEST_POINTS:
+        return len(pixels) > 0 or not len(points)
+    return span_of(camera, pixels) >= (
+        WHOLE_SPAN if 2 * len(pixels) > len(points) else PARTIAL_SPAN
+    )
+
+
+def _is_amid(place: np.ndarray, points: np.ndarray) -> bool:
+    """Too few points have no outside."""
+    if len(points) < FEWEST_POINTS:
+        return True
+    middle = np.median(points, axis=0)
+    return bool(np.linalg.norm(place - middle) <= reach(points, middle))
+
+
 def _aimed_at(cameras: Sequence[Camera], points: np.ndarray) -> tuple[np.ndarray, float]:
     """Where the cameras' axes meet, or else what they see, and their usual distance from it."""
     cameras = cameras[:: math.ceil(len(cameras) / SAMPLED_CAMERAS)]
@@ -138,13 +208,16 @@ def depth_ahead(camera: Camera, points: np.ndarray, quantile: float = 0.5) -> fl
     return float(np.quantile(depths[middle], quantile)) if middle.any() else math.nan
 
 
-def _first_view(sample: Sample, up: np.ndarray) -> tuple[np.ndarray, float, Camera]:
-    """The subject's centre and radius, and a camera that it fills."""
+def _first_view(
+    sample: Sample, up: np.ndarray, side: Camera | None = None
+) -> tuple[np.ndarray, float, Camera]:
+    """The subject's centre and radius, and a camera that it fills, on the same side as `side`."""
     points = subject_of(sample)
     centre = np.quantile(points, [0.01, 0.99], axis=0).mean(0) if len(points) else np.zeros(3)
     radius = reach(points, centre)
     back = np.array([0.0, 0.0, -1.0])  # where a COLMAP camera with no rotation stands
-    level = _unit(back - up * (back @ up), np.array([0.0, 1.0, 0.0]))
+    back = side.position - centre if side else back
+    level = _unit(back - up * (back @ up), _across(up) if side else np.array([0.0, 1.0, 0.0]))
     direction = math.cos(HOME_ELEVATION) * level + math.sin(HOME_ELEVATION) * up
     if not radius:  # one Gaussian, or none
         radius = 3 * float(sample.sizes.max(initial=0)) or 1.0

@@ -1,16 +1,19 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 
-from tilesplat.codec import SceneWarning, write_cameras
-from tilesplat.codec.cameras_json import find_cameras, read_cameras
+from tilesplat.codec import write_cameras
+from tilesplat.codec.cameras_json import cameras_beside, given_cameras, read_cameras
+from tilesplat.scripts.opening.cameras import cameras_for
 from tilesplat.splat import InputError, load_capture
 from tilesplat.splat.captures.views import view_pixels
 
 from support.captures import make_model, write_colmap, write_transforms
 from support.room import fisheye, panorama, room_model
+from support.scene_files import landscape
 
 ZERO = (0.0, 0.0, 0.0)
 ORIGINAL = dict(
@@ -52,18 +55,19 @@ def test_entries_hold_camera_to_world_poses_photos_and_the_split(tmp_path):
 
 def test_what_is_written_is_found_beside_the_scene_or_by_name(tiny, tmp_path):
     scene = tmp_path / "scene.ply"
-    assert find_cameras(scene, None, ZERO) == []
+    assert cameras_beside(scene) is None
     write_cameras(tmp_path / "cameras.json", tiny.views)
     renamed = shutil.copy(tmp_path / "cameras.json", tmp_path / "other.json")
-    for given in None, tmp_path, renamed:
-        found = find_cameras(scene, given, ZERO)
+    for given in cameras_beside(scene), tmp_path, renamed:
+        source, found = given_cameras(given, ZERO)
+        assert source == (renamed if given == renamed else tmp_path / "cameras.json")
         assert_same_cameras(found, tiny.views)
         assert [(c.photo, c.held_out) for c in found] == [(v.path, v.held_out) for v in tiny.views]
 
 
 def test_the_original_list_is_read_from_the_original_layout(tmp_path):
     (tmp_path / "cameras.json").write_text(json.dumps([ORIGINAL]))
-    [found] = find_cameras(tmp_path / "point_cloud/iteration_7000/point_cloud.ply", None, ZERO)
+    [found] = read_cameras(cameras_beside(tmp_path / "point_cloud/iteration_7000/point_cloud.ply"))
     assert (found.name, found.photo, found.held_out) == ("DSC01", None, False)
     pixel, depth = found.camera.project(np.array([3.0, 2, 3]))  # straight ahead
     assert (pixel.tolist(), depth) == ([20, 15], 2)
@@ -77,12 +81,12 @@ def test_a_georeferenced_capture_gives_the_cameras_that_it_trains_with(tmp_path,
         shot.world_to_camera[:3, 3] -= shot.world_to_camera[:3, :3] @ shift
     capture = load_capture(write(tmp_path, model))
     assert any(capture.origin)
-    assert_same_cameras(find_cameras(tmp_path / "a.ply", tmp_path, capture.origin), capture.views)
+    assert_same_cameras(given_cameras(tmp_path, capture.origin)[1], capture.views)
 
 
 def test_a_model_without_photos_still_gives_cameras(tmp_path):
     write_colmap(tmp_path, make_model(), photos=None)
-    assert [one.photo for one in find_cameras(tmp_path / "a.ply", tmp_path, ZERO)] == [None] * 4
+    assert [one.photo for one in given_cameras(tmp_path, ZERO)[1]] == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -101,24 +105,26 @@ def test_a_model_without_photos_still_gives_cameras(tmp_path):
         ([ORIGINAL | {"rotation": [[1, 0, 0], [0, 1, 0], [0, 0, -1]]}], "no rotation"),
     ],
 )
-def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(tmp_path, content, cause):
+def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(
+    tmp_path, capsys, content, cause
+):
     path = tmp_path / "cameras.json"
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(InputError, match=cause) as refusal:
         read_cameras(path)
     assert refusal.value.source == path
     with pytest.raises(InputError, match=cause):
-        find_cameras(tmp_path / "scene.ply", path, ZERO)
-    with pytest.warns(SceneWarning, match=cause):
-        assert find_cameras(tmp_path / "scene.ply", None, ZERO) == []
+        cameras_for(landscape(100), tmp_path / "scene.ply", path)
+    assert cameras_for(landscape(100), tmp_path / "scene.ply", None).named == []
+    assert re.search(f"note: .*cameras.json: .*{cause}", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("lens", [fisheye(48, 48, 150), fisheye(40, 30, 40), panorama(64)])
 def test_faces_come_back_with_what_it_takes_to_show_their_photos(tmp_path, lens):
     views = load_capture(write_colmap(tmp_path / "capture", room_model(lens, 2))).views
     write_cameras(tmp_path / "cameras.json", views)
-    for given in None, tmp_path / "capture":
-        found = find_cameras(tmp_path / "scene.ply", given, ZERO)
+    for given in tmp_path / "cameras.json", tmp_path / "capture":
+        _, found = given_cameras(given, ZERO)
         assert_same_cameras(found, views)
         for one, view in zip(found, views, strict=True):
             size = one.camera.width, one.camera.height

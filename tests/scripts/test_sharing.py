@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tilesplat.codec import read_scene, write_scene
-from tilesplat.codec.cameras_json import find_cameras
+from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.codec.tsplat.container import read_header
 from tilesplat.scripts.bench import player as player_bench
 from tilesplat.scripts.coding.conversion import cameras_to_fit
@@ -53,7 +53,7 @@ def test_a_run_is_converted_with_its_cameras(tilesplat, here, finished_run):
     flags = "--texture", "BC1", "--bytes-per-splat", "25"
     assert tilesplat("view-scene", finished_run, "--publish", "site", *flags).code == 0
     scene = read_scene(finished_run)
-    cameras = cameras_to_fit(find_cameras(finished_run / "scene.ply", None, scene.origin))
+    cameras = cameras_to_fit(read_cameras(finished_run / "cameras.json"))
     write_scene("b.tsplat", scene, texture="bc1", bytes_per_splat=25, cameras=cameras)
     assert contents(here / "site") == site_files(
         finished_run.name, (here / "b.tsplat").read_bytes()

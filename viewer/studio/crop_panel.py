@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...codec.formats import write_scene
+from ...splat.viewing.framing import home_of_crop
 from ...splat.viewing.painter import Painter
 from .page import Page
 from .saving import save
@@ -89,6 +90,7 @@ class CropPanel:
         if not count:
             self._page.notify("Nothing to save", "The box keeps no Gaussians.", failure=True)
             return
-        x, y, z = self._page.framing.up.tolist()
-        cropped = replace(self._source.painter.scene.unpacked().select(kept), up=(x, y, z))
+        whole, framing = self._source.painter.scene, self._page.framing
+        cropped, (x, y, z) = whole.unpacked().select(kept), framing.up.tolist()
+        cropped = replace(cropped, up=(x, y, z), home=home_of_crop(cropped, whole, framing))
         save(self._page, self._source.file, "crop.ply", lambda path: write_scene(path, cropped))

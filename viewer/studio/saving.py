@@ -1,7 +1,9 @@
 """Files made at a page's request. The server names them, and none replaces another."""
 
+import stat
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
@@ -17,6 +19,8 @@ def write_new(beside: Path, ending: str, write: Writer) -> Path:
     paths = (beside.with_name(f"{beside.stem[:100]}-{label}{n}.{extension}") for n in numbers)
     path = next(filter(_claim, paths))
     try:
+        with suppress(OSError):  # a part of a private scene is private
+            path.chmod(path.stat().st_mode & (beside.stat().st_mode | stat.S_IRWXU))
         write(path)
     except BaseException:
         path.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from tilesplat.codec.cameras_json import find_cameras, read_cameras, write_cameras
+from tilesplat.codec.cameras_json import given_cameras, read_cameras, write_cameras
 from tilesplat.splat import Settings, Trainer, load_capture
 from tilesplat.splat.captures.lens import LENS_MODELS
 from tilesplat.splat.cpu.fused_step import CpuStepper
@@ -184,7 +184,7 @@ def posed_footage(m):
 
 def use_capture(folder, random):
     if random.random() < 0.1:  # as --cameras takes it
-        for named in find_cameras(folder, folder, (0, 0, 0)):
+        for named in given_cameras(folder, (0, 0, 0))[1]:
             assert_usable_camera(named.camera)
         return
     options = {"downscale": random.choice([1, 1, 1.7]), "hold_out": random.random() < 0.3}

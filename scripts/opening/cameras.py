@@ -1,0 +1,181 @@
+"""The cameras that a command uses with a scene: those that it is given, or the scene's own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import compress, islice
+from pathlib import Path
+
+import numpy as np
+
+from ...codec.cameras_json import NamedCamera, cameras_beside, given_cameras, read_cameras
+from ...codec.formats import read_in_pieces
+from ...splat.captures.photos import UnreadableImageError
+from ...splat.captures.resample import resize_area
+from ...splat.captures.views import view_pixels
+from ...splat.errors import InputError
+from ...splat.scene import Scene
+from ...splat.viewing.belonging import (
+    SEEN_SHARE,
+    Sighting,
+    lies_on,
+    looks_like_photos,
+    shows_anything,
+)
+from ...splat.viewing.framing import is_generated, near_plane_at
+from ...splat.viewing.painter import Painter, find_easel
+from ...splat.viewing.subject import sample_of
+from ..console.progress import amount, say
+from .run_scenes import scene_of_run
+
+COMPARED_PHOTOS = 6
+PHOTO_PIXELS = 1024 * 1024  # enough to find a small crop in
+
+
+@dataclass(frozen=True)
+class SceneCameras:
+    named: list[NamedCamera]
+    source: Path | None  # None if there are no cameras
+
+    def announce(self) -> None:
+        if self.source:
+            say(f"Using {amount(len(self.named), 'camera')} from {self.source}")
+
+
+def cameras_for(
+    scene: Scene,
+    file: Path,
+    given: Path | None,
+    *,
+    quiet: bool = False,
+    moving: bool = False,
+    painter_of: Callable[[float], Painter] | None = None,
+) -> SceneCameras:
+    """Those `given`, or else those beside `file` if they belong to the scene. Says why not,
+    unless `quiet`. The caller names the source, once the rest of its input has passed.
+
+    `moving` is for a video's first frame. `painter_of` takes a near plane, and is for a scene
+    that this process does not hold.
+    """
+    tell = (lambda _: None) if quiet else say
+    painter_of = painter_of or partial(Painter, scene, find_easel("cpu"))
+    if given is not None:
+        source, named = given_cameras(given.expanduser(), scene.origin)
+        if len(scene) and (doubt := _Pairing(scene, named, painter_of).judge_given(file, source)):
+            tell(f"warning: {source} may not belong to {file.name}: {doubt}.")
+    elif (source := cameras_beside(file)) is None:
+        return SceneCameras([], None)
+    else:
+        try:
+            named = _own_cameras(scene, file, source, painter_of, moving, tell)
+        except InputError as error:  # nobody asked for it, so it must not stand in the way
+            tell(f"note: {error.source}: {error.cause} Going on without it.")
+            return SceneCameras([], None)
+    return SceneCameras(named, source)
+
+
+def _own_cameras(
+    scene: Scene,
+    file: Path,
+    source: Path,
+    painter_of: Callable[[float], Painter],
+    moving: bool,
+    tell: Callable[[str], None],
+) -> list[NamedCamera]:
+    pairing = _Pairing(scene, named := read_cameras(source), painter_of)
+    if objection := pairing.judge_found(file, source):
+        cause = f"it does not seem to belong to {file.name}: {objection}."
+        raise InputError(source, f"{cause} Name it with --cameras to use it anyway.", "")
+    seeing = named if moving else list(compress(named, pairing.seeing))
+    if blind := len(named) - len(seeing):
+        tell(f"note: {source}: left out {amount(blind, 'camera')} with none of the scene in view.")
+    return seeing
+
+
+class _Pairing:
+    """A scene and some cameras. Each test is made only if the cheaper ones cannot tell."""
+
+    def __init__(
+        self, scene: Scene, named: list[NamedCamera], painter_of: Callable[[float], Painter]
+    ) -> None:
+        self._scene, self._named, self._painter_of = scene, named, painter_of
+        cameras = [one.camera.within(PHOTO_PIXELS) for one in named]
+        self._sighting = Sighting(sample_of(scene).points, cameras)
+
+    @cached_property
+    def seeing(self) -> list[bool]:
+        """Of each camera. One may see only large Gaussians whose centres are out of its view."""
+        pairs = zip(self._sighting.counts, self._sighting.cameras, strict=True)
+        return [bool(count) or shows_anything(self._painter, camera) for count, camera in pairs]
+
+    def judge_given(self, file: Path, source: Path) -> str | None:
+        """Refuses cameras that see nothing. Returns a doubt about any others."""
+        if not self._sighting.counts.any() and not any(self.seeing):
+            cause = f"none of its cameras sees anything of {file}."
+            remedy = "Give the cameras that the scene was trained from, or leave --cameras out."
+            raise InputError(source, cause, remedy)
+        if not self._has_first_view() and self._looks_like_photos() is False:
+            return "the scene does not look like its photos"
+        return None
+
+    def judge_found(self, file: Path, source: Path) -> str | None:
+        """Returns why they are not the scene's, if they are not."""
+        sighting, home = self._sighting, self._scene.home
+        if not sighting.counts.any():
+            return "its cameras do not look at the scene"
+        if self._has_first_view() or (alike := self._looks_like_photos()):
+            return None
+        original = scene_of_run(source.parent, file)
+        copied = self._is_copy_of(original) if original else None
+        if copied:
+            return None
+        if alike is False:
+            return "the scene does not look like its photos"
+        if original and copied is False:
+            return f"it goes with {original.name}, which is another scene"
+        if home and not is_generated(home):
+            return "the scene's first view is none of its cameras"
+        if sighting.seen_share < SEEN_SHARE:
+            return f"{1 - sighting.seen_share:.0%} of the Gaussians are outside all its views"
+        return "the scene fills little of its views" if sighting.is_small else None
+
+    @cached_property
+    def _painter(self) -> Painter:
+        return self._painter_of(near_plane_at(self._sighting.distance))
+
+    def _has_first_view(self) -> bool:
+        """Training records one of its cameras in the scene, and most formats keep it."""
+        return self._scene.home is not None and self._sighting.includes(self._scene.home)
+
+    def _looks_like_photos(self) -> bool | None:
+        photos = islice(self._photos(), COMPARED_PHOTOS)
+        return looks_like_photos(self._painter, self._sighting, photos)
+
+    def _photos(self) -> Iterator[tuple[int, np.ndarray]]:
+        """From all round, among those that see the most."""
+        counts = self._sighting.counts
+        best = np.flatnonzero((counts > 0) & (counts >= np.median(counts)))
+        for index in np.random.default_rng(0).permutation(best)[: 4 * COMPARED_PHOTOS].tolist():
+            named, shrunk = self._named[index], self._sighting.cameras[index]
+            if named.photo and named.photo.is_file():
+                size = named.camera.width, named.camera.height
+                with suppress(UnreadableImageError, InputError, OSError):
+                    pixels = view_pixels(named.photo, size, named.face, max(size))
+                    yield index, resize_area(pixels, shrunk.width, shrunk.height)
+
+    def _is_copy_of(self, original: Path) -> bool | None:
+        """None also if the cameras are not the original's either."""
+        means, home = [], None
+        try:
+            for piece in read_in_pieces(original).pieces():
+                means.append(piece.means.numpy().copy())
+                home = piece.home
+        except (InputError, OSError):
+            return None
+        if not means:
+            return None
+        points = np.concatenate(means)
+        theirs = Sighting(points, self._sighting.cameras)
+        owns = theirs.includes(home) if home else theirs.seen_share >= SEEN_SHARE
+        return lies_on(self._sighting.points, points) if owns and not theirs.is_small else None

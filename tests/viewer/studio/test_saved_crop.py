@@ -1,0 +1,54 @@
+"""What a crop inherits from the scene that it was cut from."""
+
+import shutil
+import stat
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.codec import read_scene, write_scene
+from tilesplat.splat.viewing.framing import orbit
+
+from support.studio import Visitor, serving, source_of
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+def cropped(source, centre, size):
+    with serving(source) as door, Visitor(door.url) as page:
+        page.set("Crop box", True)
+        page.set("Size", [size] * 3)
+        page.set("Centre", centre.tolist())
+        page.says(" of ")
+        page.press("Save as a new file")
+        return source.file.with_name(page.notice()["body"].rpartition("/")[2])
+
+
+@pytest.mark.parametrize("along", [3, 0.7], ids=["behind the first view", "a speck in it"])
+def test_a_crop_opens_on_what_was_kept_and_orbits_it(run, along):
+    scene = read_scene(run)
+    place = along * scene.home.position
+    moved = torch.arange(len(scene)) % 2 == 0
+    small = 0.01 * scene.means + torch.tensor(place, dtype=torch.float32)
+    means = torch.where(moved[:, None], small, scene.means)
+    log_scales = scene.log_scales + np.log(0.01) * moved[:, None].float()
+    write_scene(run / "scene.ply", replace(scene, means=means, log_scales=log_scales))
+    crop = source_of(file := cropped(source_of(run), place, 0.2))
+    # The stored view itself, for other programs, and what the commands make of it.
+    for camera in read_scene(file).home, crop.framing.home, *orbit(crop.framing, 3):
+        alpha = crop.painter.draw(camera.resized(160, 90)).alpha
+        assert alpha.mean() > 0.1 and alpha[:, [0, -1]].mean() < 0.1
+
+
+def test_a_mere_trim_keeps_the_first_view_and_the_cameras_and_stays_private(run):
+    (run / "scene.ply").chmod(0o600)
+    source = source_of(run)
+    crop = source_of(file := cropped(source, source.framing.centre, 2 * source.framing.radius))
+    np.testing.assert_allclose(crop.framing.home.position, source.framing.home.position)
+    assert len(crop.cameras) == len(source.cameras)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600

@@ -11,6 +11,7 @@ from itertools import chain
 import numpy as np
 
 from .capture import Capture, View
+from .consistency.plans import reconciled, without_strays
 from .fit import FittedPhoto
 from .lens import Lens
 from .photos import UnreadableImageError
@@ -42,9 +43,11 @@ def load_capture(
         max_side: raises `downscale` just enough that no view's side is longer than this.
         on_progress: called in this thread with the photos done and their total.
     """
-    plan = plan_capture(path, downscale, max_side, hold_out)
+    plan = reconciled(plan_capture(path, downscale, max_side, hold_out))
     with closing(PixelStore(plan.reconstruction.source, plan.pixel_bytes())) as store:
         loaded = _load_views(plan, ViewMaker(plan.downscale, store.keep), on_progress)
+    plan = without_strays(plan, loaded)
+    loaded = {item: loaded[item] for item in plan.photos}
     notes = plan.notes_on(list(loaded))
     if store.folder and store.spilled_bytes:
         notes.append(spill_note(store.spilled_bytes, store.folder))
@@ -68,7 +71,7 @@ def load_capture(
         points=(points.positions - origin).astype(np.float32),
         point_colors=points.colors,
         origin=(x, y, z),
-        up=guess_up(cameras, [item.orientation for item in loaded]),
+        up=plan.reconstruction.up or guess_up(cameras, [item.orientation for item in loaded]),
         notes=tuple(notes),
     )
 

@@ -1,6 +1,6 @@
 """What a capture holds and what loading it will take, from its photos' headers.
 
-Only a fisheye has a few photos decoded, as thumbnails.
+Only a sample of the photos is decoded, as thumbnails.
 """
 
 import os
@@ -8,7 +8,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from .plan import plan_capture
+from .consistency.plans import reconciled, without_strays
+from .plan import CapturePlan, plan_capture
 from .store import memory_budget, spill_folder, spill_note
 
 Size = tuple[int, int]  # width, height
@@ -18,6 +19,7 @@ Size = tuple[int, int]  # width, height
 class CaptureSurvey:
     """Counters are in order of frequency. Damage past a photo's header shows only on loading."""
 
+    plan: CapturePlan
     layout: str  # the format's name
     model: Path  # the file that lists the photos
     listed: int  # photos that it lists
@@ -45,7 +47,7 @@ def survey_capture(
     hold_out: bool = False,
 ) -> CaptureSurvey:
     """Takes the arguments of `load_capture`, and refuses what that would refuse at first sight."""
-    plan = plan_capture(path, downscale, max_side, hold_out)
+    plan = without_strays(reconciled(plan_capture(path, downscale, max_side, hold_out)))
     photos = plan.photos
     notes = plan.notes_on(photos)
     cameras = [face.camera for item in photos for face in item.faces(plan.downscale)]
@@ -55,9 +57,10 @@ def survey_capture(
     if beyond := pixel_bytes - in_memory:
         notes.append(spill_note(beyond, spill_folder(plan.reconstruction.source, beyond)))
     return CaptureSurvey(
+        plan=plan,
         layout=plan.reconstruction.layout,
         model=plan.reconstruction.source,
-        listed=len(plan.reconstruction.photos),
+        listed=plan.reconstruction.listed,
         photos=len(photos),
         views=len(sizes),
         lenses=dict(Counter(item.lens.model for item in photos).most_common()),

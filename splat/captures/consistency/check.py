@@ -1,0 +1,30 @@
+"""The order of the checks. Seed points that land on their own colours vouch for everything, and
+are quick to try. Failing that, photos are matched, which tests the cameras by themselves."""
+
+from ..reconstruction import Points
+from .colors import CONVINCING, has_true_colors, sample_of
+from .epipolar import Matcher
+from .posed_photos import PosedPhotos
+from .poses import convention_by_colors, convention_by_matches, likely_pairs, reread
+from .seeds import best_change, changed, checked_by_matches, color_scores
+
+
+def reconcile(
+    photos: PosedPhotos, points: Points, matcher: Matcher, notes: list[str]
+) -> tuple[PosedPhotos, Points]:
+    """Repairs what has one clear repair, with a note, and raises InputError for the rest."""
+    sample = sample_of(points)
+    scores = color_scores(photos, sample) if photos.sample() and has_true_colors(sample) else None
+    if scores is not None:
+        change = best_change(scores)
+        if scores[0] >= CONVINCING and not change:
+            return photos, points
+        if convention := convention_by_colors(photos, sample, scores.max()):
+            return reread(photos, convention, notes), points
+        if scores[change] >= CONVINCING:
+            return photos, changed(points, change, notes)
+    pairs = matcher.pairs(likely_pairs(photos))
+    if convention := convention_by_matches(photos, pairs, notes):
+        photos = reread(photos, convention, notes)
+        scores = None if scores is None else color_scores(photos, sample)
+    return photos, checked_by_matches(photos, pairs, points, scores, notes)

@@ -1,0 +1,78 @@
+"""Whether coloured points land on pixels of their own colour."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..reconstruction import Points
+from .thumbnails import Thumbnail, project
+
+# Correlations. Real captures reach 0.45 to 0.75, and half that with poses a degree off.
+CONVINCING = 0.35
+FAINT = 0.15  # wrong poses and misplaced points seldom reach this
+STANDS_OUT = 0.2  # no chance, if no other placing of the points comes near it
+CLEARLY_BETTER = 1.4  # times; a round table, turned, keeps two thirds of its score
+SAMPLED_PHOTOS = 8
+MAX_POINTS = 3000
+MIN_SEEN = 20  # points in a photo; fewer correlate by chance
+_CELLS = 24  # along a photo, in each of which the nearest points hide the others
+_HIDDEN = 1.2  # times the distance of a cell's nearest point
+_PATCHES = 6  # along a photo, whose mean colours are taken out
+
+
+def sample_of(points: Points, count: int = MAX_POINTS) -> Points:
+    """The same on each run."""
+    if len(points) <= count:
+        return points
+    chosen = np.random.default_rng(0).choice(len(points), count, replace=False)
+    return Points(points.positions[chosen], points.colors[chosen])
+
+
+def turned(points: Points, turn: np.ndarray) -> Points:
+    return replace(points, positions=points.positions @ turn.T)
+
+
+def has_true_colors(points: Points) -> bool:
+    """Whether neighbours are alike, as on real surfaces. Grey or random colours prove nothing."""
+    if len(points) < MIN_SEEN:
+        return False
+    nearest = np.asarray(KDTree(points.positions).query(points.positions, k=2)[1])[:, 1]
+    colors = points.colors - points.colors.mean(axis=0)
+    return _correlation(colors, colors[nearest]) > max(0.1, 4 / np.sqrt(len(points)))
+
+
+def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> float:
+    """The correlation of the points' colours with their pixels', or 0 if few are in view."""
+    seen, pixels = project(thumbnail.lens, pose, points.positions)
+    if len(seen) < MIN_SEEN:
+        return 0.0
+    side = max(thumbnail.pixels.shape[:2])
+    distances = np.linalg.norm(points.positions[seen] @ pose[:3, :3].T + pose[:3, 3], axis=1)
+    cells = (pixels * (_CELLS / side)).astype(int) @ (1, _CELLS)
+    nearest = np.full(_CELLS**2, np.inf)
+    np.minimum.at(nearest, cells, distances)
+    front = distances <= _HIDDEN * nearest[cells]
+    seen, pixels = seen[front], pixels[front]
+    x, y = pixels.astype(int).T
+    # Bright above and dark below would agree under many a wrong pose, so only detail counts.
+    patches = (pixels * (_PATCHES / side)).astype(int) @ (1, _PATCHES)
+    both = np.hstack([points.colors[seen], thumbnail.pixels[y, x]]).astype(np.float64)
+    counts = np.bincount(patches)
+    sums = np.column_stack([np.bincount(patches, channel) for channel in both.T])
+    both -= sums[patches] / counts[patches, None]
+    if len(both) - np.count_nonzero(counts) < MIN_SEEN:
+        return 0.0
+    return _correlation(both[:, :3], both[:, 3:])
+
+
+def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) -> float:
+    """Over photos with their poses: the mean of the better half, as some see few of the points."""
+    scores = sorted(photo_agreement(points, *photo) for photo in photos)
+    return float(np.mean(scores[len(scores) // 2 :])) if scores else 0.0
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    """Of values whose means are zero."""
+    return float((a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) + 1e-9))

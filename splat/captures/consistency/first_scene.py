@@ -1,0 +1,126 @@
+"""Whether a scene that training is to start from lies where the capture's cameras see it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ...errors import InputError
+from ...gaussians import SH_DC, Gaussians, Vector
+from ...pieces import InPieces, Pieces
+from ...transform import transformed
+from ..reconstruction import Points
+from .colors import CLEARLY_BETTER, CONVINCING, STANDS_OUT, agreement, has_true_colors, sample_of
+from .conventions import AXIS_CHANGES, describe_change
+from .epipolar import Matcher
+from .posed_photos import PosedPhotos
+from .poses import likely_pairs
+from .surface import SHAPE_POINTS, Surface, surface_of, triangulated
+
+_SOLID = 0.25  # opacity; fainter Gaussians may have any colour
+_FEWEST_SOLID = 300
+_ON_SURFACE = 0.03  # the gap from the capture's surfaces, which is 0.01 or less for its own scene
+_FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its home
+
+
+@dataclass(frozen=True, eq=False)
+class _Move:
+    """Takes a scene's means to linear @ mean + origin."""
+
+    linear: np.ndarray
+    origin: np.ndarray
+    description: str
+
+    def points(self, points: Points) -> Points:
+        return replace(points, positions=points.positions @ self.linear.T + self.origin)
+
+    def scene(self, scene: Gaussians) -> Gaussians:
+        x, y, z = self.origin.tolist()
+        return replace(transformed(scene, self.linear), origin=(x, y, z))
+
+
+def placed(
+    scene: InPieces[Gaussians],
+    source: str | PathLike[str],
+    photos: PosedPhotos,
+    seeds: Points,
+    origin: Vector,
+    notes: list[str],
+) -> InPieces[Gaussians]:
+    """The scene, moved if one clear move makes it fit. Raises InputError if it lies elsewhere.
+
+    `photos` and `seeds` are in the capture's coordinates, with its `origin` added.
+    """
+    first, points = next(scene.pieces()), _centres(scene)
+    as_given, *others = _moves(first, photos, np.array(origin))
+    sample, posed = sample_of(points), photos.sample()
+    colored = has_true_colors(sample)
+    if colored:
+        given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
+        if max(scores) >= max(STANDS_OUT, CLEARLY_BETTER * given) and _is_clear(scores):
+            move = others[int(np.argmax(scores))]
+            notes.append(f"The first scene fits the photos only {move.description}, so it is.")
+            return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
+        if given >= STANDS_OUT:
+            return scene
+    # Photos that were edited or lit anew differ from the scene in colour, but not in shape.
+    surface = _surface(photos, seeds) if colored else None
+    if surface and surface.gap(KDTree(as_given.points(points).positions)) < _ON_SURFACE:
+        return scene
+    is_seen = photos.see(as_given.points(sample))
+    if is_seen and not surface:
+        return scene
+    symptom = "it does not look like the photos from their cameras"
+    raise InputError(
+        source,
+        f"it is not in this capture's coordinates: {symptom if is_seen else 'no camera sees it'}.",
+        "Start from a scene that was trained on these poses and not moved since, or from none."
+        " Each solve has coordinates of its own, and some trainers rescale theirs.",
+    )
+
+
+def _is_clear(scores: list[float]) -> bool:
+    """Several moves may be the same one, so those near the best do not count against it."""
+    best = max(scores)
+    rivals = [score for score in scores if score < 0.99 * best]
+    return best >= CONVINCING or best >= CLEARLY_BETTER * max(rivals, default=0)
+
+
+def _centres(scene: InPieces[Gaussians]) -> Points:
+    """A sample of them, relative to the scene's origin, with their base colours."""
+    rows, random = [], np.random.default_rng(0)
+    for piece in scene.pieces():
+        wanted = min(len(piece), len(piece) * 2 * SHAPE_POINTS // len(scene) + 1)
+        chosen = random.choice(len(piece), wanted, replace=False)
+        fields = piece.means[chosen], piece.sh[chosen, 0], piece.logit_opacities[chosen, None]
+        rows.append(np.hstack([field.detach().cpu().double().numpy() for field in fields]))
+    table = np.concatenate(rows)
+    solid = table[:, 6] > np.log(_SOLID / (1 - _SOLID))
+    table = table[solid] if np.count_nonzero(solid) >= _FEWEST_SOLID else table
+    colors = np.nan_to_num(0.5 + SH_DC * table[:, 3:6]).clip(0, 1)
+    return Points(table[:, :3], np.rint(255 * colors).astype(np.uint8)).finite()
+
+
+def _moves(scene: Gaussians, photos: PosedPhotos, origin: np.ndarray) -> Iterator[_Move]:
+    """The first is none."""
+    own, same = np.array(scene.origin), np.eye(3)
+    yield _Move(same, own, "")
+    for change in AXIS_CHANGES[1:]:
+        yield _Move(change, change @ own, f"if it is turned from {describe_change(change)}")
+    if (own != origin).any():  # editors drop the comment that holds a survey's origin
+        yield _Move(same, origin, "if it is given the capture's origin")
+    if home := scene.home:
+        for name, pose in zip(photos.names, photos.poses[:_FIRST_VIEWS], strict=False):
+            move = np.linalg.inv(pose) @ home.world_to_camera
+            yield _Move(move[:3, :3], move[:3, 3], f"if it is moved to have {name} as its home")
+
+
+def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:
+    sample = sample_of(seeds)
+    if has_true_colors(sample):
+        distances = KDTree(photos.positions).query(sample.positions)[0]
+        if surface := surface_of(sample.positions, np.asarray(distances)):
+            return surface
+    return triangulated(Matcher(photos.thumbnails).pairs(likely_pairs(photos)), photos.poses)

@@ -1,0 +1,105 @@
+"""Whether the poses fit the photos, and under which convention."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import InputError
+from ..reconstruction import Points
+from .colors import CLEARLY_BETTER, CONVINCING, agreement
+from .conventions import Convention, other_conventions
+from .epipolar import Pair, errors_of, inlier_share
+from .posed_photos import PosedPhotos
+from .thumbnails import evenly
+
+# Shares of the matches that fit the poses. Real photos reach 0.8 to 0.95. Repeating patterns seen
+# from far apart leave 0.3, and so do poses two or three degrees off. Chance gives under 0.15.
+CERTAIN, CONFIRMED, DOUBTFUL, CHANCE = 0.75, 0.4, 0.2, 0.15
+_ENOUGH_MATCHES = 150  # to call poses wrong
+_ENOUGH_GAINED = 20  # matches, to call other poses better
+_BETTER_ODDS = 3  # of a match fitting them
+_EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
+_FAR_OFF = 4  # tolerances, for the median match
+_ANCHORS = 8
+_RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have hardly moved
+
+
+def likely_pairs(photos: PosedPhotos) -> list[tuple[int, int]]:
+    """Neighbours by pose, by name, and by rotation alone, which no convention changes."""
+    positions = photos.positions
+    spread = np.median(np.linalg.norm(positions - np.median(positions, axis=0), axis=1)) or 1
+    pairs = set()
+    for anchor in evenly(len(photos), _ANCHORS) if len(photos) > 1 else ():
+        turns = photos.turns_from(anchor)
+        turns[anchor] = np.inf
+        moves = np.linalg.norm(positions - positions[anchor], axis=1) / spread
+        nearest = np.argsort(turns + moves, kind="stable")
+        ranks = [rank for rank in _RANKS if rank <= len(photos) // 6 or rank == 3 < len(photos) - 1]
+        for other in *nearest[ranks], turns.argmin(), (anchor + 1) % len(photos):
+            pairs.add((min(anchor, int(other)), max(anchor, int(other))))
+    return sorted(pairs)
+
+
+def convention_by_colors(photos: PosedPhotos, points: Points, to_beat: float) -> Convention | None:
+    """The one under which the seed points land on their own colours, if there is one."""
+    conventions = other_conventions(photos.opengl_axes)
+    thumbnails, poses = zip(*photos.sample(), strict=True)
+    scores = [
+        agreement(points, zip(thumbnails, convention.applied(np.array(poses)), strict=True))
+        for convention in conventions
+    ]
+    if max(scores) < max(CONVINCING, CLEARLY_BETTER * to_beat):
+        return None
+    return _first_best(conventions, scores)
+
+
+def convention_by_matches(
+    photos: PosedPhotos, pairs: Sequence[Pair], notes: list[str]
+) -> Convention | None:
+    """One that fits the matches far better than the format's own. Refuses poses that none mends."""
+    errors, given = errors_of(pairs, photos.poses), inlier_share(pairs, photos.poses)
+    if given >= CERTAIN or not pairs:
+        return None
+
+    def is_better(share: float) -> bool:
+        odds_rise = share * (1 - given) >= _BETTER_ODDS * given * (1 - share)
+        return odds_rise and share > DOUBTFUL and (share - given) * len(errors) >= _ENOUGH_GAINED
+
+    conventions = other_conventions(photos.opengl_axes)
+    shares = [inlier_share(pairs, convention.applied(photos.poses)) for convention in conventions]
+    for shift, whose in (1, "before"), (-1, "after"):
+        share = inlier_share(pairs, np.roll(photos.poses, shift, axis=0))
+        if share > max(shares) and share >= CONFIRMED and is_better(share):
+            cause = f"each photo fits the pose of the one {whose} it, and not its own."
+            remedy = "Was a photo added, removed or renumbered? Export the poses again."
+            raise InputError(photos.source, cause, remedy)
+    if is_better(max(shares)):
+        return _first_best(conventions, shares)
+    if len(errors) < _ENOUGH_MATCHES or given >= DOUBTFUL:
+        return None
+    fit = f"{given:.0%} of {len(errors):,} details that neighbouring photos share are where the"
+    # Poses that are only noisy still do better than any other reading of them.
+    if given < CHANCE and np.median(errors) > _FAR_OFF * (1 if given < max(shares) else 1.5):
+        raise InputError(
+            photos.source,
+            f"its cameras do not fit its photos: only {fit} cameras put them, and no other"
+            " convention of axes or matrices does much better.",
+            "Check that each pose is listed with its own photo, and that the focal length and the"
+            " principal point are in pixels of the stated size. Or give train-scene a folder of"
+            " the photos alone, and it will solve their poses.",
+        )
+    notes.append(f"The cameras fit the photos only roughly: {fit} cameras put them.")
+    return None
+
+
+def reread(photos: PosedPhotos, convention: Convention, notes: list[str]) -> PosedPhotos:
+    notes.append(
+        f"The poses in {photos.source.name} fit the photos only if they are {convention},"
+        " so they are read that way."
+    )
+    return replace(photos, poses=convention.applied(photos.poses))
+
+
+def _first_best(conventions: Sequence[Convention], scores: Sequence[float]) -> Convention:
+    return conventions[int(np.argmax(np.array(scores) >= _EQUAL * max(scores)))]

@@ -1,0 +1,82 @@
+"""Small copies of photos, which is all that the consistency checks look at."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ..capture import View
+from ..distortion import Projection
+from ..fit import FittedPhoto
+from ..lens import Lens
+from ..photos import UnreadableImageError, decode_thumbnail
+from ..resample import resize_area
+
+SIDE = 256  # pixels: a quarter of a degree each, through an ordinary lens
+
+
+@dataclass(frozen=True, eq=False)
+class Thumbnail:
+    pixels: np.ndarray  # [H, W, 3] uint8
+    lens: Lens  # at this size
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """Unit rays [N, 3] in the camera's frame through pixel coordinates [N, 2], or NaN."""
+        lens = self.lens
+        u, v = ((pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)).T
+        if not lens.distortion.is_panorama:
+            return lens.distortion.rough_rays(u, v)
+        if lens.distortion.projection is Projection.EQUAL_AREA:
+            v = np.arcsin(v / (np.pi / 2))
+        return np.column_stack([np.cos(v) * np.sin(u), np.sin(v), np.cos(v) * np.cos(u)])
+
+
+Thumbnails = Callable[[int], Thumbnail | None]  # by a photo's index; None if it cannot be read
+
+
+def thumbnails_of(photos: Sequence[FittedPhoto]) -> Thumbnails:
+    """Decodes each photo when it is first asked for."""
+
+    @cache
+    def thumbnail(index: int) -> Thumbnail | None:
+        item = photos[index]
+        try:
+            return shrink(decode_thumbnail(item.photo.path, item.turn, SIDE), item.lens)
+        except UnreadableImageError:
+            return None  # loading will say so
+
+    return thumbnail
+
+
+def shrink(pixels: np.ndarray, lens: Lens) -> Thumbnail:
+    """`pixels` [H, W, 3 or 4] may be of any size of the lens's shape."""
+    factor = max(1, max(pixels.shape[:2]) / SIDE)
+    height, width = (max(1, round(side / factor)) for side in pixels.shape[:2])
+    return Thumbnail(resize_area(pixels, width, height)[..., :3], lens.resized(width, height))
+
+
+def as_thumbnail(view: View) -> Thumbnail:
+    """At the view's own size, without a copy."""
+    camera = view.camera
+    lens = Lens(camera.width, camera.height, camera.fx, camera.fy, camera.cx, camera.cy)
+    return Thumbnail(view.pixels[..., :3], lens)
+
+
+def project(lens: Lens, pose: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices [S] of the points [P, 3] in a photo's view, and their pixels [S, 2]."""
+    local = points @ pose[:3, :3].T + pose[:3, 3]
+    with np.errstate(all="ignore"):
+        if lens.distortion:
+            x, y = lens.project(local).T
+        else:
+            depth = np.where(local[:, 2] > 0, local[:, 2], np.nan)
+            x, y = local[:, 0] / depth * lens.fx + lens.cx, local[:, 1] / depth * lens.fy + lens.cy
+        seen = np.flatnonzero((x >= 0) & (x < lens.width) & (y >= 0) & (y < lens.height))
+    return seen, np.column_stack([x[seen], y[seen]])
+
+
+def evenly(total: int, count: int) -> list[int]:
+    """Up to `count` indices below `total`, one from the middle of each equal stretch."""
+    count = min(count, total)
+    return [(2 * index + 1) * total // (2 * count) for index in range(count)]

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ..splat.atomic import atomic_files, clear_abandoned, naming
 from ..splat.atomic.locks import BusyError, locked
-from ..splat.atomic.scratch import NO_ROOM, PATIENCE, lock_file
+from ..splat.atomic.places import destination, is_stream
+from ..splat.atomic.scratch import NO_ROOM
+from ..splat.atomic.temporary import PATIENCE, lock_file
 from ..splat.errors import InputError
 
 SWAP_PATIENCE = 60.0  # seconds for another run to put its own files into the same folder
@@ -25,7 +27,8 @@ def claimed_folder(folder: Path, flag: str = "-o") -> Iterator[None]:
 def claimed_file(target: Path, overwrite: bool | None, flag: str) -> Iterator[None]:
     """For a file that the block writes. `overwrite` is None if the command has no such flag."""
     check_target(target, overwrite, flag)
-    with _claimed(target.parent, target.name, flag):
+    place = destination(target)
+    with _claimed(place.parent, place.name, flag):
         check_target(target, overwrite, flag)  # the run before may have just ended
         yield
 
@@ -58,12 +61,24 @@ def check_target(target: Path, overwrite: bool | None, flag: str) -> None:
     """That one file can be written there."""
     if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises if it may not look)
         raise InputError(target, "it is a folder.", f"Give {flag} the name of a file.")
+    if is_stream(target):
+        cause = "it is a pipe or a device, and the result is read back once it is written."
+        raise InputError(target, cause, f"Give {flag} the name of a file.")
     if os.path.lexists(target) and not overwrite:
         replacing = "" if overwrite is None else ", or replace it with --overwrite"
         raise InputError(target, "a file is already here.", f"Choose another name{replacing}.")
-    if not os.access(target.parent, os.W_OK | os.X_OK) or not target.parent.is_dir():
-        cause = f"{target.parent} is not a folder that can be written to."
+    folder = _place_of(target, flag).parent if os.path.lexists(target) else target.parent
+    if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():
+        cause = f"{folder} is not a folder that can be written to."
         raise InputError(target, cause, "Create the folder, or choose another.")
+
+
+def _place_of(target: Path, flag: str) -> Path:
+    try:
+        return destination(target)
+    except OSError as error:
+        remedy = f"Remove it, or choose another {flag}."
+        raise InputError(target, f"cannot be replaced: {error.strerror}.", remedy) from error
 
 
 @contextmanager
@@ -116,6 +131,8 @@ def _check_room(targets: Sequence[Path], overwrite: bool, flag: str) -> None:
         if not overwrite:
             remedy = f"Choose another {flag}, or replace it with --overwrite."
             raise InputError(target, "it exists already.", remedy)
+        if not is_stream(target):
+            _check_parents([_place_of(target, flag).parent], flag)
 
 
 def _check_parents(folders: Sequence[Path], flag: str) -> None:

@@ -1,14 +1,7 @@
-"""Temporary files and folders, and clearing away those of a process that was killed.
-
-Each is `.tilesplat-TOKEN.partial`. Its owner holds `.tilesplat-TOKEN.lock` from before it is made
-until after it has gone, so whoever else can take that lock may remove it.
-"""
+"""Temporary folders, and clearing away what a process that was killed has left."""
 
 import errno
 import os
-import re
-import secrets
-import shutil
 import stat
 import sys
 import tempfile
@@ -18,26 +11,9 @@ from pathlib import Path
 
 from .locks import locked
 from .swap import settle
+from .temporary import TEMPORARY, discard, is_folder, lock_file, reserved
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-PATIENCE = 0.5  # seconds for a lock: whoever clears the folder holds each for a moment
-_TEMPORARY = re.compile(r"\.tilesplat-([0-9a-f]{16})\.(partial|lock)")
-
-
-def lock_file(folder: Path, token: str) -> Path:
-    """`token` is 16 hexadecimal digits."""
-    return folder / f".tilesplat-{token}.lock"
-
-
-@contextmanager
-def reserved(folder: Path) -> Iterator[Path]:
-    """Yields an unused name in `folder`. Whatever has that name after the block is removed."""
-    lock = lock_file(folder, secrets.token_hex(8))
-    with locked(lock, 10 * PATIENCE):
-        try:
-            yield lock.with_suffix(".partial")
-        finally:
-            _remove(lock.with_suffix(".partial"))
 
 
 @contextmanager
@@ -47,7 +23,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     mode = 0o777 if parent and sys.platform == "win32" else 0o700
     parent = parent or Path(tempfile.gettempdir())
     clear_abandoned(parent)
-    with naming(parent, parent), reserved(parent) as folder:
+    with naming(parent, parent), reserved(parent, _remove) as folder:
         folder.mkdir(mode)
         yield folder
 
@@ -74,7 +50,7 @@ def naming(shown: Path, folder: Path | None = None) -> Iterator[None]:
             ours = error.errno in (*NO_ROOM, errno.EIO, errno.EROFS)
         else:
             path = Path(str(error.filename))
-            temporary = (p for p in (path, *path.parents) if _TEMPORARY.fullmatch(p.name))
+            temporary = (p for p in (path, *path.parents) if TEMPORARY.fullmatch(p.name))
             ours = any(p.parent == folder for p in temporary)
         if ours:
             error.filename = str(shown)
@@ -88,7 +64,7 @@ def clear_abandoned(folder: Path) -> None:
         names = os.listdir(folder)  # noqa: PTH208 (a Path for each of many frames is slow)
     except OSError:
         return
-    for found in filter(None, map(_TEMPORARY.fullmatch, names)):
+    for found in filter(None, map(TEMPORARY.fullmatch, names)):
         lock = lock_file(folder, found[1])
         with suppress(OSError):
             if not any(map(_is_foreign, (lock, lock.with_suffix(".partial")))):
@@ -105,8 +81,6 @@ def _is_foreign(path: Path) -> bool:
 
 def _remove(path: Path) -> None:
     with suppress(OSError):  # then it stays, for the next to try
-        if stat.S_ISDIR(path.lstat().st_mode):
+        if is_folder(path):
             settle(path)
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink()
+        discard(path)

@@ -8,23 +8,42 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
-from .scratch import clear_abandoned, naming, reserved, scratch_folder
-from .swap import NEW, swap, sync_folders
+from .moving import sync_folders
+from .permissions import Permissions
+from .places import destination, is_stream, pour, reinstate
+from .scratch import clear_abandoned, naming, scratch_folder
+from .swap import NEW, swap
+from .temporary import reserved
 
 _clear_once = lru_cache(64)(clear_abandoned)  # and not for each of a video's frames
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """What is written replaces `path` when the block ends without an error."""
-    _clear_once(path.parent.absolute())
-    with naming(path, path.parent), reserved(path.parent) as temporary:
+    """What is written replaces `path` when the block ends without an error.
+
+    The file keeps its permissions, a link is followed, and a pipe or a device is written into.
+    """
+    if is_stream(path):
+        with scratch_folder() as scratch:  # writers seek, and may fail half-way
+            with (scratch / NEW).open("wb") as file:
+                yield file
+            with naming(path):
+                pour(scratch / NEW, path)
+        return
+    withdrawn, target = reinstate(path), destination(path)
+    earlier = withdrawn or Permissions.of(target)
+    _clear_once(target.parent.absolute())
+    with naming(path, target.parent), reserved(target.parent) as temporary:
+        temporary.touch(0o600 if earlier else 0o666, exist_ok=False)
         with temporary.open("wb") as file:
             yield file
             file.flush()
+            if permissions := Permissions.of(target) or earlier:  # they may have changed
+                permissions.give_to(temporary)
             os.fsync(file.fileno())
-        temporary.replace(path)
-        sync_folders([path.parent])
+        temporary.replace(target)
+        sync_folders([target.parent])
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from .interchange.quantised import (
     to_smallest_three,
 )
 from .interchange.splat_rows import SplatRows, logit
-from .ply import rest_names
+from .ply_variants.names import rest_names
 from .refusals import damaged, require_memory
 
 NAME = "compressed PLY"
@@ -51,6 +51,8 @@ def read(path: Path) -> Gaussians:
     chunks, vertices = (ply.tables.get(name, np.empty(0)) for name in ("chunk", "vertex"))
     count = len(vertices)
     _require(path, vertices, _PACKED)
+    if any(vertices.dtype[name].str[1:] not in ("u4", "i4") for name in _PACKED):
+        raise damaged(path, "is a compressed PLY whose packed values are not 32-bit integers.")
     if len(chunks) * _CHUNK < count:
         raise damaged(path, f"has {len(chunks):,} chunks, too few for {count:,} Gaussians.")
     rest = len(field_names(ply.tables.get("sh", np.empty(0))))
@@ -193,9 +195,14 @@ def _higher_sh(path: Path, table: np.ndarray | None, count: int) -> np.ndarray:
         return np.empty((count, 0), np.float32)
     if len(table) != count:
         raise damaged(path, f"has {len(table):,} sh rows for {count:,} Gaussians.")
+    names = rest_names(path, table)
+    if all(table.dtype[name].kind == "f" for name in names):
+        return columns(table, names)
+    if any(table.dtype[name] != np.uint8 for name in names):
+        raise damaged(path, "is a compressed PLY whose harmonics are neither bytes nor floats.")
     levels = (np.arange(256, dtype=np.float32) + 0.5) / 32 - _SH_LIMIT
     levels[[0, -1]] = -_SH_LIMIT, _SH_LIMIT
-    return levels[columns(table, rest_names(path, table), np.uint8)]
+    return levels[columns(table, names, np.uint8)]
 
 
 def _require(path: Path, table: np.ndarray, names: list[str]) -> None:

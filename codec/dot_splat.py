@@ -10,7 +10,7 @@ from ..splat.gaussians import Gaussians
 from .interchange.export import exporting
 from .interchange.prominence import Prominence
 from .interchange.quantised import LOG_SCALE_BOUNDS, from_colors, to_bytes, to_colors, unit_quats
-from .interchange.splat_rows import SceneWarning, SplatRows, log_of, logit
+from .interchange.splat_rows import SceneWarning, SplatRows, log_scales_of, logit
 from .refusals import damaged, require_memory
 
 NAME = ".splat"
@@ -39,7 +39,8 @@ def read(path: Path) -> Gaussians:
         warnings.warn(f"{path}: is empty, and so is its scene.", SceneWarning, stacklevel=3)
     rgba = records["rgba"] / np.float32(255)
     sh = from_colors(rgba[:, None, :3])
-    rows = SplatRows(records["mean"], quats, log_of(records["scale"]), logit(rgba[:, 3]), sh)
+    log_scales = log_scales_of(path, records["scale"])
+    rows = SplatRows(records["mean"], quats, log_scales, logit(rgba[:, 3]), sh)
     return rows.finite(path).gaussians()
 
 

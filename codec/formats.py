@@ -12,6 +12,8 @@ from ..splat.pieces import InPieces
 from ..splat.ply_table import MAX_HEADER_BYTES
 from ..splat.scene import Scene
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
+from .interchange.plausibility import require_scene
+from .interchange.splat_rows import SplatRows
 from .refusals import damaged
 from .video import records
 
@@ -28,6 +30,8 @@ class SceneFormat:
     options: tuple[str, ...] = ()  # the keywords of `read_scene` and `write_scene` that it takes
     open: Callable[[Path], Scene] | None = None  # if it can be drawn as it is stored
     read_in_pieces: Callable[[Path], InPieces[Gaussians]] | None = None
+    # PLY's reader applies `require_scene` before it reads on, and a .tsplat is drawn as stored.
+    needs_check: bool = True
 
 
 # The first match wins, so a special case goes before its general form.
@@ -41,6 +45,7 @@ FORMATS = (
         ("texture", "bytes_per_splat", "cameras"),
         tsplat.open_packed,
         tsplat.read_in_pieces,
+        needs_check=False,
     ),
     SceneFormat(
         compressed_ply.NAME,
@@ -50,7 +55,13 @@ FORMATS = (
         compressed_ply.write,
     ),
     SceneFormat(
-        "PLY", ".ply", ply.recognises, ply.read, ply.write, read_in_pieces=ply.read_in_pieces
+        "PLY",
+        ".ply",
+        ply.recognises,
+        ply.read,
+        ply.write,
+        read_in_pieces=ply.read_in_pieces,
+        needs_check=False,
     ),
     SceneFormat(spz.NAME, ".spz", spz.recognises, spz.read, spz.write, ("spz_axes",)),
     SceneFormat(sog.NAME, ".sog", sog.recognises, sog.read, sog.write),
@@ -79,13 +90,17 @@ _IN_FOLDERS = ("scene.ply", "meta.json")  # a run, and an unbundled SOG
 
 def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     """Reads a file, a run folder or a SOG folder as float32 CPU tensors. Bad input raises
-    InputError. `spz_axes`, such as "RUB", overrides what an SPZ file says of its axes."""
+    InputError, and a SceneWarning says what was assumed or left out. `spz_axes`, such as "RUB",
+    overrides what an SPZ file says of its axes."""
     path, options = scene_file(path), _given(spz_axes=spz_axes)
     scene_format = input_format(path, options)
     try:
-        return scene_format.read(path, **options)
+        scene = scene_format.read(path, **options)
     except OSError as error:
         raise _unreadable(path, error) from error
+    if scene_format.needs_check:
+        require_scene(path, SplatRows.of(scene))
+    return scene
 
 
 def open_scene(path: PathLike) -> Scene:
@@ -93,7 +108,7 @@ def open_scene(path: PathLike) -> Scene:
     path = scene_file(path)
     scene_format = input_format(path)
     try:
-        return (scene_format.open or scene_format.read)(path)
+        return (scene_format.open or read_scene)(path)
     except OSError as error:
         raise _unreadable(path, error) from error
 

@@ -21,7 +21,7 @@ from .commands.train_scene import train_scene
 from .commands.train_video import train_video
 from .commands.view_scene import view_scene
 from .console.failure import failing_plainly
-from .console.progress import say
+from .console.notes import NotePrinter
 
 COMMANDS = {
     "train-scene": train_scene,
@@ -123,12 +123,8 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
         if isinstance(stream, io.TextIOWrapper):  # a file's name need not be Unicode
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = _show_as_note
+        warnings.showwarning = NotePrinter()
         app()
-
-
-def _show_as_note(message: Warning | str, *where: object, **more: object) -> None:
-    say(f"note: {message}")
 
 
 if __name__ == "__main__":

@@ -5,27 +5,40 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
 
 from .atomic import atomic_file
 from .errors import InputError
 from .memory_limit import require_room
+from .ply_text import read_text_rows
 
 MAX_HEADER_BYTES = 1 << 16  # a degree-4 splat header takes 2 kB; the rest is room for comments
 
 _START = re.compile(rb"(\xef\xbb\xbf)?\s*ply[ \t]*[\r\n]")
 _HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
 _ELEMENT = re.compile(r"^(element\s+\S+\s+)(\d{1,30})$", re.MULTILINE)
+_NEWER_TYPE = re.compile(r"^property\s+(half|float16|u?int64)\s+(\S+)$", re.MULTILINE)
+# plyfile knows none of them, so it is shown a type of the same size, and a name that keeps theirs.
+_STAND_INS = {"half": "ushort", "float16": "ushort", "int64": "double", "uint64": "double"}
+_TYPE_MARK = "\\"
 _CORNERS = "vertex_indices", "vertex_index"
 _REMEDY = "Copy or export the file again."
 _COPIES = 3  # of a file that is read whole: its tables, and the arrays that are made of them
 _CACHED_ROWS = 4096  # a block stays in the cache while its columns are picked
+_SAMPLE_RUNS, _RUN_ROWS = 128, 16  # enough for steady quantiles, in few reads
+_CHANNELS = [
+    [prefix + channel for channel in channels]
+    for prefix in ("", "diffuse_")
+    for channels in (("red", "green", "blue"), "rgb")
+]
+_BRIGHTEST_FRACTION = 8  # floats that pass 1 by less are bright colours, and not dark bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +51,16 @@ class PlyTables:
 
 @dataclass(frozen=True, eq=False)
 class Vertices:
-    """A file's vertex table, which has not been read yet."""
+    """A file's vertex table without its lists, which has not been read yet."""
 
     count: int
     head: np.ndarray  # the table without its rows
     comments: tuple[str, ...]
     streams: bool  # or else `slices` reads it all first
     slices: Callable[[int], Iterator[np.ndarray]]  # so many rows at a time; each replaces the last
+    sample: Callable[[], np.ndarray]  # a few thousand rows from all over it
+    elements: tuple[str, ...] = ()  # the names of all the file's elements
+    others: Callable[[], dict[str, np.ndarray]] = dict  # the tables besides it
 
 
 def is_ply(head: bytes) -> bool:
@@ -56,7 +72,8 @@ def read_ply(path: Path) -> PlyTables:
     """Reads every element but trailing ones that hold lists, such as a mesh's faces."""
     with _reading(path) as (file, layout, counts):
         _require_room(path)
-        return PlyTables(_read_body(path, file, layout, counts), _comments(layout))
+        tables = _read_body(path, file, layout, list(zip(layout, counts, strict=True)))
+        return PlyTables(tables, _comments(layout))
 
 
 def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -73,7 +90,8 @@ def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             corners, sizes = np.concatenate([np.empty(0, int), *faces]), [*map(len, faces)]
         else:
             corners, sizes = faces.ravel(), np.full(len(faces), 3)
-        return np.array(ply["vertex"].data), np.array(corners, np.int64), np.array(sizes, np.int64)
+        vertices = _restored(np.array(ply["vertex"].data))
+        return vertices, np.array(corners, np.int64), np.array(sizes, np.int64)
 
 
 def _read_triangles(path: Path, layout: PlyData, corners: str) -> PlyData | None:
@@ -144,28 +162,72 @@ def _bytes_of(table: np.ndarray) -> memoryview:
 def open_vertices(path: Path) -> Vertices:
     """They stream from a binary file that starts with them."""
     with _reading(path) as (file, layout, counts):
-        start, names = file.tell(), [element.name for element in layout]
+        start, elements = file.tell(), list(zip(layout, counts, strict=True))
+        names, comments = tuple(element.name for element in layout), _comments(layout)
         if "vertex" not in names:
-            return Vertices(0, np.empty(0), _comments(layout), False, lambda _: iter(()))
-        count, kind = counts[names.index("vertex")], layout["vertex"].dtype(layout.byte_order)
+            return held_vertices(0, np.empty(0, []), lambda: np.empty(0, []), comments, names)
+        head = _restored(np.empty(0, layout["vertex"].dtype(layout.byte_order)))
+    count = counts[names.index("vertex")]
+    kind = head.dtype
+    if names[0] != "vertex" or layout.text or kind.hasobject:
+        tables = cache(lambda: read_ply(path).tables)
+        held = held_vertices(count, head, lambda: tables()["vertex"], comments, names)
+        return replace(held, others=tables)
 
-    def streamed(size: int) -> Iterator[np.ndarray]:
+    def runs(firsts: Iterable[int], size: int) -> Iterator[np.ndarray]:
         room = np.empty(min(size, count) * kind.itemsize, np.uint8)
         with path.open("rb") as file:
-            file.seek(start)
-            for first in range(0, count, size):
+            for first in firsts:
+                file.seek(start + first * kind.itemsize)
                 content = room[: (count - first) * kind.itemsize]
                 if file.readinto(content.data) < len(content):
                     raise InputError(path, "was cut short while it was being read.", _REMEDY)
                 yield content.view(kind)
 
-    def held(size: int) -> Iterator[np.ndarray]:
-        table = read_ply(path).tables["vertex"]
-        return (table[first : first + size] for first in range(0, count, size))
+    def slices(size: int) -> Iterator[np.ndarray]:
+        return runs(range(0, count, size), size)
 
-    streams = names[0] == "vertex" and not (layout.text or kind.hasobject)
-    slices = streamed if streams else held
-    return Vertices(count, np.empty(0, kind), _comments(layout), streams, slices)
+    def sample() -> np.ndarray:
+        content = b"".join(run.tobytes() for run in runs(_sampled_runs(count), _RUN_ROWS))
+        return np.frombuffer(content, kind) if content else head
+
+    def others() -> dict[str, np.ndarray]:
+        with _reading(path) as (file, _, _):
+            file.seek(start + count * kind.itemsize)
+            return _read_body(path, file, layout, elements[1:])
+
+    return Vertices(count, head, comments, True, slices, sample, names, others)
+
+
+def held_vertices(
+    count: int,
+    head: np.ndarray,
+    load: Callable[[], np.ndarray],
+    comments: tuple[str, ...],
+    elements: tuple[str, ...],
+) -> Vertices:
+    """Of a table that `load` gives whole, when it is first needed."""
+    table = cache(lambda: _without_lists(load()))
+
+    def slices(size: int) -> Iterator[np.ndarray]:
+        return (table()[first : first + size] for first in range(0, count, size))
+
+    def sample() -> np.ndarray:
+        rows = np.add.outer(np.array(_sampled_runs(count), int), np.arange(_RUN_ROWS)).ravel()
+        return table()[rows[rows < count]]
+
+    return Vertices(count, _without_lists(head), comments, False, slices, sample, elements)
+
+
+def _sampled_runs(count: int) -> range:
+    return range(0, count, max(_RUN_ROWS, count // _SAMPLE_RUNS))
+
+
+def _without_lists(table: np.ndarray) -> np.ndarray:
+    if not table.dtype.hasobject:
+        return table
+    names = list(field_names(table))
+    return repack_fields(table[names]) if names else np.empty(len(table), [])
 
 
 def _require_room(path: Path) -> None:
@@ -216,15 +278,23 @@ def column_picker(
 
 def vertex_colors(table: np.ndarray) -> np.ndarray | None:
     """The red, green and blue properties as [rows, 3] in 0..1, if there are any."""
-    for prefix in ("", "diffuse_"):
-        names = [prefix + channel for channel in ("red", "green", "blue")]
-        if set(names) <= set(field_names(table)):
+    spelled = {name.lower(): name for name in reversed(field_names(table))}
+    for channels in _CHANNELS:
+        if set(channels) <= spelled.keys():
+            names = [spelled[channel] for channel in channels]
             colors = np.nan_to_num(columns(table, names), posinf=0, neginf=0)
-            peak = colors.max(initial=0)
-            if table.dtype[names[0]].kind == "f" and peak <= 1:
-                return colors.clip(0, 1)
-            return (colors / (65535 if peak > 255 else 255)).clip(0, 1)
+            return (colors / white_level(colors, table.dtype[names[0]])).clip(0, 1)
     return None
+
+
+def white_level(colors: np.ndarray, stored_as: np.dtype) -> int:
+    """Whether finite colours go up to 1, 255 or 65,535. One wild float does not decide."""
+    if stored_as.kind != "f":
+        return 65535 if colors.max(initial=0) > 255 else 255
+    peak = np.quantile(colors, 0.999, method="lower") if colors.size else 0
+    if peak <= 1 or (peak <= _BRIGHTEST_FRACTION and (colors % 1).any()):
+        return 1
+    return 65535 if peak > 255 * _BRIGHTEST_FRACTION else 255
 
 
 def _read_header(path: Path, file: BinaryIO) -> tuple[PlyData, list[int]]:
@@ -249,7 +319,27 @@ def _tidied(header: bytes) -> str:
     """Without the marks, blank lines and spaces that editors leave, and that plyfile refuses."""
     spaced = header.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     lines = (line.decode("ascii", "ignore").strip() for line in spaced.splitlines())
-    return "".join(line + "\n" for line in lines if line)
+    tidy = "".join(line + "\n" for line in lines if line)
+    if re.search(r"^format\s+ascii", tidy, re.MULTILINE):
+        return _NEWER_TYPE.sub(r"property double \2", tidy)
+    return _NEWER_TYPE.sub(lambda m: f"property {_STAND_INS[m[1]]} {m[2]}{_TYPE_MARK}{m[1]}", tidy)
+
+
+def _restored(table: np.ndarray) -> np.ndarray:
+    """With the names and the types that `_tidied` hid from plyfile."""
+    fields, hidden = [], {}
+    for name in table.dtype.names or ():
+        plain, _, stated = name.rpartition(_TYPE_MARK)
+        kind = table.dtype[name]
+        if plain and stated in _STAND_INS and np.dtype(stated).itemsize == kind.itemsize:
+            hidden[name], kind = plain, np.dtype(stated).newbyteorder(kind.byteorder)
+        fields.append((hidden.get(name, name), kind))
+    if not hidden:
+        return table
+    restored = np.empty(len(table), fields)
+    for old, (new, kind) in zip(table.dtype.names or (), fields, strict=True):
+        restored[new] = table[old].view(kind)
+    return restored
 
 
 def _read_by_value(path: Path) -> PlyData:
@@ -283,29 +373,18 @@ def _check_size(path: Path, layout: PlyData, counts: list[int], header_bytes: in
 
 
 def _read_body(
-    path: Path, file: BinaryIO, layout: PlyData, counts: list[int]
+    path: Path, file: BinaryIO, layout: PlyData, wanted: list[tuple[PlyElement, int]]
 ) -> dict[str, np.ndarray]:
-    wanted = list(zip(layout, counts, strict=True))
+    """`wanted` are the elements from where `file` stands, with their counts."""
     while wanted and wanted[-1][0].name != "vertex" and wanted[-1][0].dtype().hasobject:
-        wanted.pop()
+        wanted = wanted[:-1]
     if any(element.dtype().hasobject for element, _ in wanted):
-        return {element.name: np.array(element.data) for element in _read_by_value(path)}
+        return {element.name: _restored(np.array(element.data)) for element in _read_by_value(path)}
     if layout.text:
-        with io.TextIOWrapper(file, "ascii") as text:
-            return {element.name: _read_text(text, element, count) for element, count in wanted}
+        with io.TextIOWrapper(file, "ascii", "replace") as text:
+            return {e.name: read_text_rows(text, e.name, e.dtype(), count) for e, count in wanted}
     return {
-        element.name: np.fromfile(file, element.dtype(layout.byte_order), count)
+        element.name: _restored(np.fromfile(file, element.dtype(layout.byte_order), count))
         for element, count in wanted
         if element.properties
     }
-
-
-def _read_text(text: io.TextIOWrapper, element: PlyElement, count: int) -> np.ndarray:
-    if count == 0:
-        return np.empty(0, element.dtype())
-    lines = islice((line for line in text if not line.isspace()), count)
-    with warnings.catch_warnings(action="ignore"):  # no rows at all is reported below
-        table = np.loadtxt(lines, element.dtype(), ndmin=1)
-    if len(table) < count:
-        raise ValueError(f"it ends after {len(table):,} of {count:,} {element.name} rows")
-    return table

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 EXTENSION = "KHR_gaussian_splatting"
 AXES = "LUF"
 POINTS = 0
-SRGB, LINEAR = "srgb_rec709_display", "lin_rec709_display"
+SRGB = "srgb_rec709_display"
 COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 TYPES = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 
@@ -77,8 +77,18 @@ class Mesh(Part):
     primitives: list[Primitive]
 
 
+class Perspective(Part):
+    yfov: float
+    aspect_ratio: float | None = None
+
+
+class Lens(Part):
+    perspective: Perspective | None = None
+
+
 class Node(Part):
     mesh: Index | None = None
+    camera: Index | None = None
     children: tuple[Index, ...] = ()
     matrix: Annotated[list[float], Meta(min_length=16, max_length=16)] | None = None
     translation: Triple = (0, 0, 0)
@@ -101,3 +111,5 @@ class Document(Part):
     accessors: tuple[Accessor, ...] = ()
     buffer_views: tuple[BufferView, ...] = ()
     buffers: tuple[Buffer, ...] = ()
+    cameras: tuple[Lens, ...] = ()
+    animations: tuple[Any, ...] = ()

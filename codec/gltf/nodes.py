@@ -1,4 +1,4 @@
-"""Where a document's nodes put its meshes."""
+"""Where a document's nodes put its meshes and cameras."""
 
 from collections.abc import Iterator
 
@@ -13,9 +13,17 @@ from .document import Mesh, Node
 
 def placed_meshes(glb: Glb) -> Iterator[tuple[Mesh, np.ndarray]]:
     """Each use of a mesh in the default scene, with its matrix [4, 4] to the world."""
+    meshes = glb.document.meshes
+    if not glb.document.nodes:
+        yield from ((mesh, np.eye(4)) for mesh in meshes)
+    for node, matrix in placed_nodes(glb):
+        if node.mesh is not None:
+            yield glb.item(meshes, node.mesh, "mesh"), matrix
+
+
+def placed_nodes(glb: Glb) -> Iterator[tuple[Node, np.ndarray]]:
     document = glb.document
     if not document.nodes:
-        yield from ((mesh, np.eye(4)) for mesh in document.meshes)
         return
     if document.scenes:
         roots = glb.item(document.scenes, document.scene or 0, "scene").nodes
@@ -33,8 +41,7 @@ def placed_meshes(glb: Glb) -> Iterator[tuple[Mesh, np.ndarray]]:
             matrix = parent @ _matrix(node)
         if not (np.abs(matrix) < LARGEST).all():
             raise damaged(glb.path, f"gives node {index} a transform that makes no sense.")
-        if node.mesh is not None:
-            yield glb.item(document.meshes, node.mesh, "mesh"), matrix
+        yield node, matrix
         pending += [(child, matrix) for child in reversed(node.children)]
 
 

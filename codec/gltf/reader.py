@@ -1,25 +1,40 @@
 """Decoding every Gaussian primitive of a .glb into one scene."""
 
-import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.srgb import to_srgb
 from ...splat.transform import axis_signs, transformed
+from ..interchange.details import origin_near
+from ..interchange.linear_colors import convert_to_srgb, note_linear_colors
 from ..interchange.ply_comments import apply_comments
-from ..interchange.quantised import from_colors, to_colors
-from ..interchange.splat_rows import SceneWarning, SplatRows, joined, log_of, logit
+from ..interchange.splat_rows import SplatRows, account_for_dropped, joined, note
 from ..refusals import damaged, require_memory
+from .attributes import attribute_name, primitive_rows, sh_degree
+from .cameras import first_camera
 from .container import Glb, load
-from .document import AXES, EXTENSION, LINEAR, POINTS, Primitive, sh_attribute
+from .document import AXES, EXTENSION, POINTS, SRGB, Primitive
 from .nodes import placed_meshes
 
 _UNDERSTOOD = (EXTENSION, "KHR_mesh_quantization")
 _IRRELEVANT = ("KHR_materials_", "KHR_texture_", "EXT_texture_", "KHR_lights_")
-_DARKEST = 1 / 255  # linear; the sRGB curve's slope is taken no nearer to black
+# Whether each is linear. The drafts had other names.
+_COLOR_SPACES = {
+    SRGB: False,
+    "bt.709": False,
+    "bt.709-srgb": False,
+    "srgb": False,
+    "lin_rec709_display": True,
+    "bt.709-linear": True,
+    "linear": True,
+}
+_INSTANCING = "EXT_mesh_gpu_instancing"
+_ORIGIN_SAMPLES = 1024
+
+Placed = tuple[Primitive, np.ndarray]  # with its matrix [3, 4] to the world, in PLY's axes
 
 
 def read(path: Path) -> Gaussians:
@@ -28,49 +43,84 @@ def read(path: Path) -> Gaussians:
     for name in document.extensions_required:
         if name not in _UNDERSTOOD and not name.startswith(_IRRELEVANT):
             raise _unsupported(path, f"the extension {name}")
-    found = [
-        (primitive, matrix)
+    placed = [
+        (primitive, axis_signs(AXES) @ matrix[:3])
         for mesh, matrix in placed_meshes(glb)
         for primitive in mesh.primitives
-        if _holds_gaussians(primitive)
     ]
+    found = [(primitive, matrix) for primitive, matrix in placed if _holds_gaussians(primitive)]
     if not found and (document.meshes or EXTENSION not in document.extensions_used):
         cause = f"is a glTF model, but its scene holds no splats ({EXTENSION})."
         raise InputError(path, cause, "Give a Gaussian splat scene.")
     count = sum(_count(glb, primitive) for primitive, _ in found)
-    require_memory(path, count, max((_degree(primitive) for primitive, _ in found), default=0))
-    if any(_settings(primitive).get("colorSpace") == LINEAR for primitive, _ in found):
-        message = f"{path}: its linear colours became sRGB, so they blend slightly differently."
-        warnings.warn(message, SceneWarning, stacklevel=3)
-    parts = []
-    for primitive, matrix in found:
-        x, y, z = (to_ours := axis_signs(AXES) @ matrix[:3])[:, 3]
-        if np.linalg.det(to_ours[:, :3]):  # a scale of zero is how glTF hides a node
-            with np.errstate(over="ignore", invalid="ignore"):  # `finite` counts what overflows
-                part = _rows(glb, primitive).finite(path).gaussians()
-            parts.append(SplatRows.of(transformed(part, to_ours[:, :3], (x, y, z))))
+    require_memory(path, count, max((sh_degree(primitive) for primitive, _ in found), default=0))
+    _note_what_is_not_kept(glb, found, len(placed) - len(found))
+    rows, shift = _placed_rows(glb, found)
     extras = document.asset.extras
     comments = extras.get("comments") if isinstance(extras, dict) else None
-    return apply_comments(path, joined(parts).finite(path).gaussians(), comments)
+    scene = apply_comments(path, rows.gaussians(), comments)
+    home = scene.home or first_camera(glb)
+    x, y, z = (shift + scene.origin).tolist()
+    return replace(scene, origin=(x, y, z), home=home and home.relative_to(shift))
+
+
+def _placed_rows(glb: Glb, found: list[Placed]) -> tuple[SplatRows, np.ndarray]:
+    """And what they are relative to. Nodes may put a scene too far out for float32."""
+    parts, total, shift = [], 0, None
+    for primitive, matrix in found:
+        linear, place = matrix[:, :3], matrix[:, 3]
+        if not np.linalg.det(linear):  # a scale of zero is how glTF hides a node
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):  # what overflows is counted
+            rows = primitive_rows(glb, primitive)
+            if _COLOR_SPACES.get(_color_space(primitive)):
+                convert_to_srgb(rows.sh)
+            total, rows = total + len(rows), rows.drawable()
+        if not len(rows):
+            continue
+        if shift is None:
+            some = rows.means[:: max(1, len(rows) // _ORIGIN_SAMPLES)] @ linear.T + place
+            shift = origin_near(some) if place.any() else np.zeros(3)
+        x, y, z = (place - shift).tolist()
+        parts.append(SplatRows.of(transformed(rows.gaussians(), linear, (x, y, z))))
+    rows = joined(parts).drawable()
+    account_for_dropped(glb.path, len(rows), total)
+    return rows, np.zeros(3) if shift is None else shift
+
+
+def _note_what_is_not_kept(glb: Glb, found: list[Placed], others: int) -> None:
+    spaces = {_color_space(primitive) for primitive, _ in found}
+    if any(_COLOR_SPACES.get(space) for space in spaces):
+        note_linear_colors(glb.path)
+    for space in sorted(spaces - _COLOR_SPACES.keys()):
+        note(glb.path, f"its colour space {space!r} is not known, and was taken for sRGB.")
+    if others:
+        note(glb.path, f"left out {others:,} of its primitives, which are not Gaussians.")
+    if glb.document.animations:
+        note(glb.path, "is animated; this is the scene at rest.")
+    if _INSTANCING in glb.document.extensions_used:
+        note(glb.path, f"the copies that {_INSTANCING} makes were left out.")
 
 
 def _holds_gaussians(primitive: Primitive) -> bool:
-    marked = EXTENSION in (primitive.extensions or {}) or "_ROTATION" in primitive.attributes
-    return marked and primitive.mode == POINTS
+    marked = EXTENSION in (primitive.extensions or {}) or attribute_name(primitive, "ROTATION")
+    return bool(marked) and primitive.mode == POINTS
 
 
 def _settings(primitive: Primitive) -> dict:
     return (primitive.extensions or {}).get(EXTENSION, {})
 
 
-def _degree(primitive: Primitive) -> int:
-    return max((n for n in range(5) if sh_attribute(n, 0) in primitive.attributes), default=0)
+def _color_space(primitive: Primitive) -> str:
+    return str(_settings(primitive).get("colorSpace", SRGB)).lower()
 
 
 def _count(glb: Glb, primitive: Primitive) -> int:
     """The most rows that decoding it will hold."""
     if (kernel := _settings(primitive).get("kernel", "ellipse")) != "ellipse":
         raise _unsupported(glb.path, f"the kernel {kernel}")
+    if (shape := _settings(primitive).get("shape", "ellipsoid")) != "ellipsoid":  # a draft's word
+        raise _unsupported(glb.path, f"the shape {shape}")
     position = primitive.attributes.get("POSITION")
     if position is None or glb.accessor(position).buffer_view is None:
         for name in glb.document.extensions_used:
@@ -81,53 +131,6 @@ def _count(glb: Glb, primitive: Primitive) -> int:
     if len(counts) > 1:
         raise damaged(glb.path, f"has attributes of {min(counts):,} and {max(counts):,} values.")
     return max(*counts, 0 if primitive.indices is None else glb.accessor(primitive.indices).count)
-
-
-def _rows(glb: Glb, primitive: Primitive) -> SplatRows:
-    def attribute(widths: tuple[int, ...], *names: str) -> np.ndarray:
-        """By the first of its names that is there. Early drafts had others."""
-        name = next((name for name in names if name in primitive.attributes), None)
-        if name is None:
-            raise damaged(glb.path, f"lacks the attribute {names[0]}.")
-        values = glb.values(primitive.attributes[name])
-        if values.shape[1] not in widths:
-            raise damaged(glb.path, f"gives {name} {values.shape[1]} components, not {widths[0]}.")
-        return values.astype(np.float32, copy=False)
-
-    means = attribute((3,), "POSITION")
-    quats = np.roll(attribute((4,), f"{EXTENSION}:ROTATION", "_ROTATION"), 1, axis=1)
-    scales = attribute((3,), f"{EXTENSION}:SCALE", "_SCALE")
-    if f"{EXTENSION}:OPACITY" in primitive.attributes or "COLOR_0" not in primitive.attributes:
-        opacities = attribute((1,), f"{EXTENSION}:OPACITY")[:, 0]
-    else:
-        opacities = attribute((4,), "COLOR_0")[:, 3]
-    degree = _degree(primitive)
-    sh = np.empty((len(means), (degree + 1) ** 2, 3), np.float32)
-    if sh_attribute(0, 0) in primitive.attributes or "COLOR_0" not in primitive.attributes:
-        sh[:, 0] = attribute((3,), sh_attribute(0, 0))
-    else:
-        sh[:, 0] = from_colors(attribute((3, 4), "COLOR_0")[:, :3])
-    for n in range(1, degree + 1):
-        for index in range(2 * n + 1):
-            sh[:, n * n + index] = attribute((3,), sh_attribute(n, index))
-    if _settings(primitive).get("colorSpace") == LINEAR:
-        _to_srgb(sh)
-    # Older writers stored logarithms. One negative value among many is only a bad Gaussian.
-    logarithms = 100 * (scales < 0).sum() > scales.size
-    rows = SplatRows(means, quats, scales if logarithms else log_of(scales), logit(opacities), sh)
-    if primitive.indices is None:
-        return rows
-    chosen = glb.values(primitive.indices)[:, 0]
-    if chosen.dtype.kind != "u" or (chosen >= len(rows)).any():
-        raise damaged(glb.path, "has indices that do not point at its Gaussians.")
-    return rows[chosen]
-
-
-def _to_srgb(sh: np.ndarray) -> None:
-    """Exact for the base colour, and to first order for what depends on the view."""
-    linear = to_colors(sh[:, 0])
-    sh[:, 0] = from_colors(to_srgb(linear))
-    sh[:, 1:] *= 1.055 / 2.4 * np.maximum(linear, _DARKEST)[:, None] ** (1 / 2.4 - 1)
 
 
 def _unsupported(path: Path, what: str) -> InputError:

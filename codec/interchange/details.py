@@ -13,6 +13,7 @@ from ...splat.gaussians import LARGEST, Vector
 from .splat_rows import SceneWarning
 
 ROTATION_TOLERANCE = 1e-2  # other tools round to a few digits
+_FAR_FROM_ZERO = 100  # radii of the scene; there, a step of float32 is 1e-5 of the radius
 
 
 def usable_details(path: Path, details: dict[str, Any]) -> dict[str, Any]:
@@ -26,6 +27,18 @@ def usable_details(path: Path, details: dict[str, Any]) -> dict[str, Any]:
         message = f"{path}: ignored the impossible {' and '.join(unusable)} that it states."
         warnings.warn(message, SceneWarning, stacklevel=2)
     return {name: value for name, value in details.items() if name not in unusable}
+
+
+def origin_near(points: np.ndarray) -> np.ndarray:
+    """Zero, or a round position among float64 points [N, 3] that float32 would blur."""
+    points = points[(np.abs(points) < LARGEST).all(axis=1)]
+    if not len(points):
+        return np.zeros(3)
+    centre = np.median(points, axis=0)
+    radius = float(np.median(np.linalg.norm(points - centre, axis=1))) or 1.0
+    if np.abs(centre).max() <= _FAR_FROM_ZERO * radius:
+        return np.zeros(3)
+    return centre.round(-int(np.floor(np.log10(radius)))) + 0.0  # no negative zero
 
 
 def is_rotation(matrix: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 lines wherever they have room for text."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,12 +15,23 @@ from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.versions import require_known
 from .details import usable_details
-from .splat_rows import SceneWarning
+from .splat_rows import FLAT_LOG_SCALE, SceneWarning
 
 VERSION = 1  # not written; a later one is the comment "tilesplat version N"
 _PREFIX = "tilesplat"
-_ANTIALIASED = ("splatrendermode:mip", "postshot.anti_aliasing=1")
-_UP_AXES = {"y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}  # as Brush and nerfstudio write them
+# As Brush and Postshot write them. The last one counts.
+_ANTIALIASED = {
+    "splatrendermode:mip": True,
+    "splatrendermode:default": False,
+    "postshot.anti_aliasing=1": True,
+    "postshot.anti_aliasing=0": False,
+    "antialiased1": True,
+    "antialiased0": False,
+}
+_DISCS = "splatrendermode:2dgs"
+_OFFSET = re.compile(r"offset([xyz])[\s=:]+(\S+)")  # as XGRIDS's scanners georeference a scene
+# As Brush and nerfstudio write them.
+_UP_AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}
 
 
 def scene_comments(scene: Gaussians) -> tuple[str, ...]:
@@ -39,12 +51,25 @@ def scene_comments(scene: Gaussians) -> tuple[str, ...]:
 
 def apply_comments(path: Path, scene: Gaussians, comments: object) -> Gaussians:
     """`comments` may be anything that a JSON file held. Only a sequence of strings counts."""
+    return with_details(scene, stated_details(path, comments))
+
+
+def with_details(scene: Gaussians, details: dict[str, Any]) -> Gaussians:
+    """Given what `stated_details` returns."""
+    details = dict(details)
+    if details.pop("discs", False):  # whatever stands in the third scale was never trained
+        scene.log_scales[:, 2].clamp_(max=FLAT_LOG_SCALE)
+    return replace(scene, **details)
+
+
+def stated_details(path: Path, comments: object) -> dict[str, Any]:
+    """Keywords of `Gaussians`, and `discs` if the Gaussians are flat."""
     fields: dict[str, Any] = {}
-    version = VERSION
+    version, offset = VERSION, dict.fromkeys("xyz", 0.0)
     for comment in comments if isinstance(comments, list | tuple) else ():
         text = comment.lower() if isinstance(comment, str) else ""
         try:
-            match text.split():
+            match text.replace("[", " ").replace("]", " ").split():
                 case [prefix, "origin" | "up" | "background" as key, *words] if prefix == _PREFIX:
                     fields[key] = _vector(words)
                 case [prefix, "home", *words] if prefix == _PREFIX:
@@ -56,12 +81,18 @@ def apply_comments(path: Path, scene: Gaussians, comments: object) -> Gaussians:
                 case ["vertical", "axis:", x, y, z]:
                     fields.setdefault("up", _vector([x, y, z]))
                 case words if "".join(words) in _ANTIALIASED:
-                    fields["antialiased"] = True
+                    fields["antialiased"] = _ANTIALIASED["".join(words)]
+                case words if "".join(words) == _DISCS:
+                    fields["discs"] = True
+                case _ if found := _OFFSET.fullmatch(text.strip()):
+                    (offset[found[1]],) = _numbers([found[2]], 1)
         except ValueError:
             message = f"{path}: ignored the malformed comment {comment!r}."
             warnings.warn(message, SceneWarning, stacklevel=4)
     require_known(path, version, VERSION)
-    return replace(scene, **usable_details(path, fields))
+    if any(offset.values()):
+        fields.setdefault("origin", tuple(offset.values()))
+    return usable_details(path, fields)
 
 
 def _comment(key: str, numbers: Iterable[float]) -> str:

@@ -19,7 +19,12 @@ FLAT_LOG_SCALE = -20.0  # stands for minus infinity, as in compressed PLY
 
 
 class SceneWarning(UserWarning):
-    """Part of a scene could not be read or written as it is, and was left out or changed."""
+    """Part of a scene could not be read or written as it is, or its meaning had to be assumed."""
+
+
+def note(path: Path, text: str) -> None:
+    """Warns of something about a file that is being read."""
+    warnings.warn(f"{path}: {text}", SceneWarning, stacklevel=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +125,16 @@ def log_of(scales: np.ndarray) -> np.ndarray:
     """Minus infinity at 0, and NaN below, for `finite` to deal with."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(scales, dtype=np.float32)
+
+
+def log_scales_of(path: Path, scales: np.ndarray) -> np.ndarray:
+    """For formats that store lengths, where some writers store logarithms. One negative value
+    among many is only a bad Gaussian."""
+    with np.errstate(invalid="ignore"):  # a NaN may signal
+        if 100 * (scales < 0).sum() <= scales.size:
+            return log_of(scales)
+    note(path, "its scales are often negative, so they were read as logarithms.")
+    return scales.astype(np.float32)
 
 
 def joined(parts: Sequence[SplatRows]) -> SplatRows:

@@ -10,7 +10,7 @@ from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
 from ..interchange.ply_comments import apply_comments
 from ..interchange.quantised import from_smallest_three
-from ..interchange.splat_rows import SplatRows, logit
+from ..interchange.splat_rows import FLAT_LOG_SCALE, SplatRows, logit, note
 from ..refusals import damaged, require_memory
 from . import meta
 from .files import Fetch, open_files
@@ -19,6 +19,8 @@ from .webp import read_image
 
 _BYTES = np.arange(256, dtype=np.float32)
 _DEGREES = {3: 1, 8: 2, 15: 3, 24: 4}  # by the number of higher coefficients
+_MODELS = None, "default", "antialiased", "2dgs"
+_STRAYS = 0.05  # of the pixels may be bad by themselves; more, and the image is the wrong one
 
 
 def read(path: Path) -> Gaussians:
@@ -30,6 +32,10 @@ def read(path: Path) -> Gaussians:
         require_memory(path, count, (scene.higher.bands or 3) if scene.higher else 0)
         with np.errstate(over="ignore", invalid="ignore"):  # `finite` counts what overflows
             rows = _Decoder(path, fetch, scene.version, count).rows(scene)
+    if scene.model == "2dgs":  # whatever stands in the third scale was never trained
+        rows.log_scales[:, 2] = np.fmin(rows.log_scales[:, 2], FLAT_LOG_SCALE)
+    if scene.model not in _MODELS:
+        note(path, f"its model {scene.model!r} is not known, and was taken for plain Gaussians.")
     antialiased = scene.antialias or scene.model == "antialiased"
     gaussians = replace(rows.finite(path).gaussians(), antialiased=antialiased)
     return apply_comments(path, gaussians, scene.comments)
@@ -69,9 +75,11 @@ class _Decoder:
             turns = np.linalg.norm(vectors, axis=1, keepdims=True)
             sines = vectors * (math.pi / 2) * np.sinc(turns / 2)
             return np.hstack([np.cos(turns * (math.pi / 2)), sines])
-        if (pixels[:, 3] < QUAT_TAG).any():
-            raise damaged(self.path, f"{quats.files[0]} does not hold packed rotations.")
-        return from_smallest_three(pixels[:, 3] - QUAT_TAG, rgb / 127.5 - 1)
+        untagged = pixels[:, 3] < QUAT_TAG
+        self._require_few(untagged, f"{quats.files[0]} does not hold packed rotations.")
+        rotations = from_smallest_three(pixels[:, 3] % 4, rgb / 127.5 - 1)
+        rotations[untagged] = np.nan
+        return rotations
 
     def _higher_sh(self, higher: Attribute | None) -> np.ndarray:
         """[N, coefficients, 3], with room for the base colour."""
@@ -90,9 +98,15 @@ class _Decoder:
             palette = self._looked_up(higher, entries)
         labels = self._pixels(higher, 1).view("<u4")[:, 0]
         labels = labels & (0xFFFFFF if self.version == 3 else 0xFFFF)
-        if (labels >= len(palette)).any():
-            raise damaged(self.path, f"{higher.files[1]} points past the end of the SH palette.")
-        return np.pad(palette, ((0, 0), (1, 0), (0, 0)))[labels]
+        cause = f"{higher.files[1]} points past the end of the SH palette."
+        self._require_few(labels >= len(palette), cause)
+        palette = np.pad(palette, ((0, 1), (1, 0), (0, 0)), constant_values=np.nan)
+        return palette[np.minimum(labels, len(palette) - 1)]
+
+    def _require_few(self, bad: np.ndarray, cause: str) -> None:
+        """The callers turn those few into NaN, so that they are dropped and counted."""
+        if bad.sum() > max(1, _STRAYS * len(bad)):
+            raise damaged(self.path, cause)
 
     def _pixels(self, attribute: Attribute, file: int = 0) -> np.ndarray:
         """[N, 4]"""
@@ -118,10 +132,13 @@ class _Decoder:
     def _looked_up(
         self, attribute: Attribute, indices: np.ndarray, null: float = math.nan
     ) -> np.ndarray:
-        if attribute.codebook is None or indices.max(initial=0) >= len(attribute.codebook):
+        if attribute.codebook is None:
             raise self._lacks("codebook", attribute)
         codebook = [null if value is None else value for value in attribute.codebook]
-        return np.array(codebook, np.float32)[indices]
+        if missing := len(_BYTES) - len(codebook):
+            cause = self._lacks("codebook", attribute).cause
+            self._require_few((indices >= len(codebook)).ravel(), cause)
+        return np.array(codebook + [math.nan] * missing, np.float32)[indices]
 
     def _lacks(self, what: str, attribute: Attribute) -> InputError:
         return damaged(self.path, f"lacks a whole {what} for {attribute.files[0]}.")

@@ -3,7 +3,8 @@
 import gzip
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,7 +12,9 @@ import numpy as np
 import zstandard
 
 from ...splat.atomic import atomic_file
+from ...splat.errors import InputError
 from ..refusals import damaged, require_bytes, require_memory, too_new
+from .gzip_note import header_with, read_note
 
 NAME = "SPZ"
 COLOR_UNIT = 0.15  # a byte's 0..1 is 0.5 plus this times the base SH coefficient
@@ -21,7 +24,7 @@ MAX_FRACTION_BITS = 30  # readers compute 1 << bits in 32-bit integers
 _MAGIC, _GZIP = b"NGSP", b"\x1f\x8b"
 _HEADER = struct.Struct("<4sIIBBBB")
 _NEWEST = 4
-_ANTIALIASED, _EXTENDED = 1, 2
+_ANTIALIASED, _EXTENDED, _SPARK_TREE = 1, 2, 128
 _BEST_GZIP_RATIO = 1032
 _MAX_EXTENSION_BYTES = 1 << 26
 _PIECE = 1 << 20
@@ -35,6 +38,7 @@ class Packed:
     antialiased: bool
     arrays: list[np.ndarray]  # positions, alphas, colours, scales, rotations, SH: [N, bytes] each
     extensions: dict[int, bytes]
+    gzip_note: bytes | None = None
 
 
 def recognises(head: bytes) -> bool:
@@ -51,10 +55,14 @@ def load(path: Path) -> Packed:
     with path.open("rb") as file:
         zipped = file.read(2) == _GZIP
         file.seek(0)
+        note = read_note(path, file) if zipped else None
+        file.seek(0)
         try:
-            return _load(path, gzip.open(file) if zipped else file, zipped)  # type: ignore[arg-type]
+            with gzip.open(file) if zipped else file as stream:
+                packed = _load(path, stream, zipped)  # type: ignore[arg-type]
         except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
             raise damaged(path, f"is cut short or damaged: {error}.") from error
+    return replace(packed, gzip_note=note)
 
 
 def save(path: Path, packed: Packed) -> None:
@@ -68,11 +76,14 @@ def save(path: Path, packed: Packed) -> None:
     ]
     # The arrays are too noisy for long matches: looking only for runs is six times as quick as
     # gzip's default, for 5% more bytes.
-    deflate = zlib.compressobj(wbits=_GZIP_FORMAT, strategy=zlib.Z_RLE)
+    deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+    checksum = size = 0
     with atomic_file(path) as file:
-        for part in (header, *(array.tobytes() for array in packed.arrays), *records):
+        file.write(header_with(packed.gzip_note or b"{}"))
+        for part in chain([header], (array.tobytes() for array in packed.arrays), records):
+            checksum, size = zlib.crc32(part, checksum), size + len(part)
             file.write(deflate.compress(part))
-        file.write(deflate.flush())
+        file.write(deflate.flush() + struct.pack("<II", checksum, size % (1 << 32)))
 
 
 def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
@@ -83,6 +94,9 @@ def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
         raise too_new(path, NAME, version, _NEWEST)
     if version < 1 or degree > 4 or bits > MAX_FRACTION_BITS or (zipped and version == 4):
         raise damaged(path, "has an SPZ header that makes no sense.")
+    if flags & _SPARK_TREE:
+        cause = "is an SPZ with Spark's levels of detail, which cannot be read."
+        raise InputError(path, cause, "Give the scene that it was built from.")
     widths = [6 if version == 1 else 9, 1, 3, 3, 3 if version < 3 else 4, 3 * degree * (degree + 2)]
     sizes, size = [count * width for width in widths], path.stat().st_size
     if version == 4:

@@ -17,8 +17,8 @@ from .extensions import axes_matrix, stated_axes, stated_notes
 
 def read(path: Path, spz_axes: str | None = None) -> Gaussians:
     packed = load(path)
-    axes = axes_matrix(stated_axes(path, packed.extensions) if spz_axes is None else spz_axes)
-    notes = stated_notes(path, packed.extensions)
+    axes = axes_matrix(stated_axes(path, packed) if spz_axes is None else spz_axes)
+    notes = stated_notes(path, packed)
     scene = replace(_rows(packed).finite(path).gaussians(), antialiased=packed.antialiased)
     scene = transformed(apply_comments(path, scene, notes.comments), axes * notes.unit)
     if notes.unit <= 1:

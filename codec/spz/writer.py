@@ -22,7 +22,7 @@ from .container import (
     Packed,
     save,
 )
-from .extensions import WRITTEN_AXES, Notes, axes_matrix, stating
+from .extensions import STANDARD_AXES, Notes, axes_matrix, stating
 
 _LARGEST = (1 << 23) - 1
 _MAX_LOG_SCALE = MIN_LOG_SCALE + 255 * LOG_SCALE_STEP
@@ -33,7 +33,7 @@ _SH_STEP = 6  # in bytes, for a Gaussian of mean weight. Steps go as 1 / sqrt(we
 _SH_STEPS = 2, 8  # the finest and the coarsest. The reference writer's 16 costs 4 dB or more
 
 
-def write(path: Path, scene: Gaussians, spz_axes: str = WRITTEN_AXES) -> None:
+def write(path: Path, scene: Gaussians, spz_axes: str = STANDARD_AXES) -> None:
     axes = axes_matrix(spz_axes)
     with exporting(path, NAME, scene) as (rows, losses):
         rows = losses.up_to_degree(rows, 4)
@@ -49,7 +49,8 @@ def write(path: Path, scene: Gaussians, spz_axes: str = WRITTEN_AXES) -> None:
         rows = losses.drawn_in(rows, prominence, reach)
         notes = Notes(unit, scene_comments(replace(scene, antialiased=False)))
         arrays = _arrays(rows, bits, prominence.weights, losses)
-        save(path, Packed(3, bits, scene.antialiased, arrays, stating(spz_axes, notes)))
+        stated = stating(spz_axes, notes, any(scene.origin))
+        save(path, Packed(3, bits, scene.antialiased, arrays, *stated))
 
 
 def _unit(rows: SplatRows, prominence: Prominence) -> float:

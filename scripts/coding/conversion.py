@@ -9,19 +9,20 @@ from typing import Any
 import torch
 
 from ...codec import read_scene, tsplat, write_scene
-from ...codec.cameras_json import NamedCamera, find_cameras
+from ...codec.cameras_json import NamedCamera
 from ...codec.formats import SceneFormat, input_format, open_scene, output_format
-from ...codec.spz.extensions import axes_matrix
+from ...codec.spz.extensions import STANDARD_AXES, axes_matrix
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
 from ...splat.training.evaluation import MAX_PSNR
 from ...splat.training.memory import memory_errors
-from ...splat.viewing.fidelity import fidelity, judging_views
-from ...splat.viewing.framing import frame_scene
+from ...splat.viewing.fidelity import fidelity, fills, judging_views
+from ...splat.viewing.framing import Framing, frame_scene
 from ...splat.viewing.painter import Painter, find_easel
 from ..commands.convert_scene import ConvertOptions
 from ..console.progress import say
+from ..opening.cameras import SceneCameras, cameras_for
 from ..opening.scene import file_of
 from ..staging import claimed_file
 from ..system import check_environment
@@ -34,12 +35,14 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
     reading, writing = _keywords(input_format(source), target, options)
     with claimed_file(target, options.overwrite, "OUT"), memory_errors():
         scene = read_scene(source, **reading)
-        named = find_cameras(source, options.cameras, scene.origin)
+        cameras = cameras_for(scene, source, options.cameras)
+        named = cameras.named
         framing = frame_scene(scene, [one.camera for one in named], options.up)
         converted = _changed(scene, options, framing.home)
         if "cameras" in output_format(target).options:
             writing["cameras"] = cameras_to_fit(named)
         described = _describe(source, len(scene), scene.sh_degree)  # OUT may replace it
+        cameras.announce()
         say(f"Writing {len(scene):,} Gaussians to {target}")
         began = time.perf_counter()
         write_scene(target, converted, **writing)
@@ -47,13 +50,27 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         result = open_scene(target)
         print(described)
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
-        held_out = [one.camera for one in named if one.held_out]
-        views = judging_views(held_out or [one.camera for one in named], framing)
         before, after = (Painter(one, easel, framing.near_plane) for one in (scene, result))
+        views, kind = _views_to_judge_by(before, cameras, framing)
         psnr = fidelity(before, after, views)
-    kind = "held-out cameras" if held_out else "of the cameras" if named else "views around it"
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"
     print(f"Error against the source, drawn from {len(views)} {kind}: {error}")
+    if "spz_axes" in output_format(target).options and options.spz_axes is None:
+        other = "For SuperSplat or splat-transform, which take it for RDF, add --spz-axes RDF."
+        say(f"Its axes are SPZ's standard {STANDARD_AXES}. {other}")
+
+
+def _views_to_judge_by(
+    source: Painter, cameras: SceneCameras, framing: Framing
+) -> tuple[list[Camera], str]:
+    """And what to call them."""
+    held_out = [one.camera for one in cameras.named if one.held_out]
+    if chosen := held_out or [one.camera for one in cameras.named]:
+        if fills(source, views := judging_views(chosen, framing)):
+            kind = "held-out cameras" if held_out else "of the cameras"
+            return views, f"{kind} in {cameras.source}"
+        framing = frame_scene(replace(source.scene.unpacked(), home=None), up=framing.up)
+    return judging_views((), framing), "views around it"
 
 
 def cameras_to_fit(named: Sequence[NamedCamera]) -> list[Camera]:

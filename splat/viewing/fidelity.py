@@ -12,6 +12,9 @@ from .painter import Painter
 
 VIEWS = 8
 MOST_PIXELS = 960 * 540
+# Of a picture. Where a scene covers less, the empty pixels would add over 10 dB to its score.
+LEAST_COVER = 0.1
+_COVER_PIXELS = 160 * 90
 
 
 def judging_views(cameras: Sequence[Camera], framing: Framing) -> list[Camera]:
@@ -19,6 +22,12 @@ def judging_views(cameras: Sequence[Camera], framing: Framing) -> list[Camera]:
     chosen = np.unique(np.linspace(0, len(cameras) - 1, VIEWS).round().astype(int))
     views = [cameras[index] for index in chosen] if cameras else orbit(framing, VIEWS)
     return [view.within(MOST_PIXELS) for view in views]
+
+
+def fills(painter: Painter, views: Sequence[Camera]) -> bool:
+    """Whether the scene is large enough in the views to be judged by them. A crop may not be."""
+    covers = (painter.draw(view.within(_COVER_PIXELS)).alpha.mean().item() for view in views)
+    return fmean(covers) >= LEAST_COVER
 
 
 def fidelity(source: Painter, other: Painter, views: Sequence[Camera]) -> float:

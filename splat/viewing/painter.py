@@ -37,9 +37,9 @@ class Easel:
 
 def find_easel(name: str = "auto") -> Easel:
     """ "auto" takes a GPU if it can. A back end asked for by name works or is refused."""
-    if name == "auto":
-        name = "cuda" if gpu_or_none(load_kernels) else "cpu"
     with refusing_unavailable():
+        if name == "auto":
+            name = "cuda" if gpu_or_none(load_kernels) else "cpu"
         if name in ("cpu", "cuda"):
             return Easel.of(name, CpuKernels() if name == "cpu" else load_kernels())
         backend = find_backend(name)

@@ -120,9 +120,65 @@ def test_older_drafts_with_colours_and_log_scales_decode(tmp_path):
     rgba = torch.cat([0.5 + SH_DC * scene.sh[:, 0], scene.opacities[:, None]], 1).numpy()
     arrays = {"POSITION": scene.means.numpy(), "_SCALE": scene.log_scales.numpy(), "COLOR_0": rgba}
     arrays["_ROTATION"] = attributes(scene)[f"{KHR}:ROTATION"]
-    assert_alike(
-        read_scene(Builder().mesh(arrays).save(tmp_path)), transformed(scene, TO_OURS), 1e-5
-    )
+    with pytest.warns(SceneWarning, match="read as logarithms"):
+        loaded = read_scene(Builder().mesh(arrays).save(tmp_path))
+    assert_alike(loaded, transformed(scene, TO_OURS), 1e-5)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_a_draft_keeps_its_harmonics(tmp_path, degree):
+    scene = cloud(9, degree)
+    arrays = {name.replace(f"{KHR}:", "_"): array for name, array in attributes(scene).items()}
+    expected = transformed(scene, TO_OURS)
+    assert_alike(read_scene(Builder().mesh(arrays).save(tmp_path)), expected, 1e-5)
+    rgba = np.hstack([0.5 + SH_DC * arrays.pop("_SH_DEGREE_0_COEF_0"), arrays.pop("_OPACITY")])
+    builder = Builder().mesh(arrays | {"COLOR_0": np.rint(255 * rgba).astype(np.uint8)})
+    for normalized in (True, False):
+        builder.json["accessors"][-1]["normalized"] = normalized
+        assert_alike(read_scene(builder.save(tmp_path)), expected, 0.01)
+
+
+def test_opacities_that_are_logits_are_read_so_with_a_warning(tmp_path):
+    scene = cloud(40, 0)
+    arrays = attributes(scene) | {f"{KHR}:OPACITY": scene.logit_opacities[:, None].numpy()}
+    with pytest.warns(SceneWarning, match="read as logits"):
+        loaded = read_scene(Builder().mesh(arrays).save(tmp_path))
+    assert torch.equal(loaded.logit_opacities, scene.logit_opacities)
+
+
+def test_a_camera_is_the_first_view_and_a_far_node_keeps_its_precision(tmp_path):
+    scene, far = cloud(40, 0), np.array([5e5, 100, 4e6])
+    builder = Builder().mesh(attributes(scene))
+    builder.json["nodes"] = [
+        {"mesh": 0, "translation": far.tolist(), "children": [1]},
+        {"camera": 0, "translation": [0, 0, 5]},
+    ]
+    builder.json["cameras"] = [{"perspective": {"yfov": np.pi / 2, "aspectRatio": 1.5}}]
+    loaded = read_scene(builder.save(tmp_path))
+    x, y, z = scene.means.double().numpy().T
+    world = loaded.means.double().numpy() + loaded.origin
+    np.testing.assert_allclose(world @ TO_OURS - far, np.column_stack([x, y, z]), atol=1e-5)
+    home = loaded.home
+    pixels, _ = home.project(loaded.means.double().numpy())
+    expected = np.column_stack([1.5 + x / (5 - z), 1 - y / (5 - z)]) * home.height / 2
+    np.testing.assert_allclose(pixels, expected, atol=0.01)
+
+
+def test_a_primitive_of_nothing_but_nan_does_not_refuse_the_others(tmp_path):
+    bad = attributes(cloud(2, 0))
+    bad["POSITION"][:] = np.nan
+    with pytest.warns(SceneWarning, match="dropped 2 of 7"):
+        assert len(read_scene(Builder().mesh(bad, attributes(cloud(5, 0))).save(tmp_path))) == 5
+
+
+def test_what_is_stated_and_not_kept_is_reported(tmp_path):
+    builder = Builder().mesh(attributes(cloud(3, 0)), colorSpace="bt2100_pq_display")
+    builder.json["meshes"][0]["primitives"].append({"attributes": {"POSITION": 0}})
+    builder.json["animations"] = [{}]
+    with pytest.warns(SceneWarning) as caught:
+        read_scene(builder.save(tmp_path))
+    said = " ".join(str(warning.message) for warning in caught)
+    assert all(words in said for words in ("bt2100_pq", "1 of its primitives", "animated"))
 
 
 def test_indices_and_sparse_values_are_applied(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tilesplat.codec import read_scene, write_scene
+from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.codec.sog.codebook import fit_codebook
 from tilesplat.codec.sog.palette import fit_palette
 from tilesplat.splat import InputError
@@ -109,6 +109,27 @@ def test_description_that_does_not_fit_the_images_is_refused(folder, change, wor
     edit(folder, change)
     assert_refused_cheaply(folder, words)
     assert_refused_cheaply(zipped(folder), words)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixel"), [("quats.webp", (9, 9, 9, 7)), ("shN_labels.webp", (255, 255, 0, 255))]
+)
+def test_one_bad_pixel_costs_one_gaussian(folder, name, pixel):
+    whole, image = read_scene(folder), Image.open(folder / name).convert("RGBA")
+    image.putpixel((0, 0), pixel)
+    image.save(folder / name, lossless=True, exact=True)
+    with pytest.warns(SceneWarning, match="dropped 1 of"):
+        assert_alike(read_scene(folder), whole.select(torch.arange(1, len(whole))), 0)
+
+
+def test_a_2dgs_model_is_flat_and_an_unknown_one_is_reported(folder):
+    whole = read_scene(folder)
+    edit(folder, lambda meta: meta.update(model="2dgs"))
+    flat = read_scene(folder)
+    assert flat.scales[:, 2].max() < 1e-8 and torch.equal(flat.scales[:, :2], whole.scales[:, :2])
+    edit(folder, lambda meta: meta.update(model="beta"))
+    with pytest.warns(SceneWarning, match="'beta' is not known"):
+        read_scene(folder)
 
 
 def test_huge_or_lossy_image_is_refused_before_it_is_opened(folder, monkeypatch):

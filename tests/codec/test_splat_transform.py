@@ -23,8 +23,12 @@ def convert(source, target, *options):
     command = ["node", TOOL, "-q", "-g", "cpu", "--max-workers", "0", *options, source, target]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    # It stores PLY's axes in SPZ, and does not say so.
-    return read_scene(target, spz_axes="RDF" if target.suffix == ".spz" else None)
+    return read_scene(target, **its_axes(target.suffix))
+
+
+def its_axes(suffix):
+    """It takes an SPZ to be in PLY's axes, whatever the file says."""
+    return {"spz_axes": "RDF"} if suffix == ".spz" else {}
 
 
 @pytest.mark.parametrize("suffix", [".compressed.ply", ".spz", ".sog", ".glb", ".splat"])
@@ -32,7 +36,7 @@ def test_it_reads_what_we_write(tmp_path, suffix):
     scene = landscape(degree=0 if suffix == ".splat" else 3)
     scene = replace(scene, up=(0, 0, 1), antialiased=suffix != ".glb")
     scene.means[0], scene.log_scales[1], scene.sh[2, -1] = 1e7, -30, 2
-    ours, _ = round_trip(tmp_path / f"a{suffix}", scene)
+    ours, _ = round_trip(tmp_path / f"a{suffix}", scene, **its_axes(suffix))
     theirs = convert(tmp_path / f"a{suffix}", tmp_path / "b.ply")
     assert theirs.antialiased == ours.antialiased
     tolerance = 0.02 if suffix == ".splat" else 1e-3  # it centres a rotation's bytes on 127.5
@@ -60,7 +64,7 @@ def test_we_read_what_it_writes(tmp_path, name, degree, options):
     assert loaded.antialiased == scene.antialiased
 
 
-@pytest.mark.parametrize("axes", ["RDF", "RUB"])
+@pytest.mark.parametrize("axes", [None, "RDF", "RUB"])
 def test_niantics_library_which_it_brings_follows_the_axes_that_we_state(tmp_path, axes):
     scene = replace(cloud(40, 3), up=(0, 0, 1))
     write_scene(tmp_path / "a.spz", scene, spz_axes=axes)
@@ -84,5 +88,5 @@ def test_it_reads_a_compressed_ksplat_as_we_do(tmp_path):
 @pytest.mark.parametrize("suffix", [".compressed.ply", ".spz", ".sog", ".glb"])
 def test_real_scene_draws_alike_after_it_has_read_our_file(data, tmp_path, suffix):
     scene = read_scene(data / "scenes/inria_sh3.ply")
-    round_trip(tmp_path / f"a{suffix}", scene)
+    round_trip(tmp_path / f"a{suffix}", scene, **its_axes(suffix))
     assert decibels(convert(tmp_path / f"a{suffix}", tmp_path / "b.ply"), scene) > 35

@@ -1,23 +1,28 @@
 import gzip
 import struct
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import zstandard
 
-from tilesplat.codec import read_scene, write_scene
+from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.splat import InputError
 
 from support.scene_files import (
     assert_alike,
     assert_refused_cheaply,
+    cameras_around,
     cloud,
     decibels,
     landscape,
     round_trip,
     survives_damage,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not state its axes")
 
 AXES_EXTENSION = struct.pack("<II", 0xADBE0003, 4)
 
@@ -76,15 +81,49 @@ def test_axes_are_rub_unless_stated_and_the_switch_overrides_both(tmp_path, vers
     assert_alike(read_bytes(tmp_path, stated, spz_axes="RUB"), turned, 0)
 
 
-def test_written_axes_are_stated_in_a_version_3_file(tmp_path):
+def test_other_axes_are_stated_in_a_version_3_file(tmp_path):
     scene, path = cloud(50, 3), tmp_path / "a.spz"
-    assert_alike(round_trip(path, scene, spz_axes="RUB")[0], scene, 0.035)
+    assert_alike(round_trip(path, scene, spz_axes="RUF")[0], scene, 0.035)
     content = gzip.decompress(path.read_bytes())
-    assert content.startswith(b"NGSP\3\0\0\0") and content.endswith(AXES_EXTENSION + b"\4\0\0\0")
+    assert content.startswith(b"NGSP\3\0\0\0") and content.endswith(AXES_EXTENSION + b"\x08\0\0\0")
     stored = read_scene(path, spz_axes="RDF").means
-    torch.testing.assert_close(stored, scene.means * torch.tensor([1, -1, -1]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(stored, scene.means * torch.tensor([1, -1, 1]), atol=1e-3, rtol=0)
     with pytest.raises(InputError, match="'XYZ' is not R or L"):
         write_scene(path, scene, spz_axes="XYZ")
+
+
+@pytest.mark.parametrize("antialiased", [False, True])
+def test_default_file_is_rub_and_its_flags_tell_only_of_antialiasing(tmp_path, antialiased):
+    carried = {"up": (0, 0.6, 0.8), "background": (1, 1, 1), "antialiased": antialiased}
+    home = cameras_around(cloud(50, 0))[0]
+    scene, path = replace(cloud(50, 0), home=home, **carried), tmp_path / "a.spz"
+    write_scene(path, scene)
+    content = gzip.decompress(path.read_bytes())
+    assert (content[14], len(content)) == (antialiased, 16 + 20 * 50)
+    fixed = [int.from_bytes(content[i : i + 3], "little", signed=True) for i in range(16, 466, 3)]
+    stored = np.reshape(fixed, (50, 3)) / 2 ** content[13]
+    np.testing.assert_allclose(stored, scene.means.numpy() * [1, -1, -1], atol=1e-3)
+    with warnings.catch_warnings(action="error"):
+        loaded = read_scene(path)
+    assert {name: getattr(loaded, name) for name in carried} == carried
+    np.testing.assert_allclose(loaded.home.world_to_camera, home.world_to_camera, atol=1e-12)
+    path.write_bytes(path.read_bytes().replace(b"background 1", b"background 0"))
+    with pytest.raises(InputError, match="checksum"):
+        read_scene(path)
+
+
+def test_an_origin_is_kept_in_the_extension(tmp_path):
+    write_scene(path := tmp_path / "a.spz", replace(cloud(5, 0), origin=(5e5, 4e6, 10.0)))
+    path.write_bytes(gzip.decompress(path.read_bytes()))
+    assert read_scene(path).origin == (5e5, 4e6, 10)
+
+
+def test_assumed_axes_are_reported_with_the_switch(tmp_path):
+    with pytest.warns(SceneWarning, match="RUB was assumed.*--spz-axes RDF"):
+        read_bytes(tmp_path, by_hand(3))
+    with warnings.catch_warnings(action="error"):
+        read_bytes(tmp_path, by_hand(3), spz_axes="RUB")
+        read_bytes(tmp_path, by_hand(3, extensions=AXES_EXTENSION + b"\4\0\0\0"))
 
 
 def test_clamped_values_and_a_changed_unit_are_reported(tmp_path):

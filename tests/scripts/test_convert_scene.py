@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 from tilesplat.codec import read_scene, write_cameras, write_scene
 from tilesplat.splat import View
 
-from support.scene_files import cameras_around, decibels, landscape
+from support.scene_files import cameras_around, cloud, decibels, landscape
 
 
 @pytest.fixture
@@ -35,7 +36,29 @@ def test_it_reports_the_true_sizes_and_error(tilesplat, run, tmp_path, suffix):
     )
     source = read_scene(run)
     error = decibels(read_scene(target), source, cameras_around(source)[2:])
-    assert float(re.search(r"([\d.]+) dB", result.out)[1]) == pytest.approx(error, abs=0.2)
+    assert reported(result) == pytest.approx(error, abs=0.2)
+
+
+def reported(result):
+    return float(re.search(r"([\d.]+) dB", result.out)[1])
+
+
+def test_it_names_the_cameras_that_judge(tilesplat, run, tmp_path):
+    result = tilesplat("convert-scene", run, tmp_path / "out.spz")
+    assert f"held-out cameras in {run / 'cameras.json'}" in result.out
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_cameras_that_barely_see_the_scene_do_not_flatter_it(tilesplat, run, tmp_path, given):
+    scene = cloud(500, 1)
+    scene = replace(scene, means=scene.means / 20, log_scales=scene.log_scales - 3)
+    for folder in run, tmp_path:
+        write_scene(folder / "small.ply", scene)
+    alone = tilesplat("convert-scene", tmp_path / "small.ply", tmp_path / "a.splat")
+    flags = ["--cameras", run] * given
+    beside = tilesplat("convert-scene", run / "small.ply", tmp_path / "b.splat", *flags)
+    assert "views around it" in beside.out
+    assert reported(beside) == pytest.approx(reported(alone), abs=1)
 
 
 def test_a_lossless_conversion_says_so(tilesplat, run, tmp_path):

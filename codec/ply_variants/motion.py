@@ -1,0 +1,91 @@
+"""PLY files that hold a moving scene, or that are only part of a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.ply_table import columns, field_names
+from ..interchange.splat_rows import SplatRows, logit, note
+from .names import require_properties
+
+_BY_FRAME = "Export one 3DGS PLY for each frame with the tool that made it."
+# By a property that only they have. Read as a still scene, each would be a wrong one.
+_UNREADABLE = {
+    ("f_t_0", "f_dc_3"): "a full Spacetime Gaussians model, whose colours need its network",
+    ("rot_r_0", "scale_t", "scale_t_0", "scaling_t"): "a moving scene of 4D Gaussians",
+    ("t_scale", "duration", "lifespan"): "a moving scene whose Gaussians each last only a while",
+    ("motion_opacity", "motion_xyz_0_0"): "the moving part of an Ex4DGS model",
+}
+_ANCHORS = "f_anchor_feat_0"
+_MOVING = "motion_0", "vx", "velocity_x", "velocity_0", "vel_x", "xyz_disp_0"
+_TIMES = "t", "time", "timestamp", "frame"
+_DEFORMATION = "deformation.pth"  # as 4DGaussians saves it, beside the scene at rest
+_FAINTEST = 1 / 255  # the rasterizer draws nothing that is fainter
+
+
+def refuse_other_models(path: Path, head: np.ndarray) -> None:
+    names = field_names(head)
+    if _ANCHORS in names:
+        cause = "is a Scaffold-GS model: it holds anchors, and a network makes its Gaussians."
+        raise InputError(path, cause, "Export plain Gaussians with the tool that made it.")
+    for marks, what in _UNREADABLE.items():
+        found = [mark for mark in marks if mark in names]
+        if found and (found != ["f_dc_3"] or Moment.is_stated_by(head)):
+            cause = f"is {what} (it has {found[0]}), which cannot be read."
+            raise InputError(path, cause, _BY_FRAME)
+
+
+def note_ignored_motion(path: Path, sample: np.ndarray, elements: tuple[str, ...]) -> None:
+    """For files whose stored values are a scene by themselves."""
+    names = field_names(sample)
+    times = [name for name in _TIMES if name in names and len(np.unique(sample[name])) > 1]
+    moving = [name for name in _MOVING if name in names and sample[name].any()]
+    moving += [name for name in elements if name.startswith("delta_vertex_")]  # Brush's frames
+    if (path.parent / _DEFORMATION).is_file():
+        moving.append(_DEFORMATION)
+    if times:
+        note(path, f"its Gaussians each have a time ({times[0]}), and all are shown at once.")
+    elif moving:
+        note(path, f"is a moving scene ({moving[0]}); this is the one moment that it stores.")
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One time of a Spacetime Gaussians model. Each Gaussian fades in and out about its own."""
+
+    time: float
+    path_terms: tuple[list[str], ...]  # of the offset's polynomial, from the linear one up
+    spin: list[str]
+
+    @staticmethod
+    def is_stated_by(head: np.ndarray) -> bool:
+        return not {"trbf_center", "trbf_scale"}.isdisjoint(field_names(head))
+
+    @staticmethod
+    def of(path: Path, sample: np.ndarray) -> "Moment":
+        """The middle of the Gaussians' own times, at which some are sure to show."""
+        require_properties(path, sample, ["trbf_center", "trbf_scale"])
+        names, centres = field_names(sample), columns(sample, ["trbf_center"])
+        centres = centres[np.isfinite(centres)]
+        time = float(np.quantile(centres, 0.5, method="lower")) if len(centres) else 0.5
+        terms = [[f"motion_{3 * power + axis}" for axis in range(3)] for power in range(3)]
+        terms = [term for term in terms if term[0] in names]
+        spin = [f"omega_{index}" for index in range(4)] if "omega_0" in names else []
+        require_properties(path, sample, [*spin, *(name for term in terms for name in term)])
+        note(path, f"is a moving scene (Spacetime Gaussians); this is its moment {time:.3g}.")
+        return Moment(time, tuple(terms), spin)
+
+    @np.errstate(all="ignore")  # what is not finite is dropped later, and counted
+    def apply(self, table: np.ndarray, rows: SplatRows) -> np.ndarray:
+        """Moves `rows` to this time. Returns which of them do not show at it."""
+        centres, log_spans = columns(table, ["trbf_center", "trbf_scale"]).T
+        elapsed = np.float32(self.time) - centres
+        for power, term in enumerate(self.path_terms, 1):
+            rows.means[:] += columns(table, term) * elapsed[:, None] ** power
+        if self.spin:
+            rows.quats[:] += columns(table, self.spin) * elapsed[:, None]
+        opacities = rows.opacities * np.exp(-np.square(elapsed / np.exp(log_spans)))
+        rows.logit_opacities[:] = logit(opacities)
+        return opacities < _FAINTEST

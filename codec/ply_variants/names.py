@@ -1,0 +1,88 @@
+"""Property names: the original ones, and what other tools call the same things."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.ply_table import field_names
+
+MEANS = ["x", "y", "z"]
+BASE_COLOR = ["f_dc_0", "f_dc_1", "f_dc_2"]
+PLAIN_COLOR = ["red", "green", "blue"]
+SCALES = ["scale_0", "scale_1", "scale_2"]
+QUATS = ["rot_0", "rot_1", "rot_2", "rot_3"]
+REST_COUNTS = (0, 9, 24, 45, 72)  # SH degrees 0 to 4
+
+# CloudCompare keeps what it does not know as scalar fields, and converters prepare files for it.
+_PREFIX = re.compile(r"^(scalar_|scal_)+")
+_NUMBERED = {
+    "scale": re.compile(r"(?:scales?|scaling|log_scales?)_?(\d)"),
+    "rot": re.compile(r"(?:rot|rotation|quats?)_?(\d)"),
+    "f_dc": re.compile(r"(?:f|features?|sh)_dc_?(\d)"),
+    "f_rest": re.compile(r"(?:f|features?|sh)_rest_?(\d{1,3})"),
+}
+_ALIASES = {
+    stem + letter: name
+    for names, letters, stems in (
+        (MEANS, "xyz", ("p", "pos_", "position_", "mean_")),
+        (SCALES, "xyz", ("s", "scale_", "log_scale_")),
+        (QUATS, "wxyz", ("q", "q_", "rot_", "quat_", "rotation_")),
+        (PLAIN_COLOR, "rgb", ("", "color_")),
+        (PLAIN_COLOR, PLAIN_COLOR, ("diffuse_",)),
+    )
+    for stem in stems
+    for letter, name in zip(letters, names, strict=True)
+} | {"scale": "scale_0", "opacities": "opacity", "a": "alpha"}
+
+
+def with_original_names(layout: np.dtype) -> np.dtype:
+    """The same bytes, under lower-case original names. Of two properties that would get the same
+    name, the one that has it already is kept, or else the first."""
+    fields = {str(name): field for name, field in (layout.fields or {}).items()}
+    chosen = {}
+    for name, field in fields.items():
+        if (original := _original(name)) == name or original not in chosen:
+            chosen[original] = field
+    return layout_of({name: field[:2] for name, field in chosen.items()}, layout.itemsize)
+
+
+def layout_of(fields: Mapping[str, Sequence], itemsize: int) -> np.dtype:
+    """From each name's type and offset."""
+    formats, offsets = ([field[index] for field in fields.values()] for index in (0, 1))
+    return np.dtype(
+        {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": itemsize}
+    )
+
+
+def _original(name: str) -> str:
+    name = _PREFIX.sub("", name.lower()).lstrip("_") or name
+    for stem, pattern in _NUMBERED.items():
+        if numbered := pattern.fullmatch(name):
+            return f"{stem}_{int(numbered[1])}"
+    return _ALIASES.get(name, name)
+
+
+def rest_names(path: Path, table: np.ndarray) -> list[str]:
+    """The f_rest properties, by coefficient and then channel. Files store all red first."""
+    found = {name for name in field_names(table) if re.fullmatch(r"f_rest_\d+", name)}
+    rest = len(found) // 3
+    names = [f"f_rest_{channel * rest + k}" for k in range(rest) for channel in range(3)]
+    if len(found) not in REST_COUNTS or found != set(names):
+        raise InputError(
+            path,
+            f"has {len(found)} f_rest properties; expected 0, 9, 24, 45 or 72, numbered from 0.",
+            "Export the scene again, with whole degrees of spherical harmonics.",
+        )
+    return names
+
+
+def require_properties(path: Path, table: np.ndarray, names: Sequence[str]) -> None:
+    if missing := [name for name in names if name not in field_names(table)]:
+        raise InputError(
+            path,
+            f"lacks the vertex properties {', '.join(missing)}.",
+            "Export the scene again as a 3D Gaussian splatting PLY.",
+        )

@@ -14,6 +14,7 @@ import numpy as np
 
 Array = np.ndarray
 _PROFILE_ANGLES = 8192  # from straight ahead to straight back
+_CORRECTIONS = 3  # each gains a digit or more, as tangential and prism terms are small
 
 
 class Projection(Enum):
@@ -72,7 +73,20 @@ class Distortion:
             )
 
     def rough_rays(self, u: Array, v: Array) -> Array:
-        """Unit rays [..., 3] that land near (u, v), or NaN. Only the radial terms are undone."""
+        """Unit rays [..., 3] that land on (u, v), to about 1e-4, or NaN where none does."""
+        rays = self._radial_rays(u, v)
+        if not any((self.p1, self.p2, *self.prism_x, *self.prism_y)):
+            return rays
+        aim_u, aim_v = u, v
+        for _ in range(_CORRECTIONS):  # aims off by as much as the other terms moved the last try
+            landed_u, landed_v = self.apply(*np.moveaxis(rays, -1, 0))
+            aim_u, aim_v = aim_u + u - landed_u, aim_v + v - landed_v
+            better = self._radial_rays(aim_u, aim_v)
+            rays = np.where(np.isfinite(better), better, rays)
+        return rays
+
+    def _radial_rays(self, u: Array, v: Array) -> Array:
+        """With only the radial terms undone."""
         angles, radii = _profile(self)
         radius = np.hypot(u, v)
         angle = np.interp(radius, radii, angles, right=np.nan)

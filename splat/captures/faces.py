@@ -13,12 +13,19 @@ from .distortion import Projection
 from .lens import Lens
 from .resample import downscaled_size
 
-# The share of a photo that a pinhole of the same size and intrinsics must show, to be used. It is
-# lower for an ordinary lens, whose owner expects views of the photos' size.
-MIN_KEPT, MIN_KEPT_PERSPECTIVE = 0.85, 0.6
+# A pinhole of the photo's size and intrinsics is used if it misses only this share of the photo,
+# not counting a rim of this share of each side. Views of the photos' size are worth that much.
+MAX_LOST, _RIM = 0.002, 0.001
+# Pixels of an ordinary lens's one view, over its photo's. Up to here it is not cut into faces,
+# however wide it is, as a pinhole is not.
+MAX_GROWTH = 2.0
+# Near the angle at which a polynomial folds back, it stretches the corners' tips without limit.
+# Each side of a view may cut off this share of the rays, if that saves this share of its pixels.
+_TIPS, _WORTH_TRIMMING = 0.0015, 0.1
 MAX_TANGENT = 1.2  # 50 degrees from a face's axis; further out, pixels stretch and splats bend
 MIN_FACE_SHARE = 0.02  # of the photo: a sliver is not worth a training step
 _SAMPLES = 65  # along each side of a photo, to learn what it sees
+_AHEAD = np.array([0.0, 0, 1])
 _CUBE = {
     "front": (0, 0, 1),
     "right": (1, 0, 0),
@@ -27,6 +34,8 @@ _CUBE = {
     "up": (0, -1, 0),
     "down": (0, 1, 0),
 }
+
+_Parts = dict[str, tuple[np.ndarray, np.ndarray]]  # each face's axis and rays, by name
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +84,14 @@ def faces_of(lens: Lens) -> tuple[Face, ...]:
     rays = _seen_rays(lens) if lens.distortion else np.empty((0, 3))
     if not len(rays) or _is_enough(plain[0], rays):
         return plain
+    if lens.distortion.projection is Projection.PERSPECTIVE:
+        whole, trimmed = (_covering(lens, _AHEAD, rays, tips) for tips in (0, _TIPS))
+        whole = trimmed if _area(trimmed) < (1 - _WORTH_TRIMMING) * _area(whole) else whole
+        if _area(whole) <= MAX_GROWTH * lens.width * lens.height:
+            return (Face("", lens, whole),)
     for parts in _partitions(rays):
-        kept = {name: part for name, part in parts.items() if _is_worth(part[1], rays)}
-        if all(_is_narrow(axis, own) for axis, own in kept.values()):
+        kept = _without_slivers(parts, len(rays))
+        if all(_is_within(axis, own).all() for axis, own in kept.values()):
             return tuple(Face(name, lens, _covering(lens, *part)) for name, part in kept.items())
     raise AssertionError("a cube's faces are narrow")
 
@@ -94,15 +108,13 @@ def _seen_rays(lens: Lens) -> np.ndarray:
 def _is_enough(face: Face, rays: np.ndarray) -> bool:
     pixels, depth = face.camera.project(rays)
     size = np.array([face.lens.width, face.lens.height])
-    slack = 0.5 / _SAMPLES  # the outermost samples lie on the very edge
-    shown = (np.abs(pixels / size - 0.5) <= 0.5 + slack).all(axis=1) & (depth > 0)
-    perspective = face.lens.distortion.projection is Projection.PERSPECTIVE
-    return shown.mean() >= (MIN_KEPT_PERSPECTIVE if perspective else MIN_KEPT)
+    shown = (np.abs(pixels / size - 0.5) <= 0.5 + _RIM).all(axis=1) & (depth > 0)
+    return shown.mean() >= 1 - MAX_LOST
 
 
-def _partitions(rays: np.ndarray) -> Iterator[dict[str, tuple[np.ndarray, np.ndarray]]]:
-    """Ways to share the rays out, fewest faces first: each face's axis and rays, by name."""
-    yield {"": (np.array([0.0, 0, 1]), rays)}
+def _partitions(rays: np.ndarray) -> Iterator[_Parts]:
+    """Ways to share the rays out, fewest faces first."""
+    yield {"": (_AHEAD, rays)}
     x, y = rays[:, 0], rays[:, 1]
     # Halves overlap by a sample, so that no strip between them is lost.
     gap = 2 * float(np.abs(rays[:, :2]).max()) / _SAMPLES
@@ -115,26 +127,46 @@ def _partitions(rays: np.ndarray) -> Iterator[dict[str, tuple[np.ndarray, np.nda
     yield {name: (axes[i], rays[nearest == i]) for i, name in enumerate(_CUBE)}
 
 
-def _is_worth(own: np.ndarray, rays: np.ndarray) -> bool:
-    return len(own) >= MIN_FACE_SHARE * len(rays)
+def _without_slivers(parts: _Parts, total: int) -> _Parts:
+    """A sliver's rays go to the faces that can take them. If some are left, it stays."""
+    kept = {name: part for name, part in parts.items() if len(part[1]) >= MIN_FACE_SHARE * total}
+    for name in [name for name in parts if name not in kept]:
+        axis, left = parts[name]
+        for other, (other_axis, own) in [*kept.items()]:
+            taken = _is_within(other_axis, left)
+            kept[other], left = (other_axis, np.concatenate([own, left[taken]])), left[~taken]
+        if len(left) > MAX_LOST * total:
+            kept[name] = axis, left
+    return kept
 
 
-def _is_narrow(axis: np.ndarray, rays: np.ndarray) -> bool:
+def _is_within(axis: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """[N]: whether each ray is near enough to the axis of a face."""
     local = rays @ _facing(axis)[:3, :3].T
-    return bool((np.abs(local[:, :2]) <= MAX_TANGENT * local[:, 2:]).all())
+    return (np.abs(local[:, :2]) <= MAX_TANGENT * local[:, 2:]).all(axis=1)
 
 
-def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray) -> Camera:
+def _area(camera: Camera) -> int:
+    return camera.width * camera.height
+
+
+def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray, tips: float = 0) -> Camera:
+    """The smallest view along `axis` that shows the rays, but for the share `tips` on each side."""
     pose = _facing(axis)
     local = rays @ pose[:3, :3].T
     focal = np.array([lens.fx, lens.fy]) * lens.distortion.central_gain
     # A lens model may claim any detail at its centre, but the photo has only so many pixels.
     focal = focal.clip(1e-3, 2 * max(lens.width, lens.height))
     pixels = local[:, :2] / local[:, 2:] * focal
-    margin = np.array([lens.width, lens.height]) / _SAMPLES  # what lies between samples
-    low, high = np.floor(pixels.min(axis=0) - margin), np.ceil(pixels.max(axis=0) + margin)
+    low, high = np.quantile(pixels, [tips, 1 - tips], axis=0)
+    # What lies between samples. Those of a whole photo lie on its very edges.
+    margin = np.array([lens.width, lens.height]) / _SAMPLES * (len(rays) < _SAMPLES**2 and not tips)
+    # Whole pixels from the photo's own, so that resampling leaves its centre sharp.
+    phase = np.array([lens.cx, lens.cy]) % 1
+    low = np.floor(low - margin + phase) - phase
+    high = np.maximum(np.ceil(high + margin + phase) - phase, low + 1)
     (fx, fy), (cx, cy), (width, height) = focal.tolist(), (-low).tolist(), (high - low).tolist()
-    return Camera(pose, fx, fy, cx, cy, int(width), int(height))
+    return Camera(pose, fx, fy, cx, cy, round(width), round(height))
 
 
 def _facing(axis: np.ndarray) -> np.ndarray:

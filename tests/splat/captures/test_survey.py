@@ -10,7 +10,7 @@ from support.captures import make_model, save_image, write_colmap
 
 def test_survey_foretells_the_load_without_decoding(tmp_path, monkeypatch):
     model = make_model(11)
-    model.cameras[2] = ("SIMPLE_RADIAL", 30, 40, [50, 15, 20, -0.1])
+    model.cameras[2] = ("SIMPLE_RADIAL", 30, 40, [50, 15, 20, -0.001])
     model.shots[2].camera, model.shots[2].pixels = 2, np.zeros((40, 30, 4), np.uint8)
     write_colmap(tmp_path, model)
     save_image(tmp_path / "masks/003.png", np.tri(30, 40, dtype=bool))

@@ -1,14 +1,16 @@
 """COLMAP models: choosing one, and pairing its images, cameras and points."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import InputError
 from . import colmap_binary, colmap_text
+from .bad_records import BadRecord
 from .colmap_image import ColmapImage
 from .files import PHOTO_FOLDERS, FileFinder, listed_path, name_list
+from .lens import Lens
 from .reconstruction import NO_POINTS, Points, PosedPhoto, Reconstruction
-from .seed_points import read_point_cloud
+from .seed_points import find_point_cloud, read_point_cloud
 
 _READERS = {".bin": colmap_binary, ".txt": colmap_text}  # COLMAP prefers binary too
 _SAMPLED_NAMES = 200  # enough to tell which folder holds the photos
@@ -25,19 +27,34 @@ def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconst
     cameras = _required_file(source.parent, "cameras")
     lenses = _READERS[cameras.suffix.lower()].read_cameras(cameras)
     folder = _photo_folder(root, source.parent, [image.name for image in images], notes)
-    photos = []
+    photos, bad = [], []
     for image in images:
-        if image.camera_id not in lenses:
-            raise InputError(
-                source,
-                f"{image.name} was taken with camera {image.camera_id},"
-                f" which {cameras.name} does not list.",
-                "The files of a model must come from one export. Export it again from COLMAP.",
-            )
-        path = listed_path(folder, image.name)
-        pose = image.world_to_camera(source)
-        photos.append(PosedPhoto(image.name, path, pose, lenses[image.camera_id]))
-    return Reconstruction(source, root, photos, read_points(source.parent))
+        if isinstance(image, BadRecord):
+            bad.append(image)
+            continue
+        try:
+            lens, pose = _lens_of(image, lenses, source, cameras), image.world_to_camera(source)
+            photos.append(PosedPhoto(image.name, listed_path(folder, image.name), pose, lens))
+        except InputError as error:
+            bad.append(BadRecord(image.name, error))
+    model = source.parent
+    places = [model, *[model.parent] * (model.parent.name.lower() == "sparse"), root]
+    points = read_points(model) or find_point_cloud(places, notes)
+    return Reconstruction(source, root, photos, points, bad=bad)
+
+
+def _lens_of(
+    image: ColmapImage, lenses: Mapping[int, Lens | InputError], source: Path, cameras: Path
+) -> Lens:
+    lens = lenses.get(image.camera_id) or InputError(
+        source,
+        f"{image.name} was taken with camera {image.camera_id},"
+        f" which {cameras.name} does not list.",
+        "The files of a model must come from one export. Export it again from COLMAP.",
+    )
+    if isinstance(lens, InputError):
+        raise lens.with_traceback(None)
+    return lens
 
 
 def _photo_folder(root: Path, model: Path, names: Sequence[str], notes: list[str]) -> Path:
@@ -58,9 +75,26 @@ def _photo_folder(root: Path, model: Path, names: Sequence[str], notes: list[str
     return usual
 
 
-def _largest(models: Sequence[Path], notes: list[str]) -> tuple[Path, list[ColmapImage]]:
-    sources = [_required_file(folder, "images") for folder in models]
-    registered = {source: _READERS[source.suffix.lower()].read_images(source) for source in sources}
+def read_images(folder: Path) -> tuple[Path, list[ColmapImage | BadRecord]]:
+    """The file that lists the photos of the model in `folder`, and its records."""
+    source = _required_file(folder, "images")
+    return source, _READERS[source.suffix.lower()].read_images(source)
+
+
+def _largest(
+    models: Sequence[Path], notes: list[str]
+) -> tuple[Path, list[ColmapImage | BadRecord]]:
+    registered, errors = {}, []
+    for folder in models:
+        try:
+            source, images = read_images(folder)
+            registered[source] = images
+        except InputError as error:
+            errors.append(error)
+    if not registered:
+        raise errors[0]
+    notes += [f"Passed over a model: {error.source}: {error.cause}" for error in errors]
+    sources = list(registered)
     best = max(sources, key=lambda source: len(registered[source]))
     if len(sources) > 1:
         everything = {image.name for images in registered.values() for image in images}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from .bad_records import BadRecord
 from .colmap_image import ColmapImage
 from .files import read_bytes
 from .lens import Lens, lens_model, make_lens
@@ -62,21 +63,25 @@ class _Records:
         return InputError(self.path, cause, "Copy the model again, or export it again from COLMAP.")
 
 
-def read_cameras(path: Path) -> dict[int, Lens]:
+def read_cameras(path: Path) -> dict[int, Lens | InputError]:
+    """An unknown model refuses the file, since it hides where the next record starts."""
     records = _Records(path, "cameras", _CAMERA.size)
-    lenses = {}
+    lenses: dict[int, Lens | InputError] = {}
     for _ in range(records.count):
         camera_id, number, width, height = records.take(_CAMERA)
         label = f"camera {camera_id}"
         model = lens_model(path, label, number)
         names = model.parameters.split()
         values = dict(zip(names, records.take(struct.Struct(f"<{len(names)}d")), strict=True))
-        lenses[camera_id] = make_lens(path, label, model, (width, height), values)
+        try:
+            lenses[camera_id] = make_lens(path, label, model, (width, height), values)
+        except InputError as error:
+            lenses[camera_id] = error
     records.finish()
     return lenses
 
 
-def read_images(path: Path) -> list[ColmapImage]:
+def read_images(path: Path) -> list[ColmapImage | BadRecord]:
     records = _Records(path, "images", _IMAGE.size + 1 + _COUNT.size)
     images = []
     for _ in range(records.count):

@@ -1,18 +1,22 @@
 """COLMAP's text model: a record to a line, and a second line of observations for each image."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
+from .bad_records import BadRecord
 from .colmap_image import ColmapImage
 from .files import read_text
 from .lens import Lens, lens_model, make_lens
 from .reconstruction import Points
 
 _STATED_COUNT = re.compile(r"^# Number of \w+: (\d{1,18})", re.MULTILINE)
+# How Microsoft's C library prints what is not finite: -nan(ind), 1.#INF, -1.#IND00.
+_NOT_FINITE = re.compile(r"[-+]?(nan\(\w*\)|1\.#\w+)", re.IGNORECASE)
 _REMEDY = "Correct that line, or export the model again from COLMAP."
 
 
@@ -50,31 +54,71 @@ class _Lines:
             )
 
 
-def read_cameras(path: Path) -> dict[int, Lens]:
+def _number(field: str) -> float:
+    try:
+        return float(field)
+    except ValueError:
+        if _NOT_FINITE.fullmatch(field):
+            return math.nan
+        raise
+
+
+def _are_numbers(fields: Iterable[str]) -> bool:
+    try:
+        for field in fields:
+            _number(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _identifier(field: str) -> int:
+    """A script that keeps its table in floats writes 7.0."""
+    if not (value := _number(field)).is_integer():
+        raise ValueError(field)
+    return int(value)
+
+
+def read_cameras(path: Path) -> dict[int, Lens | InputError]:
     lines = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]")
-    lenses = {}
+    lenses: dict[int, Lens | InputError] = {}
+    nameless = []
     for line in lines:
+        identifier, *fields = line.split()
         try:
-            identifier, name, width, height, *parameters = line.split()
-            camera_id, size = int(identifier), (int(width), int(height))
-            numbers = [float(parameter) for parameter in parameters]
+            camera_id = _identifier(identifier)
         except ValueError:
-            raise lines.malformed() from None
-        label = f"camera {camera_id}"
-        model = lens_model(path, label, name)
-        names = model.parameters.split()
-        if len(numbers) != len(names):
-            raise lines.error(f"{name} takes {model.parameters}, not {len(numbers)} numbers.")
-        lens = make_lens(path, label, model, size, dict(zip(names, numbers, strict=True)))
+            nameless.append(lines.malformed())
+            continue
+        try:
+            lens = _lens(lines, f"camera {camera_id}", fields)
+        except InputError as error:
+            lens = error
         if lenses.setdefault(camera_id, lens) != lens:
-            raise lines.error(f"{label} is defined twice.")
-    lines.finish(len(lenses))
+            lenses[camera_id] = lines.error(f"camera {camera_id} is defined twice.")
+    lines.finish(len(lenses) + len(nameless))
+    if len(nameless) > len(lenses):
+        raise nameless[0]
     return lenses
 
 
-def read_images(path: Path) -> list[ColmapImage]:
+def _lens(lines: _Lines, label: str, fields: list[str]) -> Lens:
+    try:
+        name, *rest = fields
+        width, height, *numbers = map(_number, rest)
+        size = round(width), round(height)  # an exporter that scales a camera leaves fractions
+    except (ValueError, OverflowError):
+        raise lines.malformed() from None
+    model = lens_model(lines.path, label, name)
+    names = model.parameters.split()
+    if len(numbers) != len(names):
+        raise lines.error(f"{name} takes {model.parameters}, not {len(numbers)} numbers.")
+    return make_lens(lines.path, label, model, size, dict(zip(names, numbers, strict=True)))
+
+
+def read_images(path: Path) -> list[ColmapImage | BadRecord]:
     lines = _Lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")
-    images = []
+    images: list[ColmapImage | BadRecord] = []
     after_pose = False
     for line in lines:
         # Empty observation lines often get lost in editing, so lines are told apart by content.
@@ -82,34 +126,48 @@ def read_images(path: Path) -> list[ColmapImage]:
             after_pose = False
             continue
         try:
-            image_id, *pose, camera_id, name = line.split(maxsplit=9)
-            if len(pose) != 7 or not image_id.isdigit():
-                raise ValueError
-            images.append(ColmapImage(name, int(camera_id), tuple(map(float, pose))))
+            images.append(_image(line))
         except ValueError:
-            raise lines.malformed() from None
+            last = line.rsplit(maxsplit=1)[-1]
+            is_named = not _are_numbers([last])
+            if after_pose and not is_named:  # damaged observations, which are never used
+                after_pose = False
+                continue
+            images.append(BadRecord(last if is_named else "a photo", lines.malformed()))
         after_pose = True
     lines.finish(len(images))
     return images
 
 
+def _image(line: str) -> ColmapImage:
+    image_id, *pose, camera_id, name = line.split(maxsplit=9)
+    if len(pose) != 7 or _identifier(image_id) < 0:
+        raise ValueError(line)
+    return ColmapImage(name, _identifier(camera_id), tuple(map(_number, pose)))
+
+
 def _is_observations(line: str) -> bool:
-    """Whether the line is triples of X, Y and POINT3D_ID."""
+    """Whether the line is numbers alone: triples of X, Y and POINT3D_ID, or too many for a pose."""
     fields = line.split()
-    return len(fields) % 3 == 0 and all(
-        re.fullmatch(r"[-+.\deE]+", field) for field in (*fields[:12], fields[-1])
-    )
+    return (len(fields) % 3 == 0 or len(fields) > 12) and _are_numbers((*fields[:12], fields[-1]))
 
 
 def read_points(path: Path) -> Points:
+    """A line that cannot be read gives a point that is not finite."""
     lines = _Lines(path, "POINT3D_ID X Y Z R G B ERROR TRACK[]")
-    rows = []
+    rows, malformed = [], []
     for line in lines:
         try:
-            x, y, z, red, green, blue = map(float, line.split(maxsplit=7)[1:7])
+            x, y, z, red, green, blue = map(_number, line.split(maxsplit=7)[1:7])
+            rows.append((x, y, z, red, green, blue))
         except ValueError:
-            raise lines.malformed() from None
-        rows.append((x, y, z, red, green, blue))
+            rows.append((math.nan,) * 6)
+            malformed.append(lines.malformed())
     lines.finish(len(rows))
+    if 2 * len(malformed) > len(rows):
+        raise malformed[0]
     table = np.array(rows).reshape(-1, 6)
-    return Points(table[:, :3], np.nan_to_num(table[:, 3:]).clip(0, 255).astype(np.uint8), path)
+    colors = np.nan_to_num(table[:, 3:]).clip(0, 255)
+    if colors.max(initial=0) <= 1 and (colors % 1).any():  # from a script that keeps them in 0..1
+        colors *= 255
+    return Points(table[:, :3], np.rint(colors).astype(np.uint8), path)

@@ -1,6 +1,7 @@
 """Checking a photo's header against its camera."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
@@ -8,8 +9,15 @@ from PIL import Image
 from ..errors import InputError
 from .faces import Face, downscaled_faces
 from .lens import Lens
-from .photos import SIDEWAYS, UNDONE, PhotoHeader, read_header
+from .photos import SIDEWAYS, UNDONE, UPRIGHT, PhotoHeader, UnreadableImageError, read_header
 from .reconstruction import PosedPhoto
+
+Size = tuple[int, int]  # width, height
+
+# Learnt solvers work on copies whose sides are multiples of their patches, and report that size.
+_PATCHES = 14, 16
+_CROPPING_PATCH = 16  # DUSt3R and MASt3R crop about the centre; VGGT and its kin stretch
+_MOST_ROUNDING = 0.055  # of a side. The usual shapes of photos are further apart than this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +29,8 @@ class FittedPhoto:
     turn: Image.Transpose | None  # what makes the stored pixels fit the camera
     orientation: int  # the EXIF orientation that is left after `turn`
     has_alpha: bool = False
+    header: PhotoHeader | None = None
+    rounded_from: tuple[int, int] | None = None  # its camera's size, if that is of another shape
 
     def faces(self, downscale: float = 1) -> list[Face]:
         """With their lens and their cameras at the size that they train at."""
@@ -42,26 +52,93 @@ def fit_photo(photo: PosedPhoto, source: Path) -> FittedPhoto:
     lens = photo.lens if isinstance(photo.lens, Lens) else photo.lens(width, height)
     turn, orientation = turn_to_fit(header, lens.width, lens.height)
     size = (width, height) if turn is None else (height, width)
-    if misfit(lens.width, lens.height, *size) > 1:
-        change = "rotated" if misfit(lens.height, lens.width, *size) <= 1 else "cropped"
+    has_alpha = header.has_alpha or bool(photo.clear_levels)
+    fitted = FittedPhoto(photo, lens.resized(*size), turn, orientation, has_alpha, header)
+    if not same_shape((lens.width, lens.height), size):
+        if (unrounded := unrounded_lens(lens, *size)) is None:
+            raise misfit_error(photo, source, (lens.width, lens.height), header.size)
+        fitted = replace(fitted, lens=unrounded, rounded_from=(lens.width, lens.height))
+    if photo.mask_path:
+        mask_turn(photo.mask_path, fitted)
+    return fitted
+
+
+def misfit_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> InputError:
+    change = "rotated" if same_shape(camera[::-1], found) else "cropped"
+    return InputError(
+        source,
+        f"the camera of {photo.name} is {camera[0]}x{camera[1]},"
+        f" but {photo.path} is {found[0]}x{found[1]}.",
+        f"Was the photo {change} after the poses were solved?"
+        " Restore it, or solve the poses again.",
+    )
+
+
+def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
+    """For a photo of that size, if a solver's rounding to whole patches explains the lens's."""
+    patch = max((p for p in _PATCHES if lens.width % p == lens.height % p == 0), default=0)
+    x, y = width / lens.width, height / lens.height
+    if abs(x / y - 1) > _MOST_ROUNDING or misfit(width, height, lens.width, lens.height) >= patch:
+        return None
+    stretched = lens.resized(width, height)
+    if abs(math.log(stretched.fx / stretched.fy)) < abs(math.log(lens.fx / lens.fy)):
+        return stretched  # it gives the photo squarer pixels than the camera has
+    if min(x, y) < 1:  # more likely the photo was cropped after the poses were solved
+        return None
+    short_side_is_cut = (y > x) == (width > height)
+    if patch != _CROPPING_PATCH or not short_side_is_cut or not math.isclose(lens.fx, lens.fy):
+        return stretched
+    scale = min(x, y)
+    cx = (lens.cx - lens.width / 2) * scale + width / 2
+    cy = (lens.cy - lens.height / 2) * scale + height / 2
+    return replace(stretched, fx=lens.fx * scale, fy=lens.fy * scale, cx=cx, cy=cy)
+
+
+def mask_turn(path: Path, fitted: FittedPhoto) -> Image.Transpose | None:
+    """What makes a mask fit. It may have been drawn on the stored photo or on the upright one."""
+    full = fitted.lens.width, fitted.lens.height
+    try:
+        header = read_header(path)
+    except UnreadableImageError as error:
+        remedy = "Replace it, or remove it."
+        raise InputError(path, f"this mask cannot be read: {error}.", remedy) from error
+    (width, height), turn = header.size, None
+    if misfit(*full, height, width) < misfit(*full, width, height):
+        upright = fitted.orientation in SIDEWAYS
+        turn = SIDEWAYS[UNDONE[fitted.orientation]] if upright else fitted.turn
+    size = (height, width) if turn in SIDEWAYS.values() else (width, height)
+    if not any(shape and same_shape(shape, size) for shape in (full, fitted.rounded_from)):
         raise InputError(
-            source,
-            f"the camera of {photo.name} is {lens.width}x{lens.height},"
-            f" but {photo.path} is {width}x{height}.",
-            f"Was the photo {change} after the poses were solved?"
-            " Restore it, or solve the poses again.",
+            path,
+            f"this mask is {width}x{height}, but its photo is {full[0]}x{full[1]}.",
+            "A mask may be larger or smaller than its photo, but must have the same shape.",
         )
-    return FittedPhoto(photo, lens.resized(*size), turn, orientation, header.has_alpha)
+    return turn
 
 
 def turn_to_fit(header: PhotoHeader, width: int, height: int) -> tuple[Image.Transpose | None, int]:
     """What makes a photo fit a camera of that size, and the orientation that is then left."""
-    if misfit(height, width, *header.size) < misfit(width, height, *header.size):
-        if header.orientation in SIDEWAYS:
-            return SIDEWAYS[header.orientation], 1
-        if header.applied in SIDEWAYS:
-            return SIDEWAYS[UNDONE[header.applied]], header.applied
+    is_sideways = misfit(height, width, *header.size) < misfit(width, height, *header.size)
+    if is_sideways and (header.orientation in SIDEWAYS or header.applied in SIDEWAYS):
+        return other_way_up(header)
     return None, header.orientation
+
+
+def other_way_up(header: PhotoHeader) -> tuple[Image.Transpose | None, int]:
+    """The turn between a photo as it is stored and as it is shown, from the one that is decoded;
+    and the orientation that is then left."""
+    if header.orientation in UPRIGHT:
+        return UPRIGHT[header.orientation], 1
+    if header.applied in UPRIGHT:
+        return UPRIGHT[UNDONE[header.applied]], header.applied
+    return None, header.orientation
+
+
+def same_shape(first: Size, second: Size) -> bool:
+    """But for the rounding of whichever is smaller."""
+    small, large = sorted((first, second), key=sum)
+    is_close = abs(small[0] * large[1] / (small[1] * large[0]) - 1) <= _MOST_ROUNDING
+    return misfit(*first, *second) <= 1 or (is_close and misfit(*large, *small) <= 1)
 
 
 def misfit(camera_width: int, camera_height: int, width: int, height: int) -> float:

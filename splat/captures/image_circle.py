@@ -1,4 +1,4 @@
-"""Finding the circle outside which a fisheye's photos are black. No camera model records it."""
+"""Finding the circle outside which a fisheye's photos are black. Few captures record it."""
 
 import math
 from collections import Counter, defaultdict
@@ -25,6 +25,8 @@ def with_image_circles(photos: Sequence[FittedPhoto]) -> list[FittedPhoto]:
     for photo in photos:
         lens = photo.lens
         if lens.distortion.projection is Projection.PERSPECTIVE or lens.distortion.is_panorama:
+            continue
+        if lens.circle < math.inf:  # the capture states it
             continue
         # Where each photo was calibrated by itself, those of one size share a real lens.
         groups[lens if uses[lens] > 1 else (lens.model, lens.width, lens.height)].append(photo)

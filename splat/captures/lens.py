@@ -28,6 +28,7 @@ class Lens:
     model: str = "PINHOLE"  # COLMAP's name for it
     terms: tuple[tuple[str, float], ...] = ()  # the model's coefficients, by name
     circle: float = math.inf  # in focal lengths: past this radius, a fisheye's photos are black
+    flipped: bool = False  # it fits its photo with an EXIF orientation that the size cannot reveal
 
     def resized(self, width: int, height: int) -> "Lens":
         x, y = width / self.width, height / self.height
@@ -111,6 +112,7 @@ _MODELS: dict[str | int, LensModel] = {
     **dict(enumerate(LENS_MODELS)),
     **{model.name: model for model in (*LENS_MODELS, _EQUAL_AREA)},
     "FISHEYE624": LENS_MODELS[11],  # nerfstudio's name
+    "PERSPECTIVE": LENS_MODELS[4],  # likewise
 }
 _INTRINSICS = ("f", "fx", "fy", "cx", "cy", "w", "h")
 

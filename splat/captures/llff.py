@@ -1,18 +1,24 @@
 """LLFF's poses_bounds.npy: a row for each photo, in the order of their names."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
+from .bad_records import BadRecord
 from .files import entries, photos_in, read_bytes, subfolders
 from .lens import Lens, lens_model, make_lens
 from .npy import parse_npy
-from .reconstruction import MAX_COORDINATE, NO_POINTS, PosedPhoto, Reconstruction, world_to_camera
+from .reconstruction import MAX_COORDINATE, PosedPhoto, Reconstruction, world_to_camera
+from .seed_points import find_point_cloud
+from .source_model import find_source_points
 
 FILE_NAME = "poses_bounds.npy"
 _REMEDY = "Export it again, or give the COLMAP model that it was made from."
+
+Row = tuple[np.ndarray, Lens] | InputError  # a pose, world to camera, and a lens; or why not
 
 
 def read_llff(path: Path, notes: list[str]) -> Reconstruction:
@@ -27,8 +33,10 @@ def read_llff(path: Path, notes: list[str]) -> Reconstruction:
         if len(files) == len(cameras):
             if folders[folder]:
                 notes.append(f"The full-size photos are absent; using those in {folder.name}/.")
-            photos = [PosedPhoto(f.name, f, *one) for f, one in zip(files, cameras, strict=True)]
-            return Reconstruction(path, path.parent, photos, NO_POINTS, "LLFF")
+            photos, bad = posed_rows(cameras, {file.name: file for file in files})
+            root = path.parent
+            points = find_source_points(root, photos, notes) or find_point_cloud([root], notes)
+            return Reconstruction(path, root, photos, points, "LLFF", bad)
     if any(entry.suffix.lower() == ".mp4" for entry in entries(path.parent)) and not found:
         raise InputError(path, "holds the poses of videos, not of photos.", "Use train-video.")
     counts = ", ".join(f"{folder.name}/ has {len(files)}" for folder, files in found.items())
@@ -39,8 +47,20 @@ def read_llff(path: Path, notes: list[str]) -> Reconstruction:
     )
 
 
-def read_cameras(path: Path) -> list[tuple[np.ndarray, Lens]]:
-    """Each row's pose, world to camera, and its lens."""
+def posed_rows(
+    rows: Sequence[Row], files: Mapping[str, Path]
+) -> tuple[list[PosedPhoto], list[BadRecord]]:
+    """Pairs the rows with `files`, which are by name and in their order."""
+    photos, bad = [], []
+    for row, (name, file) in zip(rows, files.items(), strict=True):
+        if isinstance(row, InputError):
+            bad.append(BadRecord(name, row))
+        else:
+            photos.append(PosedPhoto(name, file, *row))
+    return photos, bad
+
+
+def read_cameras(path: Path) -> list[Row]:
     content = read_bytes(path)
     try:
         table = parse_npy(content)
@@ -49,15 +69,21 @@ def read_cameras(path: Path) -> list[tuple[np.ndarray, Lens]]:
     if table.ndim != 2 or table.shape[1] not in (15, 17):
         cause = f"holds numbers in the shape {table.shape}; expected rows of 17 numbers."
         raise InputError(path, cause, _REMEDY)
-    cameras = []
+    cameras: list[Row] = []
     for index, row in enumerate(table[:, :15]):
-        label = f"row {index}"
-        down, right, back, position, (height, width, focal) = row.reshape(3, 5).T
-        finite = (np.abs(row) < MAX_COORDINATE).all()
-        pose = world_to_camera(np.column_stack([right, down, -back]), position) if finite else None
-        if pose is None:
-            raise InputError(path, f"{label} is not a rotation and a position.", _REMEDY)
-        values = {"f": float(focal), "cx": float(width) / 2, "cy": float(height) / 2}
-        model = lens_model(path, label, "SIMPLE_PINHOLE")
-        cameras.append((pose, make_lens(path, label, model, (round(width), round(height)), values)))
+        try:
+            cameras.append(_camera(path, f"row {index}", row))
+        except InputError as error:
+            cameras.append(error)
     return cameras
+
+
+def _camera(path: Path, label: str, row: np.ndarray) -> tuple[np.ndarray, Lens]:
+    down, right, back, position, (height, width, focal) = row.reshape(3, 5).T
+    finite = (np.abs(row) < MAX_COORDINATE).all()
+    pose = world_to_camera(np.column_stack([right, down, -back]), position) if finite else None
+    if pose is None:
+        raise InputError(path, f"{label} is not a rotation and a position.", _REMEDY)
+    values = {"f": float(focal), "cx": float(width) / 2, "cy": float(height) / 2}
+    model = lens_model(path, label, "SIMPLE_PINHOLE")
+    return pose, make_lens(path, label, model, (round(width), round(height)), values)

@@ -45,11 +45,10 @@ def locate_photos(
             else:
                 repeated.append(name)
         else:
-            given = photo.mask_path
-            mask = finder.photo(given) if given else find_mask(name, path, masks, finder)
-            if photo.mask_path and not mask:
+            masked = _with_mask(replace(photo, name=name, path=path), masks, finder)
+            if photo.mask_path and not masked.mask_path:
                 masks_missing.append(name)
-            located[path] = replace(photo, name=_claim(name, names), path=path, mask_path=mask)
+            located[path] = replace(masked, name=_claim(name, names))
 
     for problem, affected in (
         ("are missing and were skipped", missing),
@@ -62,6 +61,16 @@ def locate_photos(
     if masks and not any(photo.mask_path for photo in located.values()):
         notes.append(f"No file in {masks[0]} is named after a photo, so none is masked.")
     return sorted(located.values(), key=lambda photo: photo.name)
+
+
+def _with_mask(photo: PosedPhoto, folders: list[Path], finder: FileFinder) -> PosedPhoto:
+    """Where the mask that it names is gone, a reduced copy may be left."""
+    mask = photo.mask_path and finder.photo(photo.mask_path)
+    mask = mask or find_mask(photo.name, photo.path, folders, finder)
+    dynamic = photo.path.with_name(f"dynamic_mask_{photo.path.stem}.png")  # instant-ngp's
+    if not mask and (mask := finder.file(dynamic)):
+        return replace(photo, mask_path=mask, mask_is_inverted=True)
+    return replace(photo, mask_path=mask)
 
 
 def _with_converted(

@@ -1,17 +1,23 @@
-"""Decoding photos and masks to 8 bits."""
+"""Decoding photos to 8-bit sRGB, and masks."""
 
 import io
 import os
+import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from ..errors import InputError
+from ..out_of_memory import as_memory_error
+from .color_profile import DamagedProfileError, conversion_of
+from .color_space import Conversion
 from .files import HEIC_SUFFIXES
 
 # EXIF orientations that exchange width and height, and what makes such a photo upright.
@@ -21,10 +27,21 @@ SIDEWAYS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-UNDONE = {5: 5, 6: 8, 7: 7, 8: 6}  # the orientation that turns each of those back
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    **SIDEWAYS,
+}
+UNDONE = {2: 2, 3: 3, 4: 4, 5: 5, 6: 8, 7: 7, 8: 6}  # the orientation that turns each back
 MAX_PIXELS = 300_000_000  # Pillow's own limit is below what phones and panorama heads make
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILLER = 128  # what libjpeg paints where the data has run out
+_BAND_PIXELS = 1 << 18  # converted at a time, so that no step copies the whole photo
+# The turns whose first rows come from the stored picture's last rows or columns.
+_BACKWARDS = {UPRIGHT[orientation] for orientation in (3, 4, 7, 8)}
+_DEEP_COLOR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, which keep one byte of two
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 class UnreadableImageError(Exception):
@@ -37,6 +54,8 @@ class PhotoHeader:
     orientation: int  # the EXIF tag; 1 is upright
     has_alpha: bool = False  # it may yet be opaque everywhere
     applied: int = 1  # an orientation that the decoder applies by itself, as HEIC's does
+    color_space: str = ""  # what it is converted from, if it is not sRGB
+    has_damaged_profile: bool = False  # then it is taken as sRGB
 
 
 class _BoundedFile(io.BufferedReader):
@@ -56,25 +75,39 @@ def read_header(path: Path) -> PhotoHeader:
         tags = image.getexif() if "exif" in image.info else {}
         orientation = tags.get(ExifTags.Base.Orientation)
         orientation = orientation if isinstance(orientation, int) else 1
-        applied = image.info.get("original_orientation") or 1
-        return PhotoHeader(image.size, orientation, image.has_transparency_data, applied)
+        applied = image.info.get("original_orientation")
+        if image.format == "TIFF":
+            applied = image.getexif().get(ExifTags.Base.Orientation)
+        applied = applied if isinstance(applied, int) else 1
+        header = PhotoHeader(image.size, orientation, image.has_transparency_data, applied)
+        try:
+            conversion = conversion_of(image, path)
+        except DamagedProfileError:
+            return replace(header, has_damaged_profile=True)
+        return replace(header, color_space=conversion.name) if conversion else header
 
 
 def decode_photo(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
-    """[H, W, 3] uint8, or [H, W, 4] with premultiplied colour if any pixel is not opaque."""
-    with _open(path) as image:
+    """sRGB [H, W, 3] uint8, or [H, W, 4] with premultiplied colour if any pixel is not opaque."""
+    with ExitStack() as stack:
+        image = stack.enter_context(_open(path))
+        conversion, low_bytes = _conversion(image, path), None
+        if conversion and (tiles := _low_byte_tiles(image)):
+            low_bytes = stack.enter_context(_open(path))
+            low_bytes.tile = tiles
         if image.format in ("JPEG", "MPO"):
             _check_jpeg_is_whole(path, image)
-        return _pixels(image, turn)
+        return _pixels(image, turn, conversion, low_bytes)
 
 
 def decode_thumbnail(path: Path, turn: Image.Transpose | None, side: int) -> np.ndarray:
     """Like `decode_photo`, but quick and rough, and at most `side` pixels long."""
     with _open(path) as image:
+        conversion = _conversion(image, path)
         image.draft(None, (side, side))
         small = _to_8_bits(image)
         small.thumbnail((side, side), Image.Resampling.BOX)
-        return _pixels(small, turn)
+        return _pixels(small, turn, conversion)
 
 
 def decode_mask(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
@@ -89,20 +122,79 @@ def decode_mask(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
     return np.ascontiguousarray((level > level.max() / 2) * np.uint8(255))
 
 
-def _pixels(stored: Image.Image, turn: Image.Transpose | None) -> np.ndarray:
-    image = _to_8_bits(stored if turn is None else stored.transpose(turn))
-    if image.mode == "CMYK" and (profile := stored.info.get("icc_profile")):
-        with suppress(ImageCms.PyCMSError):  # then the plain formula has to do
-            srgb = ImageCms.createProfile("sRGB")
-            image = (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
-                or image
-            )
-    if image.has_transparency_data:
+def _conversion(image: Image.Image, path: Path) -> Conversion | None:
+    with suppress(DamagedProfileError):  # its header tells of that
+        return conversion_of(image, path)
+    return None
+
+
+def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
+    """If it has 16-bit colour: its tiles, changed to decode the byte that Pillow drops."""
+    tiles = []
+    for tile in image.tile:
+        raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+        if not (isinstance(raw_mode, str) and (match := _DEEP_COLOR.fullmatch(raw_mode))):
+            return []
+        tiles.append(tile._replace(args=(match[1] + _OTHER_BYTE[match[2]], *rest)))
+    return tiles
+
+
+def _pixels(
+    stored: Image.Image,
+    turn: Image.Transpose | None,
+    conversion: Conversion | None = None,
+    low_bytes: Image.Image | None = None,
+) -> np.ndarray:
+    stored.load()
+    width, height = stored.size[::-1] if turn in SIDEWAYS.values() else stored.size
+    mode = "RGB" if _is_opaque(stored) else "RGBA"
+    pixels, rows = np.empty((height, width, len(mode)), np.uint8), max(1, _BAND_PIXELS // width)
+    for top in range(0, height, rows):
+        bottom = min(top + rows, height)
+        band = _band(stored, turn, top, bottom)
+        if conversion:
+            low = low_bytes and _band(low_bytes, turn, top, bottom)
+            colors = Image.fromarray(conversion.apply(_levels(band, low, conversion.mode)))
+            if mode == "RGBA":
+                colors.putalpha(band.convert("RGBA").getchannel("A"))
+            band = colors
+        band = _in_mode(_to_8_bits(band), mode)
+        pixels[top:bottom] = np.asarray(band.convert("RGBa") if mode == "RGBA" else band)
+    return pixels
+
+
+def _is_opaque(image: Image.Image) -> bool:
+    if _is_deep(image) or not image.has_transparency_data:
+        return True
+    return _in_mode(image, "RGBA").getchannel("A").getextrema() == (255, 255)
+
+
+def _band(stored: Image.Image, turn: Image.Transpose | None, top: int, bottom: int) -> Image.Image:
+    """Those rows of the turned picture."""
+    is_sideways = turn in SIDEWAYS.values()
+    if turn in _BACKWARDS:
+        length = stored.width if is_sideways else stored.height
+        top, bottom = length - bottom, length - top
+    band = stored.crop(
+        (top, 0, bottom, stored.height) if is_sideways else (0, top, stored.width, bottom)
+    )
+    return band if turn is None else band.transpose(turn)
+
+
+def _levels(band: Image.Image, low_bytes: Image.Image | None, mode: str) -> np.ndarray:
+    """[H, W, C] in the channels of `mode`: uint16 if the file is that deep, or else uint8."""
+    if _is_deep(band):
+        return np.rint(_grey_levels(band) * 257).astype(np.uint16)[..., None].repeat(len(mode), 2)
+    levels = np.atleast_3d(np.asarray(_in_mode(band, mode)))
+    if low_bytes is None:
+        return levels
+    return levels.astype(np.uint16) << 8 | np.asarray(low_bytes)[..., :3]
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == "P" and image.has_transparency_data:  # Pillow warns of any other way
         image = image.convert("RGBA")
-        if image.getchannel("A").getextrema() != (255, 255):
-            return np.array(image.convert("RGBa"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _is_deep(image: Image.Image) -> bool:
@@ -111,10 +203,15 @@ def _is_deep(image: Image.Image) -> bool:
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep greyscale to white."""
-    if not _is_deep(image):
-        return image
-    levels = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
-    return Image.fromarray(np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8))
+    return (
+        Image.fromarray(np.rint(_grey_levels(image)).astype(np.uint8)) if _is_deep(image) else image
+    )
+
+
+def _grey_levels(deep: Image.Image) -> np.ndarray:
+    """Floats from 0 to 255."""
+    levels = np.asarray(deep, np.float32) * (255 if deep.mode == "F" else 1 / 257)
+    return np.nan_to_num(levels).clip(0, 255)
 
 
 def _check_jpeg_is_whole(path: Path, image: Image.Image) -> None:
@@ -139,7 +236,7 @@ def _check_jpeg_is_whole(path: Path, image: Image.Image) -> None:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     reads_heic = _prepare_pillow()
     try:
         with _BoundedFile(path) as file, Image.open(file) as image:
@@ -147,9 +244,11 @@ def _open(path: Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         _refuse_format(path, reads_heic)
         raise UnreadableImageError("not an image" if path.stat().st_size else "empty") from None
-    except (MemoryError, UnreadableImageError):
+    except (MemoryError, UnreadableImageError, InputError):
         raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files
+        if (shortage := as_memory_error(error)) is not None:
+            raise shortage from error
         reason = getattr(error, "strerror", None) or str(error)
         raise UnreadableImageError(" ".join(reason.split())) from error
 

@@ -2,20 +2,24 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...raster.records import MAX_IMAGE_SIDE
 from ..errors import InputError
+from .bad_records import BadRecord, refuse_if_most
 from .faces import faces_of
 from .files import name_list
-from .fit import FittedPhoto, fit_photo
+from .fit import FittedPhoto, fit_photo, misfit_error
 from .image_circle import with_image_circles
 from .layout import read_reconstruction
+from .lens import Lens
 from .locate import locate_photos
+from .orientation import with_orientations
 from .photos import UnreadableImageError
-from .reconstruction import Points, PosedPhoto, Reconstruction
+from .reconstruction import NO_POINTS, Points, PosedPhoto, Reconstruction
 
 HOLD_OUT_EVERY = 8  # the convention of the published benchmarks
 
@@ -49,12 +53,18 @@ class CapturePlan:
                 item.lens.circle < math.inf for item in usable
             ],
         }
+        facts["have a camera whose size the solver rounded, and it was fitted to them"] = [
+            item.rounded_from is not None for item in usable
+        ]
         for fact, holds in facts.items():
             if any(holds):
                 notes.append(f"{sum(holds)} of {len(usable)} photos {fact}.")
+        notes += _color_notes(usable)
         listed = len(self.reconstruction.points)
         if dropped := listed - len(self.points):
-            notes.append(f"Dropped {dropped} of {listed} seed points, which are not finite.")
+            notes.append(
+                f"Dropped {dropped} of {listed} seed points, which are not finite numbers."
+            )
         if not self.points:
             notes.append("The capture has no seed points: they will be estimated from its photos.")
         return notes
@@ -105,23 +115,57 @@ def plan_capture(
     if hold_out and (spare := sum(photo.in_no_split for photo in photos)):
         notes.append(f"{spare} of {len(photos)} photos are for neither training nor testing.")
         photos = [photo for photo in photos if not photo.in_no_split]
-    skipped: list[str] = []
-    fitted = fit_photos(photos, reconstruction.source, skipped)
+    skipped = reconstruction.skipped()
+    fitted = fit_photos(photos, reconstruction.source, skipped, reconstruction.points)
     factor = _limit_size(fitted, downscale, max_side, notes)
     _refuse_undrawable(fitted, factor)
     points = reconstruction.points.finite()
     return CapturePlan(reconstruction, fitted, points, factor, missing, skipped, notes)
 
 
-def fit_photos(photos: Sequence[PosedPhoto], source: Path, skipped: list[str]) -> list[FittedPhoto]:
-    """Those that cannot be read are added to `skipped`."""
-    fitted = []
+def fit_photos(
+    photos: Sequence[PosedPhoto], source: Path, skipped: list[str], points: Points = NO_POINTS
+) -> list[FittedPhoto]:
+    """Those that cannot be read, or do not fit their camera or mask, are added to `skipped`."""
+    fitted, bad = [], []
     for photo in photos:
         try:
             fitted.append(fit_photo(photo, source))
         except UnreadableImageError as error:
             skipped.append(f"{photo.name} ({error})")
-    return with_image_circles(fitted)
+        except InputError as error:
+            bad.append(BadRecord(photo.name, error))
+    # A solver rounds the camera of every photo. Among photos that fit it, one has been cropped.
+    exact = {_camera_size(item) for item in fitted if not item.rounded_from}
+    for item in fitted:
+        if item.rounded_from and item.rounded_from in exact:
+            found = item.lens.width, item.lens.height
+            error = misfit_error(item.photo, source, item.rounded_from, found)
+            bad.append(BadRecord(item.photo.name, error))
+    fitted = [item for item in fitted if not (item.rounded_from and item.rounded_from in exact)]
+    refuse_if_most(bad, len(fitted))
+    skipped += map(str, bad)
+    return with_image_circles(with_orientations(fitted, points))
+
+
+def _camera_size(item: FittedPhoto) -> tuple[int, int]:
+    lens = item.photo.lens if isinstance(item.photo.lens, Lens) else item.lens
+    return lens.width, lens.height
+
+
+def _color_notes(usable: Sequence[FittedPhoto]) -> list[str]:
+    headers = {item.photo.name: item.header for item in usable if item.header}
+    spaces = Counter(header.color_space for header in headers.values() if header.color_space)
+    notes = []
+    if spaces:
+        share = f"{spaces.total()} of {len(usable)} photos"
+        notes.append(f"{share} are converted to sRGB, from {name_list([*spaces], 3)}.")
+    if damaged := [name for name, header in headers.items() if header.has_damaged_profile]:
+        share = f"{len(damaged)} of {len(usable)} photos"
+        notes.append(
+            f"{share} have a damaged colour profile, and are taken as sRGB: {name_list(damaged)}."
+        )
+    return notes
 
 
 def _refuse_undrawable(fitted: list[FittedPhoto], downscale: float) -> None:

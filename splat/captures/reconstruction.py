@@ -1,11 +1,13 @@
 """What a pose file says, whatever its format, before any photo is opened."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from ..gaussians import Vector
+from .bad_records import BadRecord, refuse_if_most
 from .lens import Lens
 
 MAX_COORDINATE = 1e15  # beyond any unit of length in use; its square still fits float32
@@ -21,6 +23,8 @@ class PosedPhoto:
     mask_path: Path | None = None
     in_test_split: bool = False
     in_no_split: bool = False  # the capture lists its training photos, and this is not one
+    mask_is_inverted: bool = False  # white hides, as in instant-ngp's dynamic masks
+    clear_levels: tuple[int, ...] = ()  # pixels of these greys, such as pure white, are transparent
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,19 @@ class Reconstruction:
     photos: list[PosedPhoto]
     points: Points
     layout: str = "COLMAP"  # the format's name, for the user
+    bad: Sequence[BadRecord] = ()  # listed besides `photos`; never more than those
+    up: Vector | None = None  # where the file states it
+
+    def __post_init__(self) -> None:
+        refuse_if_most(self.bad, len(self.photos))
+
+    @property
+    def listed(self) -> int:
+        return len(self.photos) + len(self.bad)
+
+    def skipped(self) -> list[str]:
+        """The bad records, as "name (reason)"."""
+        return [str(record) for record in self.bad]
 
 
 def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None:

@@ -1,149 +1,94 @@
 """The transforms.json of nerfstudio and instant-ngp, and NeRF-synthetic's file per split."""
 
-import json
-import math
 import os
-import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..gaussians import Vector
+from .bad_records import BadRecord
 from .colmap import read_points
-from .files import FileFinder, listed_path, read_text
-from .lens import Lens, lens_model, make_lens
-from .reconstruction import (
-    MAX_COORDINATE,
-    NO_POINTS,
-    Points,
-    PosedPhoto,
-    Reconstruction,
-    world_to_camera,
-)
-from .seed_points import read_point_cloud
+from .files import FileFinder, listed_path
+from .json_fields import Fields, read_json
+from .reconstruction import NO_POINTS, Points, PosedPhoto, Reconstruction, world_to_camera
+from .seed_points import find_point_cloud, read_point_cloud
+from .source_model import find_source_points, moved
+from .transforms_lens import frame_lens
 
-_COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")  # as in distortion_params
-# instant-ngp allows comments. Strings are matched too, so that slashes in them stay.
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)')
-_MODEL_FLAGS = {  # instant-ngp has flags where nerfstudio has camera_model
-    "is_fisheye": "OPENCV_FISHEYE",
-    "latlong": "EQUIRECTANGULAR",
-    "equirectangular": "EQUAL_AREA",
-    "ftheta_p1": "FTHETA",
-    "orthographic": "ORTHOGRAPHIC",
-}
+_MATRIX = "transform_matrix"
+_MATRIX_SHAPES = (4, 4), (3, 4), (4, 3), (16,), (12,)
+_ROWS = "4 rows of 4 finite numbers"
+_CLEAR_LEVELS = {"black_transparent": 0, "white_transparent": 255}
+_MIRROR = np.diag([1.0, 1, -1, 1])  # between a left-handed world, such as Unity's, and ours
+# What nerfstudio did to COLMAP's world before it recorded that as applied_transform.
+_OLD_APPLIED_TRANSFORM = np.array([[0.0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]])
 
 
-@dataclass(frozen=True)
-class _Fields:
-    """A JSON object whose values are checked as they are taken. Null counts as absent."""
-
-    source: Path
-    label: str
-    values: dict[str, Any]
-
-    def error(self, cause: str) -> InputError:
-        return InputError(self.source, f"{self.label} {cause}", "Correct it, or export it again.")
-
-    def wrong(self, key: str, expected: str) -> InputError:
-        if self.values.get(key) is None:
-            return self.error(f"has no {key}.")
-        return self.error(f"has {key} = {json.dumps(self.values[key]):.60}; expected {expected}.")
-
-    def number(self, key: str) -> float | None:
-        value = self.values.get(key)
-        if isinstance(value, str):
-            with suppress(ValueError):
-                value = float(value)
-        if value is not None and not _is_number(value):
-            raise self.wrong(key, "a finite number")
-        return None if value is None else float(value)
-
-    def text(self, key: str) -> str | None:
-        value = self.values.get(key)
-        if value is not None and not isinstance(value, str):
-            raise self.wrong(key, "a string")
-        return value
-
-    def items(self, key: str, expected: str, check: Callable[[Any], bool]) -> list[Any]:
-        value = self.values.get(key)
-        if value is not None and not (isinstance(value, list) and all(map(check, value))):
-            raise self.wrong(key, f"a list of {expected}")
-        return value or []
+@dataclass(frozen=True, eq=False)
+class _Frame:
+    document: Fields
+    fields: Fields
+    listed: str  # its photo's path
+    matrix: np.ndarray  # [4, 4], as it is written
+    is_test: bool  # by the list that it stands in
 
 
 def read_transforms(path: Path, test_split: Path | None, notes: list[str]) -> Reconstruction:
     """Reads `path`, and with it the frames of `test_split` as the test split."""
     document = _read_document(path)
-    photos = _photos(document)
+    bad: list[BadRecord] = []
+    frames = [
+        *_frames(document, "frames", False, bad),
+        *_frames(document, "test_frames", True, bad),
+    ]
     if test_split:
-        photos += [replace(p, in_test_split=True) for p in _photos(_read_document(test_split))]
+        frames += _frames(_read_document(test_split), "frames", True, bad)
+    frames = _by_rows(frames, notes)
+    world = np.eye(4)
+    if 2 * sum(np.linalg.det(frame.matrix[:3, :3]) < 0 for frame in frames) > len(frames):
+        world = _MIRROR
+        notes.append(
+            f"The matrices of {path.name} mirror, as in a left-handed world: z is negated."
+        )
+    if len(times := {str(frame.fields.values.get("time")) for frame in frames} - {"None"}) > 1:
+        notes.append(
+            f"Each frame of {path.name} has a time, {len(times)} in all. They are trained as one"
+            " still scene, so whatever moves will blur."
+        )
+    photos, splits = [], _Splits(document)
+    for frame in frames:
+        try:
+            photos.append(_photo(frame, world, splits))
+        except InputError as error:
+            bad.append(BadRecord(_name(frame.listed), error))
     layout = "NeRF-synthetic" if path.stem.lower() == "transforms_train" else "transforms.json"
-    return Reconstruction(path, path.parent, photos, _points(document, notes), layout)
+    points = _points(document, photos, world, notes)
+    return Reconstruction(path, path.parent, photos, points, layout, bad, _up(document, world))
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < MAX_COORDINATE
-
-
-def _is_matrix(rows: Any) -> bool:
-    return (
-        isinstance(rows, list)
-        and len(rows) in (3, 4)
-        and all(type(row) is list and len(row) == 4 and all(map(_is_number, row)) for row in rows)
-    )
-
-
-def _read_document(path: Path) -> _Fields:
-    text = read_text(path)
-    try:
-        values = json.loads(_COMMENT.sub(r"\1", text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            path, f"is not valid JSON: {error}.", "Correct it, or export it again."
-        ) from error
+def _read_document(path: Path) -> Fields:
+    values = read_json(path)
     if not isinstance(values, dict) or "frames" not in values:
         raise InputError(
             path, 'has no list of "frames".', "Expected nerfstudio's or instant-ngp's layout."
         )
-    return _Fields(path, "the file", values)
+    return Fields(path, "the file", values)
 
 
-def _photos(document: _Fields) -> list[PosedPhoto]:
-    folder = document.source.parent
-    training, test, validation = (
-        {
-            _split_key(folder, listed)
-            for listed in document.items(f"{split}_filenames", "paths", lambda v: type(v) is str)
-        }
-        for split in ("train", "test", "val")
-    )
-    photos = []
-    for index, values in enumerate(document.items("frames", "objects", lambda v: type(v) is dict)):
-        own = {key: value for key, value in values.items() if value is not None}
-        frame = _Fields(document.source, f"frame {index}", document.values | own)
-        listed = frame.text("file_path")
-        if not listed:
-            raise frame.wrong("file_path", "the path of a photo")
-        frame = replace(frame, label=f"frame {index} ({listed})")
-        path, mask = listed_path(folder, listed), frame.text("mask_path")
-        mask_path = listed_path(folder, mask) if mask else None
-        key, scored = _split_key(folder, listed), test or validation
-        untrained = bool(training) and key not in training
-        in_test = key in scored if scored else untrained
-        splits = in_test, not in_test and untrained
-        photos.append(
-            PosedPhoto(_name(listed), path, _pose(frame), _lens(frame), mask_path, *splits)
-        )
-    return photos
-
-
-def _split_key(folder: Path, listed: str) -> str:
-    return os.path.normpath(listed_path(folder, listed))
+def _frames(document: Fields, key: str, is_test: bool, bad: list[BadRecord]) -> Iterator[_Frame]:
+    for index, values in enumerate(document.items(key, "objects", lambda _: True)):
+        name = f"frame {index}"
+        fields = Fields(document.source, name, values if isinstance(values, dict) else {})
+        try:
+            if not (listed := fields.text("file_path")):
+                raise fields.wrong("file_path", "the path of a photo")
+            name, fields = _name(listed), replace(fields, label=f"frame {index} ({listed})")
+            yield _Frame(document, fields, listed, _frame_matrix(fields), is_test)
+        except InputError as error:
+            bad.append(BadRecord(name, error))
 
 
 def _name(listed: str) -> str:
@@ -151,72 +96,120 @@ def _name(listed: str) -> str:
     return ("/" + listed.replace("\\", "/")).split("/images/", 1)[-1]
 
 
-def _pose(frame: _Fields) -> np.ndarray:
-    rows = frame.values.get("transform_matrix")
-    if not _is_matrix(rows):
-        raise frame.wrong("transform_matrix", "4 rows of 4 finite numbers")
-    matrix = np.array(rows, np.float64)
-    if len(matrix) == 4 and not np.allclose(matrix[3, :3], 0, atol=1e-6):
-        raise frame.error("has a transform_matrix whose last row is not 0 0 0 1: transposed?")
+def _frame_matrix(frame: Fields) -> np.ndarray:
+    start, end = f"{_MATRIX}_start", f"{_MATRIX}_end"
+    if frame.has(_MATRIX) or not frame.has(start):
+        return _matrix(frame, _MATRIX)
+    # instant-ngp's poses as the exposure begins and ends: the photo is seen from between them.
+    return (_matrix(frame, start) + _matrix(frame, end if frame.has(end) else start)) / 2
+
+
+def _matrix(fields: Fields, key: str) -> np.ndarray:
+    values = fields.array(key, _ROWS, *_MATRIX_SHAPES)
+    values = values.reshape(-1, 4) if values.ndim == 1 else values
+    matrix = np.eye(4)
+    matrix[: values.shape[0], : values.shape[1]] = values
+    return matrix
+
+
+def _is_affine(matrix: np.ndarray) -> bool:
+    return bool(np.abs(matrix[3, :3]).max() <= 1e-6)
+
+
+def _by_rows(frames: list[_Frame], notes: list[str]) -> list[_Frame]:
+    """The file is judged whole, since a camera at zero looks the same by rows as by columns."""
+    by_rows = sum(_is_affine(frame.matrix) for frame in frames)
+    if by_rows >= sum(_is_affine(frame.matrix.T) for frame in frames):
+        return frames
+    notes.append(f"The matrices of {frames[0].fields.source.name} are transposed, and read so.")
+    return [replace(frame, matrix=frame.matrix.T) for frame in frames]
+
+
+class _Splits:
+    """nerfstudio's lists of the photos for training, testing and validation."""
+
+    def __init__(self, document: Fields) -> None:
+        self._folder = document.source.parent
+        self._training, test, validation = (
+            {
+                *map(
+                    self._key,
+                    document.items(f"{split}_filenames", "paths", lambda v: type(v) is str),
+                )
+            }
+            for split in ("train", "test", "val")
+        )
+        self._scored = test or validation
+
+    def of(self, listed: str) -> tuple[bool, bool]:
+        """Whether the photo is in the test split, and whether it is in none."""
+        key = self._key(listed)
+        untrained = bool(self._training) and key not in self._training
+        in_test = key in self._scored if self._scored else untrained
+        return in_test, not in_test and untrained
+
+    def _key(self, listed: str) -> str:
+        return os.path.normpath(listed_path(self._folder, listed))
+
+
+def _photo(frame: _Frame, world: np.ndarray, splits: _Splits) -> PosedPhoto:
+    document, fields, folder = frame.document, frame.fields, frame.fields.source.parent
+    if not _is_affine(frame.matrix):
+        raise fields.error(f"has a {_MATRIX} whose last row is not 0 0 0 1: transposed?")
+    matrix = world @ frame.matrix
     # The file's cameras look along -z with +y up.
     pose = world_to_camera(matrix[:3, :3] * (1, -1, -1), matrix[:3, 3])
     if pose is None:
-        raise frame.error("has a transform_matrix that stretches or mirrors; expected a rotation.")
-    return pose
+        raise fields.error(f"has a {_MATRIX} that stretches or mirrors; expected a rotation.")
+    mask = fields.text("mask_path") or document.text("mask_path")
+    return PosedPhoto(
+        _name(frame.listed),
+        listed_path(folder, frame.listed),
+        pose,
+        frame_lens(document, fields),
+        listed_path(folder, mask) if mask else None,
+        *((True, False) if frame.is_test else splits.of(frame.listed)),
+        clear_levels=tuple(level for key, level in _CLEAR_LEVELS.items() if document.flag(key)),
+    )
 
 
-def _lens(frame: _Fields) -> Lens | Callable[[int, int], Lens]:
-    flagged = (name for flag, name in _MODEL_FLAGS.items() if frame.values.get(flag))
-    name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
-    model = lens_model(frame.source, frame.label, name)
-    own = [key for key in model.parameters.split() if key not in ("f", "fx", "fy", "w", "h")]
-    order = own[2:] if "k0" in own else _COEFFICIENTS  # FISHEYE624 lists all twelve of its own
-    listed = frame.items("distortion_params", "numbers", _is_number)
-    stated: dict[str, float] = dict(zip(order, listed, strict=False))
-    for key in (*own, *order):
-        if (value := frame.number(key)) is not None:
-            stated[key] = value
-
-    def for_size(width: int, height: int) -> Lens:
-        if model.is_panorama:
-            return make_lens(frame.source, frame.label, model, (width, height), {})
-        focals = [f for f in (_focal(frame, "x", width), _focal(frame, "y", height)) if f]
-        if not focals:
-            raise frame.error("has no focal length: neither fl_x nor camera_angle_x.")
-        values = {"fx": focals[0], "fy": focals[-1], "cx": width / 2, "cy": height / 2} | stated
-        return make_lens(frame.source, frame.label, model, (width, height), values)
-
-    width, height = frame.number("w"), frame.number("h")
-    return for_size if width is None or height is None else for_size(round(width), round(height))
+def _up(document: Fields, world: np.ndarray) -> Vector | None:
+    if type(document.values.get("up")) is not list:
+        return None
+    up = world[:3, :3] @ document.array("up", "3 finite numbers", (3,))
+    if not (length := np.linalg.norm(up)):
+        return None
+    x, y, z = (up / length).tolist()
+    return x, y, z
 
 
-def _focal(frame: _Fields, axis: str, side: int) -> float | None:
-    if (focal := frame.number(f"fl_{axis}")) is not None:
-        if focal <= 0:
-            raise frame.wrong(f"fl_{axis}", "a positive focal length in pixels")
-        return focal
-    for key, half_turn, expected in (
-        (f"camera_angle_{axis}", math.pi, "radians, between 0 and pi"),
-        (f"{axis}_fov", 180, "degrees, between 0 and 180"),
-    ):
-        if (angle := frame.number(key)) is not None:
-            if not 1e-9 < angle < half_turn:
-                raise frame.wrong(key, expected)
-            return side / (2 * math.tan(angle / half_turn * math.pi / 2))
-    return None
-
-
-def _points(document: _Fields, notes: list[str]) -> Points:
+def _points(
+    document: Fields, photos: list[PosedPhoto], world: np.ndarray, notes: list[str]
+) -> Points:
     folder, listed = document.source.parent, document.text("ply_file_path")
     if listed and (path := FileFinder().file(listed_path(folder, listed))):
-        return read_point_cloud(path)
+        return moved(read_point_cloud(path), world)
     if listed:
         notes.append(f"{document.source.name} names the point cloud {listed}, which is missing.")
-    # nerfstudio leaves its COLMAP model here, and says how it moved the cameras from there.
-    model, rows = folder / "colmap/sparse/0", document.values.get("applied_transform")
-    if not (_is_matrix(rows) and (points := read_points(model))):
+    is_stated = document.has("applied_transform")
+    return (
+        (is_stated and moved(_nerfstudio_points(document, notes), world))
+        or find_source_points(folder, photos, notes)
+        or moved(find_point_cloud([folder], notes), world)
+        or (NO_POINTS if is_stated else moved(_nerfstudio_points(document, notes), world))
+    )
+
+
+def _nerfstudio_points(document: Fields, notes: list[str]) -> Points:
+    """nerfstudio leaves its COLMAP model here, and says how it moved the cameras from there."""
+    model, applied = document.source.parent / "colmap/sparse/0", _OLD_APPLIED_TRANSFORM
+    try:
+        if points := read_points(model):
+            if document.has("applied_transform"):
+                applied = _matrix(document, "applied_transform")
+            points = moved(points, applied * (document.number("applied_scale") or 1))
+            notes.append(f"Using the seed points in {model}.")
+    except InputError as error:
+        notes.append(f"Passed over the seed points in {model}: {error.source}: {error.cause}")
         return NO_POINTS
-    notes.append(f"Using the seed points in {model}.")
-    moved = np.array(rows, np.float64)[:3]
-    with np.errstate(all="ignore"):
-        return replace(points, positions=points.positions @ moved[:, :3].T + moved[:, 3])
+    return points

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
 from .capture import View
 from .faces import Face, downscaled_faces
-from .fit import FittedPhoto, fit_photo, misfit, turn_to_fit
+from .fit import FittedPhoto, fit_photo, mask_turn, other_way_up, turn_to_fit
 from .lens import Lens
-from .photos import SIDEWAYS, UNDONE, UnreadableImageError, decode_mask, decode_photo, read_header
+from .photos import UnreadableImageError, decode_mask, decode_photo, read_header
 from .resample import resize_area
 from .undistort import Undistortion
 
-__all__ = ["FittedPhoto", "ViewMaker", "fit_photo", "view_pixels"]
+__all__ = ["FittedPhoto", "ViewMaker", "fit_photo", "view_mask", "view_pixels"]
 
 Keep = Callable[[np.ndarray], np.ndarray]
 
@@ -39,8 +38,9 @@ class ViewMaker:
         """Faces that show nothing are left out."""
         photo, faces = fitted.photo, fitted.faces(self._downscale)
         lens = faces[0].lens
-        pixels = resize_area(decode_photo(photo.path, fitted.turn), lens.width, lens.height)
-        mask = _read_mask(photo.mask_path, fitted, lens) if photo.mask_path else None
+        pixels = _cleared(decode_photo(photo.path, fitted.turn), photo.clear_levels)
+        pixels = resize_area(pixels, lens.width, lens.height)
+        mask = _read_mask(fitted, lens.width, lens.height)
         with self._lock:
             maps = self._maps(fitted.lens)
         views = []
@@ -57,7 +57,7 @@ class ViewMaker:
                 self._keep(undistortion.photo(pixels) if undistortion else pixels),
                 kept,
                 source=photo.name,
-                face=face if undistortion else None,
+                face=face if undistortion or lens.flipped else None,
             )
             views.append(view)
         if not views:
@@ -87,41 +87,53 @@ class _LensMaps:
         return undistortion, None if valid is None else self._keep(valid)
 
 
-def _read_mask(path: Path, fitted: FittedPhoto, lens: Lens) -> np.ndarray:
-    """At the size of `lens`. It may have been drawn on the stored photo or on the upright one."""
-    full = fitted.lens.width, fitted.lens.height
+def _cleared(pixels: np.ndarray, levels: tuple[int, ...]) -> np.ndarray:
+    """With the pixels of those greys made transparent."""
+    if not levels:
+        return pixels
+    if pixels.shape[2] == 3:
+        pixels = np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
+    for level in levels:
+        pixels[(pixels[..., :3] == level).all(axis=2)] = 0
+    return pixels
+
+
+def _read_mask(fitted: FittedPhoto, width: int, height: int) -> np.ndarray | None:
+    """The photo's own, at that size. A bad one costs the photo, which has something to hide."""
+    if (path := fitted.photo.mask_path) is None:
+        return None
     try:
-        width, height = read_header(path).size
-        turn = None
-        if misfit(*full, height, width) < misfit(*full, width, height):
-            upright = fitted.orientation in SIDEWAYS
-            turn = SIDEWAYS[UNDONE[fitted.orientation]] if upright else fitted.turn
-        mask = decode_mask(path, turn)
+        mask = decode_mask(path, mask_turn(path, fitted))
     except UnreadableImageError as error:
-        raise InputError(
-            path, f"this mask cannot be read: {error}.", "Replace it, or remove it."
-        ) from error
-    if misfit(*full, mask.shape[1], mask.shape[0]) > 1:
-        raise InputError(
-            path,
-            f"this mask is {width}x{height}, but its photo is {full[0]}x{full[1]}.",
-            "A mask may be larger or smaller than its photo, but must have the same shape.",
-        )
+        raise UnreadableImageError(f"{path.name}: this mask cannot be read: {error}") from error
+    mask = ~mask if fitted.photo.mask_is_inverted else mask
     # A pixel counts only if everything that was averaged into it does.
-    return (resize_area(mask, lens.width, lens.height) == 255) * np.uint8(255)
+    return (resize_area(mask, width, height) == 255) * np.uint8(255)
+
+
+def view_mask(
+    fitted: FittedPhoto | None, size: tuple[int, int], face: Face | None
+) -> np.ndarray | None:
+    """The mask of a view of `size` again: what its lens sees, less what its photo's mask hides."""
+    mask = fitted and _read_mask(fitted, *((face.lens.width, face.lens.height) if face else size))
+    if face and face.lens.distortion:
+        return Undistortion(face.lens, face.camera.resized(*size)).mask(mask)
+    return mask
 
 
 def view_pixels(path: Path, size: tuple[int, int], face: Face | None, longest: int) -> np.ndarray:
     """A view of `size` again, from its photo, with as much detail as fits `longest` pixels."""
     header = read_header(path)
     turn, _ = turn_to_fit(header, *((face.lens.width, face.lens.height) if face else size))
+    if face and face.lens.flipped:
+        turn, _ = other_way_up(header)
     pixels = decode_photo(path, turn)
     height, width = pixels.shape[:2]
     gain = width / face.lens.width if face else width / size[0]  # the photo's size over the view's
     shrink = max(1, gain * max(size) / longest)
     width, height = (max(1, round(side / shrink)) for side in (width, height))
     pixels = resize_area(pixels, width, height)
-    if face is None:
+    if face is None or not face.lens.distortion:
         return pixels
     camera = face.camera.resized(*(max(1, round(side * gain / shrink)) for side in size))
     return Undistortion(face.lens.resized(width, height), camera).photo(pixels)

@@ -11,7 +11,7 @@ import numpy as np
 from ..camera import Camera
 from ..captures.capture import View
 from ..captures.faces import Face, downscaled_faces
-from ..captures.fit import misfit
+from ..captures.fit import Size, misfit, same_shape, unrounded_lens
 from ..captures.lens import Lens
 from ..captures.photos import UnreadableImageError, decode_mask
 from ..captures.reconstruction import PosedPhoto
@@ -28,6 +28,8 @@ class Opening(NamedTuple):
     reel: Reel
     numbers: Sequence[int | None]
     picture: np.ndarray  # the first
+    lens: Lens  # at its size
+    mask: np.ndarray | None  # at any size of its shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +63,32 @@ class Feed:
         return View(self.name, path, self.camera, pixels, self.mask, held_out=self.held_out)
 
 
-def feeds_of(opening: Opening, downscale: float) -> list[Feed]:
-    """One, or one for each face of a very wide lens. A face that shows nothing has none."""
-    posed, reel, numbers, picture = opening
-    size = picture.shape[1], picture.shape[0]
-    lens = posed.lens if isinstance(posed.lens, Lens) else posed.lens(*size)
-    source, shown = reel.source(numbers[0]), f"is {size[0]}x{size[1]}"
-    if misfit(lens.width, lens.height, *size) > _ROUNDING:
+def open_camera(
+    posed: PosedPhoto, reel: Reel, numbers: Sequence[int | None], picture: np.ndarray
+) -> Opening:
+    """Raises InputError if the first picture does not fit the camera, or the mask does not."""
+    width, height = size = picture.shape[1], picture.shape[0]
+    stated = posed.lens if isinstance(posed.lens, Lens) else posed.lens(*size)
+    fits = _fits((stated.width, stated.height), size)
+    if (lens := stated.resized(*size) if fits else unrounded_lens(stated, *size)) is None:
         raise InputError(
-            source,
-            f"{shown}, but camera {posed.name} is {lens.width}x{lens.height}.",
+            reel.source(numbers[0]),
+            f"is {width}x{height}, but camera {posed.name} is {stated.width}x{stated.height}.",
             "Was it cropped or rotated after the poses were solved? Restore it.",
         )
-    if not (faces := downscaled_faces(lens.resized(*size), downscale)):
-        cause = f"{shown}, too small to downscale by {downscale:g}."
-        raise InputError(source, cause, "Use a smaller factor.")
-    small = faces[0].lens.width, faces[0].lens.height
-    mask = _read_mask(posed.mask_path, size, small) if posed.mask_path else None
+    mask = _read_mask(posed.mask_path, size) if posed.mask_path else None
+    return Opening(posed, reel, numbers, picture, lens, mask)
+
+
+def feeds_of(opening: Opening, downscale: float) -> list[Feed]:
+    """One, or one for each face of a very wide lens. A face that shows nothing has none."""
+    posed, reel, numbers, _, lens, mask = opening
+    size = lens.width, lens.height
+    if not (faces := downscaled_faces(lens, downscale)):
+        cause = f"is {size[0]}x{size[1]}, too small to downscale by {downscale:g}."
+        raise InputError(reel.source(numbers[0]), cause, "Use a smaller factor.")
+    if mask is not None:
+        mask = (resize_area(mask, faces[0].lens.width, faces[0].lens.height) == 255) * np.uint8(255)
     feeds = []
     for face in faces:
         undistortion = Undistortion(face.lens, face.camera) if lens.distortion else None
@@ -89,14 +100,18 @@ def feeds_of(opening: Opening, downscale: float) -> list[Feed]:
     return feeds
 
 
-def _read_mask(path: Path, size: tuple[int, int], small: tuple[int, int]) -> np.ndarray:
+def _fits(first: Size, second: Size) -> bool:
+    return misfit(*first, *second) <= _ROUNDING or same_shape(first, second)
+
+
+def _read_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
     try:
         mask = decode_mask(path)
     except UnreadableImageError as error:
         remedy = "Replace it, or remove it."
         raise InputError(path, f"this mask cannot be read: {error}.", remedy) from error
     height, width = mask.shape
-    if misfit(*size, width, height) > _ROUNDING:
+    if not _fits(size, (width, height)):
         cause = f"this mask is {width}x{height}, but its frames are {size[0]}x{size[1]}."
         raise InputError(path, cause, "It may be larger or smaller, but must have their shape.")
-    return (resize_area(mask, *small) == 255) * np.uint8(255)
+    return mask

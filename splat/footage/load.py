@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..captures.bad_records import BadRecord, refuse_if_most
 from ..captures.capture import Capture, View
 from ..captures.files import name_list
 from ..captures.llff import FILE_NAME as POSES_BOUNDS
@@ -19,10 +20,11 @@ from ..captures.plan import HOLD_OUT_EVERY
 from ..captures.world import choose_origin, guess_up
 from ..errors import InputError
 from . import panoptic
-from .feed import Feed, Opening, feeds_of
+from .checking import reconciled
+from .feed import Feed, Opening, feeds_of, open_camera
 from .neural_video import read_neural_video
 from .posed import read_posed
-from .reels import ImageReel, Lost, Picture, Reel, open_reel
+from .reels import ImageReel, Lost, Picture, Reel, VideoReel, open_reel
 from .rig import Rig, RigCamera
 from .timeline import synchronise
 
@@ -78,9 +80,14 @@ def _load(
     notes: list[str] = []
     rig = _read_rig(path, notes)
     cameras = sorted(rig.cameras, key=lambda camera: _natural(camera.posed.name))
+    bad = list(rig.bad)
+    _require_most(bad, len(cameras))
     _require_enough(len(cameras), rig, "lists")
     held_out = _held_out(cameras) if hold_out else set()
-    openings = _open(cameras, rig.source, frames, notes)
+    openings = _open(_reels(cameras, frames, bad), rig.source, frames, bad, notes)
+    _require_most(bad, len(openings))
+    notes += [f"Camera {record.name} is left out: {record.reason}." for record in bad]
+    openings, points = reconciled(openings, rig.points.finite(), rig.source, notes)
     if downscale is None:
         longest = max(max(opening.picture.shape[:2]) for opening in openings)
         downscale = float(math.ceil(longest / max_side) or 1)
@@ -93,7 +100,7 @@ def _load(
         pictures += [opening.picture] * len(own)
     training = [feed.camera for feed in feeds if not feed.held_out]
     _require_enough(len(training), rig, "leaves for training")
-    if not (points := rig.points.finite()):
+    if not points:
         notes.append("The footage has no seed points.")
     origin = choose_origin(training, points.positions)
     feeds = [replace(feed, camera=feed.camera.relative_to(origin)) for feed in feeds]
@@ -105,15 +112,43 @@ def _load(
         up=guess_up(training, [1] * len(training)),
         notes=tuple(notes),
     )
-    return Footage(rig.source, first, feeds, _frame_rate([feed.reel for feed in feeds]))
+    timed = _usual_rate([feed.reel for feed in feeds])
+    return Footage(rig.source, first, feeds, timed and timed.fps)
+
+
+def _reels(
+    cameras: list[RigCamera], frames: int | None, bad: list[BadRecord]
+) -> dict[RigCamera, Reel]:
+    """Cameras whose frames cannot be opened, or come at another rate, are added to `bad`."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        futures = {camera: pool.submit(_reel, camera, frames) for camera in cameras}
+    reels = {}
+    for camera, future in futures.items():
+        try:
+            reels[camera] = future.result()
+        except InputError as error:
+            bad.append(BadRecord(camera.posed.name, error))
+    usual = _usual_rate([*reels.values()])
+    for camera, reel in [*reels.items()]:
+        if usual and reel.fps and not math.isclose(reel.fps, usual.fps, rel_tol=_SAME_RATE):
+            cause = f"has {reel.fps:g} frames a second, but {usual.path.name} has {usual.fps:g}."
+            error = InputError(reel.path, cause, "Convert the videos to one frame rate.")
+            bad.append(BadRecord(camera.posed.name, error))
+            del reels[camera]
+    _require_most(bad, len(reels))
+    return reels
 
 
 def _open(
-    cameras: list[RigCamera], source: Path, frames: int | None, notes: list[str]
+    opened: dict[RigCamera, Reel],
+    source: Path,
+    frames: int | None,
+    bad: list[BadRecord],
+    notes: list[str],
 ) -> list[Opening]:
-    """Of the cameras that have a first frame."""
+    """Of the cameras that have a first frame. Those that it does not fit are added to `bad`."""
+    cameras, reels = [*opened], [*opened.values()]
     with ThreadPoolExecutor(_THREADS) as pool:
-        reels = list(pool.map(lambda camera: _reel(camera, frames), cameras))
         listed = {c.posed.name: reel.numbers for c, reel in zip(cameras, reels, strict=True)}
         timeline = [numbers[:frames] for numbers in synchronise(listed, notes).values()]
         if not timeline[0]:
@@ -128,9 +163,12 @@ def _open(
             lost.append(picture.reason)
             why = f"for want of a first frame: {picture.reason}"
             notes.append(f"Camera {camera.posed.name} is left out, {why}.")
-        else:
-            openings.append(Opening(camera.posed, reel, numbers, picture))
-    if len(lost) >= len(openings):
+            continue
+        try:
+            openings.append(open_camera(camera.posed, reel, numbers, picture))
+        except InputError as error:
+            bad.append(BadRecord(camera.posed.name, error))
+    if 2 * len(lost) >= len(cameras):
         cause = f"{len(lost)} cameras have no first frame: {name_list(lost, 2)}."
         raise InputError(source, cause, "Copy the footage again.")
     return openings
@@ -147,7 +185,7 @@ def _read_rig(path: Path, notes: list[str]) -> Rig:
         (POSES_BOUNDS, read_neural_video),
     ):
         if (file := path if path.name == name else path / name).is_file():
-            return read(file)
+            return read(file, notes)
     remedy = f"Give a folder that holds {_LAYOUTS}."
     if not path.is_dir() and path.suffix.lower() != ".json":
         cause = (
@@ -176,16 +214,17 @@ def _require_enough(count: int, rig: Rig, verb: str) -> None:
         raise InputError(rig.source, cause, "Add cameras, or train without --eval.")
 
 
-def _frame_rate(reels: list[Reel]) -> float | None:
-    rates = [(reel.fps, reel.path) for reel in reels if reel.fps]
-    if not rates:
-        return None
-    usual, other = sorted(rates)[len(rates) // 2]
-    for rate, path in rates:
-        if not math.isclose(rate, usual, rel_tol=_SAME_RATE):
-            cause = f"has {rate:g} frames a second, but {other.name} has {usual:g}."
-            raise InputError(path, cause, "Convert the videos to one frame rate.")
-    return usual
+def _require_most(bad: list[BadRecord], good: int) -> None:
+    """If the bad cameras leave too few, their cause is the one to tell."""
+    refuse_if_most(bad, good, "cameras")
+    if bad and good < FEWEST_CAMERAS:
+        raise bad[0].error
+
+
+def _usual_rate(reels: list[Reel]) -> VideoReel | None:
+    """The video with the median frame rate."""
+    videos = sorted((reel for reel in reels if isinstance(reel, VideoReel)), key=lambda r: r.fps)
+    return videos[len(videos) // 2] if videos else None
 
 
 def _natural(name: str) -> list[tuple[str, int]]:

@@ -1,10 +1,11 @@
 """The layout of Neural 3D Video: poses_bounds.npy, with a row for each camNN.mp4 that exists."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..captures.files import name_list
-from ..captures.llff import read_cameras
-from ..captures.reconstruction import NO_POINTS, PosedPhoto
+from ..captures.llff import posed_rows, read_cameras
+from ..captures.seed_points import find_point_cloud
 from ..errors import InputError
 from .finding import reels_in
 from .rig import Rig, RigCamera
@@ -12,7 +13,7 @@ from .rig import Rig, RigCamera
 _TEST_CAMERA = "cam00"
 
 
-def read_neural_video(path: Path) -> Rig:
+def read_neural_video(path: Path, notes: list[str]) -> Rig:
     rows = read_cameras(path)
     reels = reels_in(path.parent) or reels_in(path.parent / "videos")
     # Other tools leave folders of pictures beside the cameras'.
@@ -22,11 +23,9 @@ def read_neural_video(path: Path) -> Rig:
         [name for name in reels if name.lower().startswith("cam")],
     ):
         if len(names) == len(rows):
-            cameras = [
-                RigCamera(PosedPhoto(name, reels[name], *row, in_test_split=name == _TEST_CAMERA))
-                for name, row in zip(names, rows, strict=True)
-            ]
-            return Rig(path, cameras, NO_POINTS)
+            posed, bad = posed_rows(rows, {name: reels[name] for name in names})
+            cameras = [RigCamera(replace(p, in_test_split=p.name == _TEST_CAMERA)) for p in posed]
+            return Rig(path, cameras, find_point_cloud([path.parent], notes), bad)
     raise InputError(
         path,
         f"has {len(rows)} poses, but {len(reels)} videos or folders of frames are beside it"

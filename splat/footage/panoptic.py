@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ..captures.bad_records import BadRecord
 from ..captures.files import listed_path, read_text
 from ..captures.lens import Lens, lens_model, make_lens
 from ..captures.npy import parse_npy
 from ..captures.reconstruction import MAX_COORDINATE, NO_POINTS, Points, PosedPhoto, world_to_camera
+from ..captures.seed_points import find_point_cloud
 from ..errors import InputError
 from ..memory_limit import require_room
 from .rig import Rig, RigCamera
@@ -25,15 +27,17 @@ _DAMAGED = zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSErr
 _POINT_COPIES = 3  # their bytes, their doubles, and the columns that are kept
 
 
-def read_panoptic(path: Path) -> Rig:
+def read_panoptic(path: Path, notes: list[str]) -> Rig:
     cameras = _cameras(path, held_out=False)
     if (test := path.with_name("test_meta.json")).is_file():
         tests = _cameras(test, held_out=True)
         cameras |= tests  # a camera in both is held out
-    return Rig(path, list(cameras.values()), _points(path.with_name("init_pt_cld.npz")))
+    points = _points(path.with_name("init_pt_cld.npz")) or find_point_cloud([path.parent], notes)
+    good = [camera for camera in cameras.values() if isinstance(camera, RigCamera)]
+    return Rig(path, good, points, [one for one in cameras.values() if isinstance(one, BadRecord)])
 
 
-def _cameras(path: Path, held_out: bool) -> dict[str, RigCamera]:
+def _cameras(path: Path, held_out: bool) -> dict[str, RigCamera | BadRecord]:
     text = read_text(path)
     try:
         return _parse(json.loads(text), path, held_out)
@@ -45,9 +49,9 @@ def _cameras(path: Path, held_out: bool) -> dict[str, RigCamera]:
         raise InputError(path, f"is malformed: {error}.", _REMEDY) from error
 
 
-def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera]:
+def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera | BadRecord]:
     size = int(meta["w"]), int(meta["h"])
-    cameras: dict[str, RigCamera] = {}
+    cameras: dict[str, RigCamera | BadRecord] = {}
     firsts: dict[str, np.ndarray] = {}
     for frame, lists in enumerate(zip(meta["fn"], meta["k"], meta["w2c"], strict=True)):
         ids = meta["cam_id"][frame] if frame < len(meta.get("cam_id", ())) else None
@@ -60,13 +64,19 @@ def _parse(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera]:
             numbers = np.append(k, w2c)
             if name not in cameras:
                 firsts[name] = numbers
-                posed = PosedPhoto(name, file.parent, *_calibration(path, name, size, k, w2c))
-                cameras[name] = RigCamera(replace(posed, in_test_split=held_out), {})
-            elif not np.allclose(numbers, firsts[name], atol=1e-5):
+                try:
+                    posed = PosedPhoto(name, file.parent, *_calibration(path, name, size, k, w2c))
+                    cameras[name] = RigCamera(replace(posed, in_test_split=held_out), {})
+                except InputError as error:
+                    cameras[name] = BadRecord(name, error)
+            if isinstance(camera := cameras[name], BadRecord):
+                continue
+            if not np.allclose(numbers, firsts[name], atol=1e-5):
                 cause = f"camera {name} has another pose or lens in frame {frame}."
-                raise InputError(path, cause, "The cameras must stand still, and not zoom.")
-            if (files := cameras[name].files) is not None:
-                files[frame] = file
+                remedy = "The cameras must stand still, and not zoom."
+                cameras[name] = BadRecord(name, InputError(path, cause, remedy))
+            elif camera.files is not None:
+                camera.files[frame] = file
     return cameras
 
 
@@ -100,5 +110,6 @@ def _points(path: Path) -> Points:
         raise InputError(path, "is damaged, or holds no table of numbers.", remedy) from error
     if rows.ndim != 2 or rows.shape[1] < 6:
         raise InputError(path, f"holds an array of shape {rows.shape}.", remedy)
-    colors = np.rint(np.nan_to_num(rows[:, 3:6]).clip(0, 1) * 255).astype(np.uint8)
-    return Points(rows[:, :3], colors, path)
+    colors = np.nan_to_num(rows[:, 3:6]).clip(0, 255)
+    colors *= 255 if colors.max(initial=0) < 2 else 1  # they come in 0..1, or as bytes
+    return Points(rows[:, :3], np.rint(colors.clip(0, 255)).astype(np.uint8), path)

@@ -50,7 +50,11 @@ def read_posed(path: Path, notes: list[str]) -> Rig:
         )
     if missing:
         notes.append(f"No video or folder of frames was found for {name_list(missing)}.")
-    return Rig(model.source, [RigCamera(photo) for photo in cameras.values()], model.points)
+    rig = [RigCamera(photo) for photo in cameras.values()]
+    # A camera that is listed for several frames needs only one good record.
+    posed = {photo.name for photo in cameras.values()}
+    bad = [one for one in model.bad if posed.isdisjoint(PurePosixPath(one.name).parts)]
+    return Rig(model.source, rig, model.points, bad)
 
 
 def _names(photo: PosedPhoto) -> list[str]:

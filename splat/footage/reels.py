@@ -89,8 +89,11 @@ def _folder_reel(folder: Path) -> ImageReel:
     images = photos_in(folder)
     numbers = [[int(digits) for digits in re.findall(r"[0-9]+", image.stem)] for image in images]
     remedy = "Name each frame by its number, like 000012.jpg, and keep other pictures elsewhere."
-    if unnumbered := [image for image, found in zip(images, numbers, strict=True) if not found]:
+    unnumbered = [image for image, found in zip(images, numbers, strict=True) if not found]
+    if 2 * len(unnumbered) >= len(images):
         raise InputError(unnumbered[0], "has no frame number in its name.", remedy)
+    # A stray picture, such as a cover, is no frame.
+    images, numbers = [i for i in images if i not in unnumbered], [*filter(None, numbers)]
     # The last number that varies: in 0012_cam3.jpg the very last is the camera's.
     places = range(-1, -min(map(len, numbers)) - 1, -1)
     place = next((p for p in places if len({found[p] for found in numbers}) > 1), -1)
@@ -112,6 +115,6 @@ def _video_reel(path: Path, limit: int | None) -> VideoReel:
     # Where a frame is dropped, all after it would be out of step with the other cameras.
     if video.complaints and (whole := count_to(None)) < video.frame_count:
         cause = f"is damaged: {whole} of its {video.frame_count} frames can be decoded"
-        remedy = "Copy it from the camera again, or train without that camera."
+        remedy = "Copy it from the camera again."
         raise InputError(path, f"{cause} ({video.complaints[0]}).", remedy)
     return VideoReel(path, video, count)

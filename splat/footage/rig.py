@@ -1,8 +1,10 @@
 """What a layout says of the cameras, before any frame is opened."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..captures.bad_records import BadRecord
 from ..captures.reconstruction import Points, PosedPhoto
 
 
@@ -17,3 +19,4 @@ class Rig:
     source: Path  # the file that lists the cameras
     cameras: list[RigCamera]
     points: Points
+    bad: Sequence[BadRecord] = ()  # cameras that are listed besides those

@@ -156,14 +156,16 @@ def test_unusable_camera_is_refused_by_name(tmp_path, text, camera, message):
 
 
 @both_forms
-def test_nan_pose_and_unlisted_camera_name_the_photo(tmp_path, text):
+def test_nan_poses_and_unlisted_cameras_in_most_records_are_refused_by_photo(tmp_path, text):
     model = make_model()
-    model.shots[1].world_to_camera[0, 3] = np.nan
-    with pytest.raises(InputError, match=r"pose of 001\.png"):
+    for shot in model.shots[1:]:
+        shot.world_to_camera[0, 3] = np.nan
+    with pytest.raises(InputError, match=r"pose of 00[13]\.png.* Of its 4 photos, 3 cannot"):
         load_capture(write_colmap(tmp_path, model, text=text))
     model = make_model()
-    model.shots[2].camera = 8
-    with pytest.raises(InputError, match=r"002\.png was taken with camera 8"):
+    for shot in model.shots[1:]:
+        shot.camera = 8
+    with pytest.raises(InputError, match=r"00[13]\.png was taken with camera 8"):
         load_capture(write_colmap(tmp_path, model, text=text))
 
 

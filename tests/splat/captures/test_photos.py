@@ -45,10 +45,11 @@ def test_exif_orientation_is_applied_when_only_the_upright_photo_fits(tmp_path, 
 
 
 @pytest.mark.parametrize(("shape", "change"), [((40, 30), "rotated"), ((20, 40), "cropped")])
-def test_photo_of_another_shape_is_refused_not_squashed(tmp_path, shape, change):
+def test_photos_of_another_shape_are_refused_not_squashed(tmp_path, shape, change):
     """Case 18."""
     write_colmap(tmp_path, make_model())
-    save_image(tmp_path / "images/001.png", np.zeros(shape, np.uint8))
+    for index in 1, 2, 3:
+        save_image(tmp_path / f"images/00{index}.png", np.zeros(shape, np.uint8))
     with pytest.raises(InputError, match=rf"(?s)40x30.*001\.png is {shape[1]}x.*{change}"):
         load_capture(tmp_path)
 
@@ -95,8 +96,8 @@ def test_masks_are_found_by_either_name_and_never_let_a_masked_pixel_in(tmp_path
     assert "3 of 4 photos have a mask." in capture.notes
 
 
-def test_damaged_or_misshapen_mask_is_refused(tmp_path):
-    write_colmap(tmp_path, make_model())
+def test_damaged_or_misshapen_mask_of_the_only_photo_is_refused(tmp_path):
+    write_colmap(tmp_path, make_model(1))
     save_image(tmp_path / "masks/000.png", np.ones((30, 30), np.uint8))
     with pytest.raises(InputError, match="mask is 30x30"):
         load_capture(tmp_path)
@@ -225,8 +226,8 @@ def test_photo_in_another_format_than_listed_is_found_unless_it_has_its_own_pose
     assert_same_views(load_capture(tmp_path), model)
 
 
-def test_format_that_cannot_be_decoded_is_refused_not_skipped(tmp_path):
-    model = make_model()
+def test_capture_in_a_format_that_cannot_be_decoded_is_refused_with_the_remedy(tmp_path):
+    model = make_model(1)
     model.shots[0].name = "a.CR3"
     (write_colmap(tmp_path, model) / "images/a.CR3").write_bytes(b"\0\0\0\x18ftypcrx ")
     with pytest.raises(InputError, match="Export them as JPEG"):

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -115,13 +116,23 @@ def test_names_are_unique_and_stay_inside_a_folder(tmp_path):
         ({"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "mirrors"),
         ({"transform_matrix": np.diag([1, 2, 1, 1]).tolist()}, "stretches"),
         ({"transform_matrix": np.zeros((4, 4)).tolist()}, "stretches"),
-        ({"transform_matrix": np.tri(4).tolist()}, "transposed"),
+        (
+            {"transform_matrix": (np.eye(4) + np.eye(4, k=3) + np.eye(4, k=-3)).tolist()},
+            "transposed",
+        ),
     ],
 )
-def test_bad_frame_is_refused_by_name(tmp_path, change, message):
-    write_transforms(tmp_path, make_model(), lambda document: document["frames"][2].update(change))
-    with pytest.raises(InputError, match=rf"transforms\.json: frame 2 \(images/002.*{message}"):
-        load_capture(tmp_path)
+def test_bad_frame_is_skipped_by_name_and_refused_if_it_is_all_there_is(tmp_path, change, message):
+    model = make_model()
+    write_transforms(tmp_path, model, lambda document: document["frames"][2].update(change))
+    capture, said = load_capture(tmp_path), rf"transforms\.json: frame 2 \(images/002.*{message}"
+    del model.shots[2]
+    assert_same_views(capture, model)
+    assert any(re.match(rf"Skipped 002\.png \({said}", note) for note in capture.notes)
+    if message != "mirrors":  # if all do, they are of a left-handed world
+        write_transforms(tmp_path, make_model(1), lambda d: d["frames"][0].update(change))
+        with pytest.raises(InputError, match=rf"frame 0 \(images/000.*{message}"):
+            load_capture(tmp_path)
 
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "{}", '{"frames": []}', "[" * 5000])

@@ -1,6 +1,7 @@
 """Every layout gives the same cameras and pixels, and flawed footage is named."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -165,9 +166,6 @@ def _cut_video(folder):
     ("damage", "message"),
     [
         (lambda f: (f / "cam05.mp4").unlink(), "has 3 poses, but 2 videos"),
-        (lambda f: (f / "cam01.mp4").write_text("text"), "cam01.mp4: cannot be read as a video"),
-        (lambda f: rig.write_video(f / "cam01.mp4", 1, [0], 50), "has 50 frames a second"),
-        (_cut_video, "cam01.mp4: is damaged: . of its 12 frames"),
         (lambda f: np.save(f / "poses_bounds.npy", np.ones((3, 17))), "not a rotation"),
         (lambda f: np.save(f / "poses_bounds.npy", np.array([{}])), "not a NumPy array"),
         (_true_for_a_size, "not a NumPy array"),
@@ -180,19 +178,70 @@ def test_flawed_videos_are_refused_by_name(tmp_path, videos, damage, message):
         load_footage(tmp_path / "copy")
 
 
+def _nan_row(folder):
+    rows = np.load(folder / "poses_bounds.npy")
+    rows[1, 3] = np.nan
+    np.save(folder / "poses_bounds.npy", rows)
+
+
+def assert_cam1_is_left_out(loaded, message):
+    assert_same(loaded, (0, 2))
+    assert any(re.match(f"Camera cam0?1 is left out: .*{message}", n) for n in loaded.first.notes)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: save_image(f / "cam1/f9.png", photo(1, 0)[:30]), "f9.png: is 64x30, but camera"),
-        (lambda f: save_image(f / "cam1/f09.png", photo(1, 0)), "same frame number as f09.png"),
-        (lambda f: save_image(f / "cam1/cover.png", photo(1, 0)), "cover.png: has no frame number"),
-        (shutil.rmtree, "none of its images has a video.*\n.*train-scene"),
+        (lambda f: (f / "cam01.mp4").write_text("text"), "cam01.mp4: cannot be read as a video"),
+        (lambda f: rig.write_video(f / "cam01.mp4", 1, [0], 50), "has 50 frames a second"),
+        (_cut_video, "cam01.mp4: is damaged: . of its 12 frames"),
+        (_nan_row, "row 1 is not a rotation"),
     ],
 )
-def test_flawed_folders_are_refused_by_name(folders, damage, message):
-    damage(folders / "frames")
-    with pytest.raises(InputError, match=message):
+def test_one_flawed_video_costs_its_own_camera(tmp_path, videos, damage, message):
+    damage(shutil.copytree(videos, tmp_path / "copy"))
+    assert_cam1_is_left_out(load_footage(tmp_path / "copy"), message)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "message"),
+    [
+        ("frames/cam{}/f9.png", 30, "f9.png: is 64x30, but camera"),
+        ("frames/cam{}/f09.png", HEIGHT, "same frame number as f09.png"),
+        ("masks/cam{}.png", 30, "this mask is 64x30"),
+    ],
+)
+def test_one_flawed_folder_is_left_out_and_most_are_refused(folders, name, rows, message):
+    save_image(folders / name.format(1), photo(1, 0)[:rows])
+    assert_cam1_is_left_out(load_footage(folders), message)
+    save_image(folders / name.format(2), photo(2, 0)[:rows])
+    with pytest.raises(InputError, match=f"{message}.* Of its 3 cameras, 2 cannot"):
         load_footage(folders)
+
+
+def test_a_stray_picture_is_no_frame(folders):
+    save_image(folders / "frames/cam1/cover.png", photo(0, 0))
+    assert_same(load_footage(folders), THREE)
+
+
+def test_a_model_without_frames_is_refused(folders):
+    shutil.rmtree(folders / "frames")
+    with pytest.raises(InputError, match=r"none of its images has a video.*\n.*train-scene"):
+        load_footage(folders)
+
+
+def test_one_bad_camera_of_a_model_or_a_panoptic_file_is_left_out(tmp_path):
+    flawed = model("cam{}.png")
+    flawed.shots[1].camera, flawed.cameras[8] = 8, (*LENS[:3], [np.nan] * 4)
+    write_frames(write_colmap(tmp_path / "a", flawed, photos=None), "cam{}/{}.png")
+    notes = load_footage(tmp_path / "a").first.notes
+    assert notes[0].startswith("Camera cam1.png is left out: cameras.bin: camera 8")
+    path = rig.write_panoptic(tmp_path / "b", 2) / "train_meta.json"
+    meta = json.loads(path.read_text())
+    meta["k"][0][0][0][0] = np.nan
+    path.write_text(json.dumps(meta))
+    first = load_footage(tmp_path / "b").first
+    assert len(first.views) == rig.CAMERAS - 1 and "not a number" in first.notes[0]
 
 
 @pytest.mark.parametrize(

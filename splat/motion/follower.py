@@ -55,16 +55,16 @@ class Follower:
     def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> Memory:
         """From the first frame's scene and training views."""
         values = recycling.with_spares(Table.of(scene, scene.sh_degree).values[:], spares)
-        grids = [Grid.of(view.camera) for view in views]
-        painter = self.painter(values)
-        return Memory(
-            0,
-            values,
-            torch.zeros(len(values), 3),
-            torch.zeros(len(values), dtype=torch.uint8),
-            [g.colors(view, scene.background) for g, view in zip(grids, views, strict=True)],
-            [_depths(painter, grid) for grid in grids],
-        )
+        still = torch.zeros(len(values), 3, dtype=torch.float32, device=values.device)
+        asleep = torch.zeros(len(values), dtype=torch.uint8, device=values.device)
+        return self.seen_through(Memory(0, values, still, asleep, [], []), views)
+
+    def seen_through(self, memory: Memory, views: Sequence[View]) -> Memory:
+        """With what it holds for each camera taken anew, from the training views of its frame."""
+        grids, painter = [Grid.of(view.camera) for view in views], self.painter(memory.values)
+        background = self._workshop.background
+        colors = [grid.colors(view, background) for grid, view in zip(grids, views, strict=True)]
+        return replace(memory, colors=colors, depths=[_depths(painter, grid) for grid in grids])
 
     def scene(self, values: Tensor) -> Gaussians:
         return Gaussians(

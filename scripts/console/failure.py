@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from typer import Exit
 
 from ...splat.errors import InputError, WorkerError
+from ...splat.out_of_memory import as_memory_error
 from .interruption import prompt_interruption
 from .progress import say
 
@@ -37,13 +38,19 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
             _leave(f"error: {error}", error, 2)
         except WorkerError as error:
             _leave(f"error: {error}", error, 1)
-        except MemoryError as error:
-            cause = f"out of memory ({str(error) or 'an allocation failed'})"
-            _leave(f"error: {cause}.\n{memory_remedy or _FREE_MEMORY}", error, 1)
         except BrokenPipeError:  # whoever read the output has left, and typer ends quietly
             raise
-        except OSError as error:
-            _leave(f"error: {cause_of(error)}\n{_remedy_for(error)}", error, 1)
+        except (MemoryError, OSError, RuntimeError, ImportError) as error:
+            if (shortage := as_memory_error(error)) is not None:
+                cause = f"out of memory ({str(shortage) or 'an allocation failed'})"
+                _leave(f"error: {cause}.\n{memory_remedy or _FREE_MEMORY}", error, 1)
+            if isinstance(error, OSError):
+                _leave(f"error: {cause_of(error)}\n{_remedy_for(error)}", error, 1)
+            from ...raster.records import BackendUnavailableError  # with torch, so not for --help
+
+            if isinstance(error, BackendUnavailableError):
+                _leave(f"error: {error}.", error, 2)
+            raise
         except KeyboardInterrupt as error:
             _leave("Stopped.", error, 1)
 

@@ -9,18 +9,20 @@ from pathlib import Path
 import psutil
 import torch
 
+from ..out_of_memory import as_memory_error
+
 
 @contextmanager
 def memory_errors() -> Iterator[None]:
-    """Turns torch's ways of saying it into MemoryError."""
+    """Turns the libraries' and the systems' ways of saying it into MemoryError."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise MemoryError("on the GPU") from error
-    except RuntimeError as error:  # the CPU allocator has no error of its own
-        if "allocate memory" not in str(error):
+    except (RuntimeError, OSError, ImportError) as error:
+        if (shortage := as_memory_error(error)) is None:
             raise
-        raise MemoryError from error
+        raise shortage from error
 
 
 def runs_out_of_memory(work: Callable[[], object]) -> bool:

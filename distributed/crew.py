@@ -4,84 +4,37 @@ import json
 import math
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
+from importlib.metadata import version
 from pathlib import Path
-from typing import cast
 
-import msgspec
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from ..raster.cpu.machine import make_machine, usable_cores
-from ..raster.cuda.loading import load_kernels
+from ..raster.records import BackendUnavailableError
 from ..splat.atomic import scratch_folder
 from ..splat.cpu.stages import CpuStages
-from ..splat.cuda.stages import CudaStages
+from ..splat.cuda.loading import load_stages
 from ..splat.errors import InputError, WorkerError
 from ..splat.training.memory import memory_errors
 from ..splat.training.stages import Stages
-from ..splat.viewing.painter import find_easel
+from ..splat.viewing.painter import refusing_unavailable
 from . import orders
 from .holding import CELL_SHARE
 from .link import Link
-from .processes import Followers, leave_with_parent, on_loopback
-from .worker import Worker, follow
+from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
+from .process_group import Membership, joined
+from .processes import Followers, leave_with_parent
+from .watchdog import Watchdog, gist
+from .worker import Worker
 
 WORK_TIMEOUT = timedelta(minutes=10)  # for a rank that is alive but never answers
-IDLE_TIMEOUT = timedelta(days=24)  # between orders: a run may be paused, or a viewer left open
-MIN_RESIDENT = 256
 MAX_CELLS = 256  # of a rank, at the start. Each costs a pass over the picture.
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What every rank needs to know before it joins."""
-
-    workers: int
-    backend: str  # cpu or cuda
-    max_resident: int | None = None
-    page_folder: str | None = None  # None keeps pages in the host's memory
-
-
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
-
-
-def make_plan(
-    workers: int | None, backend: str, max_resident: int | None, pages: Path | None, scratch: Path
-) -> Plan:
-    """Refuses what cannot work, before anything starts. A CPU's own memory is no place to page
-    to, so without `pages` it uses `scratch`."""
-    here = workers = 1 if workers is None and not under_torchrun() else workers
-    if under_torchrun():
-        launched = int(os.environ["WORLD_SIZE"])
-        if workers not in (None, launched):
-            cause = f"it is {workers}, but torchrun started {launched} processes."
-            raise InputError("--workers", cause, "Leave the flag out.")
-        here, workers = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), launched
-    assert workers is not None and here is not None
-    if max_resident is not None and max_resident < MIN_RESIDENT:
-        cause = f"{max_resident} is too few."
-        raise InputError("--max-resident", cause, f"Give at least {MIN_RESIDENT}.")
-    cards = torch.cuda.device_count() if backend in ("auto", "cuda") else 0
-    if here > cards > 0:
-        cause = f"{here} workers need a GPU each, and this machine has {cards}."
-        remedy = "Use fewer. To fit a larger scene on each, add --max-resident."
-        raise InputError("--workers", cause, remedy)
-    if cards and under_torchrun():  # each rank alone could fall back, and the others would wait
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-        backend = "cuda"
-    name = find_easel(backend).name
-    if name not in ("cpu", "cuda"):
-        raise InputError("--backend", f"{name} cannot draw a part of a scene.", "Use cpu or cuda.")
-    if pages and not (pages.is_dir() and os.access(pages, os.W_OK)):
-        raise InputError(pages, "is not a folder that can be written to.", "Check --page-dir.")
-    folder = pages or (scratch if name == "cpu" else None)
-    return Plan(workers, name, max_resident, folder and str(folder.absolute()))
 
 
 def check_room(count: int, workers: int, max_resident: int | None) -> None:
@@ -95,8 +48,11 @@ def check_room(count: int, workers: int, max_resident: int | None) -> None:
 class Crew:
     """Rank 0's hold on all the ranks."""
 
-    def __init__(self, worker: Worker, control: Link, followers: Followers) -> None:
+    def __init__(
+        self, worker: Worker, control: Link, followers: Followers, watchdog: Watchdog | None = None
+    ) -> None:
         self.worker, self.control, self._followers = worker, control, followers
+        self._watchdog = watchdog or Watchdog()
         control.patience = WORK_TIMEOUT  # only the followers ever wait idle
         self.size, self.reports = control.size, [worker.report()]
         self._others, self._failure = list(range(1, self.size)), None
@@ -107,8 +63,7 @@ class Crew:
             orders.send(self.control, "orders", order, self._others)
             made = self.worker.obey(order, rows)
             if isinstance(order, orders.REPORTED):
-                answers = (orders.receive(self.control, rank) for rank in self._others)
-                theirs = [msgspec.msgpack.decode(data, type=orders.Report) for data in answers]
+                theirs = [orders.receive(self.control, r, orders.Report) for r in self._others]
                 self.reports = [self.worker.report(), *theirs]
         return torch.empty(0) if made is None else made
 
@@ -118,11 +73,15 @@ class Crew:
             if 0 in ranks:
                 self.worker.obey(photo)
 
-    def dismiss(self) -> None:
+    def dismiss(self) -> bool:
+        """Returns whether every rank has been told to stop."""
         if self._failure is None:
             with suppress(WorkerError):
                 self._followers.expect_exits()
                 self.order(orders.Stop())
+        if self._failure:
+            self._watchdog.report(self._failure)
+        return self._failure is None
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -131,14 +90,11 @@ class Crew:
             raise WorkerError(self._failure)
         self._failure = "the workers were interrupted in the middle of a task"
         try:
-            with memory_errors():
+            with _failing(0, self._watchdog), self._watchdog.timing(self.worker.link, WORK_TIMEOUT):
                 yield
-        except MemoryError as error:
-            self._failure = "worker 0 ran out of memory; add workers, or lower --max-resident"
-            raise WorkerError(self._failure) from error
-        except RuntimeError as error:
-            self._failure = self._followers.blame(error)
-            raise WorkerError(self._failure) from error
+        except WorkerError as error:
+            self._failure = error.cause
+            raise
         self._failure = None
 
 
@@ -149,60 +105,120 @@ def leading(plan: Plan) -> Iterator[Crew]:
         if plan.max_resident and plan.page_folder:  # it outlasts the followers, however they end
             plan = replace(plan, page_folder=str(stack.enter_context(_pages(plan.page_folder))))
         followers, meeting = stack.enter_context(Followers()), None
+        watchdog = stack.enter_context(Watchdog(followers.cause))
         if plan.workers > 1 and not under_torchrun():
             meeting = stack.enter_context(scratch_folder()) / "meeting"
-            stack.enter_context(on_loopback())
             for rank in range(1, plan.workers):
                 # Unlike msgspec, json takes a path that is not Unicode.
-                followers.start(__name__, json.dumps([astuple(plan), rank, str(meeting)]))
+                argument = json.dumps([rank, plan.workers, plan.page_folder, str(meeting)])
+                followers.start(__name__, argument)
+        with _failing(0, watchdog):
+            member = stack.enter_context(joined(0, plan.workers, meeting, WORK_TIMEOUT, watchdog))
+            stages = _prepare_all(plan, member.control, followers)
+            worker = stack.enter_context(_worker(plan, stages, member, watchdog))
+        crew = Crew(worker, member.control, followers, watchdog)
         try:
-            worker, control = stack.enter_context(_joined(plan, 0, meeting))
-        except RuntimeError as error:
-            raise WorkerError(followers.blame(error)) from error
-        crew = Crew(worker, control, followers)
-        stack.callback(crew.dismiss)
-        yield crew
+            yield crew
+        finally:
+            member.all_stopped = crew.dismiss()
 
 
-def following(plan: Plan, rank: int, meeting: Path | None = None) -> None:
-    """As any other rank, until rank 0 is done."""
+def following(
+    rank: int, size: int, pages: Path | None, scratch: Path, meeting: Path | None = None
+) -> None:
+    """As any other rank, until rank 0 is done. Of the plan, only where it pages is its own."""
     torch.set_num_threads(1)
-    try:
-        with memory_errors(), _joined(plan, rank, meeting) as (worker, control):
-            for number in signal.SIGINT, signal.SIGTERM:  # rank 0 needs the others in order to save
-                signal.signal(number, signal.SIG_IGN)
-            follow(worker, control)
-    except MemoryError as error:
-        cause = f"worker {rank} ran out of memory; add workers, or lower --max-resident"
-        raise WorkerError(cause) from error
-    except RuntimeError as error:
-        raise WorkerError(f"worker {rank} stopped: {Followers.gist(error)}") from error
+    watchdog = Watchdog()
+    with ExitStack() as stack, _failing(rank, watchdog):
+        if meeting is None:  # otherwise rank 0 has started this process, and ends it
+            stack.enter_context(watchdog)
+        member = stack.enter_context(joined(rank, size, meeting, WORK_TIMEOUT, watchdog))
+        control = member.control
+        plan, stages = _prepare(control, pages, scratch)
+        worker = stack.enter_context(_worker(plan, stages, member, watchdog))
+        hang_up = [] if sys.platform == "win32" else [signal.SIGHUP]
+        for number in signal.SIGINT, signal.SIGTERM, *hang_up:  # rank 0 needs the others to save
+            signal.signal(number, signal.SIG_IGN)
+        while not isinstance(order := orders.receive(control, 0, orders.AnyOrder), orders.Stop):
+            with watchdog.timing(worker.link, WORK_TIMEOUT):
+                worker.obey(order)
+                if isinstance(order, orders.REPORTED):
+                    orders.send(control, "orders", worker.report(), [0])
+        member.all_stopped = True
 
 
 @contextmanager
-def _joined(plan: Plan, rank: int, meeting: Path | None) -> Iterator[tuple[Worker, Link]]:
-    place = int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank
-    stages, cpu = _stages(plan, place), torch.device("cpu")
+def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
+    """Names the first cause of a failure, and tells it to the others before they lose touch."""
+    try:
+        with memory_errors():
+            yield
+    except MemoryError as error:
+        cause = f"worker {rank} ran out of memory; add workers, or lower --max-resident"
+        watchdog.report(cause)
+        raise WorkerError(cause) from error
+    except RuntimeError as error:
+        own = f"worker {rank} stopped: " if rank else "the workers could not go on: "
+        if isinstance(error, BackendUnavailableError):  # a card's kernels are checked at first use
+            cause = f"{own}{error}"
+        else:
+            cause = watchdog.first_cause() or own + gist(error)
+        watchdog.report(cause)
+        raise WorkerError(cause) from error
+    except OSError as error:
+        watchdog.report(f"worker {rank} failed: {error}")
+        raise
+
+
+def _prepare_all(plan: Plan, control: Link, followers: Followers) -> Stages:
+    """Rank 0's stages. If any rank cannot follow the plan, all refuse it, before NCCL starts."""
+    others, control.patience = list(range(1, control.size)), WORK_TIMEOUT
+    order = orders.Prepare(version("tilesplat"), plan.backend, plan.max_resident)
+    orders.send(control, "orders", order, others)
+    stages = _stages(plan, 0)
+    answers = [orders.receive(control, rank, orders.Readiness) for rank in others]
+    verdict = next((answer for answer in answers if answer.refusal), orders.Readiness())
+    if verdict.refusal:
+        followers.expect_exits()
+    orders.send(control, "orders", verdict, others)
+    if verdict.refusal:
+        raise InputError(*verdict.refusal)
+    return stages
+
+
+def _prepare(control: Link, pages: Path | None, scratch: Path) -> tuple[Plan, Stages]:
+    """Another rank's side of `_prepare_all`."""
+    order: orders.Prepare = orders.receive(control, 0, orders.Prepare)
+    prepared, answer = None, orders.Readiness()
+    try:
+        if (own := version("tilesplat")) != order.version:
+            cause = f"it is version {own} here, and {order.version} on the first machine."
+            raise InputError("tilesplat", cause, "Install the same on all.")
+        if order.backend == "cuda":
+            require_cards(control.size)
+        folder = page_folder(order.backend, pages, scratch) if order.max_resident else None
+        plan = Plan(control.size, order.backend, order.max_resident, folder)
+        prepared = plan, _stages(plan, control.rank)
+    except InputError as error:
+        source = f"worker {control.rank}: {error.source}".encode(errors="replace").decode()
+        answer = orders.Readiness((source, error.cause, error.remedy))
+    orders.send(control, "orders", answer, [0])
+    if refusal := orders.receive(control, 0, orders.Readiness).refusal:
+        raise InputError(*refusal)
+    assert prepared
+    return prepared
+
+
+@contextmanager
+def _worker(plan: Plan, stages: Stages, member: Membership, watchdog: Watchdog) -> Iterator[Worker]:
     with ExitStack() as stack:
-        folder, control = None, None
-        if plan.workers > 1:
-            store = meeting and dist.FileStore(str(meeting), plan.workers)  # pyright: ignore[reportPrivateImportUsage]
-            card = stages.kernels.device if plan.backend == "cuda" else None
-            dist.init_process_group(
-                "nccl" if card else "gloo",
-                store=store,
-                rank=rank,
-                world_size=plan.workers,
-                timeout=WORK_TIMEOUT,
-                device_id=card,
-            )
-            stack.callback(dist.destroy_process_group)
-            control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
+        folder = None
         if plan.max_resident and plan.page_folder:
             folder = stack.enter_context(_pages(plan.page_folder))
-        link = Link(stages.kernels.device)
-        link.total("orders", torch.zeros(1))  # NCCL wants everyone in its first operation
-        yield Worker(link, stages, plan.max_resident, folder), Link(cpu, control)
+        link = member.data_link(plan.backend, stages.kernels.device)
+        with watchdog.timing(link, WORK_TIMEOUT):
+            link.total("orders", torch.zeros(1))  # NCCL wants everyone in its first operation
+        yield Worker(link, stages, plan.max_resident, folder)
 
 
 @contextmanager
@@ -212,17 +228,16 @@ def _pages(parent: str) -> Iterator[Path]:
         yield folder
 
 
-def _stages(plan: Plan, place: int) -> Stages:
-    """For the rank at that place on its machine."""
+def _stages(plan: Plan, rank: int) -> Stages:
     if plan.backend == "cuda":
-        torch.cuda.set_device(place)
-        return CudaStages(load_kernels().card)
-    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if under_torchrun() else plan.workers
-    fair = None if "TILESPLAT_THREADS" in os.environ else max(1, usable_cores() // here)
-    return CpuStages(make_machine(threads=fair))
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank)
+        with refusing_unavailable():
+            return load_stages()
+    fair = max(1, usable_cores() // local_workers(plan.workers))
+    return CpuStages(make_machine(threads=None if "TILESPLAT_THREADS" in os.environ else fair))
 
 
 if __name__ == "__main__":
     with leave_with_parent() as argument:
-        _plan, _rank, _meeting = json.loads(argument)
-        following(Plan(*_plan), _rank, Path(_meeting))
+        _rank, _size, _folder, _meeting = json.loads(argument)
+        following(_rank, _size, _folder and Path(_folder), Path(), Path(_meeting))

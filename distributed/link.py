@@ -12,14 +12,17 @@ from torch import Tensor
 class Link:
     """Without torch.distributed running, it is a single rank that talks to nobody."""
 
-    def __init__(self, device: torch.device, group: "dist.ProcessGroup | None" = None) -> None:
+    def __init__(
+        self, device: torch.device, group: "dist.ProcessGroup | None" = None, is_nccl: bool = False
+    ) -> None:
         """`device` is where the group's back end wants its tensors."""
-        self.device, self._group = device, group
+        self.device, self._group, self.is_nccl = device, group, is_nccl
         running = dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank(group) if running else 0
         self.size = dist.get_world_size(group) if running else 1
         self.patience: timedelta | None = None  # with one swap, if less than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
+        self.calls = 0  # it stops rising when the ranks are stuck
 
     @property
     def everyone(self) -> range:
@@ -29,6 +32,7 @@ class Link:
         self, purpose: str, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]
     ) -> None:
         """Sends to and receives from other ranks, which know the sizes too."""
+        self.calls += 1
         leaving = {r: t.to(self.device).contiguous() for r, t in outgoing.items() if t.numel()}
         arriving = {r: t.to(self.device) for r, t in incoming.items() if t.numel()}
         self.sent[purpose] += sum(tensor.nbytes for tensor in leaving.values())
@@ -61,6 +65,7 @@ class Link:
     def total(self, purpose: str, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
+        self.calls += 1
         summed = tensor.to(self.device, copy=True)
         dist.all_reduce(summed, group=self._group)
         self.sent[purpose] += 2 * tensor.nbytes * (self.size - 1) // self.size  # as a ring sends

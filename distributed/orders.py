@@ -1,5 +1,7 @@
 """What rank 0 tells the others to do, and what they answer. None of it is pickled."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 import torch
@@ -15,6 +17,20 @@ SAVINGS = "geometric", "transmittance", "consolidation"
 
 class Order(msgspec.Struct, tag=True, frozen=True):
     pass
+
+
+class Prepare(Order, frozen=True):
+    """The first order: the part of the plan that all ranks must share."""
+
+    version: str
+    backend: str
+    max_resident: int | None
+
+
+class Readiness(msgspec.Struct, frozen=True):
+    """A rank's answer to Prepare, and then rank 0's verdict. A refusal is an InputError's parts."""
+
+    refusal: tuple[str, str, str] | None = None
 
 
 class Begin(Order, frozen=True):
@@ -83,6 +99,10 @@ class Photo(Order, frozen=True):
     mask: bytes | None
     keep: bool = True  # or else only until the end of the next Train
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.shape[1], self.shape[0]
+
 
 class Train(Order, frozen=True):
     lessons: list[Lesson]
@@ -129,7 +149,7 @@ def send(link: Link, purpose: str, message: msgspec.Struct, ranks: list[int]) ->
         link.swap(purpose, dict.fromkeys(ranks, part), {})
 
 
-def receive(link: Link, rank: int) -> bytes:
+def receive(link: Link, rank: int, kind: Any) -> Any:
     link.swap("", {}, {rank: (size := torch.empty(1, dtype=torch.int64))})
     link.swap("", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8))})
-    return data.numpy().tobytes()
+    return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind)

@@ -1,7 +1,5 @@
 """Rank 0's account of which rank holds which photo."""
 
-import os
-
 from msgspec.structs import replace
 
 from ..splat.captures.capture import View
@@ -10,6 +8,7 @@ from ..splat.training.step import Target
 from ..splat.training.targets import shrunk
 from . import orders
 from .crew import Crew
+from .plan import local_workers
 
 KEPT_SHARE = 0.5  # of the photos' budget, for all the ranks of a machine together
 
@@ -21,7 +20,7 @@ class PhotoDealer:
     come in shuffled passes, so evicting the oldest would drop each before it was needed again."""
 
     def __init__(self, crew: Crew) -> None:
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", crew.size))
+        neighbours = local_workers(crew.size)
         self._crew, self._room = crew, [memory_budget() * KEPT_SHARE / neighbours] * crew.size
         self._numbers: dict[View, int] = {}
         self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(crew.size)]  # and bytes

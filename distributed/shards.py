@@ -28,10 +28,12 @@ class Shards:
     def __init__(
         self, device: torch.device | str, *, group: "dist.ProcessGroup | None" = None
     ) -> None:
-        """`device` is where this rank's Gaussians are."""
+        """`device` is where this rank's Gaussians are. A GPU becomes torch's current one."""
         device = torch.device(device)
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # NCCL's point-to-point calls hang on any other
         kernels = load_kernels(device) if device.type == "cuda" else CpuKernels()
-        self._link = Link(kernels.device, group)
+        self._link = Link(_carrier(kernels.device, group), group)
         self._kernels: Kernels = kernels
         self._ground: Ground | None = None
 
@@ -89,6 +91,13 @@ class Shards:
         partition = Partition.agreed(self._link, sample, len(means), 1)
         self._ground = Ground(self._link, self._kernels, partition)
         return self._ground
+
+
+def _carrier(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
+    """Where tensors must be in order to be sent: gloo sends only from the host's memory."""
+    running = dist.is_available() and dist.is_initialized()
+    by_gloo = running and "cuda:nccl" not in dist.get_backend_config(group)
+    return torch.device("cpu") if by_gloo else device
 
 
 @dataclass(frozen=True)

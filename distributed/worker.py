@@ -3,7 +3,6 @@
 from collections import Counter
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from ..splat.training.memory import peak_memory_mb
 from ..splat.training.stages import Stages
 from ..splat.training.step import Step, Target
 from . import orders
+from .held_photos import HeldPhotos
 from .holding import Holding
 from .link import Link
 from .pages import Page, Pager
@@ -46,7 +46,7 @@ class Worker:
             case orders.Refine(count, fade):
                 self.holding.refine(count, fade)
             case orders.Photo():
-                self._photos[order.view] = order
+                self._photos.add(order)
             case orders.Train(lessons):
                 return self._train(lessons)
             case orders.Draw(look, background):
@@ -69,7 +69,7 @@ class Worker:
         pager = Pager(self.stages.kernels.device, self.limit, self._folder)
         self.holding = Holding(self.link, pager, self.limit, order.sh_degree)
         self._savings, self._row_floats = order.savings, self.holding.row_floats
-        self._photos: dict[int, orders.Photo] = {}
+        self._photos = HeldPhotos()
         self._hidden: dict[tuple[int, tuple[int, int]], Tensor] = {}
         self._ground: Ground | None = None
         self._unmeasured_steps = 0
@@ -90,9 +90,7 @@ class Worker:
         for lesson, outcome in zip(lessons, outcomes, strict=True):
             if self.link.rank in lesson.ranks:
                 self._learn(lesson, outcome)
-        for lesson in lessons:
-            if (photo := self._photos.get(lesson.view)) and not photo.keep:
-                del self._photos[lesson.view]
+        self._photos.end_batch()
         self._unmeasured_steps += len(lessons)
         if self._unmeasured_steps >= MEASURE_EVERY:
             self._measure()
@@ -155,7 +153,8 @@ class Worker:
         self._unmeasured_steps = 0
 
     def _step_of(self, lesson: orders.Lesson) -> Step:
-        photo, camera, look = self._photos[lesson.view], lesson.look.lens.camera(), lesson.look
+        camera, look = lesson.look.lens.camera(), lesson.look
+        photo = self._photos.get(lesson.view, look.lens.size)
         pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
         mask = photo.mask and np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2])
         view = View("", Path(), camera, pixels, mask if isinstance(mask, np.ndarray) else None)
@@ -163,14 +162,3 @@ class Worker:
         return Step(
             Target(view, camera), lesson.background, look.options, look.sh_degree, *learning
         )
-
-
-def follow(worker: Worker, control: Link) -> None:
-    """Obeys rank 0 until it says to stop."""
-    while True:
-        order = msgspec.msgpack.decode(orders.receive(control, 0), type=orders.AnyOrder)
-        if isinstance(order, orders.Stop):
-            return
-        worker.obey(order)
-        if isinstance(order, orders.REPORTED):
-            orders.send(control, "orders", worker.report(), [0])

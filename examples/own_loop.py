@@ -19,10 +19,22 @@ STEPS = 150
 RATES = {"means": 2e-3, "quats": 1e-2, "log_scales": 3e-2, "logit_opacities": 5e-2, "sh": 3e-2}
 
 
+def join_ranks(device: torch.device) -> None:
+    one_machine = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE")
+    if one_machine and sys.platform == "linux":  # or the ranks listen on the network
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # NCCL works on the current device
+        torch.distributed.init_process_group(backend="nccl", device_id=device)
+    else:
+        torch.distributed.init_process_group(backend="gloo")
+
+
 def main(capture_path: str, scene_path: str) -> None:
     gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if gpu else "cpu")
-    torch.distributed.init_process_group(device_id=device if gpu else None)  # changed
+    join_ranks(device)  # changed
     shards = Shards(device)  # changed
 
     capture = load_capture(capture_path)
@@ -63,7 +75,7 @@ def main(capture_path: str, scene_path: str) -> None:
     if shards.rank == 0:
         write_scene(scene_path, whole)
         print(f"{scene_path}: {len(whole):,} Gaussians, loss {loss.item():.5f}")
-    torch.distributed.destroy_process_group()
+    torch.distributed.destroy_process_group()  # never in a `finally`: it waits for every rank
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from ...codec import write_scene
-from ...distributed.crew import Crew, leading, make_plan
+from ...distributed.crew import Crew, leading
 from ...distributed.orders import SAVINGS
+from ...distributed.plan import make_plan
 from ...distributed.sharded_scene import ShardedScene
 from ...raster.records import Options
 from ...splat import Camera, Gaussians, View

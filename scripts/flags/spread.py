@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from ...splat.errors import InputError
+from ..console.progress import say
 
 if TYPE_CHECKING:
-    from ...distributed.crew import Plan
+    from ...distributed.plan import Plan
     from ...distributed.sharded_scene import ShardedScene
 
 MAX_WORKERS = 1024
@@ -63,16 +64,22 @@ class Spread:
 
     def fills_this_machine(self) -> bool:
         """Whether all the Gaussians are on its devices at once."""
-        from ...distributed.crew import under_torchrun
+        from ...distributed.plan import under_torchrun
 
         return self.max_resident is None and not under_torchrun()
 
     def follow_if_asked(self, backend: str, scratch: Path) -> None:
-        """A process that torchrun started as any rank but 0 works from here, and then exits."""
-        from ...distributed.crew import following, under_torchrun
+        self.follow(scratch)
 
-        if under_torchrun() and os.environ["RANK"] != "0" and (plan := self.plan(backend, scratch)):
-            following(plan, int(os.environ["RANK"]))
+    def follow(self, scratch: Path) -> None:
+        """A process that torchrun started as any rank but 0 works from here, and then exits."""
+        from ...distributed.crew import following
+        from ...distributed.plan import under_torchrun
+        from ..system import check_environment
+
+        if under_torchrun() and (rank := int(os.environ["RANK"])):
+            check_environment()
+            following(rank, int(os.environ["WORLD_SIZE"]), self.page_dir, scratch)
             raise Exit(0)
 
     @contextmanager
@@ -82,14 +89,19 @@ class Spread:
             yield None
             return
         from ...distributed.crew import leading
+        from ...distributed.plan import local_workers, under_torchrun
         from ...distributed.sharded_scene import ShardedScene
+        from ...raster.cpu.machine import usable_cores
 
+        if under_torchrun() and (here := local_workers(plan.workers)) > (cores := usable_cores()):
+            remedy = "Under Slurm, give --cpus-per-task to sbatch and to srun."
+            say(f"warning: {here} workers share {cores} of this machine's cores. {remedy}")
         with leading(plan) as crew:
             yield ShardedScene(crew, frozenset(s.value for s in Saving if s not in self.without))
 
     def plan(self, backend: str, scratch: Path) -> "Plan | None":
         """None if one device is to hold it all. Refuses what cannot work, and starts nothing."""
-        from ...distributed.crew import make_plan, under_torchrun
+        from ...distributed.plan import make_plan, under_torchrun
         from ..system import check_environment
 
         check_environment()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...distributed.crew import Plan
+from ...distributed.plan import Plan
 from ...splat import Camera, Capture, View
 from ...splat.memory_limit import require_room
 from ...splat.training import recipe

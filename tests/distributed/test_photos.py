@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
 import torch
 
 from tilesplat.distributed import photos
@@ -9,6 +13,9 @@ from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.cpu.stages import CpuStages
+from tilesplat.splat.training.table import Table
+from tilesplat.splat.training.targets import target_of
+from tilesplat.splat.training.trial import random_table_and_steps
 
 from support.training import same_scene
 
@@ -29,3 +36,33 @@ def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeyp
     scene, kept = trained()
     assert (everything, kept) == (len(tiny.training_views), 2)
     assert same_scene(scene, expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, monkeypatch):
+    """Three photos, with and without alpha, masks, corrections, paging, and room to keep them."""
+    random = np.random.default_rng(seed)
+    alpha, mask, corrected = (bool(seed >> bit & 1) for bit in range(3))
+    table, steps = random_table_and_steps(alpha=alpha, mask=mask, corrected=corrected)
+    batch = [
+        replace(steps[index], target=target_of(steps[index].target.view, random.choice([1, 2, 3])))
+        for index in random.integers(0, len(steps), 14)
+    ]
+    room = [0, 1.2, 9][seed % 3] * steps[0].target.view.pixels.nbytes
+    monkeypatch.setattr(photos, "memory_budget", lambda: room / photos.KEPT_SHARE)
+
+    def trained(together):
+        link = Link(torch.device("cpu"))
+        worker = Worker(link, CpuStages(default_machine()), [None, 100][seed // 2 % 2], None)
+        scene, losses = ShardedScene(Crew(worker, link, Followers())), []
+        scene.fill(table.copy())
+        for start in range(0, len(batch), together):
+            for step in batch[start : start + together]:
+                scene.start(step)
+            losses += [outcome.loss for outcome in scene.outcomes(wait=True)]
+            assert len(worker._photos) <= (len(steps) if room else 0)
+        return losses, Table.joined(list(scene.table().pieces())).rows()
+
+    (expected, wanted), (losses, rows) = trained(1), trained(7)
+    assert losses == expected and len(set(losses)) == len(batch)
+    assert torch.equal(rows, wanted)

@@ -3,13 +3,9 @@
 import errno
 import getpass
 import ipaddress
-import os
 import re
 import secrets
 import socket
-import sys
-import threading
-import webbrowser
 from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -68,7 +64,8 @@ class Door:
         self.socket = _listen(family, ip, address.port)
         self.port: int = self.socket.getsockname()[1]
         # In the path, because cookies go to every port of a host, and relative links keep a path.
-        self.prefix = "/" if self._ip.is_loopback else f"/{secrets.token_urlsafe(18)}/"
+        # Loopback needs it too: every account on the machine can connect there.
+        self.prefix = f"/{secrets.token_urlsafe(18)}/"
         self._names = {"localhost", address.host.lower()}
         if not self._ip.is_loopback:
             machine = socket.gethostname().lower()
@@ -109,12 +106,6 @@ class Door:
             lines.append(f"From another machine: http://{machine}:{self.port}{self.prefix}")
         return [*lines, "Whoever has this address gets in, and the traffic is not encrypted."]
 
-    def open_browser(self) -> None:
-        """Only where there is a screen, or a terminal browser would take over the terminal."""
-        has_screen = sys.platform in ("darwin", "win32") and "SSH_CONNECTION" not in os.environ
-        if has_screen or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
-            threading.Thread(target=webbrowser.open, args=[self.url], daemon=True).start()
-
     def _near_host(self) -> str:
         if self._ip.version == 6:
             return "[::1]" if self._ip.is_unspecified else f"[{self._ip}]"
@@ -124,7 +115,7 @@ class Door:
         if not (match := _HOST_HEADER.fullmatch(host)):
             return False
         name = match[1] or match[2]
-        try:  # behind a token, any number will do: a router or a container may stand between
+        try:  # beyond loopback, any number will do: a router or a container may stand between
             return ipaddress.ip_address(name).is_loopback or not self._ip.is_loopback
         except ValueError:
             return name in self._names

@@ -1,7 +1,7 @@
 """The flags of every command that serves a page."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,7 +19,7 @@ Host = Annotated[
     str | None,
     Option(
         metavar="ADDRESS",
-        help=f"Where to listen. Beyond this machine, with a token.  [default: {DEFAULT_HOST}]",
+        help=f"Where to listen. A token guards it.  [default: {DEFAULT_HOST}]",
     ),
 ]
 Port = Annotated[
@@ -49,15 +49,18 @@ class ViewerOptions:
         print(f"Viewer: {door.url}", flush=True)
         for line in door.directions():
             say(line)
-        if self.browser:
-            door.open_browser()
+
+    def _browser(self, door: Door) -> AbstractContextManager[None]:
+        from ...viewer.launching import browser_at
+
+        return browser_at(door.url) if self.browser else nullcontext()
 
     @contextmanager
     def studio(self, source: "Source", mesh: "MeshPainter | None" = None) -> Iterator["Studio"]:
         from ...viewer.studio.studio import Studio
 
         door = Door(self.address)
-        with Studio(source, door, mesh) as studio:
+        with Studio(source, door, mesh) as studio, self._browser(door):
             self.announce(door)
             yield studio
 
@@ -66,6 +69,6 @@ class ViewerOptions:
         from ...viewer.player.server import serving
 
         door = Door(self.address)
-        with serving(files, door):
+        with serving(files, door), self._browser(door):
             self.announce(door)
             yield

@@ -47,7 +47,7 @@ def test_the_player_reads_the_parameters_that_are_listed():
 def answering(door, targets):
     for target in targets:
         connection = http.client.HTTPConnection("127.0.0.1", door.port)
-        connection.request("GET", target)
+        connection.request("GET", door.prefix + target[1:])
         if connection.getresponse().status == 200:
             yield target
         connection.close()

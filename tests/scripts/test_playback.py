@@ -147,7 +147,7 @@ def test_the_server_gives_any_range(frames):
 
     def get(asked):
         with closing(http.client.HTTPConnection("127.0.0.1", door.port)) as connection:
-            connection.request("GET", f"/{VIDEO}", headers={"Range": asked})
+            connection.request("GET", door.prefix + VIDEO, headers={"Range": asked})
             response = connection.getresponse()
             return response.status, response.headers["Content-Range"], response.read()
 

@@ -120,9 +120,9 @@ def test_bad_input_gets_its_message_with_no_server_and_no_file(
     assert named in result.err.splitlines()[-2]
 
 
-def get(door, target, method="GET", **headers):
+def get(door, target, method="GET", token=True, **headers):
     with closing(http.client.HTTPConnection("127.0.0.1", door.port)) as connection:
-        connection.request(method, target, headers=headers)
+        connection.request(method, door.prefix[:-1] * token + target, headers=headers)
         response = connection.getresponse()
         assert PROTECTIVE_HEADERS.items() <= dict(response.headers).items()
         return response.status, response.read()
@@ -141,13 +141,14 @@ def test_the_server_gives_out_its_list_and_nothing_else(here):
         assert get(door, "/scene.tsplat", Origin="http://elsewhere.example")[0] == 403
 
 
-def test_behind_a_token_nothing_is_served_without_it():
-    door = Door(Address(port=0))
-    door.prefix = "/token/"  # as on an address beyond this machine
-    with serving(site_files("A scene", b"the scene"), door):
-        assert get(door, "/token/scene.tsplat") == (200, b"the scene")
-        assert get(door, "/token")[0] == 302
-        assert {get(door, path)[0] for path in ("/", "/scene.tsplat", "/wrong/")} == {403}
+def test_nothing_is_served_without_the_token():
+    files, door = site_files("A scene", b"the scene"), Door(Address(port=0))
+    with serving(files, door):
+        assert get(door, "/scene.tsplat") == (200, b"the scene")
+        assert get(door, "")[0] == 302
+        paths = "/", "/wrong/", *(f"/{name}" for name in files)
+        for method in "GET", "HEAD":
+            assert {get(door, path, method, token=False)[0] for path in paths} == {403}
 
 
 def test_the_command_serves_a_page_that_plays_until_it_is_stopped(here):

@@ -33,27 +33,27 @@ def door_at(host="127.0.0.1", port=0):
         yield door
 
 
-def admits(door, target="/", host="127.0.0.1:7007", *more):
+def admits(door, target=None, host="127.0.0.1:7007", *more):
     try:
-        door.admit(target, [("Host", host), *more])
+        door.admit(target or door.prefix, [("Host", host), *more])
     except RefusalError:
         return False
     return True
 
 
-def get(door, target="/", **headers):
+def get(door, target=None, **headers):
     connection = http.client.HTTPConnection("127.0.0.1", door.port)
-    connection.request("GET", target, headers=headers)
+    connection.request("GET", target or door.prefix, headers=headers)
     response = connection.getresponse()
     response.body = response.read()
     connection.close()
     return response
 
 
-def handshake(door, target="/", host=None, origin=None):
+def handshake(door, target=None, host=None, origin=None):
     """The status of a request for a websocket."""
     with socket.create_connection(("127.0.0.1", door.port)) as ours:
-        url = f"ws://{host or f'127.0.0.1:{door.port}'}{target}"
+        url = f"ws://{host or f'127.0.0.1:{door.port}'}{target or door.prefix}"
         try:
             with connect(url, sock=ours, origin=origin, subprotocols=[PROTOCOL]):
                 return 101
@@ -67,12 +67,13 @@ def local(finished_run):
         yield door
 
 
-def test_loopback_needs_no_token_and_takes_any_forwarded_port():
+def test_loopback_needs_a_token_and_takes_any_forwarded_port():
     with door_at() as door:
-        assert door.url == f"http://127.0.0.1:{door.port}/"
-        assert all(admits(door, "/", h) for h in ["LocalHost:9", "127.0.0.1", "[::1]:8000"])
-        assert not any(admits(door, "/", host) for host in [*FOREIGN_HOSTS, "192.0.2.1"])
-        assert not admits(door, "/", "localhost", ("Host", "elsewhere.example"))
+        assert door.url == f"http://127.0.0.1:{door.port}{door.prefix}"
+        assert len(door.prefix) > 20 and not admits(door, "/")
+        assert all(admits(door, None, h) for h in ["LocalHost:9", "127.0.0.1", "[::1]:8000"])
+        assert not any(admits(door, None, host) for host in [*FOREIGN_HOSTS, "192.0.2.1"])
+        assert not admits(door, None, "localhost", ("Host", "elsewhere.example"))
         assert f"ssh -N -L {door.port}:127.0.0.1:{door.port} " in door.directions()[0]
 
 
@@ -99,7 +100,7 @@ def test_ipv6_loopback_is_written_in_brackets():
     except OSError:
         pytest.skip("this machine has no IPv6")
     with door_at("[::1]") as door:
-        assert door.url == f"http://[::1]:{door.port}/"
+        assert door.url == f"http://[::1]:{door.port}{door.prefix}"
         assert f"{door.port}:[::1]:{door.port}" in door.directions()[0]
 
 
@@ -120,7 +121,7 @@ def test_an_address_that_cannot_be_used_is_refused(monkeypatch):
         Address().resolve()
 
 
-def test_the_plain_address_opens_and_no_other_page_may_frame_it(local):
+def test_the_printed_address_opens_and_no_other_page_may_frame_it(local):
     response = get(local)
     assert (response.status, response.getheader("X-Frame-Options")) == (200, "DENY")
     assert b"window.tilesplat" in response.body
@@ -139,19 +140,20 @@ def test_pages_of_another_origin_are_refused(local):
 
 
 def test_the_page_is_never_served_with_a_query_that_would_steer_it(local):
-    response = get(local, "/?websocket=ws://elsewhere.example")
-    assert (response.status, response.getheader("Location")) == (303, "/")
+    response = get(local, f"{local.prefix}?websocket=ws://elsewhere.example")
+    assert (response.status, response.getheader("Location")) == (303, local.prefix)
 
 
 def test_no_file_can_be_asked_for(local, finished_run):
     targets = ["/scene.ply", f"{finished_run}/scene.ply", "/../scene.ply", "/index.html"]
-    assert {get(local, target).status for target in targets} == {404}
+    assert {get(local, local.prefix + target[1:]).status for target in targets} == {404}
 
 
-def test_beyond_loopback_both_the_page_and_its_data_need_the_token(finished_run):
-    with serving(source_of(finished_run), "0.0.0.0") as door:
-        refusal = get(door)
-        assert (refusal.status, handshake(door)) == (403, 403)
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_both_the_page_and_its_data_need_the_token(finished_run, host):
+    with serving(source_of(finished_run), host) as door:
+        refusal = get(door, "/")
+        assert (refusal.status, handshake(door, "/")) == (403, 403)
         assert door.prefix.strip("/") not in f"{refusal.body} {refusal.headers}"
         assert get(door, door.prefix).status == 200
         with Visitor(door.url.rstrip("/")) as page:  # as viser's page writes it

@@ -133,7 +133,7 @@ def test_through_a_tunnel_a_dragged_view_matches_render_scene(
 
     with (
         forwarded(urlsplit(viewing.url).port) as port,
-        opened(browser, f"http://localhost:{port}") as tab,
+        opened(browser, f"http://localhost:{port}{urlsplit(viewing.url).path}") as tab,
     ):
         tab.page.get_by_label("Show mesh").uncheck()
         tab.unfold("Film")

@@ -42,12 +42,6 @@ class NamedCamera:
     face: Face | None = None  # how the view is resampled from the photo, if it is
 
 
-def find_cameras(scene_path: Path, given: Path | None, origin: Vector) -> list[NamedCamera]:
-    if given is not None:
-        return given_cameras(given.expanduser(), origin)[1]
-    return read_cameras(path) if (path := cameras_beside(scene_path)) else []
-
-
 def cameras_beside(scene_path: Path) -> Path | None:
     """Where a run would have its cameras. Whose they are is for the caller to check."""
     folders = [scene_path.parent]
@@ -134,6 +128,7 @@ def _lens_entry(face: Face) -> dict[str, object]:
         "terms": dict(lens.terms),
         "rotation": face.camera.rotation.T.tolist(),
         **({"circle": float(lens.circle)} if math.isfinite(lens.circle) else {}),
+        **({"flipped": True} if lens.flipped else {}),
     }
 
 
@@ -148,6 +143,7 @@ def _face(entry: Any, camera: Camera) -> Face:
         lens = make_lens(Path(), "has a lens that", model, (width, height), values)
     except InputError as error:
         raise ValueError(error.cause.rstrip(".")) from error
+    lens = replace(lens, flipped=entry.get("flipped") is True)
     if "circle" in entry:
         lens = replace(lens, circle=float(numbers(entry, "circle")))
     turn = read_pose(entry | {"position": [0, 0, 0]})
@@ -209,8 +205,8 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
         if bare := [_posed(p, p.lens, None) for p in listed if isinstance(p.lens, Lens)]:
             return list(chain(*bare))
         raise
-    skipped: list[str] = []
-    fitted = fit_photos(photos, reconstruction.source, skipped)
+    skipped = reconstruction.skipped()
+    fitted = fit_photos(photos, reconstruction.source, skipped, reconstruction.points)
     notes += [f"Skipped {photo}." for photo in skipped]
     cameras = [one for item in fitted for one in _posed(item.photo, item.lens, item.photo.path)]
     if not cameras:
@@ -228,7 +224,7 @@ def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> list[NamedCamera
             face.posed(photo.world_to_camera),
             path,
             photo.in_test_split,
-            face if lens.distortion else None,
+            face if lens.distortion or lens.flipped else None,
         )
         for face in faces_of(lens)
     ]

@@ -36,6 +36,18 @@ class _Notes(msgspec.Struct):
     background: Vector
 
 
+class _Framing(msgspec.Struct):
+    camera: _Camera
+    centre: Vector
+    radius: _Positive
+    up: Vector
+    near_plane: _Positive
+
+
+class _FramingNote(msgspec.Struct):
+    framing: _Framing
+
+
 def notes_of(scene: Gaussians, framing: Framing) -> bytes:
     """The framing is for readers that cannot wait for the whole scene to choose a view."""
     notes = {
@@ -60,9 +72,23 @@ def scene_details(path: Path, text: bytes) -> dict[str, Any]:
     notes = parse_json(path, text, _Notes)
     details = msgspec.structs.asdict(notes)
     if notes.home:
-        pose, *lens = msgspec.structs.astuple(notes.home)
-        details["home"] = Camera(np.array([*pose, (0, 0, 0, 1)]), *lens)
+        details["home"] = _read_camera(notes.home)
     return usable_details(path, details)
+
+
+def stored_framing(text: bytes) -> Framing | None:
+    """None if the notes have none that can be read."""
+    try:
+        found = msgspec.json.decode(text, type=_FramingNote).framing
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    centre, up, home = np.array(found.centre), np.array(found.up), _read_camera(found.camera)
+    return Framing(centre, found.radius, up, home, found.near_plane)
+
+
+def _read_camera(camera: _Camera) -> Camera:
+    pose, *lens = msgspec.structs.astuple(camera)
+    return Camera(np.array([*pose, (0, 0, 0, 1)]), *lens)
 
 
 def _camera(camera: Camera) -> _Camera:

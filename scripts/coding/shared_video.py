@@ -4,58 +4,68 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from ...codec import VideoWriter
-from ...codec.tsplat.notes import notes_of
 from ...codec.video import records
 from ...codec.video.contents import DESCRIPTION_HEAD, Contents, read_contents
+from ...codec.video.steps import DEFAULT_QUALITY, QUALITY_PER_HALVING
 from ...splat.atomic import scratch_folder
 from ...splat.errors import InputError
-from ...splat.gaussians import Vector
-from ...splat.viewing.framing import frame_scene
 from ...viewer.clip import Frames
 from ...viewer.player.site import VIDEO, Spliced
 from ..console.progress import Meter
 from ..opening.video import cameras_of, first_scene, frames_of
 from .conversion import cameras_to_fit
+from .location import Location
+from .presentation import Presentation
+
+# For a video that has to be coded a second time: steps of a quarter of the usual add little.
+RECODING_QUALITY = DEFAULT_QUALITY + 2 * QUALITY_PER_HALVING
 
 
 @contextmanager
-def shared_video(path: Path, cameras: Path | None, up: Vector | None) -> Iterator[Spliced]:
-    """A .tsvideo keeps its frames, and its notes too unless it is given others."""
+def shared_video(path: Path, cameras: Path | None, presentation: Presentation) -> Iterator[Spliced]:
+    """A .tsvideo keeps its frames, unless they are to be moved, and its framing, unless it is
+    given another."""
     with ExitStack() as stack:
-        frames, coded = stack.enter_context(frames_of(path)), path
-        scene = first_scene(path, frames)
-        reframed = path.is_dir() or cameras is not None or up is not None
-        named = cameras_of(path, cameras, scene).named if reframed else []
-        if path.is_dir():
-            coded = stack.enter_context(scratch_folder()) / VIDEO
-            _encode(path, frames, coded)
-        file = stack.enter_context(coded.open("rb"))
-        size = os.fstat(file.fileno()).st_size
-        contents = read_contents(coded, file, size)
-        if not reframed and contents.notes is not None:
-            yield Spliced(file, (range(size),))
-            return
-        framing = frame_scene(scene, cameras_to_fit(named), up)
-        if up is not None:
-            scene = replace(scene, up=up, home=framing.home)
-        yield _with_notes(file, size, contents, notes_of(scene, framing))
+
+        def opened(video: Path) -> tuple[BinaryIO, int, Contents]:
+            file = stack.enter_context(video.open("rb"))
+            size = os.fstat(file.fileno()).st_size
+            return file, size, read_contents(video, file, size)
+
+        frames, named, notes = stack.enter_context(frames_of(path)), [], None
+        scene, coded = first_scene(path, frames), None if path.is_dir() else opened(path)
+        if coded and cameras is None and presentation.up is None:
+            notes = coded[2].notes
+        else:
+            found = cameras_of(path, cameras, scene)
+            found.announce()
+            named = found.named
+        framing = presentation.framing(scene, cameras_to_fit(named), notes)
+        location = presentation.location(scene, framing)
+        if not coded or (location and location.is_in_positions):
+            quality = RECODING_QUALITY if coded else DEFAULT_QUALITY
+            target = stack.enter_context(scratch_folder()) / VIDEO
+            _encode(path, frames, target, quality, location)
+            coded = opened(target)
+        yield _with_notes(*coded, presentation.notes(scene, framing, location))
 
 
-def _encode(folder: Path, frames: Frames, path: Path) -> None:
+def _encode(
+    source: Path, frames: Frames, path: Path, quality: float, location: Location | None
+) -> None:
     try:
-        with VideoWriter(path, frames.fps) as writer, Meter("Encoding") as meter:
+        with VideoWriter(path, frames.fps, quality) as writer, Meter("Encoding") as meter:
             for number, frame in frames.numbered():
-                writer.write(frame)
+                writer.write(location.removed_from(frame) if location else frame)
                 meter.count(number + 1, len(frames))
     except InputError as error:
         if error.source != path:
             raise
-        raise InputError(folder, error.cause, error.remedy) from error  # not the temporary name
+        raise InputError(source, error.cause, error.remedy) from error  # not the temporary name
 
 
 def _with_notes(file: BinaryIO, size: int, contents: Contents, notes: bytes) -> Spliced:
@@ -70,10 +80,19 @@ def _with_notes(file: BinaryIO, size: int, contents: Contents, notes: bytes) -> 
 
     keys = contents.keys.copy()
     first, last = keys["offset"][[0, -1]].tolist()
-    after = (r.offset for r in records.records_from(file, last) if r.kind == records.INDEX)
-    body = range(first, next(after, size))
+    body = range(first, _end_of_frames(file, size, last))
     start = records.START.size + len(description(0))
     keys["offset"] = keys["offset"] - first + start
     described = description(start + len(body))
     head = records.START.pack(records.SIGNATURE, records.VERSION) + described
     return Spliced(file, (head, body, record(records.INDEX, keys.tobytes()) + described))
+
+
+def _end_of_frames(file: BinaryIO, size: int, last_key: int) -> int:
+    """Even in a damaged file, before the closing description, which has the old notes."""
+    end = last_key
+    for record in records.records_from(file, last_key):
+        if record.kind not in (records.KEY, records.PREDICTED):
+            return min(end, record.offset)
+        end = min(record.end, size)
+    return end

@@ -1,6 +1,7 @@
 """`render-scene`: its flags. filming/run.py does the work."""
 
 import math
+import os
 import re
 import tempfile
 from dataclasses import dataclass, replace
@@ -117,11 +118,16 @@ def render_scene(
     )
     spread, scratch = Spread(workers, max_resident, page_dir), Path(tempfile.gettempdir())
     with quickly():
+        from ...distributed.plan import under_torchrun
         from ..filming.run import run_rendering
         from ..opening.scene import open_spread
         from ..opening.video import is_video, open_video
 
-    spread.follow_if_asked(backend, scratch)
+    if under_torchrun() and os.environ["RANK"] == "0" and is_video(file.expanduser()):
+        # Now, or the other ranks would wait for this one.
+        remedy = "Run the command without it."
+        raise InputError("torchrun", "a video's frames are drawn on one device.", remedy)
+    spread.follow(scratch)
     if not is_video(file.expanduser()):
         with spread.scene(backend, scratch) as sharded:
             run_rendering(options, open_spread(sharded, file, cameras, options.up, backend))

@@ -25,7 +25,7 @@ def view_scene(
         Path | None,
         Option(
             metavar="CAPTURE",
-            help="A capture, or a cameras.json.  [default: the cameras.json beside the scene]",
+            help="A capture, or a cameras.json.  [default: the scene's own cameras.json]",
         ),
     ] = None,
     mesh: Annotated[
@@ -51,6 +51,10 @@ def view_scene(
     bytes_per_splat: Annotated[
         float | None, Option(metavar="B", help="For the player: compress the scene to this.")
     ] = None,
+    keep_coordinates: Annotated[
+        bool,
+        Option("--keep-coordinates", help="For the player: tell visitors where a survey is."),
+    ] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace what --publish wrote before.")
     ] = False,
@@ -67,7 +71,7 @@ def view_scene(
     viewer = None if publish else ViewerOptions.of(host, port, no_browser)
     if viewer and not player:
         coding = {"texture": texture, "bytes_per_splat": bytes_per_splat}
-        _refuse("it is for --player and --publish.", **coding)
+        _refuse("it is for --player and --publish.", **coding, keep_coordinates=keep_coordinates)
         _run_studio(file, title, cameras, upward, backend, viewer, mesh)
         return
 
@@ -76,7 +80,8 @@ def view_scene(
     with quickly():
         from ..coding.sharing import Sharing
 
-    sharing = Sharing(file, title, cameras, upward, texture and texture.lower(), bytes_per_splat)
+    texture = texture and texture.lower()
+    sharing = Sharing(file, title, cameras, upward, texture, bytes_per_splat, keep_coordinates)
     if publish:
         sharing.publish(publish.expanduser(), overwrite)
     elif viewer:

@@ -13,6 +13,7 @@ from ...splat.captures.files import PHOTO_SUFFIXES
 from ...splat.captures.resample import downscaled_size
 from ...splat.errors import InputError
 from ...splat.memory_limit import require_room
+from ...splat.viewing.belonging import shows_anything
 from ...splat.viewing.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from ...viewer.camera_path import read_path
 from ...viewer.pictures import on_canvas
@@ -140,7 +141,9 @@ def _cameras(
         path = read_path(options.path, opened.painter.scene.origin)
         moving = len(path.keyframes) > 1
         cameras = path.frames(options.frames or max(1, moving * round(path.seconds * options.fps)))
-        return [_with_size(camera, size) if size else camera for camera in cameras], None
+        cameras = [_with_size(camera, size) if size else camera for camera in cameras]
+        _refuse_blind(options.path, cameras, opened)
+        return cameras, None
     if options.orbit or (medium is Medium.VIDEO and not options.cameras):
         frames = options.frames or max(1, round(ORBIT_SECONDS * options.fps))
         return orbit(opened.framing, frames, *size or (WIDTH, HEIGHT)), None
@@ -153,6 +156,15 @@ def _cameras(
         raise InputError(opened.file, "it has no cameras.json of its own to draw from.", remedy)
     cameras = [on_canvas(one.camera, *size) if size else one.camera for one in opened.cameras]
     return cameras, file_stems([one.name for one in opened.cameras])
+
+
+def _refuse_blind(path: Path, cameras: Sequence[Camera], opened: OpenedScene) -> None:
+    """A video's subject may come into view later than in the frame at hand."""
+    if isinstance(opened, OpenedVideo) or not len(opened.painter.scene):
+        return
+    if not any(shows_anything(opened.painter, camera) for camera in cameras):
+        cause = f"nothing of {opened.file} is in view anywhere along it."
+        raise InputError(path, cause, "Save a path for this scene in view-scene.")
 
 
 def _with_size(camera: Camera, size: tuple[int, int]) -> Camera:

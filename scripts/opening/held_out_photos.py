@@ -14,8 +14,7 @@ from ...splat.captures.layout import read_reconstruction
 from ...splat.captures.locate import locate_photos
 from ...splat.captures.photos import UnreadableImageError, read_header
 from ...splat.captures.resample import resize_area
-from ...splat.captures.undistort import Undistortion
-from ...splat.captures.views import ViewMaker, view_pixels
+from ...splat.captures.views import view_mask, view_pixels
 from ...splat.errors import InputError
 from ..console.progress import say
 
@@ -40,12 +39,7 @@ class HeldOutPhotos:
         size, face = (named.camera.width, named.camera.height), named.face
         try:
             pixels = view_pixels(named.photo, size, face, max(size))
-            mask = Undistortion(face.lens, face.camera).mask(None) if face else None
-            if fitted := self._masked.get(named.photo.resolve()):
-                views = ViewMaker(max(fitted.faces()[0].camera.width / size[0], 1)).views(fitted)
-                given = next((view for view in views if view.name == named.name), views[0]).mask
-                masks = [resize_area(one, *size) for one in (mask, given) if one is not None]
-                mask = np.min(masks, 0) if masks else None
+            mask = view_mask(self._masked.get(named.photo.resolve()), size, face)
         except UnreadableImageError as error:
             remedy = "Copy it again, or remove it."
             raise InputError(named.photo, f"cannot be read: {error}.", remedy) from error

@@ -12,7 +12,7 @@ from .scene import OpenedScene
 
 def open_mesh(path: Path, opened: OpenedScene) -> MeshPainter:
     x, y, z = opened.framing.up.tolist()
-    mesh = read_mesh(path, (x, y, z)).triangles()
+    mesh = read_mesh(path, (x, y, z), opened.painter.scene.origin).triangles()
     if not len(mesh.faces):
         raise InputError(path, "has no face with three corners.", "Give another mesh.")
     origin = np.array(opened.painter.scene.origin)

@@ -80,6 +80,11 @@ def home_of_crop(crop: Scene, whole: Scene, framing: Framing) -> Camera:
     return _first_view(sample, framing.up, home)[2]
 
 
+def shows_scene(camera: Camera, scene: Scene) -> bool:
+    """Whether it will do as a first view."""
+    return _shows(camera, sample_of(scene).points)
+
+
 def near_plane_at(distance: float) -> float:
     """As in training: the rasterizer's default, unless that would cut into a tiny world."""
     return 0.01 * min(1.0, 2 * distance)

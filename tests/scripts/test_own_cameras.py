@@ -14,6 +14,8 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.codec import VideoWriter, read_scene, write_scene
 from tilesplat.scripts.opening.scene import open_to_draw
+from tilesplat.splat.viewing.framing import look_at
+from tilesplat.viewer.camera_path import CameraPath, write_path
 
 from support.scene_files import landscape
 
@@ -143,6 +145,13 @@ def test_named_cameras_are_refused_if_they_see_nothing_and_else_used(tilesplat, 
     result = tilesplat(*draw, "turned")
     assert (result.code, len(list(Path("turned").iterdir()))) == (0, len(entries))
     assert "does not look like its photos" in result.err
+
+
+def test_a_path_that_never_sees_the_scene_is_refused(tilesplat, entries):
+    away = [look_at((90, 0, z), (99, 0, z), (0, -1, 0)) for z in (0, 1)]
+    write_path(Path("path.json"), CameraPath(away, 0.1), (0, 0, 0))
+    result = tilesplat("render-scene", "scene.ply", "--path", "path.json", "-o", "out")
+    assert (result.code, "path.json: nothing of scene.ply is in view" in result.err) == (2, True)
 
 
 def test_a_camera_that_sees_none_of_a_crop_is_left_out(tilesplat, entries):

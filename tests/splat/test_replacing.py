@@ -149,7 +149,7 @@ def test_a_link_that_cannot_be_written_through_is_named_and_left(tmp_path, write
 
 def test_a_pipe_is_written_into(tmp_path, write):
     os.mkfifo(path := tmp_path / "a")
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         write(path)
         assert (pipe.read(), path.is_fifo()) == (b"new", True)
 

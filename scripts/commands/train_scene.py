@@ -112,5 +112,5 @@ def train_scene(
     with quickly():
         from ..training.run import run_training
 
-    spread.follow_if_asked(backend or "auto", output.expanduser())
+    spread.follow(output.expanduser())
     run_training(options, output.expanduser(), watching, spread, resume=resume, overwrite=overwrite)

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 from ...codec.video.frame_files import frame_stem
 from ...splat.atomic import atomic_files
 from ...splat.errors import InputError
 from ..training.folder import RunFolder
+from ..training.pictures import HeldOutPictures, frame_picture
 
 _FRAME_NAME = re.compile(r"frame_[0-9]{5,}\.ply")
 
@@ -29,6 +32,9 @@ class VideoFolder(RunFolder):
             raise InputError(
                 self.frames, "is a file, and a folder must go here.", "Choose another -o."
             )
+        if (frames := self._written()) and not self._has_held_a_run():
+            cause = "no run of train-video wrote it, and it would pass for a frame of this one."
+            raise InputError(frames[0], cause, "Move it away, or give -o another folder.")
 
     @contextmanager
     def beginning(self) -> Iterator["VideoFolder"]:
@@ -38,14 +44,20 @@ class VideoFolder(RunFolder):
             yield VideoFolder(stage.path)
             first = self.frame(0).relative_to(self.path)
             names = sorted(stage.files(), key=lambda name: name != first)
-            earlier = [self.state, *self._scores(), *reversed(self._written())]
+            scores = [path for path in self._scores() if path != self.report]  # it writes none
+            earlier = [self.state, *scores, *reversed(self._written())]
             stage.commit(names, [*earlier, self.first_checkpoint])
 
-    def picture_name(self, camera: str, frame: int) -> str:
-        """Makes room for it: a killed run may have got further than its state."""
-        name = f"{camera}/{frame_stem(frame)}.png"
-        (self.pictures / name).unlink(missing_ok=True)
-        return name
+    def write_frame_picture(self, camera: str, frame: int, pixels: np.ndarray) -> None:
+        """A killed run may have got further than its state, and written it already."""
+        HeldOutPictures(self.pictures).write(frame_picture(camera, frame), pixels, replace=True)
+
+    def _has_held_a_run(self) -> bool:
+        """Its state is large, and people delete it."""
+        with suppress(OSError):
+            if b'"per_frame"' in self.metrics.read_bytes():
+                return True
+        return any(map(os.path.lexists, (self.state, self.first_checkpoint)))
 
     def _written(self) -> list[Path]:
         return sorted(path for path in self.frames.glob("*") if _FRAME_NAME.fullmatch(path.name))

@@ -16,9 +16,9 @@ from ...splat.run_file import Measure
 from ...splat.training.evaluation import score
 from ...splat.training.memory import peak_memory_mb
 from ...splat.viewing.painter import Painter
+from ..training.pictures import PICTURE_EVERY
 from .folder import VideoFolder
 
-PICTURE_EVERY = 10  # frames; the last has pictures too
 MOST_UNWRITTEN = 1 / 32  # of the frames so far, that metrics.json may lag by
 
 Figures = dict[str, Any]
@@ -86,7 +86,7 @@ def scores(
     def scored(view: View) -> Figures:
         found = score(painter, view)
         if is_last or frame % PICTURE_EVERY == 0:
-            folder.write_picture(folder.picture_name(view.name, frame), found.side_by_side())
+            folder.write_frame_picture(view.name, frame, found.side_by_side())
         return {"name": view.name, "psnr": found.psnr, "ssim": found.ssim}
 
     # torch has one thread here, and SSIM is most of the work.

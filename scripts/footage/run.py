@@ -5,28 +5,35 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 from threading import Event
 
+import numpy as np
 import torch
 from typer import Exit
 
 from ...codec import write_cameras, write_scene
 from ...splat import InputError, View
-from ...splat.captures.digest import digest_of
+from ...splat.captures.digest import digest_of, is_of_other_loader, same_views
 from ...splat.captures.files import name_list
 from ...splat.footage.load import Footage, load_footage
 from ...splat.footage.reels import Lost
 from ...splat.motion.dome import Dome
 from ...splat.motion.follower import Follower
-from ...splat.motion.response import corrected
+from ...splat.motion.response import corrected, estimate_gains
 from ...splat.motion.state import State, write_state
 from ...splat.motion.workshop import Workshop, stages_named
 from ...splat.shell import command_line
 from ...splat.training.checkpoint import Checkpoint, read_checkpoint
+from ...splat.training.evaluation import score
 from ...splat.training.memory import memory_errors
+from ...splat.training.recognition import shows_views
 from ...splat.training.steppers import make_stepper
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, duration, say
+from ..report.advice import with_remedies
+from ..report.gallery import spread_sample
+from ..report.verdict import BASELINE_VIEWS, Scores, Verdict, conclude, flat_psnr, verdict_on
 from ..system import check_environment
 from ..training.memory_estimate import refuse_too_large, refuse_too_many
 from ..training.saving import advising
@@ -34,6 +41,8 @@ from .first_frame import prepare_first, saver_of, settings_of, train_first
 from .folder import VideoFolder
 from .options import VideoOptions
 from .record import Figures, Record, resumed_state, scores
+
+_USUAL_LOSS = 0.05  # of a trained frame; a state records only that of the parts that moved
 
 
 def run_video_training(
@@ -68,6 +77,8 @@ def run_video_training(
     print(f"{folder.frames}: {summary} in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
+    if state and (verdict := run.verdict(state, metrics)):
+        conclude(verdict, ["encode-video", output, "-o", output / "video.tsvideo"])
 
 
 def _resumed(options: VideoOptions, folder: VideoFolder) -> tuple[VideoOptions, State | Checkpoint]:
@@ -100,6 +111,7 @@ class _Run:
         if on_host:
             refuse_too_large(self._capture)
         self.has_begun = False  # whether --resume would go on with this run
+        self._latest: list[View] = []  # the training views of the last frame trained, evened out
 
     def first_frame(self, start: Checkpoint | None, interrupted: Event) -> State | None:
         """None if it is interrupted."""
@@ -112,7 +124,7 @@ class _Run:
         trainer, position = first.trainer, first.trainer.position
         if not trainer.finished:
             return None
-        follower = self._follower(position.near_plane)
+        follower, self._latest = self._follower(position.near_plane), [*trainer.capture.views]
         memory = follower.begin(trainer.scene(), first.spares, trainer.capture.views)
         state = State(memory, gains, position.near_plane, digest_of(capture.training_views), {})
         figures = {"steps": position.step, "train_seconds": position.seconds, "loss": position.loss}
@@ -124,12 +136,8 @@ class _Run:
         return state
 
     def later_frames(self, state: State, interrupted: Event) -> State:
-        training = self._capture.training_views
-        if state.rig != digest_of(training) or not state.fits([view.camera for view in training]):
-            cause = "its cameras are not those that the run began with."
-            remedy = "Resume with the original footage, or start a new run."
-            raise InputError(self.footage.source, cause, remedy)
         follower, count = self._follower(state.near_plane), len(self.footage)
+        state = self._on_this_rig(state, follower)
         frames = self.footage.frames(state.memory.frame + 1)
         with closing(frames), Meter("Frames") as meter:
             while not interrupted.is_set():
@@ -143,8 +151,44 @@ class _Run:
                 meter.show(done / count, lambda f=figures: _describe(f, count))
         return state
 
+    def _on_this_rig(self, state: State, follower: Follower) -> State:
+        """A state that another version saved may be of this footage, and yet of other views."""
+        training = self._capture.training_views
+        digest, frame = digest_of(training), state.memory.frame
+        if same_views(state.rig, digest) and state.fits([view.camera for view in training]):
+            return state
+        if is_of_other_loader(state.rig) and frame < len(self.footage):
+            gains = state.gains
+            if len(gains) != len(training):
+                gains = estimate_gains(self._capture, np.random.default_rng(self._settings.seed))
+            with closing(self.footage.frames(frame)) as frames:
+                pairs = zip(next(frames), self._capture.views, strict=True)
+            seen = [v if isinstance(v, View) else first for v, first in pairs if not first.held_out]
+            views = [*map(corrected, seen, gains)]
+            if shows_views(follower.painter(state.memory.values), views, _USUAL_LOSS):
+                memory = follower.seen_through(state.memory, views)
+                return replace(state, memory=memory, gains=gains, rig=digest)
+        cause = "its cameras are not those that the run began with."
+        remedy = "Resume with the original footage, or start a new run."
+        raise InputError(self.footage.source, cause, remedy)
+
     def write_metrics(self, state: State) -> Figures:
         return self._record.write(len(state.memory.values), self.footage.fps, self._stepper.name)
+
+    def verdict(self, state: State, metrics: Figures) -> Verdict | None:
+        """None if this command trained no frame."""
+        if not (sample := spread_sample(self._latest, BASELINE_VIEWS)):
+            return None
+        painter = self._follower(state.near_plane).painter(state.memory.values)
+        steps = metrics["per_frame"][0]["steps"]
+        found = Scores(
+            fit=fmean(score(painter, view).psnr for view in sample),
+            flat=flat_psnr(sample),
+            held_out=metrics.get("psnr"),
+            steps=steps,
+            passes=steps / len(self._latest),
+        )
+        return verdict_on(found, [n for n in with_remedies(self._capture.notes) if n.remedy])
 
     def _advance(
         self, follower: Follower, state: State, views: Sequence[View | Lost], began: float
@@ -166,6 +210,7 @@ class _Run:
             for view, gain in zip(training, state.gains, strict=True)
         ]
         memory, report = follower.advance(state.memory, evened)
+        self._latest = [view for view in evened if view]
         figures = {**asdict(report), "train_seconds": time.perf_counter() - started}
         figures |= {"lost": list(lost)} if lost else {}
         held_out = [view for view in views if isinstance(view, View) and view.held_out]

@@ -2,30 +2,34 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from statistics import fmean, median
+from statistics import median
 
 from ...splat.captures.files import name_list
 from ...splat.poses.note import Note
 from .gallery import Gallery
 from .run import Run
+from .verdict import FAIR_PSNR, GOOD_PSNR, Scores
 
 FEW_PHOTOS = 20
-FEW_PASSES = 5  # over the photos
-POOR_FIT = 20.0  # dB, on views that were trained on
-WIDE_GAP = 5.0  # dB, between those and held-out ones
+WIDE_GAP = 5.0  # dB, between training views and held-out ones
 OUTLIER = 6.0  # dB under the median view
 
 # For the loader's and the trainer's notes, by what they say. The others are only information.
 _REMEDIES = {
     "^Skipped .* updates": "A few do no harm. If the scene has holes, try another --seed.",
-    "^Skipped ": "Copy it from the camera again, and check its mask if it has one.",
+    r"^Skipped .*\(its camera": "To use it, solve the poses again.",
+    "^Skipped ": "To use it, correct or replace it, or solve the poses again.",
+    "^The cameras? of ": "If that is a mistake, remove the photo or solve the poses again.",
+    "only roughly": "Check the focal length and the principal point, or solve the poses again.",
+    "not where the cameras see": "For a better start, export the points with the poses.",
+    "damaged colour profile": "Export them again.",
     "name a mask that is missing": "Restore the masks, or correct their paths.",
     "are missing": "Restore them, under the names that they had when the poses were solved.",
     "repeat an earlier one": "List each photo once.",
     "none is masked": "Name each mask after its photo, as in a.jpg.png or a.png.",
     "left out: ": "Add photos that bridge the gap between the models, and solve the poses again.",
     "full-size photos are absent": "For more detail, restore the photos in images/.",
-    "no seed points|which is missing": "Training starts better with the points of the pose solver.",
+    "which is missing": "Training starts better with the points of the pose solver.",
     "are not finite": "Export the model again.",
     "do not fit in memory": "Use a larger --downscale, or a smaller --preset.",
     "^Memory ran out": "Use a larger --downscale, or page the scene with --max-resident.",
@@ -46,36 +50,36 @@ def on_photo_count(photos: int) -> list[Note]:
     return [Note(fact, "Take 50 or more, from all around and at several heights.")]
 
 
-def run_notes(run: Run, tested: Gallery, trained: Gallery) -> list[Note]:
+def run_notes(run: Run, scores: Scores, shown: Gallery) -> list[Note]:
+    """Warnings that a good score disproves are left out."""
     capture = run.trainer.capture
+    holds_up = (scores.held_out or 0) >= GOOD_PSNR
     return [
+        *_on_results(scores, shown),
         *(run.solved.notes if run.solved else ()),
         *with_remedies([*capture.notes, *run.trainer.notes()]),
-        *on_photo_count(len({view.path for view in capture.views})),
-        *_on_results(run, tested, trained),
+        *(() if holds_up else on_photo_count(len({view.path for view in capture.views}))),
     ]
 
 
-def _on_results(run: Run, tested: Gallery, trained: Gallery) -> Iterator[Note]:
-    passes = run.trainer.position.step / len(run.trainer.capture.training_views)
-    fit = fmean(trained.psnrs.values())
-    if passes < FEW_PASSES:
-        fact = f"Each view was trained on only {passes:.1f} times."
+def _on_results(scores: Scores, shown: Gallery) -> Iterator[Note]:
+    if scores.fairest < GOOD_PSNR and scores.is_brief:
+        fact = f"Each view was trained on {scores.passes:.1f} times, in {scores.steps:,} steps."
         yield Note(fact, "Train on with --resume and a larger --steps or --time.")
-    elif fit < POOR_FIT:
+        return
+    if scores.fit < FAIR_PSNR:
         yield Note(
-            f"The scene fits even its training views poorly, at {fit:.1f} dB.",
-            "Train for longer. If that does not help, the photos disagree:"
-            " try --exposure and --refine-poses, and mask whatever moved.",
+            f"The scene fits even its training views poorly, at {scores.fit:.1f} dB.",
+            "Train for longer. If that does not help, the photos disagree: mask whatever moved,"
+            " and try --exposure and --refine-poses, or solve the poses again.",
         )
-    if tested.psnrs and (gap := fit - fmean(tested.psnrs.values())) > WIDE_GAP:
+    if scores.fairest < GOOD_PSNR and (gap := scores.fit - scores.fairest) > WIDE_GAP:
         yield Note(
             f"Held-out views score {gap:.1f} dB under training views, so new views show flaws.",
             "Add photos between the present viewpoints. Lock the exposure.",
         )
-    psnrs = (tested if tested.psnrs else trained).psnrs
-    usual = median(psnrs.values())
-    if poor := [name for name, psnr in psnrs.items() if psnr < usual - OUTLIER]:
+    least = min(median(shown.psnrs.values()) - OUTLIER, FAIR_PSNR)
+    if poor := [name for name, psnr in shown.psnrs.items() if psnr < least]:
         yield Note(
             f"Over {OUTLIER:g} dB under the median view: {name_list(poor)}.",
             "Look for blur, something that moved, or a part of the scene that few photos see.",

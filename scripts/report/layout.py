@@ -8,6 +8,7 @@ from PIL import Image
 
 from ...splat import Capture
 from .gallery import data_url
+from .redaction import Redact
 
 WIDTH, HEIGHT = 540, 400
 MARGIN = 1.15
@@ -18,7 +19,7 @@ WEDGE = 13  # pixels from a camera to the end of its mark
 COLORS = {"trained on": "#0072b2", "held out": "#e69f00", "worst": "#c4161c"}
 
 
-def camera_layout(capture: Capture, worst: Collection[str]) -> dict[str, str]:
+def camera_layout(capture: Capture, worst: Collection[str], redact: Redact) -> dict[str, str]:
     """By the direction that each is seen from."""
     positions = np.array([view.camera.position for view in capture.views])
     up = np.array(capture.up)
@@ -31,12 +32,17 @@ def camera_layout(capture: Capture, worst: Collection[str]) -> dict[str, str]:
         right, away = -right, -away
     planes = {"From above": (right, -away), "From the side": (right, -up)}
     return {
-        title: _picture(capture, np.array(axes), positions, worst) for title, axes in planes.items()
+        title: _picture(capture, np.array(axes), positions, worst, redact)
+        for title, axes in planes.items()
     }
 
 
 def _picture(
-    capture: Capture, axes: np.ndarray, positions: np.ndarray, worst: Collection[str]
+    capture: Capture,
+    axes: np.ndarray,
+    positions: np.ndarray,
+    worst: Collection[str],
+    redact: Redact,
 ) -> str:
     """`axes` [2, 3] are the page's right and down."""
     stride = len(capture.points) // MAX_POINTS + 1
@@ -64,7 +70,7 @@ def _picture(
         corners = " ".join(f"{x:.1f},{y:.1f}" for x, y in ends)
         x, y = place.round(1)
         marks[role].append(
-            f'<g><title>{escape(view.name)}</title><circle cx="{x}" cy="{y}" r="2.2"/>'
+            f'<g><title>{escape(redact(view.name))}</title><circle cx="{x}" cy="{y}" r="2.2"/>'
             f'<polygon points="{x},{y} {corners}" fill-opacity=".3"/></g>'
         )
     groups = "".join(f'<g fill="{COLORS[role]}">{"".join(marks[role])}</g>' for role in COLORS)

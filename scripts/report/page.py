@@ -1,19 +1,23 @@
 """The report's HTML. Every piece of text passes through `escape` where it is placed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping
 from html import escape
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...splat.poses.note import Note
+from ...splat.captures.world import ORIGIN_NOTE
+from ...splat.shell import command_line
 from ..console.progress import duration
 from ..training.capture import describe_solve
-from .advice import run_notes
 from .chart import chart
 from .gallery import Gallery, data_url
 from .layout import COLORS, camera_layout
+from .redaction import Redact, redactor
+from .result import Result
 from .run import Run
+from .verdict import Verdict
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
@@ -34,6 +38,10 @@ dt, figcaption, .aside { color: #5a6670 }
 .grid { display: grid; gap: 1rem 1.5rem;
   grid-template-columns: repeat(auto-fit, minmax(min(100%, var(--least, 26rem)), 1fr)) }
 .curves { --least: 20rem } .curves svg { max-width: 36rem }
+.verdict { font-size: 1.25rem; font-weight: 600; padding: .7rem .9rem; background: #f1f4f6;
+  border-left: 4px solid #5a6670 }
+.good { border-color: #1a7f4b; background: #eaf6ef }
+.poor, .failed { border-color: #c4161c; background: #fcecec }
 .warning { border-left: 4px solid #e69f00; background: #fdf6e7; padding: .5rem .9rem }
 .warning b { display: block; font-weight: 600 }
 svg, img { display: block; width: 100%; height: auto } img { margin-top: .8rem }
@@ -42,19 +50,25 @@ svg, img { display: block; width: 100%; height: auto } img { margin-top: .8rem }
 """
 
 
-def report_page(run: Run, metrics: Mapping[str, Any], tested: Gallery, trained: Gallery) -> str:
+def report_page(run: Run, metrics: Mapping[str, Any], result: Result, output: Path) -> str:
     name = Path(run.options.capture or "The demo").name
-    shown = tested if tested.psnrs else trained
+    redact = redactor(run.trainer.capture, [run.options.capture, run.options.init, output])
+    command = result.next_command(Path(os.path.abspath(output)))  # noqa: PTH100
+    facts = {term: redact(fact) for term, fact in _facts(run, metrics).items()}
+    # A survey's coordinates say where it was made.
+    notes = [n.fact for n in result.notes if not n.remedy and not n.fact.startswith(ORIGIN_NOTE)]
     parts = [
         f"{_HEAD}<title>{escape(name)}: training report</title>",
         f"<h1>{escape(name)}</h1>",
-        _terms("tiles", _headlines(metrics, trained)),
-        *_notes(run_notes(run, tested, trained)),
-        *_views(shown, held_out=shown is tested),
+        *_verdict(result.verdict, command_line(redact(str(word)) for word in command), redact),
+        _terms("tiles", _headlines(metrics, result.trained)),
+        f'<p class="aside">{escape(result.verdict.meaning)}</p>',
+        *_views(result.shown, result.shown is not result.trained, redact),
         *_curves(run),
-        *_cameras(run, shown),
+        *_cameras(run, result.shown, redact),
         "<h2>The run</h2>",
-        _terms("facts", _facts(run, metrics)),
+        _terms("facts", facts),
+        *(f'<p class="aside">{escape(redact(note))}</p>' for note in notes),
         "</html>\n",
     ]
     return "\n".join(parts)
@@ -74,17 +88,15 @@ def _headlines(metrics: Mapping[str, Any], trained: Gallery) -> dict[str, str]:
     return tiles | {"Training time": duration(metrics["train_seconds"])}
 
 
-def _notes(notes: Sequence[Note]) -> Iterator[str]:
-    yield "<h2>Warnings</h2>"
-    warnings = [note for note in notes if note.remedy]
-    for note in warnings:
-        yield f'<p class="warning"><b>{escape(note.fact)}</b>{escape(note.remedy)}</p>'
-    if not warnings:
-        yield "<p>None.</p>"
-    yield from (f'<p class="aside">{escape(n.fact)}</p>' for n in notes if not n.remedy)
+def _verdict(verdict: Verdict, command: str, redact: Redact) -> Iterator[str]:
+    yield f'<section id="verdict"><p class="verdict {verdict.grade}">{escape(verdict.headline)}</p>'
+    for note in verdict.warnings:
+        fact, remedy = escape(redact(note.fact)), escape(redact(note.remedy))
+        yield f'<p class="warning"><b>{fact}</b>{remedy}</p>'
+    yield f"<p>Next: <code>{escape(command)}</code></p></section>"
 
 
-def _views(gallery: Gallery, held_out: bool) -> Iterator[str]:
+def _views(gallery: Gallery, held_out: bool, redact: Redact) -> Iterator[str]:
     count = len(gallery.psnrs)
     if held_out:
         yield f'<h2>Held-out views</h2><p class="aside">Of {count} that training never saw.'
@@ -98,8 +110,8 @@ def _views(gallery: Gallery, held_out: bool) -> Iterator[str]:
             for name in names:
                 url = data_url(gallery.pairs[name], "jpeg")
                 yield f'<figure><img src="{url}" alt="The render beside the photo">'
-                yield f"<figcaption>{escape(name)}: {gallery.psnrs[name]:.2f} dB</figcaption>"
-                yield "</figure>"
+                yield f"<figcaption>{escape(redact(name))}: {gallery.psnrs[name]:.2f} dB"
+                yield "</figcaption></figure>"
             yield "</section>"
     yield "</div>"
 
@@ -119,11 +131,11 @@ def _curves(run: Run) -> Iterator[str]:
     yield '</div><p class="aside">The loss steps up each time that the photos grow in size.</p>'
 
 
-def _cameras(run: Run, shown: Gallery) -> Iterator[str]:
+def _cameras(run: Run, shown: Gallery, redact: Redact) -> Iterator[str]:
     legend = (f'<span style="color: {color}">●</span> {role}' for role, color in COLORS.items())
     yield f'<h2>Cameras</h2><p class="aside">{" &ensp; ".join(legend)}. &ensp; The dots are the'
     yield 'seed points. Point at a camera for its name.</p><div class="grid">'
-    for title, picture in camera_layout(run.trainer.capture, shown.worst()).items():
+    for title, picture in camera_layout(run.trainer.capture, shown.worst(), redact).items():
         yield f"<figure>{picture}<figcaption>{title}</figcaption></figure>"
     yield "</div>"
 

@@ -9,12 +9,15 @@ from pathlib import Path
 import psutil
 
 from ...distributed.crew import check_room
+from ...splat.captures.consistency.first_scene import placed
+from ...splat.captures.consistency.plans import posed_photos
 from ...splat.captures.files import name_list
 from ...splat.captures.locate import NoModelError
 from ...splat.captures.photos import UnreadableImageError
-from ...splat.captures.plan import HOLD_OUT_EVERY
+from ...splat.captures.plan import HOLD_OUT_EVERY, CapturePlan
 from ...splat.captures.resample import downscaled_size
 from ...splat.captures.survey import Size, survey_capture
+from ...splat.captures.world import choose_origin
 from ...splat.errors import InputError
 from ...splat.memory_limit import total_memory
 from ...splat.poses.job import Optics
@@ -26,14 +29,14 @@ from ...splat.poses.solve import earlier_solve
 from ...splat.poses.unposed import MIN_PHOTOS, Unposed, find_unposed, is_video
 from ...splat.poses.verdict import too_few
 from ...splat.poses.video import open_video
-from ...splat.training.steppers import make_stepper
+from ...splat.training.steppers import make_stepper, training_backend
 from ..console.tables import print_facts
 from ..flags.spread import Spread
 from ..report.advice import on_photo_count, with_remedies
 from ..system import check_environment
 from .capture import describe_solve
 from .folder import RunFolder
-from .initial_scene import read_initial_scene
+from .initial_scene import naming_initial_scene, read_initial_scene
 from .memory_estimate import MemoryEstimate, estimate_memory, refuse_size, refuse_too_many
 from .options import RunOptions
 from .settings import settings_of
@@ -47,13 +50,14 @@ class _Findings:
     pixel_bytes: int
     held_out_share: float
     unsolved: Unposed | None = None
+    plan: CapturePlan | None = None  # if it has poses
 
 
 def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> None:
     check_environment()
     backend, path = options.backend or "auto", Path(options.capture or "")
     settings, stepper = settings_of(options), make_stepper(backend)
-    plan = spread.plan(backend, output or Path())
+    plan = spread.plan(training_backend(backend), output or Path())
     if plan and settings.surface:
         cause = "it needs the whole scene on one device."
         raise InputError("--surface", cause, "Leave out --workers and --max-resident.")
@@ -61,7 +65,7 @@ def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> N
         RunFolder(output).refuse_input(path)
     found, initial = _examine(path, options, output), 0
     if options.init:
-        initial = len(read_initial_scene(Path(options.init), whole=False))
+        initial = _check_initial_scene(options.init, found)
         found.facts["first scene"] = f"{initial:,} Gaussians, in {options.init}"
     if plan:
         check_room(settings.max_gaussians or initial, plan.workers, plan.max_resident)
@@ -82,6 +86,18 @@ def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> N
             refuse_too_many(settings)
     if found.unsolved:
         require_solver(found.unsolved.path)
+
+
+def _check_initial_scene(path: str, found: _Findings) -> int:
+    """Returns its count."""
+    scene, notes = read_initial_scene(Path(path), whole=False), []
+    if plan := found.plan:
+        photos = posed_photos(plan)
+        x, y, z = choose_origin(photos.cameras(), plan.points.positions).tolist()
+        with naming_initial_scene(path):
+            placed(scene, photos, plan.points, (x, y, z), notes)
+    found.notes.extend(with_remedies(notes))
+    return len(scene)
 
 
 def _examine(path: Path, options: RunOptions, output: Path | None) -> _Findings:
@@ -117,7 +133,9 @@ def _of_capture(path: Path, options: RunOptions) -> _Findings:
     }
     notes = with_remedies(survey.notes) + on_photo_count(survey.photos)
     share = survey.held_out / survey.photos
-    return _Findings(facts, notes, survey.training_sizes, survey.pixel_bytes_in_memory, share)
+    return _Findings(
+        facts, notes, survey.training_sizes, survey.pixel_bytes_in_memory, share, plan=survey.plan
+    )
 
 
 def _of_unposed(unposed: Unposed, options: RunOptions) -> _Findings:

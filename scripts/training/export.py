@@ -12,15 +12,16 @@ from ...splat.training.memory import peak_memory_mb
 from ..console.progress import Meter
 from ..report.gallery import Gallery, compare, spread_sample
 from ..report.page import report_page
+from ..report.result import Result, result_of
 from ..report.run import Run
+from ..report.verdict import BASELINE_VIEWS
 from .folder import RunFolder
 
 SAMPLED_VIEWS = 8  # of those trained on, when none is held out
-BASELINE_VIEWS = 3  # of those trained on, to hold the held-out scores against
 
 
-def export(run: Run, folder: RunFolder, interrupted: Event) -> dict[str, Any] | None:
-    """Returns the metrics, or None if interrupted."""
+def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, Any], Result] | None:
+    """Returns the metrics and the verdict, or None if interrupted."""
     trainer = run.trainer
     capture, position, scene = trainer.capture, trainer.position, trainer.scene_in_pieces()
     folder.write_scene(scene, trainer.views())
@@ -59,11 +60,13 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> dict[str, Any] | 
         measures = ["psnr", "ssim", *["aligned_psnr"] * corrected]
         metrics |= {measure: fmean(s[measure] for s in scores) for measure in measures}
         metrics["held_out"] = scores
-    for view in spread_sample(capture.training_views, BASELINE_VIEWS if scores else SAMPLED_VIEWS):
+    sample = spread_sample(capture.training_views, BASELINE_VIEWS if scores else SAMPLED_VIEWS)
+    for view in sample:
         if interrupted.is_set():
             return None
         trained.add(view.name, *compare(painter, view, trainer.corrections))
-    metrics["peak_memory_mb"] = peak_memory_mb()
-    folder.write_report(report_page(run, metrics, tested, trained))
+    result = result_of(run, tested, trained, sample)
+    metrics |= {"verdict": result.verdict.grade, "peak_memory_mb": peak_memory_mb()}
+    folder.write_report(report_page(run, metrics, result, folder.path))
     folder.write_metrics(metrics)
-    return metrics
+    return metrics, result

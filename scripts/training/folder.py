@@ -2,14 +2,12 @@
 
 import json
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ...codec import write_cameras
 from ...codec.ply import write_in_pieces
@@ -18,6 +16,7 @@ from ...splat.atomic import atomic_file, atomic_files, clear_abandoned
 from ...splat.pieces import InPieces
 from ...splat.poses.unposed import is_video
 from ..staging import claimed_folder
+from .pictures import HeldOutPictures
 
 
 class RunFolder:
@@ -90,12 +89,7 @@ class RunFolder:
             stage.commit(names, [*self._scores(), *obsolete])
 
     def write_picture(self, photo_name: str, pixels: np.ndarray) -> None:
-        path = self.pictures / photo_name
-        if path.suffix != ".png" or path.exists():  # a.jpg and a.png are different photos
-            path = path.with_name(path.name + ".png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_file(path) as file:
-            Image.fromarray(pixels).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        HeldOutPictures(self.pictures).write(photo_name, pixels)
 
     def write_report(self, page: str) -> None:
         with atomic_file(self.report) as file:
@@ -105,8 +99,7 @@ class RunFolder:
         write_json(self.metrics, metrics)
 
     def _scores(self) -> list[Path]:
-        pictures = (path for path in self.pictures.rglob("*.png") if not path.is_dir())
-        return [self.metrics, self.report, *sorted(pictures)]
+        return [self.metrics, self.report, *HeldOutPictures(self.pictures).written(self.metrics)]
 
     def _refuse_results(self, results: Iterable[Path], can_resume: bool) -> None:
         if result := next(filter(os.path.lexists, results), None):

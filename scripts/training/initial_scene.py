@@ -1,9 +1,12 @@
 """`--init`: the scene that a run starts from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...codec.formats import read_in_pieces, read_scene
 from ...splat import Gaussians, InputError
+from ...splat.captures.consistency.first_scene import FIRST_SCENE
 from ...splat.pieces import InPieces
 
 
@@ -13,3 +16,14 @@ def read_initial_scene(path: Path, whole: bool) -> InPieces[Gaussians]:
     if not len(scene):
         raise InputError(path, "it holds no Gaussians.", "Choose another scene, or drop --init.")
     return scene
+
+
+@contextmanager
+def naming_initial_scene(path: str | None) -> Iterator[None]:
+    """The library refuses a first scene without knowing its file."""
+    try:
+        yield
+    except InputError as error:
+        if path and error.source == FIRST_SCENE:
+            raise InputError(path, error.cause, error.remedy) from error
+        raise

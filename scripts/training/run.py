@@ -18,7 +18,7 @@ from ...splat.training.checkpoint import Checkpoint, read_checkpoint, write_chec
 from ...splat.training.keeper import OneDevice
 from ...splat.training.memory import memory_errors, runs_out_of_memory
 from ...splat.training.settings import Settings
-from ...splat.training.steppers import make_stepper
+from ...splat.training.steppers import make_stepper, training_backend
 from ...splat.training.trainer import Progress, Trainer
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
@@ -26,11 +26,12 @@ from ..flags.spread import Spread
 from ..flags.viewer import ViewerOptions
 from ..report.history import History, Probe
 from ..report.run import Run
+from ..report.verdict import conclude
 from ..system import check_environment
 from .capture import capture_of
 from .export import export
 from .folder import RunFolder
-from .initial_scene import read_initial_scene
+from .initial_scene import naming_initial_scene, read_initial_scene
 from .memory_estimate import refuse_too_large, refuse_too_many
 from .options import RunOptions
 from .progress import describe_progress
@@ -63,12 +64,14 @@ def run_training(
         new_up = options.up is not None
         options, start = _resumed(options, folder) if resume else (options, None)
         settings = settings_of(options)
-        sharded = stack.enter_context(spread.scene(options.backend or "auto", output))
+        sharded = stack.enter_context(
+            spread.scene(training_backend(options.backend or "auto"), output)
+        )
         run = _prepare(options, settings, folder, start, sharded, spread)
         trainer = run.trainer
         if trainer.finished and folder.is_exported() and not new_up:
             say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
-            say("To train on, give a larger --steps or --time.")
+            say(f"{folder.report} has its verdict. To train on, give a larger --steps or --time.")
             return
         saver = Saver(trainer, partial(_write_checkpoint, run, folder), CHECKPOINT_INTERVAL, resume)
         advice = advising(resuming, lambda: saver.has_checkpoint)
@@ -76,17 +79,19 @@ def run_training(
             if sharded is not None and not resume:  # more processes are more to fail
                 saver.save()
             _train(run, folder, viewer, saver, interrupted)
-            metrics = trainer.finished and export(run, folder, interrupted)
-        if not metrics:
+            exported = trainer.finished and export(run, folder, interrupted)
+        if not exported:
             say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
             say("  " + resuming)
             raise Exit(1)
+    metrics, result = exported
     print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
     if aligned := metrics.get("aligned_psnr"):
         print(f"With each held-out photo's own exposure and pose fitted: PSNR {aligned:.2f} dB")
     print(f"{folder.report}: curves, cameras, views and warnings")
+    conclude(result.verdict, result.next_command(output))
 
 
 def _resumed(options: RunOptions, folder: RunFolder) -> tuple[RunOptions, Checkpoint]:
@@ -118,7 +123,8 @@ def _prepare(
         refuse_too_large(capture)
     if options.up:
         capture = replace(capture, up=options.up)
-    trainer = Trainer(capture, settings, start, keeper=keeper)
+    with naming_initial_scene(options.init):
+        trainer = Trainer(capture, settings, start, keeper=keeper)
     return Run(trainer, options, history, solved)
 
 

@@ -14,14 +14,12 @@ from .capture import Capture, View
 from .consistency.plans import reconciled, without_strays
 from .fit import FittedPhoto
 from .lens import Lens
+from .loading_memory import loading_threads
 from .photos import UnreadableImageError
 from .plan import CapturePlan, plan_capture
-from .store import PixelStore, memory_budget, spill_note
+from .store import PixelStore, spill_note
 from .views import ViewMaker
-from .world import choose_origin, guess_up
-
-_MAX_THREADS = 16
-_BYTES_IN_FLIGHT = 20  # for each pixel of a photo that is being decoded and undistorted
+from .world import ORIGIN_NOTE, choose_origin, guess_up, survey_up
 
 Progress = Callable[[int, int], object]
 
@@ -60,7 +58,7 @@ def load_capture(
     origin = choose_origin(cameras, points.positions)
     x, y, z = origin.tolist()
     if origin.any():
-        notes.append(f"Coordinates are relative to ({x}, {y}, {z}), to keep their precision.")
+        notes.append(f"{ORIGIN_NOTE} ({x}, {y}, {z}), to keep their precision.")
     views = tuple(
         replace(view, camera=view.camera.relative_to(origin), held_out=item in held_out)
         for item, own in loaded.items()
@@ -71,7 +69,9 @@ def load_capture(
         points=(points.positions - origin).astype(np.float32),
         point_colors=points.colors,
         origin=(x, y, z),
-        up=plan.reconstruction.up or guess_up(cameras, [item.orientation for item in loaded]),
+        up=plan.reconstruction.up
+        or survey_up(cameras, origin)
+        or guess_up(cameras, [item.orientation for item in loaded]),
         notes=tuple(notes),
     )
 
@@ -83,10 +83,8 @@ def _load_views(
     by_lens: dict[Lens, list[FittedPhoto]] = defaultdict(list)
     for item in plan.photos:
         by_lens[item.lens].append(item)
-    largest = max((lens.width * lens.height for lens in by_lens), default=1)
-    room = memory_budget() // (2 * _BYTES_IN_FLIGHT * largest)
     loaded = {}
-    pool = ThreadPoolExecutor(max(1, min(_MAX_THREADS, os.cpu_count() or 1, room)))
+    pool = ThreadPoolExecutor(loading_threads(plan))
     try:
         futures = {item: pool.submit(maker.views, item) for item in chain(*by_lens.values())}
         for done, (item, future) in enumerate(futures.items(), start=1):

@@ -7,8 +7,8 @@ the stored pixels, and tools that read photos through OpenCV solve the upright o
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .consistency.colors import CLEARLY_BETTER, SAMPLED_PHOTOS, STANDS_OUT, agreement, sample_of
-from .consistency.thumbnails import evenly, thumbnails_of
+from .consistency.colors import CLEARLY_BETTER, STANDS_OUT, agreement, sample_of
+from .consistency.thumbnails import SAMPLED_PHOTOS, evenly, thumbnails_of
 from .fit import FittedPhoto, other_way_up
 from .photos import SIDEWAYS, UPRIGHT
 from .reconstruction import Points

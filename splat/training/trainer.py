@@ -12,7 +12,8 @@ import torch
 
 from ...raster.records import Options
 from ..captures.capture import Capture, View
-from ..captures.digest import digest_of
+from ..captures.consistency.first_scene import FIRST_SCENE, placed_in
+from ..captures.digest import digest_of, is_of_other_loader, same_views
 from ..captures.soundness import require_sound
 from ..errors import InputError
 from ..gaussians import Gaussians
@@ -24,6 +25,7 @@ from .corrections import Corrections
 from .keeper import Keeper, OneDevice
 from .memory import runs_out_of_memory
 from .position import Position
+from .recognition import shows_views
 from .schedule import Schedule
 from .seeds import first_table, near_plane, seed_scene
 from .settings import MAX_GAUSSIANS, Settings
@@ -85,18 +87,10 @@ class Trainer:
         self._digest = digest_of(self._views, channels=True)
         self._order: tuple[int, Sequence[int]] = -1, []
         self.corrections = Corrections(self._views, settings)
+        self._placing_notes: list[str] = []
+        self._is_reread = False  # whether it resumes on views other than those that it began on
         if isinstance(start, Checkpoint):
-            if start.capture != self._digest:
-                cause = "its photos or cameras are not those that the checkpoint was trained on."
-                remedy = "Resume with the original capture, or start a new run."
-                raise InputError(self._views[0].path.parent, cause, remedy)
-            if (degree := start.settings.sh_degree) != settings.sh_degree:
-                cause = f"its colours are of SH degree {degree}, not {settings.sh_degree}."
-                raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
-            self.keeper.fill(start.table)
-            self.position = replace(start.position)
-            self._antialiased = start.antialiased
-            self.corrections.restore(start.photos)
+            self._resume(start)
             return
         with _one_torch_thread():
             scene, sky_count = self._first_scene(start)
@@ -161,7 +155,12 @@ class Trainer:
 
     def notes(self) -> list[str]:
         """What was made up for, and what went wrong but did not stop the run."""
-        notes = self.corrections.notes()
+        notes = [*self._placing_notes, *self.corrections.notes()]
+        if self._is_reread:
+            notes.append(
+                "The run began in a version that made other views of this capture, and went on"
+                " with these. Scores from before and after do not compare."
+            )
         if count := self.position.sky_count:
             notes.append(f"The photos show sky, so it began as a far dome of {count:,} Gaussians.")
         if count := self.position.rejected:
@@ -169,6 +168,28 @@ class Trainer:
         if limit := self.position.memory_limit:
             notes.append(f"Memory ran out, so growth stopped at {limit:,} Gaussians.")
         return notes
+
+    def _resume(self, start: Checkpoint) -> None:
+        cause = "its photos or cameras are not those that the checkpoint was trained on."
+        remedy = "Resume with the original capture, or start a new run."
+        other_capture = InputError(self._views[0].path.parent, cause, remedy)
+        self._is_reread = not same_views(start.capture, self._digest)
+        if self._is_reread and not is_of_other_loader(start.capture):
+            raise other_capture
+        if (degree := start.settings.sh_degree) != self.settings.sh_degree:
+            cause = f"its colours are of SH degree {degree}, not {self.settings.sh_degree}."
+            raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
+        self.keeper.fill(start.table)
+        self.position = replace(start.position)
+        self._antialiased = start.antialiased
+        # Corrections are by place in the list of views. For another list, they are learnt anew.
+        if not self._is_reread or start.photos is None or len(start.photos) == len(self._views):
+            self.corrections.restore(start.photos)
+        if self._is_reread and self.position.loss:  # without a loss, it has learnt nothing yet
+            painter = self.keeper.painter(self._details(), self.position.near_plane)
+            views = [*map(self.corrections.corrected, self._views)]
+            if not shows_views(painter, views, self.position.loss):
+                raise other_capture
 
     def _details(self) -> dict[str, Any]:
         return {
@@ -198,7 +219,8 @@ class Trainer:
         dome = round(count * recipe.SKY_SHARE)
         if given is not None:
             if not len(given):
-                raise InputError("the first scene", "it is empty.", "Give one with Gaussians.")
+                raise InputError(FIRST_SCENE, "it is empty.", "Give one with Gaussians.")
+            given = placed_in(self.capture, given, self._placing_notes)
             return under_sky(given, self.capture, self.settings, dome) if sky else (given, 0)
         scene = seed_scene(self.capture, count, self._random(_SEEDS))
         if not len(scene):

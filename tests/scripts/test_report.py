@@ -5,12 +5,13 @@ import re
 import shutil
 
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image
 
 from tilesplat.scripts.report.gallery import compare
 from tilesplat.scripts.report.history import MAX_SAMPLES, History
 from tilesplat.scripts.training import check as capture_check
 from tilesplat.splat import Settings, Trainer, View
+from tilesplat.splat.captures.views import ViewMaker
 from tilesplat.splat.training.checkpoint import read_checkpoint
 from tilesplat.splat.training.evaluation import score
 from tilesplat.splat.training.trainer import Progress
@@ -46,7 +47,7 @@ def test_the_report_shows_the_run_in_a_browser_and_names_stay_text(tilesplat, ca
         assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [128, 128]
         assert page.locator(".layout circle").count() == 2 * 11
         assert re.search(
-            f"(?s)lost {re.escape(HOSTILE)}.*Restore them", page.inner_text(".warning")
+            f"(?s)lost {re.escape(HOSTILE)}.*Restore them", page.inner_text("#verdict")
         )
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
@@ -98,11 +99,11 @@ def test_the_quick_psnr_is_the_scored_one_with_alpha_and_a_mask(tiny):
 
 
 @pytest.mark.parametrize("bare", [False, True])
-def test_check_tells_what_it_found_without_decoding_or_writing(
+def test_check_tells_what_it_found_without_loading_or_writing(
     tilesplat, capture, tmp_path, monkeypatch, bare
 ):
     (capture / "images/view_003.png").write_bytes(b"")
-    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("it decoded a photo"))
+    monkeypatch.delattr(ViewMaker, "views")
     monkeypatch.setattr(capture_check, "require_solver", lambda _: None)
     before = set(tmp_path.rglob("*"))
     flags = "--check", "--downscale", 2, "-o", tmp_path / "run"

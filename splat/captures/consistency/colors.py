@@ -14,7 +14,6 @@ CONVINCING = 0.35
 FAINT = 0.15  # wrong poses and misplaced points seldom reach this
 STANDS_OUT = 0.2  # no chance, if no other placing of the points comes near it
 CLEARLY_BETTER = 1.4  # times; a round table, turned, keeps two thirds of its score
-SAMPLED_PHOTOS = 8
 MAX_POINTS = 3000
 MIN_SEEN = 20  # points in a photo; fewer correlate by chance
 _CELLS = 24  # along a photo, in each of which the nearest points hide the others

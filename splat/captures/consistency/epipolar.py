@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from .matching import Features, find_features, match
-from .thumbnails import Thumbnails
+from .thumbnails import SAMPLED_PHOTOS, Thumbnails
 
 MIN_MATCHES = 8  # in a pair
 _TOLERANCE = 0.015  # of a photo's side: about the degree that pose refinement mends
@@ -65,20 +65,20 @@ def inlier_share(pairs: Iterable[Pair], poses: np.ndarray) -> float:
 
 class Matcher:
     def __init__(self, thumbnails: Thumbnails) -> None:
-        @cache
+        @lru_cache(SAMPLED_PHOTOS)
         def features(index: int) -> Features | None:
             thumbnail = thumbnails(index)
             return thumbnail and find_features(thumbnail)
 
-        self._thumbnails, self._features = thumbnails, features
+        self._features = features
 
     def pairs(self, candidates: Iterable[tuple[int, int]]) -> list[Pair]:
         """Those that show the same thing."""
         pairs = []
         for first, second in candidates:
             own, other = self._features(first), self._features(second)
-            if own and other and (thumbnail := self._thumbnails(second)):
-                rays, lens = match(own, other), thumbnail.lens
+            if own and other:
+                rays, lens = match(own, other), other.lens
                 if len(rays[0]) >= MIN_MATCHES:
                     pixels = max(_TOLERANCE * max(lens.width, lens.height), _LEAST_TOLERANCE)
                     pairs.append(Pair(first, second, *rays, min(pixels / lens.fx, _MOST_TOLERANCE)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from os import PathLike
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,6 +10,7 @@ from ...errors import InputError
 from ...gaussians import SH_DC, Gaussians, Vector
 from ...pieces import InPieces, Pieces
 from ...transform import transformed
+from ..capture import Capture
 from ..reconstruction import Points
 from .colors import CLEARLY_BETTER, CONVINCING, STANDS_OUT, agreement, has_true_colors, sample_of
 from .conventions import AXIS_CHANGES, describe_change
@@ -19,6 +19,7 @@ from .posed_photos import PosedPhotos
 from .poses import likely_pairs
 from .surface import SHAPE_POINTS, Surface, surface_of, triangulated
 
+FIRST_SCENE = "the first scene"  # the source of its errors
 _SOLID = 0.25  # opacity; fainter Gaussians may have any colour
 _FEWEST_SOLID = 300
 _ON_SURFACE = 0.03  # the gap from the capture's surfaces, which is 0.01 or less for its own scene
@@ -41,9 +42,17 @@ class _Move:
         return replace(transformed(scene, self.linear), origin=(x, y, z))
 
 
+def placed_in(
+    capture: Capture, scene: InPieces[Gaussians], notes: list[str]
+) -> InPieces[Gaussians]:
+    origin = np.array(capture.origin)
+    photos = PosedPhotos.of_views(capture.training_views, origin)
+    seeds = Points(capture.points + origin, capture.point_colors).finite()
+    return placed(scene, photos, seeds, capture.origin, notes)
+
+
 def placed(
     scene: InPieces[Gaussians],
-    source: str | PathLike[str],
     photos: PosedPhotos,
     seeds: Points,
     origin: Vector,
@@ -74,7 +83,7 @@ def placed(
         return scene
     symptom = "it does not look like the photos from their cameras"
     raise InputError(
-        source,
+        FIRST_SCENE,
         f"it is not in this capture's coordinates: {symptom if is_seen else 'no camera sees it'}.",
         "Start from a scene that was trained on these poses and not moved since, or from none."
         " Each solve has coordinates of its own, and some trainers rescale theirs.",

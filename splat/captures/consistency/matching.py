@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, maximum_filter
 from scipy.spatial import KDTree
 
+from ..lens import Lens
 from .thumbnails import SIDE, Thumbnail
 
 CORNERS = 400
@@ -20,6 +21,7 @@ _STILL = 1.5  # pixels: what moves less is a watermark, a mask's edge or the roo
 
 @dataclass(frozen=True, eq=False)
 class Features:
+    lens: Lens  # the thumbnail's
     pixels: np.ndarray  # [F, 2]
     rays: np.ndarray  # [F, 3], of unit length, in the camera's frame
     descriptors: np.ndarray  # [F, D], of unit length
@@ -45,7 +47,7 @@ def find_features(thumbnail: Thumbnail) -> Features:
     patches = image[y, x].reshape(len(y), 3 * len(_PATCH))
     patches -= patches.mean(axis=1, keepdims=True)
     patches /= np.linalg.norm(patches, axis=1, keepdims=True) + 1e-6
-    return Features(pixels[known], rays[known], patches)
+    return Features(thumbnail.lens, pixels[known], rays[known], patches)
 
 
 def match(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,18 @@
 """What the consistency checks are given, whether it is a capture or the first frame of footage."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from ...camera import Camera
 from ..capture import View
+from ..faces import plain_camera
 from ..lens import Lens
 from ..reconstruction import Points
-from .colors import SAMPLED_PHOTOS
-from .thumbnails import Thumbnail, Thumbnails, as_thumbnail, evenly, project, shrink
+from .thumbnails import SAMPLED_PHOTOS, Thumbnail, Thumbnails, as_thumbnail, evenly, project, shrink
 
 _SIGHT_PHOTOS = 64
 _BARELY_SEEN = 0.01  # of the points
@@ -44,6 +45,11 @@ class PosedPhotos:
     @property
     def positions(self) -> np.ndarray:
         return -np.einsum("nji,nj->ni", self.poses[:, :3, :3], self.poses[:, :3, 3])
+
+    def cameras(self) -> list[Camera]:
+        """Without their distortion."""
+        pairs = zip(self.lenses, self.poses, strict=True)
+        return [replace(plain_camera(lens), world_to_camera=pose) for lens, pose in pairs]
 
     def sample(self) -> list[tuple[Thumbnail, np.ndarray]]:
         """A few photos from all through the capture, each with its pose."""

@@ -14,13 +14,14 @@ from .posed_photos import PosedPhotos
 from .thumbnails import evenly
 
 # Shares of the matches that fit the poses. Real photos reach 0.8 to 0.95. Repeating patterns seen
-# from far apart leave 0.3, and so do poses two or three degrees off. Chance gives under 0.15.
-CERTAIN, CONFIRMED, DOUBTFUL, CHANCE = 0.75, 0.4, 0.2, 0.15
+# from far apart leave 0.3, and so do poses two or three degrees off. Chance gives under 0.2.
+CERTAIN, CONFIRMED, DOUBTFUL = 0.75, 0.4, 0.2
 _ENOUGH_MATCHES = 150  # to call poses wrong
 _ENOUGH_GAINED = 20  # matches, to call other poses better
 _BETTER_ODDS = 3  # of a match fitting them
 _EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
-_FAR_OFF = 4  # tolerances, for the median match
+_FAR_OFF = 3.7  # tolerances, for the median match; poses two degrees off stay under 3
+_STRONGEST_PAIRS = 6
 _ANCHORS = 8
 _RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have hardly moved
 
@@ -79,8 +80,10 @@ def convention_by_matches(
     if len(errors) < _ENOUGH_MATCHES or given >= DOUBTFUL:
         return None
     fit = f"{given:.0%} of {len(errors):,} details that neighbouring photos share are where the"
-    # Poses that are only noisy still do better than any other reading of them.
-    if given < CHANCE and np.median(errors) > _FAR_OFF * (1 if given < max(shares) else 1.5):
+    # The pairs with most matches are true ones, even where most others come of a repeating pattern.
+    strongest = sorted(pairs, key=lambda pair: len(pair.first_rays))[-_STRONGEST_PAIRS:]
+    typical = np.median([np.median(pair.errors(photos.poses)) for pair in strongest])
+    if min(np.median(errors), typical) > _FAR_OFF:
         raise InputError(
             photos.source,
             f"its cameras do not fit its photos: only {fit} cameras put them, and no other"

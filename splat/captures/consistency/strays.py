@@ -10,7 +10,7 @@ from ..capture import View
 from ..files import name_list
 from ..reconstruction import Points
 from .colors import FAINT, STANDS_OUT, has_true_colors, photo_agreement, sample_of
-from .epipolar import Matcher
+from .epipolar import Matcher, inlier_share
 from .posed_photos import PosedPhotos
 from .thumbnails import as_thumbnail, project
 
@@ -20,11 +20,11 @@ _FAR = 4  # times the radius that holds three quarters of the cameras
 _SPECK = 0.1  # of a photo's side: a scene that looks smaller is not what the photo shows
 _QUICK_POINTS, _THOROUGH_POINTS = 500, 100_000
 _BLIND = 0.01  # of the points that the typical camera sees
-_AT_ODDS = 0.2  # of the typical photo's agreement with the points
+_AT_ODDS = 0.35  # of the typical photo's agreement with the points
 _NEIGHBOURS = 6
 _TURNED_AWAY = 1.0  # the chord of 60 degrees, from every neighbour
 _STRONG_PAIR = 40  # matches; fewer may come of a repeating pattern
-_FITS = 0.25  # of a pair's matches
+_FITS = 0.25  # of the matches with its neighbours
 _FAR_OFF = 8  # tolerances, for a pair's median match
 
 
@@ -95,7 +95,7 @@ def find_strays(
         others = {*neighbours[index, :3].tolist(), index - 1, index + 1} - far - blind - {index}
         pairs = matcher.pairs((other, index) for other in others if 0 <= other < len(photos))
         errors = [pair.errors(photos.poses) for pair in pairs]
-        fits = any(np.mean(own < 1) >= _FITS for own in errors)
+        fits = inlier_share(pairs, photos.poses) >= _FITS
         refuted = not fits and any(
             len(own) >= _STRONG_PAIR and np.median(own) > _FAR_OFF for own in errors
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..photos import UnreadableImageError, decode_thumbnail
 from ..resample import resize_area
 
 SIDE = 256  # pixels: a quarter of a degree each, through an ordinary lens
+SAMPLED_PHOTOS = 8  # that points are held against, and that are kept in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ Thumbnails = Callable[[int], Thumbnail | None]  # by a photo's index; None if it
 def thumbnails_of(photos: Sequence[FittedPhoto]) -> Thumbnails:
     """Decodes each photo when it is first asked for."""
 
-    @cache
+    @lru_cache(SAMPLED_PHOTOS)
     def thumbnail(index: int) -> Thumbnail | None:
         item = photos[index]
         try:

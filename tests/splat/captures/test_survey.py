@@ -8,7 +8,7 @@ from tilesplat.splat.captures.survey import survey_capture
 from support.captures import make_model, save_image, write_colmap
 
 
-def test_survey_foretells_the_load_without_decoding(tmp_path, monkeypatch):
+def test_survey_foretells_the_load_from_thumbnails(tmp_path, monkeypatch):
     model = make_model(11)
     model.cameras[2] = ("SIMPLE_RADIAL", 30, 40, [50, 15, 20, -0.001])
     model.shots[2].camera, model.shots[2].pixels = 2, np.zeros((40, 30, 4), np.uint8)
@@ -17,7 +17,7 @@ def test_survey_foretells_the_load_without_decoding(tmp_path, monkeypatch):
     (tmp_path / "images/000.png").unlink()
     (tmp_path / "images/001.png").write_bytes(b"")
     capture = load_capture(tmp_path, max_side=20, hold_out=True)
-    monkeypatch.delattr("PIL.ImageFile.ImageFile.load")
+    monkeypatch.delattr("tilesplat.splat.captures.views.ViewMaker.views")
     survey = survey_capture(tmp_path, max_side=20, hold_out=True)
     assert (survey.layout, survey.model) == ("COLMAP", tmp_path / "sparse/0/images.bin")
     assert (survey.listed, survey.photos, survey.held_out, survey.masks) == (11, 9, 2, 1)

@@ -13,7 +13,16 @@ from .cpu.machine import instruction_sets, make_machine
 from .cuda.loading import has_driver, load_kernels
 from .gsplat_backend import GsplatProjection, load_gsplat
 from .native import backend_of
-from .records import Backend, BackendUnavailableError, Options, Picture, Splats, Views
+from .records import (
+    Backend,
+    BackendUnavailableError,
+    NoUsableGpuError,
+    Options,
+    Picture,
+    SelfCheckError,
+    Splats,
+    Views,
+)
 from .reference import ReferenceProjection
 
 BACKEND_NAMES = ("auto", "cpu", "cuda", "gsplat", "reference")
@@ -38,15 +47,20 @@ def find_backend(name: str | Backend, device: torch.device | None = None) -> Bac
         return partial(GsplatProjection, load_gsplat(), gpu or torch.device("cuda"))
     if name == "cuda":
         return backend_of(load_kernels(gpu))
-    kernels = gpu_or_none(partial(load_kernels, gpu)) if name == "auto" and gpu else None
-    return backend_of(kernels or CpuKernels())
+    if name == "auto" and gpu:  # the caller may well be training
+        return backend_of(gpu_or_none(partial(load_kernels, gpu), insist=True) or CpuKernels())
+    return backend_of(CpuKernels())
 
 
-def gpu_or_none(load: Callable[[], Loaded]) -> Loaded | None:
-    """Warns on failure, unless the machine plainly has no GPU."""
+def gpu_or_none(load: Callable[[], Loaded], insist: bool = False) -> Loaded | None:
+    """Warns on failure, unless the machine plainly has no GPU. A failed self-check is raised, and
+    with `insist`, which is for training, so is whatever keeps a usable card from working."""
     try:
         return load()
     except BackendUnavailableError as error:
+        usable = not isinstance(error, NoUsableGpuError)
+        if isinstance(error, SelfCheckError) or (insist and usable):
+            raise
         if has_driver():
             warnings.warn(f"Using the CPU, because {error}.", FallbackWarning, stacklevel=3)
         return None

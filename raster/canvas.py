@@ -53,7 +53,7 @@ class NativeCanvas:
 
     def __init__(self, kernels: Kernels) -> None:
         self._kernels, self._lock = kernels, threading.Lock()
-        self._memory = torch.empty(0, device=kernels.device)
+        self._memory = torch.empty(0, dtype=torch.float32, device=kernels.device)
 
     def draw(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cuda.loading import why_no_gpu
+from .cuda.loading import require_gpu
 from .records import (
     AbsgradSink,
     BackendUnavailableError,
@@ -22,8 +22,7 @@ TILE = 16
 
 def load_gsplat() -> Any:
     """The module, with its kernels built. Raises BackendUnavailableError."""
-    if reason := why_no_gpu():
-        raise BackendUnavailableError("gsplat", reason)
+    require_gpu("gsplat")
     try:
         built = importlib.import_module("gsplat.cuda._backend")._C
     except ImportError as error:

@@ -21,7 +21,9 @@ from .records import (
 
 RENDER_MODES = ("RGB", "D", "ED", "RGB+D", "RGB+ED")
 
-_ONE = torch.ones((), device="cpu")  # `1 - tensor` takes a slow path through Python
+_ONE = torch.ones(
+    (), dtype=torch.float32, device="cpu"
+)  # `1 - tensor` takes a slow path through Python
 _SPEED_ONLY = ("tile_size", "channel_chunk", "segmented")
 _ONLY_AT_DEFAULT = {
     "radius_clip": 0.0,

@@ -22,7 +22,9 @@ def reference_medians(footprints: Footprints, width: int, height: int) -> Tensor
             patch = medians[top : top + PATCH, left : left + PATCH]
             middle = centres.new_tensor([left, top]) + PATCH / 2
             ids = order[((centres[order] - middle).abs() <= radii[order] + PATCH / 2).all(1)]
-            ys, xs = (torch.arange(size).to(centres) + 0.5 for size in patch.shape)
+            ys, xs = (
+                torch.arange(size, device=order.device).to(centres) + 0.5 for size in patch.shape
+            )
             pixels = torch.cartesian_prod(top + ys, left + xs).flip(-1)
             dx, dy = (pixels[:, None] - centres[ids]).unbind(-1)
             xx, xy, yy = conics[ids].T

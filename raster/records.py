@@ -11,12 +11,23 @@ MAX_IMAGE_SIDE = 1 << 15
 
 
 class BackendUnavailableError(RuntimeError):
-    def __init__(self, backend: str, reason: str) -> None:
-        super().__init__(backend, reason)
-        self.backend, self.reason = backend, reason
+    def __init__(self, backend: str, reason: str, remedy: str | None = None) -> None:
+        """Only `remedy` is whole sentences."""
+        super().__init__(backend, reason, remedy)
+        self.backend, self.reason, self.remedy = backend, reason, remedy
 
     def __str__(self) -> str:
-        return f"the {self.backend} back end cannot run: {self.reason}"
+        cause = f"the {self.backend} back end cannot run: {self.reason}"
+        way_round = 'To do without the card, give --backend cpu, or backend="cpu" in Python'
+        return f"{cause}.\n{self.remedy}\n{way_round}" if self.remedy else cause
+
+
+class NoUsableGpuError(BackendUnavailableError):
+    """There is no NVIDIA card, or none that any Python package would make work."""
+
+
+class SelfCheckError(BackendUnavailableError):
+    """A card's kernels do not give the CPU's results."""
 
 
 @dataclass(frozen=True)

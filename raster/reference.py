@@ -60,7 +60,7 @@ def _project(
 
     margin = JACOBIAN_MARGIN * size
     clamped = slopes.clamp(-(centre + margin) / focal, (size - centre + margin) / focal)
-    identity = torch.eye(2).to(view)
+    identity = torch.eye(2, dtype=view.dtype, device=view.device)
     jacobians = torch.cat([identity.expand(len(local), 2, 2), -clamped[..., None]], -1)
     jacobians = jacobians * (focal / depths[:, None])[..., None]
     axes = rotation_matrices(splats.quats[chosen].double()) * splats.scales[chosen, None].double()
@@ -164,9 +164,10 @@ class ReferenceProjection:
             blended = _blend(offsets, conics[ids], opacities[ids], colors[ids])
             return blended.view(len(ys), len(xs), -1)
 
-        columns = (torch.arange(self._views.width).to(means2d) + 0.5).split(PATCH)
+        like = {"dtype": means2d.dtype, "device": means2d.device}
+        columns = (torch.arange(self._views.width, **like) + 0.5).split(PATCH)
         strips = []
-        for ys in (torch.arange(self._views.height).to(means2d) + 0.5).split(PATCH):
+        for ys in (torch.arange(self._views.height, **like) + 0.5).split(PATCH):
             ids = reaching(order, ys, 1)
             strips.append(torch.cat([patch(reaching(ids, xs, 0), xs, ys) for xs in columns], 1))
         return torch.cat(strips)

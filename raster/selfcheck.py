@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +14,8 @@ from .reference import ReferenceProjection, rotation_matrices
 MIN_PSNR = 60.0
 MAX_GRADIENT_ERROR = 2e-3
 
+_HOST: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}  # whatever torch's defaults are
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -20,7 +24,7 @@ class Agreement:
 
     @property
     def worst_gradient_error(self) -> float:
-        return torch.tensor(list(self.gradient_errors.values())).max().item()  # keeps a NaN
+        return float(np.max(list(self.gradient_errors.values())))  # keeps a NaN
 
     @property
     def passed(self) -> bool:
@@ -38,18 +42,20 @@ def random_scene(
     generator = torch.Generator().manual_seed(seed)
 
     def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator)
+        return torch.randn(shape, generator=generator, **_HOST)
 
     scales = (0.8 * normal(count, 1) + 0.6 * normal(count, 3) - 2.5).exp()
     opacities = (3 * normal(count)).sigmoid()
     sh = 0.3 * normal(1, count, (sh_degree + 1) ** 2, 3)
     splats = Splats(1.5 * normal(count, 3), normal(count, 4), scales, opacities, sh, sh_degree)
-    viewmats = torch.eye(4).repeat(cameras, 1, 1)
+    viewmats = torch.eye(4, **_HOST).repeat(cameras, 1, 1)
     viewmats[:, :3, :3] = rotation_matrices(normal(cameras, 4))
     viewmats[:, 2, 3] = 4
     width, height = size
     focal = max(size)
-    lens = torch.tensor([[focal, 0, 0.45 * width], [0, 0.9 * focal, 0.55 * height], [0, 0, 1]])
+    lens = viewmats.new_tensor(
+        [[focal, 0, 0.45 * width], [0, 0.9 * focal, 0.55 * height], [0, 0, 1]]
+    )
     return splats, Views(viewmats, lens.repeat(cameras, 1, 1), width, height)
 
 
@@ -59,7 +65,8 @@ def draw_and_differentiate(
     """Colour and transmittance [C, H, W, D + 1], and the gradients of a fixed random loss."""
     generator = torch.Generator().manual_seed(0)
     channels = splats.channels + options.depth
-    backgrounds = torch.rand(len(views.viewmats), channels, generator=generator).to(splats.means)
+    backgrounds = torch.rand(len(views.viewmats), channels, generator=generator, **_HOST)
+    backgrounds = backgrounds.to(splats.means)
     gaussians = {name: value for name, value in vars(splats).items() if isinstance(value, Tensor)}
     inputs = {**gaussians, "viewmats": views.viewmats, "backgrounds": backgrounds}
     inputs = {name: value.detach().clone().requires_grad_() for name, value in inputs.items()}
@@ -73,7 +80,7 @@ def draw_and_differentiate(
         projection.footprints.means2d, inputs["backgrounds"], absgrads.append
     )
     layers = torch.cat([picture.color, picture.transmittance], -1)
-    target = torch.rand(layers.shape, generator=generator).to(layers)
+    target = torch.rand(layers.shape, generator=generator, **_HOST).to(layers)
     loss = (layers - target).square().sum()
     found = torch.autograd.grad(loss, list(inputs.values()), materialize_grads=True)
     gradients = {**dict(zip(inputs, found, strict=True)), "absgrad": absgrads[0]}

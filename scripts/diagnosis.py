@@ -1,73 +1,100 @@
 """What this machine can run, and whether the CUDA kernels compile. Each check prints its table."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ..codec.cuda.video import VIDEO_KERNELS
+from ..codec.video.devices import VIDEO_CHECKS
 from ..raster.backends import native_backends
 from ..raster.cpu.machine import usable_cores
 from ..raster.cuda.catalogue import usual_kernels
-from ..raster.cuda.loading import why_no_gpu
+from ..raster.cuda.checks import RASTER_CHECKS
+from ..raster.cuda.device import Kernel
+from ..raster.cuda.loading import load_card
+from ..raster.cuda.requirements import load_compiler
 from ..raster.cuda.source import Source
-from ..raster.records import BackendUnavailableError
+from ..raster.records import Backend, BackendUnavailableError, NoUsableGpuError
 from ..raster.selfcheck import MAX_GRADIENT_ERROR, MIN_PSNR, self_check
+from ..splat.cuda.checks import TRAINING_CHECKS
 from ..splat.cuda.fused_step import TRAINING_KERNELS
-from ..splat.cuda.loading import load_stepper
 from ..splat.errors import InputError
 from .console.progress import say
 from .console.tables import Row, print_facts, print_table
 from .system import check_environment, describe_system
+
+ALL_CHECKS = RASTER_CHECKS | TRAINING_CHECKS | VIDEO_CHECKS
 
 
 def check_backends() -> bool:
     check_environment()
     print_facts(describe_system())
     rows: list[Row] = []
+    remedies: list[str] = []
     for name, backend in native_backends().items():
-        if isinstance(backend, BackendUnavailableError):
-            broken = name == "cuda" and why_no_gpu() is None
-            verdict = f"{'FAILED' if broken else 'not available'}: {backend.reason}"
+        try:
+            if isinstance(backend, BackendUnavailableError):
+                raise backend
+            rows.append({"back end": name, **_against_reference(backend)})
+        except BackendUnavailableError as error:
+            broken = name == "cuda" and not isinstance(error, NoUsableGpuError)
+            verdict = f"{'FAILED' if broken else 'not available'}: {error.reason}"
             rows.append({"back end": name, "check": verdict})
-            continue
-        check = self_check(backend)
-        figures = {
-            "picture (dB)": check.psnr,
-            "gradient error": f"{check.worst_gradient_error:.1e}",
-        }
-        rows.append({"back end": name, **figures, "check": "ok" if check.passed else "FAILED"})
-    if any(row["back end"] == "cuda" and row["check"] == "ok" for row in rows):
-        rows.append({"back end": "cuda (training step)", "check": _training_verdict()})
+            remedies += [error.remedy] if broken and error.remedy else []
     limits = f"at least {MIN_PSNR:.0f} dB, gradients within {MAX_GRADIENT_ERROR:g}"
     print_table(f"Against the float64 back end `reference` ({limits})", rows)
-    passed = not any(str(row["check"]).startswith("FAILED") for row in rows)
+    if families := _check_families():
+        print_table("The card's kernels, against the CPU's", families)
+    passed = not any(str(row["check"]).startswith("FAILED") for row in rows + families)
     if not passed:
-        print(
-            "\nChoose one that passed with --backend or TILESPLAT_SIMD, and report this as a bug."
+        choose = (
+            "Choose one that passed with --backend or TILESPLAT_SIMD, and report this as a bug."
         )
+        print("\n" + "\n".join(remedies or [choose]))
     return passed
 
 
-def _training_verdict() -> str:
+def _against_reference(backend: Backend) -> Row:
+    check = self_check(backend)
+    return {
+        "picture (dB)": check.psnr,
+        "gradient error": f"{check.worst_gradient_error:.1e}",
+        "check": "ok" if check.passed else "FAILED",
+    }
+
+
+def _check_families() -> list[Row]:
+    """A row for each name, with its first failure. None without a card that opens."""
     try:
-        load_stepper()
-    except BackendUnavailableError as error:
-        return f"FAILED: {error.reason}"
-    return "ok"
+        card = load_card(None, ALL_CHECKS)
+    except BackendUnavailableError:
+        return []
+    verdicts: dict[str, str] = {}
+    for family in dict.fromkeys(kernel.family for kernel in shipped_kernels()):
+        if verdicts.get(family.name, "ok") == "ok":
+            failure = card.failure_of(family)
+            verdicts[family.name] = f"FAILED: {failure}" if failure else "ok"
+    return [{"kernels of": name, "check": verdict} for name, verdict in verdicts.items()]
+
+
+def shipped_kernels() -> list[Kernel]:
+    return [*usual_kernels(), *TRAINING_KERNELS, *VIDEO_KERNELS]
 
 
 def shipped_sources() -> list[Source]:
-    kernels = *usual_kernels(), *TRAINING_KERNELS, *VIDEO_KERNELS
-    return list(dict.fromkeys(kernel.source for kernel in kernels))
+    return list(dict.fromkeys(kernel.source for kernel in shipped_kernels()))
 
 
 def compile_kernels(architectures: list[str]) -> bool:
+    if sys.platform == "darwin":
+        raise InputError("--compile", "there is no NVRTC for macOS.", "Use Linux or Windows.")
     try:
-        from ..raster.cuda import compiler
+        _, known = load_compiler()
+    except BackendUnavailableError as error:
+        raise InputError("--compile", f"{error.reason}.", str(error.remedy)) from error
+    from ..raster.cuda import compiler  # it needs what has just been found
 
-        known, version = compiler.architectures(), compiler.compiler_version()
-    except (ImportError, RuntimeError) as error:
-        remedy = "On Linux or Windows, install tilesplat again with its dependencies."
-        raise InputError("--compile", f"NVRTC cannot be loaded: {error}.", remedy) from error
+    version = compiler.compiler_version()
     for architecture in architectures:
         if architecture not in known:
             cause = f"NVRTC {version} knows no architecture {architecture!r}."
@@ -79,7 +106,7 @@ def compile_kernels(architectures: list[str]) -> bool:
                 found = list(
                     pool.map(partial(compiler.resources, architecture=architecture), sources)
                 )
-        except Exception as error:  # cuda-core does not export its errors' classes
+        except compiler.CompileError as error:
             say(f"error: the kernels do not compile for {architecture}:\n{error}")
             return False
         rows = [
@@ -102,4 +129,6 @@ def _variant(source: Source) -> str:
     defines = dict(source.defines)
     if (degree := defines.get("TS_SH_DEGREE")) is not None:
         return "no SH" if degree < 0 else f"SH degree {degree}"
-    return f"channels: {defines['TS_CHANNELS']}" if "TS_CHANNELS" in defines else ""
+    if "TS_CHANNELS" not in defines:
+        return "surfaces" if defines.get("TS_SURFACE") else ""
+    return f"channels: {defines['TS_CHANNELS']}" + ", clipped" * defines["TS_CLIPPED"]

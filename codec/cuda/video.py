@@ -4,20 +4,21 @@ from pathlib import Path
 
 import torch
 
-from ...raster.cuda.device import Device, Kernel
+from ...raster.cuda.device import Device, Family, Kernel
 from ...raster.cuda.source import source
 from ..video.workspace import Job
 
 _SOURCE = source(Path(__file__).with_name("video.cu"))
+VIDEO = Family("the video codec")
 VIDEO_KERNELS = (
-    VOXELISE := Kernel(_SOURCE, "voxelise", 256),
-    LOAD_ROWS := Kernel(_SOURCE, "load_rows", 128),
-    MODEL_OCTREES := Kernel(_SOURCE, "model_octrees", 32),
-    MODEL_CHANNELS := Kernel(_SOURCE, "model_channels", 96),  # degree 4 has 85 channels
-    WRITE_BLOCKS := Kernel(_SOURCE, "write_blocks", 128),
-    PACK_BLOCKS := Kernel(_SOURCE, "pack_blocks", 128),
-    READ_BLOCKS := Kernel(_SOURCE, "read_blocks", 128),
-    STORE_ROWS := Kernel(_SOURCE, "store_rows", 128),
+    VOXELISE := Kernel(_SOURCE, "voxelise", 256, VIDEO),
+    LOAD_ROWS := Kernel(_SOURCE, "load_rows", 128, VIDEO),
+    MODEL_OCTREES := Kernel(_SOURCE, "model_octrees", 32, VIDEO),
+    MODEL_CHANNELS := Kernel(_SOURCE, "model_channels", 96, VIDEO),  # degree 4 has 85 channels
+    WRITE_BLOCKS := Kernel(_SOURCE, "write_blocks", 128, VIDEO),
+    PACK_BLOCKS := Kernel(_SOURCE, "pack_blocks", 128, VIDEO),
+    READ_BLOCKS := Kernel(_SOURCE, "read_blocks", 128, VIDEO),
+    STORE_ROWS := Kernel(_SOURCE, "store_rows", 128, VIDEO),
 )
 
 

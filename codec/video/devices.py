@@ -1,15 +1,13 @@
 """Choosing where a video is coded. A card must first show that it gives the CPU's bytes."""
 
-import functools
-
 import torch
 
 from ...raster.backends import gpu_or_none
-from ...raster.cuda.device import Device
-from ...raster.cuda.loading import first_use, load_kernels
+from ...raster.cuda.checked import Check
+from ...raster.cuda.loading import load_card
 from ...splat.gaussians import Gaussians
 from ..cpu.video import CpuVideo
-from ..cuda.video import CudaVideo
+from ..cuda.video import VIDEO, CudaVideo
 from .decoder import Decoder
 from .encoder import Encoder
 from .stages import Stages
@@ -22,23 +20,29 @@ def stages_for(device: torch.device) -> Stages:
     return found or CpuVideo()
 
 
+def stages_named(backend: str) -> Stages:
+    """For auto, cpu or cuda, on torch's current card."""
+    if backend == "cpu":
+        return CpuVideo()
+    gpu = torch.device("cuda")
+    return card_stages(gpu) if backend == "cuda" else stages_for(gpu)
+
+
 def card_stages(device: torch.device) -> CudaVideo:
     """Raises BackendUnavailableError."""
-    return _checked(load_kernels(device).card)
-
-
-@functools.cache
-def _checked(card: Device) -> CudaVideo:
-    with first_use():
-        check_against_cpu(stages := CudaVideo(card))
-    return stages
+    card = load_card(device, VIDEO_CHECKS)
+    card.require(VIDEO)
+    return CudaVideo(card)
 
 
 def check_against_cpu(stages: Stages) -> None:
     """On a key frame and two predicted ones, of more than one chunk."""
     random = torch.Generator().manual_seed(0)
     shapes = (3,), (4,), (3,), (), (4, 3)
-    first = [torch.randn(1100, *shape, generator=random, device="cpu") for shape in shapes]
+    first = [
+        torch.randn(1100, *shape, generator=random, dtype=torch.float32, device="cpu")
+        for shape in shapes
+    ]
     coders = [(Encoder(s, DEFAULT_QUALITY, 3), Decoder(s)) for s in (CpuVideo(), stages)]
     for number in range(3):
         means, quats, log_scales, logits, sh = (tensor * (1 + 0.01 * number) for tensor in first)
@@ -47,4 +51,7 @@ def check_against_cpu(stages: Stages) -> None:
         decoded = (d.decode(expected.key, expected.count, expected.data) for _, d in coders)
         pairs = zip(*decoded, strict=True)
         if found != expected or not all(torch.equal(a, b.cpu()) for a, b in pairs):
-            raise RuntimeError("its video codec differs from the CPU's")
+            raise RuntimeError(f"frame {number} differs")
+
+
+VIDEO_CHECKS: dict[str, Check] = {VIDEO.name: lambda card: check_against_cpu(CudaVideo(card))}

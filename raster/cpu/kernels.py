@@ -78,7 +78,7 @@ class CpuKernels:
 
     def expand_harmonics(self, splats: PackedSplats) -> Tensor:
         """[N, K, 3], at the degree that is stored."""
-        sh = torch.empty(splats.count, splats.bases.shape[1] + 1, 3)
+        sh = splats.means.new_empty(splats.count, splats.bases.shape[1] + 1, 3)
         _native.expand_harmonics(self.machine, _optional(splats.tensors), splats.count, sh.numpy())
         return sh
 

@@ -1,14 +1,19 @@
 """The rasterizer's kernels, as compiled for a set of techniques."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..rows import FOLD_TILE
-from .device import Kernel
+from .device import Family, Kernel
 from .source import source
 
 _HERE = Path(__file__).parent
+
+# The names of the families. checks.py has the check of each.
+PROJECTION, PROJECTION_BACKWARD = "the projection", "the projection's gradient"
+DRAWING, BACKWARD = "binning, sorting and blending", "the blend's gradient"
+MEDIANS, PACKED, FOLDING = "median depth", "the projection of a .tsplat", "the folding of layers"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,15 @@ class FrameKernels:
     blend_backward_absgrad: Kernel
 
 
+def drawing_family(techniques: Techniques, channels: int = 3, clipped: bool = False) -> Family:
+    """The budget is no part of a build. The least that leaves heads work leaves units the most."""
+    return Family(DRAWING, (replace(techniques, head_budget=1), channels, clipped))
+
+
+def backward_family(techniques: Techniques, channels: int = 3, clipped: bool = False) -> Family:
+    return Family(BACKWARD, drawing_family(techniques, channels, clipped).build)
+
+
 @functools.cache
 def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) -> FrameKernels:
     t = techniques
@@ -53,23 +67,25 @@ def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) 
         "count": t.count,
         "clipped": clipped,
     }
+    sorting, drawing = drawing_family(t), drawing_family(t, channels, clipped)
     files = [
-        ("bin.cu", tiles, 256, ["bin"]),
-        ("bin.cu", tiles, 512, ["scan"]),
-        ("sort.cu", tiles, 128, ["sort_batches", "merge_batches"]),
-        ("mask.cu", {**tiles, "cull": t.cull}, 256, ["list_fine_tiles"]),
-        ("blend.cu", blend, 128, ["blend_heads", "blend_units", "compose", "blend_stops"]),
+        ("bin.cu", tiles, 256, sorting, ["bin"]),
+        ("bin.cu", tiles, 512, sorting, ["scan"]),
+        ("sort.cu", tiles, 128, sorting, ["sort_batches", "merge_batches"]),
+        ("mask.cu", {**tiles, "cull": t.cull}, 256, sorting, ["list_fine_tiles"]),
+        ("blend.cu", blend, 128, drawing, ["blend_heads", "blend_units", "compose", "blend_stops"]),
         (
             "blend_backward.cu",
             {**blend, "reduce": t.reduce},
             64,
+            backward_family(t, channels, clipped),
             ["blend_backward", "blend_backward_absgrad"],
         ),
     ]
     return FrameKernels(
         **{
-            name: Kernel(source(_HERE / file, **defines), name, threads)
-            for file, defines, threads, names in files
+            name: Kernel(source(_HERE / file, **defines), name, threads, family)
+            for file, defines, threads, family, names in files
             for name in names
         }
     )
@@ -80,22 +96,24 @@ def median_kernel(techniques: Techniques) -> Kernel:
     width, height = techniques.macro_size
     plain = {"channels": 1, "hoist": True, "uniform": True, "count": False, "clipped": False}
     code = source(_HERE / "median.cu", macro_width=width, macro_height=height, **plain)
-    return Kernel(code, "find_medians", 128)
+    return Kernel(code, "find_medians", 128, Family(MEDIANS, (techniques,)))
 
 
 @functools.cache
 def projection_kernel(name: str, sh_degree: int | None) -> Kernel:
     degree = -1 if sh_degree is None else sh_degree
-    return Kernel(source(_HERE / "project.cu", sh_degree=degree), name, 128)
+    family = Family(PROJECTION if name == "project" else PROJECTION_BACKWARD, (sh_degree,))
+    return Kernel(source(_HERE / "project.cu", sh_degree=degree), name, 128, family)
 
 
 @functools.cache
 def packed_kernel(sh_degree: int) -> Kernel:
-    return Kernel(source(_HERE / "packed.cu", sh_degree=sh_degree), "project_packed", 128)
+    code = source(_HERE / "packed.cu", sh_degree=sh_degree)
+    return Kernel(code, "project_packed", 128, Family(PACKED, (sh_degree,)))
 
 
-COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256)
-FOLD = Kernel(source(_HERE / "fold.cu"), "fold", FOLD_TILE**2)
+COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256, backward_family(Techniques()))
+FOLD = Kernel(source(_HERE / "fold.cu"), "fold", FOLD_TILE**2, Family(FOLDING))
 
 
 def usual_kernels() -> list[Kernel]:
@@ -103,6 +121,6 @@ def usual_kernels() -> list[Kernel]:
     degrees = None, 0, 1, 2, 3, 4
     kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
     kernels += map(packed_kernel, degrees[1:])
-    for channels, clipped in (1, False), (3, False), (4, False), (3, True):
+    for channels, clipped in (1, False), (3, False), (4, False), (3, True), (4, True):
         kernels += vars(frame_kernels(Techniques(), channels, clipped)).values()
     return [*dict.fromkeys(kernels), median_kernel(Techniques()), COLLECT, FOLD]

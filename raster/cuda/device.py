@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,11 +13,22 @@ from torch import Tensor
 from .source import Source
 
 
+class Family(NamedTuple):
+    """Kernels that one self-check compares with the CPU."""
+
+    name: str  # as it reads in "the self-check of ..."
+    build: tuple[Any, ...] = ()  # which compiled variant: the check's arguments
+
+
+NO_FAMILY = Family("a kernel that is in no family")  # and so is never launched on a loaded card
+
+
 @dataclass(frozen=True, eq=False)  # hashed by identity, which is quick
 class Kernel:
     source: Source
     name: str
     threads: int  # in a block
+    family: Family = NO_FAMILY
 
     def blocks_for(self, items: int) -> int:
         """With a thread to an item."""

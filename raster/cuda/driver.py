@@ -1,8 +1,7 @@
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
-"""A real card. Every call to the driver is here, since the emulator cannot test those.
+"""A real card. Every call that works one is here, since the emulator cannot test those.
 
-Kernels run in torch's context, on its current stream, over its memory. cuda-core compiles and loads
-them; the launch goes to the driver beneath it, because cuda-core's own takes no structs.
+Kernels run in torch's context, on its current stream, over its memory.
 """
 
 import ctypes
@@ -16,7 +15,7 @@ import torch
 from cuda.bindings import driver
 from torch import Tensor
 
-from .compiler import architectures, compiled, compiler_version
+from .compiler import compiled
 from .device import Kernel, Launch, Struct
 from .source import Source
 
@@ -120,15 +119,12 @@ class _Readback:
 
 
 class Card:
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, architecture: str) -> None:
         facts = torch.cuda.get_device_properties(index)
         self.name, self.memory_bytes, self.index = facts.name, facts.total_memory, index
         self.torch_device = torch.device("cuda", index)
-        self._architecture = f"sm_{facts.major}{facts.minor}"
-        if self._architecture not in architectures():
-            raise RuntimeError(
-                f"NVRTC {compiler_version()} cannot compile for {self._architecture}"
-            )
+        self._architecture = architecture
+        self.empty(1).zero_()  # the card may be full, or torch may have no code for it
         # The primary context is the one that torch uses.
         self.context = _checked(
             driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index)))
@@ -140,9 +136,10 @@ class Card:
     def load(self, kernel: Kernel) -> Any:
         """With the context current."""
         if kernel.source not in self._modules:
-            self._modules.setdefault(kernel.source, compiled(kernel.source, self._architecture))
-        found = self._modules[kernel.source].get_kernel(kernel.name)
-        self.functions[kernel] = _checked(driver.cuKernelGetFunction(found.handle))
+            cubin = compiled(kernel.source, self._architecture)
+            self._modules.setdefault(kernel.source, _checked(driver.cuModuleLoadData(cubin)))
+        module = self._modules[kernel.source]
+        self.functions[kernel] = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
         return self.functions[kernel]
 
     def launching(self) -> _Queue:

@@ -1,87 +1,91 @@
-"""Getting a card ready: the kernels must compile for it, and draw what the CPU does."""
+"""Getting a card ready. Each is opened once, and handed out only as a CheckedCard."""
 
+import copy
 import functools
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import torch
 
-from ..cpu.kernels import CpuKernels
-from ..native import backend_of
-from ..records import BackendUnavailableError, Options
-from ..selfcheck import agreement, draw_and_differentiate, random_scene
-from .catalogue import Techniques
+from ..records import BackendUnavailableError, NoUsableGpuError
+from . import hardware, requirements
+from .catalogue import Techniques, drawing_family
+from .checked import Check, CheckedCard
+from .checks import RASTER_CHECKS
 from .device import Device
 from .kernels import CudaKernels
 
 
-@functools.cache
 def why_no_gpu() -> str | None:
     """None if torch can use an NVIDIA card."""
-    if torch.version.cuda and torch.cuda.is_available():
-        return None
-    if not has_driver():
-        return "no NVIDIA driver was found"
-    if not torch.version.cuda:
-        return f"torch {torch.__version__} was built without CUDA; install a CUDA build of it"
-    return f"torch sees no card, or the driver is too old for CUDA {torch.version.cuda}"
+    return None if torch.version.cuda and torch.cuda.is_available() else _obstacle().reason
+
+
+@functools.cache
+def _obstacle() -> BackendUnavailableError:
+    return requirements.why_torch_has_no_card()
+
+
+def require_gpu(backend: str) -> None:
+    """Raises BackendUnavailableError, in that back end's name, unless torch can use a card."""
+    if why_no_gpu():
+        error = _obstacle()
+        raise type(error)(backend, error.reason, error.remedy)
 
 
 def has_driver() -> bool:
-    return shutil.which("nvidia-smi") is not None or torch.cuda.is_available()
+    """Of any maker's card."""
+    return bool(shutil.which("nvidia-smi") or torch.cuda.is_available() or hardware.find_driver())
 
 
 def load_kernels(device: torch.device | None = None) -> CudaKernels:
     """For that card, or else torch's current one. Raises BackendUnavailableError."""
-    if reason := why_no_gpu():
-        raise BackendUnavailableError("cuda", reason)
+    card = load_card(device, RASTER_CHECKS)
+    card.require(drawing_family(Techniques()))
+    return _kernels_of(card)
+
+
+def load_card(device: torch.device | None, checks: Mapping[str, Check]) -> CheckedCard:
+    """It will launch the families that `checks` names. Raises BackendUnavailableError."""
+    require_gpu("cuda")
     named = device is not None and device.type == "cuda" and device.index is not None
     loaded = _load(device.index if device and named else torch.cuda.current_device())
     if isinstance(loaded, BackendUnavailableError):
-        raise loaded
+        raise copy.copy(loaded) from loaded.__cause__
+    loaded.add_checks(checks)
     return loaded
 
 
 @functools.cache
-def _load(index: int) -> CudaKernels | BackendUnavailableError:
-    """A failure is kept too, so that it is not paid for on every call."""
-    try:
-        with first_use():
-            card = open_card(index)
-            check_against_cpu(card)
-    except BackendUnavailableError as error:
-        return error
+def _kernels_of(card: CheckedCard) -> CudaKernels:
+    """Shared, as they remember how much room the last view needed."""
     return CudaKernels(card)
 
 
-def open_card(index: int) -> Device:
-    from .driver import Card  # cuda-core is not installed everywhere
-
-    return Card(index)
-
-
-@contextmanager
-def first_use() -> Iterator[None]:
-    """Whatever goes wrong inside makes the back end unavailable, with that as the reason."""
+@functools.cache
+def _load(index: int) -> CheckedCard | BackendUnavailableError:
+    """A failure is kept too, so that it is not paid for on every call."""
     try:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    except Exception as error:  # cuda-core, NVRTC and the driver share no narrower base
-        raise BackendUnavailableError("cuda", str(error).strip() or repr(error)) from error
+        return CheckedCard(open_card(index))
+    except BackendUnavailableError as error:
+        return error
+    except Exception as error:  # torch, the bindings and the driver share no narrower base
+        reason = f"the card cannot be opened: {str(error).strip() or repr(error)}"
+        return BackendUnavailableError("cuda", reason, "See whether another program holds it.")
 
 
-def check_against_cpu(card: Device) -> None:
-    """On a faint, crowded tile, so that batches are merged and composed."""
-    splats, views = random_scene(3000, (60, 30))
-    splats.opacities.mul_(0.1)
-    splats.scales.mul_(3)
-    scene = splats, views, Options()
-    kernels = CudaKernels(card, Techniques(head_budget=1))
-    found = draw_and_differentiate(backend_of(kernels), *scene)
-    result = agreement(found, draw_and_differentiate(backend_of(CpuKernels()), *scene))
-    if not result.passed:
-        raise RuntimeError(
-            f"its self-check on {card.name} differs from the CPU: {result.psnr:.0f} dB,"
-            f" and gradients by {result.worst_gradient_error:.1g}"
-        )
+def open_card(index: int) -> Device:
+    driver = hardware.find_driver()
+    assert driver, f"{hardware.LIBRARY} cannot be loaded"
+    gpu = driver.gpus[index]
+    try:
+        architecture = requirements.working_architecture(driver, gpu)
+        from .driver import Card  # cuda-bindings is not installed everywhere
+
+        return Card(index, architecture)
+    except RuntimeError as error:
+        # An older card is used where torch and NVRTC happen to serve it, but training never stops
+        # for its sake.
+        if gpu.capability < requirements.OLDEST_CAPABILITY:
+            raise NoUsableGpuError("cuda", requirements.too_old(gpu)) from error
+        raise

@@ -9,11 +9,11 @@ import torch
 
 from ...codec import read_scene
 from ...raster.backends import gpu_or_none
-from ...raster.cuda.loading import load_kernels
 from ...raster.gsplat_backend import load_gsplat
 from ...raster.records import BackendUnavailableError
 from ...splat import Capture, load_capture
 from ...splat.atomic import atomic_file, cleared_temporaries
+from ...splat.cuda.loading import load_training_card
 from ...splat.demo_scene import write_demo_capture
 from ..console.progress import say
 from ..console.tables import Row, print_facts, print_table
@@ -96,8 +96,8 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
 
 
 def _training_tables(options: BenchOptions) -> Iterator[Table]:
-    loaded = gpu_or_none(load_kernels) if options.kernels else None
-    gpu = loaded and GpuBench(loaded.card, _peer(), Plan())
+    card = gpu_or_none(load_training_card, insist=True) if options.kernels else None
+    gpu = card and GpuBench(card, _peer(), Plan())
     with tempfile.TemporaryDirectory() as temporary:
         if (path := options.capture) is None:
             write_demo_capture(path := Path(temporary, "demo"))

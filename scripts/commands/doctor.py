@@ -11,7 +11,7 @@ def doctor(
         Option("--compile", metavar="sm_XX", help="Only compile the CUDA kernels. Needs no card."),
     ] = None,
 ) -> None:
-    """Report the back ends, and check each against the reference."""
+    """Report the back ends, and check each, and every kernel of a card."""
     from ..diagnosis import check_backends, compile_kernels
 
     if not (compile_kernels(architectures) if architectures else check_backends()):

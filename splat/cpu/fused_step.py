@@ -120,5 +120,6 @@ class CpuStepper(ImmediateStepper):
     def _buffer(self, name: str, *shape: int) -> np.ndarray:
         buffer = self._buffers.get(name)
         if buffer is None or buffer.shape != shape:
-            buffer = self._buffers[name] = torch.empty(shape).numpy()  # aligned, unlike numpy's
+            aligned = torch.empty(shape, dtype=torch.float32, device="cpu")  # unlike numpy's
+            buffer = self._buffers[name] = aligned.numpy()
         return buffer

@@ -29,7 +29,8 @@ class CpuStages:
         self, table: Table, camera: Camera, options: Options, sh_degree: int
     ) -> tuple[Tensor, Tensor]:
         values, padded = table.values.blocks.numpy(), layout.round_up(len(table))
-        rows, reach = torch.empty(padded, layout.row_floats(3)), torch.empty(2, padded)
+        new = table.values.blocks.new_empty
+        rows, reach = new(padded, layout.row_floats(3)), new(2, padded)
         lens = sh_degree, camera.floats(options)
         _native.project(self._machine, values, *lens, rows.numpy(), reach.numpy())
         return rows, reach

@@ -14,12 +14,13 @@ import torch
 
 from ...raster import rows as layout
 from ...raster.cuda.catalogue import Techniques, frame_kernels
-from ...raster.cuda.device import Device, Kernel, Readback, Struct
+from ...raster.cuda.device import Device, Family, Kernel, Readback, Struct
 from ...raster.cuda.frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
 from ...raster.cuda.source import source
 from ..training import evidence, surface
 from ..training.step import Evidence, Outcome, Step
 from ..training.table import Table
+from .families import STAGES, STEP, SURFACE_STEP
 from .loss import COMPARE, LOSS_GRADIENT, TALLY, CudaLoss
 from .photos import SHRINK, DevicePhotos
 from .surface import SURFACE_PASS, CudaSurface, weights_of
@@ -28,15 +29,17 @@ from .surface import SURFACE_PASS, CudaSurface, weights_of
 MAX_STEPS_IN_FLIGHT = 16
 
 
-def _table_kernels(surface: bool) -> tuple[Kernel, Kernel]:
-    code = source(Path(__file__).with_name("table.cu"), surface=surface)
-    return Kernel(code, "project_table", 128), Kernel(code, "update_table", 128)
+def _table_kernels(family: Family) -> tuple[Kernel, Kernel]:
+    code = source(Path(__file__).with_name("table.cu"), surface=family == SURFACE_STEP)
+    return Kernel(code, "project_table", 128, family), Kernel(code, "update_table", 128, family)
 
 
-PROJECT_TABLE, UPDATE_TABLE = _PLAIN_TABLE = _table_kernels(surface=False)
-_SURFACE_TABLE = _table_kernels(surface=True)
+_PLAIN_TABLE, _SURFACE_TABLE = _table_kernels(STEP), _table_kernels(SURFACE_STEP)
+# The same code as the plain step's. The stages launch it in their own way, so it has its own check.
+PROJECT_TABLE, UPDATE_TABLE = _table_kernels(STAGES)
 TRAINING_KERNELS = (
     *(SHRINK, *_PLAIN_TABLE, COMPARE, LOSS_GRADIENT, TALLY, *_SURFACE_TABLE, SURFACE_PASS),
+    *(PROJECT_TABLE, UPDATE_TABLE),
     *vars(frame_kernels(Techniques(), surface.CHANNELS)).values(),
 )
 

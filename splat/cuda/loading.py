@@ -1,28 +1,29 @@
-"""The CUDA training step, once it has shown on this card that it does what the CPU's does."""
+"""The CUDA training kernels, on a card that checks each family of them before its first use."""
 
-from ...raster.cuda.loading import first_use, load_kernels
-from ...raster.selfcheck import MAX_GRADIENT_ERROR
-from ..cpu.fused_step import CpuStepper
-from ..training.evidence import disagreement
-from ..training.trial import random_table_and_steps, run_step
+from ...raster.cuda.catalogue import Techniques, backward_family, drawing_family
+from ...raster.cuda.checked import CheckedCard
+from ...raster.cuda.checks import RASTER_CHECKS
+from ...raster.cuda.loading import load_card
+from . import families
+from .checks import TRAINING_CHECKS
 from .fused_step import CudaStepper
+from .stages import CudaStages
+
+
+def load_training_card() -> CheckedCard:
+    """torch's current one. Like all here, it raises BackendUnavailableError."""
+    return load_card(None, RASTER_CHECKS | TRAINING_CHECKS)
 
 
 def load_stepper() -> CudaStepper:
-    """Raises BackendUnavailableError."""
-    card = load_kernels().card
-    with first_use():
-        _check_against_cpu(CudaStepper(card))
+    """What every run uses is checked now, before the photos are read."""
+    card, usual = load_training_card(), Techniques()
+    for family in drawing_family(usual), backward_family(usual), families.LOSS, families.STEP:
+        card.require(family)
     return CudaStepper(card)
 
 
-def _check_against_cpu(stepper: CudaStepper) -> None:
-    expected, steps = random_table_and_steps(alpha=True, mask=True, corrected=True)
-    found = expected.copy()
-    cpu, card = run_step(CpuStepper(), expected, steps[0]), run_step(stepper, found, steps[0])
-    assert cpu.evidence and card.evidence
-    errors = [abs(card.loss / cpu.loss - 1), disagreement(card.evidence.sums, cpu.evidence.sums)]
-    for ours, theirs in (found.values, expected.values), (found.state, expected.state):
-        errors.append(((ours.blocks - theirs.blocks).norm() / theirs.blocks.norm()).item())
-    if not all(error <= MAX_GRADIENT_ERROR for error in errors):
-        raise RuntimeError(f"its training step differs from the CPU's by {max(errors):.1g}")
+def load_stages() -> CudaStages:
+    card = load_training_card()
+    card.require(families.STAGES)
+    return CudaStages(card)

@@ -9,13 +9,14 @@ from ...raster.cuda.device import Device, Kernel, Launch, Struct
 from ...raster.cuda.source import source
 from ..training.evidence import grid_stride
 from ..training.step import Step
+from .families import EXPOSURE, LOSS
 from .photos import Photo
 
 _TILE = 32
 _LOSS = source(Path(__file__).with_name("loss.cu"))
-COMPARE = Kernel(_LOSS, "compare", 256)
-LOSS_GRADIENT = Kernel(_LOSS, "loss_gradient", 256)
-TALLY = Kernel(source(Path(__file__).with_name("tally.cu")), "tally", 128)
+COMPARE = Kernel(_LOSS, "compare", 256, LOSS)
+LOSS_GRADIENT = Kernel(_LOSS, "loss_gradient", 256, LOSS)
+TALLY = Kernel(source(Path(__file__).with_name("tally.cu")), "tally", 128, EXPOSURE)
 
 
 class CudaLoss:

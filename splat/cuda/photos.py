@@ -11,10 +11,11 @@ from ...raster.cuda.source import source
 from ..captures.capture import View
 from ..captures.store import release_pages
 from ..training.step import Target
+from .families import SHRINKING
 
 MEMORY_SHARE = 0.25  # of the card's. Photos past it are sent again for every step.
 
-SHRINK = Kernel(source(Path(__file__).with_name("shrink.cu")), "shrink", 256)
+SHRINK = Kernel(source(Path(__file__).with_name("shrink.cu")), "shrink", 256, SHRINKING)
 
 
 class Photo(NamedTuple):

@@ -9,8 +9,11 @@ from ...raster.cuda.device import Device, Kernel, Launch, Struct
 from ...raster.cuda.source import source
 from ..training import surface
 from ..training.step import Step, SurfaceWeights
+from .families import SURFACE_STEP
 
-SURFACE_PASS = Kernel(source(Path(__file__).with_name("surface.cu")), "surface_pass", 256)
+SURFACE_PASS = Kernel(
+    source(Path(__file__).with_name("surface.cu")), "surface_pass", 256, SURFACE_STEP
+)
 _PASSES = 3
 
 

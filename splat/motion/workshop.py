@@ -7,11 +7,10 @@ from torch import Tensor
 
 from ...raster import rows as layout
 from ...raster.cpu.machine import default_machine
-from ...raster.cuda.loading import load_kernels
 from ...raster.records import Options
 from ..camera import Camera
 from ..cpu.stages import CpuStages
-from ..cuda.stages import CudaStages
+from ..cuda.loading import load_stages
 from ..gaussians import Vector
 from ..training.stages import Stages
 from ..training.table import STATE_FIELDS, Table
@@ -20,7 +19,7 @@ from .layers import Projected
 
 
 def stages_named(backend: str) -> Stages:
-    return CudaStages(load_kernels().card) if backend == "cuda" else CpuStages(default_machine())
+    return load_stages() if backend == "cuda" else CpuStages(default_machine())
 
 
 @dataclass(frozen=True)

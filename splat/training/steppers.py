@@ -2,20 +2,27 @@
 
 from ...raster.backends import gpu_or_none
 from ..cpu.fused_step import CpuStepper
-from ..cuda.loading import load_stepper
+from ..cuda.loading import load_stepper, load_training_card
 from ..viewing.painter import find_easel, refusing_unavailable
 from .autograd_step import AutogradStepper
 from .step import Stepper
 
 
+def training_backend(name: str = "auto") -> str:
+    """ "auto" is the CPU only where no card is usable: one that lacks a package is refused."""
+    if name != "auto":
+        return find_easel(name).name
+    with refusing_unavailable():
+        return "cuda" if gpu_or_none(load_training_card, insist=True) else "cpu"
+
+
 def make_stepper(name: str = "auto") -> Stepper:
-    """ "auto" takes a GPU if it can. A back end asked for by name works or is refused."""
-    if name == "auto":
-        return gpu_or_none(load_stepper) or CpuStepper()
-    easel = find_easel(name)
+    """The back end works or is refused."""
+    name = training_backend(name)
     if name == "cpu":
         return CpuStepper()
     if name != "cuda":
+        easel = find_easel(name)
         return AutogradStepper(name, easel.backend, easel.device)
     with refusing_unavailable():
         return load_stepper()

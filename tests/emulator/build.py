@@ -60,3 +60,9 @@ def kernels(source, checked):
     return ctypes.CDLL(
         str(_library(f'#include "cuda.h"\n{text}{exports}', flags, [_runtime_path()]))
     )
+
+
+def driver(cuda=13_000, capability=86, status=0, name="stand-in"):
+    """Once it is loaded, it is what `name` finds, for as long as the process lives."""
+    defines = [f"-DCUDA={cuda}", f"-DCAPABILITY={capability}", f"-DSTATUS={status}"]
+    return _library('#include "driver.cpp"\n', defines, [f"-Wl,-soname,{name}", "-ldl"])

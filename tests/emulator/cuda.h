@@ -1,6 +1,8 @@
 // The part of CUDA that the kernels use, as host C++. It is included before each of them.
 #pragma once
 
+#include <math.h>
+
 #include <cstring>
 
 #include "runtime.h"
@@ -33,8 +35,13 @@ inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z,
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(int(x)); }
 inline int __clz(int x) { return x ? __builtin_clz(unsigned(x)) : 32; }
-inline float __fdividef(float a, float b) { return a / b; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+
+// What a card only approximates.
+#define sqrtf(x) emulator::rough(sqrtf(x))
+#define exp2f(x) emulator::rough(exp2f(x))
+#define log2f(x) emulator::rough(log2f(x))
+inline float __fdividef(float a, float b) { return emulator::rough(a / b); }
 
 inline void __syncthreads(AT_LINE) { emulator::block_barrier(false, line); }
 inline int __syncthreads_or(int flag, AT_LINE) { return emulator::block_barrier(flag, line); }

@@ -25,17 +25,23 @@ class _Launch(ctypes.Structure):
         ("buffers", ctypes.POINTER(ctypes.c_size_t)),
         ("buffer_count", ctypes.c_int),
         ("seed", ctypes.c_uint),
+        ("rough_ulps", ctypes.c_uint),
     )
+
+
+def tensors_in(job):
+    for field in job.fields:
+        if isinstance(field, Struct):
+            yield from tensors_in(field)
+        elif isinstance(field, torch.Tensor) and field.numel():
+            yield field
 
 
 def _bounds(job):
     """The first and past-the-last address of each tensor in a struct."""
-    for field in job.fields:
-        if isinstance(field, Struct):
-            yield from _bounds(field)
-        elif isinstance(field, torch.Tensor) and field.numel():
-            last = sum((n - 1) * step for n, step in zip(field.shape, field.stride(), strict=True))
-            yield from (field.data_ptr(), field.data_ptr() + (last + 1) * field.element_size())
+    for tensor in tensors_in(job):
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        yield from (tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
 
 class _Readback:
@@ -57,8 +63,10 @@ class Emulator:
     name = "the emulator"
     torch_device = torch.device("cpu")
 
-    def __init__(self, checked=True, lag=3, memory_bytes=1 << 30):
-        """Without `checked`, only barriers and masks are verified, several times faster."""
+    def __init__(self, checked=True, lag=3, memory_bytes=1 << 30, rough_ulps=0):
+        """Without `checked`, only barriers and masks are verified, several times faster.
+        Roots, exponentials and logarithms are off by up to `rough_ulps`; a card's are by 2."""
+        self.rough_ulps = rough_ulps
         self.checked, self.lag, self.memory_bytes = checked, lag, memory_bytes
         self.launches = self.readbacks = self.stalls = 0
 
@@ -75,21 +83,22 @@ class Emulator:
         library.shared_memory_range(shared)
         entry = ctypes.cast(library[f"enter_{kernel.name}"], ctypes.c_void_p)
         buffers = (ctypes.c_size_t * len(bounds))(*bounds), len(bounds) // 2
-        launch = _Launch(entry, job.data, blocks, kernel.threads, shared, *buffers, self.launches)
+        chance = self.launches, self.rough_ulps
+        launch = _Launch(entry, job.data, blocks, kernel.threads, shared, *buffers, *chance)
         if error := build.runtime().emulator_launch(ctypes.byref(launch)):
             raise KernelError(f"{kernel.name}: {error.decode()}")
 
     def empty(self, *shape, dtype=torch.float32):
         """Poisoned: NaN, or an index far out of range."""
         poison = {torch.float32: torch.nan, torch.int32: 0x7F7F7F7F, torch.uint8: 0x7F}
-        return torch.full(shape, poison[dtype], dtype=dtype)
+        return torch.full(shape, poison[dtype], dtype=dtype, device="cpu")
 
     def buffers(self, word_counts):
         """Apart, so that a kernel cannot stray from one into the next."""
         return [self.empty(words, dtype=torch.int32) for words in word_counts]
 
     def upload(self, array):
-        return torch.tensor(array)
+        return torch.tensor(array, device="cpu")
 
     def read_back(self, tensor, size):
         self.readbacks += 1

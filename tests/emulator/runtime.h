@@ -20,6 +20,8 @@ __attribute__((const)) Coordinates thread_index(), block_index(), block_size(), 
 uint64_t warp_collective(Collective kind, unsigned mask, uint64_t value, int source, int line);
 // Waits for the block, and returns whether any thread's `flag` was set.
 bool block_barrier(bool flag, int line);
+// Off by up to the launch's `rough_ulps`. As on a card, the same value is always off by the same.
+__attribute__((const)) float rough(float exact);
 // Ends the launch with this message.
 [[noreturn]] void fail(const char* format, ...);
 

@@ -38,6 +38,7 @@ struct Launch {
   const Range* buffers;
   int buffer_count;
   unsigned seed;
+  unsigned rough_ulps;
 };
 
 Launch launch;
@@ -176,6 +177,12 @@ uint64_t warp_collective(Collective kind, unsigned mask, uint64_t value, int sou
 }
 
 bool block_barrier(bool flag, int line) { return wait(State::at_barrier, flag, line); }
+
+float rough(float exact) {
+  if (!launch.rough_ulps || !__builtin_isnormal(exact)) return exact;
+  const uint32_t bits = __builtin_bit_cast(uint32_t, exact), ulps = launch.rough_ulps;
+  return __builtin_bit_cast(float, bits + (bits * 2654435761u >> 8) % (2 * ulps + 1) - ulps);
+}
 
 void fail(const char* format, ...) {
   const int used =

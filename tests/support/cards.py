@@ -1,7 +1,10 @@
 """Where the CUDA kernels can run: under the emulator, and on a card if there is one."""
 
 import pytest
+import torch
 
+from tilesplat.raster import backends
+from tilesplat.raster.cuda import loading
 from tilesplat.raster.cuda.loading import open_card, why_no_gpu
 
 from emulator import build
@@ -15,3 +18,20 @@ USABLE_CARDS = [card.values[0] for card in CARDS if not card.marks[0].args[0]]
 
 def make_card(name, **emulation):
     return Emulator(**emulation) if name == "emulator" else open_card(0)
+
+
+def forget_cards():
+    """What this process has found out about its cards, and their checks."""
+    for function in vars(loading).values():
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
+
+
+def install_card(monkeypatch, card):
+    """Makes it this machine's. Call `forget_cards` when the test ends."""
+    forget_cards()
+    monkeypatch.setattr(loading, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "the emulator")
+    monkeypatch.setattr(backends, "has_driver", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(loading, "open_card", lambda index: card)

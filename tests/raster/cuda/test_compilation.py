@@ -1,5 +1,7 @@
 """NVRTC needs no card, so these run everywhere that it installs."""
 
+from pathlib import Path
+
 import pytest
 
 from tilesplat.raster.cuda.source import source
@@ -15,7 +17,7 @@ def test_the_cache_is_keyed_by_headers_defines_and_architecture(tmp_path, monkey
 
     def entries_after(a, b, architecture):
         header.write_text(f"#pragma once\nconstexpr int A = {a};")
-        assert compiler.compiled(source(kernel, b=b), architecture).code.startswith(b"\x7fELF")
+        assert compiler.compiled(source(kernel, b=b), architecture).startswith(b"\x7fELF")
         return sum(path.is_file() for path in (tmp_path / "cache").rglob("*"))
 
     builds = (1, 1, "sm_90"), (1, 1, "sm_90"), (2, 1, "sm_90"), (2, 2, "sm_90"), (2, 2, "sm_75")
@@ -26,7 +28,33 @@ def test_a_cache_that_cannot_be_written_does_not_stop_compilation(tmp_path, monk
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     (tmp_path / "a.cu").write_text('extern "C" __global__ void k() {}')
-    assert compiler.compiled(source(tmp_path / "a.cu"), "sm_86").code
+    assert compiler.compiled(source(tmp_path / "a.cu"), "sm_86").startswith(b"\x7fELF")
+
+
+def test_a_cached_kernel_that_was_cut_short_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "a.cu").write_text('extern "C" __global__ void k() {}')
+    whole = compiler.compiled(source(tmp_path / "a.cu"), "sm_86")
+    (entry,) = filter(Path.is_file, (tmp_path / "cache").rglob("*"))
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert compiler.compiled(source(tmp_path / "a.cu"), "sm_86") == whole
+    monkeypatch.setattr(compiler.nvrtc, "nvrtcCompileProgram", None)
+    assert compiler.compiled(source(tmp_path / "a.cu"), "sm_86") == whole
+
+
+@pytest.mark.parametrize("minor", [6, 8])
+def test_an_nvrtc_without_a_cache_is_not_told_to_skip_it(tmp_path, monkeypatch, minor):
+    """Those before 12.9 refuse the option."""
+    nvrtc, compile_program = compiler.nvrtc, compiler.nvrtc.nvrtcCompileProgram
+
+    def refusing(program, count, options):
+        unknown = [b"--unknown" if option == b"--no-cache" else option for option in options]
+        return compile_program(program, count, unknown)
+
+    monkeypatch.setattr(nvrtc, "nvrtcVersion", lambda: (nvrtc.nvrtcResult.NVRTC_SUCCESS, 12, minor))
+    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", refusing)
+    (tmp_path / "a.cu").write_text('extern "C" __global__ void k() {}')
+    assert [used.kernel for used in compiler.resources(source(tmp_path / "a.cu"), "sm_86")] == ["k"]
 
 
 def test_spills_are_reported(tmp_path):

@@ -5,15 +5,19 @@ import warnings
 import pytest
 import torch
 
-from tilesplat.raster import backends, rasterization
+from tilesplat.codec.video.devices import stages_for
+from tilesplat.raster import rasterization
 from tilesplat.raster.backends import FallbackWarning
 from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
-from tilesplat.splat import InputError
+from tilesplat.splat import InputError, Settings, Trainer
+from tilesplat.splat.motion.workshop import stages_named
 from tilesplat.splat.training.steppers import make_stepper
+from tilesplat.splat.viewing.painter import find_easel
 
 from emulator.device import Emulator
-from support.cards import NEEDS_EMULATOR
+from emulator.faults import Faulty, edited, scaled, skipped
+from support.cards import NEEDS_EMULATOR, forget_cards, install_card
 from support.scenes import call_arguments
 
 pytestmark = NEEDS_EMULATOR
@@ -21,53 +25,86 @@ pytestmark = NEEDS_EMULATOR
 
 @pytest.fixture
 def install(monkeypatch):
-    def install_card(open_card):
-        monkeypatch.setattr(loading, "why_no_gpu", lambda: None)
-        monkeypatch.setattr(backends, "has_driver", lambda: True)
-        monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-        monkeypatch.setattr(loading, "open_card", open_card)
-
-    loading._load.cache_clear()
-    yield install_card
-    loading._load.cache_clear()
-
-
-def skipping(name):
-    class Faulty(Emulator):
-        def launch(self, kernel, blocks, job):
-            if kernel.name != name:
-                super().launch(kernel, blocks, job)
-
-    return lambda index: Faulty(checked=False)
-
-
-def failing_to_compile(index):
-    raise RuntimeError("NVRTC 13.0 cannot compile for sm_61")
+    yield lambda card: install_card(monkeypatch, card)
+    forget_cards()
 
 
 def test_a_card_that_passes_its_self_check_is_used(install):
-    install(lambda index: Emulator(checked=False))
+    install(Emulator(checked=False))
     with torch.inference_mode():
         found = rasterization(**call_arguments(), backend="cuda")[0]
     torch.testing.assert_close(found, rasterization(**call_arguments())[0], atol=1e-3, rtol=0)
     assert make_stepper("auto").name == "cuda"
 
 
+@pytest.mark.parametrize("name", ["auto", "cuda"])
 @pytest.mark.parametrize(
-    ("open_card", "reason"),
+    ("kernel", "reason"),
+    [("compose", "blending"), ("collect", "blend's gradient"), ("update_table", "training step")],
+)
+def test_a_failed_check_stops_training_and_names_the_way_round(install, name, kernel, reason):
+    install(Faulty(kernel, skipped))
+    with pytest.raises(InputError, match=f"(?s)self-check of .*{reason}.*--backend cpu"):
+        make_stepper(name)
+
+
+def test_half_sized_updates_are_refused_in_one_process_and_in_the_stages(install):
+    half = edited({"values[i] - rate * first": "values[i] - 0.5f * rate * first"})
+    install(Faulty("update_table", half))
+    with pytest.raises(InputError, match="change of the means"):
+        make_stepper("cuda")
+    with pytest.raises(BackendUnavailableError, match="change of the means"):
+        stages_named("cuda")
+
+
+def test_a_failed_check_of_drawing_or_of_video_is_no_reason_to_use_the_cpu(install):
+    install(Faulty("compose", skipped))
+    with pytest.raises(InputError, match="self-check"):
+        find_easel("auto")
+    install(Faulty("store_rows", skipped))
+    with pytest.raises(BackendUnavailableError, match="video codec"):
+        stages_for(torch.device("cuda"))
+
+
+def test_a_family_is_checked_when_python_first_reaches_it(install, tiny):
+    install(Faulty("surface_pass", scaled(0.5)))
+    assert len(list(Trainer(tiny, Settings(steps=2)).steps())) == 2
+    with pytest.raises(BackendUnavailableError, match="surfaces"):
+        list(Trainer(tiny, Settings(steps=2, surface=True)).steps())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "command"),
     [
-        (failing_to_compile, "sm_61"),
-        (skipping("compose"), "self-check"),
-        (skipping("collect"), "self-check"),
-        (skipping("update_table"), "training step"),
+        ("project_packed", ["render-scene", "scene.tsplat", "--orbit", "-o", "made.mp4"]),
+        ("find_medians", ["mesh-scene", "scene.ply", "-o", "made.glb"]),
     ],
 )
-def test_auto_says_why_it_falls_back_and_a_named_back_end_does_not(install, open_card, reason):
-    install(open_card)
-    with pytest.warns(FallbackWarning, match=reason):
-        assert make_stepper("auto").name == "cpu"
-    with pytest.raises(InputError, match=reason):
-        make_stepper("cuda")
+def test_a_command_that_meets_a_failed_check_says_so_and_writes_nothing(
+    install, tilesplat, finished_run, tmp_path, monkeypatch, kernel, command
+):
+    if command[0] == "mesh-scene":
+        pytest.importorskip("open3d")
+    monkeypatch.chdir(tmp_path)
+    scene = finished_run / "scene.ply"
+    assert tilesplat("convert-scene", scene, command[1], "--backend", "cpu").code == 0
+    install(Faulty(kernel, skipped if kernel == "find_medians" else scaled(0.9)))
+    stopped = tilesplat(*command)
+    assert stopped.code == 2
+    assert "self-check" in stopped.err and "--backend cpu" in stopped.err
+    assert not list(tmp_path.glob("made*"))
+
+
+def test_a_card_that_cannot_be_opened_stops_training_and_not_drawing(install, monkeypatch):
+    def busy(index):
+        raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")
+
+    install(None)
+    monkeypatch.setattr(loading, "open_card", busy)
+    with pytest.raises(InputError, match="busy"):
+        make_stepper("auto")
+    with pytest.warns(FallbackWarning, match="busy"):
+        assert find_easel("auto").name == "cpu"
 
 
 @pytest.mark.skipif(loading.has_driver(), reason="there is a GPU")

@@ -1,0 +1,223 @@
+"""No kernel runs on a loaded card unchecked, each check can fail, and none cries wolf."""
+
+import random
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.codec.video.devices import stages_for
+from tilesplat.raster import rasterization
+from tilesplat.raster.cuda import catalogue
+from tilesplat.raster.cuda.checked import CheckedCard
+from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.loading import load_kernels
+from tilesplat.raster.records import BackendUnavailableError
+from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
+from tilesplat.splat.cuda import families
+
+from emulator.device import Emulator
+from emulator.faults import Faulty, edited, scaled, skipped
+from support.cards import NEEDS_EMULATOR, NEEDS_GPU, forget_cards, install_card, make_card
+from support.scenes import call_arguments
+
+pytestmark = NEEDS_EMULATOR
+
+SHORT = scaled(0.95)
+# One build serves all of a file's kernels: each slip is in one, and only one is launched from it.
+IN_BIN = edited(
+    {
+        "x < int(span.end); ++x) visit": "x < int(span.end) - 1; ++x) visit",
+        "u32(size))), size,": "u32(size))), size - size % kBatch / 2,",
+    }
+)
+IN_SORT = edited(
+    {"round < kKeysPerThread;": "round < 2;", "a[a_first + i] : b": "a[a_first + i / 2 * 2] : b"}
+)
+IN_VIDEO = edited(
+    {
+        "frame.means + 3 * index": "frame.means + 3 * (index ^ 1)",
+        "load_rows<1>(frame, row, 1, frame.values + row * frame.stride(), add);": (
+            "load_rows<1>(frame, row, 1, frame.values + row * frame.stride(), add);"
+            " if (row == 7) frame.values[row * frame.stride() + 4] += 999;"
+        ),
+        "video::tally_octree(events, count, add);": "video::tally_octree(events, count, add);" * 2,
+        "video::transform<1>(": "if (channel != 5) video::transform<1>(",
+        "if (threadIdx.x == blockDim.x - 1) video": "if (false) video",
+        "int i = threadIdx.x; i < length;": "int i = threadIdx.x + 1; i < length;",
+        "channel >= frame.channels() || !frame": "channel >= 9 || !frame",
+        "if (row >= frame.count) return;": "if (row >= frame.count - 1) return;",
+    }
+)
+# For each kernel, a fault that leaves its results plausible.
+FAULTS = {
+    **dict.fromkeys(["bin", "scan"], IN_BIN),
+    **dict.fromkeys(["sort_batches", "merge_batches"], IN_SORT),
+    "list_fine_tiles": edited({"row < kFineRows;": "row < kFineRows - 1;"}),
+    "blend_units": edited({"incoming > 0 ? 1.0f : 0.0f": "incoming > 0 ? 0.9f : 0.0f"}),
+    "blend_stops": skipped,
+    "find_medians": edited({"attenuate(light[p], 0.5f)": "attenuate(light[p], 0.49f)"}),
+    "shrink": edited({"int(rintf(sums[c]": "int(floorf(sums[c]"}),
+    **dict.fromkeys(["voxelise", "load_rows", "model_octrees", "model_channels"], IN_VIDEO),
+    **dict.fromkeys(["write_blocks", "pack_blocks", "read_blocks", "store_rows"], IN_VIDEO),
+    **dict.fromkeys(["project", "project_backward", "project_packed", "project_table"], SHORT),
+    **dict.fromkeys(["blend_heads", "compose", "blend_backward", "blend_backward_absgrad"], SHORT),
+    **dict.fromkeys(["collect", "fold", "compare", "loss_gradient", "tally"], SHORT),
+    **dict.fromkeys(["update_table", "surface_pass"], SHORT),
+}
+SHIPPED = list(dict.fromkeys((kernel.name, kernel.family) for kernel in shipped_kernels()))
+FAMILIES = list(dict.fromkeys(family for _, family in SHIPPED))
+
+
+def checked(card):
+    (card := CheckedCard(card)).add_checks(ALL_CHECKS)
+    return card
+
+
+def builds(family):
+    return tuple(part for part in family.build if not isinstance(part, catalogue.Techniques))
+
+
+@pytest.fixture
+def install(monkeypatch):
+    yield lambda card: install_card(monkeypatch, card)
+    forget_cards()
+
+
+@pytest.fixture
+def checks_run(monkeypatch):
+    def counting(self, family):
+        counts[family.name, *builds(family)] += 1
+        return run(self, family)
+
+    counts, run = Counter(), CheckedCard._run_check
+    monkeypatch.setattr(CheckedCard, "_run_check", counting)
+    return counts
+
+
+def test_every_kernel_in_the_sources_has_a_family_a_check_and_a_fault():
+    text = "".join(path.read_text() for path in Path(__file__).parents[3].glob("*/cuda/*.cu"))
+    declared = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", text)
+    assert len(declared) == text.count("__global__")
+    assert set(declared) == {name for name, _ in SHIPPED} == set(FAULTS)
+    assert {family.name for family in FAMILIES} == set(ALL_CHECKS)
+
+
+@pytest.mark.parametrize("name", ["emulator", pytest.param("gpu", marks=NEEDS_GPU)])
+def test_a_sound_card_passes_with_rough_maths_and_whatever_torchs_settings(name):
+    """The emulator's errors are 16 times a card's, and it shuffles the order of atomic adds."""
+    card = checked(make_card(name, checked=False, rough_ulps=32))
+    states = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.device("meta"), torch.autocast("cpu"):
+            for kernel in shipped_kernels():
+                card._admit(kernel)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.get_rng_state().equal(states[0])
+    assert (np.random.get_state()[1] == states[1]).all()
+    assert random.getstate() == states[2]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
+    """In every build, unless the fault has to be compiled for each."""
+    own = [family for kernel, family in SHIPPED if kernel == name]
+    for family in own if FAULTS[name] in (SHORT, skipped) else own[:1]:
+        failure = checked(Faulty(name, FAULTS[name])).failure_of(family)
+        assert re.search("off by|differs|another Gaussian", str(failure)), (builds(family), failure)
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "right", "wrong", "symptom"),
+    [
+        (
+            "blend_heads",
+            catalogue.drawing_family(catalogue.Techniques(), clipped=True),
+            "(enter <= depth) & (depth < leave)",
+            "depth < leave",
+            "picture",
+        ),
+        (
+            "blend_units",
+            catalogue.drawing_family(catalogue.Techniques()),
+            "if (pixels.live()) pixels.blend(",
+            "if (pixels.live() && !job.wave) pixels.blend(",
+            "picture",
+        ),
+        ("update_table", families.STEP, "+ index, total)", "+ index, 0.9f * total)", "pose"),
+        ("update_table", families.STAGES, "F(rates.higher_sh)", "F(0)", "harmonics"),
+        ("update_table", families.SURFACE_STEP, "F(surface.harden)", "F(0)", "opacities"),
+        (
+            "project_packed",
+            catalogue.packed_kernel(1).family,
+            "swapped = low & kBc7WideChroma",
+            "swapped = false",
+            "picture",
+        ),
+    ],
+)
+def test_a_fault_in_a_seldom_taken_branch_is_found(name, family, right, wrong, symptom):
+    assert symptom in checked(Faulty(name, edited({right: wrong}))).failure_of(family)
+
+
+def test_a_kernel_that_no_check_has_run_is_never_launched():
+    emulator, stray = Emulator(checked=False), replace(catalogue.FOLD, name="stray")
+    with checked(emulator).launching() as launch:
+        with pytest.raises(BackendUnavailableError, match="no self-check"):
+            launch(Kernel(stray.source, "fold", 256), 1, Struct(None))
+        assert emulator.launches == 0
+        with pytest.raises(BackendUnavailableError, match="leaves out the kernel stray"):
+            launch(stray, 1, Struct(None))
+
+
+def test_a_check_runs_once_and_only_when_its_kernels_are_wanted(install, checks_run):
+    install(Emulator(checked=False))
+    stages_for(torch.device("cuda"))
+    assert checks_run == {("the video codec",): 1}
+    checks_run.clear()
+    arguments = call_arguments()
+    degree = arguments.get("sh_degree")
+    rasterization(**arguments, backend="cuda")
+    drawing = {(catalogue.DRAWING, 3, False): 1, (catalogue.PROJECTION, degree): 1}
+    assert checks_run == drawing
+    arguments["means"].requires_grad_()
+    for _ in range(2):
+        rasterization(**arguments, backend="cuda")[0].sum().backward()
+    backward = {(catalogue.BACKWARD, 3, False): 1, (catalogue.PROJECTION_BACKWARD, degree): 1}
+    assert checks_run == drawing | backward
+
+
+def test_threads_that_want_one_family_share_its_check(checks_run):
+    card = checked(Emulator(checked=False))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(card.require, [families.STEP] * 4))
+    assert checks_run == {(families.STEP.name,): 1}
+
+
+def test_running_out_of_memory_is_no_verdict_on_the_kernels(install):
+    def full_once(launch, *work):
+        if shortages:
+            raise shortages.pop()
+        launch(*work)
+
+    shortages = [torch.OutOfMemoryError("CUDA out of memory")]
+    install(Faulty("bin", full_once))
+    with pytest.raises(torch.OutOfMemoryError):
+        load_kernels()
+    assert load_kernels().card.name == "the emulator"
+
+
+def test_doctor_runs_every_check_and_names_the_family_that_fails(install, checks_run, tilesplat):
+    install(Faulty("fold", SHORT))
+    doctor = tilesplat("doctor")
+    assert doctor.code == 1
+    assert set(checks_run) == {(family.name, *builds(family)) for family in FAMILIES}
+    (failed,) = [line for line in doctor.out.splitlines() if "FAILED" in line]
+    assert catalogue.FOLDING in failed

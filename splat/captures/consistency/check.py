@@ -2,7 +2,7 @@
 are quick to try. Failing that, photos are matched, which tests the cameras by themselves."""
 
 from ..reconstruction import Points
-from .colors import CONVINCING, has_true_colors, sample_of
+from .colors import CONVINCING, STANDS_OUT, has_true_colors, sample_of
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
 from .poses import convention_by_colors, convention_by_matches, likely_pairs, reread
@@ -24,7 +24,8 @@ def reconcile(
         if scores[change] >= CONVINCING:
             return photos, changed(points, change, notes)
     pairs = matcher.pairs(likely_pairs(photos))
-    if convention := convention_by_matches(photos, pairs, notes):
+    seeds_disagree = scores is not None and scores[0] < STANDS_OUT
+    if convention := convention_by_matches(photos, pairs, seeds_disagree, notes):
         photos = reread(photos, convention, notes)
         scores = None if scores is None else color_scores(photos, sample)
     return photos, checked_by_matches(photos, pairs, points, scores, notes)

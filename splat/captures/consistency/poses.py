@@ -21,7 +21,7 @@ _ENOUGH_GAINED = 20  # matches, to call other poses better
 _BETTER_ODDS = 3  # of a match fitting them
 _EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
 _FAR_OFF = 3.7  # tolerances, for the median match; poses two degrees off stay under 3
-_STRONGEST_PAIRS = 6
+_SURE_PAIR, _SURE_PAIRS = 100, 3  # matches, and pairs with that many
 _ANCHORS = 8
 _RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have hardly moved
 
@@ -56,7 +56,7 @@ def convention_by_colors(photos: PosedPhotos, points: Points, to_beat: float) ->
 
 
 def convention_by_matches(
-    photos: PosedPhotos, pairs: Sequence[Pair], notes: list[str]
+    photos: PosedPhotos, pairs: Sequence[Pair], seeds_disagree: bool, notes: list[str]
 ) -> Convention | None:
     """One that fits the matches far better than the format's own. Refuses poses that none mends."""
     errors, given = errors_of(pairs, photos.poses), inlier_share(pairs, photos.poses)
@@ -79,11 +79,13 @@ def convention_by_matches(
         return _first_best(conventions, shares)
     if len(errors) < _ENOUGH_MATCHES or given >= DOUBTFUL:
         return None
+    # A repeating pattern gives false matches under the best of poses. So it takes pairs with too
+    # many matches to be false, or the seed points as a second witness.
+    sure = [np.median(p.errors(photos.poses)) for p in pairs if len(p.first_rays) >= _SURE_PAIR]
+    if len(sure) < _SURE_PAIRS and not seeds_disagree:
+        return None
     fit = f"{given:.0%} of {len(errors):,} details that neighbouring photos share are where the"
-    # The pairs with most matches are true ones, even where most others come of a repeating pattern.
-    strongest = sorted(pairs, key=lambda pair: len(pair.first_rays))[-_STRONGEST_PAIRS:]
-    typical = np.median([np.median(pair.errors(photos.poses)) for pair in strongest])
-    if min(np.median(errors), typical) > _FAR_OFF:
+    if min(np.median(errors), np.median(sure or errors)) > _FAR_OFF:
         raise InputError(
             photos.source,
             f"its cameras do not fit its photos: only {fit} cameras put them, and no other"

@@ -25,7 +25,7 @@ _NEIGHBOURS = 6
 _TURNED_AWAY = 1.0  # the chord of 60 degrees, from every neighbour
 _STRONG_PAIR = 40  # matches; fewer may come of a repeating pattern
 _FITS = 0.25  # of the matches with its neighbours
-_FAR_OFF = 8  # tolerances, for a pair's median match
+_FAR_OFF = 5  # tolerances, for a pair's median match
 
 
 @dataclass

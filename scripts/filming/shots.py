@@ -24,7 +24,8 @@ from ..opening.scene import OpenedScene
 from ..opening.video import OpenedVideo
 
 MAX_VIDEO_SIDE = 16384  # H.264 encoders go no further
-BYTES_PER_PIXEL = 32  # at the least: the picture as floats, twice, and then as bytes
+BYTES_PER_PIXEL = 42  # measured: the picture as floats, twice, and the bytes of those being saved
+DEPTH_BYTES_PER_PIXEL = 36  # more, with --depth
 # Whoever names one of these wants a file, and would not thank us for a folder of that name.
 _UNWRITTEN = {*PHOTO_SUFFIXES, ".gif", ".exr", ".mov", ".mkv", ".avi", ".webm", ".m4v"}
 
@@ -73,7 +74,7 @@ def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> l
         if max(width, height) > longest:
             cause = f"a side would be longer than {longest:,} pixels."
             raise InputError(options.output, cause, remedy)
-        needed = BYTES_PER_PIXEL * width * height
+        needed = (BYTES_PER_PIXEL + DEPTH_BYTES_PER_PIXEL * options.depth) * width * height
         require_room(options.output, f"a picture of {width}x{height}", needed, remedy)
     return [replace(shot, camera=camera) for shot, camera in zip(shots, cameras, strict=True)]
 

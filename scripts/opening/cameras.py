@@ -33,6 +33,10 @@ COMPARED_PHOTOS = 6
 PHOTO_PIXELS = 1024 * 1024  # enough to find a small crop in
 
 
+class _ForeignError(InputError):
+    """The cameras are whole, and another scene's."""
+
+
 @dataclass(frozen=True)
 class SceneCameras:
     named: list[NamedCamera]
@@ -70,7 +74,8 @@ def cameras_for(
         try:
             named = _own_cameras(scene, file, source, painter_of, moving, tell)
         except InputError as error:  # nobody asked for it, so it must not stand in the way
-            tell(f"note: {error.source}: {error.cause} Going on without it.")
+            remedy = f" {error.remedy}" if isinstance(error, _ForeignError) else ""
+            tell(f"note: {error.source}: {error.cause} Going on without it.{remedy}")
             return SceneCameras([], None)
     return SceneCameras(named, source)
 
@@ -86,7 +91,7 @@ def _own_cameras(
     pairing = _Pairing(scene, named := read_cameras(source), painter_of)
     if objection := pairing.judge_found(file, source):
         cause = f"it does not seem to belong to {file.name}: {objection}."
-        raise InputError(source, f"{cause} Name it with --cameras to use it anyway.", "")
+        raise _ForeignError(source, cause, "To use it all the same, name it with --cameras.")
     seeing = named if moving else list(compress(named, pairing.seeing))
     if blind := len(named) - len(seeing):
         tell(f"note: {source}: left out {amount(blind, 'camera')} with none of the scene in view.")

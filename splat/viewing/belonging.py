@@ -108,9 +108,9 @@ def lies_on(points: np.ndarray, others: np.ndarray) -> bool | None:
     if len(others) < FEWEST_POINTS:
         return None
     tree = KDTree(others, balanced_tree=False, compact_nodes=False)
-    nearest, further = np.asarray(tree.query(points, [1, NEIGHBOURS])[0]).T
-    further = np.minimum(further, np.asarray(KDTree(points).query(points, [NEIGHBOURS])[0])[:, 0])
-    ratio = np.median(nearest / further.clip(np.finfo(float).tiny))
+    theirs, own = (np.asarray(one.query(points, NEIGHBOURS)[0]) for one in (tree, KDTree(points)))
+    further = np.minimum(theirs[:, -1], own[:, -1])
+    ratio = np.median(theirs[:, 0] / further.clip(np.finfo(float).tiny))
     return True if ratio <= ON_SURFACES else False if ratio >= OFF_SURFACES else None
 
 

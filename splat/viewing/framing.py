@@ -56,7 +56,7 @@ def frame_scene(
         fitted = scene.home is not None and is_generated(home)  # to the scene as it is
         centre, distance = _aimed_at([home] if fitted else known, points)
         radius = min(distance, reach(points, centre) or distance)
-        if not _is_amid(centre, points):
+        if len(points) >= FEWEST_POINTS and not _is_amid(centre, points):
             centre, radius, _ = _first_view(sample, upward)
         if up is not None:  # the cameras were held another way
             pose = look_at(home.position, home.position + home.rotation[2], upward).world_to_camera
@@ -168,9 +168,8 @@ def _shows(camera: Camera, points: np.ndarray) -> bool:
 
 
 def _is_amid(place: np.ndarray, points: np.ndarray) -> bool:
-    """Too few points have no outside."""
-    if len(points) < FEWEST_POINTS:
-        return True
+    if not len(points):
+        return False
     middle = np.median(points, axis=0)
     return bool(np.linalg.norm(place - middle) <= reach(points, middle))
 

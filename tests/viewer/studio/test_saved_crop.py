@@ -29,11 +29,12 @@ def cropped(source, centre, size):
         return source.file.with_name(page.notice()["body"].rpartition("/")[2])
 
 
+@pytest.mark.parametrize("every", [2, 15])
 @pytest.mark.parametrize("along", [3, 0.7], ids=["behind the first view", "a speck in it"])
-def test_a_crop_opens_on_what_was_kept_and_orbits_it(run, along):
+def test_a_crop_opens_on_what_was_kept_and_orbits_it(run, along, every):
     scene = read_scene(run)
     place = along * scene.home.position
-    moved = torch.arange(len(scene)) % 2 == 0
+    moved = torch.arange(len(scene)) % every == 0
     small = 0.01 * scene.means + torch.tensor(place, dtype=torch.float32)
     means = torch.where(moved[:, None], small, scene.means)
     log_scales = scene.log_scales + np.log(0.01) * moved[:, None].float()
@@ -42,7 +43,7 @@ def test_a_crop_opens_on_what_was_kept_and_orbits_it(run, along):
     # The stored view itself, for other programs, and what the commands make of it.
     for camera in read_scene(file).home, crop.framing.home, *orbit(crop.framing, 3):
         alpha = crop.painter.draw(camera.resized(160, 90)).alpha
-        assert alpha.mean() > 0.1 and alpha[:, [0, -1]].mean() < 0.1
+        assert alpha.mean() > 0.2 / every and alpha[:, [0, -1]].mean() < 0.1
 
 
 def test_a_mere_trim_keeps_the_first_view_and_the_cameras_and_stays_private(run):

@@ -20,6 +20,7 @@ _REMEDIES = {
     r"^Skipped .*\(its camera": "To use it, solve the poses again.",
     "^Skipped ": "To use it, correct or replace it, or solve the poses again.",
     "^The cameras? of ": "If that is a mistake, remove the photo or solve the poses again.",
+    "stand in one place": "It holds up only from there. Step sideways between photos.",
     "only roughly": "Check the focal length and the principal point, or solve the poses again.",
     "not where the cameras see": "For a better start, export the points with the poses.",
     "damaged colour profile": "Export them again.",

@@ -12,7 +12,7 @@ from ...pieces import InPieces, Pieces
 from ...transform import transformed
 from ..capture import Capture
 from ..reconstruction import Points
-from .colors import CLEARLY_BETTER, CONVINCING, STANDS_OUT, agreement, has_true_colors, sample_of
+from .colors import CLEARLY_BETTER, CONVINCING, agreement, has_true_colors, sample_of
 from .conventions import AXIS_CHANGES, describe_change
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
@@ -22,7 +22,6 @@ from .surface import SHAPE_POINTS, Surface, surface_of, triangulated
 FIRST_SCENE = "the first scene"  # the source of its errors
 _SOLID = 0.25  # opacity; fainter Gaussians may have any colour
 _FEWEST_SOLID = 300
-_ON_SURFACE = 0.03  # the gap from the capture's surfaces, which is 0.01 or less for its own scene
 _FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its home
 
 
@@ -68,15 +67,15 @@ def placed(
     colored = has_true_colors(sample)
     if colored:
         given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
-        if max(scores) >= max(STANDS_OUT, CLEARLY_BETTER * given) and _is_clear(scores):
+        if max(scores) >= max(CONVINCING, CLEARLY_BETTER * given):
             move = others[int(np.argmax(scores))]
             notes.append(f"The first scene fits the photos only {move.description}, so it is.")
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
-        if given >= STANDS_OUT:
+        if given >= CONVINCING:
             return scene
-    # Photos that were edited or lit anew differ from the scene in colour, but not in shape.
+    # Photos that were edited, lit anew or posed roughly differ from it in colour, not in shape.
     surface = _surface(photos, seeds) if colored else None
-    if surface and surface.gap(KDTree(as_given.points(points).positions)) < _ON_SURFACE:
+    if surface and surface.is_met_by(KDTree(as_given.points(points).positions)):
         return scene
     is_seen = photos.see(as_given.points(sample))
     if is_seen and not surface:
@@ -88,13 +87,6 @@ def placed(
         "Start from a scene that was trained on these poses and not moved since, or from none."
         " Each solve has coordinates of its own, and some trainers rescale theirs.",
     )
-
-
-def _is_clear(scores: list[float]) -> bool:
-    """Several moves may be the same one, so those near the best do not count against it."""
-    best = max(scores)
-    rivals = [score for score in scores if score < 0.99 * best]
-    return best >= CONVINCING or best >= CLEARLY_BETTER * max(rivals, default=0)
 
 
 def _centres(scene: InPieces[Gaussians]) -> Points:

@@ -11,6 +11,7 @@ from ..plan import CapturePlan
 from .check import reconcile
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
+from .poses import lack_parallax
 from .strays import at_odds_with, find_strays
 from .thumbnails import thumbnails_of
 
@@ -30,6 +31,8 @@ def reconciled(plan: CapturePlan) -> CapturePlan:
     """With poses and seed points that fit the photos. Raises InputError if there are none."""
     photos = posed_photos(plan)
     repaired, points = reconcile(photos, plan.points, Matcher(photos.thumbnails), plan.notes)
+    if lack_parallax(repaired, points):
+        plan.notes.append("All cameras stand in one place, so the scene's depth is a guess.")
     if not points and plan.points:  # they are not to be counted as bad ones too
         plan = replace(plan, reconstruction=replace(plan.reconstruction, points=points))
     posed = [

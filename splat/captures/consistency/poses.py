@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..reconstruction import Points
-from .colors import CLEARLY_BETTER, CONVINCING, agreement
+from .colors import CLEARLY_BETTER, CONVINCING, agreement, sample_of
 from .conventions import Convention, other_conventions
 from .epipolar import Pair, errors_of, inlier_share
 from .posed_photos import PosedPhotos
@@ -22,6 +22,7 @@ _BETTER_ODDS = 3  # of a match fitting them
 _EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
 _FAR_OFF = 3.7  # tolerances, for the median match; poses two degrees off stay under 3
 _SURE_PAIR, _SURE_PAIRS = 100, 3  # matches, and pairs with that many
+_LEAST_PARALLAX = 1e-3  # radians: about a pixel
 _ANCHORS = 8
 _RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have hardly moved
 
@@ -96,6 +97,16 @@ def convention_by_matches(
         )
     notes.append(f"The cameras fit the photos only roughly: {fit} cameras put them.")
     return None
+
+
+def lack_parallax(photos: PosedPhotos, points: Points) -> bool:
+    """Whether several cameras stand so close together that no photo shows any depth."""
+    positions = photos.positions
+    if len(positions) < 2:
+        return False
+    reach = np.linalg.norm(sample_of(points).positions - positions[0], axis=1)
+    least = _LEAST_PARALLAX * np.median(reach) if len(points) else 1e-9 * np.abs(positions).max()
+    return bool(np.ptp(positions, axis=0).max() <= least)
 
 
 def reread(photos: PosedPhotos, convention: Convention, notes: list[str]) -> PosedPhotos:

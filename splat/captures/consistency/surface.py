@@ -1,7 +1,7 @@
 """Points known to lie on the scene's surfaces, to test other points by where they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,6 +11,9 @@ from .thumbnails import evenly
 
 SHAPE_POINTS = 50_000  # of the other points
 _FEWEST, _MOST = 60, 300
+_NEAR = 0.06  # a gap; a capture's own scene has 0.01, and up to this under poses a degree off
+_LEAST_SHIFT = 0.03  # of the distance from the cameras
+_SLACK = 1.05  # a shift along a floor changes little, either way
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,15 @@ class Surface:
         places = self.places if change is None else self.places @ change
         reach = float(self.distances.max())  # a search from far outside visits every point
         return float(np.median(tree.query(places, distance_upper_bound=reach)[0] / self.distances))
+
+    def is_met_by(self, tree: KDTree) -> bool:
+        """Whether the tree's points are near, and no nearer if they are shifted along any axis."""
+        if (gap := self.gap(tree)) >= _NEAR:
+            return False
+        step = max(_LEAST_SHIFT, gap) * float(np.median(self.distances))
+        shifts = step * np.vstack([np.eye(3), -np.eye(3)])
+        shifted = (replace(self, places=self.places + shift).gap(tree) for shift in shifts)
+        return gap < _SLACK * min(shifted)
 
 
 def surface_of(places: np.ndarray, distances: np.ndarray) -> Surface | None:

@@ -194,6 +194,13 @@ def test_a_photo_of_the_sky_may_be_right_and_is_kept(folder):
     assert len(capture.views) == 24 and says(capture, "view_005.png sees nothing")
 
 
+def test_cameras_that_turn_on_one_spot_are_told_of(tmp_path):
+    model = make_model(6)
+    for shot in model.shots:
+        shot.world_to_camera[:3, 3] = -shot.world_to_camera[:3, :3] @ (4, 0, 2)
+    assert says(load_capture(write_colmap(tmp_path, model)), "stand in one place")
+
+
 def test_a_survey_flown_one_way_has_height_as_its_up(tmp_path):
     model = make_model(6)
     for index, shot in enumerate(model.shots):

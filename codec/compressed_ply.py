@@ -23,8 +23,9 @@ from .interchange.quantised import (
     to_smallest_three,
 )
 from .interchange.splat_rows import SplatRows, logit
+from .memory_needs import require_room_to_read
 from .ply_variants.names import rest_names
-from .refusals import damaged, require_memory
+from .refusals import damaged
 
 NAME = "compressed PLY"
 
@@ -56,7 +57,7 @@ def read(path: Path) -> Gaussians:
     if len(chunks) * _CHUNK < count:
         raise damaged(path, f"has {len(chunks):,} chunks, too few for {count:,} Gaussians.")
     rest = len(field_names(ply.tables.get("sh", np.empty(0))))
-    require_memory(path, count, math.isqrt(1 + rest // 3) - 1)
+    require_room_to_read(path, NAME, count, math.isqrt(1 + rest // 3) - 1)
 
     def in_range(fractions: np.ndarray, names: list[str]) -> np.ndarray:
         bounds = _bound_names(names)

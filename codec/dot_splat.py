@@ -11,7 +11,8 @@ from .interchange.export import exporting
 from .interchange.prominence import Prominence
 from .interchange.quantised import LOG_SCALE_BOUNDS, from_colors, to_bytes, to_colors, unit_quats
 from .interchange.splat_rows import SceneWarning, SplatRows, log_scales_of, logit
-from .refusals import damaged, require_memory
+from .memory_needs import require_room_to_read
+from .refusals import damaged
 
 NAME = ".splat"
 
@@ -29,7 +30,7 @@ def read(path: Path) -> Gaussians:
     count, extra = divmod(size := path.stat().st_size, _RECORD.itemsize)
     if extra:
         raise damaged(path, f"is cut short, or no .splat: {size:,} bytes are not a multiple of 32.")
-    require_memory(path, count, 0)
+    require_room_to_read(path, NAME, count, 0)
     records = np.fromfile(path, _RECORD)
     quats = records["quat"] / np.float32(128) - 1
     # With no header, unit quaternions are all that tells a scene from any other bytes.

@@ -11,10 +11,10 @@ from ..splat.pieces import PIECE, InPieces, Pieces
 from ..splat.ply_table import PlyTables, Vertices, is_ply, open_vertices, write_vertices
 from .interchange.ply_comments import scene_comments
 from .interchange.splat_rows import SplatRows, account_for_dropped
+from .memory_needs import require_room_to_read
 from .ply_variants.codebooks import is_split_by_degree, merged_vertices
 from .ply_variants.decoder import Decoder
 from .ply_variants.names import BASE_COLOR, MEANS, QUATS, REST_COUNTS, SCALES
-from .refusals import require_memory
 
 _BLOCK_BYTES = 1 << 20  # of the file at a time: it is rearranged while it is in the cache
 
@@ -28,7 +28,7 @@ def read(path: Path) -> Gaussians:
 
 def _read_whole(path: Path, vertices: Vertices) -> Gaussians:
     decoder = Decoder(path, vertices)
-    require_memory(path, vertices.count, decoder.degree, copies=1)
+    require_room_to_read(path, "PLY", vertices.count, decoder.degree)
     rows, done = SplatRows.zeros(vertices.count, decoder.degree), 0
     for table in vertices.slices(_block_rows(vertices.head.dtype)):
         done += decoder.fill(table, rows[done : done + len(table)])

@@ -38,9 +38,9 @@ def gaussian_bytes(degree: int) -> int:
     return 4 * (11 + 3 * (degree + 1) ** 2)
 
 
-def require_memory(path: Path, count: int, degree: int, copies: float = _COPIES) -> None:
+def require_memory(path: Path, count: int, degree: int) -> None:
     """A few compressed bytes can stand for more Gaussians than any machine holds."""
-    needed, total = copies * count * gaussian_bytes(degree), total_memory()
+    needed, total = _COPIES * count * gaussian_bytes(degree), total_memory()
     if needed > total:
         raise InputError(
             path,

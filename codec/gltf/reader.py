@@ -12,7 +12,8 @@ from ..interchange.details import origin_near
 from ..interchange.linear_colors import convert_to_srgb, note_linear_colors
 from ..interchange.ply_comments import apply_comments
 from ..interchange.splat_rows import SplatRows, account_for_dropped, joined, note
-from ..refusals import damaged, require_memory
+from ..memory_needs import require_room_to_read
+from ..refusals import damaged
 from .attributes import attribute_name, primitive_rows, sh_degree
 from .cameras import first_camera
 from .container import Glb, load
@@ -53,7 +54,9 @@ def read(path: Path) -> Gaussians:
         cause = f"is a glTF model, but its scene holds no splats ({EXTENSION})."
         raise InputError(path, cause, "Give a Gaussian splat scene.")
     count = sum(_count(glb, primitive) for primitive, _ in found)
-    require_memory(path, count, max((sh_degree(primitive) for primitive, _ in found), default=0))
+    require_room_to_read(
+        path, "glTF", count, max((sh_degree(primitive) for primitive, _ in found), default=0)
+    )
     _note_what_is_not_kept(glb, found, len(placed) - len(found))
     rows, shift = _placed_rows(glb, found)
     extras = document.asset.extras

@@ -11,7 +11,8 @@ from ...splat.gaussians import Gaussians
 from ..interchange.ply_comments import apply_comments
 from ..interchange.quantised import from_smallest_three
 from ..interchange.splat_rows import FLAT_LOG_SCALE, SplatRows, logit, note
-from ..refusals import damaged, require_memory
+from ..memory_needs import require_room_to_read
+from ..refusals import damaged
 from . import meta
 from .files import Fetch, open_files
 from .meta import PALETTE_COLUMNS, QUAT_TAG, Attribute, Description
@@ -29,7 +30,7 @@ def read(path: Path) -> Gaussians:
         count = scene.means.shape[0] if scene.means.shape else scene.count
         if count is None:
             raise damaged(path, "does not say how many Gaussians it has.")
-        require_memory(path, count, (scene.higher.bands or 3) if scene.higher else 0)
+        require_room_to_read(path, "SOG", count, (scene.higher.bands or 3) if scene.higher else 0)
         with np.errstate(over="ignore", invalid="ignore"):  # `finite` counts what overflows
             rows = _Decoder(path, fetch, scene.version, count).rows(scene)
     if scene.model == "2dgs":  # whatever stands in the third scale was never trained

@@ -13,7 +13,8 @@ import zstandard
 
 from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
-from ..refusals import damaged, require_bytes, require_memory, too_new
+from ..memory_needs import require_room_to_read
+from ..refusals import damaged, require_bytes, too_new
 from .gzip_note import header_with, read_note
 
 NAME = "SPZ"
@@ -101,12 +102,12 @@ def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
     sizes, size = [count * width for width in widths], path.stat().st_size
     if version == 4:
         extensions, lengths = _contents(path, file, streams, sizes, size)
-        require_memory(path, count, degree)
+        require_room_to_read(path, NAME, count, degree)
         arrays = [_inflated(path, file.read(n), raw) for n, raw in zip(lengths, sizes, strict=True)]
     else:
         least = (_HEADER.size + sum(sizes)) // (_BEST_GZIP_RATIO if zipped else 1)
         require_bytes(path, f"{count:,} Gaussians", least, size)
-        require_memory(path, count, degree)
+        require_room_to_read(path, NAME, count, degree)
         arrays = [_take(path, file, raw) for raw in sizes]
         limit = _MAX_EXTENSION_BYTES if flags & _EXTENDED else 0
         # Reaching the end is also what has gzip test its checksum.

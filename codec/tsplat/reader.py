@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...splat.gaussians import Gaussians
 from ...splat.pieces import Pieces
-from ..refusals import require_memory
+from ..memory_needs import require_room_to_read
 from .container import MAGIC, decode_chunk, read_header, streams
 from .notes import scene_details
 from .packed_scene import PackedScene, packed_splats
@@ -18,7 +18,7 @@ def recognises(head: bytes) -> bool:
 
 def read(path: Path) -> Gaussians:
     scene = open_packed(path)
-    require_memory(path, len(scene), scene.sh_degree)
+    require_room_to_read(path, ".tsplat", len(scene), scene.sh_degree)
     return scene.unpacked()
 
 
@@ -42,7 +42,7 @@ def open_packed(path: Path) -> PackedScene:
     with path.open("rb") as file:
         header = read_header(path, file)
         details = scene_details(path, header.notes)
-        require_memory(path, header.count, 0)
+        require_room_to_read(path, ".tsplat", header.count, 0)
         decode = partial(decode_chunk, path, header)
         chunks = [decode(*numbered) for numbered in enumerate(streams(path, file, header))]
     return PackedScene(packed_splats(chunks, header.sh_degree), **details)

@@ -11,6 +11,7 @@ import torch
 from ...codec import read_scene, tsplat, write_scene
 from ...codec.cameras_json import NamedCamera
 from ...codec.formats import SceneFormat, input_format, open_scene, output_format
+from ...codec.memory_needs import require_room_to_convert
 from ...codec.spz.extensions import STANDARD_AXES, axes_matrix
 from ...splat.camera import Camera
 from ...splat.errors import InputError
@@ -42,6 +43,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         if "cameras" in output_format(target).options:
             writing["cameras"] = cameras_to_fit(named)
         described = _describe(source, len(scene), scene.sh_degree)  # OUT may replace it
+        require_room_to_convert(target, output_format(target).name, len(scene), converted.sh_degree)
         cameras.announce()
         say(f"Writing {len(scene):,} Gaussians to {target}")
         began = time.perf_counter()

@@ -53,6 +53,27 @@ def ply(m):
     return {"scene.ply": containers.ply(m, {"vertex": vertex, **more}, comments(m))}
 
 
+def ply_variant(m):
+    count = m.pick(1, 5, 120)
+    means, quats, scales, logits, sh = scene_arrays(m.noise(), count, 0)
+    vertex = dict(zip("xyz", (means + m.pick(0, 0, np.float64(1e6))).T, strict=True))
+    vertex |= named("rot_{}", quats) | named("scale_{}", m.pick(scales, np.exp(scales)))
+    vertex |= named("f_dc_{}", m.pick(sh[:, 0], 80 * np.abs(sh[:, 0])))
+    vertex[m.pick("opacity", "alpha")] = m.pick(logits, np.abs(np.tanh(logits)))
+    spacetime = {"trbf_center": logits, "trbf_scale": logits} | named("motion_{}", means)
+    vertex |= m.pick({}, {}, spacetime | named("omega_{}", quats), {"time": logits})
+    if m.pick(True, False):
+        vertex = {name: v.clip(-9, 9).astype("f2").view("i2") for name, v in vertex.items()}
+    camera = {"extrinsic": HOME.world_to_camera, "intrinsic": HOME.intrinsics}
+    camera |= {"image_size": [24, 18], "color_space": [1]}
+    sharp = {key: {key: np.ravel(values).astype("f4")} for key, values in camera.items()}
+    indices = {name: np.arange(count).astype("u1") for name in list(vertex)[3:]}
+    books = ["features_dc", "scaling", "rotation_re", "rotation_im", "opacity"]
+    reduced = {"vertex_0": vertex | indices, "codebook_centers": dict.fromkeys(books, logits)}
+    elements = m.pick({"vertex": vertex}, {"vertex": vertex, **sharp}, reduced)
+    return {"scene.ply": containers.ply(m, elements, comments(m))}
+
+
 def compressed_ply(m):
     noise, count = m.noise(), m.pick(1, 5, 5, 260)
     ranges = ["x", "y", "z", "scale_x", "scale_y", "scale_z", *m.pick("", "rgb")]
@@ -186,7 +207,7 @@ class Glb:
         stretched = turned | {"scale": [1.0, m.pick(1.0, 2.0), -1.0]}
         matrix = {"matrix": HOME.world_to_camera.T.ravel().tolist()}
         nodes = [
-            m.pick({}, turned) | {"children": [1]},
+            m.pick({}, turned) | {"children": [1]} | m.pick({}, {"camera": 0}),
             m.pick({}, stretched, matrix) | {"mesh": 0},
         ]
         document = {
@@ -196,6 +217,7 @@ class Glb:
             },
             "extensionsUsed": [SPLATTING],
             "meshes": [{"primitives": [primitive] * m.pick(1, 1, 2)}],
+            "cameras": [{"perspective": {"yfov": 0.8, "aspectRatio": 1.5}}],
             "nodes": m.document(nodes, GLTF_WORDS, 5),
             **m.pick({}, {"scene": 0, "scenes": [{"nodes": [0]}]}),
             "accessors": self.accessors,
@@ -287,6 +309,7 @@ def use_mesh(folder, random):
 
 SUBJECTS = (
     Subject("ply", ply, use_scene, share=2),
+    Subject("ply-variants", ply_variant, use_scene),
     Subject("compressed-ply", compressed_ply, use_scene),
     Subject("splat", dot_splat, use_scene, share=0.5),
     Subject("ksplat", ksplat, use_scene),

@@ -14,6 +14,7 @@ import psutil
 
 from .errors import InputError
 
+PROGRAM_BYTES = 360e6  # Python, torch and the other libraries, in one process
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -28,8 +29,8 @@ def total_memory() -> int:
 
 
 def require_room(source: str | PathLike[str], job: str, needed: float, remedy: str) -> None:
-    """`job` is the subject of a sentence: "a picture of 9x9"."""
-    if needed > (total := total_memory()):
+    """`job` is the subject of a sentence: "a picture of 9x9". The program is counted too."""
+    if (needed := needed + PROGRAM_BYTES) > (total := total_memory()):
         cause = f"{job} would need {needed / 1e9:,.1f} GB of memory"
         raise InputError(source, f"{cause}; this machine has {total / 1e9:,.1f} GB.", remedy)
 

@@ -9,13 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.gaussians import Gaussians
-from ...splat.memory_limit import require_room
-from ..refusals import gaussian_bytes
+from ..memory_needs import require_room_to_write
 from .prominence import Prominence
 from .splat_rows import SceneWarning, SplatRows
-
-# Coding holds the scene, about as much again, and this many bytes to weigh and order a Gaussian.
-_COPIES, _WEIGHING_BYTES = 2, 80
 
 
 class Losses:
@@ -53,9 +49,7 @@ class Losses:
 @contextmanager
 def exporting(path: Path, name: str, scene: Gaussians) -> Iterator[tuple[SplatRows, Losses]]:
     """Yields the drawable Gaussians. Once the file is written, one warning lists all losses."""
-    needed = len(scene) * (_COPIES * gaussian_bytes(scene.sh_degree) + _WEIGHING_BYTES)
-    remedy = "Write .ply, drop view-dependent colour with --sh-degree, or use a larger machine."
-    require_room(path, f"coding {len(scene):,} Gaussians", needed, remedy)
+    require_room_to_write(path, name, len(scene), scene.sh_degree)
     losses = Losses()
     yield SplatRows.of(scene).finite(path, losses.note), losses
     if losses.notes:

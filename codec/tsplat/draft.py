@@ -21,18 +21,16 @@ COLOR_AXES = (np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]]) / np.sqrt([[3], [2]
 
 
 class Draft:
+    """It keeps no copy of its harmonics or its weights, which together outweigh the scene."""
+
     def __init__(
         self, scene: Gaussians, importance: Importance, members: np.ndarray, reorder: bool
     ) -> None:
         self.count = len(members)
-        self._positions = importance.positions
+        self._scene, self._importance = scene, importance
         members = np.pad(members, (0, -len(members) % GROUP), "edge")
-        means = scene.means.numpy()[members]
-        sh = scene.sh.numpy()[members]
-        sh = (sh.reshape(-1, GROUP, 3) @ COLOR_AXES.T).reshape(sh.shape)
+        means, sh, weights = self._gathered(members)
         colors, higher = sh[:, 0] * SH_DC, sh[:, 1:]
-        weights = np.vstack([importance.by_view[:, members], importance.around[members]]).T
-        weights[self.count :] *= 1e-6  # the padding is never drawn
         total = weights.sum(1)
         components = components_of(means, higher, weights, importance.positions)
         self._basis, self.energies = components.basis, components.energies()
@@ -42,8 +40,7 @@ class Draft:
         if reorder and whole and scene.sh_degree:
             variations = components.amounts[:whole, 0] / np.sqrt(total[:whole, None])
             order[:whole] = alike_in_blocks(colors[:whole], variations, means[:whole])
-        members = members[order]
-        self._gaussians = means[order], higher[order], np.ascontiguousarray(weights[order])
+        self._members = members = members[order]
         shapes = scene.quats.numpy()[members], scene.log_scales.numpy()[members]
         opacities = 0.5 + 0.5 * np.tanh(scene.logit_opacities.numpy()[members] / 2)
         self._attributes = attributes_of(
@@ -64,12 +61,13 @@ class Draft:
         basis = self._basis * np.isin(np.arange(len(self._basis)), components)[:, None]
         blocks = np.empty((len(plan), GROUP_BLOCKS, 2), np.uint64)
         gain_codes = np.empty(len(plan), np.uint8)
-        means, sh, weights = self._gaussians
         if len(basis):
+            means, sh, weights = self._gathered(self._members)
+            higher, weights = (np.ascontiguousarray(part) for part in (sh[:, 1:], weights))
             _native.encode_groups(
                 default_machine(),
-                (means, sh, weights / np.float32(level)),
-                self._positions,
+                (means, higher, weights / np.float32(level)),
+                self._importance.positions,
                 (basis / BASIS_UNIT).astype(np.float32),
                 counts,
                 plan,
@@ -90,3 +88,12 @@ class Draft:
         stream = finished(deflated(planes) + self._texture_stream, least)
         inflated = sum(plane.size for plane in planes) + self._texture_bytes
         return StoredChunk(Chunk(self.count, symbols, self._textures), stream, inflated)
+
+    def _gathered(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means, the harmonics along COLOR_AXES, and the weights [N, V + 1]."""
+        sh = self._scene.sh.numpy()[members]
+        sh = (sh.reshape(-1, GROUP, 3) @ COLOR_AXES.T).reshape(sh.shape)
+        importance = self._importance
+        weights = np.vstack([importance.by_view[:, members], importance.around[members]]).T
+        weights[self.count :] *= 1e-6  # the padding is never drawn
+        return self._scene.means.numpy()[members], sh, weights

@@ -61,7 +61,6 @@ def write(
             members = chunks_of(scene, importance.total)
             with ThreadPoolExecutor(default_machine().threads) as pool:
                 drafts = list(pool.map(lambda m: Draft(scene, importance, m, reorder), members))
-                del importance
                 overhead = header_size(len(notes), len(drafts))
                 chunks = _coded(drafts, pool, texture, bytes_per_splat, overhead)
         parts = file_bytes(scene.sh_degree, notes, chunks)

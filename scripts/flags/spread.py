@@ -68,9 +68,6 @@ class Spread:
 
         return self.max_resident is None and not under_torchrun()
 
-    def follow_if_asked(self, backend: str, scratch: Path) -> None:
-        self.follow(scratch)
-
     def follow(self, scratch: Path) -> None:
         """A process that torchrun started as any rank but 0 works from here, and then exits."""
         from ...distributed.crew import following

@@ -12,6 +12,7 @@ from ...distributed.crew import check_room
 from ...splat.captures.consistency.first_scene import placed
 from ...splat.captures.consistency.plans import posed_photos
 from ...splat.captures.files import name_list
+from ...splat.captures.loading_memory import loading_bytes
 from ...splat.captures.locate import NoModelError
 from ...splat.captures.photos import UnreadableImageError
 from ...splat.captures.plan import HOLD_OUT_EVERY, CapturePlan
@@ -37,7 +38,14 @@ from ..system import check_environment
 from .capture import describe_solve
 from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
-from .memory_estimate import MemoryEstimate, estimate_memory, refuse_size, refuse_too_many
+from .memory_estimate import (
+    MemoryEstimate,
+    Photos,
+    estimate_memory,
+    refuse_initial_scene,
+    refuse_size,
+    refuse_too_many,
+)
 from .options import RunOptions
 from .settings import settings_of
 
@@ -46,9 +54,7 @@ from .settings import settings_of
 class _Findings:
     facts: dict[str, str]
     notes: list[Note]
-    sizes: Mapping[Size, int]  # of the views, as they will train
-    pixel_bytes: int
-    held_out_share: float
+    photos: Photos
     unsolved: Unposed | None = None
     plan: CapturePlan | None = None  # if it has poses
 
@@ -69,21 +75,21 @@ def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> N
         found.facts["first scene"] = f"{initial:,} Gaussians, in {options.init}"
     if plan:
         check_room(settings.max_gaussians or initial, plan.workers, plan.max_resident)
-    estimate = estimate_memory(
-        found.sizes, found.pixel_bytes, found.held_out_share, settings, stepper, plan, initial
-    )
+    estimate = estimate_memory(found.photos, settings, stepper, plan, initial)
     on_host = stepper.device.type == "cpu"
     print_facts(
         found.facts
-        | {"training size": _counted(found.sizes, "views"), "back end": stepper.name}
+        | {"training size": _counted(found.photos.sizes, "views"), "back end": stepper.name}
         | _memory_facts(estimate, on_host)
     )
     for note in [*found.notes, *_memory_notes(estimate)]:
         print(f"{'warning' if note.remedy else 'note'}: {note}")
     if on_host:
-        refuse_size(path, *max(found.sizes, key=math.prod))
+        refuse_size(path, *max(found.photos.sizes, key=math.prod))
         if spread.fills_this_machine():
-            refuse_too_many(settings)
+            refuse_too_many(settings, workers=spread.workers or 1)
+    if options.init and spread.fills_this_machine():
+        refuse_initial_scene(options.init, initial, settings)
     if found.unsolved:
         require_solver(found.unsolved.path)
 
@@ -133,9 +139,9 @@ def _of_capture(path: Path, options: RunOptions) -> _Findings:
     }
     notes = with_remedies(survey.notes) + on_photo_count(survey.photos)
     share = survey.held_out / survey.photos
-    return _Findings(
-        facts, notes, survey.training_sizes, survey.pixel_bytes_in_memory, share, plan=survey.plan
-    )
+    loading = loading_bytes(survey.plan)
+    photos = Photos(survey.training_sizes, survey.pixel_bytes_in_memory, loading, share)
+    return _Findings(facts, notes, photos, plan=survey.plan)
 
 
 def _of_unposed(unposed: Unposed, options: RunOptions) -> _Findings:
@@ -153,11 +159,11 @@ def _of_unposed(unposed: Unposed, options: RunOptions) -> _Findings:
         sizes[downscaled_size(camera.width, camera.height, factor)] += count
     if not min(map(min, sizes)):
         raise InputError("--downscale", "it leaves no pixel.", "Use a smaller factor.")
-    pixel_bytes = sum(3 * width * height * count for (width, height), count in sizes.items())
     notes += on_photo_count(optics.total())
     notes.append(Note("Blur, damage past a header and lack of overlap show only when solving."))
     share = bool(options.eval) / HOLD_OUT_EVERY
-    return _Findings(facts, notes, sizes, pixel_bytes, share, unposed)
+    largest = max(camera.width * camera.height for camera in optics)
+    return _Findings(facts, notes, Photos.unposed(sizes, largest, share), unposed)
 
 
 def _read_photos(unposed: Unposed, facts: dict[str, str]) -> Counter[Optics]:

@@ -1,28 +1,73 @@
-"""How much memory a run will take, before any photo is loaded."""
+"""How much memory a run will take, before any photo is loaded.
+
+A run's peak is that of its costliest phase: solving poses, loading photos, taking in a first scene,
+or training and scoring.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
+import torch
 
-from ...distributed.plan import Plan
+from ...codec.refusals import gaussian_bytes
+from ...distributed.photos import KEPT_SHARE
+from ...distributed.plan import Plan, local_workers
+from ...distributed.sharded_scene import STEPS_PER_RANK
+from ...raster.cpu.machine import default_machine
 from ...splat import Camera, Capture, View
-from ...splat.memory_limit import require_room
+from ...splat.captures.loading_memory import PLAIN_BYTES, decoding_threads
+from ...splat.captures.store import memory_budget
+from ...splat.memory_limit import PROGRAM_BYTES, require_room
+from ...splat.poses.shots import MAX_READERS
+from ...splat.poses.solve import MAX_THREADS as MAX_SOLVER_THREADS
 from ...splat.training import recipe
 from ...splat.training.schedule import Schedule
 from ...splat.training.settings import Settings
 from ...splat.training.step import Stepper
 from ...splat.training.table import STATE_FIELDS, value_fields
 
-# Fitted to the peaks of CPU runs; docs/benchmarks.md has the comparison.
-PROGRAM_BYTES = 340e6  # Python and torch
+# Fitted to the peaks of CPU runs; docs/limits.md has the comparison.
 TABLES = 2.0  # growth builds the new table beside the old
-DRAWING_BYTES = 250  # for each Gaussian: its projection, its places in the tiles, its gradients
+FILLING_TABLES = 2.5  # a first scene is in pieces, joined, and then put in order
+SHARED_TABLES = 3.0  # on a worker, whose Gaussians also leave and arrive
+DRAWING_BYTES = 340  # for each Gaussian: its projection, its places in the tiles, its gradients
+FOOTPRINT_BYTES = 250  # likewise when paging, which blends a cell at a time
 SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size but one
-STEP_BYTES = 90  # for each pixel of a view
-SCORE_BYTES = 170  # likewise, when SSIM is scored
+# For each pixel of a view.
+STEP_BYTES = 100  # a step, or the report's comparison with its photo
+SCORE_BYTES = 150  # when SSIM is scored
+SHARED_STEP_BYTES, PAGED_STEP_BYTES = 170, 215  # on every worker: a step's layers too
+# The pose solver's process, and what each of its threads takes to find features.
+SOLVER_BYTES, SOLVER_THREAD_BYTES = 200e6, 150e6
+SHOT_BYTES = 9  # for each pixel of a photo that is being copied for the solver
 _PAGE = "Give fewer, page with --max-resident, or share the scene among machines."
+
+
+@dataclass(frozen=True)
+class Photos:
+    sizes: Mapping[tuple[int, int], int]  # counts the views of each size, as they will train
+    pixel_bytes: int  # what they take in memory
+    loading_bytes: int  # more, while they are being decoded
+    held_out_share: float
+    solving_bytes: float = 0  # beside this process's own start, if they have no poses
+
+    @staticmethod
+    def unposed(
+        sizes: Mapping[tuple[int, int], int], largest_photo: int, held_out_share: float
+    ) -> "Photos":
+        """`largest_photo` is in pixels, as it is stored."""
+        count, threads = sum(sizes.values()), default_machine().threads
+        pixel_bytes = sum(3 * width * height * n for (width, height), n in sizes.items())
+        each = PLAIN_BYTES * largest_photo
+        solving = max(
+            min(threads, MAX_READERS, count) * SHOT_BYTES * largest_photo,
+            SOLVER_BYTES + min(threads, MAX_SOLVER_THREADS, count) * SOLVER_THREAD_BYTES,
+        )
+        loading = decoding_threads(count, each) * each
+        return Photos(sizes, min(pixel_bytes, memory_budget()), loading, held_out_share, solving)
 
 
 @dataclass(frozen=True)
@@ -30,45 +75,62 @@ class MemoryEstimate:
     gaussians: int
     photo_bytes: float
     device_bytes: float  # on each training device, without the photos
-    host_bytes: float  # of all the run's processes together
+    host_bytes: float  # of all the run's processes on this machine together
     page_bytes: float  # on disk
 
 
 def estimate_memory(
-    sizes: Mapping[tuple[int, int], int],
-    pixel_bytes: int,
-    held_out_share: float,
+    photos: Photos,
     settings: Settings,
     stepper: Stepper,
     plan: Plan | None = None,
     initial_count: int = 0,
 ) -> MemoryEstimate:
-    """`sizes` counts the views of each size, and `pixel_bytes` is what they take in memory.
-    `initial_count` is that of the scene that the run starts from."""
-    views = [view for size, count in sizes.items() for view in [_blank(*size)] * count]
-    trained = views[: max(round(len(views) * (1 - held_out_share)), 1)]
-    schedule = Schedule(settings, trained, stepper.pixels_per_second)
-    gaussians = round(schedule.seed_count() / recipe.SEED_SHARE)
-    gaussians = settings.max_gaussians or max(gaussians, initial_count)
+    """`initial_count` is that of the scene that the run starts from."""
+    gaussians = settings.max_gaussians or max(
+        _fitted_count(photos, settings, stepper), initial_count
+    )
     workers, limit = (plan.workers, plan.max_resident) if plan else (1, None)
-    share = gaussians / workers
-    resident = min(share, limit or share)
-    row, largest = _row_bytes(settings), max(width * height for width, height in sizes)
-    scene = resident * row * TABLES + share * DRAWING_BYTES
-    picture = largest * (SCORE_BYTES if held_out_share else STEP_BYTES)
-    photos, pages = pixel_bytes * (1 + SHRUNK_SHARE), gaussians * row if limit else 0
+    here, row = local_workers(workers), _row_bytes(settings)
+    largest = max(width * height for width, height in photos.sizes)
+    # Workers take in all of a first scene before they drop what is over the cap.
+    share = max(gaussians, initial_count if plan else 0) / workers
+    if limit:
+        scene = min(share, limit) * row * TABLES + share * FOOTPRINT_BYTES
+    else:
+        scene = share * (row * (SHARED_TABLES if plan else TABLES) + DRAWING_BYTES)
+    step = largest * (PAGED_STEP_BYTES if limit else SHARED_STEP_BYTES if plan else STEP_BYTES)
+    scoring = largest * (SCORE_BYTES - STEP_BYTES) * bool(photos.held_out_share)
+    pages = here * share * row if limit else 0
     on_disk = pages if plan and plan.page_folder else 0
+    kept = photos.pixel_bytes + _copies_of(photos, largest, plan)
     # A card's scene passes through the host when it is loaded and saved.
-    each = PROGRAM_BYTES + scene + (picture if stepper.device.type == "cpu" else 0)
-    host = workers * each + photos + pages - on_disk
-    return MemoryEstimate(gaussians, photos, scene + picture, host, on_disk)
+    on_host = stepper.device.type == "cpu"
+    pictures = here * step + scoring if on_host else largest * STEP_BYTES
+    first = 0 if plan else initial_count * gaussian_bytes(settings.sh_degree)
+    phases = (
+        first + photos.solving_bytes,
+        first + photos.pixel_bytes + photos.loading_bytes,
+        first and photos.pixel_bytes + initial_count * _filling_bytes(settings),
+        kept + here * scene + pictures + pages - on_disk,
+    )
+    host = here * _program_bytes() + max(phases)
+    return MemoryEstimate(gaussians, kept, scene + step + scoring, host, on_disk)
 
 
-def refuse_too_many(settings: Settings, remedy: str = _PAGE) -> None:
+def refuse_too_many(settings: Settings, remedy: str = _PAGE, workers: int = 1) -> None:
     """For a run that is all in this machine's memory."""
     if count := settings.max_gaussians:
-        needed = count * (_row_bytes(settings) * TABLES + DRAWING_BYTES)
+        each = _row_bytes(settings) * (TABLES if workers == 1 else SHARED_TABLES) + DRAWING_BYTES
+        needed = count * each + (workers - 1) * PROGRAM_BYTES
         require_room("--max-gaussians", f"{count:,} Gaussians", needed, remedy)
+
+
+def refuse_initial_scene(path: str, count: int, settings: Settings) -> None:
+    """Likewise. A card's first scene passes through this memory too."""
+    remedy = "Page with --max-resident, or share the scene among machines."
+    job = f"training from its {count:,} Gaussians"
+    require_room(path, job, count * _filling_bytes(settings), remedy)
 
 
 def refuse_too_large(capture: Capture) -> None:
@@ -80,6 +142,33 @@ def refuse_too_large(capture: Capture) -> None:
 def refuse_size(source: Path, width: int, height: int) -> None:
     job, remedy = f"training at {width}x{height}", "Give a larger --downscale."
     require_room(source, job, width * height * STEP_BYTES, remedy)
+
+
+def _program_bytes() -> float:
+    """A build of torch for GPUs brings larger libraries, which this process has loaded by now."""
+    for_gpus = torch.version.cuda or torch.version.hip
+    return max(PROGRAM_BYTES, psutil.Process().memory_info().rss if for_gpus else 0)
+
+
+def _fitted_count(photos: Photos, settings: Settings, stepper: Stepper) -> int:
+    views = [view for size, count in photos.sizes.items() for view in [_blank(*size)] * count]
+    trained = views[: max(round(len(views) * (1 - photos.held_out_share)), 1)]
+    schedule = Schedule(settings, trained, stepper.pixels_per_second)
+    return round(schedule.seed_count() / recipe.SEED_SHARE)
+
+
+def _copies_of(photos: Photos, largest: int, plan: Plan | None) -> float:
+    """Each worker keeps the photos that fit its share, and is sent the others for every batch."""
+    if plan is None:
+        return photos.pixel_bytes * SHRUNK_SHARE
+    here = local_workers(plan.workers)
+    room = memory_budget() * KEPT_SHARE / here
+    batch = 3 * largest * STEPS_PER_RANK * plan.workers
+    return here * min(photos.pixel_bytes, room + batch)
+
+
+def _filling_bytes(settings: Settings) -> float:
+    return gaussian_bytes(settings.sh_degree) + _row_bytes(settings) * FILLING_TABLES
 
 
 def _row_bytes(settings: Settings) -> int:

@@ -32,7 +32,7 @@ from .capture import capture_of
 from .export import export
 from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
-from .memory_estimate import refuse_too_large, refuse_too_many
+from .memory_estimate import refuse_initial_scene, refuse_too_large, refuse_too_many
 from .options import RunOptions
 from .progress import describe_progress
 from .saving import Saver, advising
@@ -114,9 +114,11 @@ def _prepare(
     keeper = OneDevice(make_stepper(options.backend or "auto")) if sharded is None else sharded
     on_host = keeper.device.type == "cpu"
     if on_host and spread.fills_this_machine():
-        refuse_too_many(settings)
+        refuse_too_many(settings, workers=spread.workers or 1)
     if options.init and start is None:
         start = read_initial_scene(Path(options.init), whole=sharded is None)
+        if spread.fills_this_machine():
+            refuse_initial_scene(options.init, len(start), settings)
     was_solved = bool(start.command.get("solved")) if isinstance(start, Checkpoint) else None
     capture, solved = capture_of(options, folder, was_solved)
     if on_host:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -69,7 +70,8 @@ _DAMAGED = Conversion("", "", lambda levels: levels)  # a result, so that it is 
 def _from_icc(content: bytes) -> Conversion | None:
     try:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(content))
-        mode = _MODES[profile.profile.xcolor_space]
+        facts = cast("ImageCms.core.CmsProfile", profile.profile)
+        mode = _MODES[facts.xcolor_space]
         # Print has no true black, so it needs the profile's own rendering to look right.
         intent = (
             ImageCms.Intent.PERCEPTUAL if mode == "CMYK" else ImageCms.Intent.RELATIVE_COLORIMETRIC
@@ -78,7 +80,7 @@ def _from_icc(content: bytes) -> Conversion | None:
         flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(profile, srgb, mode, "RGB", intent, flags)
-        name = " ".join((profile.profile.profile_description or "").split())
+        name = " ".join((facts.profile_description or "").split())
     except (ImageCms.PyCMSError, OSError, KeyError, ValueError):
         return _DAMAGED
     name = "".join(filter(str.isprintable, name))[:60] or "their profile"

@@ -143,7 +143,7 @@ def _without_slivers(parts: _Parts, total: int) -> _Parts:
 def _is_within(axis: np.ndarray, rays: np.ndarray) -> np.ndarray:
     """[N]: whether each ray is near enough to the axis of a face."""
     local = rays @ _facing(axis)[:3, :3].T
-    return (np.abs(local[:, :2]) <= MAX_TANGENT * local[:, 2:]).all(axis=1)
+    return np.abs(local[:, :2]).max(axis=1) <= MAX_TANGENT * local[:, 2]
 
 
 def _area(camera: Camera) -> int:

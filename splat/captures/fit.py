@@ -28,8 +28,8 @@ class FittedPhoto:
     lens: Lens  # at the photo's real size, after `turn`
     turn: Image.Transpose | None  # what makes the stored pixels fit the camera
     orientation: int  # the EXIF orientation that is left after `turn`
-    has_alpha: bool = False
-    header: PhotoHeader | None = None
+    has_alpha: bool
+    header: PhotoHeader
     rounded_from: tuple[int, int] | None = None  # its camera's size, if that is of another shape
 
     def faces(self, downscale: float = 1) -> list[Face]:
@@ -64,7 +64,7 @@ def fit_photo(photo: PosedPhoto, source: Path) -> FittedPhoto:
 
 
 def misfit_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> InputError:
-    change = "rotated" if same_shape(camera[::-1], found) else "cropped"
+    change = "rotated" if same_shape((camera[1], camera[0]), found) else "cropped"
     return InputError(
         source,
         f"the camera of {photo.name} is {camera[0]}x{camera[1]},"

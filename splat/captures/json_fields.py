@@ -90,4 +90,6 @@ def _number(value: Any) -> float | None:
     if isinstance(value, str):
         with suppress(ValueError):
             value = float(value)
-    return float(value) if type(value) in (int, float) and abs(value) < MAX_COORDINATE else None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if abs(value) < MAX_COORDINATE else None

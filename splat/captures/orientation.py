@@ -29,8 +29,12 @@ def with_orientations(photos: Sequence[FittedPhoto], points: Points) -> list[Fit
     return [turned.get(photo, photo) for photo in photos]
 
 
+def is_open(photo: FittedPhoto) -> bool:
+    """Whether it has a tag that its decoder leaves to us, and that its size cannot confirm."""
+    return _tag(photo, False) in UPRIGHT and not _shape_tells(photo, False)
+
+
 def _tag(photo: FittedPhoto, is_shown: bool) -> int:
-    assert photo.header
     return photo.header.applied if is_shown else photo.header.orientation
 
 
@@ -39,7 +43,6 @@ def _shape_tells(photo: FittedPhoto, is_shown: bool) -> bool:
 
 
 def _turned(photo: FittedPhoto) -> FittedPhoto:
-    assert photo.header
     turn, orientation = other_way_up(photo.header)
     return replace(
         photo, lens=replace(photo.lens, flipped=True), turn=turn, orientation=orientation

@@ -17,7 +17,7 @@ from .image_circle import with_image_circles
 from .layout import read_reconstruction
 from .lens import Lens
 from .locate import locate_photos
-from .orientation import with_orientations
+from .orientation import is_open, with_orientations
 from .photos import UnreadableImageError
 from .reconstruction import NO_POINTS, Points, PosedPhoto, Reconstruction
 
@@ -46,6 +46,12 @@ class CapturePlan:
         facts = {
             "have a mask": [item.photo.mask_path is not None for item in usable],
             "were turned to fit their cameras": [item.turn is not None for item in usable],
+            "have an EXIF orientation, which is not applied": [
+                item.turn is None and is_open(item) for item in usable
+            ],
+            "have a camera whose size the solver rounded, and it was fitted to them": [
+                item.rounded_from is not None for item in usable
+            ],
             "are too wide for one pinhole view, and are cut into faces": [
                 len(faces_of(item.lens)) > 1 for item in usable
             ],
@@ -53,9 +59,6 @@ class CapturePlan:
                 item.lens.circle < math.inf for item in usable
             ],
         }
-        facts["have a camera whose size the solver rounded, and it was fitted to them"] = [
-            item.rounded_from is not None for item in usable
-        ]
         for fact, holds in facts.items():
             if any(holds):
                 notes.append(f"{sum(holds)} of {len(usable)} photos {fact}.")
@@ -154,7 +157,7 @@ def _camera_size(item: FittedPhoto) -> tuple[int, int]:
 
 
 def _color_notes(usable: Sequence[FittedPhoto]) -> list[str]:
-    headers = {item.photo.name: item.header for item in usable if item.header}
+    headers = {item.photo.name: item.header for item in usable}
     spaces = Counter(header.color_space for header in headers.values() if header.color_space)
     notes = []
     if spaces:

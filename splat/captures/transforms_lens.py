@@ -30,10 +30,12 @@ _ALTERNATIVES = (
 
 
 def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Lens]:
-    """A function of the photo's size, if the file states none."""
+    """A function of the photo's size, unless the file states both sides."""
     frame = replace(own, values=_merged(_respelled(document), _respelled(own)))
     flagged = (name for flag, name in _MODEL_FLAGS.items() if frame.flag(flag))
     name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
+    if name == "OPENCV" and (frame.number("k5") or frame.number("k6")):
+        name = "FULL_OPENCV"  # only OpenCV's rational model has those
     model = lens_model(frame.source, frame.label, name)
     keys = [key for key in model.parameters.split() if key not in ("f", "fx", "fy", "w", "h")]
     order = keys[2:] if "k0" in keys else _COEFFICIENTS  # FISHEYE624 lists all twelve of its own
@@ -58,7 +60,14 @@ def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Len
         return replace(lens, circle=crop_radius / lens.fx) if is_cropped else lens
 
     width, height = frame.number("w"), frame.number("h")
-    return for_size if width is None or height is None else for_size(round(width), round(height))
+    if width is not None and height is not None:
+        return for_size(round(width), round(height))
+
+    def for_photo(photo_width: int, photo_height: int) -> Lens:
+        scale = width / photo_width if width else height / photo_height if height else 1
+        return for_size(round(scale * photo_width), round(scale * photo_height))
+
+    return for_photo
 
 
 def _respelled(fields: Fields) -> dict[str, Any]:

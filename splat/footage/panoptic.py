@@ -18,6 +18,7 @@ from ..captures.reconstruction import MAX_COORDINATE, NO_POINTS, Points, PosedPh
 from ..captures.seed_points import find_point_cloud
 from ..errors import InputError
 from ..memory_limit import require_room
+from ..ply_table import white_level
 from .rig import Rig, RigCamera
 
 FILE_NAME = "train_meta.json"
@@ -110,6 +111,6 @@ def _points(path: Path) -> Points:
         raise InputError(path, "is damaged, or holds no table of numbers.", remedy) from error
     if rows.ndim != 2 or rows.shape[1] < 6:
         raise InputError(path, f"holds an array of shape {rows.shape}.", remedy)
-    colors = np.nan_to_num(rows[:, 3:6]).clip(0, 255)
-    colors *= 255 if colors.max(initial=0) < 2 else 1  # they come in 0..1, or as bytes
-    return Points(rows[:, :3], np.rint(colors.clip(0, 255)).astype(np.uint8), path)
+    colors = np.nan_to_num(rows[:, 3:6], posinf=0, neginf=0)
+    colors = (colors / white_level(colors, colors.dtype)).clip(0, 1)
+    return Points(rows[:, :3], np.rint(colors * 255).astype(np.uint8), path)

@@ -170,12 +170,11 @@ class Trainer:
         return notes
 
     def _resume(self, start: Checkpoint) -> None:
-        cause = "its photos or cameras are not those that the checkpoint was trained on."
-        remedy = "Resume with the original capture, or start a new run."
-        other_capture = InputError(self._views[0].path.parent, cause, remedy)
+        folder = self._views[0].path.parent
         self._is_reread = not same_views(start.capture, self._digest)
         if self._is_reread and not is_of_other_loader(start.capture):
-            raise other_capture
+            cause = "its photos or cameras are not those that the checkpoint was trained on."
+            raise InputError(folder, cause, "Resume with the original capture, or start a new run.")
         if (degree := start.settings.sh_degree) != self.settings.sh_degree:
             cause = f"its colours are of SH degree {degree}, not {self.settings.sh_degree}."
             raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
@@ -189,7 +188,13 @@ class Trainer:
             painter = self.keeper.painter(self._details(), self.position.near_plane)
             views = [*map(self.corrections.corrected, self._views)]
             if not shows_views(painter, views, self.position.loss):
-                raise other_capture
+                raise InputError(
+                    folder,
+                    "its photos or cameras are not those that the checkpoint was trained on:"
+                    " the saved scene does not show them.",
+                    "Resume with the original capture. If this is it, the run learnt from wrong"
+                    " poses, which are repaired in a new one.",
+                )
 
     def _details(self) -> dict[str, Any]:
         return {

@@ -172,14 +172,14 @@ def test_damaged_seed_points_of_footage_are_refused(tmp_path, old, new):
     with zipfile.ZipFile(tmp_path / "init_pt_cld.npz", "w") as archive:
         archive.writestr("data.npy", table.getvalue().replace(old, new))
     with pytest.raises(InputError, match="npz: is damaged"):
-        read_panoptic(tmp_path / "train_meta.json")
+        read_panoptic(tmp_path / "train_meta.json", [])
 
 
 def test_a_camera_s_number_may_be_spelled_with_a_point(tmp_path):
     meta = {"w": 1, "h": 1, "fn": [["a/0.png"]], "cam_id": [[3.0]]}
     meta |= {"k": [[np.eye(3).tolist()]], "w2c": [[np.eye(4).tolist()]]}
     (tmp_path / "train_meta.json").write_text(json.dumps(meta))
-    assert read_panoptic(tmp_path / "train_meta.json").cameras[0].posed.name == "3"
+    assert read_panoptic(tmp_path / "train_meta.json", []).cameras[0].posed.name == "3"
 
 
 def test_a_camera_list_with_a_vanishing_focal_length_is_refused(tmp_path):

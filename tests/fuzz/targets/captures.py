@@ -4,7 +4,7 @@ from functools import cache
 from itertools import islice
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 from scipy.spatial.transform import Rotation
 
 from tilesplat.codec.cameras_json import given_cameras, read_cameras, write_cameras
@@ -23,13 +23,17 @@ MODEL = make_model(3)
 POSES = [shot.world_to_camera for shot in MODEL.shots]
 NAMES = [shot.name for shot in MODEL.shots]
 PIXELS = MODEL.shots[0].pixels[:HEIGHT, :WIDTH]
+# Without the time of its making, which would change what a seed gives.
+SRGB_PROFILE = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+SRGB_PROFILE[24:36] = bytes(12)
 LENS_NAMES = [model.name for model in LENS_MODELS]
 USUAL = {"f": 14.0, "fx": 14.0, "fy": 15.0, "cx": 8.0, "cy": 6.0, "w": 16.0, "h": 12.0}
 USUAL |= {"omega": 0.9, "alpha": 0.6, "beta": 1.1}
 KEYS = """
     fl_x fl_y cx cy w h k1 k2 k3 k4 k5 p1 p2 omega camera_model camera_angle_x camera_angle_y x_fov
     is_fisheye latlong equirectangular ftheta_p1 distortion_params mask_path ply_file_path file_path
-    applied_transform train_filenames test_filenames frames
+    applied_transform train_filenames test_filenames frames test_frames up time applied_scale fx K
+    transform_matrix_start fisheye_crop_radius white_transparent
 """
 TRANSFORMS_WORDS = [*KEYS.split(), *LENS_NAMES, "FISHEYE624", "images/001", "/*", "//"]
 
@@ -149,7 +153,9 @@ def photo_files(m):
         *(("PNG", PIXELS[..., 0] * np.uint16(257)), ("WEBP", PIXELS)),
     )
     exif = m.bytes(tags.tobytes())
-    content = containers.image(pixels, kind, exif=exif if kind == "JPEG" else tags)
+    profile = m.pick(None, m.bytes(bytes(SRGB_PROFILE), 4))
+    exif = exif if kind == "JPEG" else tags
+    content = containers.image(pixels, kind, exif=exif, icc_profile=profile)
     return photos() | plain_transforms(m, photos()) | {"images/001.png": m.bytes(content, 4)}
 
 

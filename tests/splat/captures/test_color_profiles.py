@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from tilesplat.splat import load_capture
-from tilesplat.splat.captures.photos import UPRIGHT, decode_mask, decode_photo
+from tilesplat.splat.captures.photos import decode_mask, decode_photo
 
 from support.captures import make_model, save_image, write_colmap
 
@@ -198,7 +198,7 @@ def test_a_capture_says_what_was_converted_and_names_damaged_profiles(tmp_path):
     assert capture.notes[1].endswith("taken as sRGB: 001.png, 002.png, 003.png.")
 
 
-@pytest.mark.parametrize("turn", [None, *UPRIGHT.values()])
+@pytest.mark.parametrize("turn", [None, *Image.Transpose])
 def test_a_photo_of_several_bands_is_turned_whole(tmp_path, turn):
     pixels = np.random.default_rng(2).integers(0, 256, (700, 900, 3), np.uint8)
     save_image(tmp_path / "a", pixels, format="BMP")

@@ -103,7 +103,9 @@ def test_older_nerfstudio_data_has_its_models_points(tmp_path, has_images):
     assert_seeds(load_capture(tmp_path), old.points)
 
 
-@pytest.mark.parametrize(("seed", "at"), enumerate(["colmap/sparse/0", "colmap_text", "sparse/0"]))
+@pytest.mark.parametrize(
+    ("seed", "at"), [*enumerate(["colmap/sparse/0", "colmap_text", "sparse/0"])]
+)
 def test_a_models_points_follow_its_cameras_however_a_converter_moved_them(tmp_path, seed, at):
     random = np.random.default_rng(seed)
     turn = Rotation.from_rotvec(random.normal(size=3)).as_matrix()

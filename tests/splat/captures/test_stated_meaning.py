@@ -63,6 +63,9 @@ def overridden(document):
         pytest.param(each_matrix(lambda m: m.T.ravel()), id="column-major"),
         pytest.param(each_matrix(lambda m: np.diag([1, 1, -1, 1]) @ m), id="left-handed"),
         pytest.param(lambda d: d.update(is_fisheye="false", latlong="False"), id="quoted flags"),
+        pytest.param(
+            lambda d: d.update(w=None, h=60, fl_x=100, fl_y=104, cx=38, cy=32), id="one side"
+        ),
         blurred,
         renamed,
         as_matrix,
@@ -85,6 +88,13 @@ def test_a_left_handed_world_takes_its_seeds_and_its_up_along(tmp_path):
     capture = load_capture(write_transforms(tmp_path, make_model(), edit))
     assert capture.points.tolist() == [[1, 2, -3]] and capture.up == (0, 0.6, 0.8)
     assert "left-handed" in capture.notes[0]
+
+
+def test_k5_and_k6_mean_the_rational_model(tmp_path):
+    write_transforms(tmp_path, make_model(1), lambda document: document.update(k4=0.1, k5=0.2))
+    lens = load_capture(tmp_path).views[0].face.lens
+    expected = 19 + 50 * 0.5 / (1 + 0.1 * 0.5**2 + 0.2 * 0.5**4)
+    assert lens.project(np.array([[0.5, 0, 1]]))[0, 0] == pytest.approx(expected)
 
 
 def test_a_comma_after_the_last_frame_is_accepted(tmp_path):

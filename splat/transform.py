@@ -75,7 +75,7 @@ def _stretched_shapes(scene: Gaussians, linear: np.ndarray) -> tuple[Tensor, Ten
         np.roll(Rotation.from_matrix(frames).as_quat(), 1, axis=1) if len(frames) else scene.quats
     )
     log_scales = torch.from_numpy(scales).clamp_min(1e-300).log() + largest
-    return torch.as_tensor(quats).to(scene.quats), log_scales.to(scene.log_scales)
+    return torch.as_tensor(quats, device="cpu").to(scene.quats), log_scales.to(scene.log_scales)
 
 
 def _turned_sh(sh: Tensor, turn: np.ndarray, degree: int) -> Tensor:

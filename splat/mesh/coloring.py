@@ -33,7 +33,8 @@ class Sighting:
 def fit_colors(painter: MeshPainter, sightings: Iterable[Sighting]) -> np.ndarray:
     """[V, 3]. The pictures settle what they show, and the rest takes after its neighbours."""
     faces, count = painter.mesh.faces, len(painter.mesh.vertices)
-    sums = torch.zeros(len(faces), 6 + 9)  # products of the weights, then weights times colours
+    # Products of the weights, then weights times colours.
+    sums = torch.zeros(len(faces), 6 + 9, dtype=torch.float32, device="cpu")
     for owners, terms in mapped(partial(_color_terms, painter), sightings):
         sums.index_add_(0, owners, terms)
     products, shares = sums[:, :6].numpy(), sums[:, 6:].reshape(-1, 3).numpy()
@@ -67,7 +68,8 @@ class Shader:
     def fit(painter: MeshPainter, sightings: Iterable[Sighting]) -> "Shader":
         """To what the plain colours leave over, a vertex at a time."""
         count, terms = len(painter.mesh.vertices), (SHADER_DEGREE + 1) ** 2
-        normal = torch.zeros(count, terms, terms + 3)  # the matrix, then its right sides
+        # The matrix, then its right sides.
+        normal = torch.zeros(count, terms, terms + 3, dtype=torch.float32, device="cpu")
         for seen, rows in mapped(partial(_shader_terms, painter), sightings):
             normal.index_add_(0, seen, rows)
         normal[:, range(terms), range(terms)] += SHADER_RESTRAINT

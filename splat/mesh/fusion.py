@@ -89,12 +89,14 @@ def _in_order(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
 class _Views:
     def __init__(self, maps: Sequence[DepthMap]) -> None:
         self._depths = [torch.from_numpy(one.depths)[None, None] for one in maps]
-        self._projections = torch.tensor(np.array([_projection(m.camera) for m in maps])).float()
+        self._projections = torch.from_numpy(
+            np.array([_projection(m.camera) for m in maps])
+        ).float()
 
     def average(self, points: np.ndarray, truncations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of whole blocks' voxels: the mean distance in truncations, and its weight."""
         places, scales = _homogeneous(points), torch.from_numpy(1 / truncations)
-        sums, weights = torch.zeros(2, len(points))
+        sums, weights = torch.zeros(2, len(points), dtype=torch.float32, device="cpu")
         for index in self._seeing(places):
             ahead = self._ahead(index, places).mul_(scales)
             weight = (ahead + 1).mul_(2).clamp_(0, 1)  # it fades behind the surface
@@ -110,7 +112,7 @@ class _Views:
         def search(first: int) -> np.ndarray:
             places = _homogeneous(points[first : first + size])
             reach = torch.from_numpy(reaches[first : first + size])
-            near = torch.zeros(len(reach), dtype=torch.bool)
+            near = torch.zeros(len(reach), dtype=torch.bool, device="cpu")
             for index in range(len(self._depths)):
                 near |= self._ahead(index, places).abs_() <= reach
             return near.numpy()

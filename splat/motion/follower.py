@@ -183,7 +183,7 @@ def _cell_size(means: np.ndarray, sightings: Sequence[Sighting]) -> float:
 
 def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
     """Smoothed. Those that `values` has beyond `before` take their neighbours'."""
-    shifts, trust = torch.zeros(len(values), 3), torch.zeros(len(values), 1)
+    shifts, trust = (values.new_zeros(len(values), width, device="cpu") for width in (3, 1))
     if not len(before):
         return shifts
     shifts[: len(before)] = values[: len(before), MEAN] - before

@@ -36,7 +36,8 @@ def is_spare(values: Tensor) -> Tensor:
 
 def with_spares(values: Tensor, count: int) -> Tensor:
     """They lie on other Gaussians, and so change neither the scene's bounds nor its statistics."""
-    spares = values[torch.linspace(0, len(values) - 1, count).long()]
+    places = torch.linspace(0, len(values) - 1, count, dtype=torch.float32, device="cpu")
+    spares = values[places.long()]
     spares[:, LOGIT] = recipe.SPARE_LOGIT
     spares[:, COLOR.stop :] = 0
     return torch.cat([values, spares])

@@ -89,7 +89,7 @@ def read_state(path: Path) -> State:
             and ((gains > 1 / _LARGEST_GAIN) & (gains < _LARGEST_GAIN)).all()
         ):
             raise ValueError("its tensors are damaged")
-    tensors = torch.tensor(values), torch.tensor(velocities), torch.tensor(wakeful)
+    tensors = (torch.tensor(array, device="cpu") for array in (values, velocities, wakeful))
     memory = Memory(run.frame, *tensors, colors, depths)
     return State(memory, gains, run.near_plane, run.rig, run.command)
 

@@ -87,6 +87,7 @@ def _in_world(on_screen: np.ndarray, points: np.ndarray, camera: Camera) -> np.n
 @lru_cache(maxsize=32)
 def _blurring(side: int, sigma: float, device: torch.device) -> Tensor:
     """Two blurs in one: the difference's, and its gradient's."""
-    offsets = torch.arange(side) - torch.arange(side)[:, None]
+    places = torch.arange(side, dtype=torch.float32, device="cpu")
+    offsets = places - places[:, None]
     weights = (offsets.square() / (-4 * sigma**2)).exp()
     return (weights * (weights > 1e-4) / weights.sum(1).max()).to(device)

@@ -59,7 +59,7 @@ def contained(values: Tensor, distance: float) -> np.ndarray:
     """Which of these Gaussians have both their ends near one of them. A stretch of floor does not
     move because a foot stands on the middle of it."""
     lengths, longest = values[:, LOG_SCALE].exp().max(1)
-    axes = rotation_matrices(values[:, QUAT])[torch.arange(len(values)), :, longest]
+    axes = rotation_matrices(values[:, QUAT])[torch.arange(len(values), device="cpu"), :, longest]
     means, reaches = values[:, MEAN].numpy(), (axes * lengths[:, None] * recipe.END).numpy()
     large = lengths.numpy() * recipe.END > distance
     ends = np.stack([means + reaches, means - reaches])[:, large]

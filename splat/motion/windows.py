@@ -58,7 +58,7 @@ def make_shot(workshop: Workshop, sighting: Sighting, asleep: Table, awake: np.n
     reaches = np.maximum(reach_x, reach_y) / grid.cell
     in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
 
-    behind, windows = torch.tensor(workshop.background, device=device), []
+    behind, windows = torch.tensor(workshop.background, dtype=torch.float32, device=device), []
     backdrop = behind.new_zeros(3, *grid.shape)
     weights, fronts = np.zeros(grid.shape, np.float32), np.zeros(len(shown), bool)
     for rows, columns in _regions(farthest > 0, sighting.changed):
@@ -78,7 +78,9 @@ def make_shot(workshop: Workshop, sighting: Sighting, asleep: Table, awake: np.n
         fronts |= touches & in_front
     front = asleep.select(shown[torch.from_numpy(fronts).to(device)])
     still = Still(backdrop, workshop.project(front, grid.camera, grid.cell > 1))
-    colors = torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous() / 255
+    colors = (
+        torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
+    )
     return Shot(sighting, windows, still, colors, torch.from_numpy(weights).to(device))
 
 

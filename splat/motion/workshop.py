@@ -44,7 +44,7 @@ class Workshop:
     def project(self, table: Table, camera: Camera, coarse: bool = False) -> Projected:
         """On a `coarse` grid Gaussians are smaller than a cell, and must not be fattened."""
         if not len(table):
-            rows = torch.empty(0, layout.row_floats(3), device=self.device)
+            rows = torch.empty(0, layout.row_floats(3), device=self.device, dtype=torch.float32)
             return Projected(rows, rows.new_empty(self.stages.kernels.box_fields, 0))
         options = Options(self.near_plane, antialiased=coarse)
         return Projected(*self.stages.project(table, camera, options, table.sh_degree))

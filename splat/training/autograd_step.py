@@ -37,7 +37,8 @@ class AutogradStepper(ImmediateStepper):
         scales = values[:, fields.LOG_SCALE].exp()
         splats = Splats(means, values[:, fields.QUAT], scales, opacities, sh[None], step.sh_degree)
         view, absgrads = self._views.get(step.target), []
-        camera, move = step.target.camera, torch.zeros(6, dtype=torch.float64, requires_grad=True)
+        camera = step.target.camera
+        move = torch.zeros(6, dtype=torch.float64, requires_grad=True, device="cpu")
         views = camera.views(values.device)
         if step.measure:
             viewmat = evidence.moved_viewmat(camera, move).to(views.viewmats)

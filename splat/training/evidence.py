@@ -57,10 +57,11 @@ def tally(drawn: Tensor, view: View, step: Step) -> Tensor:
 
 def moved_viewmat(camera: Camera, move: Tensor) -> Tensor:
     """[4, 4], of the camera turned about its centre by move[:3], and shifted by move[3:]."""
-    turn = torch.linalg.cross(move[:3].expand(3, 3), torch.eye(3).to(move)).matrix_exp()
+    identity = torch.eye(4, dtype=move.dtype, device=move.device)
+    turn = torch.linalg.cross(move[:3].expand(3, 3), identity[:3, :3]).matrix_exp()
     rotation = move.new_tensor(camera.rotation) @ turn
     translation = -rotation @ (move.new_tensor(camera.position) + move[3:])
-    return torch.cat([torch.cat([rotation, translation[:, None]], 1), torch.eye(4).to(move)[3:]])
+    return torch.cat([torch.cat([rotation, translation[:, None]], 1), identity[3:]])
 
 
 def motion(

@@ -59,11 +59,11 @@ def _distinct(points: np.ndarray) -> np.ndarray:
 def _balls(points: np.ndarray, sizes: np.ndarray, colors: np.ndarray) -> Gaussians:
     logit = math.log(recipe.SEED_OPACITY / (1 - recipe.SEED_OPACITY))
     return Gaussians(
-        means=torch.tensor(points, dtype=torch.float32),
-        quats=torch.eye(1, 4).repeat(len(points), 1),
-        log_scales=torch.tensor(np.log(sizes), dtype=torch.float32)[:, None].repeat(1, 3),
-        logit_opacities=torch.full((len(points),), logit),
-        sh=torch.tensor((colors / 255 - 0.5) / SH_DC, dtype=torch.float32)[:, None],
+        means=torch.tensor(points, dtype=torch.float32, device="cpu"),
+        quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(points), 1),
+        log_scales=torch.from_numpy(np.log(sizes)).float()[:, None].repeat(1, 3),
+        logit_opacities=torch.full((len(points),), logit, dtype=torch.float32, device="cpu"),
+        sh=torch.tensor((colors / 255 - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
     )
 
 

@@ -84,11 +84,11 @@ class Sky:
                 break
             spacing *= 1.1 * math.sqrt(len(directions) / max(limit, 1))
         return Gaussians(
-            means=torch.tensor(centre + radius * directions, dtype=torch.float32),
-            quats=torch.eye(1, 4).repeat(len(sizes), 1),
-            log_scales=torch.tensor(WIDTH * radius * sizes).log().float()[:, None].repeat(1, 3),
-            logit_opacities=torch.full((len(sizes),), LOGIT),
-            sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32)[:, None],
+            means=torch.tensor(centre + radius * directions, dtype=torch.float32, device="cpu"),
+            quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(sizes), 1),
+            log_scales=torch.from_numpy(WIDTH * radius * sizes).log().float()[:, None].repeat(1, 3),
+            logit_opacities=torch.full((len(sizes),), LOGIT, dtype=torch.float32, device="cpu"),
+            sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
         )
 
     def _painted(

@@ -62,7 +62,7 @@ def scale_drift(log_scales: Tensor, pixels: Tensor, weights: SurfaceWeights) -> 
 
 def _depth_normals(nearness: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
     """Of the plane through each pixel's neighbours, and the cosines of those with the rays."""
-    rows, columns = (torch.arange(size).to(nearness) + 0.5 for size in nearness.shape)
+    rows, columns = (torch.arange(size, device="cpu").to(nearness) + 0.5 for size in nearness.shape)
     slopes = (columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy
     x, y = torch.meshgrid(*slopes, indexing="xy")
     around = pad(nearness, (1, 1, 1, 1))

@@ -92,7 +92,8 @@ class Table:
 
     @staticmethod
     def empty(sh_degree: int) -> "Table":
-        return Table.from_rows(torch.empty(0, value_fields(sh_degree) + STATE_FIELDS))
+        fields = value_fields(sh_degree) + STATE_FIELDS
+        return Table.from_rows(torch.empty(0, fields, dtype=torch.float32, device="cpu"))
 
     @staticmethod
     def joined(tables: Sequence["Table"]) -> "Table":
@@ -102,7 +103,9 @@ class Table:
         whole = Table(*(Columns(half, sum(map(len, tables))) for half in blocks))
         if not any(len(table) % BLOCK for table in tables[:-1]):
             return whole
-        real = torch.cat([torch.arange(round_up(len(table))) < len(table) for table in tables])
+        real = torch.cat(
+            [torch.arange(round_up(len(table)), device="cpu") < len(table) for table in tables]
+        )
         return whole.select(real.nonzero()[:, 0].to(blocks[0].device))
 
     def __len__(self) -> int:

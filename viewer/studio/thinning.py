@@ -26,7 +26,8 @@ class _Ranges:
         self._means = (means - self._centre).T.contiguous()
         self._squares = self._means.square().sum(0)
         areas = (scales * scales.roll(1, 1)).amax(1)  # seen from the broad side
-        luck = torch.rand(len(means), generator=torch.Generator().manual_seed(0)).to(means)
+        random = torch.Generator().manual_seed(0)
+        luck = torch.rand(len(means), generator=random, dtype=torch.float32, device="cpu").to(means)
         # Kept while luck < GENEROSITY * a / (a + eps2d), where a = area * (focal / distance)^2.
         self._squared_ranges = areas * (GENEROSITY - luck) / (Options.eps2d * luck)
 

@@ -22,6 +22,7 @@ _ANCHORS = "f_anchor_feat_0"
 _MOVING = "motion_0", "vx", "velocity_x", "velocity_0", "vel_x", "xyz_disp_0"
 _TIMES = "t", "time", "timestamp", "frame"
 _DEFORMATION = "deformation.pth"  # as 4DGaussians saves it, beside the scene at rest
+_TRIED_TIMES = 0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8  # quantiles of the Gaussians' own times
 _FAINTEST = 1 / 255  # the rasterizer draws nothing that is fainter
 
 
@@ -65,11 +66,8 @@ class Moment:
 
     @staticmethod
     def of(path: Path, sample: np.ndarray) -> "Moment":
-        """The middle of the Gaussians' own times, at which some are sure to show."""
         require_properties(path, sample, ["trbf_center", "trbf_scale"])
-        names, centres = field_names(sample), columns(sample, ["trbf_center"])
-        centres = centres[np.isfinite(centres)]
-        time = float(np.quantile(centres, 0.5, method="lower")) if len(centres) else 0.5
+        names, time = field_names(sample), _fullest_time(sample)
         terms = [[f"motion_{3 * power + axis}" for axis in range(3)] for power in range(3)]
         terms = [term for term in terms if term[0] in names]
         spin = [f"omega_{index}" for index in range(4)] if "omega_0" in names else []
@@ -80,12 +78,28 @@ class Moment:
     @np.errstate(all="ignore")  # what is not finite is dropped later, and counted
     def apply(self, table: np.ndarray, rows: SplatRows) -> np.ndarray:
         """Moves `rows` to this time. Returns which of them do not show at it."""
-        centres, log_spans = columns(table, ["trbf_center", "trbf_scale"]).T
-        elapsed = np.float32(self.time) - centres
+        elapsed, presence = _at(self.time, table)
         for power, term in enumerate(self.path_terms, 1):
             rows.means[:] += columns(table, term) * elapsed[:, None] ** power
         if self.spin:
             rows.quats[:] += columns(table, self.spin) * elapsed[:, None]
-        opacities = rows.opacities * np.exp(-np.square(elapsed / np.exp(log_spans)))
+        opacities = rows.opacities * presence
         rows.logit_opacities[:] = logit(opacities)
         return opacities < _FAINTEST
+
+
+def _fullest_time(sample: np.ndarray) -> float:
+    """The one at which the most shows. Between the frames of a model, little may."""
+    centres = columns(sample, ["trbf_center"])
+    if not len(centres := centres[np.isfinite(centres)]):
+        return 0.5
+    times = np.quantile(centres, _TRIED_TIMES, method="lower").tolist()
+    return max(times, key=lambda time: np.nansum(_at(time, sample)[1]))
+
+
+@np.errstate(all="ignore")
+def _at(time: float, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How long after each Gaussian's own time it is, and the factor on its opacity then."""
+    centres, log_spans = columns(table, ["trbf_center", "trbf_scale"]).T
+    elapsed = np.float32(time) - centres
+    return elapsed, np.exp(-np.square(elapsed / np.exp(log_spans)))

@@ -256,6 +256,13 @@ def test_spacetime_gaussians_give_one_moment(tmp_path):
     assert_alike(loaded, expected.select(d[:, 0].abs() < 0.2), 1e-5)
 
 
+def test_the_moment_is_one_at_which_the_moving_part_shows(tmp_path):
+    columns = spacetime(sample(300, degree=0))
+    columns["trbf_center"] = np.repeat(np.float32([0.1, 0.5, 0.9]), 100)
+    columns["trbf_scale"][100:200] = 3  # these are still, and always there
+    assert len(read(save(tmp_path, columns), "moment 0.1")) == 200
+
+
 @pytest.mark.parametrize(
     ("names", "words"),
     [

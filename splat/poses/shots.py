@@ -1,9 +1,8 @@
 """From footage to shots: the capture's own images, and small working copies for the solver."""
 
 import math
-import os
 import shutil
-import sys
+import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -73,9 +72,9 @@ class ShotMaker:
             (self.capture / "images" / shots[index].name).unlink(missing_ok=True)
         for shot in picked:
             if not (kept := self.capture / "images" / shot.name).exists():  # or it was turned
-                _link(unposed.files[shot.name], kept)
+                _keep(unposed.files[shot.name], kept)
             if mask := unposed.masks.get(shot.name):
-                _link(mask, self.capture / "masks" / f"{shot.name}.png")
+                _keep(mask, self.capture / "masks" / f"{shot.name}.png")
         return picked
 
     def _read(self, unposed: Unposed, index: int, name: str) -> tuple[Shot, Look]:
@@ -165,10 +164,9 @@ def _fitted_mask(path: Path, photo: Image.Image, turn: Image.Transpose | None) -
     return mask.resize(photo.size, Image.Resampling.BILINEAR)
 
 
-def _link(source: Path, target: Path) -> None:
-    """A hard link takes no room, and unlike a symbolic one outlives the original's name."""
+def _keep(source: Path, target: Path) -> None:
+    """A copy, since editing a hard link would change the original too. It is as private as that."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    if sys.platform != "win32" or os.access(source, os.W_OK):  # else it could not be removed
-        with suppress(OSError):
-            return os.link(source.resolve(), target)
     shutil.copyfile(source, target)
+    with suppress(OSError):  # some file systems have no modes
+        target.chmod(stat.S_IMODE(source.stat().st_mode) | stat.S_IRUSR | stat.S_IWUSR)

@@ -106,9 +106,10 @@ def _require_copy(path: Path, original: Path) -> None:
 
 def _gaps(order: Sequence[Position]) -> tuple[int, list[str]]:
     """The stride, and notes on it and on missing numbers. Times have neither."""
-    if any(len(position) > 1 or position[0] != int(position[0]) for position in order):
+    numbers = [number for position in order for number in position]
+    if len(numbers) > len(order) or any(number != int(number) for number in numbers):
         return 1, []
-    jumps = list(pairwise(int(position[0]) for position in order))
+    jumps = list(pairwise(map(int, numbers)))
     stride = math.gcd(*(after - before for before, after in jumps)) if len(jumps) > 1 else 1
     notes = []
     if stride > 1:

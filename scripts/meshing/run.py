@@ -68,6 +68,7 @@ def run(options: MeshOptions) -> None:
     except MemoryError as error:
         remedy = "Give a smaller --memory, which makes the voxels larger, or crop with --bounds."
         raise InputError(options.scene, "meshing it ran out of memory.", remedy) from error
+    opened.announce_cameras()
     print_audit(found)
     if tiers := report.get("tiers"):
         print_tiers(tiers, len(tiers[0]["held_out"]))
@@ -88,7 +89,7 @@ def _open(options: MeshOptions) -> OpenedScene:
         cameras = _with_the_run_s_split(cameras, own)
     framing = frame_scene(scene, [one.camera for one in cameras if not one.held_out], options.up)
     painter = Painter(scene, opened.painter.easel, framing.near_plane)
-    return OpenedScene(opened.file, painter, framing, cameras)
+    return OpenedScene(opened.file, painter, framing, cameras, cameras_source=opened.cameras_source)
 
 
 def _with_the_run_s_split(given: list[NamedCamera], own: list[NamedCamera]) -> list[NamedCamera]:

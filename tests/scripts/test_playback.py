@@ -112,8 +112,8 @@ def test_a_film_keeps_time_through_lost_frames_and_pictures_leave_them_out(tiles
 def test_bad_input_gets_its_message_and_no_file(tilesplat, frames, arguments, named):
     Path("bad.tsvideo").write_text("not one")
     Path("twice").mkdir()
-    for name in "f1.ply", "f01.ply":
-        write_scene(Path("twice", name), frames[0])
+    for name, frame in zip(("f1.ply", "f01.ply"), frames, strict=False):
+        write_scene(Path("twice", name), frame)
     before = sorted(Path().iterdir())
     result = tilesplat(*arguments.split())
     assert (result.code, sorted(Path().iterdir())) == (2, before)

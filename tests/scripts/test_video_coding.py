@@ -149,3 +149,13 @@ def test_the_benchmark_plots_us_below_draco(tilesplat, tmp_path, monkeypatch):
     predicted, alone, *_ = json.loads(figures.read_text())["Splat video's size against quality"]
     assert predicted["of Draco's at equal quality"] < 0.2 < alone["of Draco's at equal quality"] < 1
     assert "Draco" in plot.read_text()
+
+
+def test_overwriting_touches_no_file_but_those_of_the_same_names(tilesplat, tmp_path, video):
+    (out := tmp_path / "out").mkdir()
+    theirs = [out / name for name in ("frame_00001 (1).ply", "frame_1.ply", "frame_00099.ply")]
+    for path in theirs:
+        path.write_text(path.name)
+    assert tilesplat("decode-video", video, "-o", out, "--overwrite").code == 0
+    assert [path.read_text() for path in theirs] == [path.name for path in theirs]
+    assert len(names(out)) == 6 + len(theirs)

@@ -57,7 +57,7 @@ def run_notes(run: Run, scores: Scores, shown: Gallery) -> list[Note]:
     holds_up = (scores.held_out or 0) >= GOOD_PSNR
     return [
         *_on_results(scores, shown),
-        *(run.solved.notes if run.solved else ()),
+        *(run.poses.notes if run.poses else ()),
         *with_remedies([*capture.notes, *run.trainer.notes()]),
         *(() if holds_up else on_photo_count(len({view.path for view in capture.views}))),
     ]

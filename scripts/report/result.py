@@ -31,7 +31,7 @@ class Result:
             steps = max(trainer.position.step, FEW_PASSES * len(trainer.capture.training_views))
             total = max(_LEAST_STEPS, round(_LONGER * steps, -2))
             return ["train-scene", "-o", output, "--resume", "--steps", total]
-        if self.verdict.grade is Grade.failed and not self.run.solved:
+        if self.verdict.grade is Grade.failed and not self.run.poses:
             # Given the photos alone, it solves their poses.
             photos = os.path.commonpath([view.path.parent for view in trainer.capture.views])
             if not Path(self.run.options.capture or photos).resolve().is_relative_to(photos):
@@ -52,5 +52,5 @@ def result_of(run: Run, tested: Gallery, trained: Gallery, sample: Sequence[View
     shown = tested if tested.psnrs else trained
     notes = run_notes(run, scores, shown)
     warnings = [note for note in notes if note.remedy]
-    verdict = verdict_on(scores, warnings, weak_poses=bool(run.solved and run.solved.is_weak))
+    verdict = verdict_on(scores, warnings, weak_poses=bool(run.poses and run.poses.is_weak))
     return Result(run, trained, shown, notes, verdict)

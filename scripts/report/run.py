@@ -14,3 +14,4 @@ class Run:
     options: RunOptions
     history: History
     solved: Record | None  # if the input had no poses
+    poses: Record | None  # that, or the record of a solved capture that was the input

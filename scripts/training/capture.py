@@ -11,7 +11,7 @@ from ...splat.atomic import atomic_files
 from ...splat.captures.locate import NoModelError
 from ...splat.demo_scene import write_demo_capture
 from ...splat.poses.record import Record, read_record
-from ...splat.poses.solve import earlier_solve, solve
+from ...splat.poses.solve import earlier_solve, is_solve_of, judged, solve
 from ...splat.poses.unposed import Unposed, find_unposed, is_video
 from ..console.progress import Meter, Stages, duration, say
 from .folder import RunFolder
@@ -41,8 +41,15 @@ def capture_of(
         record = _solved(unposed, folder)
     say(f"Poses: {describe_solve(record)}.")
     for note in record.notes:
-        say(f"note: {note}")
+        say(f"{'warning' if note.remedy else 'note'}: {note}")
     return _load(folder.solved_capture, options), record
+
+
+def given_solve(options: RunOptions) -> Record | None:
+    """That of the capture, if it is another run's solved one. Its warnings hold for this run too."""
+    path = Path(options.capture) if options.capture else None
+    record = path and path.is_dir() and read_record(path)
+    return judged(record, path) if path and record else None
 
 
 def describe_solve(record: Record) -> str:
@@ -73,13 +80,13 @@ def _resumed(path: Path, folder: RunFolder) -> Record:
         raise InputError(folder.solved_capture, cause, "Restore them, or start with --overwrite.")
     try:
         unposed = find_unposed(path, folder.path)
-        changed = not (unposed and earlier_solve(unposed, folder.solved_capture))
+        changed = not (unposed and is_solve_of(unposed, folder.solved_capture))
     except (InputError, OSError):  # it has a model now, or it has gone
         changed = os.path.lexists(path)
     if changed:
         fact = f"{path} has changed, and the run goes on with {folder.solved_capture}."
         say(f"note: {fact} To use it as it is now, start again with --overwrite.")
-    return kept
+    return judged(kept, folder.solved_capture)
 
 
 def _solved(unposed: Unposed | None, folder: RunFolder) -> Record:

@@ -35,7 +35,7 @@ from ..console.tables import print_facts
 from ..flags.spread import Spread
 from ..report.advice import on_photo_count, with_remedies
 from ..system import check_environment
-from .capture import describe_solve
+from .capture import describe_solve, given_solve
 from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
 from .memory_estimate import (
@@ -109,7 +109,9 @@ def _check_initial_scene(path: str, found: _Findings) -> int:
 def _examine(path: Path, options: RunOptions, output: Path | None) -> _Findings:
     try:
         if not is_video(path):
-            return _of_capture(path, options)
+            found, record = _of_capture(path, options), given_solve(options)
+            found.notes.extend(record.notes if record else ())
+            return found
         unposed = find_unposed(path)
     except NoModelError:
         if not (unposed := find_unposed(path, output)):

@@ -28,7 +28,7 @@ from ..report.history import History, Probe
 from ..report.run import Run
 from ..report.verdict import conclude
 from ..system import check_environment
-from .capture import capture_of
+from .capture import capture_of, given_solve
 from .export import export
 from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
@@ -127,7 +127,7 @@ def _prepare(
         capture = replace(capture, up=options.up)
     with naming_initial_scene(options.init):
         trainer = Trainer(capture, settings, start, keeper=keeper)
-    return Run(trainer, options, history, solved)
+    return Run(trainer, options, history, solved, solved or given_solve(options))
 
 
 def _train(

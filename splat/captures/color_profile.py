@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -70,7 +70,7 @@ _DAMAGED = Conversion("", "", lambda levels: levels)  # a result, so that it is 
 def _from_icc(content: bytes) -> Conversion | None:
     try:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(content))
-        facts = cast("ImageCms.core.CmsProfile", profile.profile)
+        facts: Any = profile.profile  # Pillow annotates it as the file that it was read from
         mode = _MODES[facts.xcolor_space]
         # Print has no true black, so it needs the profile's own rendering to look right.
         intent = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +93,7 @@ def _folder_reel(folder: Path) -> ImageReel:
     if 2 * len(unnumbered) >= len(images):
         raise InputError(unnumbered[0], "has no frame number in its name.", remedy)
     # A stray picture, such as a cover, is no frame.
-    images, numbers = [i for i in images if i not in unnumbered], [*filter(None, numbers)]
+    images, numbers = [*compress(images, numbers)], [*filter(None, numbers)]
     # The last number that varies: in 0012_cam3.jpg the very last is the camera's.
     places = range(-1, -min(map(len, numbers)) - 1, -1)
     place = next((p for p in places if len({found[p] for found in numbers}) > 1), -1)

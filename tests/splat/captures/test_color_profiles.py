@@ -150,6 +150,23 @@ def test_16_bits_are_converted_before_they_are_cut_to_8(tmp_path, space):
     assert errors.mean() < 0.6 and np.quantile(errors, 0.95) < 2  # 8 bits give 3 and 12
 
 
+@pytest.mark.parametrize("order", ["<", ">"])
+@pytest.mark.parametrize("deflated", [False, True])
+def test_a_16_bit_tiff_is_converted_from_all_its_bits(tmp_path, order, deflated):
+    levels = np.random.default_rng(1).integers(0, 3000, (30, 40, 1)).repeat(3, axis=2)
+    strip, icc = levels.astype(f"{order}u2").tobytes(), profile("ProPhoto", gamma=1)
+    strip = zlib.compress(strip) if deflated else strip
+    start = 8 + len(icc)
+    longs = {256: 40, 257: 30, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: start, 277: 3}
+    longs |= {278: 30, 279: len(strip)}
+    tags = [(tag, 4, 1, value) for tag, value in longs.items()] + [(34675, 7, len(icc), 8)]
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, start + len(strip))
+    table = b"".join(struct.pack(f"{order}HHII", *tag) for tag in tags)
+    directory = struct.pack(f"{order}H", len(tags)) + table + bytes(4)
+    (tmp_path / "a").write_bytes(head + icc + strip + directory)
+    assert np.abs(decode_photo(tmp_path / "a") - encoded(levels / 65535)).mean() < 0.6
+
+
 def test_grey_palette_and_transparent_photos_are_converted(tmp_path):
     grey, path = COLORS[..., 0], tmp_path / "a"
     save_image(path, grey, icc_profile=profile(None, gamma=1.8))

@@ -121,6 +121,6 @@ def usual_kernels() -> list[Kernel]:
     degrees = None, 0, 1, 2, 3, 4
     kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
     kernels += map(packed_kernel, degrees[1:])
-    for channels, clipped in (1, False), (3, False), (4, False), (3, True), (4, True):
+    for channels, clipped in (1, False), (3, False), (4, False), (3, True):
         kernels += vars(frame_kernels(Techniques(), channels, clipped)).values()
     return [*dict.fromkeys(kernels), median_kernel(Techniques()), COLLECT, FOLD]

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .source import Source
 
+MAX_READBACK_BYTES = 256  # holds a frame's report, or a training step's evidence
+
 
 class Family(NamedTuple):
     """Kernels that one self-check compares with the CPU."""
@@ -102,7 +104,7 @@ class Device(Protocol):
         ...
 
     def read_back(self, tensor: Tensor, size: int) -> Readback:
-        """Of its first `size` bytes."""
+        """Of its first `size` bytes, which are at most MAX_READBACK_BYTES."""
         ...
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:

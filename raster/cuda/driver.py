@@ -16,10 +16,8 @@ from cuda.bindings import driver
 from torch import Tensor
 
 from .compiler import compiled
-from .device import Kernel, Launch, Struct
+from .device import MAX_READBACK_BYTES, Kernel, Launch, Struct
 from .source import Source
-
-_MAILBOX_BYTES = 64
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -83,13 +81,15 @@ class _Mailbox:
     """Page-locked memory and an event. Both are slow to make, so a card reuses them."""
 
     def __init__(self) -> None:
-        self.memory = torch.empty(_MAILBOX_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+        self.memory = torch.empty(
+            MAX_READBACK_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
+        )
         self.event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
 class _Readback:
     def __init__(self, card: "Card", tensor: Tensor, size: int) -> None:
-        assert size <= _MAILBOX_BYTES
+        assert size <= MAX_READBACK_BYTES
         self._card, self._size, self._data = card, size, None
         queue = _Queue(card)
         with queue:

@@ -34,6 +34,13 @@ int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &pushed_co
 int cuCtxPushCurrent(void* context) { return pushed_contexts += context == &pushed_contexts, 0; }
 int cuCtxPopCurrent(void**) { return --pushed_contexts, 0; }
 
+int cuEventCreate(void** event, unsigned) { return *event = &pushed_contexts, 0; }
+int cuEventRecord(void*, void*) { return 0; }
+int cuEventSynchronize(void*) { return 0; }
+int cuMemcpyDtoHAsync(void* host, const void* card, size_t size, void*) {
+  return std::memcpy(host, card, size), 0;
+}
+
 // A module is a copy of its cubin, and a function is its name.
 int cuModuleLoadData(std::string** module, const char* image) {
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(image);

@@ -1,5 +1,7 @@
 """Where the CUDA kernels can run: under the emulator, and on a card if there is one."""
 
+from importlib import metadata
+
 import pytest
 import torch
 
@@ -14,6 +16,12 @@ NEEDS_EMULATOR = pytest.mark.skipif(not build.COMPILER, reason="the emulator nee
 NEEDS_GPU = pytest.mark.skipif(bool(why_no_gpu()), reason=f"no GPU: {why_no_gpu()}")
 CARDS = [pytest.param("emulator", marks=NEEDS_EMULATOR), pytest.param("gpu", marks=NEEDS_GPU)]
 USABLE_CARDS = [card.values[0] for card in CARDS if not card.marks[0].args[0]]
+OLD_NVRTC = [
+    file.locate()
+    for package in metadata.distributions(name="nvidia-cuda-nvrtc-cu12")
+    for file in package.files
+    if file.name == "libnvrtc.so.12" and package.version.startswith("12.6.")
+]
 
 
 def make_card(name, **emulation):

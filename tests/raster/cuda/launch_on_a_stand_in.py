@@ -1,4 +1,4 @@
-"""Opens a card and launches a kernel, through the installed bindings and NVRTC, and no cuda-core.
+"""Opens a card, launches a kernel and reads back, through the installed bindings and NVRTC.
 
 The arguments are the stand-in for the driver, and the CUDA version that torch is to claim.
 """
@@ -9,16 +9,17 @@ from types import SimpleNamespace
 
 import torch
 
+from tilesplat.raster.cuda import catalogue, compiler, device, loading
+from tilesplat.splat.training import evidence
+
 ctypes.CDLL(sys.argv[1])
 sys.modules["cuda.core"] = None
 torch.version.cuda = sys.argv[2]
 torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Test card", total_memory=1 << 30)
 torch._C._cuda_getCurrentRawStream = lambda _: 0
-
-from tilesplat.raster.cuda import catalogue, compiler, device, driver, loading  # noqa: E402
-
-driver.Card.empty = lambda _, *shape: torch.empty(shape)
-description = torch.zeros(64, dtype=torch.uint8)
-with loading.open_card(0).launching() as launch:
+torch.empty = lambda shape, dtype, **where: torch.zeros(shape, dtype=dtype)  # all on the host
+card, description = loading.open_card(0), torch.zeros(evidence.FLOATS)  # the largest read-back
+with card.launching() as launch:
     launch(catalogue.FOLD, 3, device.Struct(description))
-print(f"NVRTC {compiler.compiler_version()}:", description.numpy().tobytes().rstrip(b"\0").decode())
+written = card.read_back(description, description.nbytes).wait()
+print(f"NVRTC {compiler.compiler_version()}:", written.rstrip(b"\0").decode())

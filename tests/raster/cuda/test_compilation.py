@@ -1,11 +1,15 @@
 """NVRTC needs no card, so these run everywhere that it installs."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tilesplat.raster.cuda.source import source
 from tilesplat.scripts import diagnosis
+
+from support.cards import OLD_NVRTC
 
 compiler = pytest.importorskip("tilesplat.raster.cuda.compiler")
 
@@ -42,19 +46,18 @@ def test_a_cached_kernel_that_was_cut_short_is_compiled_again(tmp_path, monkeypa
     assert compiler.compiled(source(tmp_path / "a.cu"), "sm_86") == whole
 
 
-@pytest.mark.parametrize("minor", [6, 8])
-def test_an_nvrtc_without_a_cache_is_not_told_to_skip_it(tmp_path, monkeypatch, minor):
-    """Those before 12.9 refuse the option."""
-    nvrtc, compile_program = compiler.nvrtc, compiler.nvrtc.nvrtcCompileProgram
-
-    def refusing(program, count, options):
-        unknown = [b"--unknown" if option == b"--no-cache" else option for option in options]
-        return compile_program(program, count, unknown)
-
-    monkeypatch.setattr(nvrtc, "nvrtcVersion", lambda: (nvrtc.nvrtcResult.NVRTC_SUCCESS, 12, minor))
-    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", refusing)
-    (tmp_path / "a.cu").write_text('extern "C" __global__ void k() {}')
-    assert [used.kernel for used in compiler.resources(source(tmp_path / "a.cu"), "sm_86")] == ["k"]
+@pytest.mark.skipif(not OLD_NVRTC, reason="needs nvidia-cuda-nvrtc-cu12")
+def test_every_kernel_compiles_under_the_nvrtc_of_the_oldest_torch():
+    """Importing such a torch loads its NVRTC."""
+    program = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv.pop(1));"
+        "from tilesplat.scripts.cli import main; main()"
+    )
+    command = [sys.executable, "-c", program, OLD_NVRTC[0], "doctor", "--compile", "sm_75"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "by NVRTC 12.6" in done.stdout
+    assert all(f"| {kernel.name} " in done.stdout for kernel in diagnosis.shipped_kernels())
 
 
 def test_spills_are_reported(tmp_path):

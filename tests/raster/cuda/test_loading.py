@@ -49,7 +49,9 @@ def test_a_failed_check_stops_training_and_names_the_way_round(install, name, ke
 
 
 def test_half_sized_updates_are_refused_in_one_process_and_in_the_stages(install):
-    half = edited({"values[i] - rate * first": "values[i] - 0.5f * rate * first"})
+    half = edited(
+        {"depth * rates.mean": "depth * 0.5f * rates.mean", "(rates.color)": "(rates.color / 2)"}
+    )
     install(Faulty("update_table", half))
     with pytest.raises(InputError, match="change of the means"):
         make_stepper("cuda")

@@ -11,14 +11,14 @@ import torch
 from packaging.requirements import Requirement
 
 from tilesplat.raster.backends import FallbackWarning, find_backend
-from tilesplat.raster.cuda import compiler, hardware, loading
+from tilesplat.raster.cuda import compiler, loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.training.steppers import make_stepper
 from tilesplat.splat.viewing.painter import find_easel
 
 from emulator import build
-from support.cards import NEEDS_EMULATOR, forget_cards
+from support.cards import NEEDS_EMULATOR, OLD_NVRTC, forget_cards
 
 pytestmark = [NEEDS_EMULATOR, pytest.mark.skipif(loading.has_driver(), reason="there is a GPU")]
 
@@ -36,8 +36,10 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
         if driver:
-            monkeypatch.setattr(hardware, "LIBRARY", str(build.driver(**driver)))
+            library = str(build.driver(**driver))
+            monkeypatch.setattr("tilesplat.raster.cuda.hardware.LIBRARY", library)
 
+    compiler.version()  # before a torch of another CUDA is claimed, and its NVRTC is loaded
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     forget_cards()
     yield set_up
@@ -126,7 +128,6 @@ def test_a_listed_card_without_the_drivers_library_stops_training(machine, monke
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Test card (UUID: GPU-0)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(hardware, "LIBRARY", str(tmp_path / "libcuda.so.1"))
     assert "libcuda.so.1 cannot be loaded" in refusal()
 
 
@@ -170,9 +171,15 @@ def test_the_dependencies_admit_the_bindings_that_torch_brings_and_add_no_layer(
     assert "cuda-core" not in wanted  # each release refuses all but the latest bindings
 
 
-def test_the_real_bindings_load_and_launch_a_compiled_kernel(tmp_path):
+@pytest.mark.parametrize(("torch_cuda", "driver"), [("13.0", 13_000), ("12.6", 12_060)])
+def test_the_bindings_launch_a_kernel_from_torchs_nvrtc_and_read_back_a_steps_evidence(
+    tmp_path, torch_cuda, driver
+):
+    if torch_cuda == "12.6" and not OLD_NVRTC:
+        pytest.skip("needs nvidia-cuda-nvrtc-cu12")
     program = Path(__file__).with_name("launch_on_a_stand_in.py")
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, program, build.driver(name="libcuda.so.1"), "13.0"]
+    command = [sys.executable, program, build.driver(driver, name="libcuda.so.1"), torch_cuda]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.stdout.endswith("fold 3 256\n"), done.stderr
+    assert done.stdout.startswith(f"NVRTC {torch_cuda[:3]}")

@@ -21,6 +21,7 @@ from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.splat.cuda import families
 
+from emulator.apart import ApartEmulator, KeepingApart
 from emulator.device import Emulator
 from emulator.faults import Faulty, edited, scaled, skipped
 from support.cards import NEEDS_EMULATOR, NEEDS_GPU, forget_cards, install_card, make_card
@@ -123,6 +124,15 @@ def test_a_sound_card_passes_with_rough_maths_and_whatever_torchs_settings(name)
     assert torch.get_rng_state().equal(states[0])
     assert (np.random.get_state()[1] == states[1]).all()
     assert random.getstate() == states[2]
+
+
+def test_no_check_mixes_the_cards_tensors_with_the_hosts():
+    card, one_build = checked(ApartEmulator()), {family.name: family for family in FAMILIES}
+    with KeepingApart():
+        assert not any(failures := list(map(card.failure_of, one_build.values()))), failures
+        on_card = card.empty(2)
+        with pytest.raises(RuntimeError, match="two devices"):
+            on_card[:] + on_card.cpu()
 
 
 @pytest.mark.parametrize("name", FAULTS)

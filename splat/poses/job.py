@@ -44,6 +44,7 @@ class Outcome(Struct, frozen=True):
     points: int = 0
     error: float = 0.0  # the mean reprojection error, in the photos' pixels
     mapper: str = ""
+    contradicted: list[str] = []  # the shots whose poses do not fit their matches
 
 
 def copy_size(optics: Optics, scale: float) -> tuple[int, int]:

@@ -30,7 +30,8 @@ class Record(_Versioned, frozen=True):
     mapper: str
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
     notes: list[Note]  # for the user, each time that the capture is used
-    doubtful: list[str] = []  # the shots whose poses the model does not pin down
+    weak: bool | None = None  # None until the model has been judged
+    doubtful: list[str] = []  # the shots that may be misplaced
 
     @property
     def share(self) -> float:
@@ -39,7 +40,7 @@ class Record(_Versioned, frozen=True):
     @property
     def is_weak(self) -> bool:
         """Whether the poses may spoil the scene. A warning among the notes then says why."""
-        return bool(self.doubtful)
+        return bool(self.weak)
 
 
 def read_record(capture: Path) -> Record | None:

@@ -4,25 +4,44 @@ import os
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..atomic import atomic_files, scratch_folder
 from ..errors import InputError
 from .job import COPIES, MODEL, Job
+from .judgement import MOVE, Judgement, judge
+from .model import read_model
 from .process import Report, require_solver, run_solver
 from .record import VERSION, Record, read_record, write_record
 from .shots import ShotMaker
-from .unposed import MIN_PHOTOS, RECORD_FILE, Unposed
+from .unposed import MIN_PHOTOS, RECORD_FILE, VIDEO_SUFFIXES, Unposed
 from .verdict import failure_notes, noun_of, too_few, unsolvable
 
 MAX_THREADS = 16  # each takes about 200 MB to find features
 
 
 def earlier_solve(unposed: Unposed, capture: Path) -> Record | None:
-    """That of `capture`, if it is whole and was made from this very footage."""
+    """That of `capture`, if it is whole and was made from this very footage. Like a new solve, it
+    is refused if the footage shows no depth."""
     record = read_record(capture)
-    if record and _is_whole(capture, record):
-        unchanged = record.stamp == unposed.stamp() or record.digest == unposed.digest()
-        return record if unchanged else None
-    return None
+    if not (record and is_solve_of(unposed, capture)):
+        return None
+    return _accepted(record, capture, unposed) if record.weak is None else record
+
+
+def is_solve_of(unposed: Unposed, capture: Path) -> bool:
+    record = read_record(capture)
+    if not (record and _is_whole(capture, record)):
+        return False
+    return record.stamp == unposed.stamp() or record.digest == unposed.digest()
+
+
+def judged(record: Record, capture: Path) -> Record:
+    """For a capture that is used whatever its model is like: a lack of depth is a warning too."""
+    if record.weak is not None:
+        return record
+    noun = "frames" if Path(record.source).suffix.lower() in VIDEO_SUFFIXES else "photos"
+    return _with(record, _judge(record, capture, noun))
 
 
 def solve(unposed: Unposed, capture: Path, threads: int, report: Report) -> Record:
@@ -64,9 +83,27 @@ def _solve_in(work: Path, capture: Path, unposed: Unposed, threads: int, report:
         mapper=outcome.mapper,
         seconds=time.monotonic() - began,
         notes=notes + failure_notes(outcome, noun_of(unposed)),
+        doubtful=outcome.contradicted,
     )
+    record = _accepted(record, capture, unposed)
     write_record(capture, record)
     return record
+
+
+def _accepted(record: Record, capture: Path, unposed: Unposed) -> Record:
+    judgement = _judge(record, capture, noun_of(unposed))
+    if judgement.no_depth:
+        raise InputError(unposed.path, f"{judgement.no_depth}.", MOVE)
+    return _with(record, judgement)
+
+
+def _judge(record: Record, capture: Path, noun: str) -> Judgement:
+    return judge(read_model(capture / "sparse" / "0"), record.shots, record.doubtful, noun)
+
+
+def _with(record: Record, judgement: Judgement) -> Record:
+    notes, weak = [*judgement.warnings, *record.notes], bool(judgement.warnings)
+    return replace(record, notes=notes, weak=weak, doubtful=judgement.doubtful)
 
 
 def _check_room(unposed: Unposed, capture: Path) -> None:

@@ -11,9 +11,11 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
+from scipy.spatial.transform import Rotation
 
-from tilesplat.splat import load_capture
+from tilesplat.splat import Camera, load_capture
 from tilesplat.splat.poses import process
+from tilesplat.splat.poses.model import read_model
 from tilesplat.splat.poses.solve import solve
 from tilesplat.splat.poses.unposed import find_unposed
 
@@ -24,6 +26,7 @@ from support.footage import (
     corner_photo,
     position_error,
     write_phone_video,
+    write_video,
 )
 
 pytestmark = pytest.mark.skipif(not find_spec("pycolmap"), reason="pycolmap is not installed")
@@ -83,7 +86,8 @@ def test_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
     capture = load_capture(solved / "run/solved-capture")
     assert tuple(view.name for view in capture.views) == NAMES
     cameras = [view.camera for view in capture.views]
-    assert [(c.width, c.height) for c in cameras] == [(c.width, c.height) for c in CAMERAS]
+    lenses = read_model(solved / "run/solved-capture/sparse/0").lenses
+    assert [(c.width, c.height) for c in lenses] == [(c.width, c.height) for c in CAMERAS]
     assert position_error(cameras, CAMERAS) < 0.03
     assert all(camera.rotation[1] @ cameras[0].rotation[1] > 0.8 for camera in cameras)  # upright
     np.testing.assert_allclose([camera.fx for camera in cameras], FOCAL, rtol=0.05)
@@ -103,6 +107,7 @@ def test_what_was_left_out_is_named_with_a_reason_and_the_input_is_untouched(tra
         assert "7 of 8 registered (88%)" in told
         assert "a/cut.jpg (" in told and "a/empty.jpg (empty)" in told
         assert "(nothing in common with any other): elsewhere.png" in told
+    assert "weak" not in result.err
     assert json.loads((tmp_path / "run/metrics.json").read_text())["poses"]["registered"] == 7
 
 
@@ -198,3 +203,31 @@ def test_a_portrait_hdr_video_with_blurred_frames_becomes_a_scene(tilesplat, tmp
     assert np.median(np.abs(np.asarray(Image.open(views[0].path), int) - photos[0])) < 4
     checked = tilesplat("train-scene", video, "--check")
     assert "120x160, 1.1 s at 10 fps, turned upright" in checked.out
+
+
+@pytest.mark.parametrize(("form", "sway"), [("EXIF", 0), ("video", 0.01)])
+def test_turning_on_the_spot_is_refused_and_leaves_nothing(tilesplat, tmp_path, form, sway):
+    random, pictures = np.random.default_rng(0), []
+    for yaw in np.linspace(-20, 20, 6):
+        move = np.eye(4)
+        move[:3, :3] = Rotation.from_euler("yx", [yaw, random.normal(0, 2)], True).as_matrix()
+        move[:3, 3] = random.normal(0, sway, 3)
+        pose = move @ corner_camera(0.5).world_to_camera
+        pictures.append(corner_photo(Camera(pose, FOCAL, FOCAL, 80, 60, 160, 120)))
+    (given := tmp_path / "given").mkdir()
+    exif = Image.Exif()
+    if form == "EXIF":
+        exif.get_ifd(0x8769)[0xA405] = 37  # the focal length, as on 35 mm film
+    if form == "video":
+        write_video(given / "pan.mp4", np.array(pictures))
+    else:
+        for number, picture in enumerate(pictures):
+            picture.save(given / f"{number}.jpg", quality=95, exif=exif)
+    result = tilesplat("train-scene", given, "-o", tmp_path / "run", "--steps", 2)
+    assert (result.code, (tmp_path / "run").exists()) == (2, False)
+    assert "on the spot" in result.err and "step sideways" in result.err.lower()
+
+
+def test_editing_the_solved_capture_s_photos_leaves_the_originals_alone(solved):
+    for name in NAMES:
+        assert not (solved / "photos" / name).samefile(solved / "run/solved-capture/images" / name)

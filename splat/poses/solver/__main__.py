@@ -11,6 +11,7 @@ import msgspec
 import pycolmap
 
 from ..job import JOB_FILE, MODEL, OUTCOME_FILE, Job, Outcome
+from .agreement import agreement_of
 from .export import full_size_model
 from .features import DATABASE, extract_features
 from .mapping import failures, map_shots
@@ -29,11 +30,12 @@ def main() -> None:
     model, mapper = map_shots(graph, job.threads, _report)
     outcome = Outcome({job.shots[i].name: why for i, why in failures(graph, model).items()})
     if model is not None:
+        contradicted = [job.shots[i].name for i in agreement_of(model).contradicted]
         model = full_size_model(model, job.shots)
         Path(MODEL).mkdir()
         model.write_binary(MODEL)
         error = model.compute_mean_reprojection_error()
-        outcome = Outcome(outcome.failures, model.num_points3D(), error, mapper)
+        outcome = Outcome(outcome.failures, model.num_points3D(), error, mapper, contradicted)
     Path(OUTCOME_FILE).write_bytes(msgspec.json.encode(outcome))
 
 

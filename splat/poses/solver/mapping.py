@@ -10,6 +10,7 @@ import pycolmap
 
 from ..job import COPIES, Failure
 from . import Report
+from .agreement import agreement_of
 from .features import DATABASE
 from .pairs import Graph
 
@@ -17,6 +18,7 @@ MIN_SHOTS = 3
 MIN_POINTS = 15  # a pose that rests on fewer is a guess
 FEW_FEATURES = 100
 GOOD_SHARE = 0.9  # of the linked shots; if global mapping places fewer, the slower way is tried
+CONTRADICTED_SHARE = 0.02  # of the placed shots; it is also tried if more do not fit their matches
 # The first poses come from the longest tracks alone. Every track joins in afterwards.
 TRACKS_PER_SHOT, TRACKS = 120, 8000
 ADJUSTMENT_STEPS = 30  # in each bundle adjustment; later steps move nothing visibly
@@ -25,14 +27,15 @@ ADJUSTMENT_STEPS = 30  # in each bundle adjustment; later steps move nothing vis
 def map_shots(
     graph: Graph, threads: int, report: Report
 ) -> tuple[pycolmap.Reconstruction | None, str]:
-    """The largest model, and the name of the mapper that made it."""
+    """The model with the most shots that their matches confirm, and its mapper's name."""
     linked = int(np.bincount(graph.groups()).max())
     if linked < MIN_SHOTS:
         return None, ""
     model, mapper = _largest(_map_globally(linked, threads, report)), "global"
-    if _size(model) < GOOD_SHARE * linked:
+    found, placed = agreement_of(model), _size(model)
+    if placed < GOOD_SHARE * linked or len(found.contradicted) > CONTRADICTED_SHARE * placed:
         other = _largest(_map_incrementally(linked, threads, report))
-        if _size(other) > _size(model):
+        if other is not None and (model is None or agreement_of(other).merit > found.merit):
             model, mapper = other, "incremental"
     return model, mapper
 

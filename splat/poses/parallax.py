@@ -1,0 +1,171 @@
+"""Whether the camera moved enough for depth, or only turned.
+
+A solver may explain a turn as a wrong focal length and a curved path before a made-up surface, with
+wide triangulation angles and a small error. So the matches themselves are asked too: can a turn
+alone, with any lens, account for them? A slide along a flat subject is the limit of a turn with an
+ever longer lens, so the two are measured side by side.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from .model import Model, spread
+
+SHOTS, MATCHES = 30, 150  # that are sampled; the answer is one for the whole capture
+LEAST_SHARED, LEAST_SHARE = 15, 0.05  # points in common, and of a shot's own, for a pair to count
+# Of the points and of the shots. Sky and far hills have no parallax in any capture.
+PERCENTILE = 75
+FOCALS = (
+    0.3,
+    0.5,
+    0.8,
+    1.3,
+    2.0,
+    4.0,
+    10.0,
+)  # over the longer side: where the search starts and ends
+ENDLESS_FOCAL = 1000.0
+_OUTLIER = 0.002  # of the longer side: larger errors count for less in the fit
+_MOST_DISTORTION, _MOST_EVALUATIONS = 1.0, 30
+
+
+@dataclass(frozen=True)
+class Parallax:
+    """Between each shot and the one that sees its points from furthest aside. In degrees."""
+
+    angle: float  # of triangulation, as the model has it
+    turn: float  # between the two directions of view, likewise
+    model_error: float  # what the model leaves of the matches unexplained,
+    turn_error: float  # and a turn on the spot,
+    slide_error: float  # and a slide along a flat subject
+
+
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    shots: tuple[int, int]
+    observations: np.ndarray  # [2, M]
+    angle: float
+
+
+def measure_parallax(model: Model) -> Parallax | None:
+    """None if no two shots have points enough in common."""
+    if not (pairs := _widest_pairs(model)):
+        return None
+    turns = _Turns(model, pairs)
+    fitted = turns.fitted()
+    # Errors are measured in the picture, and become angles by the lens that was solved.
+    fields = [max(lens.width, lens.height) / lens.fx for lens in model.lenses]
+
+    def degrees(errors: list[np.ndarray]) -> float:
+        each = [np.percentile(np.linalg.norm(error, axis=-1), PERCENTILE) for error in errors]
+        return float(np.degrees(np.percentile(each, PERCENTILE) * np.median(fields)))
+
+    cosines = np.clip([np.dot(*model.poses[list(pair.shots), 2, :3]) for pair in pairs], -1, 1)
+    return Parallax(
+        angle=float(np.percentile([pair.angle for pair in pairs], PERCENTILE)),
+        turn=float(np.percentile(np.degrees(np.arccos(cosines)), PERCENTILE)),
+        model_error=degrees([_reprojection_errors(model, pair) for pair in pairs]),
+        turn_error=degrees(turns.errors(fitted)),
+        slide_error=degrees(turns.errors(turns.fitted_slide())),
+    )
+
+
+def _widest_pairs(model: Model) -> list[_Pair]:
+    seen, (first, second, shared) = model.observations(), model.overlaps()
+    enough = shared >= np.maximum(LEAST_SHARED, LEAST_SHARE * np.diff(seen.indptr)[first])
+    rows = [slice(*seen.indptr[shot : shot + 2]) for shot in range(len(model.names))]
+    centres = model.centres
+
+    def pair_of(a: int, b: int) -> _Pair:
+        points, *places = np.intersect1d(seen.indices[rows[a]], seen.indices[rows[b]], True, True)
+        both = np.array([seen.data[rows[n]][at] - 1 for n, at in zip((a, b), places, strict=True)])
+        u, v = (model.points[points] - centres[shot] for shot in (a, b))
+        angles = np.arctan2(np.linalg.norm(np.cross(u, v), axis=1), (u * v).sum(1))
+        angle = float(np.degrees(np.percentile(angles, PERCENTILE)))
+        return _Pair((a, b), spread(both.T, MATCHES).T, angle)
+
+    return [
+        max((pair_of(a, b) for b in second[enough & (first == a)]), key=lambda pair: pair.angle)
+        for a in spread(np.unique(first[enough]), SHOTS)
+    ]
+
+
+def _reprojection_errors(model: Model, pair: _Pair) -> np.ndarray:
+    """[M, 4], in longer sides. Both shots' count, as they do in the error of a turn."""
+    errors = []
+    for shot, observations in zip(pair.shots, pair.observations, strict=True):
+        lens, pose = model.lenses[shot], model.poses[shot]
+        pixels = lens.project(
+            model.points[model.point_of[observations]] @ pose[:, :3].T + pose[:, 3]
+        )
+        errors.append((pixels - model.pixels[observations]) / max(lens.width, lens.height))
+    return np.nan_to_num(np.hstack(errors))
+
+
+class _Turns:
+    """Explains each pair by a turn. The parameters are two terms of radial distortion, and the
+    logarithm of each lens's focal length over its longer side."""
+
+    def __init__(self, model: Model, pairs: list[_Pair]) -> None:
+        numbers: dict[tuple[float, ...], int] = {}
+        self._pairs = []
+        for pair in pairs:
+            sides = []
+            for shot, observations in zip(pair.shots, pair.observations, strict=True):
+                lens = model.lenses[shot]
+                number = numbers.setdefault((lens.width, lens.height, lens.fx), len(numbers))
+                centred = model.pixels[observations] - (lens.cx, lens.cy)
+                sides.append((number, centred / max(lens.width, lens.height)))
+            self._pairs.append(sides)
+        solved = np.log([focal / max(width, height) for width, height, focal in numbers])
+        self._ratios = solved - np.median(solved)
+
+    def fitted(self) -> np.ndarray:
+        starts = [np.array([0, 0, *(self._ratios + np.log(focal))]) for focal in FOCALS]
+        start = min(starts, key=lambda start: np.median(np.abs(self._residuals(start))))
+        bounds = np.array([starts[0], starts[-1]])
+        bounds[:, :2] = [[-_MOST_DISTORTION], [_MOST_DISTORTION]]
+        return _minimised(self._residuals, start, bounds)
+
+    def fitted_slide(self) -> np.ndarray:
+        focals = self._ratios + np.log(ENDLESS_FOCAL)
+        bounds = np.array([-_MOST_DISTORTION, _MOST_DISTORTION])
+        terms = _minimised(
+            lambda terms: self._residuals(np.append(terms, focals)), np.zeros(2), bounds
+        )
+        return np.append(terms, focals)
+
+    def errors(self, parameters: np.ndarray) -> list[np.ndarray]:
+        """For each pair [M, 3], in longer sides: between the rays, once they are turned to meet."""
+        (k1, k2), focals, errors = parameters[:2], np.exp(parameters[2:]), []
+        for sides in self._pairs:
+            rays, gains = [], []
+            for lens, places in sides:
+                squares = np.square(places).sum(1, keepdims=True)
+                gains.append(gain := 1 + squares * (k1 + squares * k2))
+                ray = np.column_stack([places * gain, np.full(len(places), focals[lens])])
+                rays.append(ray / np.linalg.norm(ray, axis=1, keepdims=True))
+            left, _, right = np.linalg.svd(rays[0].T @ rays[1])
+            left[:, -1] *= np.linalg.det(left @ right)
+            focal = np.sqrt(focals[sides[0][0]] * focals[sides[1][0]])
+            errors.append((rays[0] @ left @ right - rays[1]) * focal / np.mean(gains))
+        return errors
+
+    def _residuals(self, parameters: np.ndarray) -> np.ndarray:
+        return np.concatenate(self.errors(parameters)).ravel() / _OUTLIER
+
+
+def _minimised(
+    residuals: Callable[[np.ndarray], np.ndarray], start: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    return least_squares(
+        residuals,
+        start,
+        bounds=tuple(bounds),
+        loss="soft_l1",
+        ftol=1e-4,
+        max_nfev=_MOST_EVALUATIONS,
+    ).x

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..splat.memory_limit import require_room
-from .refusals import gaussian_bytes
+from .refusals import gaussian_bytes, require_room_for_claim
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,7 @@ _WRITE_LESS = "Write .ply, drop view-dependent colour with --sh-degree, or use a
 
 
 def require_room_to_read(path: Path, name: str, count: int, degree: int) -> None:
-    """A few compressed bytes can stand for more Gaussians than any machine holds."""
-    remedy = "If the file is not damaged, split the scene or use a larger machine."
-    job = f"claims {count:,} Gaussians, which"
-    require_room(path, job, READING[name].of(count, degree), remedy)
+    require_room_for_claim(path, count, READING[name].of(count, degree))
 
 
 def require_room_to_write(path: Path, name: str, count: int, degree: int) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from ..splat.errors import InputError
-from ..splat.memory_limit import total_memory
+from ..splat.memory_limit import require_room
 
 Document = TypeVar("Document")
 
@@ -39,15 +39,14 @@ def gaussian_bytes(degree: int) -> int:
 
 
 def require_memory(path: Path, count: int, degree: int) -> None:
+    """For a reader that has no row in memory_needs.py."""
+    require_room_for_claim(path, count, _COPIES * count * gaussian_bytes(degree))
+
+
+def require_room_for_claim(path: Path, count: int, needed: float) -> None:
     """A few compressed bytes can stand for more Gaussians than any machine holds."""
-    needed, total = _COPIES * count * gaussian_bytes(degree), total_memory()
-    if needed > total:
-        raise InputError(
-            path,
-            f"claims {count:,} Gaussians, which need {needed / 1e9:,.1f} GB of memory;"
-            f" this machine has {total / 1e9:,.1f} GB.",
-            "If the file is not damaged, split the scene or use a larger machine.",
-        )
+    remedy = "If the file is not damaged, split the scene or use a larger machine."
+    require_room(path, f"claims {count:,} Gaussians, which", needed, remedy)
 
 
 def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> Document:

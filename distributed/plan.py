@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from ..splat.errors import InputError
+from ..splat.training.steppers import training_backend
 from ..splat.viewing.painter import find_easel
 
 MIN_RESIDENT = 256
@@ -33,7 +34,12 @@ def local_workers(workers: int) -> int:
 
 
 def make_plan(
-    workers: int | None, backend: str, max_resident: int | None, pages: Path | None, scratch: Path
+    workers: int | None,
+    backend: str,
+    max_resident: int | None,
+    pages: Path | None,
+    scratch: Path,
+    trains: bool = False,
 ) -> Plan:
     if under_torchrun():
         launched = int(os.environ["WORLD_SIZE"])
@@ -52,7 +58,7 @@ def make_plan(
         require_cards(workers)
         if under_torchrun():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    name = find_easel(backend).name
+    name = training_backend(backend) if trains else find_easel(backend).name
     if name not in ("cpu", "cuda"):
         raise InputError("--backend", f"{name} cannot draw a part of a scene.", "Use cpu or cuda.")
     return Plan(workers, name, max_resident, page_folder(name, pages, scratch))

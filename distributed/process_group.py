@@ -1,3 +1,4 @@
+# pyright: reportPrivateImportUsage=false
 """Joining torch.distributed's groups, and leaving them without waiting for a rank that is gone.
 
 The ranks always meet over gloo, which needs no agreement. Only then do they learn from rank 0
@@ -56,7 +57,7 @@ def joined(
     one_machine = meeting is not None or local_workers(size) == size
     with _on_loopback() if one_machine else nullcontext():
         if meeting:
-            store = dist.FileStore(str(meeting), size)  # pyright: ignore[reportPrivateImportUsage]
+            store = dist.FileStore(str(meeting), size)
         else:
             watchdog.store = store = _launcher_store(rank, size, one_machine, timeout)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
@@ -78,12 +79,12 @@ def _launcher_store(rank: int, size: int, one_machine: bool, timeout: timedelta)
         # Rank 0 serves it, and torch would listen on every address, whatever the host's name.
         port = int(os.environ["MASTER_PORT"])
         listener = None if rank else socket.create_server((_LOOPBACK, port)).detach()
-        store = dist.TCPStore(_LOOPBACK, port, size, not rank, timeout, master_listen_fd=listener)  # pyright: ignore[reportPrivateImportUsage]
+        store = dist.TCPStore(_LOOPBACK, port, size, not rank, timeout, master_listen_fd=listener)
     else:
-        store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=timeout))  # pyright: ignore[reportPrivateImportUsage]
+        store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=timeout))
     # torchrun keeps its store when it restarts a job, with the last attempt's keys in it.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return dist.PrefixStore(f"tilesplat/{attempt}", store)  # pyright: ignore[reportPrivateImportUsage]
+    return dist.PrefixStore(f"tilesplat/{attempt}", store)
 
 
 @contextmanager

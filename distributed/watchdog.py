@@ -1,3 +1,4 @@
+# pyright: reportPrivateImportUsage=false
 """Ends a rank that would otherwise wait in vain, and says why.
 
 Under gloo, a rank that waits for a dead one gets an exception. Under NCCL it is stuck in a CUDA

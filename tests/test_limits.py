@@ -108,6 +108,6 @@ def test_a_run_too_large_for_memory_is_not_begun(
 
 def test_a_picture_too_large_for_memory_is_not_drawn(tilesplat, tmp_path, limit_memory):
     write_scene(scene := tmp_path / "a.ply", cloud(10, 0))
-    limit_memory(10**8)
+    limit_memory(4 * 10**8)
     result = tilesplat("render-scene", scene, "-o", tmp_path / "a.png", "--size", "2000x2000")
     assert result.code == 2 and "a picture of 2000x2000 would need" in result.err

@@ -98,7 +98,7 @@ def test_check_counts_a_first_scene_that_is_over_the_cap(stated, tiny_folder, tm
 def test_check_counts_each_worker_s_copy_of_the_photos(stated, tmp_path):
     capture = write_capture(tmp_path / "capture", (1000, 1000))
     description = json.loads((capture / "transforms.json").read_text())
-    run = capture, "--steps", 2, "--max-gaussians", 200, "--workers", 1, "--max-resident", 256
+    run = capture, "--steps", 99, "--max-gaussians", 200, "--workers", 1, "--max-resident", 256
     before = stated(*run)
     for index in range(3, 23):
         (capture / f"{index}.jpg").hardlink_to(capture / "0.jpg")

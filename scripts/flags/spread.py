@@ -80,9 +80,11 @@ class Spread:
             raise Exit(0)
 
     @contextmanager
-    def scene(self, backend: str, scratch: Path) -> Iterator["ShardedScene | None"]:
+    def scene(
+        self, backend: str, scratch: Path, trains: bool = False
+    ) -> Iterator["ShardedScene | None"]:
         """An empty one, or None if one device is to hold it all. A CPU pages to `scratch`."""
-        if (plan := self.plan(backend, scratch)) is None:
+        if (plan := self.plan(backend, scratch, trains)) is None:
             yield None
             return
         from ...distributed.crew import leading
@@ -96,7 +98,7 @@ class Spread:
         with leading(plan) as crew:
             yield ShardedScene(crew, frozenset(s.value for s in Saving if s not in self.without))
 
-    def plan(self, backend: str, scratch: Path) -> "Plan | None":
+    def plan(self, backend: str, scratch: Path, trains: bool = False) -> "Plan | None":
         """None if one device is to hold it all. Refuses what cannot work, and starts nothing."""
         from ...distributed.plan import make_plan, under_torchrun
         from ..system import check_environment
@@ -104,4 +106,4 @@ class Spread:
         check_environment()
         if (self.workers or 1) == 1 and self.max_resident is None and not under_torchrun():
             return None
-        return make_plan(self.workers, backend, self.max_resident, self.page_dir, scratch)
+        return make_plan(self.workers, backend, self.max_resident, self.page_dir, scratch, trains)

@@ -30,7 +30,7 @@ from ...splat.poses.solve import earlier_solve
 from ...splat.poses.unposed import MIN_PHOTOS, Unposed, find_unposed, is_video
 from ...splat.poses.verdict import too_few
 from ...splat.poses.video import open_video
-from ...splat.training.steppers import make_stepper, training_backend
+from ...splat.training.steppers import make_stepper
 from ..console.tables import print_facts
 from ..flags.spread import Spread
 from ..report.advice import on_photo_count, with_remedies
@@ -63,7 +63,7 @@ def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> N
     check_environment()
     backend, path = options.backend or "auto", Path(options.capture or "")
     settings, stepper = settings_of(options), make_stepper(backend)
-    plan = spread.plan(training_backend(backend), output or Path())
+    plan = spread.plan(backend, output or Path(), trains=True)
     if plan and settings.surface:
         cause = "it needs the whole scene on one device."
         raise InputError("--surface", cause, "Leave out --workers and --max-resident.")

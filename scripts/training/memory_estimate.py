@@ -4,6 +4,7 @@ A run's peak is that of its costliest phase: solving poses, loading photos, taki
 or training and scoring.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ SHARED_TABLES = 3.0  # on a worker, whose Gaussians also leave and arrive
 DRAWING_BYTES = 340  # for each Gaussian: its projection, its places in the tiles, its gradients
 FOOTPRINT_BYTES = 250  # likewise when paging, which blends a cell at a time
 SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size but one
+RETAINED_BYTES = 60e6  # at most, that the allocator holds on to after loading
 # For each pixel of a view.
 STEP_BYTES = 100  # a step, or the report's comparison with its photo
 SCORE_BYTES = 150  # when SSIM is scored
@@ -103,16 +105,18 @@ def estimate_memory(
     scoring = largest * (SCORE_BYTES - STEP_BYTES) * bool(photos.held_out_share)
     pages = here * share * row if limit else 0
     on_disk = pages if plan and plan.page_folder else 0
-    kept = photos.pixel_bytes + _copies_of(photos, largest, plan)
+    trained = min((settings.steps or math.inf) / sum(photos.sizes.values()), 1)  # of the photos
+    kept = photos.pixel_bytes + _copies_of(photos.pixel_bytes, trained, largest, plan)
     # A card's scene passes through the host when it is loaded and saved.
     on_host = stepper.device.type == "cpu"
     pictures = here * step + scoring if on_host else largest * STEP_BYTES
     first = 0 if plan else initial_count * gaussian_bytes(settings.sh_degree)
+    retained = min(photos.loading_bytes + photos.solving_bytes, RETAINED_BYTES)
     phases = (
         first + photos.solving_bytes,
         first + photos.pixel_bytes + photos.loading_bytes,
         first and photos.pixel_bytes + initial_count * _filling_bytes(settings),
-        kept + here * scene + pictures + pages - on_disk,
+        kept + retained + here * scene + pictures + pages - on_disk,
     )
     host = here * _program_bytes() + max(phases)
     return MemoryEstimate(gaussians, kept, scene + step + scoring, host, on_disk)
@@ -157,14 +161,14 @@ def _fitted_count(photos: Photos, settings: Settings, stepper: Stepper) -> int:
     return round(schedule.seed_count() / recipe.SEED_SHARE)
 
 
-def _copies_of(photos: Photos, largest: int, plan: Plan | None) -> float:
+def _copies_of(pixel_bytes: int, trained: float, largest: int, plan: Plan | None) -> float:
     """Each worker keeps the photos that fit its share, and is sent the others for every batch."""
     if plan is None:
-        return photos.pixel_bytes * SHRUNK_SHARE
+        return pixel_bytes * trained * SHRUNK_SHARE
     here = local_workers(plan.workers)
     room = memory_budget() * KEPT_SHARE / here
     batch = 3 * largest * STEPS_PER_RANK * plan.workers
-    return here * min(photos.pixel_bytes, room + batch)
+    return here * min(pixel_bytes * trained, room + batch)
 
 
 def _filling_bytes(settings: Settings) -> float:

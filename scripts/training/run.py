@@ -18,7 +18,7 @@ from ...splat.training.checkpoint import Checkpoint, read_checkpoint, write_chec
 from ...splat.training.keeper import OneDevice
 from ...splat.training.memory import memory_errors, runs_out_of_memory
 from ...splat.training.settings import Settings
-from ...splat.training.steppers import make_stepper, training_backend
+from ...splat.training.steppers import make_stepper
 from ...splat.training.trainer import Progress, Trainer
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
@@ -64,9 +64,7 @@ def run_training(
         new_up = options.up is not None
         options, start = _resumed(options, folder) if resume else (options, None)
         settings = settings_of(options)
-        sharded = stack.enter_context(
-            spread.scene(training_backend(options.backend or "auto"), output)
-        )
+        sharded = stack.enter_context(spread.scene(options.backend or "auto", output, trains=True))
         run = _prepare(options, settings, folder, start, sharded, spread)
         trainer = run.trainer
         if trainer.finished and folder.is_exported() and not new_up:

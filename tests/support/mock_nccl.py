@@ -35,6 +35,7 @@ def pretend_cards(count):
     for name, module in list(sys.modules.items()):
         if name.startswith("tilesplat.distributed") and hasattr(module, "find_easel"):
             module.find_easel = find_easel
+            module.training_backend = lambda name: find_easel(name).name
     crew._stages = lambda *_: CpuStages(default_machine())
 
 

@@ -48,10 +48,10 @@ def check_projection(card: Device, sh_degree: int | None) -> None:
         for kernels, results in (CudaKernels(card), found), (CpuKernels(), expected):
             projection = NativeProjection(kernels, splats, views, options)
             blended = _blend(kernels, projection.rows[0], projection.boxes[0], views, 3)
-            results += *vars(projection.footprints).values(), blended.image
+            results += [*vars(projection.footprints).values(), blended.image]
         names = "centres", "conics", "opacities", "depths", "radii", "picture"
-        for name, *pair in zip(names, found, expected, strict=True):
-            expect_close(f"the {name}", *pair, PICTURE_TOLERANCE)
+        for name, ours, theirs in zip(names, found, expected, strict=True):
+            expect_close(f"the {name}", ours, theirs, PICTURE_TOLERANCE)
 
 
 def check_projection_backward(card: Device, sh_degree: int | None) -> None:

@@ -15,6 +15,8 @@ from .checks import RASTER_CHECKS
 from .device import Device
 from .kernels import CudaKernels
 
+_DRAWING = drawing_family(Techniques())
+
 
 def why_no_gpu() -> str | None:
     """None if torch can use an NVIDIA card."""
@@ -41,7 +43,7 @@ def has_driver() -> bool:
 def load_kernels(device: torch.device | None = None) -> CudaKernels:
     """For that card, or else torch's current one. Raises BackendUnavailableError."""
     card = load_card(device, RASTER_CHECKS)
-    card.require(drawing_family(Techniques()))
+    card.require(_DRAWING)
     return _kernels_of(card)
 
 

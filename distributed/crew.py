@@ -26,7 +26,7 @@ from ..splat.training.stages import Stages
 from ..splat.viewing.painter import refusing_unavailable
 from . import orders
 from .holding import CELL_SHARE
-from .link import Link
+from .link import Link, counts_of
 from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
 from .process_group import Membership, joined
 from .processes import Followers, leave_with_parent
@@ -65,7 +65,7 @@ class Crew:
             if isinstance(order, orders.REPORTED):
                 theirs = [orders.receive(self.control, r, orders.Report) for r in self._others]
                 self.reports = [self.worker.report(), *theirs]
-        return torch.empty(0) if made is None else made
+        return torch.empty(0, dtype=torch.float32, device="cpu") if made is None else made
 
     def hand(self, photo: orders.Photo, ranks: list[int]) -> None:
         with self._together():
@@ -217,7 +217,7 @@ def _worker(plan: Plan, stages: Stages, member: Membership, watchdog: Watchdog) 
             folder = stack.enter_context(_pages(plan.page_folder))
         link = member.data_link(plan.backend, stages.kernels.device)
         with watchdog.timing(link, WORK_TIMEOUT):
-            link.total("orders", torch.zeros(1))  # NCCL wants everyone in its first operation
+            link.total("orders", counts_of([0]))  # NCCL wants everyone in its first operation
         yield Worker(link, stages, plan.max_resident, folder)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..splat.pieces import PIECE
 from ..splat.training import growth
 from ..splat.training.table import LOG_SCALE, LOGIT, MEAN, Table
-from .link import Link
+from .link import Link, counts_of
 from .pages import Page, Pager
 from .partition import SAMPLES_PER_CELL, Partition, thinned
 from .routing import bounds_of
@@ -47,7 +47,7 @@ class Holding:
         arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(link.rank)}
         pieces = sum(math.ceil(page.count / PIECE) for page in self.pages)
         leaving = self._leaving()
-        for _ in range(max(map(int, link.share("balance", torch.tensor([pieces]))))):
+        for _ in range(max(map(int, link.share("balance", counts_of([pieces]))))):
             rows = next(leaving, self._nothing).rows().cpu()
             owners = partition.locate(rows[:, MEAN]) // partition.per_rank
             outgoing = {rank: rows[owners == rank] for rank in link.everyone}
@@ -76,7 +76,7 @@ class Holding:
         found = [growth.candidates(self.pager.read(page), fade) for page in self.pages]
         scores = [score for _, score in found]
         counts = [sum(map(len, scores)), sum(int(score.count_nonzero()) for score in scores)]
-        kept, pulled = self._link.total("growth", torch.tensor(counts)).tolist()
+        kept, pulled = self._link.total("growth", counts_of(counts)).tolist()
         if not kept:  # pruning never empties the scene
             return
         splits = self._quotas(scores, growth.split_count(count, kept, pulled))
@@ -97,16 +97,15 @@ class Holding:
         differ by under half a percent count as tied."""
         bins = [score.float().nan_to_num().abs().view(torch.int32).cpu() >> 15 for score in scores]
         counts = sum(
-            (b.bincount(minlength=_BINS) for b in bins), torch.zeros(_BINS, dtype=torch.int64)
+            (b.bincount(minlength=_BINS) for b in bins),
+            torch.zeros(_BINS, dtype=torch.int64, device="cpu"),
         )
         from_top = self._link.total("growth", counts).flip(0).cumsum(0)
         whole_bins = int((from_top <= total).sum())
         left = total - (int(from_top[whole_bins - 1]) if whole_bins else 0)
         edge = _BINS - 1 - whole_bins
         tied = [int((b == edge).sum()) for b in bins]
-        left -= sum(
-            map(int, self._link.share("growth", torch.tensor([sum(tied)]))[: self._link.rank])
-        )
+        left -= sum(map(int, self._link.share("growth", counts_of([sum(tied)]))[: self._link.rank]))
         quotas = []
         for page_bins, ties in zip(bins, tied, strict=True):
             quotas.append(int((page_bins > edge).sum()) + min(max(left, 0), ties))
@@ -115,7 +114,7 @@ class Holding:
 
     def _is_lopsided(self) -> bool:
         assert self.partition
-        counts = torch.zeros(len(self.partition.boxes), dtype=torch.int64)
+        counts = counts_of([0] * len(self.partition.boxes))
         for page in self.pages:
             cells = self.partition.locate(self.pager.read(page).values[MEAN])
             counts += cells.bincount(minlength=len(counts)).cpu()
@@ -125,7 +124,7 @@ class Holding:
         return bool(crowded or by_rank.max() > IMBALANCE * by_rank.mean())
 
     def _cut(self) -> Partition:
-        total, per_rank = int(self._link.total("balance", torch.tensor(len(self)))), 1
+        total, per_rank = int(self._link.total("balance", counts_of([len(self)]))), 1
         if self._limit:
             per_rank = max(1, math.ceil(total / self._link.size / (CELL_SHARE * self._limit)))
         share = SAMPLES_PER_CELL * per_rank / max(len(self), 1)
@@ -133,6 +132,5 @@ class Holding:
             thinned(self.pager.read(page).values[MEAN], math.ceil(share * page.count)).cpu()
             for page in self.pages
         ]
-        return Partition.agreed(
-            self._link, torch.cat([torch.empty(0, 3), *samples]), len(self), per_rank
-        )
+        none = torch.empty(0, 3, dtype=torch.float32, device="cpu")
+        return Partition.agreed(self._link, torch.cat([none, *samples]), len(self), per_rank)

@@ -51,7 +51,9 @@ class Tiling:
 
     def clear(self, channels: int) -> Tensor:
         """The tiles of a layer with nothing in it."""
-        tiles = torch.zeros(len(self), FOLD_TILE**2, channels + 1, device=self._device)
+        tiles = torch.zeros(
+            len(self), FOLD_TILE**2, channels + 1, dtype=torch.float32, device=self._device
+        )
         tiles[..., -1] = 1
         return tiles
 

@@ -1,12 +1,17 @@
 """Everything that the ranks say to each other goes through here, and is counted."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+
+def counts_of(numbers: Sequence[int]) -> Tensor:
+    """As they are sent, whatever torch's default device is."""
+    return torch.tensor(numbers, dtype=torch.int64, device="cpu")
 
 
 class Link:
@@ -50,8 +55,8 @@ class Link:
     def exchange(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Gives each of those ranks its rows, and gets any number of like rows from each."""
         others = {rank: rows for rank, rows in outgoing.items() if rank != self.rank}
-        counts = {rank: torch.empty(1, dtype=torch.int64) for rank in others}
-        self.swap(purpose, {r: torch.tensor([len(rows)]) for r, rows in others.items()}, counts)
+        counts = {rank: counts_of([0]) for rank in others}
+        self.swap(purpose, {r: counts_of([len(rows)]) for r, rows in others.items()}, counts)
         incoming = {
             r: rows.new_empty(int(counts[r]), *rows.shape[1:]) for r, rows in others.items()
         }

@@ -10,7 +10,7 @@ from ..raster.records import Options
 from ..splat.camera import Camera
 from ..splat.gaussians import Vector
 from ..splat.training.step import Rates
-from .link import Link
+from .link import Link, counts_of
 
 SAVINGS = "geometric", "transmittance", "consolidation"
 
@@ -145,11 +145,11 @@ def send(link: Link, purpose: str, message: msgspec.Struct, ranks: list[int]) ->
     data = torch.frombuffer(
         bytearray(msgspec.msgpack.encode(message, enc_hook=float)), dtype=torch.uint8
     )
-    for part in torch.tensor([len(data)]), data:
+    for part in counts_of([len(data)]), data:
         link.swap(purpose, dict.fromkeys(ranks, part), {})
 
 
 def receive(link: Link, rank: int, kind: Any) -> Any:
-    link.swap("", {}, {rank: (size := torch.empty(1, dtype=torch.int64))})
-    link.swap("", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8))})
+    link.swap("", {}, {rank: (size := counts_of([0]))})
+    link.swap("", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8, device="cpu"))})
     return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind)

@@ -81,4 +81,7 @@ class Partition:
 
 def thinned(rows: Tensor, most: int) -> Tensor:
     """Spread evenly over all the rows."""
-    return rows[torch.linspace(0, len(rows) - 1, min(most, len(rows)), dtype=torch.float64).long()]
+    places = torch.linspace(
+        0, len(rows) - 1, min(most, len(rows)), dtype=torch.float64, device="cpu"
+    )
+    return rows[places.long()]

@@ -54,7 +54,7 @@ class SharedView:
         self._tiling = Tiling(sight.width, sight.height, self._device)
         self._floats = layout.HEAD + channels
         # A parcel is a Gaussian's row, its reach, and the cell that it is for.
-        self._parcels = [torch.empty(0, self._floats + 3, device=self._store)]
+        self._parcels = [torch.empty(0, self._floats + 3, dtype=torch.float32, device=self._store)]
         self._origins: list[Tensor] = []
 
     def add(self, rows: Tensor, boxes: Tensor) -> None:
@@ -196,4 +196,4 @@ class SharedView:
 
     def _new_rows(self, count: int) -> Tensor:
         shape = layout.round_up(count), layout.row_floats(self._channels)
-        return torch.empty(shape, device=self._device)
+        return torch.empty(shape, dtype=torch.float32, device=self._device)

@@ -54,7 +54,9 @@ class Worker:
             case orders.Fetch(rank, page, start, stop, stride):
                 if rank == self.link.rank:
                     table = self.holding.pager.read(self.holding.pages[page])
-                    places = torch.arange(start, stop, stride, device=table.values.blocks.device)
+                    places = torch.arange(
+                        start, stop, stride, dtype=torch.int64, device=table.values.blocks.device
+                    )
                     rows = table.select(places).rows().cpu()
                 return self._pass(rows, rank, 0)
         return None
@@ -75,7 +77,7 @@ class Worker:
         self._unmeasured_steps = 0
 
     def _pass(self, rows: Tensor | None, source: int, target: int) -> Tensor:
-        nothing = torch.empty(0, self._row_floats)
+        nothing = torch.empty(0, self._row_floats, dtype=torch.float32, device="cpu")
         if self.link.rank not in (source, target):
             return nothing
         if self.link.rank == source:
@@ -86,7 +88,7 @@ class Worker:
     def _train(self, lessons: list[orders.Lesson]) -> Tensor:
         """A row for each: its loss, its rejected updates, and its evidence. A rank waits only for
         those that share a step with it, so steps that need different ranks run at the same time."""
-        outcomes = torch.zeros(len(lessons), 2 + evidence.FLOATS, dtype=torch.float64)
+        outcomes = torch.zeros(len(lessons), 2 + evidence.FLOATS, dtype=torch.float64, device="cpu")
         for lesson, outcome in zip(lessons, outcomes, strict=True):
             if self.link.rank in lesson.ranks:
                 self._learn(lesson, outcome)
@@ -123,7 +125,7 @@ class Worker:
         if self._unmeasured_steps:
             self._measure()
         view, _ = self._projected(look, list(self.link.everyone), len(background))
-        behind = torch.tensor(background, device=self.stages.kernels.device)
+        behind = torch.tensor(background, dtype=torch.float32, device=self.stages.kernels.device)
         return torch.cat(view.draw(behind, False), -1)
 
     def _projected(

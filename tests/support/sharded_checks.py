@@ -86,6 +86,28 @@ def composition(rank, size):
     )
 
 
+def under_other_defaults(rank, size):
+    """torch's default number type and device belong to the user's program."""
+    scene = with_giants(200)
+    camera = cameras_around(scene, 70, 45)[0]
+    mine = [getattr(scene, name)[rank::size] for name in ("means", "quats", "scales", "opacities")]
+    matrices = camera.world_to_camera, camera.intrinsics
+    views = [torch.tensor(matrix[None], dtype=torch.float32) for matrix in matrices]
+
+    def drawn():
+        colors = scene.sh[rank::size].clone().requires_grad_()
+        shards = Shards("cpu")
+        picture = rasterization(*mine, colors, *views, 70, 45, sh_degree=2, backend=shards)[0]
+        picture.square().sum().backward()
+        return picture.detach(), colors.grad
+
+    expected = drawn()
+    torch.set_default_dtype(torch.float64)
+    with torch.device("meta"):
+        found = drawn()
+    assert expected[1].any() and all(map(torch.equal, found, expected))
+
+
 def real_scene(rank, size, path):
     scene = read_scene(path)
     camera = frame_scene(scene).home.resized(320, 180)

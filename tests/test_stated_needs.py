@@ -146,3 +146,10 @@ def test_a_first_scene_too_large_to_train_is_refused(tilesplat, tiny_folder, tmp
     run = "--init", first, "-o", tmp_path / "run", "--steps", 2, "--backend", "cpu"
     result = tilesplat("train-scene", tiny_folder, *run)
     assert result.code == 2 and "200,000 Gaussians would need" in result.err
+
+
+def test_a_mesh_s_budget_leaves_room_for_the_program(tilesplat, tmp_path, refuses):
+    write_scene(scene := tmp_path / "a.ply", cloud(10, 0))
+    assert not refuses(1.8e9, read_scene, scene)
+    result = tilesplat("mesh-scene", scene, "-o", tmp_path / "a.glb", "--memory", 2)
+    assert result.code == 2 and "more than this machine has" in result.err

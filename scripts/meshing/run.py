@@ -13,7 +13,7 @@ from ...codec.cameras_json import NamedCamera
 from ...codec.mesh.formats import check_writable, read_mesh, write_mesh
 from ...codec.mesh.placement import Placement
 from ...splat.errors import InputError
-from ...splat.memory_limit import total_memory
+from ...splat.memory_limit import PROGRAM_BYTES, total_memory
 from ...splat.mesh.audit import audit
 from ...splat.mesh.meshing import EmptyMeshError, Meshed, MeshSettings, Progress, make_mesh
 from ...splat.mesh.toolkit import load_open3d
@@ -34,8 +34,8 @@ from .tiers import earlier_pictures, picture_names, print_tiers, score_tiers
 def run(options: MeshOptions) -> None:
     began, out = time.monotonic(), options.out
     check_writable(out)
-    if options.memory > (total := total_memory() / 1e9):
-        cause = f"{options.memory:g} GB is more than this machine has, which is {total:.1f}."
+    if options.memory > (total := (total_memory() - PROGRAM_BYTES) / 1e9):
+        cause = f"{options.memory:g} GB is more than this machine has to spare: {total:.1f} GB."
         raise InputError("--memory", cause, "Give less, and crop with --bounds for more detail.")
     load_open3d()
     opened = _open(options)

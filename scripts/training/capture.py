@@ -46,7 +46,7 @@ def capture_of(
 
 
 def given_solve(options: RunOptions) -> Record | None:
-    """That of the capture, if it is another run's solved one. Its warnings hold for this run too."""
+    """That of the capture, if another run solved it. Its warnings hold for this run too."""
     path = Path(options.capture) if options.capture else None
     record = path and path.is_dir() and read_record(path)
     return judged(record, path) if path and record else None

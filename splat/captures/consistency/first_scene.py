@@ -69,7 +69,7 @@ def placed(
         given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
         if max(scores) >= max(CONVINCING, CLEARLY_BETTER * given):
             move = others[int(np.argmax(scores))]
-            notes.append(f"The first scene fits the photos only {move.description}, so it is.")
+            notes.append(f"To fit the photos, the first scene is {move.description}.")
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
         if given >= CONVINCING:
             return scene
@@ -109,13 +109,13 @@ def _moves(scene: Gaussians, photos: PosedPhotos, origin: np.ndarray) -> Iterato
     own, same = np.array(scene.origin), np.eye(3)
     yield _Move(same, own, "")
     for change in AXIS_CHANGES[1:]:
-        yield _Move(change, change @ own, f"if it is turned from {describe_change(change)}")
+        yield _Move(change, change @ own, f"turned from {describe_change(change)}")
     if (own != origin).any():  # editors drop the comment that holds a survey's origin
-        yield _Move(same, origin, "if it is given the capture's origin")
+        yield _Move(same, origin, "given the capture's origin")
     if home := scene.home:
         for name, pose in zip(photos.names, photos.poses[:_FIRST_VIEWS], strict=False):
             move = np.linalg.inv(pose) @ home.world_to_camera
-            yield _Move(move[:3, :3], move[:3, 3], f"if it is moved to have {name} as its home")
+            yield _Move(move[:3, :3], move[:3, 3], f"moved to have {name} as its home")
 
 
 def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:

@@ -282,7 +282,7 @@ SLANT = Rotation.from_rotvec([0.3, 0.5, 0.9]).as_matrix()
 def test_a_first_scene_that_one_move_mends_is_moved(right, scene, move):
     (meant, quiet), (found, notes) = first_means(right, scene), first_means(right, move(scene))
     np.testing.assert_allclose(found, meant, atol=1e-5)
-    assert not quiet and "The first scene fits the photos only if" in notes[0]
+    assert not quiet and "To fit the photos, the first scene is" in notes[0]
 
 
 @pytest.mark.parametrize("seeds", [True, False])

@@ -98,7 +98,7 @@ class VideoWriter:
             return
         with self._closing:
             if self._notes is None:
-                none = torch.zeros(0, 4)
+                none = torch.zeros(0, 4, dtype=torch.float32, device="cpu")
                 three = none[:, :3]
                 self._begin(Gaussians(three, none, three, none[:, 0], three[:, None]))
             index = self._file.tell()

@@ -3,6 +3,7 @@ specifies it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,7 +90,8 @@ def read_state(path: Path) -> State:
             and ((gains > 1 / _LARGEST_GAIN) & (gains < _LARGEST_GAIN)).all()
         ):
             raise ValueError("its tensors are damaged")
-    tensors = (torch.tensor(array, device="cpu") for array in (values, velocities, wakeful))
+    on_host = partial(torch.tensor, device="cpu")
+    tensors = on_host(values), on_host(velocities), on_host(wakeful)
     memory = Memory(run.frame, *tensors, colors, depths)
     return State(memory, gains, run.near_plane, run.rig, run.command)
 

@@ -99,7 +99,7 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     except OSError as error:
         raise _unreadable(path, error) from error
     if scene_format.needs_check:
-        require_scene(path, SplatRows.of(scene))
+        require_scene(path, SplatRows.of(scene), len(scene))
     return scene
 
 

@@ -14,7 +14,7 @@ from .interchange.splat_rows import SplatRows, account_for_dropped
 from .memory_needs import require_room_to_read
 from .ply_variants.codebooks import is_split_by_degree, merged_vertices
 from .ply_variants.decoder import Decoder
-from .ply_variants.names import BASE_COLOR, MEANS, QUATS, REST_COUNTS, SCALES
+from .ply_variants.names import REST_COUNTS, original_layout
 
 _BLOCK_BYTES = 1 << 20  # of the file at a time: it is rearranged while it is in the cache
 
@@ -79,11 +79,8 @@ def _rows_to_write(path: Path, gaussians: Gaussians) -> SplatRows:
 
 def _blocks_of(rows: SplatRows, comments: tuple[str, ...]) -> Iterator[PlyTables]:
     """At least one, in the original order, which strict importers need. Each replaces the last."""
-    rest = rows.sh.shape[1] - 1
-    higher = [f"f_rest_{index}" for index in range(3 * rest)]
-    names = [*MEANS, "nx", "ny", "nz", *BASE_COLOR, *higher, "opacity", *SCALES, *QUATS]
-    layout = np.dtype([(name, "<f4") for name in names])
-    room = np.zeros((_block_rows(layout), len(names)), "<f4")
+    rest, layout = rows.sh.shape[1] - 1, original_layout(rows.degree)
+    room = np.zeros((_block_rows(layout), layout.itemsize // 4), "<f4")
     for first in range(0, len(rows) or 1, len(room)):
         some = rows[first : first + len(room)]
         block = room[: len(some)]

@@ -27,14 +27,16 @@ _SLIGHT_OVERSHOOT = 0.05  # if they are up to 1, which can
 _REMEDY = "Export the scene again as a standard 3D Gaussian splatting PLY."
 
 
-def require_scene(path: Path, rows: SplatRows) -> None:
-    """`rows` must be drawable. They may be a sample."""
-    total = len(rows)
-    if total and (cause := _objection(rows[:: -(-total // _SAMPLES)])):
+def require_scene(path: Path, rows: SplatRows, total: int) -> None:
+    if cause := objection(rows, total):
         raise InputError(path, f"its values cannot be a scene: {cause}.", _REMEDY)
 
 
-def _objection(rows: SplatRows) -> str | None:
+def objection(rows: SplatRows, total: int) -> str | None:
+    """Why they can be no scene. `rows` must be drawable, and may be a sample of `total`."""
+    if not len(rows):
+        return None
+    rows = rows[:: -(-len(rows) // _SAMPLES)]
     largest = rows.log_scales.max(axis=1).astype(np.float64)
     colors = np.abs(rows.sh).max(axis=(1, 2))
     vanishing = largest < LOG_SCALE_BOUNDS[0]
@@ -46,10 +48,11 @@ def _objection(rows: SplatRows) -> str | None:
         return "most sizes or colours are absurd. They may be of another number type"
     if len(rows) < _FEWEST:
         return None
-    if has_linear_scales(rows):
+    (radius, reach), usual = _spread(rows.means), _median(largest)
+    # A large world's sizes may stop at 1 too, as on a grid, but there they leave no blur.
+    if has_linear_scales(rows) and usual > np.log(radius * np.sqrt(_SMOTHERED / total) or 1):
         return "its sizes look like lengths that were taken for logarithms, so it would be a blur"
-    _, reach = _spread(rows.means)
-    if reach and (usual := _median(largest)) > np.log(_ENGULFING * reach):
+    if reach and usual > np.log(_ENGULFING * reach):
         return f"its Gaussians are around {np.exp(usual):.3g} wide, and all lie within {reach:.3g}"
     return None
 

@@ -27,6 +27,7 @@ from .names import (
     QUATS,
     REST_COUNTS,
     SCALES,
+    original_layout,
     require_properties,
     rest_names,
     with_original_names,
@@ -67,8 +68,9 @@ class Decoder:
         sh = colors.reshape(len(sample), (self.degree + 1) ** 2, 3)
         rows = SplatRows(means, quats, scales, opacities[:, 0], sh)
         self._place(sample, rows)
-        self._choose_domains(rows.drawable())
-        plausibility.require_scene(path, rows[: self._convert(sample, rows)].drawable())
+        self._choose_domains(rows.drawable(), vertices)
+        converted = rows[: self._convert(sample, rows)].drawable()
+        plausibility.require_scene(path, converted, vertices.count)
 
     def fill(self, table: np.ndarray, rows: SplatRows) -> int:
         """Returns how many of the rows it has filled: all, unless the scene is a moving one."""
@@ -145,7 +147,7 @@ class Decoder:
         elif self._quat_centre:
             rows.quats[:] = rows.quats / self._quat_centre - 1
 
-    def _choose_domains(self, stored: SplatRows) -> None:
+    def _choose_domains(self, stored: SplatRows, vertices: Vertices) -> None:
         """`_opaque` and `_white` are the stored values that mean so, or 0 for logits and SH."""
         (opacity,), color = self._groups[3], self._groups[4][0]
         found = []
@@ -170,8 +172,16 @@ class Decoder:
         else:
             self._white = 255 if kind == np.uint8 else plausibility.white_level(stored)
             found += [f"colours from 0 to {self._white}, not harmonics"] * bool(self._white)
-        if found:
-            note(self._path, f"seems to store {'; '.join(found)}. It was read that way.")
+        if not (signs := "; ".join(found)):
+            return
+        # We write that layout, and a scene that was made in Python may have any values.
+        is_original = vertices.head.dtype == original_layout(self.degree)
+        if is_original and not plausibility.objection(stored, vertices.count):
+            self._has_linear_scales, self._opaque, self._white = False, 0, 0
+            remedy = "If it looks wrong, export it again as a standard 3DGS PLY."
+            note(self._path, f"was read as standard, but may store {signs}. {remedy}")
+        else:
+            note(self._path, f"seems to store {signs}. It was read that way.")
 
 
 def _bake_filter(

@@ -12,6 +12,7 @@ _SURE = 0.98  # of the values must fit a reading; the others may be bad Gaussian
 _LARGEST_HALF = 100  # of a log scale, a logit or a colour
 _OCTAVES = 6  # hold the middle half of real values. Integers read as halves spread over 15
 _UNIT_SLACK = 0.05  # in the length of a quantised unit quaternion
+_DIMMEST = 0.05  # the usual colour or opacity. A dark integer reads as a far darker half
 _LONGEST_QUAT = 3  # trainers do not normalise them, but they stay near 1
 
 
@@ -30,11 +31,14 @@ def with_halves(sample: np.ndarray) -> np.dtype:
 
     tried, halves = sample.view(retyped(short)), set()
     opacities = ["opacity"], ["opacity_linear"], ["alpha"]
-    for group in (MEANS, SCALES, BASE_COLOR, PLAIN_COLOR, QUATS, *opacities):
+    fractions = PLAIN_COLOR, *opacities  # integers are a reading of these too, so they go last
+    for group in (MEANS, SCALES, BASE_COLOR, QUATS, *fractions):
         if not (present := [name for name in group if name in short]):
             continue
         values = columns(tried, present)
         if group is QUATS and _are_quantised_quats(columns(sample, present), layout[present[0]]):
+            continue
+        if group in fractions and not halves and not _fit_alone(values, group == ["opacity"]):
             continue
         if _look_real(values, np.inf if group is MEANS else _LARGEST_HALF) and (
             group is not QUATS or _are_short(values)
@@ -91,6 +95,17 @@ def _are_quantised_quats(quats: np.ndarray, kind: np.dtype) -> bool:
         return False
     lengths = np.linalg.norm(quats - _centre(quats, kind), axis=1) / 2.0 ** (8 * kind.itemsize - 1)
     return bool((np.abs(lengths - 1) < _UNIT_SLACK).mean() >= _SURE)
+
+
+@np.errstate(invalid="ignore")
+def _fit_alone(halves: np.ndarray, may_be_logits: bool) -> bool:
+    """In a file with no other halves. Much of an integer's range reads as sound halves too."""
+    if not halves.size:
+        return False
+    if may_be_logits and min((halves < 0).mean(), (halves > 0).mean()) > 1 - _SURE:
+        return True
+    are_fractions = ((halves >= 0) & (halves <= 1)).all(axis=1)
+    return bool(are_fractions.mean() >= _SURE and (halves > _DIMMEST).mean() > 0.5)
 
 
 def _are_short(quats: np.ndarray) -> bool:

@@ -38,6 +38,13 @@ _ALIASES = {
 } | {"scale": "scale_0", "opacities": "opacity", "a": "alpha"}
 
 
+def original_layout(degree: int) -> np.dtype:
+    """As the original code writes a scene, and as we do."""
+    higher = [f"f_rest_{index}" for index in range(REST_COUNTS[degree])]
+    names = [*MEANS, "nx", "ny", "nz", *BASE_COLOR, *higher, "opacity", *SCALES, *QUATS]
+    return np.dtype([(name, "<f4") for name in names])
+
+
 def with_original_names(layout: np.dtype) -> np.dtype:
     """The same bytes, under lower-case original names. Of two properties that would get the same
     name, the one that has it already is kept, or else the first."""

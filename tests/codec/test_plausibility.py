@@ -97,3 +97,31 @@ def test_real_scenes_in_any_unit_are_not_doubted_and_their_lengths_are_found(dat
     with pytest.warns(SceneWarning, match="lengths"):
         loaded = read_scene(written(tmp_path / "a.ply", replace(scene, log_scales=scene.scales)))
     torch.testing.assert_close(loaded.log_scales, scene.log_scales)
+
+
+def seeded_uniform(*shape):
+    return torch.rand(500, *shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"sh": seeded_uniform(1, 3)},
+        {"logit_opacities": seeded_uniform()},
+        {"logit_opacities": torch.where(seeded_uniform() > 0.5, 100.0, 5.0)},
+    ],
+)
+def test_a_written_scene_that_might_hold_plain_values_comes_back_unchanged(tmp_path, values):
+    scene = replace(cloud(500, 0), **values)
+    with pytest.warns(SceneWarning, match="read as standard, but may store"):
+        loaded = read_scene(written(tmp_path / "a.ply", scene))
+    assert all(torch.equal(getattr(loaded, name), getattr(scene, name)) for name in TENSORS)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".spz", ".sog", ".glb", ".splat"])
+def test_a_large_world_whose_sizes_start_at_one_keeps_them(tmp_path, suffix):
+    scene = cloud(500, 0)
+    scene = replace(scene, means=100 * scene.means, log_scales=0.02 + seeded_uniform(3) ** 3)
+    with warnings.catch_warnings(action="ignore", category=SceneWarning):
+        loaded = read_scene(written(tmp_path / f"a{suffix}", scene))
+    assert abs(loaded.log_scales.mean() - scene.log_scales.mean()) < 0.02

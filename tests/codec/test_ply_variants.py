@@ -329,3 +329,21 @@ def test_activated_values_are_read_so_with_a_warning(tmp_path, words, unit):
     scene = replace(scene, means=scene.means * unit, log_scales=scene.log_scales + np.log(unit))
     loaded = read(save(tmp_path, changed(properties(scene), *ACTIVATIONS[words])), words)
     assert_alike(loaded, scene, 1e-4)
+
+
+@pytest.mark.parametrize("level", [0.1, 0.2, 0.6, 0.75])
+def test_even_16_bit_colours_and_opacities_are_not_taken_for_halves(tmp_path, level):
+    rgba = np.random.default_rng(0).normal(level, 0.02, (4, 200))
+    columns = {k: v for k, v in properties(sample(degree=0)).items() if k not in DC}
+    names = ["red", "green", "blue", "opacity"]
+    columns |= dict(zip(names, (65535 * rgba).astype("u2"), strict=True))
+    loaded = read(save(tmp_path, columns))
+    np.testing.assert_allclose(0.5 + SH_DC * loaded.sh[:, 0], rgba[:3].T, atol=1e-4)
+    np.testing.assert_allclose(loaded.opacities, rgba[3], atol=1e-4)
+
+
+def test_plain_colours_may_be_the_only_halves(tmp_path):
+    scene = sample(degree=0)
+    columns = {k: v for k, v in properties(scene).items() if k not in DC}
+    columns |= dict(zip("rgb", as_halves((0.5 + SH_DC * scene.sh[:, 0]).numpy().T), strict=True))
+    assert_alike(read(save(tmp_path, columns)), scene, 3e-3)

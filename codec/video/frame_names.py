@@ -69,7 +69,8 @@ def _one_sequence(scenes: Sequence[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def _positions(sequence: Sequence[Path]) -> dict[Path, Position]:
-    """A frame's number is the first that differs between the names. Some names may lack it."""
+    """A frame's number is the first that rises through all the names, as a counter does after a
+    date, or else the first that differs between them. Some names may lack it."""
     names = {path: _plain_name(path) for path in sequence}
     present, numbers = set(names.values()), {}
     for path, name in names.items():
@@ -77,7 +78,7 @@ def _positions(sequence: Sequence[Path]) -> dict[Path, Position]:
         numbers[path] = tuple(
             map(Decimal, _NUMBER.findall(original if original in present else name))
         )
-    columns = enumerate(zip_longest(*numbers.values()))
+    columns = list(enumerate(zip_longest(*sorted(set(numbers.values())))))
     place = next((place for place, column in columns if len(set(column) - {None}) > 1), 0)
     end = place + 1
     if all(_TIMESTAMP.search(path.name) for path in sequence):
@@ -85,7 +86,14 @@ def _positions(sequence: Sequence[Path]) -> dict[Path, Position]:
         stamp = _TIMESTAMP.search(sequence[0].name)
         if stamp and len(_NUMBER.findall(sequence[0].name[: stamp.start()])) <= place:
             end = min(map(len, numbers.values()))
+    else:
+        place = next((place for place, column in columns if _rises(column)), place)
+        end = place + 1
     return {path: found[place:end] for path, found in numbers.items() if len(found) > place}
+
+
+def _rises(column: Sequence[Decimal | None]) -> bool:
+    return all(a is not None and b is not None and a < b for a, b in pairwise(column))
 
 
 def _plain_name(path: Path) -> str:

@@ -110,3 +110,9 @@ def test_a_thinned_run_keeps_its_pace_and_its_real_gap_is_named(tmp_path):
     (tmp_path / "metrics.json").write_text(json.dumps({"fps": 30}))
     assert frame_files(tmp_path).fps == 6
     assert "gap: 15 missing" in found_in(tmp_path)[1]
+
+
+@pytest.mark.parametrize("stems", ["s1_f9 s1_f10 s2_f11", "2024-01-31_1 2024-01-31_2 2024-02-01_3"])
+def test_a_counter_runs_on_while_a_number_before_it_changes(tmp_path, stems):
+    frames = [f"{stem}.ply" for stem in stems.split()]
+    assert found_in(filled(tmp_path, frames)) == (frames, "")

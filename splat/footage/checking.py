@@ -26,7 +26,7 @@ def reconciled(
         names,
         lenses,
         np.array([one.posed.world_to_camera for one in openings]),
-        cache(lambda index: shrink(openings[index].picture, lenses[index])),
+        cache(lambda index: shrink(openings[index].picture, lenses[index], openings[index].mask)),
         opengl_axes=source.suffix.lower() == ".json" and source.name != panoptic.FILE_NAME,
     )
     matcher = Matcher(photos.thumbnails)

@@ -2,7 +2,7 @@
 are quick to try. Failing that, photos are matched, which tests the cameras by themselves."""
 
 from ..reconstruction import Points
-from .colors import CONVINCING, STANDS_OUT, has_true_colors, sample_of
+from .colors import CONVINCING, STANDS_OUT, agreement_in_view, has_true_colors, sample_of
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
 from .poses import convention_by_colors, convention_by_matches, likely_pairs, reread
@@ -13,8 +13,10 @@ def reconcile(
     photos: PosedPhotos, points: Points, matcher: Matcher, notes: list[str]
 ) -> tuple[PosedPhotos, Points]:
     """Repairs what has one clear repair, with a note, and raises InputError for the rest."""
-    sample = sample_of(points)
-    scores = color_scores(photos, sample) if photos.sample() and has_true_colors(sample) else None
+    if not photos:
+        return photos, points  # loading will say why there are none
+    sample, posed = sample_of(points), photos.sample()
+    scores = color_scores(photos, sample) if posed and has_true_colors(sample) else None
     if scores is not None:
         change = best_change(scores)
         if scores[0] >= CONVINCING and not change:
@@ -23,6 +25,8 @@ def reconcile(
             return reread(photos, convention, notes), points
         if scores[change] >= CONVINCING:
             return photos, changed(points, change, notes)
+    if agreement_in_view(points, posed) >= CONVINCING:
+        return photos, points
     pairs = matcher.pairs(likely_pairs(photos))
     seeds_disagree = scores is not None and scores[0] < STANDS_OUT
     if convention := convention_by_matches(photos, pairs, seeds_disagree, notes):

@@ -1,6 +1,6 @@
 """Whether coloured points land on pixels of their own colour."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ FAINT = 0.15  # wrong poses and misplaced points seldom reach this
 STANDS_OUT = 0.2  # no chance, if no other placing of the points comes near it
 CLEARLY_BETTER = 1.4  # times; a round table, turned, keeps two thirds of its score
 MAX_POINTS = 3000
+_MAX_PROJECTED = 2_000_000  # to find those in view
 MIN_SEEN = 20  # points in a photo; fewer correlate by chance
 _CELLS = 24  # along a photo, in each of which the nearest points hide the others
 _HIDDEN = 1.2  # times the distance of a cell's nearest point
@@ -38,8 +39,12 @@ def has_true_colors(points: Points) -> bool:
     if len(points) < MIN_SEEN:
         return False
     nearest = np.asarray(KDTree(points.positions).query(points.positions, k=2)[1])[:, 1]
-    colors = points.colors - points.colors.mean(axis=0)
-    return _correlation(colors, colors[nearest]) > max(0.1, 4 / np.sqrt(len(points)))
+    return likeness(points.colors, points.colors[nearest]) > max(0.1, 4 / np.sqrt(len(points)))
+
+
+def likeness(first: np.ndarray, second: np.ndarray) -> float:
+    """The correlation of two lists of colours [N, 3]."""
+    return _correlation(first - first.mean(axis=0), second - second.mean(axis=0))
 
 
 def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> float:
@@ -70,6 +75,15 @@ def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) ->
     """Over photos with their poses: the mean of the better half, as some see few of the points."""
     scores = sorted(photo_agreement(points, *photo) for photo in photos)
     return float(np.mean(scores[len(scores) // 2 :])) if scores else 0.0
+
+
+def agreement_in_view(points: Points, photos: Sequence[tuple[Thumbnail, np.ndarray]]) -> float:
+    """Of a sample of those that the photos see. Of a large scene, each sees few of any other."""
+    points = sample_of(points, _MAX_PROJECTED)
+    seen = np.zeros(len(points), bool)
+    for thumbnail, pose in photos:
+        seen[project(thumbnail.lens, pose, points.positions)[0]] = True
+    return agreement(sample_of(Points(points.positions[seen], points.colors[seen])), photos)
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

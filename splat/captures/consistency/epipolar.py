@@ -53,6 +53,14 @@ class Pair:
         distances = (np.cross(baseline, other) * normals).sum(axis=1)[clear] / parallax[clear] ** 2
         return first[:3, 3] + own[clear] * distances[:, None], np.abs(distances)
 
+    def least_distances(self, poses: np.ndarray) -> np.ndarray:
+        """Roughly, of the matches that fit. Those with too little parallax may be further."""
+        first, second = (np.linalg.inv(poses[index]) for index in (self.first, self.second))
+        own, other = self.first_rays @ first[:3, :3].T, self.second_rays @ second[:3, :3].T
+        parallax = np.maximum(np.linalg.norm(own - other, axis=1), self.tolerance)
+        across = np.linalg.norm(np.cross(second[:3, 3] - first[:3, 3], other), axis=1)
+        return (across / parallax)[self.errors(poses) < 1]
+
 
 def errors_of(pairs: Iterable[Pair], poses: np.ndarray) -> np.ndarray:
     return np.concatenate([np.empty(0), *(pair.errors(poses) for pair in pairs)])

@@ -12,16 +12,24 @@ from ...pieces import InPieces, Pieces
 from ...transform import transformed
 from ..capture import Capture
 from ..reconstruction import Points
-from .colors import CLEARLY_BETTER, CONVINCING, agreement, has_true_colors, sample_of
+from .colors import (
+    CLEARLY_BETTER,
+    CONVINCING,
+    agreement,
+    agreement_in_view,
+    has_true_colors,
+    likeness,
+    sample_of,
+)
 from .conventions import AXIS_CHANGES, describe_change
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
 from .poses import likely_pairs
-from .surface import SHAPE_POINTS, Surface, surface_of, triangulated
+from .surface import Surface, shape_points, surface_of, triangulated
 
 FIRST_SCENE = "the first scene"  # the source of its errors
 _SOLID = 0.25  # opacity; fainter Gaussians may have any colour
-_FEWEST_SOLID = 300
+_FEWEST_SOLID = 300  # fewer have no shape to judge
 _FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its home
 
 
@@ -61,7 +69,7 @@ def placed(
 
     `photos` and `seeds` are in the capture's coordinates, with its `origin` added.
     """
-    first, points = next(scene.pieces()), _centres(scene)
+    first, points = next(scene.pieces()), _centres(scene, 2 * shape_points(len(photos)))
     as_given, *others = _moves(first, photos, np.array(origin))
     sample, posed = sample_of(points), photos.sample()
     colored = has_true_colors(sample)
@@ -71,11 +79,13 @@ def placed(
             move = others[int(np.argmax(scores))]
             notes.append(f"To fit the photos, the first scene is {move.description}.")
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
-        if given >= CONVINCING:
+        if given >= CONVINCING or agreement_in_view(as_given.points(points), posed) >= CONVINCING:
             return scene
     # Photos that were edited, lit anew or posed roughly differ from it in colour, not in shape.
-    surface = _surface(photos, seeds) if colored else None
+    surface = _surface(photos, seeds) if colored and len(points) >= _FEWEST_SOLID else None
     if surface and surface.is_met_by(KDTree(as_given.points(points).positions)):
+        return scene
+    if surface and _is_part(as_given.points(sample), photos, seeds):
         return scene
     is_seen = photos.see(as_given.points(sample))
     if is_seen and not surface:
@@ -89,11 +99,11 @@ def placed(
     )
 
 
-def _centres(scene: InPieces[Gaussians]) -> Points:
+def _centres(scene: InPieces[Gaussians], count: int) -> Points:
     """A sample of them, relative to the scene's origin, with their base colours."""
     rows, random = [], np.random.default_rng(0)
     for piece in scene.pieces():
-        wanted = min(len(piece), len(piece) * 2 * SHAPE_POINTS // len(scene) + 1)
+        wanted = min(len(piece), len(piece) * count // len(scene) + 1)
         chosen = random.choice(len(piece), wanted, replace=False)
         fields = piece.means[chosen], piece.sh[chosen, 0], piece.logit_opacities[chosen, None]
         rows.append(np.hstack([field.detach().cpu().double().numpy() for field in fields]))
@@ -120,8 +130,22 @@ def _moves(scene: Gaussians, photos: PosedPhotos, origin: np.ndarray) -> Iterato
 
 def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:
     sample = sample_of(seeds)
-    if has_true_colors(sample):
-        distances = KDTree(photos.positions).query(sample.positions)[0]
-        if surface := surface_of(sample.positions, np.asarray(distances)):
-            return surface
+    if has_true_colors(sample) and (surface := _seen_from(photos, sample)):
+        return surface
     return triangulated(Matcher(photos.thumbnails).pairs(likely_pairs(photos)), photos.poses)
+
+
+def _seen_from(photos: PosedPhotos, points: Points) -> Surface | None:
+    distances = KDTree(photos.positions).query(points.positions)[0]
+    return surface_of(points.positions, np.asarray(distances))
+
+
+def _is_part(centres: Points, photos: PosedPhotos, seeds: Points) -> bool:
+    """A crop is far from most of the seed points, but it lies on some, and has their colours."""
+    seeds, own = sample_of(seeds, shape_points(len(photos))), _seen_from(photos, centres)
+    if not (own and seeds):
+        return False
+    tree = KDTree(seeds.positions)
+    if not own.is_met_by(tree):
+        return False
+    return likeness(centres.colors, seeds.colors[tree.query(centres.positions)[1]]) >= CONVINCING

@@ -10,9 +10,7 @@ from ..lens import Lens
 from .thumbnails import SIDE, Thumbnail
 
 CORNERS = 400
-_WEAKEST = (
-    2.0  # of a corner: the smaller eigenvalue of its structure tensor, in grey levels squared
-)
+_WEAKEST = 2.0  # of a corner: its structure tensor's smaller eigenvalue, in grey levels squared
 _PATCH = np.mgrid[-3:4, -3:4].reshape(2, -1).T  # in steps that follow the thumbnail's size
 _ALIKE = 0.7  # the least correlation of two patches
 _NEIGHBOURS, _SUPPORT = 8, 4  # so many of a true match's neighbours are so in both photos
@@ -39,6 +37,10 @@ def find_features(thumbnail: Thumbnail) -> Features:
         inner = slice(border, -border), slice(border, -border)
         strength[inner] = ((a + c) / 2 - np.hypot((a - c) / 2, b))[inner]
     is_peak = (strength == maximum_filter(strength, 2 * step + 1)) & (strength > _WEAKEST)
+    if (
+        thumbnail.mask is not None
+    ):  # what is hidden may have moved, as a room round a turntable does
+        is_peak &= thumbnail.mask
     peaks = np.argwhere(is_peak)[np.argsort(-strength[is_peak], kind="stable")[:CORNERS]]
     pixels = peaks[:, ::-1] + 0.5
     rays = thumbnail.rays(pixels)

@@ -36,7 +36,7 @@ class PosedPhotos:
             [view.name for view in views],
             [thumbnail.lens for thumbnail in whole],
             np.array([view.camera.relative_to(-origin).world_to_camera for view in views]),
-            cache(lambda index: shrink(views[index].pixels, whole[index].lens)),
+            cache(lambda i: shrink(views[i].pixels, whole[i].lens, views[i].mask)),
         )
 
     def __len__(self) -> int:

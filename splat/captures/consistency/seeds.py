@@ -12,7 +12,7 @@ from .conventions import AXIS_CHANGES, describe_change
 from .epipolar import Pair, errors_of
 from .posed_photos import PosedPhotos
 from .poses import DOUBTFUL
-from .surface import SHAPE_POINTS, triangulated
+from .surface import shape_points, triangulated
 
 FEW_POINTS = 100  # so few do little, wherever they are
 # The gap from the matches to the seed points is 0.01 on real captures, 0.05 with only 200 points,
@@ -87,7 +87,7 @@ def _gaps(photos: PosedPhotos, pairs: Sequence[Pair], points: Points) -> np.ndar
     """For each of `AXIS_CHANGES`, or None if too few matches have a clear depth."""
     if not (surface := triangulated(pairs, photos.poses)):
         return None
-    tree = KDTree(sample_of(points, SHAPE_POINTS).positions)
+    tree = KDTree(sample_of(points, shape_points(len(photos))).positions)
     return np.array([surface.gap(tree, change) for change in AXIS_CHANGES])
 
 

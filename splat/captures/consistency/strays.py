@@ -10,8 +10,9 @@ from ..capture import View
 from ..files import name_list
 from ..reconstruction import Points
 from .colors import FAINT, STANDS_OUT, has_true_colors, photo_agreement, sample_of
-from .epipolar import Matcher, inlier_share
+from .epipolar import Matcher, Pair, inlier_share
 from .posed_photos import PosedPhotos
+from .poses import likely_pairs
 from .thumbnails import as_thumbnail, project
 
 _FEWEST_PHOTOS = 4  # among fewer, none is the odd one
@@ -72,10 +73,14 @@ def find_strays(
     targets = points if len(points) else _common_focus(photos)
     centre = np.median(positions, axis=0)
     radius = float(np.quantile(np.linalg.norm(positions - centre, axis=1), 0.75, method="lower"))
-    if len(points):  # cameras that face one way may stand much closer together than their subject
+    gaps = distances[:, min(2, len(photos) // 8)]  # two or three may have strayed together
+    # Cameras that face one way may stand much closer together than their subject.
+    if len(points):
         reach = np.linalg.norm(sample_of(points).positions - centre, axis=1)
         radius = max(radius, float(np.median(reach)) / 2)
-    gaps = distances[:, min(2, len(photos) // 8)]  # two or three may have strayed together
+    elif radius and gaps.max() > _FAR * radius:
+        pairs = [(a, b) for a, b in likely_pairs(photos) if gaps[[a, b]].max() <= _FAR * radius]
+        radius = max(radius, _least_distance(matcher.pairs(pairs), photos.poses) / 2)
     far = _few(np.flatnonzero(gaps > _FAR * radius) if radius else (), photos)
     blind = _few(_blind(photos, targets), photos)
     rotations = photos.poses[:, :3, :3]
@@ -112,6 +117,12 @@ def find_strays(
         elif index in blind and not fits:
             strays.blind.append(index)
     return strays
+
+
+def _least_distance(pairs: Sequence[Pair], poses: np.ndarray) -> float:
+    """Of the subject from the cameras, by the matches that fit. Zero if there are none."""
+    found = np.concatenate([np.empty(0), *(pair.least_distances(poses) for pair in pairs)])
+    return float(np.median(found)) if len(found) else 0.0
 
 
 def _few(indices: Collection[int] | np.ndarray, photos: PosedPhotos) -> set[int]:

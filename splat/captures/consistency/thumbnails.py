@@ -12,6 +12,7 @@ from ..fit import FittedPhoto
 from ..lens import Lens
 from ..photos import UnreadableImageError, decode_thumbnail
 from ..resample import resize_area
+from ..views import view_mask
 
 SIDE = 256  # pixels: a quarter of a degree each, through an ordinary lens
 SAMPLED_PHOTOS = 8  # that points are held against, and that are kept in memory
@@ -21,6 +22,7 @@ SAMPLED_PHOTOS = 8  # that points are held against, and that are kept in memory
 class Thumbnail:
     pixels: np.ndarray  # [H, W, 3] uint8
     lens: Lens  # at this size
+    mask: np.ndarray | None = None  # [H, W] bool: the pixels that count
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Unit rays [N, 3] in the camera's frame through pixel coordinates [N, 2], or NaN."""
@@ -43,18 +45,20 @@ def thumbnails_of(photos: Sequence[FittedPhoto]) -> Thumbnails:
     def thumbnail(index: int) -> Thumbnail | None:
         item = photos[index]
         try:
-            return shrink(decode_thumbnail(item.photo.path, item.turn, SIDE), item.lens)
+            pixels = decode_thumbnail(item.photo.path, item.turn, SIDE)
+            return shrink(pixels, item.lens, view_mask(item, pixels.shape[1::-1], None))
         except UnreadableImageError:
             return None  # loading will say so
 
     return thumbnail
 
 
-def shrink(pixels: np.ndarray, lens: Lens) -> Thumbnail:
-    """`pixels` [H, W, 3 or 4] may be of any size of the lens's shape."""
+def shrink(pixels: np.ndarray, lens: Lens, mask: np.ndarray | None) -> Thumbnail:
+    """`pixels` [H, W, 3 or 4] and `mask` may be of any size of the lens's shape."""
     factor = max(1, max(pixels.shape[:2]) / SIDE)
     height, width = (max(1, round(side / factor)) for side in pixels.shape[:2])
-    return Thumbnail(resize_area(pixels, width, height)[..., :3], lens.resized(width, height))
+    kept = None if mask is None else resize_area(mask, width, height) == 255
+    return Thumbnail(resize_area(pixels, width, height)[..., :3], lens.resized(width, height), kept)
 
 
 def as_thumbnail(view: View) -> Thumbnail:

@@ -31,10 +31,14 @@ def axes_matrix(axes: str) -> np.ndarray:
         raise InputError("--spz-axes", f"{error}.", "The usual ones are RDF and RUB.") from error
 
 
+def states_axes(packed: Packed) -> bool:
+    return any(packed.extensions.get(_AXES, b"")[:4]) or packed.gzip_note is not None
+
+
 def stated_axes(path: Path, packed: Packed) -> str:
     """Warns if the file does not say, since nothing in the numbers can tell."""
     number = int.from_bytes(packed.extensions.get(_AXES, b"")[:4], "little")
-    if not number and packed.gzip_note is None:
+    if not states_axes(packed):
         note(
             path,
             f"does not state its axes, so SPZ's standard {STANDARD_AXES} was assumed. Spark,"

@@ -12,7 +12,8 @@ from ...codec import read_scene, tsplat, write_scene
 from ...codec.cameras_json import NamedCamera
 from ...codec.formats import SceneFormat, input_format, open_scene, output_format
 from ...codec.memory_needs import require_room_to_convert
-from ...codec.spz.extensions import STANDARD_AXES, axes_matrix
+from ...codec.spz.container import load
+from ...codec.spz.extensions import STANDARD_AXES, axes_matrix, states_axes
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
@@ -33,7 +34,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
     source, easel = file_of(source), find_easel(options.backend)
-    reading, writing = _keywords(input_format(source), target, options)
+    reading, writing = _keywords(source, target, options)
     with claimed_file(target, options.overwrite, "OUT"), memory_errors():
         scene = read_scene(source, **reading)
         cameras = cameras_for(scene, source, options.cameras)
@@ -57,7 +58,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         psnr = fidelity(before, after, views)
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"
     print(f"Error against the source, drawn from {len(views)} {kind}: {error}")
-    if "spz_axes" in output_format(target).options and options.spz_axes is None:
+    if "spz_axes" in output_format(target).options and "spz_axes" not in writing:
         other = "For SuperSplat or splat-transform, which take it for RDF, add --spz-axes RDF."
         say(f"Its axes are SPZ's standard {STANDARD_AXES}. {other}")
 
@@ -80,15 +81,22 @@ def cameras_to_fit(named: Sequence[NamedCamera]) -> list[Camera]:
     return [one.camera for one in named if not one.held_out] or [one.camera for one in named]
 
 
+def _axes_are_for(source: Path, written: SceneFormat) -> bool:
+    """From one SPZ to another, the flag is for the one whose axes are open."""
+    if "spz_axes" not in input_format(source).options:
+        return False
+    return "spz_axes" not in written.options or not states_axes(load(source))
+
+
 def _keywords(
-    source: SceneFormat, target: Path, options: ConvertOptions
+    source: Path, target: Path, options: ConvertOptions
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """For reading and for writing. Refuses the flags that neither format takes."""
     reading, writing, written = {}, {}, output_format(target)
     for name in "texture", "bytes_per_splat", "spz_axes":
         if (value := getattr(options, name)) is None:
             continue
-        if name == "spz_axes" and name in source.options:
+        if name == "spz_axes" and _axes_are_for(source, written):
             reading[name] = value
         elif name in written.options:
             writing[name] = value

@@ -33,7 +33,8 @@ from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, duration, say
 from ..report.advice import with_remedies
 from ..report.gallery import spread_sample
-from ..report.verdict import BASELINE_VIEWS, Scores, Verdict, conclude, flat_psnr, verdict_on
+from ..report.geometry import shape_agreement
+from ..report.verdict import BASELINE_VIEWS, Grade, Scores, Verdict, conclude, flat_psnr, verdict_on
 from ..system import check_environment
 from ..training.memory_estimate import refuse_too_large, refuse_too_many
 from ..training.saving import advising
@@ -78,7 +79,10 @@ def run_video_training(
     if "psnr" in metrics:
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
     if state and (verdict := run.verdict(state, metrics)):
-        conclude(verdict, ["encode-video", output, "-o", output / "video.tsvideo"])
+        if verdict.grade is Grade.unfinished:  # a finished first frame cannot be trained on
+            conclude(verdict, ["train-video", options.first.capture, "-o", output, "--overwrite"])
+        else:
+            conclude(verdict, ["encode-video", output, "-o", output / "video.tsvideo"])
 
 
 def _resumed(options: VideoOptions, folder: VideoFolder) -> tuple[VideoOptions, State | Checkpoint]:
@@ -187,6 +191,7 @@ class _Run:
             held_out=metrics.get("psnr"),
             steps=steps,
             passes=steps / len(self._latest),
+            shape=shape_agreement(painter, self._latest),
         )
         return verdict_on(found, [n for n in with_remedies(self._capture.notes) if n.remedy])
 

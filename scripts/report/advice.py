@@ -8,7 +8,7 @@ from ...splat.captures.files import name_list
 from ...splat.poses.note import Note
 from .gallery import Gallery
 from .run import Run
-from .verdict import FAIR_PSNR, GOOD_PSNR, Scores
+from .verdict import FAIR_PSNR, GOOD_PSNR, SOUND_SHAPE, Scores
 
 FEW_PHOTOS = 20
 WIDE_GAP = 5.0  # dB, between training views and held-out ones
@@ -21,6 +21,7 @@ _REMEDIES = {
     "^Skipped ": "To use it, correct or replace it, or solve the poses again.",
     "^The cameras? of ": "If that is a mistake, remove the photo or solve the poses again.",
     "stand in one place": "It holds up only from there. Step sideways between photos.",
+    "are read that way|are turned to fit|^To fit the photos": "Other tools may misread the file.",
     "only roughly": "Check the focal length and the principal point, or solve the poses again.",
     "not where the cameras see": "For a better start, export the points with the poses.",
     "^Passed over ": "To use it, export it again.",
@@ -67,8 +68,15 @@ def run_notes(run: Run, scores: Scores, shown: Gallery) -> list[Note]:
 
 
 def _on_results(scores: Scores, shown: Gallery) -> Iterator[Note]:
+    if scores.has_had_time and scores.has_shape_under(SOUND_SHAPE):
+        yield Note(
+            "Neighbouring photos do not agree at the scene's depths, so new views will be fog.",
+            "More training will not help. Check the focal length, mask whatever moved, or give"
+            " train-scene the photos alone, so that it solves their poses.",
+        )
+        return
     if scores.fairest < GOOD_PSNR and scores.is_brief:
-        fact = f"Each view was trained on {scores.passes:.1f} times, in {scores.steps:,} steps."
+        fact = f"The run was short: {scores.steps:,} steps, or {scores.passes:.1f} for each view."
         yield Note(fact, "Train on with --resume and a larger --steps or --time.")
         return
     if scores.fit < FAIR_PSNR:

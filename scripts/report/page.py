@@ -1,6 +1,5 @@
 """The report's HTML. Every piece of text passes through `escape` where it is placed."""
 
-import os
 from collections.abc import Iterator, Mapping
 from html import escape
 from pathlib import Path
@@ -53,14 +52,16 @@ svg, img { display: block; width: 100%; height: auto } img { margin-top: .8rem }
 def report_page(run: Run, metrics: Mapping[str, Any], result: Result, output: Path) -> str:
     name = Path(run.options.capture or "The demo").name
     redact = redactor(run.trainer.capture, [run.options.capture, run.options.init, output])
-    command = result.next_command(Path(os.path.abspath(output)))  # noqa: PTH100
+    here = Path()
+    words = result.next_command(here)
+    command = command_line("PHOTOS" if isinstance(w, Path) and w != here else w for w in words)
     facts = {term: redact(fact) for term, fact in _facts(run, metrics).items()}
     # A survey's coordinates say where it was made.
     notes = [n.fact for n in result.notes if not n.remedy and not n.fact.startswith(ORIGIN_NOTE)]
     parts = [
         f"{_HEAD}<title>{escape(name)}: training report</title>",
         f"<h1>{escape(name)}</h1>",
-        *_verdict(result.verdict, command_line(redact(str(word)) for word in command), redact),
+        *_verdict(result.verdict, command, redact),
         _terms("tiles", _headlines(metrics, result.trained)),
         f'<p class="aside">{escape(result.verdict.meaning)}</p>',
         *_views(result.shown, result.shown is not result.trained, redact),
@@ -93,7 +94,7 @@ def _verdict(verdict: Verdict, command: str, redact: Redact) -> Iterator[str]:
     for note in verdict.warnings:
         fact, remedy = escape(redact(note.fact)), escape(redact(note.remedy))
         yield f'<p class="warning"><b>{fact}</b>{remedy}</p>'
-    yield f"<p>Next: <code>{escape(command)}</code></p></section>"
+    yield f"<p>Next, in this report's folder: <code>{escape(command)}</code></p></section>"
 
 
 def _views(gallery: Gallery, held_out: bool, redact: Redact) -> Iterator[str]:
@@ -133,7 +134,7 @@ def _curves(run: Run) -> Iterator[str]:
 
 def _cameras(run: Run, shown: Gallery, redact: Redact) -> Iterator[str]:
     legend = (f'<span style="color: {color}">●</span> {role}' for role, color in COLORS.items())
-    yield f'<h2>Cameras</h2><p class="aside">{" &ensp; ".join(legend)}. &ensp; The dots are the'
+    yield f'<h2>Cameras</h2><p class="aside">{" &ensp; ".join(legend)}. &ensp; Any dots are'
     yield 'seed points. Point at a camera for its name.</p><div class="grid">'
     for title, picture in camera_layout(run.trainer.capture, shown.worst(), redact).items():
         yield f"<figure>{picture}<figcaption>{title}</figcaption></figure>"

@@ -8,13 +8,16 @@ from statistics import fmean
 
 from ...splat import View
 from ...splat.poses.note import Note
+from ...splat.viewing.painter import Painter
 from .advice import run_notes
 from .gallery import Gallery
+from .geometry import shape_agreement
 from .run import Run
 from .verdict import FEW_PASSES, Grade, Scores, Verdict, flat_psnr, verdict_on
 
 _LONGER = 4  # times the steps, or what makes the run no longer brief by this margin
 _LEAST_STEPS = 1000
+_BUDGET = "preset", "steps", "time", "downscale"
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,17 @@ class Result:
             # Given the photos alone, it solves their poses.
             photos = os.path.commonpath([view.path.parent for view in trainer.capture.views])
             if not Path(self.run.options.capture or photos).resolve().is_relative_to(photos):
-                return ["train-scene", photos, "-o", output, "--overwrite"]
+                return ["train-scene", Path(photos), "-o", output, "--overwrite", *self._budget()]
         return ["view-scene", output]
 
+    def _budget(self) -> list[object]:
+        given = self.run.options.given()
+        return [word for name in _BUDGET if name in given for word in (f"--{name}", given[name])]
 
-def result_of(run: Run, tested: Gallery, trained: Gallery, sample: Sequence[View]) -> Result:
+
+def result_of(
+    run: Run, painter: Painter, tested: Gallery, trained: Gallery, sample: Sequence[View]
+) -> Result:
     """`sample` are the views in `trained`."""
     steps = run.trainer.position.step
     scores = Scores(
@@ -48,6 +57,7 @@ def result_of(run: Run, tested: Gallery, trained: Gallery, sample: Sequence[View
         held_out=fmean(tested.psnrs.values()) if tested.psnrs else None,
         steps=steps,
         passes=steps / len(run.trainer.capture.training_views),
+        shape=shape_agreement(painter, [v for v in run.trainer.views() if not v.held_out]),
     )
     shown = tested if tested.psnrs else trained
     notes = run_notes(run, scores, shown)

@@ -18,6 +18,8 @@ GOOD_PSNR, FAIR_PSNR = 25.0, 20.0
 FEW_PASSES, FEW_STEPS = 5, 300  # with less of either, a low score says nothing of the capture
 BASELINE_VIEWS = 3  # of those trained on, to hold the held-out scores against
 _LEAST_GAIN = 3.0  # dB over one flat colour, which any scene that fits its photos at all passes
+# Of `shape_agreement`. Sound captures give 0.7 to 0.95, poses of other photos 0.15.
+SOUND_SHAPE, _NO_SHAPE = 0.5, 0.25
 _FLAT_STRIDE = 8
 
 SCALE = (
@@ -49,10 +51,21 @@ class Scores:
     held_out: float | None
     steps: int
     passes: float  # over the training views
+    shape: float | None = None  # `shape_agreement`, where it can be measured
+
+    def has_shape_under(self, least: float) -> bool:
+        """A good held-out score overrules it, and photos of nearly one colour cannot show it."""
+        is_proven = max(self.held_out or 0, self.flat) >= GOOD_PSNR
+        return self.shape is not None and self.shape < least and not is_proven
 
     @property
     def fairest(self) -> float:
         return self.fit if self.held_out is None else self.held_out
+
+    @property
+    def has_had_time(self) -> bool:
+        """To take on the scene's rough shape and colours."""
+        return self.passes >= 2 and self.steps >= FEW_STEPS
 
     @property
     def is_brief(self) -> bool:
@@ -85,12 +98,17 @@ def verdict_on(scores: Scores, warnings: Sequence[Note], weak_poses: bool = Fals
     photos = "it was trained on" if scores.held_out is None else "that it never saw"
     score = f"{scores.fairest:.1f} dB on photos {photos}"
     has_learnt = scores.fit >= min(scores.flat + _LEAST_GAIN, FAIR_PSNR)
-    if not has_learnt and scores.steps >= FEW_STEPS and scores.passes >= 2:
+    if scores.has_had_time and not has_learnt:
         grade = Grade.failed
         summary = (
             f"The scene does not show what the photos do: it scores {scores.fit:.1f} dB on those it"
             f" was trained on, where one flat colour scores {scores.flat:.1f}."
         )
+    elif scores.has_had_time and scores.has_shape_under(_NO_SHAPE):
+        grade = Grade.failed
+        summary = f"The scene has no real shape, though it scores {score}: the cameras are wrong."
+    elif scores.has_had_time and scores.has_shape_under(SOUND_SHAPE):
+        grade, summary = Grade.poor, f"The scene's shape is doubtful, though it scores {score}."
     elif weak_poses:
         grade, summary = Grade.poor, f"The poses are doubtful, though the scene scores {score}."
     elif scores.fairest >= GOOD_PSNR:

@@ -162,7 +162,9 @@ def _of_unposed(unposed: Unposed, options: RunOptions) -> _Findings:
     if not min(map(min, sizes)):
         raise InputError("--downscale", "it leaves no pixel.", "Use a smaller factor.")
     notes += on_photo_count(optics.total())
-    notes.append(Note("Blur, damage past a header and lack of overlap show only when solving."))
+    notes.append(
+        Note("Blur, damage past a header, and lack of overlap or depth show only when solving.")
+    )
     share = bool(options.eval) / HOLD_OUT_EVERY
     largest = max(camera.width * camera.height for camera in optics)
     return _Findings(facts, notes, Photos.unposed(sizes, largest, share), unposed)

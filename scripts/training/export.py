@@ -65,7 +65,7 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
         if interrupted.is_set():
             return None
         trained.add(view.name, *compare(painter, view, trainer.corrections))
-    result = result_of(run, tested, trained, sample)
+    result = result_of(run, painter, tested, trained, sample)
     metrics |= {"verdict": result.verdict.grade, "peak_memory_mb": peak_memory_mb()}
     folder.write_report(report_page(run, metrics, result, folder.path))
     folder.write_metrics(metrics)

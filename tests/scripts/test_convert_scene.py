@@ -129,3 +129,13 @@ def test_bad_input_gets_a_message_and_leaves_nothing(tilesplat, run, source, tar
     assert (result.code, result.out) == (2, "")
     assert words in result.err
     assert list(folder.iterdir()) == [run]
+
+
+def test_spz_axes_are_the_outputs_when_the_input_states_its_own(tilesplat, finished_run, tmp_path):
+    first, second = tmp_path / "a.spz", tmp_path / "b.spz"
+    write_scene(first, read_scene(finished_run / "scene.ply"))
+    assert tilesplat("convert-scene", first, second, "--spz-axes", "RDF").code == 0
+    meant = read_scene(first).means.mean(0).tolist()
+    for axes in None, "RDF":
+        found = read_scene(second, spz_axes=axes).means.mean(0).tolist()
+        assert found == pytest.approx(meant, abs=1e-3)

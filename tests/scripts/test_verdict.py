@@ -47,7 +47,7 @@ def test_a_short_run_says_so_and_its_next_command_finishes_it(tilesplat, capture
         page = browser.new_page()
         page.goto((run / "report.html").as_uri())
         top = page.inner_text("h1 + section")
-    assert re.fullmatch(r"(?s)Good\. .*only 12 photos.*Next: view-scene 'my run'", top.strip())
+    assert re.fullmatch(r"(?s)Good\. .*only 12 photos.*Next, .*: view-scene \.", top.strip())
 
 
 def test_a_run_that_learns_nothing_fails_and_keeps_its_results(tilesplat, capture, tmp_path):
@@ -60,6 +60,17 @@ def test_a_run_that_learns_nothing_fails_and_keeps_its_results(tilesplat, captur
     assert (result.code, verdict(run)) == (1, "failed") and "Verdict: Failed." in result.out
     assert next_command(result)[:2] == ["train-scene", str(capture / "images")]
     assert len(read_scene(run / "scene.ply"))
+
+
+def test_a_scene_that_only_memorises_its_photos_fails(tilesplat, capture, tmp_path):
+    """Each photo is a smooth picture of its own, which enough Gaussians fit well."""
+    random = np.random.default_rng(0)
+    for path in (capture / "images").iterdir():
+        blots = Image.fromarray(random.integers(0, 256, (9, 12, 3), np.uint8))
+        blots.resize((64, 48), Image.Resampling.BICUBIC).save(path)
+    result = tilesplat("train-scene", capture, "-o", tmp_path / "run", "--steps", 800)
+    assert result.code == 1 and "no real shape" in result.out
+    assert next_command(result)[-2:] == ["--steps", "800"]
 
 
 def test_check_and_the_run_refuse_a_first_scene_from_elsewhere(

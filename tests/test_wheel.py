@@ -45,7 +45,7 @@ def run(tmp_path_factory):
 
 def test_the_demo_trains(run, tmp_path):
     run("train-scene", "--demo", "-o", tmp_path, "--steps", "300")
-    assert json.loads((tmp_path / "metrics.json").read_text())["psnr"] > 20
+    assert json.loads((tmp_path / "metrics.json").read_text())["psnr"] > 30.5
 
 
 def test_what_it_publishes_plays(run, tmp_path):

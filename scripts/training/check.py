@@ -142,7 +142,9 @@ def _of_capture(path: Path, options: RunOptions) -> _Findings:
     notes = with_remedies(survey.notes) + on_photo_count(survey.photos)
     share = survey.held_out / survey.photos
     loading = loading_bytes(survey.plan)
-    photos = Photos(survey.training_sizes, survey.pixel_bytes_in_memory, loading, share)
+    masked = bool(survey.masks) or any(item.lens.distortion for item in survey.plan.photos)
+    sizes, pixel_bytes = survey.training_sizes, survey.pixel_bytes_in_memory
+    photos = Photos(sizes, pixel_bytes, loading, share, masked=masked)
     return _Findings(facts, notes, photos, plan=survey.plan)
 
 

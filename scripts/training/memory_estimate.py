@@ -40,7 +40,7 @@ SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size bu
 RETAINED_BYTES = 60e6  # at most, that the allocator holds on to after loading
 # For each pixel of a view.
 STEP_BYTES = 100  # a step, or the report's comparison with its photo
-SCORE_BYTES = 150  # when SSIM is scored
+SCORE_BYTES, MASKED_SCORE_BYTES = 150, 178  # when SSIM is scored
 SHARED_STEP_BYTES, PAGED_STEP_BYTES = 170, 215  # on every worker: a step's layers too
 # The pose solver's process, and what each of its threads takes to find features.
 SOLVER_BYTES, SOLVER_THREAD_BYTES = 200e6, 150e6
@@ -55,6 +55,7 @@ class Photos:
     loading_bytes: int  # more, while they are being decoded
     held_out_share: float
     solving_bytes: float = 0  # beside this process's own start, if they have no poses
+    masked: bool = False  # by files, or by their lenses
 
     @staticmethod
     def unposed(
@@ -102,7 +103,8 @@ def estimate_memory(
     else:
         scene = share * (row * (SHARED_TABLES if plan else TABLES) + DRAWING_BYTES)
     step = largest * (PAGED_STEP_BYTES if limit else SHARED_STEP_BYTES if plan else STEP_BYTES)
-    scoring = largest * (SCORE_BYTES - STEP_BYTES) * bool(photos.held_out_share)
+    score = MASKED_SCORE_BYTES if photos.masked else SCORE_BYTES
+    scoring = largest * (score - STEP_BYTES) * bool(photos.held_out_share)
     pages = here * share * row if limit else 0
     on_disk = pages if plan and plan.page_folder else 0
     trained = min((settings.steps or math.inf) / sum(photos.sizes.values()), 1)  # of the photos

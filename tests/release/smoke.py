@@ -26,7 +26,7 @@ def main(folder):
         run(folder, "tilesplat doctor --compile sm_86")
     run(folder, "train-scene --demo -o run --steps 200")
     run(folder, "train-scene -o run --resume --steps 300")  # replaces each file
-    assert json.loads((folder / "run/metrics.json").read_text())["psnr"] > 20
+    assert json.loads((folder / "run/metrics.json").read_text())["psnr"] > 30.3
     run(folder, "view-scene run --publish site")
     run(folder, "render-scene site/scene.tsplat --orbit --frames 3 --size 64x48 -o orbit.mp4")
     assert (folder / "site/player/main.js").is_file() and (folder / "orbit.mp4").is_file()

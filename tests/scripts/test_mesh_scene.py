@@ -62,7 +62,7 @@ def test_a_run_becomes_a_sound_mesh_near_the_truth_with_three_tiers(tilesplat, r
     painter = Painter(read_scene(run / "scene.ply"))
     own = [score(painter, view).psnr for view in tiny.held_out_views]
     assert [view["psnr"] for view in splats["held_out"]] == pytest.approx(own, abs=0.01)
-    assert splats["psnr"] > shaded["psnr"] > plain["psnr"] > 14
+    assert splats["psnr"] > shaded["psnr"] > plain["psnr"] > 17.35
     assert shaded["bytes"] > plain["bytes"] == out.stat().st_size
     assert f"{plain['psnr']:.2f}" in result.out
     sheet = np.asarray(Image.open(run / "new/a.glb.tiers/000-view_000.png"))
@@ -86,7 +86,7 @@ def test_a_sky_is_left_out_of_the_mesh_and_of_its_scores(tilesplat, run):
     )
     assert tilesplat("mesh-scene", run, "-o", out := run / "a.ply", *SMALL).code == 0
     assert np.abs(read_mesh(out).triangles().vertices).max() < 10
-    assert min(tier["psnr"] for tier in report_of(out)["tiers"]) > 12
+    assert min(tier["psnr"] for tier in report_of(out)["tiers"]) > 16.55
 
 
 def test_held_out_cameras_never_inform_the_mesh_even_when_the_capture_is_given(

@@ -205,16 +205,18 @@ def test_an_output_that_is_a_file_or_in_use_is_refused(train, tmp_path):
 
 def test_the_demo_evaluates_and_leaves_pictures(tilesplat, tmp_path):
     flags = "--steps", 1500, "--downscale", 2
-    assert tilesplat("train-scene", "--demo", "-o", tmp_path, *flags).code == 0
-    assert metrics(tmp_path)["psnr"] > 28
+    result = tilesplat("train-scene", "--demo", "-o", tmp_path, *flags)
+    assert result.code == 0
+    assert metrics(tmp_path)["psnr"] > 30.9
+    assert metrics(tmp_path)["verdict"] == "good" and "warning" not in result.out + result.err
     assert len(list((tmp_path / "held-out").rglob("*.png"))) == 6
 
 
 @pytest.mark.parametrize(
     ("name", "downscale", "least"),
-    [("bonsai", 4, 25), ("fox", 8, 26), ("lego", 2, 26)],
+    [("bonsai", 4, 28.2), ("fox", 8, 31.55), ("lego", 2, 31.7)],
 )
 def test_real_captures_train_with_the_defaults(tilesplat, data, tmp_path, name, downscale, least):
     flags = "--eval", "--steps", 1000, "--downscale", downscale
     assert tilesplat("train-scene", data / name, "-o", tmp_path, *flags).code == 0
-    assert metrics(tmp_path)["psnr"] > least
+    assert metrics(tmp_path)["psnr"] > least and metrics(tmp_path)["verdict"] == "good"

@@ -73,7 +73,7 @@ def test_odd_names_sizes_and_cameras_each_get_their_own_picture(tmp_path, tilesp
     views = load_capture(folder, downscale=2).views
     assert [view.mask is not None for view in views] == [True] + [False] * 8
     tilesplat("train-scene", folder, "-o", run, "--eval", "--steps=100", "--max-gaussians=800")
-    assert json.loads((run / "metrics.json").read_text())["psnr"] > 25
+    assert json.loads((run / "metrics.json").read_text())["psnr"] > 37
     assert {path.parent.name for path in run.rglob("001.jpg.png")} == {"left", "right"}
     cameras = json.loads((run / "cameras.json").read_bytes())
     assert [(c["img_name"], c["width"]) for c in cameras] == [
@@ -99,12 +99,12 @@ def test_a_cropped_photo_is_drawn_as_that_crop_of_the_whole(tmp_path, base, left
     np.testing.assert_allclose(painter.draw(crop).color, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("points", [0, 3000])
-def test_forward_facing_cameras_that_barely_move_converge(tmp_path, points):
+@pytest.mark.parametrize(("points", "least"), [(0, 47), (3000, 37.95)])
+def test_forward_facing_cameras_that_barely_move_converge(tmp_path, points, least):
     """Cases 10 and 17: they span 0.04, and the wall is 4 away."""
     model = room_model(pinhole(48, 36, 45), 9, spread=0.02, turn=0.02, points=points)
     trainer = train(loaded(tmp_path, model), **BUDGET)
-    assert psnr(trainer) > 27
+    assert psnr(trainer) > least
     assert trainer.scene().means.norm(dim=1).median() > 2
 
 
@@ -142,5 +142,6 @@ def test_a_fisheye_capture_converges_despite_its_black_border(tmp_path):
     """Case 12."""
     model = room_model(fisheye(64, 64, 150, circular=True), 5, 0.5, 0.1, points=3000)
     assert (
-        psnr(train(loaded(tmp_path, model), **BUDGET | {"steps": 200, "max_gaussians": 2000})) > 25
+        psnr(train(loaded(tmp_path, model), **BUDGET | {"steps": 200, "max_gaussians": 2000}))
+        > 32.2
     )

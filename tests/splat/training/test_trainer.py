@@ -28,7 +28,7 @@ def with_views(capture, change):
 
 def test_training_learns_the_scene_and_grows(tiny, base):
     assert psnr(base) > psnr(train(tiny, steps=1)) + 5
-    assert psnr(base, tiny.training_views) > 28
+    assert psnr(base, tiny.training_views) > 29.55
     assert len(base.scene()) > len(tiny.points)
     assert not base.notes()
 
@@ -93,14 +93,16 @@ def test_the_scale_of_the_world_does_not_matter(tiny, base, scale):
 
 
 @pytest.mark.parametrize(
-    "points", [[], [0, 1], list(range(150)) * 4], ids=["none", "two", "repeated"]
+    ("points", "least"),
+    [([], 29.2), ([0, 1], 29.2), (list(range(150)) * 4, 29.9)],
+    ids=["none", "two", "repeated"],
 )
-def test_poor_seed_points_still_give_a_scene(tiny, points):
+def test_poor_seed_points_still_give_a_scene(tiny, points, least):
     """Cases 27 and 28."""
     capture = replace(tiny, points=tiny.points[points], point_colors=tiny.point_colors[points])
     trainer = train(capture, steps=400)
     assert trainer.scene().log_scales.isfinite().all()
-    assert psnr(trainer, tiny.training_views) > 24
+    assert psnr(trainer, tiny.training_views) > least
 
 
 def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
@@ -143,7 +145,7 @@ def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
     trainer = train(capture, stepper=Watching(), steps=120, exposure=True, refine_poses=True)
     assert changes == [False] * 12
     assert not trainer.painter().draw(away.camera).color.any()
-    assert psnr(trainer, tiny.training_views[1:]) > 20
+    assert psnr(trainer, tiny.training_views[1:]) > 22.8
 
 
 def test_transparent_photos_leave_no_gaussians_in_the_background(tiny):
@@ -155,7 +157,7 @@ def test_transparent_photos_leave_no_gaussians_in_the_background(tiny):
     assert (capture.views[1].pixels[..., 3] == 0).mean() > 0.1
     trainer = train(capture, steps=400)
     trainer.settings = replace(trainer.settings, background=(1.0, 1.0, 1.0))
-    assert psnr(trainer, capture.training_views) > 22
+    assert psnr(trainer, capture.training_views) > 23.6
 
 
 def test_a_scene_can_be_the_start_at_any_degree_and_origin(tiny, base):
@@ -174,7 +176,7 @@ def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch)
 
     monkeypatch.setattr(keeper_module, "refined", refuse)
     trainer = train(tiny, steps=300)
-    assert psnr(trainer, tiny.training_views) > 22
+    assert psnr(trainer, tiny.training_views) > 24.9
     assert "Memory ran out" in trainer.notes()[0]
 
 

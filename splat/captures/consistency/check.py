@@ -2,7 +2,7 @@
 are quick to try. Failing that, photos are matched, which tests the cameras by themselves."""
 
 from ..reconstruction import Points
-from .colors import CONVINCING, STANDS_OUT, agreement_in_view, has_true_colors, sample_of
+from .colors import CONVINCING, STANDS_OUT, agreement_in_view, has_true_colors, overrules, sample_of
 from .epipolar import Matcher
 from .posed_photos import PosedPhotos
 from .poses import convention_by_colors, convention_by_matches, likely_pairs, reread
@@ -23,7 +23,7 @@ def reconcile(
             return photos, points
         if convention := convention_by_colors(photos, sample, scores.max()):
             return reread(photos, convention, notes), points
-        if scores[change] >= CONVINCING:
+        if overrules(scores[change], scores[0]):
             return photos, changed(points, change, notes)
     if agreement_in_view(points, posed) >= CONVINCING:
         return photos, points

@@ -11,12 +11,14 @@ from .thumbnails import Thumbnail, project
 
 # Correlations. Real captures reach 0.45 to 0.75, and half that with poses a degree off.
 CONVINCING = 0.35
+_BEYOND_DOUBT = 0.45  # seen from one side, a wrong turn of a round table has scored 0.36
 FAINT = 0.15  # wrong poses and misplaced points seldom reach this
 STANDS_OUT = 0.2  # no chance, if no other placing of the points comes near it
 CLEARLY_BETTER = 1.4  # times; a round table, turned, keeps two thirds of its score
 MAX_POINTS = 3000
 _MAX_PROJECTED = 2_000_000  # to find those in view
 MIN_SEEN = 20  # points in a photo; fewer correlate by chance
+_MIN_SEEN_IN_ALL = 150  # on fewer, one of a hundred wrong readings convinces by chance
 _CELLS = 24  # along a photo, in each of which the nearest points hide the others
 _HIDDEN = 1.2  # times the distance of a cell's nearest point
 _PATCHES = 6  # along a photo, whose mean colours are taken out
@@ -49,9 +51,14 @@ def likeness(first: np.ndarray, second: np.ndarray) -> float:
 
 def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> float:
     """The correlation of the points' colours with their pixels', or 0 if few are in view."""
+    return _compared(points, thumbnail, pose)[0]
+
+
+def _compared(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> tuple[float, int]:
+    """That correlation, and the number of points that it rests on."""
     seen, pixels = project(thumbnail.lens, pose, points.positions)
     if len(seen) < MIN_SEEN:
-        return 0.0
+        return 0.0, 0
     side = max(thumbnail.pixels.shape[:2])
     distances = np.linalg.norm(points.positions[seen] @ pose[:3, :3].T + pose[:3, 3], axis=1)
     cells = (pixels * (_CELLS / side)).astype(int) @ (1, _CELLS)
@@ -66,15 +73,23 @@ def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> f
     counts = np.bincount(patches)
     sums = np.column_stack([np.bincount(patches, channel) for channel in both.T])
     both -= sums[patches] / counts[patches, None]
-    if len(both) - np.count_nonzero(counts) < MIN_SEEN:
-        return 0.0
-    return _correlation(both[:, :3], both[:, 3:])
+    if (count := len(both) - int(np.count_nonzero(counts))) < MIN_SEEN:
+        return 0.0, 0
+    return _correlation(both[:, :3], both[:, 3:]), count
 
 
 def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) -> float:
     """Over photos with their poses: the mean of the better half, as some see few of the points."""
-    scores = sorted(photo_agreement(points, *photo) for photo in photos)
-    return float(np.mean(scores[len(scores) // 2 :])) if scores else 0.0
+    found = sorted(_compared(points, *photo) for photo in photos)
+    better = found[len(found) // 2 :]
+    if sum(count for _, count in better) < _MIN_SEEN_IN_ALL:
+        return 0.0
+    return float(np.mean([score for score, _ in better]))
+
+
+def overrules(other: float, given: float) -> bool:
+    """Whether, by their agreements alone, another reading may take the given one's place."""
+    return other >= max(CONVINCING if given < FAINT else _BEYOND_DOUBT, CLEARLY_BETTER * given)
 
 
 def agreement_in_view(points: Points, photos: Sequence[tuple[Thumbnail, np.ndarray]]) -> float:

@@ -13,12 +13,12 @@ from ...transform import transformed
 from ..capture import Capture
 from ..reconstruction import Points
 from .colors import (
-    CLEARLY_BETTER,
     CONVINCING,
     agreement,
     agreement_in_view,
     has_true_colors,
     likeness,
+    overrules,
     sample_of,
 )
 from .conventions import AXIS_CHANGES, describe_change
@@ -75,7 +75,7 @@ def placed(
     colored = has_true_colors(sample)
     if colored:
         given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
-        if max(scores) >= max(CONVINCING, CLEARLY_BETTER * given):
+        if overrules(max(scores), given):
             move = others[int(np.argmax(scores))]
             notes.append(f"To fit the photos, the first scene is {move.description}.")
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))

@@ -52,8 +52,10 @@ def checked_by_matches(
     """For points that their `color_scores`, if they have true colours, did not vouch for."""
     if len(points) < FEW_POINTS:
         return points
-    if scores is not None and scores.max() >= max(STANDS_OUT, CLEARLY_BETTER * _second(scores)):
-        return changed(points, int(scores.argmax()), notes)
+    if scores is not None:
+        stands_out = scores.max() >= max(STANDS_OUT, CLEARLY_BETTER * _second(scores))
+        if stands_out and (scores[0] < FAINT or scores.argmax() == 0):
+            return changed(points, int(scores.argmax()), notes)
     errors = errors_of(pairs, photos.poses)
     cameras_fit = len(errors) > 0 and np.mean(errors < 1) >= DOUBTFUL
     gaps = _gaps(photos, pairs, points) if cameras_fit else None

@@ -1,5 +1,6 @@
 """Unusual but valid captures, in which the consistency checks must change and refuse nothing."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ from tilesplat.splat import Gaussians, InputError, load_capture
 from tilesplat.splat.captures.consistency.check import reconcile
 from tilesplat.splat.captures.consistency.epipolar import Matcher
 from tilesplat.splat.captures.consistency.first_scene import placed, placed_in
+from tilesplat.splat.captures.consistency.plans import reconciled
 from tilesplat.splat.captures.consistency.posed_photos import PosedPhotos
 from tilesplat.splat.captures.consistency.thumbnails import Thumbnail
 from tilesplat.splat.captures.lens import Lens
+from tilesplat.splat.captures.plan import plan_capture
 from tilesplat.splat.captures.reconstruction import Points
 from tilesplat.splat.captures.survey import survey_capture
 from tilesplat.splat.gaussians import SH_DC
@@ -135,3 +138,13 @@ def test_if_no_photo_can_be_read_the_poses_are_not_blamed(tmp_path, read):
         path.write_bytes(b"")
     with pytest.raises(InputError, match="none of its photos can be used"):
         read(tmp_path)
+
+
+def test_a_few_real_photos_from_one_side_are_not_repaired_by_chance(data):
+    plan = plan_capture(data / "bonsai", 1, None)
+    for first, count in (67, 2), (68, 1), (88, 2), (118, 2), (119, 4), (121, 2), (195, 1):
+        few = replace(plan, photos=plan.photos[first : first + count], notes=[])
+        found = reconciled(few)
+        assert found.points is plan.points and not found.notes
+        for kept, given in zip(found.photos, few.photos, strict=True):
+            np.testing.assert_array_equal(kept.photo.world_to_camera, given.photo.world_to_camera)

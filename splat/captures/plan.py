@@ -69,7 +69,7 @@ class CapturePlan:
                 f"Dropped {dropped} of {listed} seed points, which are not finite numbers."
             )
         if not self.points:
-            notes.append("The capture has no seed points: they will be estimated from its photos.")
+            notes.append("With no seed points to use, they will be estimated from the photos.")
         return notes
 
     def pixel_bytes(self) -> int:

@@ -41,7 +41,10 @@ def judged(record: Record, capture: Path) -> Record:
     if record.weak is not None:
         return record
     noun = "frames" if Path(record.source).suffix.lower() in VIDEO_SUFFIXES else "photos"
-    return _with(record, _judge(record, capture, noun))
+    try:
+        return _with(record, _judge(record, capture, noun))
+    except InputError:  # a model without tracks cannot be judged, and loading refuses a damaged one
+        return record
 
 
 def solve(unposed: Unposed, capture: Path, threads: int, report: Report) -> Record:

@@ -97,7 +97,8 @@ def test_world_of_any_size_draws_alike_with_its_far_background(tmp_path, suffix,
     scene = landscape()
     means, log_scales = (scene.means + offset) * unit, scene.log_scales + math.log(unit)
     scene = replace(scene, means=means, log_scales=log_scales)
-    assert decibels(round_trip(tmp_path / f"a{suffix}", scene)[0], scene) > 35
+    worst = {".compressed.ply": 42.8, ".spz": 43.5, ".sog": 35.75, ".glb": 100}
+    assert decibels(round_trip(tmp_path / f"a{suffix}", scene)[0], scene) > worst[suffix]
 
 
 @pytest.mark.parametrize("suffix", WITH_SH)
@@ -110,7 +111,8 @@ def test_wild_values_do_not_spoil_the_other_gaussians(tmp_path, suffix, size, na
     getattr(scene, name)[0], getattr(scene, name)[1] = size, -size
     loaded, said = round_trip(tmp_path / f"a{suffix}", scene)
     assert len(loaded) == 600 and len(said) <= 1
-    assert decibels(loaded.select(loaded.opacities.sub(0.5).abs() < 0.49), sound) > 40
+    worst = {".compressed.ply": 46.65, ".spz": 46.8, ".sog": 45.85, ".glb": 100}
+    assert decibels(loaded.select(loaded.opacities.sub(0.5).abs() < 0.49), sound) > worst[suffix]
 
 
 @pytest.mark.parametrize("suffix", [".spz", ".sog"])
@@ -123,7 +125,7 @@ def test_gaussian_beyond_the_range_is_drawn_in_and_looks_the_same(tmp_path, suff
     assert decibels(scene.select(torch.arange(1, 600)), scene, cameras) < 25
     loaded, (said,) = round_trip(tmp_path / f"a{suffix}", scene)
     assert "draws 1 of 600" in said
-    assert decibels(loaded, scene, cameras) > 35
+    assert decibels(loaded, scene, cameras) > {".spz": 47.85, ".sog": 59.65}[suffix]
 
 
 @pytest.mark.parametrize("suffix", LIMITS)

@@ -41,7 +41,8 @@ def test_it_reads_what_we_write(tmp_path, suffix):
     assert theirs.antialiased == ours.antialiased
     tolerance = 0.02 if suffix == ".splat" else 1e-3  # it centres a rotation's bytes on 127.5
     assert_alike(theirs.select(theirs.opacities > 1e-3), ours, tolerance, ("opacities", "sh"))
-    assert decibels(replace(theirs, antialiased=scene.antialiased), scene) > 35
+    least = {".compressed.ply": 45.45, ".spz": 43.95, ".sog": 52.05, ".glb": 100, ".splat": 55.6}
+    assert decibels(replace(theirs, antialiased=scene.antialiased), scene) > least[suffix]
 
 
 @pytest.mark.parametrize(
@@ -89,4 +90,5 @@ def test_it_reads_a_compressed_ksplat_as_we_do(tmp_path):
 def test_real_scene_draws_alike_after_it_has_read_our_file(data, tmp_path, suffix):
     scene = read_scene(data / "scenes/inria_sh3.ply")
     round_trip(tmp_path / f"a{suffix}", scene, **its_axes(suffix))
-    assert decibels(convert(tmp_path / f"a{suffix}", tmp_path / "b.ply"), scene) > 35
+    least = {".compressed.ply": 47.55, ".spz": 45.2, ".sog": 49.5, ".glb": 100}
+    assert decibels(convert(tmp_path / f"a{suffix}", tmp_path / "b.ply"), scene) > least[suffix]

@@ -175,5 +175,5 @@ def test_damage_with_no_checksum_to_catch_it_reads_or_is_refused(tmp_path, versi
 
 def test_real_file_draws_like_its_compressed_ply_by_default(data):
     expected = read_scene(data / "scenes/biker.compressed.ply")
-    assert decibels(read_scene(data / "scenes/biker.spz"), expected) > 35
+    assert decibels(read_scene(data / "scenes/biker.spz"), expected) > 56.3
     assert decibels(read_scene(data / "scenes/biker.spz", spz_axes="RDF"), expected) < 25

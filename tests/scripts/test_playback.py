@@ -139,7 +139,7 @@ def test_a_video_is_published_as_it_is_or_with_new_notes_and_a_folder_is_encoded
     assert tilesplat("view-scene", write_folder(Path("run"), frames, 7), "--publish", "f").code == 0
     with VideoReader(Path("f", VIDEO)) as reader:
         assert (len(reader), reader.fps) == (6, 7)
-        assert psnr(rasterized(reader[5], HOME), rasterized(frames[5], HOME)) > 30
+        assert psnr(rasterized(reader[5], HOME), rasterized(frames[5], HOME)) > 62.7
 
 
 def test_the_server_gives_any_range(frames):

@@ -100,7 +100,7 @@ def test_a_survey_s_place_is_left_out_and_its_picture_stays(tilesplat, kind, nam
     )
     wanted = first_picture(source, all_notes(Path("kept", file.name))[0])
     error = (first_picture(shown, notes[0]) - wanted).square().mean()
-    assert wanted.std() > 0.05 and -10 * error.log10() > 33
+    assert wanted.std() > 0.05 and -10 * error.log10() > 37.8
     if kind == "origin":
         assert shown.means.equal(kept.means) and shown.sh.equal(kept.sh)
 

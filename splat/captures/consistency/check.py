@@ -4,6 +4,7 @@ are quick to try. Failing that, photos are matched, which tests the cameras by t
 from ..reconstruction import Points
 from .colors import CONVINCING, STANDS_OUT, agreement_in_view, has_true_colors, overrules, sample_of
 from .epipolar import Matcher
+from .focal import refuse_focal_by_colors, refuse_focal_by_matches
 from .posed_photos import PosedPhotos
 from .poses import convention_by_colors, convention_by_matches, likely_pairs, reread
 from .seeds import best_change, changed, checked_by_matches, color_scores
@@ -27,9 +28,12 @@ def reconcile(
             return photos, changed(points, change, notes)
     if agreement_in_view(points, posed) >= CONVINCING:
         return photos, points
+    if scores is not None:
+        refuse_focal_by_colors(photos, sample, scores.max())
     pairs = matcher.pairs(likely_pairs(photos))
     seeds_disagree = scores is not None and scores[0] < STANDS_OUT
     if convention := convention_by_matches(photos, pairs, seeds_disagree, notes):
         photos = reread(photos, convention, notes)
         scores = None if scores is None else color_scores(photos, sample)
+    refuse_focal_by_matches(photos, pairs)
     return photos, checked_by_matches(photos, pairs, points, scores, notes)

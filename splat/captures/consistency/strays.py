@@ -37,11 +37,11 @@ class Strays:
 
     def notes(self, names: Sequence[str]) -> list[str]:
         faults = {"is far from all others": self.far, "sees nothing of the scene": self.blind}
-        return [
-            f"The camera of {name_list([names[index] for index in indices])} {fault}."
-            for fault, indices in faults.items()
-            if indices
-        ]
+        notes = []
+        for fault, indices in faults.items():
+            if listed := name_list([names[index] for index in indices]):
+                notes.append(f"The camera of {'each of ' * (len(indices) > 1)}{listed} {fault}.")
+        return notes
 
 
 def at_odds_with(points: Points, photos: Sequence[Sequence[View]]) -> list[int]:

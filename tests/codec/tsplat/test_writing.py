@@ -204,4 +204,5 @@ def test_real_scenes_by_default(path, data, name):
     scene = read_scene(data / "scenes" / name)
     back, _ = round_trip(path, scene)
     assert path.stat().st_size <= 20 * len(scene)
-    assert decibels(back, scene) > 40
+    least = {"inria_sh3.ply": 45, "playbot_small": 50.85, "guitar.compressed.ply": 51.05}
+    assert decibels(back, scene) > least[name]

@@ -43,7 +43,7 @@ def test_quality_buys_decibels_with_bytes(path):
         sizes.append(path.stat().st_size)
     assert sizes[0] < 0.7 * sizes[1] < 0.5 * sizes[2]
     assert errors[0] + 10 < errors[1] < errors[2] - 5
-    assert errors[1] > 38
+    assert errors[1] > 45
 
 
 def test_gaussians_that_share_a_voxel_all_survive(path):
@@ -193,11 +193,11 @@ def test_a_swayed_real_scene_takes_few_bytes_and_draws_like_its_source(path, dat
     write_video(path, (swayed(scene, number) for number in range(10)))
     assert path.stat().st_size / (10 * len(scene)) < 6
     with VideoReader(path) as reader:
-        assert decibels(reader[9], swayed(scene, 9)) > 38
+        assert decibels(reader[9], swayed(scene, 9)) > 49.65
 
 
 def test_real_frames_that_were_each_reordered_are_coded_alone(path, data):
     frames = [read_scene(data / f"scenes/flipbook/monkey_{n:04d}.sog") for n in (24, 25)]
     found = read_video(write_video(path, frames))
     assert kinds(path) == "KK"
-    assert decibels(found[1], frames[1]) > 38
+    assert decibels(found[1], frames[1]) > 61.35

@@ -114,6 +114,34 @@ def test_a_colmap_model_of_camera_to_world_poses_is_inverted(right, tmp_path):
     np.testing.assert_allclose(poses(load_capture(tmp_path)), poses(right), atol=1e-6)
 
 
+def scale_focal(folder, factor):
+    """Returns the true one."""
+    document = json.loads((folder / "transforms.json").read_text())
+    focal = document["fl_x"]
+    document |= {"fl_x": focal * factor, "fl_y": document["fl_y"] * factor}
+    (folder / "transforms.json").write_text(json.dumps(document))
+    return focal
+
+
+def fitting_focal(folder):
+    with pytest.raises(InputError, match="its focal length is wrong") as refusal:
+        survey_capture(folder)
+    return float(refusal.value.cause.split()[-1].rstrip("."))
+
+
+@pytest.mark.parametrize("factor", [0.2, 0.5, 1.3, 2, 4])
+def test_a_wrong_focal_length_is_refused_with_the_right_one(folder, factor):
+    focal = scale_focal(folder, factor)
+    assert fitting_focal(folder) == pytest.approx(focal, rel=0.03)
+
+
+def test_a_real_capture_shows_its_focal_length_without_seeds(data, tmp_path):
+    folder = copy_of(data / "bear", tmp_path / "bear")
+    edit_poses(folder, list, seeds=False)
+    focal = scale_focal(folder, 2)
+    assert fitting_focal(folder) == pytest.approx(focal, rel=0.1)
+
+
 def test_poses_of_other_photos_are_refused(folder):
     edit_poses(folder, np.random.default_rng(3).permutation)
     for read in load_capture, survey_capture:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from .model import Model, spread
 
@@ -161,6 +160,8 @@ class _Turns:
 def _minimised(
     residuals: Callable[[np.ndarray], np.ndarray], start: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
+    from scipy.optimize import least_squares  # slow to import, and most runs solve nothing
+
     return least_squares(
         residuals,
         start,

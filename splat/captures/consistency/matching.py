@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, maximum_filter
 from scipy.spatial import KDTree
 
 from ..lens import Lens
@@ -27,6 +26,8 @@ class Features:
 
 def find_features(thumbnail: Thumbnail) -> Features:
     """Shi and Tomasi's corners, each described by the colours around it."""
+    from scipy.ndimage import gaussian_filter, maximum_filter  # most captures need no matching
+
     step = 2 if max(thumbnail.pixels.shape) > SIDE / 2 else 1
     image = gaussian_filter(thumbnail.pixels.astype(np.float32), (step / 2, step / 2, 0))
     border = step * _PATCH.max()

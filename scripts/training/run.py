@@ -88,7 +88,7 @@ def run_training(
         print(f"{folder.pictures}: PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}")
     if aligned := metrics.get("aligned_psnr"):
         print(f"With each held-out photo's own exposure and pose fitted: PSNR {aligned:.2f} dB")
-    print(f"{folder.report}: curves, cameras, views and warnings")
+    print(f"{folder.report}: the verdict, views, curves and cameras")
     conclude(result.verdict, result.next_command(output))
 
 

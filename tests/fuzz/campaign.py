@@ -89,6 +89,7 @@ class Worker:
         os.dup2(log, 2)
         faulthandler.disable()  # pytest's would write to the terminal, and hide a crash from ASan
         torch.set_num_threads(1)  # its threads did not come along
+        limits.fill_free_heap()
         limits.cap_memory(os.getpid())
         while True:
             name, key, files = pipe.recv()

@@ -76,6 +76,7 @@ def test_a_folder_is_scrubbed_cropped_and_stops_at_a_frame_that_cannot_be_read(t
     frames = list(swirling(200, 1, 4))
     folder = write_folder(tmp_path / "run", frames)
     with held(folder) as source, serving(source) as door, Visitor(door.url) as visitor:
+        visitor.says("frame 0 ")  # the slider is sent before its handlers are attached
         visitor.set("Frame", 2)
         visitor.says("frame 2 ")
         assert not source.playing

@@ -9,12 +9,17 @@ import pytest
 from tilesplat.splat import load_capture
 
 from support.captures import write_tiny_capture
-from support.cards import CARDS, make_card
+from support.cards import CARDS, OBSTACLES, make_card
 from support.commands import run_in_process
 from support.forking import Forked
 
 # A process takes a file at a time. With the long ones first, none is left working alone at the end.
 LONGEST_FIRST = "test_wheel.py", "scripts", "viewer", "raster", "distributed", "splat"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA card; `python tests/gpu` runs these")
+    config.addinivalue_line("markers", "emulator: runs CUDA kernels under tests/emulator")
 
 
 def pytest_collection_modifyitems(items):
@@ -23,6 +28,10 @@ def pytest_collection_modifyitems(items):
         return (*LONGEST_FIRST, top).index(top)
 
     items.sort(key=place)
+    for item in items:
+        for mark, obstacle in OBSTACLES.items():
+            if obstacle and item.get_closest_marker(mark):
+                item.add_marker(pytest.mark.skip(reason=obstacle))
     gc.freeze()  # or each full collection walks through all of torch
 
 

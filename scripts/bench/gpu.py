@@ -34,10 +34,7 @@ TECHNIQUES = {
     "everything on": Techniques(),
     "no hierarchy: 16x16 macro-tiles": Techniques(macro_size=(16, 16)),
     "no independent batches": Techniques(head_budget=2**31 - 1),
-    "no hoisting": Techniques(hoist=False),
     "no culling": Techniques(cull=False),
-    "branching blend": Techniques(uniform=False),
-    "no warp reduction": Techniques(reduce=False),
 }
 
 

@@ -12,10 +12,14 @@ from tilesplat.raster.cuda.loading import open_card, why_no_gpu
 from emulator import build
 from emulator.device import Emulator
 
-NEEDS_EMULATOR = pytest.mark.skipif(not build.COMPILER, reason="the emulator needs GCC on Linux")
-NEEDS_GPU = pytest.mark.skipif(bool(why_no_gpu()), reason=f"no GPU: {why_no_gpu()}")
+# By each mark's name: why its tests are skipped here, or None. conftest.py skips them.
+OBSTACLES = {
+    "emulator": None if build.COMPILER else "the emulator needs GCC on Linux",
+    "gpu": why_no_gpu() and f"no GPU: {why_no_gpu()}",
+}
+NEEDS_EMULATOR, NEEDS_GPU = pytest.mark.emulator, pytest.mark.gpu
 CARDS = [pytest.param("emulator", marks=NEEDS_EMULATOR), pytest.param("gpu", marks=NEEDS_GPU)]
-USABLE_CARDS = [card.values[0] for card in CARDS if not card.marks[0].args[0]]
+USABLE_CARDS = [name for name, obstacle in OBSTACLES.items() if not obstacle]
 OLD_NVRTC = [
     file.locate()
     for package in metadata.distributions(name="nvidia-cuda-nvrtc-cu12")

@@ -1,0 +1,1 @@
+"""`python tests/gpu`: everything that is checked and measured on a card."""

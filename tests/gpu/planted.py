@@ -1,0 +1,37 @@
+"""`python -m gpu.planted CARD TOOL`: launches the fault that the tool must find."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.source import source
+
+from .cases import card_with_buffers_apart
+from .sanitizing import FOUND
+from emulator.device import KernelError
+
+LANES = 32
+
+
+def launch_fault(card, name):
+    kernel = Kernel(source(Path(__file__).with_suffix(".cu")), name, LANES)
+    card.empty(2 * LANES).zero_()  # a caching allocator would hand this out again, as written
+    job = Struct(*card.buffers([LANES, LANES]))
+    with card.launching() as launch:
+        launch(kernel, 1, job)
+
+
+if __name__ == "__main__":
+    name, tool = sys.argv[1:]
+    card = card_with_buffers_apart(name)
+    if name == "gpu":
+        launch_fault(card, tool)
+        torch.cuda.synchronize()
+        sys.exit()
+    try:
+        launch_fault(card, "memcheck")
+    except KernelError as error:
+        print(error)
+        sys.exit(FOUND)

@@ -41,6 +41,16 @@ TS_INLINE void prefetch_gaussian(const Frame& frame, i64 index) {
 #endif
 }
 
+// Until here, the block's entry counts its events.
+TS_INLINE void write_octree(const Frame& frame, int chunk) {
+  const u32* events = frame.octree_events + i64(chunk) * kMostOctreeEvents;
+  int& entry = frame.blocks[frame.block(chunk, -1)];
+  if (entry == 0) return;
+  Writer writer{frame.room_end(chunk, -1)};
+  for (int i = entry / 2 - 1; i >= 0; --i) put_octree_event(frame.intervals, events[i], writer);
+  entry = 2 * writer.finish(frame.room_end(chunk, -1));
+}
+
 }  // namespace
 
 template <>
@@ -62,8 +72,7 @@ void model_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values, u32* t
     u32* octree = given.octree_events + i64(chunk) * kMostOctreeEvents;
     events = model_octree(given.keys + first, size, octree);
     tally_octree(octree, events, add);
-    TreeRoom room;
-    build_nodes(given.keys + first, size, given.nodes + first, room);
+    build_nodes(given.keys + first, size, given.nodes + first);
   }
   given.blocks[given.block(chunk, -1)] = 2 * events;
   with_degree(given.degree, [&](auto degree) {
@@ -93,8 +102,7 @@ bool read_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values) {
   const int size = given.size_of(chunk);
   if (given.age == 0) {
     if (!read_octree(given, chunk)) return false;
-    TreeRoom room;
-    build_nodes(given.keys + first, size, given.nodes + first, room);
+    build_nodes(given.keys + first, size, given.nodes + first);
   }
   return with_degree(given.degree, [&](auto degree) {
     constexpr int stride = stride_of(degree);

@@ -1,6 +1,7 @@
 """The CPU's `Stages` of splat video."""
 
 import math
+import zlib
 
 import numpy as np
 import torch
@@ -32,6 +33,18 @@ class CpuVideo:
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
+
+    def host_bytes(self, size: int) -> Tensor:
+        return self.empty(size, dtype=torch.uint8)
+
+    def to_device(self, data: Tensor) -> Tensor:
+        return data
+
+    def to_host(self, data: Tensor) -> np.ndarray:
+        return data.numpy()
+
+    def checksum(self, data: Tensor, before: int = 0) -> int:
+        return zlib.crc32(data.numpy().data, before)
 
     def order(self, job: Job) -> None:
         _native.order_frame(self._machine, job.struct().data)

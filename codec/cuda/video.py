@@ -2,23 +2,37 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from ...raster.cuda.device import Device, Family, Kernel
+from ...raster.cuda.device import Device, Family, Kernel, Struct
 from ...raster.cuda.source import source
+from ..video import layout
 from ..video.workspace import Job
 
-_SOURCE = source(Path(__file__).with_name("video.cu"))
+WARP = 32
+BLOCK_ROWS, TILE_THREADS, TILE_CHANNELS = 128, 512, 8  # as in tile.cuh
+CODER_THREADS = 128  # three warps for the 85 channels of degree 4, and one for the octree
+PIECE_BYTES = 256  # as in checksum.cu
+
+_TREES, _ENCODE, _DECODE, _CHECKSUM = (
+    source(Path(__file__).with_name(f"{name}.cu"))
+    for name in ("trees", "encode", "decode", "checksum")
+)
 VIDEO = Family("the video codec")
 VIDEO_KERNELS = (
-    VOXELISE := Kernel(_SOURCE, "voxelise", 256, VIDEO),
-    LOAD_ROWS := Kernel(_SOURCE, "load_rows", 128, VIDEO),
-    MODEL_OCTREES := Kernel(_SOURCE, "model_octrees", 32, VIDEO),
-    MODEL_CHANNELS := Kernel(_SOURCE, "model_channels", 96, VIDEO),  # degree 4 has 85 channels
-    WRITE_BLOCKS := Kernel(_SOURCE, "write_blocks", 128, VIDEO),
-    PACK_BLOCKS := Kernel(_SOURCE, "pack_blocks", 128, VIDEO),
-    READ_BLOCKS := Kernel(_SOURCE, "read_blocks", 128, VIDEO),
-    STORE_ROWS := Kernel(_SOURCE, "store_rows", 128, VIDEO),
+    BUILD_NODES := Kernel(_TREES, "build_nodes", layout.CHUNK, VIDEO),
+    MODEL_OCTREES := Kernel(_TREES, "model_octrees", layout.CHUNK, VIDEO),
+    VOXELISE := Kernel(_ENCODE, "voxelise", 256, VIDEO),
+    LOAD_ROWS := Kernel(_ENCODE, "load_rows", BLOCK_ROWS, VIDEO),
+    MODEL_CHANNELS := Kernel(_ENCODE, "model_channels", TILE_THREADS, VIDEO),
+    WRITE_BLOCKS := Kernel(_ENCODE, "write_blocks", CODER_THREADS, VIDEO),
+    PACK_BLOCKS := Kernel(_ENCODE, "pack_blocks", 256, VIDEO),
+    READ_BLOCKS := Kernel(_DECODE, "read_blocks", CODER_THREADS, VIDEO),
+    RESTORE_CHANNELS := Kernel(_DECODE, "restore_channels", TILE_THREADS, VIDEO),
+    STORE_ROWS := Kernel(_DECODE, "store_rows", BLOCK_ROWS, VIDEO),
+    CHECKSUM := Kernel(_CHECKSUM, "checksum", 128, VIDEO),
 )
 
 
@@ -27,32 +41,65 @@ class CudaVideo:
 
     def __init__(self, card: Device) -> None:
         self._card, self.device = card, card.torch_device
-        self.empty, self.upload = card.empty, card.upload
+        self.empty, self.upload, self.host_bytes = card.empty, card.upload, card.pinned
+
+    def to_device(self, data: Tensor) -> Tensor:
+        return self.empty(len(data), dtype=torch.uint8).copy_(data, non_blocking=True)
+
+    def to_host(self, data: Tensor) -> np.ndarray:
+        return self.host_bytes(len(data)).copy_(data).numpy()
+
+    def checksum(self, data: Tensor, before: int = 0) -> int:
+        blocks = CHECKSUM.blocks_for(len(data) // PIECE_BYTES + 1)
+        remainders = self.empty(blocks * CHECKSUM.threads // WARP, dtype=torch.int32)
+        signed = np.array([len(data), before], np.uint32).view(np.int32).tolist()
+        with self._card.launching() as launch:
+            launch(CHECKSUM, blocks, Struct(data, remainders, *signed))
+        return ~int(np.bitwise_xor.reduce(remainders.cpu().numpy())) & 0xFFFFFFFF
 
     def order(self, job: Job) -> None:
-        self._run(job, by_row=VOXELISE)
+        self._run(job, {VOXELISE: VOXELISE.blocks_for(job.count)})
         keys = job.space.keys.view(torch.int64)[: job.count]
         ordered, order = keys.sort(stable=True)
         keys.copy_(ordered)
         job.space.order[: job.count] = order
 
     def model(self, job: Job) -> None:
-        self._run(job, by_row=LOAD_ROWS, by_chunk=None if job.age else MODEL_OCTREES)
-        self._run(job, by_chunk=MODEL_CHANNELS)
+        trees = 0 if job.age else job.chunks
+        self._run(
+            job,
+            {
+                BUILD_NODES: trees,
+                MODEL_OCTREES: trees,
+                LOAD_ROWS: LOAD_ROWS.blocks_for(job.count),
+                MODEL_CHANNELS: _tiles_of(job),
+            },
+        )
 
     def write(self, job: Job) -> None:
-        self._run(job, by_chunk=WRITE_BLOCKS)
+        self._run(job, {WRITE_BLOCKS: job.chunks})
 
     def pack(self, job: Job) -> None:
-        self._run(job, by_chunk=PACK_BLOCKS)
+        self._run(job, {PACK_BLOCKS: PACK_BLOCKS.blocks_for(WARP * job.blocks.numel())})
 
     def read(self, job: Job) -> None:
-        self._run(job, by_chunk=READ_BLOCKS, by_row=STORE_ROWS if job.gaussians else None)
+        self._run(
+            job,
+            {
+                READ_BLOCKS: job.chunks,
+                BUILD_NODES: 0 if job.age else job.chunks,
+                RESTORE_CHANNELS: _tiles_of(job),
+                STORE_ROWS: STORE_ROWS.blocks_for(job.count) if job.gaussians else 0,
+            },
+        )
 
-    def _run(self, job: Job, by_chunk: Kernel | None = None, by_row: Kernel | None = None) -> None:
+    def _run(self, job: Job, grids: dict[Kernel, int]) -> None:
+        """Each kernel in turn, on that many blocks."""
         frame = job.struct()
         with self._card.launching() as launch:
-            if by_chunk:
-                launch(by_chunk, job.chunks, frame)
-            if by_row:
-                launch(by_row, by_row.blocks_for(job.count), frame)
+            for kernel, blocks in grids.items():
+                launch(kernel, blocks, frame)
+
+
+def _tiles_of(job: Job) -> int:
+    return job.chunks * layout.stride_of(job.steps.degree) // TILE_CHANNELS

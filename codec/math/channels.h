@@ -44,19 +44,40 @@ struct Channels {  // the place of a call's first channel in its chunk's first r
   }
 };
 
+// What going on at the last velocity saves over staying. A sample of the nodes is enough.
+constexpr int kNodesPerSample = 4;
+TS_INLINE int saved_by_velocity(int value, int coefficient, int change, int step) {
+  const auto cost = [step](int error) {  // a float's bits are nearly its logarithm
+    return int(bits_of(float(magnitude(error) + step)) >> 16);
+  };
+  const int error = value - coefficient * step;
+  return cost(error) - cost(error - change * step);
+}
+
+struct Quantiser {
+  int step, nudge;
+  float per_step;
+
+  TS_INLINE explicit Quantiser(int step)
+      : step(step), nudge(step * kRoundingUp >> 8), per_step(over(1, float(step))) {}
+
+  TS_INLINE int residual(int value, int predicted) const {
+    const int error = value - predicted * step;
+    const int steps = int(float(magnitude(error) + nudge) * per_step);
+    return error < 0 ? -steps : steps;
+  }
+};
+
 // Sets `moving` to all ones where going on at the last velocity is nearer than staying.
 template <int Lanes>
 TS_INLINE void choose_predictions(const Channels& at, const int* values, int* __restrict moving) {
   int saved[Lanes] = {};
-  for (int n = 0; n < at.size; n += 4) {  // a sample is enough
+  for (int n = 0; n < at.size; n += kNodesPerSample) {
     const int step = at.nodes[n].step;
     const int* __restrict row = values + at.nodes[n].split * at.stride;
-    const auto cost = [step](int error) {  // a float's bits are nearly its logarithm
-      return int(bits_of(float(magnitude(error) + step)) >> 16);
-    };
     TS_EACH_LANE(c) {
-      const int error = row[c] - at.coefficients[n * at.stride + c] * step;
-      saved[c] += cost(error) - cost(error - at.changes[n * at.stride + c] * step);
+      const int cell = n * at.stride + c;
+      saved[c] += saved_by_velocity(row[c], at.coefficients[cell], at.changes[cell], step);
     }
   }
   for (int c = 0; c < Lanes; ++c) moving[c] = saved[c] > 0 ? -1 : 0;
@@ -66,13 +87,10 @@ template <int Lanes, bool Key>
 TS_INLINE void quantise_row(const int* __restrict values, int step, const int* __restrict moving,
                             int* __restrict coefficients, int* __restrict changes,
                             int* __restrict means, u32* __restrict seen, u32* __restrict events) {
-  const float per_step = over(1, float(step));
-  const int nudge = step * kRoundingUp >> 8;
+  const Quantiser quantiser(step);
   TS_EACH_LANE(c) {
     const int before = Key ? 0 : coefficients[c], velocity = Key ? 0 : changes[c] & moving[c];
-    const int error = values[c] - (before + velocity) * step;
-    const int steps = int(float(magnitude(error) + nudge) * per_step);
-    const int residual = error < 0 ? -steps : steps;
+    const int residual = quantiser.residual(values[c], before + velocity);
     coefficients[c] = before + velocity + residual;
     if (!Key) changes[c] = velocity + residual;
     const u32 number = folded(residual);
@@ -148,7 +166,10 @@ TS_INLINE void write_row(const u32* __restrict intervals, const u32* __restrict 
     coders.states[c] = coder.state;
   }
   TS_UNROLL
-  for (int c = 0; c < Lanes; ++c) put_two_words(rooms + places[c], found[c]);
+  for (int c = 0; c < Lanes; ++c) {
+    // A CPU would mispredict the branch, and a GPU pays for each scattered store.
+    if (Lanes > 1 || coders.places[c] < places[c] + 2) put_two_words(rooms + places[c], found[c]);
+  }
 }
 
 // `Groups` of `Lanes` take turns, so that one's latency hides behind the others' work.

@@ -62,12 +62,13 @@ enum Part { kEveryChunk, kSampleOfChunks, kOtherChunks };
 constexpr int kChunksPerSample = 16;
 
 // Rows are in the key frame's Morton order, and padded to whole chunks. Only the Gaussians that
-// an encoder is given are not.
+// an encoder is given are not. A GPU holds each [rows, stride] in tiles: see cuda/tile.cuh.
 struct Frame {
   float *means, *quats, *log_scales, *logits, *sh;
   // Kept from frame to frame.
   u64* keys;          // [rows]: the key frame's voxels
   Node* nodes;        // [rows]: each chunk's, from its root down
+  int* height_ends;   // [chunks, kHeights + 1]: on a GPU. Where the nodes of each height end
   int* coefficients;  // [rows, stride]: quantised, by node
   int* changes;       // [rows, stride]: since the frame before
   int* order;         // [count]: encoder. Where each row is among the Gaussians

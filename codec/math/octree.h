@@ -21,30 +21,39 @@ TS_INLINE int parting_level(const u64* keys, int row, int size) {
   return differing ? top_bit(differing) / 3 + 1 : 0;
 }
 
+// A node's occupancy, if it held only this key.
+TS_INLINE u32 child_of(u64 key, int level) { return 1u << (key >> 3 * (level - 1) & 7); }
+
+// The rest of a key, below a leaf on that level.
+TS_INLINE int path_events(int level) { return (3 * level + kMostRawBits - 1) / kMostRawBits; }
+TS_INLINE void model_path(u64 key, int level, u32* events) {
+  for (int done = 0; done < 3 * level; done += kMostRawBits) {
+    const u32 top = 1u << least(3 * level - done, kMostRawBits);
+    *events++ = event_of(kRaw, top | (u32(key >> done) & (top - 1)));
+  }
+}
+
 // Returns how many events there are.
 TS_INLINE int model_octree(const u64* keys, int size, u32* events) {
   int open[kLevels + 1], count = 0;  // the latest node's event on each level
   for (int& event : open) event = -1;
   for (int row = 0, parted = kLevels + 1; row < size;) {
     const u64 key = keys[row];
-    const auto child = [key](int level) { return 1u << (key >> 3 * (level - 1) & 7); };
     const auto add_node = [&](int level, u32 children) {
       const u32 before = open[level] < 0 ? 0 : value_of(events[open[level]]);
       events[open[level] = count++] = event_of(occupancy_table(before), children);
     };
-    if (parted <= kLevels) events[open[parted]] |= event_of(0, child(parted));
+    if (parted <= kLevels) events[open[parted]] |= event_of(0, child_of(key, parted));
     int level = parted - 1, end = row + 1;
     parted = parting_level(keys, end, size);
-    for (; level >= most(parted, 1); --level) add_node(level, child(level));
+    for (; level >= most(parted, 1); --level) add_node(level, child_of(key, level));
     if (level == 0) {
       while (parted == 0) parted = parting_level(keys, ++end, size);
       events[count++] = event_of(kCrowd, end - row - 1);
     } else {
       add_node(level, 0);
-      for (int done = 0; done < 3 * level; done += kMostRawBits) {
-        const u32 top = 1u << least(3 * level - done, kMostRawBits);
-        events[count++] = event_of(kRaw, top | (u32(key >> done) & (top - 1)));
-      }
+      model_path(key, level, events + count);
+      count += path_events(level);
     }
     row = end;
   }
@@ -67,24 +76,16 @@ TS_INLINE void tally_octree(const u32* events, int count, Add add) {
   add(kRawBits, raw_bits);
 }
 
-// Until here, the block's entry counts its events.
-TS_INLINE void write_octree(const Frame& frame, int chunk) {
-  const u32* events = frame.octree_events + i64(chunk) * kMostOctreeEvents;
-  int& entry = frame.blocks[frame.block(chunk, -1)];
-  if (entry == 0) return;
-  Writer writer{frame.room_end(chunk, -1)};
-  for (int i = entry / 2 - 1; i >= 0; --i) {
-    const int table = table_of(events[i]);
-    const u32 value = value_of(events[i]);
-    if (table == kRaw) {
-      writer.raw(value, top_bit(value));
-    } else if (table == kCrowd) {
-      writer.number(frame.intervals, table, value);
-    } else {
-      writer.token(frame.intervals, table, value);
-    }
+TS_INLINE void put_octree_event(const u32* intervals, u32 event, Writer& writer) {
+  const int table = table_of(event);
+  const u32 value = value_of(event);
+  if (table == kRaw) {
+    writer.raw(value, top_bit(value));
+  } else if (table == kCrowd) {
+    writer.number(intervals, table, value);
+  } else {
+    writer.token(intervals, table, value);
   }
-  entry = 2 * writer.finish(frame.room_end(chunk, -1));
 }
 
 // Fills the chunk's keys, in order, even if the block is wrong. Returns whether it was right.

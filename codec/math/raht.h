@@ -20,20 +20,27 @@ TS_INLINE u16 step_for(u32 weight, u32 per) {
   return u16(most(int(sqrt(squared + 0.5f)), kFinestStep));  // far from whole, so any root will do
 }
 
-// Working memory. On a GPU it is shared: a stack would be set aside for every thread of the card.
-struct TreeRoom {
-  u16 firsts[kChunk], ends[kChunk], places[kHeights];
-  u8 heights[kChunk + 1];
-};
+// Of the lowest node that holds two different rows.
+TS_INLINE int height_over(const u64* keys, int a, int b) {
+  const u64 differing = keys[a] ^ keys[b];
+  return differing ? kCrowdHeights + top_bit(differing) : top_bit(u32(a ^ b));
+}
+
+TS_INLINE Node mean_node(int size) { return {0, 0, 0, step_for(size, 1)}; }
+
+TS_INLINE Node node_of(int first, int split, int end) {
+  const u32 before = split - first, after = end - split, whole = before + after;
+  const u16 share = u16((after << kShareBits) / whole);
+  return {u16(first), u16(split), share, step_for(before * after, whole)};
+}
 
 // There is a node between each two rows. They go by height, the tallest first, after the mean.
-TS_INLINE void build_nodes(const u64* keys, int size, Node* nodes, TreeRoom& room) {
-  auto& [firsts, ends, places, heights] = room;
-  for (u16& place : places) place = 0;
+TS_INLINE void build_nodes(const u64* keys, int size, Node* nodes) {
+  u16 firsts[kChunk], ends[kChunk], places[kHeights] = {};
+  u8 heights[kChunk + 1];
   heights[0] = heights[size] = kHeights;
   for (int row = 1; row < size; ++row) {
-    const u64 differing = keys[row] ^ keys[row - 1];
-    heights[row] = u8(differing ? kCrowdHeights + top_bit(differing) : top_bit(u32(row & -row)));
+    heights[row] = u8(height_over(keys, row - 1, row));
     ++places[heights[row]];
   }
   // The nodes whose ends are not known yet form a chain through `firsts`.
@@ -47,11 +54,9 @@ TS_INLINE void build_nodes(const u64* keys, int size, Node* nodes, TreeRoom& roo
     places[height] = u16(place);
     place += count;
   }
-  nodes[0] = {0, 0, 0, step_for(size, 1)};
+  nodes[0] = mean_node(size);
   for (int row = 1; row < size; ++row) {
-    const u32 before = row - firsts[row], after = ends[row] - row, whole = before + after;
-    const u16 share = u16((after << kShareBits) / whole);
-    nodes[places[heights[row]]++] = {firsts[row], u16(row), share, step_for(before * after, whole)};
+    nodes[places[heights[row]]++] = node_of(firsts[row], row, ends[row]);
   }
 }
 
@@ -75,14 +80,15 @@ TS_INLINE void transform(const Node* nodes, int size, int stride, int* values) {
   }
 }
 
+TS_INLINE void part(int difference, int share, int& first, int& second) {
+  first = minus(first, share_of(difference, share));
+  second = plus(first, difference);
+}
+
 template <int Lanes>
 TS_INLINE void part_rows(const int* __restrict coefficients, Node node, int* __restrict first,
                          int* __restrict second) {
-  TS_EACH_LANE(c) {
-    const int difference = times(coefficients[c], node.step);
-    first[c] = minus(first[c], share_of(difference, node.share));
-    second[c] = plus(first[c], difference);
-  }
+  TS_EACH_LANE(c) part(times(coefficients[c], node.step), node.share, first[c], second[c]);
 }
 
 // From quantised coefficients, which are in the nodes' order.

@@ -35,7 +35,7 @@ TS_INLINE void correlate(const int* values, float step, float* triple) {
 struct Form {
   int first, second, half_turn;
 
-  TS_INLINE int packed() const { return first | second << 2 | half_turn << 4; }
+  TS_INLINE constexpr int packed() const { return first | second << 2 | half_turn << 4; }
 };
 
 TS_INLINE float pick(int index, float a, float b, float c, float d = 0) {
@@ -120,12 +120,10 @@ TS_INLINE void find_values(const Frame& frame, Shapes<Lanes>& __restrict s, int*
   }
 }
 
-// Writes the values of `count` rows from `first` on. `add` tallies what could not be held.
-template <int Lanes, class Add>
-TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restrict values,
-                         Add add) {
-  Shapes<Lanes> s;
-  int forms[Lanes], faults[Lanes];
+// Finds the values before kColor, of `count` rows from `first` on.
+template <int Lanes>
+TS_INLINE void load_shapes(const Frame& frame, i64 first, int count, Shapes<Lanes>& s, int* forms,
+                           int* faults) {
   for (int c = 0; c < Lanes; ++c) {
     const i64 row = first + least(c, count - 1), index = frame.order[row];
     TS_UNROLL
@@ -145,6 +143,23 @@ TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restri
   } else {
     find_values<Lanes, false>(frame, s, forms, faults);
   }
+}
+
+TS_INLINE bool is_sound_color(float coefficient) { return abs(coefficient) < 1e30f; }
+
+// A Gaussian that cannot be held keeps its place, so that the others keep theirs, and is not seen.
+constexpr int kHiddenForm = Form{0, 1, 0}.packed();
+TS_INLINE int hidden_value(const Frame& frame, int channel) {
+  return channel == kOpacity ? fixed(-kLargestOpacityValue * frame.inverse_steps.opacity) : 0;
+}
+
+// Writes the values of `count` rows from `first` on. `add` tallies what could not be held.
+template <int Lanes, class Add>
+TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restrict values,
+                         Add add) {
+  Shapes<Lanes> s;
+  int forms[Lanes], faults[Lanes];
+  load_shapes(frame, first, count, s, forms, faults);
   const int triples = frame.triples();
   for (int c = 0; c < count; ++c, values += frame.stride()) {
     const float* sh = frame.sh + 3 * triples * i64(frame.order[first + c]);
@@ -152,7 +167,7 @@ TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restri
     TS_UNROLL
     for (int i = 0; i < kColor; ++i) values[i] = s.values[i][c];
     TS_VECTOR_LOOP
-    for (int i = 0; i < 3 * triples; ++i) sound &= abs(sh[i]) < 1e30f;
+    for (int i = 0; i < 3 * triples; ++i) sound &= is_sound_color(sh[i]);
     TS_VECTOR_LOOP
     for (int k = 0; k < triples; ++k) {
       const float per_step = frame.inverse_steps.colors[k];
@@ -163,17 +178,16 @@ TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restri
     for (int i = frame.channels(); i < frame.stride(); ++i) values[i] = 0;
     frame.forms[first + c] = u8(forms[c]);
     if (sound && !faults[c]) continue;
-    // It keeps its place, so that the others keep theirs, and cannot be seen.
-    for (int i = 0; i < frame.channels(); ++i) values[i] = 0;
-    values[kOpacity] = fixed(-kLargestOpacityValue * frame.inverse_steps.opacity);
-    frame.forms[first + c] = u8(Form{0, 1, 0}.packed());
+    for (int i = 0; i < frame.channels(); ++i) values[i] = hidden_value(frame, i);
+    frame.forms[first + c] = u8(kHiddenForm);
     add(sound ? faults[c] : kNotFinite, 1);
   }
 }
 
-// Writes the Gaussians of `count` rows from `first` on.
+// Writes all but the colours of the Gaussians of `count` rows from `first` on.
 template <int Lanes>
-TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* __restrict values) {
+TS_INLINE void store_shapes(const Frame& frame, i64 first, int count,
+                            const int* __restrict values) {
   const Steps& steps = frame.steps;
   Shapes<Lanes> s;
   for (int c = 0; c < Lanes; ++c) {
@@ -194,10 +208,9 @@ TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* _
     const float bounded = within(value, -kLargestOpacityValue, kLargestOpacityValue);
     s.logits[c] = over(kOpacityKnee * bounded, 1 - abs(bounded));
   }
-  const int triples = frame.triples();
   for (int c = 0; c < count; ++c, values += frame.stride()) {
     const i64 row = first + c;
-    float* __restrict quat = frame.quats + 4 * row, * __restrict sh = frame.sh + 3 * triples * row;
+    float* __restrict quat = frame.quats + 4 * row;
     quat[0] = 1;
     TS_UNROLL
     for (int i = 0; i < 3; ++i) {
@@ -206,9 +219,19 @@ TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* _
     }
     frame.logits[row] = s.logits[c];
     correlate(values + kScale, steps.scale, frame.log_scales + 3 * row);
+  }
+}
+
+// Writes the Gaussians of `count` rows from `first` on.
+template <int Lanes>
+TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* __restrict values) {
+  store_shapes<Lanes>(frame, first, count, values);
+  const int triples = frame.triples();
+  for (int c = 0; c < count; ++c, values += frame.stride()) {
+    float* __restrict sh = frame.sh + 3 * triples * (first + c);
     TS_VECTOR_LOOP
     for (int k = 0; k < triples; ++k)
-      correlate(values + kColor + 3 * k, steps.colors[k], sh + 3 * k);
+      correlate(values + kColor + 3 * k, frame.steps.colors[k], sh + 3 * k);
   }
 }
 

@@ -8,7 +8,9 @@ from torch import Tensor
 from . import layout, tables
 from .payload import BadFrameError, parse, starts_of
 from .stages import Stages
-from .workspace import Job, Workspace
+from .workspace import ROOM_TO_GROW, Job, Workspace
+
+OVERREAD_BYTES = 4  # the kernels may read two words past the last block
 
 
 class Decoder:
@@ -17,13 +19,30 @@ class Decoder:
         self._stages, self._admit = stages, admit
         self._space: Workspace | None = None
         self._last: Job | None = None
+        self._room = stages.host_bytes(0)
 
-    def decode(self, key: bool, count: int, data: bytes, wanted: bool = True) -> list[Tensor]:
+    def room_for(self, size: int) -> memoryview:
+        """The best place to read a frame's bytes into. The next call may give the same memory."""
+        if len(self._room) < size + OVERREAD_BYTES:
+            self._room = self._stages.host_bytes(int(size * ROOM_TO_GROW) + OVERREAD_BYTES)
+        return self._room.numpy()[:size].data
+
+    def decode(
+        self,
+        key: bool,
+        count: int,
+        data: bytes | memoryview,
+        wanted: bool = True,
+        checksum: int | None = None,
+    ) -> list[Tensor]:
         """Means, quaternions, log scales, logits and SH; nothing for a frame that is not `wanted`,
         and only leads on to another. After a BadFrameError, only a key frame can follow."""
         stages, last = self._stages, None if key else self._last
         self._last = None
         if not key and (last is None or last.count != count):
+            raise BadFrameError
+        sent = self._send(data)
+        if checksum is not None and stages.checksum(sent[: len(data)]) != checksum:
             raise BadFrameError
         payload = parse(data, count, last and last.steps)
         steps = last.steps if last else payload.steps
@@ -44,7 +63,7 @@ class Decoder:
             blocks=stages.upload(payload.blocks),
             tallies=stages.upload(np.zeros(1, np.int32)),
             starts=stages.upload(starts_of(payload.blocks)[0]),
-            words=stages.upload(np.append(payload.words, np.zeros(2, np.uint16)).view(np.uint8)),
+            words=sent[len(data) - payload.words.nbytes :],
             intervals=stages.upload(tables.intervals_of(frequencies)),
             tokens=stages.upload(tables.tokens_of(frequencies)),
         )
@@ -53,3 +72,8 @@ class Decoder:
             raise BadFrameError
         job.gaussians, self._last = None, job
         return tensors
+
+    def _send(self, data: bytes | memoryview) -> Tensor:
+        room = np.asarray(self.room_for(len(data)))
+        room[:] = np.frombuffer(data, np.uint8)  # numpy copies nothing if they are there already
+        return self._stages.to_device(self._room[: len(data) + OVERREAD_BYTES])

@@ -1,5 +1,6 @@
 """From a sequence of scenes to frames' bytes, predicting wherever that is cheaper."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from ...splat.gaussians import Gaussians
 from . import layout, tables
-from .payload import Payload, starts_of
+from .payload import head_of, starts_of
 from .stages import Stages
 from .steps import Steps, steps_for
 from .workspace import Job, Workspace
@@ -21,8 +22,14 @@ MOST_SHRINKING = 2.0
 class CodedFrame:
     key: bool
     count: int
-    data: bytes
+    head: bytes
+    words: memoryview  # as bytes. They are large, so they are not joined to the head
+    checksum: int  # of the two
     not_finite: int = 0  # Gaussians that were made invisible
+
+    @property
+    def data(self) -> bytes:
+        return self.head + self.words
 
 
 @dataclass(eq=False)
@@ -94,11 +101,10 @@ class Encoder:
         starts, length = starts_of(blocks)
         job.starts, job.words = stages.upload(starts), stages.empty(2 * length, dtype=torch.uint8)
         stages.pack(job)
-        payload = Payload(
-            None if job.age else job.steps, weights, blocks, _fetch(job.words).view("<u2")
-        )
-        not_finite = int(tallies[layout.NOT_FINITE])
-        return CodedFrame(job.age == 0, job.count, payload.to_bytes(), not_finite), blocks
+        head = head_of(None if job.age else job.steps, weights, blocks)
+        checksum = stages.checksum(job.words, zlib.crc32(head))
+        words, not_finite = stages.to_host(job.words).data, int(tallies[layout.NOT_FINITE])
+        return CodedFrame(job.age == 0, job.count, head, words, checksum, not_finite), blocks
 
 
 def _fetch(tensor: Tensor) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""The sizes that ../math/frame.h and ../math/rans.h fix."""
+"""The sizes that the headers of ../math fix."""
 
 CHUNK = 1024
 FRACTION = 6
 MOST_DEGREE = 4
 MOST_COUNT = 1 << 24  # of a frame: its words are counted in 32 bits
 
+HEIGHTS = 73
 MOST_OCTREE_EVENTS = 13 * CHUNK
 OCTREE_ROOM, CHANNEL_ROOM = 14 * CHUNK, 3 * CHUNK + 32
 

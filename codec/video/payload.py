@@ -26,15 +26,21 @@ class Payload:
     words: np.ndarray  # uint16
 
     def to_bytes(self) -> bytes:
-        parts = []
-        if self.steps:
-            parts += _KEY_HEAD.pack(self.steps.degree, self.steps.knee), self.steps.floats
-        lengths = (np.arange(1, TOKENS + 1) * (self.weights > 0)).max(1)
-        parts += lengths.astype("<u2"), self.weights[np.arange(TOKENS) < lengths[:, None]]
-        parts.append(np.packbits(self.blocks != 0, bitorder="little"))
-        parts.append(bytes((len(parts[-1]) + len(parts[-2])) % 2))
-        parts += self.blocks[self.blocks != 0].astype("<u2"), self.words
-        return b"".join(parts)
+        return head_of(self.steps, self.weights, self.blocks) + self.words.tobytes()
+
+
+def head_of(steps: Steps | None, weights: np.ndarray, blocks: np.ndarray) -> bytes:
+    """All that comes before the words."""
+    parts = []
+    if steps:
+        parts += _KEY_HEAD.pack(steps.degree, steps.knee), steps.floats
+    lengths = (np.arange(1, TOKENS + 1) * (weights > 0)).max(1)
+    parts += lengths.astype("<u2"), weights[np.arange(TOKENS) < lengths[:, None]]
+    listed = blocks != 0
+    parts.append(np.packbits(listed, bitorder="little"))
+    parts.append(bytes((len(parts[-1]) + len(parts[-2])) % 2))
+    parts.append(blocks[listed].astype("<u2"))
+    return b"".join(parts)
 
 
 def starts_of(blocks: np.ndarray) -> tuple[np.ndarray, int]:
@@ -45,7 +51,7 @@ def starts_of(blocks: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 class _Cursor:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self._data, self.place = data, 0
 
     def take(self, dtype: str, count: int) -> np.ndarray:
@@ -55,7 +61,7 @@ class _Cursor:
         return np.frombuffer(self._data, dtype, count, start)
 
 
-def parse(data: bytes, count: int, earlier: Steps | None) -> Payload:
+def parse(data: bytes | memoryview, count: int, earlier: Steps | None) -> Payload:
     """`earlier` is None for a key frame, and else the steps of its key frame."""
     cursor = _Cursor(data)
     steps = earlier or _parse_steps(cursor)
@@ -83,7 +89,7 @@ def _parse_steps(cursor: _Cursor) -> Steps:
     degree, knee = map(int, cursor.take("<u2", 2))
     if degree > layout.MOST_DEGREE or knee not in KNEES:
         raise BadFrameError
-    steps = Steps(degree, knee, cursor.take("<f4", 7 + layout.triples_of(degree)))
+    steps = Steps(degree, knee, cursor.take("<f4", 7 + layout.triples_of(degree)).copy())
     centre, sizes = np.abs(steps.floats[:3]), steps.floats[3:]
     if not (
         np.isfinite(steps.floats).all()

@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 
 
 def with_own_position(file: BinaryIO) -> BinaryIO:
-    """For `seek` from the start, and `read` of a given size. It is closed when `file` is."""
+    """For `seek` from the start, `readinto`, and `read` of a given size. It closes with `file`."""
     if sys.platform == "win32":  # which has neither pread nor fork
         return file
     return cast(BinaryIO, _PositionalFile(file))
@@ -29,3 +29,10 @@ class _PositionalFile(io.IOBase):
             self._position += len(part)
             size -= len(part)
         return b"".join(parts)
+
+    def readinto(self, room: memoryview) -> int:
+        done, descriptor = 0, self._file.fileno()
+        while done < len(room) and (size := os.preadv(descriptor, [room[done:]], self._position)):
+            self._position += size
+            done += size
+        return done

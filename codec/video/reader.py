@@ -152,13 +152,15 @@ class VideoReader:
         else:
             record = records.record_at(cursor.file, offset)
         while record and record.kind in (KEY, PREDICTED) and record.number == expected:
-            if (data := record.payload(cursor.file, self._size)) is None:
+            if record.end > self._size:
+                return None
+            if not record.read_into(cursor.file, data := cursor.decoder.room_for(record.size)):
                 return None
             key, wanted = record.kind == KEY, expected == number
             if not key and expected == self._key_numbers[place]:
                 return None
             try:
-                tensors = cursor.decoder.decode(key, record.count, data, wanted)
+                tensors = cursor.decoder.decode(key, record.count, data, wanted, record.checksum)
             except BadFrameError:
                 return None
             if wanted:

@@ -1,11 +1,12 @@
 """A .tsvideo is a signature and then records. Each delimits and checks itself, so a reader can
 start before the end has arrived, and find its way again after damage."""
 
+import io
 import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 VERSION = 1
 SIGNATURE = b"\x89TSVIDEO"
@@ -44,10 +45,19 @@ class Record:
         data = file.read(self.size)
         return data if len(data) == self.size and zlib.crc32(data) == self.checksum else None
 
+    def read_into(self, file: BinaryIO, room: memoryview) -> bool:
+        """Whether the payload was all there. Its checksum is left to the caller."""
+        file.seek(self.offset + HEAD_BYTES)
+        return cast(io.RawIOBase, file).readinto(room) == self.size
+
+
+def head_of(kind: bytes, number: int, count: int, size: int, checksum: int) -> bytes:
+    head = _HEAD.pack(_MARK, kind, number, count, size, checksum)
+    return head + zlib.crc32(head).to_bytes(4, "little")
+
 
 def write_record(file: BinaryIO, kind: bytes, number: int, count: int, payload: bytes) -> None:
-    head = _HEAD.pack(_MARK, kind, number, count, len(payload), zlib.crc32(payload))
-    file.write(head + zlib.crc32(head).to_bytes(4, "little"))
+    file.write(head_of(kind, number, count, len(payload), zlib.crc32(payload)))
     file.write(payload)
 
 

@@ -18,6 +18,22 @@ class Stages(Protocol):
 
     def upload(self, array: np.ndarray) -> Tensor: ...
 
+    def host_bytes(self, size: int) -> Tensor:
+        """Memory of the host's, of the kind that the device copies to and from fastest."""
+        ...
+
+    def to_device(self, data: Tensor) -> Tensor:
+        """From `host_bytes`, which must not change until the next wait."""
+        ...
+
+    def to_host(self, data: Tensor) -> np.ndarray:
+        """Waits for the device's bytes."""
+        ...
+
+    def checksum(self, data: Tensor, before: int = 0) -> int:
+        """As `zlib.crc32`, of the device's bytes. They must be aligned to 4."""
+        ...
+
     @property
     def holds_values(self) -> bool:
         """Whether it needs room for the whole frame's values between its kernels."""

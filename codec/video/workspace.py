@@ -28,6 +28,7 @@ class Workspace:
         rows, channels = chunks * layout.CHUNK, layout.channels_of(degree)
         cells = rows * layout.stride_of(degree)
         self.keys, self.nodes = words(2 * rows), words(2 * rows)
+        self.height_ends = words(chunks * (layout.HEIGHTS + 1), values)
         self.coefficients, self.changes = words(cells), words(cells)
         self.order, self.forms = words(rows, encoder), words(rows // 4, encoder)
         self.values, self.events = words(cells, values), words(cells, encoder)
@@ -66,8 +67,15 @@ class Job:
         inverses = np.concatenate([steps[:3], 1 / steps[3:]])
         return Struct(
             *(self.gaussians or [None] * 5),
-            *(space.keys, space.nodes, space.coefficients, space.changes, space.order, space.forms),
-            *(space.values, space.events, space.octree_events, space.rooms),
+            *(space.keys, space.nodes, space.height_ends, space.coefficients, space.changes),
+            *(
+                space.order,
+                space.forms,
+                space.values,
+                space.events,
+                space.octree_events,
+                space.rooms,
+            ),
             *(self.blocks, self.starts, self.words, self.tallies, self.intervals, self.tokens),
             *(self.count, self.steps.degree, self.age, self.part, self.steps.knee, steps, inverses),
         )

@@ -21,6 +21,7 @@ from .devices import stages_for
 from .encoder import CodedFrame, Encoder
 from .layout import MOST_COUNT, MOST_DEGREE
 from .steps import DEFAULT_QUALITY, checked_quality
+from .write_behind import WriteBehind
 
 DEFAULT_KEY_INTERVAL = 30
 
@@ -58,6 +59,7 @@ class VideoWriter:
         self._index, self._frames, self._warned = bytearray(), 0, False
         self._closing = ExitStack()
         self._file = self._closing.enter_context(atomic_file(self._path))
+        self._behind = self._closing.enter_context(WriteBehind(self._file))
 
     @property
     def key_frames(self) -> int:
@@ -72,7 +74,7 @@ class VideoWriter:
             cause = f"a frame has {len(frame):,} Gaussians of SH degree {frame.sh_degree}."
             remedy = f"A video holds up to {MOST_COUNT:,} a frame, of up to degree {MOST_DEGREE}."
             raise InputError(self._path, cause, remedy)
-        # Taken until its frame is in the file, so that none is predicted from one that is not.
+        # Taken until its frame is queued, so that none is predicted from one that is not.
         encoder, self._encoder = self._encoder, None
         if encoder is None:
             stages = stages_for(self._device or frame.means.device)
@@ -93,6 +95,10 @@ class VideoWriter:
                 f"{where}, {what}. All such are made invisible.", SceneWarning, stacklevel=2
             )
 
+    def flush(self) -> None:
+        """Waits until the last frame is written, which otherwise overlaps coding the next."""
+        self._behind.wait()
+
     def close(self) -> None:
         if self._file.closed:
             return
@@ -101,6 +107,7 @@ class VideoWriter:
                 none = torch.zeros(0, 4, dtype=torch.float32, device="cpu")
                 three = none[:, :3]
                 self._begin(Gaussians(three, none, three, none[:, 0], three[:, None]))
+            self.flush()
             index = self._file.tell()
             records.write_record(self._file, records.INDEX, self._frames, 0, bytes(self._index))
             self._describe(index)  # a spare, should the start be damaged
@@ -134,8 +141,10 @@ class VideoWriter:
         records.write_record(self._file, records.DESCRIPTION, self._frames, 0, payload)
 
     def _append(self, coded: CodedFrame) -> None:
-        if coded.key:
-            self._index += np.array([(self._frames, self._file.tell())], INDEX_ENTRY).tobytes()
         kind = records.KEY if coded.key else records.PREDICTED
-        records.write_record(self._file, kind, self._frames, coded.count, coded.data)
+        size = len(coded.head) + len(coded.words)
+        head = records.head_of(kind, self._frames, coded.count, size, coded.checksum)
+        offset = self._behind.append(head + coded.head, coded.words)
+        if coded.key:
+            self._index += np.array([(self._frames, offset)], INDEX_ENTRY).tobytes()
         self._frames += 1

@@ -33,7 +33,7 @@ class _WatchedCard:
         self.name, self.torch_device = card.name, card.torch_device
         self.memory_bytes, self.stopwatch = card.memory_bytes, card.stopwatch
         self.empty, self.buffers = card.empty, card.buffers
-        self.upload, self.read_back = card.upload, card.read_back
+        self.upload, self.pinned, self.read_back = card.upload, card.pinned, card.read_back
 
     @contextmanager
     def launching(self) -> Iterator[Launch]:

@@ -103,6 +103,10 @@ class Device(Protocol):
         """Without waiting for the queue."""
         ...
 
+    def pinned(self, size: int) -> Tensor:
+        """Page-locked bytes on the host, which the card copies to and from at full speed."""
+        ...
+
     def read_back(self, tensor: Tensor, size: int) -> Readback:
         """Of its first `size` bytes, which are at most MAX_READBACK_BYTES."""
         ...

@@ -159,6 +159,9 @@ class Card:
             torch.tensor(array, device="cpu").pin_memory().to(self.torch_device, non_blocking=True)
         )
 
+    def pinned(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
     def read_back(self, tensor: Tensor, size: int) -> _Readback:
         return _Readback(self, tensor, size)
 

@@ -12,7 +12,7 @@ class TimedDevice:
         self.name, self.torch_device = card.name, card.torch_device
         self.memory_bytes, self._card = card.memory_bytes, card
         self.empty, self.buffers, self.upload = card.empty, card.buffers, card.upload
-        self.read_back, self.stopwatch = card.read_back, card.stopwatch
+        self.pinned, self.read_back, self.stopwatch = card.pinned, card.read_back, card.stopwatch
 
     @contextmanager
     def launching(self) -> Iterator[Launch]:

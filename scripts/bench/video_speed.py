@@ -2,8 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,39 +24,60 @@ JITTER = 0.05  # about a quantiser's step
 
 def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES) -> list[Row]:
     rows: list[Row] = []
-    sequences = {"swayed": swayed, "every value changes": _jittered, "no identity": _shuffled}
     for count, degree in sizes:
-        scene = generated_scene(count)
-        scene.sh[:, 1:] *= HIGHER_SH_GAIN
-        scene = _shuffled(replace(scene, sh=scene.sh[:, : (degree + 1) ** 2].contiguous()), 0)
+        scene = source_scene(count, degree, find_easel().device)
         with tempfile.TemporaryDirectory() as folder:
             files = _file_rates(scene, Path(folder, "frame.ply"))
-            for name, sequence in sequences.items():
-                made = (sequence(scene, number) for number in range(frames))
-                row = {"Gaussians": count, "SH degree": degree, "frames": name}
-                rows.append({**row, **_coding_rates(made, Path(folder, "video.tsvideo")), **files})
+            for name, sequence in SEQUENCES.items():
+                rates = coding_rates(partial(sequence, scene), frames, Path(folder, "v.tsvideo"))
+                rows.append(
+                    {"Gaussians": count, "SH degree": degree, "frames": name} | rates | files
+                )
     return rows
 
 
-def _coding_rates(frames: Iterator[Gaussians], path: Path) -> Row:
-    """The video's own file is part of the time. The first frame, which allocates and finds a home
-    view, is not. On a GPU, the scenes are there already."""
-    device, encoding, gaussians = find_easel().device, 0.0, 0
+def source_scene(count: int, degree: int, device: torch.device) -> Gaussians:
+    scene = generated_scene(count)
+    scene.sh[:, 1:] *= HIGHER_SH_GAIN
+    scene = replace(scene, sh=scene.sh[:, : (degree + 1) ** 2].contiguous())
     names = "means", "quats", "log_scales", "logit_opacities", "sh"
-    with VideoWriter(path, device=device) as writer:
-        for number, frame in enumerate(frames):
-            frame = replace(frame, **{name: getattr(frame, name).to(device) for name in names})
-            began = time.perf_counter()
-            writer.write(frame)
-            encoding += (time.perf_counter() - began) * (number > 0)
-            gaussians += len(frame)
+    return _shuffled(replace(scene, **{name: getattr(scene, name).to(device) for name in names}), 0)
+
+
+def coding_rates(frame: Callable[[int], Gaussians], frames: int, path: Path) -> Row:
+    """The video's own file is part of the time, and so is waiting for a GPU. The first frame, which
+    allocates and finds a home view, is not. The scenes start and end on the first one's device."""
+    device, timed, encoding = (first := frame(0)).means.device, frames - 1, 0.0
+    at_once = timed if device.type == "cuda" else 1  # a GPU has room to hold them all
+    with VideoWriter(path) as writer:
+        writer.write(first)
+        writer.flush()
+        for start in range(1, frames, at_once):
+            made = [frame(number) for number in range(start, start + at_once)]
+            began = _clock(device)
+            for scene in made:
+                writer.write(scene)
+            writer.flush()
+            encoding += _clock(device) - began
     with VideoReader(path, device) as reader:
         next(played := iter(reader))
-        began = time.perf_counter()
-        count = sum(1 for _ in played)
-        decoding = time.perf_counter() - began
-    rates = {"encode (fps)": count / encoding, "decode (fps)": count / decoding}
-    return {"bytes a Gaussian": path.stat().st_size / gaussians, **rates}
+        began = _clock(device)
+        for _ in played:
+            pass
+        decoding = _clock(device) - began
+    return {
+        "bytes a Gaussian": path.stat().st_size / (frames * len(first)),
+        "encode (ms)": 1e3 * encoding / timed,
+        "decode (ms)": 1e3 * decoding / timed,
+        "encode (fps)": timed / encoding,
+        "decode (fps)": timed / decoding,
+    }
+
+
+def _clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
 
 
 def _file_rates(scene: Gaussians, path: Path) -> Row:
@@ -69,9 +91,15 @@ def _file_rates(scene: Gaussians, path: Path) -> Row:
     return {"read a PLY (fps)": rate(lambda: read_scene(path)), "write a PLY (fps)": writing}
 
 
+def _swayed(scene: Gaussians, number: int) -> Gaussians:
+    with scene.means.device:
+        return swayed(scene, number)
+
+
 def _jittered(scene: Gaussians, number: int) -> Gaussians:
-    moved, random = swayed(scene, number), torch.Generator().manual_seed(number)
-    noise = JITTER * torch.randn(len(scene), generator=random)
+    moved, device = _swayed(scene, number), scene.means.device
+    random = torch.Generator(device).manual_seed(number)
+    noise = JITTER * torch.randn(len(scene), generator=random, dtype=torch.float32, device=device)
     return replace(
         moved,
         log_scales=moved.log_scales * (1 + noise[:, None] / 4),
@@ -81,4 +109,9 @@ def _jittered(scene: Gaussians, number: int) -> Gaussians:
 
 
 def _shuffled(scene: Gaussians, number: int) -> Gaussians:
-    return scene.select(torch.randperm(len(scene), generator=torch.Generator().manual_seed(number)))
+    device = scene.means.device
+    random = torch.Generator(device).manual_seed(number)
+    return scene.select(torch.randperm(len(scene), generator=random, device=device))
+
+
+SEQUENCES = {"swayed": _swayed, "every value changes": _jittered, "no identity": _shuffled}

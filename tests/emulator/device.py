@@ -100,6 +100,9 @@ class Emulator:
     def upload(self, array):
         return torch.tensor(array, device="cpu")
 
+    def pinned(self, size):
+        return torch.full((size,), 0x7F, dtype=torch.uint8, device="cpu")
+
     def read_back(self, tensor, size):
         self.readbacks += 1
         return _Readback(self, tensor, size)

@@ -1,4 +1,5 @@
 import math
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tilesplat.codec.cuda.video import CudaVideo
 from tilesplat.codec.video import devices
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
+from tilesplat.codec.video.payload import BadFrameError
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.scripts.bench.swaying import swayed
 from tilesplat.splat import Gaussians
@@ -152,12 +154,15 @@ def test_values_that_are_not_finite_make_a_gaussian_invisible_and_nothing_else(p
 
 
 def awkward_frames():
-    """Shared voxels, a far sky, huge values, velocity, and a change of count and degree."""
+    """Shared voxels, a far sky, huge values, velocity, NaNs, and changes of count and degree."""
     scene = landscape(1300, 1)
     scene.means[-40:] = scene.means[-41].clone()
     scene.sh[700, 0] = 3000
     frames = [drifting(scene, number) for number in range(3)]
-    return [*frames, cloud(0, 0), cloud(70, 4), cloud(70, 4)]
+    frames[1].sh[5, 2, 1], frames[1].means[900, 0] = math.nan, math.inf
+    twins = cloud(1024, 0)  # the deepest octree: each has one neighbour, a voxel or so away
+    twins.means[1::2] = twins.means[::2] + 2e-6
+    return [*frames, cloud(0, 0), cloud(70, 4), cloud(70, 4), twins, cloud(1, 2)]
 
 
 def coded_by(stages, frames):
@@ -175,6 +180,42 @@ def test_no_instruction_set_or_thread_count_shows_in_the_bytes(simd):
 
 def test_a_card_gives_the_bytes_of_the_cpu_and_decodes_to_its_bits(card):
     assert coded_by(CudaVideo(card), awkward_frames()) == coded_by(CpuVideo(), awkward_frames())
+
+
+def test_a_card_seeks_and_refuses_damage_as_the_cpu_does(card):
+    encoder, random = Encoder(CpuVideo(), 50, 30), np.random.default_rng(0)
+    coded = [encoder.encode(drifting(cloud(150, 0), number)) for number in range(3)]
+
+    def last_frame(stages, payloads, checked):
+        decoder, tensors = Decoder(stages), []
+        try:
+            for frame, data in zip(coded, payloads, strict=True):
+                checksum = frame.checksum if checked else None
+                tensors = decoder.decode(frame.key, 150, data, frame is coded[-1], checksum)
+        except BadFrameError:
+            return None
+        return bits(Gaussians(*tensors))
+
+    whole = [frame.data for frame in coded]
+    assert (expected := last_frame(CpuVideo(), whole, True))
+    assert last_frame(CudaVideo(card), whole, True) == expected
+    verdicts = set()
+    for round_ in range(24):
+        payloads = list(map(bytearray, whole))
+        hurt = payloads[round_ % 3]
+        hurt[random.integers(random.choice([40, len(hurt)]))] ^= 1 << random.integers(8)
+        assert last_frame(CudaVideo(card), payloads, True) is None
+        found = last_frame(CudaVideo(card), payloads, False)
+        assert found == last_frame(CpuVideo(), payloads, False)
+        verdicts.add(found is None)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("size", [0, 1, 255, 256, 259, 70_002])
+def test_a_cards_checksum_is_zlibs(card, size):
+    data = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
+    for before in 0, 0xDEADBEEF:
+        assert CudaVideo(card).checksum(card.upload(data), before) == zlib.crc32(data, before)
 
 
 def test_a_device_that_differs_from_the_cpu_fails_its_first_check():

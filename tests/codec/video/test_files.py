@@ -1,4 +1,6 @@
+import errno
 import hashlib
+import io
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ import torch
 
 from tilesplat.codec import SceneWarning, VideoReader, VideoWriter, read_scene
 from tilesplat.codec.cpu.video import CpuVideo
+from tilesplat.codec.video import writer as writer_module
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError
@@ -65,6 +68,49 @@ def test_a_writer_that_fails_leaves_the_earlier_file(tmp_path):
         writer.write(cloud(10, 0))
         writer.write(cloud(10, 5))
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """Writers get a file that takes half of a write and fails, while `disk.full` is set."""
+
+    class File(io.FileIO):
+        full = False
+
+        def write(self, data):
+            if self.full:
+                super().write(data[: len(data) // 2])
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data)
+
+    monkeypatch.setattr(writer_module, "atomic_file", lambda path: File(path, "w"))
+    return File
+
+
+@pytest.mark.parametrize("call", ["write", "flush", "close"])
+def test_a_frame_that_cannot_be_written_fails_the_next_call(tmp_path, disk, call):
+    with pytest.raises(OSError, match="No space"), VideoWriter(tmp_path / "v.tsvideo") as writer:
+        writer.write(scene := cloud(300, 0))
+        writer.flush()
+        disk.full = True
+        writer.write(scene)
+        getattr(writer, call)(*[scene] * (call == "write"))
+        pytest.fail("the error was not raised")
+
+
+def test_a_writer_that_goes_on_after_a_full_disk_has_every_frame_that_it_accepted(tmp_path, disk):
+    frames = [drifting(cloud(300, 0), 9 * number) for number in range(4)]
+    with VideoWriter(path := tmp_path / "v.tsvideo", quality=100) as writer:
+        writer.write(frames[0])
+        writer.flush()
+        disk.full = True
+        writer.write(frames[1])
+        with pytest.raises(OSError, match="No space"):
+            writer.write(frames[2])
+        disk.full = False
+        writer.write(frames[3])
+    for found, number in zip(read_video(path), (0, 1, 3), strict=True):
+        assert_alike(found, frames[number], 0.008)
 
 
 def test_tensors_may_be_strided_doubles_that_need_gradients(tmp_path):

@@ -40,18 +40,25 @@ IN_BIN = edited(
 IN_SORT = edited(
     {"round < kKeysPerThread;": "round < 2;", "a[a_first + i] : b": "a[a_first + i / 2 * 2] : b"}
 )
-IN_VIDEO = edited(
+IN_VIDEO_TREES = edited(
+    {
+        "height, 1) + 1;": "height, 1) + 1 + (row == 7);",
+        "before < 0 ? 0 : occupancies": "before < 9 ? 0 : occupancies",
+    }
+)
+IN_VIDEO_ENCODE = edited(
     {
         "frame.means + 3 * index": "frame.means + 3 * (index ^ 1)",
-        "load_rows<1>(frame, row, 1, frame.values + row * frame.stride(), add);": (
-            "load_rows<1>(frame, row, 1, frame.values + row * frame.stride(), add);"
-            " if (row == 7) frame.values[row * frame.stride() + 4] += 999;"
-        ),
-        "video::tally_octree(events, count, add);": "video::tally_octree(events, count, add);" * 2,
-        "video::transform<1>(": "if (channel != 5) video::transform<1>(",
-        "if (threadIdx.x == blockDim.x - 1) video": "if (false) video",
-        "int i = threadIdx.x; i < length;": "int i = threadIdx.x + 1; i < length;",
-        "channel >= frame.channels() || !frame": "channel >= 9 || !frame",
+        ")] = color.z;": ")] = color.z + 999 * (row == 7);",
+        "channel_sum(saved, savings) > 0": "channel_sum(saved, savings) < 0",
+        " && frame.age == 0) write_octree": " && frame.age < 0) write_octree",
+        "int i = lane_id(); i < length;": "int i = lane_id() + 1; i < length;",
+    }
+)
+IN_VIDEO_DECODE = edited(
+    {
+        "numbers[n * kTileChannels] = number;": "numbers[n * kTileChannels] = number ^ (n == 7);",
+        "frame.age > 1 && entry & 1": "false",
         "if (row >= frame.count) return;": "if (row >= frame.count - 1) return;",
     }
 )
@@ -64,8 +71,11 @@ FAULTS = {
     "blend_stops": skipped,
     "find_medians": edited({"attenuate(light[p], 0.5f)": "attenuate(light[p], 0.49f)"}),
     "shrink": edited({"int(rintf(sums[c]": "int(floorf(sums[c]"}),
-    **dict.fromkeys(["voxelise", "load_rows", "model_octrees", "model_channels"], IN_VIDEO),
-    **dict.fromkeys(["write_blocks", "pack_blocks", "read_blocks", "store_rows"], IN_VIDEO),
+    **dict.fromkeys(["build_nodes", "model_octrees"], IN_VIDEO_TREES),
+    **dict.fromkeys(["voxelise", "load_rows", "model_channels"], IN_VIDEO_ENCODE),
+    **dict.fromkeys(["write_blocks", "pack_blocks"], IN_VIDEO_ENCODE),
+    **dict.fromkeys(["read_blocks", "restore_channels", "store_rows"], IN_VIDEO_DECODE),
+    "checksum": edited({"after % 2": "after % 2 && after < 4096"}),
     **dict.fromkeys(["project", "project_backward", "project_packed", "project_table"], SHORT),
     **dict.fromkeys(["blend_heads", "compose", "blend_backward", "blend_backward_absgrad"], SHORT),
     **dict.fromkeys(["collect", "fold", "compare", "loss_gradient", "tally"], SHORT),

@@ -106,7 +106,7 @@ def leading(plan: Plan) -> Iterator[Crew]:
             plan = replace(plan, page_folder=str(stack.enter_context(_pages(plan.page_folder))))
         followers, meeting = stack.enter_context(Followers()), None
         watchdog = stack.enter_context(Watchdog(followers.cause))
-        if plan.workers > 1 and not under_torchrun():
+        if (plan.workers > 1 or plan.uses_nccl) and not under_torchrun():
             meeting = stack.enter_context(scratch_folder()) / "meeting"
             for rank in range(1, plan.workers):
                 # Unlike msgspec, json takes a path that is not Unicode.
@@ -173,7 +173,7 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
 def _prepare_all(plan: Plan, control: Link, followers: Followers) -> Stages:
     """Rank 0's stages. If any rank cannot follow the plan, all refuse it, before NCCL starts."""
     others, control.patience = list(range(1, control.size)), WORK_TIMEOUT
-    order = orders.Prepare(version("tilesplat"), plan.backend, plan.max_resident)
+    order = orders.Prepare(version("tilesplat"), plan.backend, plan.max_resident, plan.transport)
     orders.send(control, "orders", order, others)
     stages = _stages(plan, 0)
     answers = [orders.receive(control, rank, orders.Readiness) for rank in others]
@@ -194,10 +194,10 @@ def _prepare(control: Link, pages: Path | None, scratch: Path) -> tuple[Plan, St
         if (own := version("tilesplat")) != order.version:
             cause = f"it is version {own} here, and {order.version} on the first machine."
             raise InputError("tilesplat", cause, "Install the same on all.")
-        if order.backend == "cuda":
+        if order.backend == "cuda" and order.transport != "gloo":
             require_cards(control.size)
         folder = page_folder(order.backend, pages, scratch) if order.max_resident else None
-        plan = Plan(control.size, order.backend, order.max_resident, folder)
+        plan = Plan(control.size, order.backend, order.max_resident, folder, order.transport)
         prepared = plan, _stages(plan, control.rank)
     except InputError as error:
         source = f"worker {control.rank}: {error.source}".encode(errors="replace").decode()
@@ -215,7 +215,7 @@ def _worker(plan: Plan, stages: Stages, member: Membership, watchdog: Watchdog) 
         folder = None
         if plan.max_resident and plan.page_folder:
             folder = stack.enter_context(_pages(plan.page_folder))
-        link = member.data_link(plan.backend, stages.kernels.device)
+        link = member.data_link(plan.uses_nccl, stages.kernels.device)
         with watchdog.timing(link, WORK_TIMEOUT):
             link.total("orders", counts_of([0]))  # NCCL wants everyone in its first operation
         yield Worker(link, stages, plan.max_resident, folder)
@@ -230,7 +230,8 @@ def _pages(parent: str) -> Iterator[Path]:
 
 def _stages(plan: Plan, rank: int) -> Stages:
     if plan.backend == "cuda":
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank)
+        own = int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank
+        torch.cuda.set_device(0 if plan.transport == "gloo" else own)
         with refusing_unavailable():
             return load_stages()
     fair = max(1, usable_cores() // local_workers(plan.workers))

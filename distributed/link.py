@@ -68,7 +68,7 @@ class Link:
         return list(self.exchange(purpose, dict.fromkeys(ranks or self.everyone, rows)).values())
 
     def total(self, purpose: str, tensor: Tensor) -> Tensor:
-        if self.size == 1:
+        if self.size == 1 and not self.is_nccl:
             return tensor
         self.calls += 1
         summed = tensor.to(self.device, copy=True)

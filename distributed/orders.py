@@ -25,6 +25,7 @@ class Prepare(Order, frozen=True):
     version: str
     backend: str
     max_resident: int | None
+    transport: str | None = None
 
 
 class Readiness(msgspec.Struct, frozen=True):

@@ -22,6 +22,14 @@ class Plan:
     backend: str  # cpu or cuda
     max_resident: int | None = None
     page_folder: str | None = None  # None keeps pages in the host's memory
+    # For tests and benchmarks on one card. Over "gloo" all ranks use that card, and talk through
+    # the host's memory. "nccl" is started even for a single rank.
+    transport: str | None = None
+
+    @property
+    def uses_nccl(self) -> bool:
+        usual = self.backend == "cuda" and self.workers > 1
+        return self.transport == "nccl" if self.transport else usual
 
 
 def under_torchrun() -> bool:

@@ -36,10 +36,10 @@ class Membership:
         self.uses_nccl = False
         self.all_stopped = False  # whether every rank is known to be leaving too
 
-    def data_link(self, backend: str, device: torch.device) -> Link:
-        """Every rank calls this, with the same back end."""
-        if backend != "cuda" or self.control.size == 1:
-            return Link(device)
+    def data_link(self, by_nccl: bool, device: torch.device) -> Link:
+        """Every rank calls this, with the same choice."""
+        if not by_nccl:  # gloo sends only from the host's memory
+            return Link(device if self.control.size == 1 else _CPU)
         self.uses_nccl = True
         timeout = self._timeout + NCCL_MARGIN
         group = dist.new_group(backend="nccl", timeout=timeout, device_id=device)
@@ -51,7 +51,7 @@ def joined(
     rank: int, size: int, meeting: Path | None, timeout: timedelta, watchdog: Watchdog
 ) -> Iterator[Membership]:
     """The ranks meet in the file `meeting`, or without one where their launcher says."""
-    if size == 1:
+    if size == 1 and meeting is None:
         yield Membership(Link(_CPU), timeout)
         return
     one_machine = meeting is not None or local_workers(size) == size

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+import torch.distributed as dist
 
 from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
@@ -22,35 +23,40 @@ from support.scene_files import TENSORS, cameras_around, cloud
 def draw(params, cameras, backend, degree, **options):
     """The picture with its alpha, and the gradients of a fixed random weighing of it."""
     leaves = {name: params[name].detach().clone().requires_grad_() for name in TENSORS}
-    leaves["viewmats"] = torch.cat([c.views().viewmats for c in cameras]).requires_grad_()
-    leaves["backgrounds"] = torch.tensor([[0.2, 0.5, 0.1]] * len(cameras)).requires_grad_()
+    views = [camera.views(leaves["means"].device) for camera in cameras]
+    leaves["viewmats"] = torch.cat([view.viewmats for view in views]).requires_grad_()
+    leaves["backgrounds"] = leaves["sh"].new_tensor([[0.2, 0.5, 0.1]] * len(views)).requires_grad_()
     colors, alphas, meta = rasterization(
         *(leaves["means"], leaves["quats"], leaves["log_scales"].exp()),
         *(leaves["logit_opacities"].sigmoid(), leaves["sh"], leaves["viewmats"]),
-        *(torch.cat([c.views().intrinsics for c in cameras]), cameras[0].width, cameras[0].height),
+        *(torch.cat([view.intrinsics for view in views]), cameras[0].width, cameras[0].height),
         sh_degree=degree,
         backgrounds=leaves["backgrounds"],
         absgrad=True,
         backend=backend,
         **options,
     )
-    picture = torch.cat([colors, alphas], -1)
+    picture = torch.cat([colors, alphas], -1).cpu()
     picture.backward(torch.rand(picture.shape, generator=torch.Generator().manual_seed(0)))
-    gradients = {name: leaf.grad for name, leaf in leaves.items()}
-    return picture.detach(), {**gradients, "absgrad": meta["means2d"].absgrad.sum(0)}
+    gradients = {name: leaf.grad.cpu() for name, leaf in leaves.items()}
+    return picture.detach(), {**gradients, "absgrad": meta["means2d"].absgrad.sum(0).cpu()}
 
 
-def assert_matches_one_process(shards, scene, mine, cameras, balance=True, slack=2e-3, **options):
+def assert_matches_one_process(
+    shards, scene, mine, cameras, balance=True, slack=2e-3, device="cpu", **options
+):
     whole = {name: getattr(scene, name) for name in TENSORS}
     params = {name: tensor[mine] for name, tensor in whole.items()} | {"ids": mine}
+    params = {name: tensor.to(device) for name, tensor in params.items()}
     if balance:
         shards.balance(params)
     expected, wanted = draw(whole, cameras, "cpu", scene.sh_degree, **options)
     picture, gradients = draw(params, cameras, shards, scene.sh_degree, **options)
     assert expected.std() > 0.02
     assert (picture - expected).square().mean() < 1e-6  # 60 dB
+    ids = params["ids"].cpu()
     for name, gradient in gradients.items():
-        own = wanted[name] if name in ("viewmats", "backgrounds") else wanted[name][params["ids"]]
+        own = wanted[name] if name in ("viewmats", "backgrounds") else wanted[name][ids]
         error = (gradient - own).norm() / wanted[name].norm()
         # A cell blends on behind a pixel's stop, so a little less light reaches the background.
         assert error < slack * (5 if name == "backgrounds" else 1), (name, error)
@@ -120,6 +126,16 @@ def composition_on_a_card(rank, size):
     shards._kernels = CudaKernels(make_card("emulator"))
     mine = torch.arange(rank, len(scene), size)
     assert_matches_one_process(shards, scene, mine, cameras_around(scene, 70, 45)[:1])
+
+
+def composition_on_a_gpu(rank, size, transport):
+    """The ranks share it. NCCL allows that only for a single one."""
+    device = torch.device("cuda", 0)
+    group = dist.new_group(backend="nccl", device_id=device) if transport == "nccl" else None
+    scene, shards = with_giants(), Shards(device, group=group)
+    mine, cameras = torch.arange(rank, len(scene), size), cameras_around(scene, 70, 45)
+    assert_matches_one_process(shards, scene, mine, cameras[:2], device=device)
+    assert_matches_one_process(shards, scene, mine, cameras[2:], device=device, render_mode="RGB+D")
 
 
 def optimizer_state_moves(rank, size):

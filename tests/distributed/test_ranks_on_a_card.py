@@ -1,0 +1,63 @@
+"""All that one card can show: NCCL with a single rank, and several ranks over gloo."""
+
+import pytest
+import torch
+
+from tilesplat.distributed.crew import leading
+from tilesplat.distributed.plan import Plan
+from tilesplat.distributed.sharded_scene import ShardedScene
+from tilesplat.splat import Settings, Trainer
+from tilesplat.splat.training.steppers import make_stepper
+from tilesplat.splat.training.table import FIRST_MOMENT, STATISTICS, Table
+from tilesplat.splat.training.trial import random_table_and_steps, run_step
+
+from support import sharded_checks
+from support.cards import NEEDS_GPU
+from support.ranks import on_ranks
+from support.training import psnr, train
+
+pytestmark = NEEDS_GPU
+RANKS = pytest.mark.parametrize(("size", "transport"), [(1, "nccl"), (2, "gloo")])
+
+
+@RANKS
+def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
+    settings = {"steps": 260, "max_gaussians": 1001}
+    with leading(Plan(size, "cuda", transport=transport)) as crew:
+        assert crew.worker.link.is_nccl == (transport == "nccl")
+        assert crew.worker.stages.kernels.device.type == "cuda"
+        assert_same_step(ShardedScene(crew))
+        trainer = Trainer(tiny, Settings(**settings), keeper=ShardedScene(crew))
+        for _ in trainer.steps():
+            pass
+        found, counts = psnr(trainer), trainer.keeper.figures()["gaussians"]
+    alone = train(tiny, stepper=make_stepper("cuda"), **settings)
+    assert found == pytest.approx(psnr(alone), abs=0.5)
+    assert len(counts) == size and min(counts) > 0 and sum(counts) == len(alone.scene())
+
+
+def assert_same_step(scene):
+    expected, (step, *_) = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    scene.fill(expected)
+    scene.start(step)
+    [outcome] = scene.outcomes(wait=True)
+    fused = run_step(make_stepper("cuda"), expected, step)
+    assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
+    found = Table.joined(list(scene.table().pieces()))
+    order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
+    for fields in FIRST_MOMENT, STATISTICS:
+        wanted = expected.state[fields]
+        assert (found.state[fields][order] - wanted).norm() < 2e-3 * wanted.norm()
+
+
+def test_nccl_carries_rows_from_a_rank_to_itself():
+    """No run does that, but it is the call by which ranks on several cards swap their layers."""
+    sent, received = torch.arange(12.0).view(4, 3), torch.zeros(4, 3)
+    with leading(Plan(1, "cuda", transport="nccl")) as crew:
+        crew.worker.link.swap("layers", {0: sent}, {0: received})
+    assert received.equal(sent)
+
+
+@RANKS
+def test_shards_draw_and_differentiate_as_one_process(size, transport, tmp_path):
+    on_ranks(size, tmp_path, sharded_checks.composition_on_a_gpu, transport)

@@ -20,6 +20,7 @@ class _Suite(NamedTuple):
 # By the flag that chooses each. The help and the refusals are both made from this.
 _SUITES = {
     "": _Suite("training and drawing", "CAPTURE --time --downscale --compare --no-kernels --plot"),
+    "--gpu": _Suite("the GPU's kernels, beside gsplat's", "--scene --higs --only"),
     "--scaling": _Suite("time and memory at a usual size, and at ten times that", "--only"),
     "--loading": _Suite("loading more photos than fit in memory", "--photos"),
     "--poses": _Suite("solving poses", "CAPTURE --time --steps --downscale", "CAPTURE"),
@@ -47,6 +48,7 @@ class BenchOptions:
     frames: int | None
     photos: int | None
     only: list[str]
+    higs: Path | None
     compare: list[Path]
     kernels: bool
     workers: int | None
@@ -69,6 +71,7 @@ def bench(
         Path | None, Argument(metavar="CAPTURE", help="What to train.  [default: the demo]")
     ] = None,
     *,
+    gpu: Annotated[bool, _suite("--gpu")] = False,
     scaling: Annotated[bool, _suite("--scaling")] = False,
     loading: Annotated[bool, _suite("--loading")] = False,
     poses: Annotated[bool, _suite("--poses")] = False,
@@ -98,7 +101,19 @@ def bench(
     photos: Annotated[int | None, _count("Load N photos.")] = None,
     only: Annotated[
         list[str] | None,
-        Option(metavar="WORDS", help="Only rows with all these words, as 'read .ply'; repeatable."),
+        Option(
+            metavar="WORDS",
+            help="Only rows with all these words, as 'read .ply', or for --gpu this table, as"
+            " 'step'; repeatable.",
+        ),
+    ] = None,
+    higs: Annotated[
+        Path | None,
+        Option(
+            metavar="PATH",
+            help="Also time the HiGS renderer of gsplat's main branch: a Python that has it"
+            " installed, or a folder to import it from.",
+        ),
     ] = None,
     compare: Annotated[
         list[Path] | None,
@@ -138,6 +153,7 @@ def bench(
         frames=frames,
         photos=photos,
         only=only or [],
+        higs=higs,
         compare=compare or [],
         kernels=kernels,
         workers=workers,

@@ -9,14 +9,17 @@ import torch
 
 from ...codec import read_scene
 from ...raster.backends import gpu_or_none
+from ...raster.cpu.machine import usable_cores
 from ...raster.gsplat_backend import load_gsplat
 from ...raster.records import BackendUnavailableError
 from ...splat import Capture, load_capture
 from ...splat.atomic import atomic_file, cleared_temporaries
 from ...splat.cuda.loading import load_training_card
 from ...splat.demo_scene import write_demo_capture
+from ...splat.errors import InputError
 from ..console.progress import say
 from ..console.tables import Row, print_facts, print_table
+from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..opening.video import is_video
 from ..staging import claimed_file
@@ -27,7 +30,9 @@ from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows
 from .flaws import FLAW_STEPS, flaw_tables
 from .formats import FormatBench, quality_plot
-from .gpu import GpuBench, Plan
+from .gpu.higs import Higs
+from .gpu.subjects import Plan, Subject
+from .gpu.tables import USUAL, GpuBench, Peers
 from .loading import PHOTOS, loading_tables
 from .meshes import DEMO_STEPS, capture_tables, demo_tables
 from .playback import playback_tables
@@ -42,6 +47,8 @@ from .viewer import viewer_tables
 from .workers import worker_tables
 
 Table = tuple[str, Sequence[Row]]
+
+GPU_PLAN = Plan()
 
 
 def run_suite(options: BenchOptions) -> None:
@@ -65,6 +72,8 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
     capture, scene, downscale = options.capture, options.scene, _downscale(options)
     seconds = max(options.time or [DEFAULT_SECONDS])
     match options.suite:
+        case "--gpu":
+            return _gpu_tables(options)
         case "--scaling":
             return scaling_tables(options.only)
         case "--loading":
@@ -97,7 +106,7 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
 
 def _training_tables(options: BenchOptions) -> Iterator[Table]:
     card = gpu_or_none(load_training_card, insist=True) if options.kernels else None
-    gpu = card and GpuBench(card, _peer(), Plan())
+    peers = Peers(_peer() if card else None)
     with tempfile.TemporaryDirectory() as temporary:
         if (path := options.capture) is None:
             write_demo_capture(path := Path(temporary, "demo"))
@@ -108,12 +117,33 @@ def _training_tables(options: BenchOptions) -> Iterator[Table]:
         yield "Training", (ours := [train(path, run, _downscale(options), t) for t in budgets])
         _write_plot(options.plot, lambda: time_plot(path.resolve().name, ours, others))
         scene = read_scene(run / "scene.ply")
-    if gpu:
-        yield from gpu.tables()
-        yield from gpu.trained_tables(scene, capture)
+    if card:
+        cameras = [view.camera for view in capture.views]
+        trained = Subject.trained(scene.moved_to(capture.origin), cameras, GPU_PLAN)
+        yield from _on_the_card(GpuBench(card, peers, GPU_PLAN, trained), USUAL)
     elif options.kernels:
         yield "Drawing on the CPU", drawing_rows(scene, capture)
         yield from kernel_tables(scene, capture)
+
+
+def _gpu_tables(options: BenchOptions) -> Iterator[Table]:
+    higs, trained = options.higs and Higs(options.higs), None
+    try:
+        card = load_training_card()
+    except BackendUnavailableError as error:
+        raise InputError("--gpu", f"{error}.", "Use a machine with an NVIDIA card.") from error
+    if options.scene:
+        scene = read_scene(file := file_of(options.scene))
+        if not (named := cameras_for(scene, file, None).named) or not len(scene):
+            cause = "it is not a trained scene with its cameras.json."
+            raise InputError(options.scene, cause, "Name a folder that train-scene wrote.")
+        trained = Subject.trained(scene, [one.camera for one in named], GPU_PLAN)
+    return _on_the_card(GpuBench(card, Peers(_peer(), higs), GPU_PLAN, trained), options.only)
+
+
+def _on_the_card(bench: GpuBench, only: Sequence[str]) -> Iterator[Table]:
+    torch.set_num_threads(usable_cores())  # only to prepare the scenes
+    return bench.tables(only)
 
 
 def _format_tables(scene: Path, options: BenchOptions) -> Iterator[Table]:

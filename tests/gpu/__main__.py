@@ -2,7 +2,7 @@
 
   python tests/gpu
   python tests/gpu tests sanitize --only median
-  python tests/gpu bench -- garden --scene runs/garden
+  python tests/gpu bench -- --scene runs/garden --higs ../gsplat
 
   build     the package, unless this Python has it, and every kernel
   tests     every test that is marked `gpu`

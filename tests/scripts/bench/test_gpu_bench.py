@@ -2,30 +2,44 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from gpu.emulated import SMALL_PLAN
 
 from tilesplat.codec import read_scene
 from tilesplat.raster import rasterization
 from tilesplat.raster.records import Footprints
 from tilesplat.scripts.bench.counted_work import Work, counted_work, plain_work
-from tilesplat.scripts.bench.gpu import TECHNIQUES, GpuBench, Plan
+from tilesplat.scripts.bench.gpu import timing
+from tilesplat.scripts.bench.gpu.higs import Higs
+from tilesplat.scripts.bench.gpu.subjects import Subject
+from tilesplat.scripts.bench.gpu.tables import GpuBench, Peers
 from tilesplat.splat import Camera
+from tilesplat.splat.errors import InputError
 
 from support.cards import CARDS, make_card
 from support.scenes import view_of
 from support.training import train
 
 
-def test_the_gpu_benchmark_fills_every_table(card, tiny):
-    peer = SimpleNamespace(rasterization=rasterization)
-    plan = Plan(counts=(300,), sizes=((48, 32),), cameras=1, rounds=1)
-    bench = GpuBench(card, peer, plan)
-    tables = dict(bench.tables()) | dict(bench.trained_tables(train(tiny, steps=1).scene(), tiny))
-    assert tables["Counted work, the trained scene"][0]["pairs"] > 0
-    assert tables["GPU drawing"][0]["speed-up"] > 0
-    assert tables["GPU training step"][0]["speed-up"] > 0
-    kernels = {row["kernel"] for row in tables["GPU step by kernel, 300 Gaussians"]}
-    assert {"bin", "blend_heads", "compare", "blend_backward", "update_table"} <= kernels
-    assert len(tables["GPU techniques, 300 Gaussians"]) == len(TECHNIQUES)
+@pytest.mark.parametrize("name", CARDS)
+def test_the_gpu_benchmark_fills_every_table(name, tiny, forking, monkeypatch):
+    monkeypatch.setattr(timing, "WARM_UP_PASSES", 0)
+    card = make_card(name, checked=False)
+    peers = Peers(gsplat=SimpleNamespace(rasterization=rasterization))
+    cameras = [view.camera.resized(40, 24) for view in tiny.views]
+    trained = Subject.trained(train(tiny, steps=1).scene(), cameras, SMALL_PLAN)
+    tables = dict(GpuBench(card, peers, SMALL_PLAN, trained).tables())
+    for title, rows in tables.items():
+        times = [value for row in rows for key, value in row.items() if key.endswith("(ms)")]
+        assert all(time > 0 for time in times), title
+    assert [row["size"] for row in tables["GPU drawing"]] == ["48x32", "40x24", "48x32"]
+    assert all(row["speed-up"] > 0 for row in tables["GPU drawing"] + tables["GPU training step"])
+    assert all(row["agreement (dB)"] > 60 for row in tables["GPU drawing from blocks"])
+    assert tables["Counted work"][3]["pairs"] > 0
+    assert tables["GPU training step, in shards"][-1]["ranks"] == "2, over gloo"
+    if name == "gpu":
+        kernels = {row["kernel"]: row for row in tables["GPU time by kernel (ms)"]}
+        assert kernels["update_table"]["step, generated"] > 0
+        assert kernels["update_table"]["drawing, generated"] is None
 
 
 def test_the_plain_pipeline_is_counted_as_by_hand():
@@ -45,3 +59,13 @@ def test_counted_work_on_a_real_scene_at_1080p_is_a_fraction_of_the_plain_pipeli
     assert 0 < ours.keys <= plain.keys / 3
     assert 0 < ours.pairs <= plain.pairs / 2
     assert 0 < ours.atomic_adds <= plain.atomic_adds / 4
+
+
+def test_a_peer_s_process_that_fails_is_reported_by_its_last_words(tmp_path):
+    with pytest.raises(InputError, match="has no gsplat/experimental"):
+        Higs(tmp_path)
+    (package := tmp_path / "gsplat/experimental").mkdir(parents=True)
+    (package.parent / "__init__.py").write_text("raise ImportError('it is not built')")
+    subject = Subject.generated(20, SMALL_PLAN)
+    with pytest.raises(InputError, match="ImportError: it is not built"):
+        Higs(tmp_path).columns([subject], lambda _: torch.zeros(1, 32, 48, 3), 1)

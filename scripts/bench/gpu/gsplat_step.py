@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from ...raster.cuda.device import Device
-from ...splat import Gaussians
-from ...splat.cuda.loss import CudaLoss
-from ...splat.cuda.photos import DevicePhotos
-from ...splat.training.step import Step
+from ....raster.cuda.device import Device
+from ....splat import Gaussians
+from ....splat.cuda.loss import CudaLoss
+from ....splat.cuda.photos import DevicePhotos
+from ....splat.training.step import Step
 
 
 class GsplatStep:

@@ -1,0 +1,1 @@
+"""The CUDA kernels beside their peers, in one run: `tilesplat bench --gpu`."""

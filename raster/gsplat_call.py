@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from .backends import find_backend
+from .cuda.kernels import CudaKernels
+from .native import NativeBackend, wants_gradient
 from .records import (
     MAX_IMAGE_SIDE,
     MAX_SH_DEGREE,
@@ -96,11 +98,21 @@ def rasterization(
         _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
         backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
 
-    projection = find_backend(backend, means.device)(splats, views, options)
-    meta, means2d = _meta(projection.footprints, views, means, packed)
-    picture = projection.blend(means2d, backgrounds, _absgrad_sink(meta) if absgrad else None)
+    backend = find_backend(backend, means.device)
+    kernels = backend.kernels if isinstance(backend, NativeBackend) else None
+    if (
+        isinstance(kernels, CudaKernels)
+        and sh_degree is not None
+        and not wants_gradient(means, quats, scales, opacities, colors, viewmats, backgrounds)
+    ):
+        footprints, image, alphas = kernels.draw(splats, views, options, backgrounds)
+        meta, _ = _meta(footprints, views, means, packed)
+    else:
+        projection = backend(splats, views, options)
+        meta, means2d = _meta(projection.footprints, views, means, packed)
+        picture = projection.blend(means2d, backgrounds, _absgrad_sink(meta) if absgrad else None)
+        image, alphas = picture.color, _ONE - picture.transmittance
 
-    image, alphas = picture.color, _ONE - picture.transmittance
     if render_mode.endswith("ED"):
         image = torch.cat([image[..., :-1], image[..., -1:] / alphas.clamp_min(1e-10)], -1)
     if not _alike(image, means):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -247,8 +246,15 @@ class _Blend(torch.autograd.Function):
         return None, None, v_means2d, v_rows, None, v_backgrounds
 
 
-def _wants_gradient(*tensors: Tensor | None) -> bool:
+def wants_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def floats_on(device: torch.device, tensor: Tensor) -> Tensor:
+    """Returns it as the kernels take it: contiguous float32."""
+    if tensor.dtype is not torch.float32 or tensor.device != device:
+        tensor = tensor.to(device, torch.float32)
+    return tensor.contiguous()
 
 
 class NativeProjection:
@@ -268,7 +274,7 @@ class NativeProjection:
         )
         gaussians = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors
         inputs = [self._on_device(tensor) for tensor in (views.viewmats, *gaussians)]
-        project: Any = _Project.apply if _wants_gradient(*inputs) else _project
+        project: Any = _Project.apply if wants_gradient(*inputs) else _project
         self.rows, self.boxes, *fields = project(setup, *inputs)
         self.footprints = Footprints(*fields)
 
@@ -276,17 +282,22 @@ class NativeProjection:
         self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
     ) -> Picture:
         backgrounds = None if backgrounds is None else self._on_device(backgrounds)
-        if not _wants_gradient(self.rows, backgrounds):
+        if not wants_gradient(self.rows, backgrounds):
             return Picture(*_blend(self._setup, self.rows, self.boxes, backgrounds, False)[:2])
         inputs = self._on_device(means2d), self.rows, self.boxes, backgrounds
         outputs: Any = _Blend.apply(self._setup, on_absgrad, *inputs)
         return Picture(*outputs)
 
     def _on_device(self, tensor: Tensor) -> Tensor:
-        if tensor.dtype is not torch.float32 or tensor.device != self._device:
-            tensor = tensor.to(self._device, torch.float32)
-        return tensor.contiguous()
+        return floats_on(self._device, tensor)
+
+
+class NativeBackend(NamedTuple):
+    kernels: DrawingKernels
+
+    def __call__(self, splats: Splats, views: Views, options: Options) -> NativeProjection:
+        return NativeProjection(self.kernels, splats, views, options)
 
 
 def backend_of(kernels: DrawingKernels) -> Backend:
-    return partial(NativeProjection, kernels)
+    return NativeBackend(kernels)

@@ -1,5 +1,6 @@
 """Arrays are float32 numpy. `rows` is [padded, stride], `reach` [2, padded]: see kernels.h."""
 
+from collections.abc import Sequence
 from enum import Enum
 
 from numpy import ndarray
@@ -64,6 +65,36 @@ class Frame:
     ) -> None: ...
     def collect(self, rows: ndarray, reach: ndarray, v_rows: ndarray, moments: bool, /) -> None: ...
     def counts(self) -> FrameCounts: ...
+
+class Operation(Enum):
+    launch = 0
+    clear = 1
+    read_back = 2
+
+class Replay:
+    """See replay.h."""
+
+    def __init__(self, driver: Sequence[int], /) -> None: ...
+    def add(
+        self,
+        operation: Operation,
+        function: int,
+        size: int,
+        threads: int,
+        job: bytes,
+        addresses: Sequence[tuple[int, int, int]],
+        floats: Sequence[tuple[int, int, int]],
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        stream: int,
+        addresses: Sequence[int],
+        floats: Sequence[Sequence[float]],
+        host: int,
+        event: int,
+        /,
+    ) -> int: ...
 
 def project(
     machine: Machine,

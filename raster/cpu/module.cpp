@@ -7,6 +7,7 @@
 #include "../math/sh.h"
 #include "arrays.h"
 #include "frame.h"
+#include "replay.h"
 #include "triangles.h"
 
 namespace tilesplat {
@@ -214,6 +215,35 @@ void draw_triangle_arrays(Machine& machine, const Array<const float>& vertices,
        shaped(weights, {height, width, 3}, "weights"), shaped(depths, {height, width}, "depths")});
 }
 
+// The context, then the functions in the order of `Driver`.
+using DriverAddresses = std::array<Address, sizeof(Driver) / sizeof(Address)>;
+using Patches = std::vector<std::array<size_t, 3>>;
+
+void make_replay(Replay* replay, const DriverAddresses& addresses) {
+  Driver driver;
+  std::memcpy(&driver, addresses.data(), sizeof driver);
+  new (replay) Replay(driver);
+}
+
+std::vector<Patch> as_patches(const Patches& given) {
+  std::vector<Patch> patches;
+  for (const auto& [place, index, amount] : given) patches.push_back({place, index, amount});
+  return patches;
+}
+
+void add_command(Replay& replay, Operation operation, Address function, unsigned size,
+                 unsigned threads, const nb::bytes& job, const Patches& addresses,
+                 const Patches& floats) {
+  const std::vector<char> bytes(job.c_str(), job.c_str() + job.size());
+  replay.add(
+      {operation, function, size, threads, bytes, as_patches(addresses), as_patches(floats)});
+}
+
+int run_replay(const Replay& replay, Address stream, const Replay::Addresses& addresses,
+               const Replay::Floats& floats, Address host, Address event) {
+  return replay.run(stream, addresses, floats, {host, event});
+}
+
 }  // namespace
 }  // namespace tilesplat
 
@@ -251,6 +281,14 @@ NB_MODULE(_native, m) {
       .def("blend_backward", &blend_frame_backward, ReleaseGil())
       .def("collect", &collect_frame, ReleaseGil())
       .def("counts", &Frame::counts);
+  nb::enum_<Operation>(m, "Operation")
+      .value("launch", Operation::launch)
+      .value("clear", Operation::clear)
+      .value("read_back", Operation::read_back);
+  nb::class_<Replay>(m, "Replay")
+      .def("__init__", &make_replay)
+      .def("add", &add_command)
+      .def("run", &run_replay, ReleaseGil());
   m.def("project", &project_arrays, ReleaseGil());
   m.def("project_packed", &project_packed_scene, ReleaseGil());
   m.def("expand_harmonics", &expand, ReleaseGil());

@@ -1,14 +1,14 @@
 """A card that launches no kernel until its family has agreed with the CPU, in this process."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from ..records import SelfCheckError
-from .device import Device, Family, Kernel, Launch, Struct
+from .device import Command, Device, Family, Kernel, Launch, Replay, Struct
 from .source import Source
 
 # Takes a card and a family's `build`. It raises if the card's results are not the CPU's.
@@ -26,14 +26,13 @@ def expect_close(what: str, found: Tensor, expected: Tensor, tolerance: float) -
 
 
 class _WatchedCard:
-    """Calls `watch` before each launch."""
+    """Calls `watch` before each launch, and before a recorded one can be replayed."""
 
     def __init__(self, card: Device, watch: Callable[[Kernel], object]) -> None:
         self._card, self._watch = card, watch
         self.name, self.torch_device = card.name, card.torch_device
         self.memory_bytes, self.stopwatch = card.memory_bytes, card.stopwatch
-        self.empty, self.buffers = card.empty, card.buffers
-        self.upload, self.pinned, self.read_back = card.upload, card.pinned, card.read_back
+        self.empty, self.upload, self.pinned = card.empty, card.upload, card.pinned
 
     @contextmanager
     def launching(self) -> Iterator[Launch]:
@@ -45,6 +44,12 @@ class _WatchedCard:
                     launch(kernel, blocks, job)
 
             yield watched
+
+    def prepare(self, commands: Sequence[Command]) -> Replay:
+        for command in commands:
+            if command.kernel:
+                self._watch(command.kernel)
+        return self._card.prepare(commands)
 
 
 class CheckedCard(_WatchedCard):

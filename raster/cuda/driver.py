@@ -7,7 +7,6 @@ Kernels run in torch's context, on its current stream, over its memory.
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,16 @@ from cuda.bindings import driver
 from torch import Tensor
 
 from .compiler import compiled
-from .device import MAX_READBACK_BYTES, Kernel, Launch, Struct
+from .device import MAX_READBACK_BYTES, Command, Kernel, Launch, Replay, Struct
+from .recording import addresses_of, native_replay, read_back_bytes
 from .source import Source
+
+# What a replay calls, in the order of replay.h's Driver.
+_REPLAY_FUNCTIONS = (
+    *(b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"),
+    *(b"cuMemsetD32Async", b"cuMemcpyDtoHAsync", b"cuEventRecord"),
+)
+_REPLAY_ABI = 12_000  # the CUDA version whose signatures replay.h declares
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -67,16 +74,6 @@ class _Queue:
             _checked(result)
 
 
-class _Part:
-    __slots__ = ("_address", "_owner")
-
-    def __init__(self, owner: Tensor, address: int) -> None:
-        self._owner, self._address = owner, address
-
-    def data_ptr(self) -> int:
-        return self._address
-
-
 class _Mailbox:
     """Page-locked memory and an event. Both are slow to make, so a card reuses them."""
 
@@ -85,21 +82,15 @@ class _Mailbox:
             MAX_READBACK_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
         )
         self.event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self.address, self.handle = self.memory.data_ptr(), int(self.event)
 
 
 class _Readback:
-    def __init__(self, card: "Card", tensor: Tensor, size: int) -> None:
-        assert size <= MAX_READBACK_BYTES
-        self._card, self._size, self._data = card, size, None
-        queue = _Queue(card)
-        with queue:
-            try:
-                self._box = box = card.mailboxes.pop()
-            except IndexError:
-                self._box = box = _Mailbox()
-            host = box.memory.data_ptr()
-            _checked(driver.cuMemcpyDtoHAsync(host, tensor.data_ptr(), size, queue.stream))
-            _checked(driver.cuEventRecord(box.event, queue.stream))
+    """Of no bytes, it waits for nothing: the event is still as its last user left it, complete."""
+
+    def __init__(self, box: _Mailbox, size: int, idle: list[_Mailbox]) -> None:
+        self._box, self._size, self._idle = box, size, idle
+        self._data: bytes | None = None
 
     def ready(self) -> bool:
         (status,) = driver.cuEventQuery(self._box.event)
@@ -108,8 +99,8 @@ class _Readback:
     def wait(self) -> bytes:
         if self._data is None:
             _checked(driver.cuEventSynchronize(self._box.event))
-            self._data = ctypes.string_at(self._box.memory.data_ptr(), self._size)
-            self._card.mailboxes.append(self._box)
+            self._data = ctypes.string_at(self._box.address, self._size)
+            self._idle.append(self._box)
         return self._data
 
     def __del__(self) -> None:
@@ -129,8 +120,10 @@ class Card:
         self.context = _checked(
             driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index)))
         )
+        functions = (driver.cuGetProcAddress(name, _REPLAY_ABI, 0) for name in _REPLAY_FUNCTIONS)
+        self._replay_driver = [int(self.context), *map(_checked, functions)]
         self.functions: dict[Kernel, Any] = {}
-        self.mailboxes: list[_Mailbox] = []
+        self._mailboxes: list[_Mailbox] = []
         self._modules: dict[Source, Any] = {}
 
     def load(self, kernel: Kernel) -> Any:
@@ -145,14 +138,33 @@ class Card:
     def launching(self) -> _Queue:
         return _Queue(self)
 
-    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.torch_device)
+    def prepare(self, commands: Sequence[Command]) -> Replay:
+        def function_of(kernel: Kernel) -> int:
+            return int(self.functions.get(kernel) or self.load(kernel))
 
-    def buffers(self, word_counts: Sequence[int]) -> list[_Part]:
-        *starts, total = accumulate(((4 * words + 255) & -256 for words in word_counts), initial=0)
-        owner = self.empty(total, dtype=torch.uint8)
-        address = owner.data_ptr()
-        return [_Part(owner, address + start) for start in starts]
+        with self.launching():
+            native = native_replay(commands, self._replay_driver, function_of)
+        size = read_back_bytes(commands)
+
+        def replay(
+            tensors: Sequence[Tensor | None], floats: Sequence[Sequence[float]]
+        ) -> _Readback:
+            stream, box = torch._C._cuda_getCurrentRawStream(self.index), self._mailbox()
+            if status := native.run(stream, addresses_of(tensors), floats, box.address, box.handle):
+                _checked((driver.CUresult(status),))
+            return _Readback(box, size, self._mailboxes)
+
+        return replay
+
+    def _mailbox(self) -> _Mailbox:
+        try:
+            return self._mailboxes.pop()
+        except IndexError:
+            with self.launching():
+                return _Mailbox()
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(*shape, dtype=dtype, device=self.torch_device)
 
     def upload(self, array: np.ndarray) -> Tensor:
         return (
@@ -161,9 +173,6 @@ class Card:
 
     def pinned(self, size: int) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-
-    def read_back(self, tensor: Tensor, size: int) -> _Readback:
-        return _Readback(self, tensor, size)
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         stream = torch.cuda.current_stream(self.torch_device)

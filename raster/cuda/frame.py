@@ -5,15 +5,13 @@ drawn as if empty; its `Report` says how much room it needs.
 """
 
 import struct
-from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from .catalogue import Techniques, frame_kernels, median_kernel
-from .device import Device, Launch, Readback, Struct
+from .device import Array, Floats, Launch, Placeholder, Struct
+from .recording import Recording
 
 BATCH = 1024
 MAX_ENTRIES = 2**31 - 2 * BATCH  # places are 32-bit
@@ -21,6 +19,7 @@ HEADROOM = 1.3  # over what a view needed, for the views after it
 BOX_FIELDS = 5
 RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
 _HEADER = struct.Struct("5Q2ifi")
+REPORT_BYTES = _HEADER.size
 _HEADER_WORDS = _HEADER.size // 4
 
 
@@ -38,24 +37,24 @@ class Report(NamedTuple):
     rejected: int
 
     @staticmethod
-    def of(readback: Readback) -> "Report":
-        return Report(*_HEADER.unpack(readback.wait()))
+    def of(data: bytes) -> "Report":
+        """From the first REPORT_BYTES of `data`."""
+        return Report._make(_HEADER.unpack_from(data))
 
 
-@dataclass(frozen=True)
-class Capacity:
+class Capacity(NamedTuple):
     entries: int = 1 << 16
     merge_passes: int = 2  # each doubles the entries that one macro-tile may have
 
     @staticmethod
-    def needed_by(report: Report) -> "Capacity":
+    def needed_by(report: Report, headroom: float = HEADROOM) -> "Capacity":
         if report.entries > MAX_ENTRIES:
             raise MemoryError(
                 f"this view has {report.entries:,} overlaps of a Gaussian and a tile, and the limit"
                 " is 2^31; draw it smaller, or with fewer or smaller Gaussians"
             )
-        entries = min(int(report.entries * HEADROOM) + BATCH, MAX_ENTRIES)
-        return Capacity(entries, (int(report.fullest_tile * HEADROOM) // BATCH).bit_length())
+        entries = min(rounded_up(int(report.entries * headroom) + BATCH), MAX_ENTRIES)
+        return Capacity(entries, (int(report.fullest_tile * headroom) // BATCH).bit_length())
 
     def holding(self, report: Report) -> "Capacity":
         """Grows only when little room is left, so that buffers are seldom replaced."""
@@ -65,28 +64,35 @@ class Capacity:
         return Capacity(needed.entries if tight else self.entries, passes)
 
 
-def projected_struct(rows: Tensor, boxes: Tensor) -> Struct:
+def rounded_up(size: int) -> int:
+    """To one of eight sizes in each octave, so that similar views share a recording."""
+    step = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // step) * step
+
+
+def projected_struct(rows: Array, boxes: Array) -> Struct:
     return Struct(rows, boxes, *rows.shape)
 
 
-def _picture(image: Tensor | None) -> Struct:
+def _picture(image: Array | None) -> Struct:
     return Struct(image, *((0, 0, 0) if image is None else image.stride()))
 
 
 class Frame:
-    """Buffers for pictures of one size. Pictures are [H, W, channels], with any strides."""
+    """Buffers for pictures of one size, in a recording's workspace. Pictures are [H, W, channels],
+    with any strides."""
 
     def __init__(
         self,
-        device: Device,
+        recording: Recording,
         techniques: Techniques,
         shape: tuple[int, ...],
         capacity: Capacity,
         halted: Tensor | None = None,
-        cell: np.ndarray | None = None,
+        cell: Floats | None = None,
     ) -> None:
         """`halted` is an int32 that an overflow sets. While set, it empties every frame."""
-        self.capacity, self._device, self._techniques = capacity, device, techniques
+        self.capacity, self._techniques = capacity, techniques
         height, width, channels = shape
         self.kernels = frame_kernels(techniques, channels, cell is not None)
         self._cell = () if cell is None else (cell,)
@@ -99,28 +105,29 @@ class Frame:
         self._has_units = capacity.merge_passes > 0 or not techniques.head_budget
         later_pieces = self._pieces if self._has_units else 0
         keys = 2 * capacity.entries
-        self.counters = device.empty(_HEADER_WORDS + tiles, dtype=torch.int32)
+        self.counters = recording.empty(_HEADER_WORDS + tiles)
         words = keys, keys if capacity.merge_passes else 0, 3 * tiles, tiles, batches
         words += 128 * self._pieces, self._pieces, 5 * self._quads
         words += later_pieces, 8 * later_pieces, 256 * (1 + channels) * later_pieces
         sizes = width, height, columns, rows
         limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
+        self.buffers = recording.buffers(words)
         self.tiles = Struct(
-            self.counters, halted, *device.buffers(words), *sizes, *limits, techniques.head_budget
+            self.counters, halted, *self.buffers, *sizes, *limits, techniques.head_budget
         )
 
-    def report(self) -> Readback:
-        """For `Report.of`. Sizes are known after `bin`, the rest at the end of the frame."""
-        return self._device.read_back(self.counters, _HEADER.size)
+    def report(self, launch: Recording) -> None:
+        """Reads the header back. Sizes are known after `bin`, and the rest at the end."""
+        launch.read_back(self.counters, REPORT_BYTES)
 
-    def trainer_fields(self) -> tuple[Tensor, Tensor]:
+    def trainer_fields(self) -> tuple[Placeholder, Placeholder]:
         """The header's `loss` and `rejected`."""
-        return self.counters[_HEADER_WORDS - 2 :][:1], self.counters[_HEADER_WORDS - 1 :][:1]
+        return self.counters.words(_HEADER_WORDS - 2, 1), self.counters.words(_HEADER_WORDS - 1, 1)
 
-    def bin(self, launch: Launch, rows: Tensor, boxes: Tensor) -> None:
+    def bin(self, launch: Recording, rows: Array, boxes: Array) -> None:
         kernels, count = self.kernels, rows.shape[0]
         self.projected = projected_struct(rows, boxes)
-        self.counters.zero_()
+        launch.clear(self.counters)
         # Long runs spread the cost of a block's histogram; there must be enough to fill the card.
         self._run_length = kernels.bin.threads * min(max(count >> 18, 1), 16)
         self._runs = -(-count // self._run_length)
@@ -139,16 +146,16 @@ class Frame:
     def blend(
         self,
         launch: Launch,
-        background: Tensor | np.ndarray | None,
-        pictures: tuple[Tensor, Tensor],
+        background: Array | Floats | None,
+        pictures: tuple[Array, Array],
         differentiable: bool,
     ) -> None:
-        """Into the image and the transmittance. An array is three numbers on the host."""
+        """Into the image and the transmittance. A background of floats is three numbers."""
         kernels, blocks = self.kernels, min(self._pieces, RESIDENT_BLOCKS)
         behind = (
-            (None, background)
-            if isinstance(background, np.ndarray)
-            else (background, 0.0, 0.0, 0.0)
+            (background, 0.0, 0.0, 0.0)
+            if isinstance(background, Array | None)
+            else (None, background)
         )
         fields = self.projected, self.tiles, *map(_picture, pictures), *behind, differentiable
         fields += self._cell
@@ -163,7 +170,7 @@ class Frame:
             launch(kernels.compose, blocks, wave)
         launch(kernels.blend_stops, blocks, self._blended)
 
-    def find_medians(self, launch: Launch, gaussians: Tensor) -> None:
+    def find_medians(self, launch: Launch, gaussians: Array) -> None:
         nothing = _picture(None), _picture(None), None, 0.0, 0.0, 0.0, False
         blend = Struct(self.projected, self.tiles, *nothing, 0)
         launch(median_kernel(self._techniques), self._quads, Struct(blend, gaussians))
@@ -171,10 +178,10 @@ class Frame:
     def blend_backward(
         self,
         launch: Launch,
-        v_image: Tensor,
-        v_transmittance: Tensor | None,
+        v_image: Array,
+        v_transmittance: Array | None,
         absgrad: bool,
-        sums: Tensor,
+        sums: Array,
     ) -> None:
         """Adds each Gaussian's moments and colour gradients to its row of `sums`."""
         kernels = self.kernels

@@ -1,27 +1,28 @@
 """The CUDA kernels, called with tensors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ..native import Arrays, Viewpoint
+from ..native import Arrays, Viewpoint, floats_on
 from ..packed import PackedSplats
-from ..records import Footprints
-from .catalogue import COLLECT, FOLD, Techniques, packed_kernel, projection_kernel
-from .device import Device, Launch, Struct
-from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
-
-# After a crowded view, the guess falls back by this much a frame.
-_CAPACITY_DECAY = 0.95
-_MOST_SPARE = 2  # and never stays above this many times the need
+from ..records import Footprints, Options, Splats, Views
+from ..rows import camera_constants
+from .catalogue import FOLD, Techniques, packed_kernel, projection_kernel
+from .device import Device, Placeholder, Struct
+from .drawing import Backward, Blend, Draw, FrameRunner, Medians, RecordedFrame, project_job
+from .frame import BOX_FIELDS, Capacity, Report, projected_struct
+from .recording import Recording, layout_of
 
 
 @dataclass(frozen=True)
 class BlendedView:
     device: Device
-    frame: Frame
+    recorded: RecordedFrame
+    tensors: tuple[Tensor | None, ...]  # those of the forward pass
+    floats: tuple[list[float], ...]
 
     def backward(
         self,
@@ -31,22 +32,68 @@ class BlendedView:
         v_rows: Tensor,
         moments: bool = False,
     ) -> None:
-        v_rows.zero_()
-        with self.device.launching() as launch:
-            self.frame.blend_backward(launch, v_image, v_transmittance, absgrad, v_rows)
-            if not moments:
-                launch(
-                    COLLECT, COLLECT.blocks_for(len(v_rows)), Struct(self.frame.projected, v_rows)
-                )
+        work, forward = (
+            Backward(layout_of(v_image), layout_of(v_transmittance), absgrad, moments),
+            self.recorded,
+        )
+        if work not in forward.backward:
+            recording = Recording(after=forward.recording)
+            work.record(recording, forward.frame, layout_of(v_rows))
+            forward.backward[work] = self.device.prepare(recording.commands)
+        forward.backward[work]((*self.tensors, v_image, v_transmittance, v_rows), self.floats)
+
+    def words(self, buffer: Placeholder) -> Tensor:
+        """Returns one of the frame's buffers, as int32."""
+        found = buffer.within(self.tensors)
+        assert found is not None
+        return found
+
+    def report(self) -> Report:
+        """Waits for all that is queued, so the counts of work are complete."""
+        return Report.of(self.words(self.recorded.frame.counters).cpu().numpy().tobytes())
 
 
 class CudaKernels:
     box_fields = BOX_FIELDS
 
-    def __init__(self, card: Device, techniques: Techniques | None = None) -> None:
+    def __init__(
+        self,
+        card: Device,
+        techniques: Techniques | None = None,
+        first_capacity: Capacity | None = None,
+    ) -> None:
         self.card, self.device = card, card.torch_device
         self.techniques = techniques or Techniques()
-        self.capacity = Capacity()
+        self._frames = FrameRunner(card, self.techniques, first_capacity or Capacity())
+
+    def draw(
+        self, splats: Splats, views: Views, options: Options, backgrounds: Tensor | None
+    ) -> tuple[Footprints, Tensor, Tensor]:
+        """Returns the footprints, colours and alphas, with one replay for each camera. The splats
+        have harmonics, and no gradient is kept."""
+        assert splats.sh_degree is not None
+        given = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors
+        given += views.viewmats, views.intrinsics
+        *geometry, colors, viewmats, intrinsics = [floats_on(self.device, t) for t in given]
+        backgrounds = None if backgrounds is None else floats_on(self.device, backgrounds)
+        cameras, size = views.viewmats.shape[0], (views.height, views.width)
+        _, count, harmonics, channels = splats.colors.shape
+        channels += options.depth  # the projection leaves the depth after the colour
+        new = viewmats.new_empty
+        footprints = (
+            *(new(cameras, count, 2), new(cameras, count, 3)),
+            *(new(cameras, count), new(cameras, count)),
+            new(cameras, count, 2, dtype=torch.int32),
+        )
+        image, alphas = new(cameras, *size, channels), new(cameras, *size, 1)
+        work = Draw(count, harmonics, splats.sh_degree, (*size, channels))
+        whole = colors, viewmats, intrinsics, *footprints, backgrounds, image, alphas
+        floats = (camera_constants(views.width, views.height, options),)
+        for c in range(cameras):
+            # The first camera's part of a tensor starts where the whole does, and slicing is slow.
+            own = [t if t is None else t[c % len(t)] for t in whole] if c else whole
+            self._frames.run(work, count, size, (*geometry, *own), floats)
+        return Footprints(*footprints), image, 1 - alphas
 
     def project(
         self,
@@ -95,44 +142,17 @@ class CudaKernels:
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
-        def finish(frame: Frame, launch: Launch) -> None:
-            frame.blend(launch, background, pictures, differentiable)
-
-        cell = place if isinstance(place, np.ndarray) else None
-        return BlendedView(self.card, self._draw(rows, boxes, pictures[0].shape, cell, finish))
+        floats = (place.tolist(),) if isinstance(place, np.ndarray) else ()
+        image, transmittance = pictures
+        layouts = layout_of(rows), layout_of(image), layout_of(transmittance)
+        work = Blend(*layouts, differentiable, clipped=bool(floats))
+        tensors, size = (rows, boxes, background, *pictures), image.shape[:2]
+        recorded, workspace = self._frames.run(work, rows.shape[0], size, tensors, floats)
+        return BlendedView(self.card, recorded, (workspace, *tensors), floats)
 
     def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
-        def finish(frame: Frame, launch: Launch) -> None:
-            frame.find_medians(launch, gaussians)
-
-        self._draw(rows, boxes, (*gaussians.shape, 1), None, finish)
-
-    def _draw(
-        self,
-        rows: Tensor,
-        boxes: Tensor,
-        shape: tuple[int, ...],
-        cell: np.ndarray | None,
-        finish: Callable[[Frame, Launch], None],
-    ) -> Frame:
-        """Waits only for the count of entries, while the card goes on to `finish`."""
-        capacity = self.capacity
-        while True:
-            frame = Frame(self.card, self.techniques, shape, capacity, cell=cell)
-            with self.card.launching() as launch:
-                frame.bin(launch, rows, boxes)
-                readback = frame.report()
-                frame.sort(launch)
-                finish(frame, launch)
-            report = Report.of(readback)
-            needed = Capacity.needed_by(report)
-            if not report.overflowed:
-                break
-            capacity = needed
-        spare = min(int(capacity.entries * _CAPACITY_DECAY), needed.entries * _MOST_SPARE)
-        entries = max(needed.entries, spare)
-        self.capacity = Capacity(entries, max(needed.merge_passes, capacity.merge_passes - 1))
-        return frame
+        work = Medians(layout_of(rows), gaussians.shape)
+        self._frames.run(work, rows.shape[0], gaussians.shape, (rows, boxes, gaussians))
 
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
         with self.card.launching() as launch:
@@ -142,6 +162,6 @@ class CudaKernels:
 def _project_job(arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor) -> Struct:
     means, *_, sh = arrays
     assert means is not None
-    camera = viewpoint.viewmat, viewpoint.intrinsics, *viewpoint.constants
-    counts = means.shape[0], 0 if sh is None else 3 * sh.shape[-2]
-    return Struct(*arrays, *camera, projected_struct(rows, boxes), *counts)
+    camera = viewpoint.viewmat, viewpoint.intrinsics, viewpoint.constants
+    harmonics = 0 if sh is None else sh.shape[-2]
+    return project_job(arrays, camera, rows, boxes, means.shape[0], harmonics)

@@ -42,25 +42,31 @@ def has_driver() -> bool:
 
 def load_kernels(device: torch.device | None = None) -> CudaKernels:
     """For that card, or else torch's current one. Raises BackendUnavailableError."""
-    card = load_card(device, RASTER_CHECKS)
-    card.require(_DRAWING)
-    return _kernels_of(card)
+    return _kernels_of(_index_of(device))
 
 
 def load_card(device: torch.device | None, checks: Mapping[str, Check]) -> CheckedCard:
     """It will launch the families that `checks` names. Raises BackendUnavailableError."""
     require_gpu("cuda")
-    named = device is not None and device.type == "cuda" and device.index is not None
-    loaded = _load(device.index if device and named else torch.cuda.current_device())
+    loaded = _load(_index_of(device))
     if isinstance(loaded, BackendUnavailableError):
         raise copy.copy(loaded) from loaded.__cause__
     loaded.add_checks(checks)
     return loaded
 
 
+def _index_of(device: torch.device | None) -> int:
+    if device is not None and device.type == "cuda" and device.index is not None:
+        return device.index
+    require_gpu("cuda")
+    return torch.cuda.current_device()
+
+
 @functools.cache
-def _kernels_of(card: CheckedCard) -> CudaKernels:
-    """Shared, as they remember how much room the last view needed."""
+def _kernels_of(index: int) -> CudaKernels:
+    """Shared, as they keep their recordings, and remember how much room recent views needed."""
+    card = load_card(torch.device("cuda", index), RASTER_CHECKS)
+    card.require(_DRAWING)
     return CudaKernels(card)
 
 

@@ -6,7 +6,6 @@ import torch
 
 from ...raster.cuda.catalogue import Techniques
 from ...raster.cuda.device import Device
-from ...raster.cuda.frame import Report
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.native import NativeProjection
 from ...raster.records import Footprints, Options
@@ -34,7 +33,7 @@ def counted_work(card: Device, scene: Gaussians, camera: Camera) -> tuple[Work, 
     view.backward(
         torch.ones_like(image), torch.zeros_like(transmittance), False, card.empty(*rows.shape)
     )
-    report = Report.of(view.frame.report())
+    report = view.report()
     ours = Work(report.entries, report.pairs, report.atomic_adds)
     return ours, plain_work(projection.footprints, camera.width, camera.height)
 

@@ -52,7 +52,7 @@ def compare(
     photo = view.pixels, view.mask, np.array(step.photo_background, np.float32)
     exposure = np.array(step.exposure, np.float32)
     if sums is not None:
-        stride = evidence.grid_stride(step.target.camera)
+        stride = evidence.grid_stride(step.target.camera.width, step.target.camera.height)
         _native.tally(planes, *photo, exposure, stride, sums[evidence.TALLY])
     return _native.loss(machine, planes, *photo, step.ssim_weight, v_planes, exposure)
 

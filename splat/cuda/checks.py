@@ -68,8 +68,7 @@ def check_shrinking(card: Device) -> None:
     mask = np.full(view.pixels.shape[:2], 255, np.uint8)
     mask[5:9, 20:] = 0
     target = Target(replace(view, mask=mask), view.camera.resized(37, 26))
-    with card.launching() as launch:
-        found = DevicePhotos(card).get(launch, target)
+    found = DevicePhotos(card).get(target)
     expected = shrunk(target)
     assert found.mask is not None
     # A mean that ends in a half may be rounded either way.

@@ -11,19 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...raster import rows as layout
 from ...raster.cuda.catalogue import Techniques, frame_kernels
-from ...raster.cuda.device import Device, Family, Kernel, Readback, Struct
-from ...raster.cuda.frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
+from ...raster.cuda.device import Device, Family, Kernel, Readback, Replay, Struct
+from ...raster.cuda.frame import BOX_FIELDS, REPORT_BYTES, Capacity, Frame, Report, projected_struct
+from ...raster.cuda.recording import Recording, contiguous
 from ...raster.cuda.source import source
 from ..training import evidence, surface
 from ..training.step import Evidence, Outcome, Step
-from ..training.table import Table
+from ..training.table import STATE_FIELDS, Table
 from .families import STAGES, STEP, SURFACE_STEP
 from .loss import COMPARE, LOSS_GRADIENT, TALLY, CudaLoss
-from .photos import SHRINK, DevicePhotos
-from .surface import SURFACE_PASS, CudaSurface, weights_of
+from .photos import SHRINK, DevicePhotos, Photo
+from .step_floats import StepFloats, floats_of
+from .surface import SURFACE_PASS, CudaSurface
 
 # Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
 MAX_STEPS_IN_FLIGHT = 16
@@ -47,13 +50,26 @@ TRAINING_KERNELS = (
 class _InFlight(NamedTuple):
     table: Table
     step: Step
-    report: Readback
-    sums: Readback | None  # queued before the report, so it never has to be waited for
+    results: Readback  # the frame's report, and then the evidence if the step measures
 
     def evidence(self) -> Evidence | None:
-        if self.sums is None:
+        if not self.step.measure:
             return None
-        return Evidence(self.step.target, np.frombuffer(self.sums.wait(), np.float32))
+        sums = np.frombuffer(self.results.wait(), np.float32, offset=REPORT_BYTES)
+        return Evidence(self.step.target, sums)
+
+
+class _Variant(NamedTuple):
+    """All that a step's launches depend on, but for the tensors and floats of each replay."""
+
+    table_shape: tuple[int, ...]  # of the values' blocks
+    photo_shape: tuple[int, ...]
+    masked: bool
+    capacity: Capacity
+    sh_degree: int
+    statistics: bool
+    measure: bool
+    surface: bool
 
 
 class _GaussianBuffers:
@@ -83,7 +99,7 @@ class CudaStepper:
         self._card, self._techniques = card, techniques or Techniques()
         self._halted = card.empty(1, dtype=torch.int32)
         self._evidence = card.empty(evidence.FLOATS)
-        self._pose_sums = self._evidence[evidence.POSE]
+        self._background: tuple[tuple[float, ...], Tensor] | None = None
         self.release()
 
     def start(self, table: Table, step: Step) -> None:
@@ -92,7 +108,7 @@ class CudaStepper:
         self._queue(table, step)
 
     def outcomes(self, wait: bool) -> list[Outcome]:
-        while self._in_flight and (wait or self._in_flight[0].report.ready()):
+        while self._in_flight and (wait or self._in_flight[0].results.ready()):
             self._take_oldest()
         ended, self._outcomes = self._outcomes, []
         return ended
@@ -101,12 +117,13 @@ class CudaStepper:
         self._in_flight: deque[_InFlight] = deque()
         self._outcomes: list[Outcome] = []
         self._photos = DevicePhotos(self._card)
-        self._gaussians = self._pictures = self._frame = None
+        self._gaussians = self._pictures = self._workspace = None
+        self._replays: dict[_Variant, Replay] = {}
         self.capacity = Capacity()
         self._halted.zero_()
 
     def _take_oldest(self) -> None:
-        report = Report.of(self._in_flight[0].report)
+        report = Report.of(self._in_flight[0].results.wait())
         self.capacity = self.capacity.holding(report)
         if not report.overflowed:
             found = self._in_flight.popleft().evidence()
@@ -118,51 +135,90 @@ class CudaStepper:
             self._queue(table, step)
 
     def _queue(self, table: Table, step: Step) -> None:
-        camera, background = step.target.camera, np.array(step.background)
-        channels, (project, update) = 3, _PLAIN_TABLE
-        if step.surface:
+        photo, floats = self._photos.get(step.target), floats_of(step)
+        variant = _Variant(
+            table_shape=table.values.blocks.shape,
+            photo_shape=photo.pixels.shape,
+            masked=photo.mask is not None,
+            capacity=self.capacity,
+            sh_degree=step.sh_degree,
+            statistics=step.statistics,
+            measure=step.measure,
+            surface=step.surface is not None,
+        )
+        replay = self._replays.get(variant) or self._record(variant, floats)
+        background = self._wide_background(floats.background) if variant.surface else None
+        tensors = self._workspace, table.values.blocks, table.state.blocks, *photo, background
+        self._in_flight.append(_InFlight(table, step, replay(tensors, floats)))
+
+    def _record(self, variant: _Variant, example: StepFloats[tuple[float, ...]]) -> Replay:
+        """Only the lengths of the `example` matter."""
+        launch, (height, width, _) = Recording(), variant.photo_shape
+        values, state = launch.tensor(), launch.tensor()
+        pixels, mask = launch.tensor(contiguous(*variant.photo_shape)), launch.tensor()
+        wide_background = launch.tensor()
+        floats = StepFloats(*(launch.floats(len(group)) for group in example))
+
+        photo = Photo(pixels, mask if variant.masked else None)
+        channels, (project, update), background = 3, _PLAIN_TABLE, floats.background
+        if variant.surface:
             channels, (project, update) = surface.CHANNELS, _SURFACE_TABLE
-            background = self._card.upload(np.pad(background, (0, channels - 3)).astype(np.float32))
-        gaussians, pictures, frame = self._buffers(table, (camera.height, camera.width, channels))
-        values, state = (Struct(c.blocks, c.blocks.shape[1]) for c in (table.values, table.state))
+            background = wide_background
+        blocks, value_fields, _ = variant.table_shape
+        gaussians, pictures = self._buffers(blocks * layout.BLOCK, (height, width, channels))
+        shape = pictures.image.shape
+        frame = Frame(launch, self._techniques, shape, variant.capacity, self._halted)
         loss, rejected = frame.trainer_fields()
+        sums = pose = None
+        if variant.measure:
+            sums, pose = self._evidence, self._evidence[evidence.POSE]
+            launch.clear(sums)
+
         projected = projected_struct(gaussians.rows, gaussians.boxes)
-        table_job = Struct(values, projected, camera.floats(step.options), step.sh_degree)
-        rates, blocks = np.array(step.rates), project.blocks_for(len(gaussians.rows))
-        sums, pose = (self._evidence.zero_(), self._pose_sums) if step.measure else (None, None)
-        learning = gaussians.sums, rejected, pose, rates, step.statistics, weights_of(step)
-        update_job = Struct(table_job, state, *learning)
-        with self._card.launching() as launch:
-            photo = self._photos.get(launch, step.target)
-            launch(project, blocks, table_job)
-            frame.bin(launch, gaussians.rows, gaussians.boxes)
-            frame.sort(launch)
-            frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
-            pictures.loss.run(launch, pictures.planes, photo, step, loss, sums)
-            v_transmittance = None
-            if pictures.surface:
-                pictures.surface.run(launch, photo.mask, step)
-                v_transmittance = pictures.surface.v_transmittance
-            frame.blend_backward(
-                launch, pictures.v_image, v_transmittance, step.statistics, gaussians.sums
-            )
-            launch(update, blocks, update_job)
-        measured = None if sums is None else self._card.read_back(sums, sums.nbytes)
-        self._in_flight.append(_InFlight(table, step, frame.report(), measured))
+        table_job = Struct(
+            Struct(values, value_fields), projected, floats.camera, variant.sh_degree
+        )
+        learning = gaussians.sums, rejected, pose, floats.rates, variant.statistics, floats.surface
+        update_job = Struct(table_job, Struct(state, STATE_FIELDS), *learning)
+        launch(project, project.blocks_for(len(gaussians.rows)), table_job)
+        frame.bin(launch, gaussians.rows, gaussians.boxes)
+        frame.sort(launch)
+        frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
+        pictures.loss.run(launch, pictures.planes, photo, floats, loss, sums)
+        v_transmittance = None
+        if pictures.surface:
+            pictures.surface.run(launch, photo.mask, floats)
+            v_transmittance = pictures.surface.v_transmittance
+        frame.blend_backward(
+            launch, pictures.v_image, v_transmittance, variant.statistics, gaussians.sums
+        )
+        launch(update, update.blocks_for(len(gaussians.rows)), update_job)
+        frame.report(launch)
+        if sums is not None:
+            launch.read_back(sums, sums.nbytes)
+
+        if self._workspace is None or len(self._workspace) < launch.workspace_words:
+            self._workspace = None
+            self._workspace = self._card.empty(launch.workspace_words, dtype=torch.int32)
+        self._replays[variant] = self._card.prepare(launch.commands)
+        return self._replays[variant]
 
     def _buffers(
-        self, table: Table, shape: tuple[int, int, int]
-    ) -> tuple[_GaussianBuffers, _PictureBuffers, Frame]:
-        """Each is let go before its replacement is made. torch keeps memory that queued kernels
-        still use from being touched until they are done, since all share one stream."""
-        padded = len(table.values.blocks) * layout.BLOCK
+        self, padded: int, shape: tuple[int, int, int]
+    ) -> tuple[_GaussianBuffers, _PictureBuffers]:
+        """Each is let go before its replacement is made, with the replays that point into it. torch
+        keeps memory that queued kernels still use from being touched, since all share a stream."""
         if not (self._gaussians and len(self._gaussians.rows) == padded):
-            self._gaussians = self._frame = None
+            self._gaussians, self._replays = None, {}
             self._gaussians = _GaussianBuffers(self._card, padded)
         if not (self._pictures and self._pictures.image.shape == shape):
-            self._pictures = self._frame = None
+            self._pictures, self._replays = None, {}
             self._pictures = _PictureBuffers(self._card, *shape)
-        if not (self._frame and self._frame.capacity == self.capacity):
-            self._frame = None
-            self._frame = Frame(self._card, self._techniques, shape, self.capacity, self._halted)
-        return self._gaussians, self._pictures, self._frame
+        return self._gaussians, self._pictures
+
+    def _wide_background(self, color: tuple[float, ...]) -> Tensor:
+        """The surface's channels lie over zeros, and a struct has room for three floats only."""
+        if self._background is None or self._background[0] != color:
+            padded = np.pad(color, (0, surface.CHANNELS - 3)).astype(np.float32)
+            self._background = color, self._card.upload(padded)
+        return self._background[1]

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
-from ...raster.cuda.device import Device, Kernel, Launch, Struct
+from ...raster.cuda.device import Array, Device, Floats, Kernel, Launch, Struct
 from ...raster.cuda.source import source
 from ..training.evidence import grid_stride
-from ..training.step import Step
 from .families import EXPOSURE, LOSS
 from .photos import Photo
+from .step_floats import StepFloats
 
 _TILE = 32
 _LOSS = source(Path(__file__).with_name("loss.cu"))
@@ -29,24 +28,22 @@ class CudaLoss:
         self,
         launch: Launch,
         planes: Tensor,
-        photo: Photo,
-        step: Step,
-        loss: Tensor,
+        photo: Photo[Array],
+        floats: StepFloats[Floats],
+        loss: Array,
         evidence: Tensor | None,
     ) -> None:
         """Of a picture [3, H, W]. Writes `v_planes`, and adds to the float32 at `loss`, and
         its tally to the `evidence`."""
         height, width, channels = photo.pixels.shape
         arrays = planes, photo.pixels, photo.mask, self._derivatives, self.v_planes, loss
-        background, exposure = np.array(step.photo_background), np.array(step.exposure)
-        job = Struct(
-            *arrays, width, height, channels, background, float(step.ssim_weight), exposure
-        )
+        background, exposure = floats.photo_background, floats.exposure
+        job = Struct(*arrays, width, height, channels, background, floats.ssim_weight, exposure)
         blocks = 3 * -(-width // _TILE) * -(-height // _TILE)
         launch(COMPARE, blocks, job)
         launch(LOSS_GRADIENT, blocks, job)
         if evidence is not None:
-            stride = grid_stride(step.target.camera)
+            stride = grid_stride(width, height)
             sizes = width, height, channels, stride
             job = Struct(*arrays[:3], evidence, *sizes, background, exposure)
             launch(TALLY, TALLY.blocks_for(-(-width // stride) * -(-height // stride)), job)

@@ -1,6 +1,5 @@
 """A card's `Stages`."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from ..training.table import Columns, Table
 from .fused_step import PROJECT_TABLE, UPDATE_TABLE, CudaStepper
 from .loss import CudaLoss
 from .photos import Photo
-from .surface import weights_of
+from .step_floats import floats_of
 
 
 class CudaStages:
@@ -49,17 +48,17 @@ class CudaStages:
         loss, total = CudaLoss(card, *image.shape[:2]), card.empty(1).zero_()
         planes = image.permute(2, 0, 1).contiguous()
         with card.launching() as launch:
-            loss.run(launch, planes, photo, step, total, evidence)
+            loss.run(launch, planes, photo, floats_of(step), total, evidence)
         return total.item(), loss.v_planes.permute(1, 2, 0)
 
     def update(self, table: Table, step: Step, sums: Tensor, evidence: Tensor | None = None) -> int:
         card = self._card
         everything = projected_struct(sums, card.empty(1, len(sums)).fill_(1))  # is visible
-        lens = step.target.camera.floats(step.options), step.sh_degree
+        floats = floats_of(step)
         rejected = card.empty(1, dtype=torch.int32).zero_()
-        table_job, rates = Struct(_fields(table.values), everything, *lens), np.array(step.rates)
+        table_job = Struct(_fields(table.values), everything, floats.camera, step.sh_degree)
         pose = None if evidence is None else evidence[POSE]
-        learning = sums, rejected, pose, rates, step.statistics, weights_of(step)
+        learning = sums, rejected, pose, floats.rates, step.statistics, floats.surface
         job = Struct(table_job, _fields(table.state), *learning)
         with card.launching() as launch:
             launch(UPDATE_TABLE, UPDATE_TABLE.blocks_for(len(sums)), job)

@@ -23,8 +23,8 @@ GRID_POINTS = 3000  # enough to know an exposure to 0.2%, and few enough to cost
 PARTNER_STEPS = 2
 
 
-def grid_stride(camera: Camera) -> int:
-    return math.ceil(math.sqrt(camera.width * camera.height / GRID_POINTS))
+def grid_stride(width: int, height: int) -> int:
+    return math.ceil(math.sqrt(width * height / GRID_POINTS))
 
 
 def disagreement(found: np.ndarray, expected: np.ndarray) -> float:
@@ -37,7 +37,8 @@ def disagreement(found: np.ndarray, expected: np.ndarray) -> float:
 
 def tally(drawn: Tensor, view: View, step: Step) -> Tensor:
     """`view` is at the size of `drawn` [H, W, 3]."""
-    stride, gain = grid_stride(step.target.camera), drawn.new_tensor(step.exposure[:3])
+    height, width, _ = drawn.shape
+    stride, gain = grid_stride(width, height), drawn.new_tensor(step.exposure[:3])
     grid = slice(0, -1, stride), slice(0, -1, stride)
     here, photo = drawn[grid], photo_over(view.pixels[grid], step.photo_background).to(drawn)
     kept = (photo < step.exposure[3]) | (here * gain < photo)

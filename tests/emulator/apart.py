@@ -83,6 +83,3 @@ class ApartEmulator(Emulator):
 
     def upload(self, array):
         return _marked(super().upload(array))
-
-    def read_back(self, tensor, size):
-        return super().read_back(tensor.cpu(), size)

@@ -1,12 +1,15 @@
 """The emulator as a device for the shipped host code."""
 
 import ctypes
+import itertools
+import threading
 import time
 from contextlib import nullcontext
 
 import torch
 
-from tilesplat.raster.cuda.device import Struct
+from tilesplat.raster.cuda.device import MAX_READBACK_BYTES, Placeholder, Struct
+from tilesplat.raster.cuda.recording import addresses_of, native_replay, read_back_bytes
 
 from . import build
 
@@ -47,8 +50,8 @@ def _bounds(job):
 class _Readback:
     """Arrives only after `lag` later ones were asked for, as on a card with a long queue."""
 
-    def __init__(self, emulator, tensor, size):
-        self._emulator, self._data = emulator, tensor.numpy().tobytes()[:size]
+    def __init__(self, emulator, data):
+        self._emulator, self._data = emulator, data
         self._due = emulator.readbacks + emulator.lag
 
     def ready(self):
@@ -57,6 +60,82 @@ class _Readback:
     def wait(self):
         self._emulator.stalls += not self.ready()
         return self._data
+
+
+def _filled(job, tensors, data=None):
+    """A recorded struct as one replay launches it: its fields are tensors, its bytes patched."""
+    filled = Struct()
+    filled.data, filled.fields = data, []
+    for field in job.fields:
+        if isinstance(field, Struct):
+            field = _filled(field, tensors)
+        filled.fields.append(field.within(tensors) if isinstance(field, Placeholder) else field)
+    return filled
+
+
+class _Replay:
+    """The shipped native replay, with these functions in the place of the driver's."""
+
+    def __init__(self, emulator, commands):
+        address, size, unsigned = ctypes.c_uint64, ctypes.c_size_t, ctypes.c_uint
+        parameters = ctypes.POINTER(ctypes.c_void_p)
+        functions = [
+            (lambda context: None, address),
+            (lambda context: None, address),
+            (self._launch, address, *[unsigned] * 7, address, parameters, parameters),
+            (self._set_words, address, unsigned, size, address),
+            (self._copy_to_host, address, address, size, address),
+            (self._record_event, address, address),
+        ]
+        self._callbacks = [
+            ctypes.CFUNCTYPE(ctypes.c_int, *types)(self._keeping_errors(function))
+            for function, *types in functions
+        ]
+        driver = [0, *(ctypes.cast(f, ctypes.c_void_p).value for f in self._callbacks)]
+        self._emulator, self._size = emulator, read_back_bytes(commands)
+        self._launches = [command for command in commands if command.kernel]
+        numbers = itertools.count()  # a kernel's handle is the number of its launch
+        self._native = native_replay(commands, driver, lambda kernel: next(numbers))
+        self._call = threading.local()
+
+    def __call__(self, tensors, floats):
+        call, mailbox = self._call, ctypes.create_string_buffer(MAX_READBACK_BYTES)
+        call.tensors, call.mailbox, call.data = tensors, mailbox, b""
+        try:
+            if self._native.run(0, addresses_of(tensors), floats, ctypes.addressof(mailbox), 0):
+                raise call.error
+            return _Readback(self._emulator, call.data)
+        finally:
+            vars(call).clear()
+
+    def _keeping_errors(self, function):
+        def callback(*arguments):
+            try:
+                function(*arguments)
+            except BaseException as error:  # ctypes would only print it
+                self._call.error = error
+                return 1
+            return 0
+
+        return callback
+
+    def _launch(self, number, blocks, *arguments):
+        _, _, job, kernel = self._launches[number]
+        _, _, threads, *_, parameters, _ = arguments
+        assert threads == kernel.threads
+        data = ctypes.string_at(parameters[0], len(job.data))
+        self._emulator.launch(kernel, blocks, _filled(job, self._call.tensors, data))
+
+    def _set_words(self, memory, value, count, stream):
+        ctypes.memset(memory, value, 4 * count)
+
+    def _copy_to_host(self, host, memory, size, stream):
+        ctypes.memmove(host, memory, size)
+
+    def _record_event(self, event, stream):
+        """Only what was copied by now has arrived when the event has."""
+        self._emulator.readbacks += 1
+        self._call.data = self._call.mailbox.raw[: self._size]
 
 
 class Emulator:
@@ -72,6 +151,9 @@ class Emulator:
 
     def launching(self):
         return nullcontext(self.launch)
+
+    def prepare(self, commands):
+        return _Replay(self, commands)
 
     def launch(self, kernel, blocks, job):
         library = build.kernels(kernel.source, self.checked)
@@ -93,19 +175,11 @@ class Emulator:
         poison = {torch.float32: torch.nan, torch.int32: 0x7F7F7F7F, torch.uint8: 0x7F}
         return torch.full(shape, poison[dtype], dtype=dtype, device="cpu")
 
-    def buffers(self, word_counts):
-        """Apart, so that a kernel cannot stray from one into the next."""
-        return [self.empty(words, dtype=torch.int32) for words in word_counts]
-
     def upload(self, array):
         return torch.tensor(array, device="cpu")
 
     def pinned(self, size):
         return torch.full((size,), 0x7F, dtype=torch.uint8, device="cpu")
-
-    def read_back(self, tensor, size):
-        self.readbacks += 1
-        return _Readback(self, tensor, size)
 
     def stopwatch(self):
         start = time.perf_counter()

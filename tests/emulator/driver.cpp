@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -37,6 +38,9 @@ int cuCtxPopCurrent(void**) { return --pushed_contexts, 0; }
 int cuEventCreate(void** event, unsigned) { return *event = &pushed_contexts, 0; }
 int cuEventRecord(void*, void*) { return 0; }
 int cuEventSynchronize(void*) { return 0; }
+int cuMemsetD32Async(unsigned* words, unsigned value, size_t count, void*) {
+  return std::fill_n(words, count, value), 0;
+}
 int cuMemcpyDtoHAsync(void* host, const void* card, size_t size, void*) {
   return std::memcpy(host, card, size), 0;
 }
@@ -61,9 +65,11 @@ int cuLaunchKernel(const char* function, unsigned blocks, unsigned, unsigned, un
   return std::sprintf(*arguments[0], "%s %u %u", function, blocks, threads), 0;
 }
 
-int cuGetProcAddress_v2(const char* name, void** address, int version, unsigned long, int*) {
+int cuGetProcAddress_v2(const char* name, void** address, int version, unsigned long, int* status) {
   void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (!std::strcmp(name, "cuGetProcAddress")) name = "cuGetProcAddress_v2";
   *address = version <= CUDA ? dlsym(self, name) : nullptr;
+  if (status) *status = *address ? 0 : 1;
   return 0;
 }
 }

@@ -4,6 +4,7 @@ Each family's self-check launches every kernel of every build. The other cases a
 goes astray: nothing to draw, sizes just past a block, a dense tile, and buffers that overflow.
 """
 
+import math
 import sys
 import time
 import traceback
@@ -21,6 +22,7 @@ from tilesplat.codec.video.steps import DEFAULT_QUALITY
 from tilesplat.raster.canvas import NativeCanvas
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cuda.checked import CheckedCard
+from tilesplat.raster.cuda.device import WORKSPACE, Placeholder, Struct
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.random_packed import random_packed
@@ -46,8 +48,36 @@ ODD_SIZES = (1, (1, 1)), (17, (129, 1)), (129, (1, 67)), (257, (65, 33)), (1025,
 def card_with_buffers_apart(name):
     """A stray access then leaves its allocation, and no buffer is mistaken for a written one."""
     card = make_card(name)
-    card.buffers = lambda counts: [card.empty(words, dtype=torch.int32) for words in counts]
+    card.prepare = partial(_prepare_apart, card, card.prepare)
     return card
+
+
+def _prepare_apart(card, prepare, commands):
+    """Each buffer of the workspace becomes a tensor of its own, which lives as long as it does."""
+    fields = [field for command in commands for _, field in command.job.placeholders]
+    parts = {f for f in fields if isinstance(f, Placeholder) and f.index == WORKSPACE}
+    spans = sorted({(p.first_word, math.prod(p.shape)) for p in parts}, key=lambda span: -span[1])
+
+    def moved(field):
+        if isinstance(field, Struct):
+            return Struct(*map(moved, field.fields))
+        if not isinstance(field, Placeholder):
+            return field
+        if field.index != WORKSPACE:
+            return replace(field, index=field.index + len(spans))
+        # The largest span that holds it: a field of the header lies within the counters.
+        index = next(i for i, (at, size) in enumerate(spans) if 0 <= field.first_word - at <= size)
+        return replace(field, index=1 + index, first_word=field.first_word - spans[index][0])
+
+    def replay(tensors, floats):
+        workspace, *others = tensors
+        kept = vars(workspace).setdefault("apart", {})
+        for span in set(spans) - set(kept):
+            kept[span] = card.empty(span[1], dtype=torch.int32)
+        return prepared([workspace, *map(kept.get, spans), *others], floats)
+
+    prepared = prepare([command._replace(job=moved(command.job)) for command in commands])
+    return replay
 
 
 def cases():
@@ -93,8 +123,7 @@ def dense_tile(opacity, count=9217):
 
 
 def drawing(scene, capacity, card):
-    kernels = CudaKernels(card)
-    kernels.capacity = capacity
+    kernels = CudaKernels(card, first_capacity=capacity)
     found, expected = (
         draw_and_differentiate(backend_of(k), *scene(), Options(depth=True))
         for k in (kernels, CpuKernels())

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.recording import Recording
 from tilesplat.raster.cuda.source import source
 
 from .cases import card_with_buffers_apart
@@ -18,9 +19,9 @@ LANES = 32
 def launch_fault(card, name):
     kernel = Kernel(source(Path(__file__).with_suffix(".cu")), name, LANES)
     card.empty(2 * LANES).zero_()  # a caching allocator would hand this out again, as written
-    job = Struct(*card.buffers([LANES, LANES]))
-    with card.launching() as launch:
-        launch(kernel, 1, job)
+    launch = Recording()
+    launch(kernel, 1, Struct(*launch.buffers([LANES, LANES])))
+    card.prepare(launch.commands)([card.empty(launch.workspace_words, dtype=torch.int32)], [])
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from ....raster.cuda.device import Device
 from ....splat import Gaussians
 from ....splat.cuda.loss import CudaLoss
 from ....splat.cuda.photos import DevicePhotos
+from ....splat.cuda.step_floats import floats_of
 from ....splat.training.step import Step
 
 
@@ -39,8 +40,8 @@ class GsplatStep:
                 .permute(2, 0, 1)
                 .contiguous()
             )
+            photo = self._photos.get(step.target)
             with self._card.launching() as launch:
-                photo = self._photos.get(launch, step.target)
-                self._loss.run(launch, planes, photo, step, self._total, None)
+                self._loss.run(launch, planes, photo, floats_of(step), self._total, None)
             planes.backward(self._loss.v_planes)
             self._adam.step()

@@ -1,4 +1,4 @@
-"""Opens a card, launches a kernel and reads back, through the installed bindings and NVRTC.
+"""Opens a card, launches and replays a kernel, through the installed bindings and NVRTC.
 
 The arguments are the stand-in for the driver, and the CUDA version that torch is to claim.
 """
@@ -10,16 +10,23 @@ from types import SimpleNamespace
 import torch
 
 from tilesplat.raster.cuda import catalogue, compiler, device, loading
-from tilesplat.splat.training import evidence
+from tilesplat.raster.cuda.recording import Recording, layout_of
 
 ctypes.CDLL(sys.argv[1])
 sys.modules["cuda.core"] = None
 torch.version.cuda = sys.argv[2]
 torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Test card", total_memory=1 << 30)
 torch._C._cuda_getCurrentRawStream = lambda _: 0
-torch.empty = lambda shape, dtype, **where: torch.zeros(shape, dtype=dtype)  # all on the host
-card, description = loading.open_card(0), torch.zeros(evidence.FLOATS)  # the largest read-back
+torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  # all on the host
+card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)
 with card.launching() as launch:
-    launch(catalogue.FOLD, 3, device.Struct(description))
-written = card.read_back(description, description.nbytes).wait()
-print(f"NVRTC {compiler.compiler_version()}:", written.rstrip(b"\0").decode())
+    launch(catalogue.FOLD, 12345, device.Struct(description))
+launched = description.numpy().tobytes().partition(b"\0")[0]
+
+recording = Recording()
+memory = recording.tensor(layout_of(description))
+recording.clear(memory)
+recording(catalogue.FOLD, 3, device.Struct(memory))
+recording.read_back(memory, description.nbytes)
+replayed = card.prepare(recording.commands)([None, description], []).wait().rstrip(b"\0")
+print(f"NVRTC {compiler.compiler_version()}: {launched.decode()}, {replayed.decode()}")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from tilesplat.raster.cuda import frame as frame_module
 from tilesplat.raster.cuda.catalogue import Techniques
-from tilesplat.raster.cuda.frame import Capacity, Report
+from tilesplat.raster.cuda.frame import Capacity, Frame, Report
 from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.raster.cuda.recording import Recording
 from tilesplat.raster.native import backend_of
 from tilesplat.raster.records import Options
 from tilesplat.raster.selfcheck import agreement, compare, draw_and_differentiate, random_scene
@@ -22,12 +22,16 @@ def crowd(count, opacity, scale=0.05):
     return balls(means, scale, opacity), front_view()
 
 
-def blend(kernels, splats, views):
+def blended(kernels, splats, views):
     projection = backend_of(kernels)(splats, views, Options())
     image, transmittance = (kernels.card.empty(views.height, views.width, d) for d in (3, 1))
     rows, reach = projection.rows[0], projection.boxes[0]
-    view = kernels.blend(rows, reach, None, (image, transmittance), False)
-    return image.cpu(), Report.of(view.frame.report())
+    return image, kernels.blend(rows, reach, None, (image, transmittance), False)
+
+
+def blend(kernels, splats, views):
+    image, view = blended(kernels, splats, views)
+    return image.cpu(), view.report()
 
 
 @pytest.mark.parametrize("head_budget", [0, 1])
@@ -64,33 +68,28 @@ def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
     random = np.random.default_rng(count)
     depths = torch.tensor(random.integers(0, count // 3 + 1, count) * 1e-3 + 2, dtype=torch.float32)
     splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 0.01, 0.5)
-    allocate = card.buffers
-
-    def separate_keys(word_counts):
-        keys.append(card.empty(word_counts[0], dtype=torch.int32))
-        return [keys[-1], *allocate(word_counts[1:])]
-
-    keys, card.buffers = [], separate_keys
-    blend(CudaKernels(card), splats, front_view(8, 8))
-    assert keys[-1][: 2 * count : 2].cpu().equal(depths.argsort(stable=True).int())
+    view = blended(CudaKernels(card), splats, front_view(8, 8))[1]
+    keys = view.words(view.recorded.frame.buffers[0])
+    assert keys[: 2 * count : 2].cpu().equal(depths.argsort(stable=True).int())
 
 
 @pytest.mark.parametrize("capacity", [Capacity(10, 5), Capacity(10**5, 0)], ids=str)
 def test_buffers_grow_when_a_view_overflows_them(card, capacity):
     expected = blend(CudaKernels(card), *crowd(3000, 0.1))[0]
-    kernels = CudaKernels(card)
-    kernels.capacity = capacity
-    assert blend(kernels, *crowd(3000, 0.1))[0].equal(expected)
-    assert kernels.capacity.entries >= 3000
-    assert kernels.capacity.merge_passes >= 2
+    image, view = blended(CudaKernels(card, first_capacity=capacity), *crowd(3000, 0.1))
+    assert image.cpu().equal(expected)
+    assert 3000 <= view.recorded.frame.capacity.entries < 5000
+    assert view.recorded.frame.capacity.merge_passes == 2
 
 
 def test_counts_past_two_to_the_31_are_summed_without_wrapping_and_refused(card):
-    frame = frame_module.Frame(card, Techniques(), (320, 640, 3), Capacity())
-    frame.counters.zero_()[-100:] = 2**30
-    with card.launching() as launch:
-        launch(frame.kernels.scan, 1, frame.tiles)
-    report = Report.of(frame.report())
+    launch = Recording()
+    frame = Frame(launch, Techniques(), (320, 640, 3), Capacity())
+    launch(frame.kernels.scan, 1, frame.tiles)
+    frame.report(launch)
+    tensors = [card.empty(launch.workspace_words, dtype=torch.int32)]
+    frame.counters.within(tensors).zero_()[-100:] = 2**30
+    report = Report.of(card.prepare(launch.commands)(tensors, []).wait())
     assert (report.entries, report.overflowed, report.batches) == (100 * 2**30, 1, 0)
     with pytest.raises(MemoryError, match="2\\^31"):
         Capacity.needed_by(report)

@@ -172,7 +172,7 @@ def test_the_dependencies_admit_the_bindings_that_torch_brings_and_add_no_layer(
 
 
 @pytest.mark.parametrize(("torch_cuda", "driver"), [("13.0", 13_000), ("12.6", 12_060)])
-def test_the_bindings_launch_a_kernel_from_torchs_nvrtc_and_read_back_a_steps_evidence(
+def test_the_bindings_launch_and_replay_a_kernel_from_torchs_nvrtc_and_read_back(
     tmp_path, torch_cuda, driver
 ):
     if torch_cuda == "12.6" and not OLD_NVRTC:
@@ -181,5 +181,5 @@ def test_the_bindings_launch_a_kernel_from_torchs_nvrtc_and_read_back_a_steps_ev
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     command = [sys.executable, program, build.driver(driver, name="libcuda.so.1"), torch_cuda]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout.endswith("fold 3 256\n"), done.stderr
+    assert done.stdout.endswith("fold 12345 256, fold 3 256\n"), done.stderr
     assert done.stdout.startswith(f"NVRTC {torch_cuda[:3]}")

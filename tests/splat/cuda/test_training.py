@@ -81,7 +81,7 @@ def test_the_steady_step_never_waits_for_the_card(tiny):
         for _ in range(20):
             next(steps)
     assert card.stalls == 0
-    assert operations - {"detach", "slice"} == {"zero_"}
+    assert operations <= {"detach", "slice", "view"}  # which the emulator makes
 
 
 def test_running_out_of_device_memory_stops_growth_and_keeps_the_run(card, tiny, brisk):
@@ -107,8 +107,7 @@ def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
     mask[5:9, 20:] = 0
     target = Target(replace(view, mask=mask), view.camera.resized(*size))
     card.memory_bytes = room
-    with card.launching() as launch:
-        found = DevicePhotos(card).get(launch, target)
+    found = DevicePhotos(card).get(target)
     expected = shrunk(target)
     difference = found.pixels.cpu().numpy().astype(int) - expected.pixels
     assert np.abs(difference).max() <= 1

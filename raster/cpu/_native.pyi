@@ -96,6 +96,9 @@ class Replay:
         /,
     ) -> int: ...
 
+def idle_driver() -> list[int]:
+    """A driver for `Replay` whose functions do nothing."""
+
 def project(
     machine: Machine,
     gaussians: _Arrays,

@@ -225,6 +225,14 @@ void make_replay(Replay* replay, const DriverAddresses& addresses) {
   new (replay) Replay(driver);
 }
 
+DriverAddresses idle_driver() {
+  const auto succeed = [](auto...) { return 0; };
+  const Driver driver = {0, succeed, succeed, succeed, succeed, succeed, succeed};
+  DriverAddresses addresses;
+  std::memcpy(addresses.data(), &driver, sizeof driver);
+  return addresses;
+}
+
 std::vector<Patch> as_patches(const Patches& given) {
   std::vector<Patch> patches;
   for (const auto& [place, index, amount] : given) patches.push_back({place, index, amount});
@@ -289,6 +297,7 @@ NB_MODULE(_native, m) {
       .def("__init__", &make_replay)
       .def("add", &add_command)
       .def("run", &run_replay, ReleaseGil());
+  m.def("idle_driver", &idle_driver);
   m.def("project", &project_arrays, ReleaseGil());
   m.def("project_packed", &project_packed_scene, ReleaseGil());
   m.def("expand_harmonics", &expand, ReleaseGil());

@@ -18,9 +18,9 @@ MAX_ENTRIES = 2**31 - 2 * BATCH  # places are 32-bit
 HEADROOM = 1.3  # over what a view needed, for the views after it
 BOX_FIELDS = 5
 RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
-_HEADER = struct.Struct("5Q2ifi")
-REPORT_BYTES = _HEADER.size
-_HEADER_WORDS = _HEADER.size // 4
+HEADER = struct.Struct("5Q2ifi")
+REPORT_BYTES = HEADER.size
+_HEADER_WORDS = HEADER.size // 4
 
 
 class Report(NamedTuple):
@@ -39,7 +39,7 @@ class Report(NamedTuple):
     @staticmethod
     def of(data: bytes) -> "Report":
         """From the first REPORT_BYTES of `data`."""
-        return Report._make(_HEADER.unpack_from(data))
+        return Report._make(HEADER.unpack_from(data))
 
 
 class Capacity(NamedTuple):

@@ -132,17 +132,9 @@ def _train(
     run: Run, folder: RunFolder, viewer: ViewerOptions | None, saver: Saver, interrupted: Event
 ) -> None:
     """Until it is finished or interrupted. Either way it leaves a checkpoint."""
-    trainer, probe = run.trainer, Probe(run.trainer, run.history)
-    watching = _watching(trainer, folder, viewer, saver.save, interrupted)
-    with watching as between_steps, Meter("Training") as meter:
-        for progress in trainer.steps():
-            run.history.add(progress)
-            between_steps(progress)
-            if interrupted.is_set():
-                break
-            probe.offer(progress)
-            meter.show(progress.done, lambda p=progress: describe_progress(p))
-            saver.save_if_due()
+    trainer = run.trainer
+    with _watching(trainer, folder, viewer, saver.save, interrupted) as between_steps:
+        run_steps(run, between_steps, saver, interrupted)
         try:
             saver.save()
         except OSError as error:
@@ -152,6 +144,21 @@ def _train(
             saver.wait_and_save(error, interrupted)
     for note in trainer.notes():
         say(f"note: {note}")
+
+
+def run_steps(
+    run: Run, between_steps: Callable[[Progress], None], saver: Saver, interrupted: Event
+) -> None:
+    probe = Probe(run.trainer, run.history)
+    with Meter("Training") as meter:
+        for progress in run.trainer.steps():
+            run.history.add(progress)
+            between_steps(progress)
+            if interrupted.is_set():
+                break
+            probe.offer(progress)
+            meter.show(progress.done, lambda p=progress: describe_progress(p))
+            saver.save_if_due()
 
 
 def _write_checkpoint(run: Run, folder: RunFolder) -> None:

@@ -1,5 +1,6 @@
 """Fits the recipe to the budget: what is trained, how fast and how large, at any point of a run."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -32,21 +33,21 @@ class Schedule:
         costs = (2 ** (np.arange(self._levels, -1, -1) / 2)) ** -exponent
         times = np.cumsum([0, *(np.diff(self._marks) * costs)])
         self._times = times / times[-1]
+        self._progress = functools.lru_cache(4)(self._find_progress)  # a step asks a dozen times
 
     def at(self, position: Position) -> float:
         """Progress, 0 to 1: about the share of the steps taken, however the budget is given."""
         return self._progress(position.step, position.seconds, position.setup_seconds)
 
-    def _progress(self, step: int, seconds: float, setup_seconds: float) -> float:
+    def _find_progress(self, step: int, seconds: float, setup_seconds: float) -> float:
         budget = self._settings
         if step >= (budget.steps or math.inf) or seconds >= (budget.seconds or math.inf):
             return 1.0
-        spent = 0.0
-        if budget.seconds and seconds > setup_seconds:
-            spent = (seconds - setup_seconds) / (budget.seconds - setup_seconds)
-        return max(
-            step / (budget.steps or math.inf), float(np.interp(spent, self._times, self._marks))
-        )
+        by_steps = step / (budget.steps or math.inf)
+        if not budget.seconds or seconds <= setup_seconds:
+            return by_steps
+        spent = (seconds - setup_seconds) / (budget.seconds - setup_seconds)
+        return max(by_steps, float(np.interp(spent, self._times, self._marks)))
 
     def time_share(self, position: Position) -> float:
         """How much of the run's time has gone, 0 to 1."""

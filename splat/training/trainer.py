@@ -1,5 +1,6 @@
 """The training loop. It knows no files and no screen: it yields to whoever drives it."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -86,6 +87,8 @@ class Trainer:
         self._schedule = Schedule(settings, self._views, self.keeper.pixels_per_second)
         self._digest = digest_of(self._views, channels=True)
         self._order: tuple[int, Sequence[int]] = -1, []
+        # A camera that is the same object from pass to pass is converted for the kernels once.
+        self._target_of = functools.lru_cache(len(self._views))(target_of)
         self.corrections = Corrections(self._views, settings)
         self._placing_notes: list[str] = []
         self._is_reread = False  # whether it resumes on views other than those that it began on
@@ -237,7 +240,7 @@ class Trainer:
         position, schedule = self.position, self._schedule
         corrections, done = self.corrections, schedule.at(position)
         view = self._views[self._view_index()]
-        target = corrections.aimed(target_of(view, schedule.shrink(position)))
+        target = corrections.aimed(self._target_of(view, schedule.shrink(position)))
         background = self.settings.background
         if target.view.pixels.shape[2] == 4:  # only true transparency looks right over every colour
             red, green, blue = self._random(_BACKGROUNDS, position.step).random(3).tolist()

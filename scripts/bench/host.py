@@ -1,0 +1,125 @@
+"""What a training step and a drawing cost the host, measured on a card that does nothing."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from statistics import fmean, median
+from threading import Event
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster import rasterization
+from ...raster.cpu import _native
+from ...raster.cuda.device import Command, Launch, Replay
+from ...raster.cuda.frame import HEADER, Report
+from ...raster.cuda.kernels import CudaKernels
+from ...raster.cuda.recording import addresses_of, native_replay
+from ...raster.native import backend_of
+from ...splat import Capture, Settings, Trainer, View
+from ...splat.cuda.fused_step import CudaStepper
+from ...splat.training import evidence
+from ..console.tables import Row
+from ..report.history import History
+from ..report.run import Run
+from ..training.options import RunOptions
+from ..training.run import CHECKPOINT_INTERVAL, run_steps
+from ..training.saving import Saver
+from .generated_scene import generated_scene, orbit
+
+STEPS, CALLS = 5000, 2000
+# On a card, neither the scene's size nor a picture's changes the host's work. Here tensors are
+# the host's own, so they are kept small.
+_GAUSSIANS, _PHOTOS, _SIZE = 2000, 160, (200, 130)
+# What the card reports: enough for the merge passes of a large scene, and a loss to learn from.
+_REPORT = Report._make([0] * len(Report._fields))._replace(
+    entries=9999, fullest_tile=9999, loss=0.1
+)
+
+
+class _Answer:
+    def __init__(self, sums: float) -> None:
+        self._data = HEADER.pack(*_REPORT) + np.full(evidence.FLOATS, sums, np.float32).tobytes()
+
+    def ready(self) -> bool:
+        return True
+
+    def wait(self) -> bytes:
+        return self._data
+
+
+class IdleCard:
+    """Its replays patch every struct, and then call a driver whose functions return at once."""
+
+    name, torch_device, memory_bytes = "an idle card", torch.device("cpu"), 1 << 30
+
+    def __init__(self, flawed: bool = False) -> None:
+        """Only from a `flawed` capture do its steps measure anything to correct."""
+        self.replay_times: list[float] = []
+        self._answer = _Answer(sums=float(flawed))
+
+    def prepare(self, commands: Sequence[Command]) -> Replay:
+        native = native_replay(commands, _native.idle_driver(), lambda _: 0)
+
+        def replay(tensors: Sequence[Tensor | None], floats: Sequence[Sequence[float]]) -> _Answer:
+            native.run(0, addresses_of(tensors), floats, 0, 0)
+            self.replay_times.append(time.perf_counter())
+            return self._answer
+
+        return replay
+
+    def launching(self) -> AbstractContextManager[Launch]:
+        return nullcontext(lambda kernel, blocks, job: None)
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(*shape, dtype=dtype, device=self.torch_device)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.torch_device)
+
+    def pinned(self, size: int) -> Tensor:
+        return self.empty(size, dtype=torch.uint8)
+
+    def stopwatch(self) -> Callable[[], Callable[[], float]]:
+        return lambda: lambda: 0.0
+
+
+def host_rows(steps: int = STEPS, calls: int = CALLS) -> list[Row]:
+    """A time runs from one replay to the next. The median is the steady cost, and the mean also
+    has what is done now and then, such as densification, which here is the host's work."""
+    corrected = Settings(steps=steps, max_gaussians=_GAUSSIANS, exposure=True, refine_poses=True)
+    times = {
+        "training step": _training(Settings(steps=steps, max_gaussians=_GAUSSIANS)),
+        "training step, correcting exposures and poses": _training(corrected),
+        "rasterization": _drawing(calls),
+    }
+    laps = {work: (np.diff(card.replay_times) * 1e3).tolist() for work, card in times.items()}
+    return [{"work": k, "median (ms)": median(v), "mean (ms)": fmean(v)} for k, v in laps.items()]
+
+
+def _training(settings: Settings) -> IdleCard:
+    """Runs the loop of `train-scene`."""
+    card = IdleCard(flawed=bool(settings.refine_poses))
+    pixels = np.zeros((_SIZE[1], _SIZE[0], 3), np.uint8)
+    views = [
+        View(str(i), Path(), camera, pixels) for i, camera in enumerate(orbit(_PHOTOS, *_SIZE))
+    ]
+    capture = Capture(tuple(views), np.zeros((0, 3), np.float32), np.zeros((0, 3), np.uint8))
+    stepper = CudaStepper(card)
+    stepper.name = "cpu"  # which then draws the few pictures that score the run's progress
+    trainer = Trainer(capture, settings, generated_scene(_GAUSSIANS), stepper=stepper)
+    saver = Saver(trainer, lambda: None, CHECKPOINT_INTERVAL, is_resumed=False)
+    run_steps(Run(trainer, RunOptions(), History(), None, None), lambda _: None, saver, Event())
+    return card
+
+
+def _drawing(calls: int) -> IdleCard:
+    card, splats = IdleCard(), generated_scene(_GAUSSIANS).splats(IdleCard.torch_device)
+    gaussians = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors[0]
+    view, backend = orbit(1, *_SIZE)[0].views(card.torch_device), backend_of(CudaKernels(card))
+    camera = view.viewmats, view.intrinsics, view.width, view.height
+    for _ in range(calls):
+        rasterization(*gaussians, *camera, sh_degree=splats.sh_degree, backend=backend)
+    return card

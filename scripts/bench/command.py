@@ -21,6 +21,7 @@ class _Suite(NamedTuple):
 _SUITES = {
     "": _Suite("training and drawing", "CAPTURE --time --downscale --compare --no-kernels --plot"),
     "--gpu": _Suite("the GPU's kernels, beside gsplat's", "--scene --higs --only"),
+    "--host": _Suite("the host's share of the GPU's work, which needs no GPU", ""),
     "--scaling": _Suite("time and memory at a usual size, and at ten times that", "--only"),
     "--loading": _Suite("loading more photos than fit in memory", "--photos"),
     "--poses": _Suite("solving poses", "CAPTURE --time --steps --downscale", "CAPTURE"),
@@ -59,7 +60,8 @@ class BenchOptions:
 def _suite(flag: str, **more: Any) -> Any:
     suite = _SUITES[flag]
     takes = ", ".join(suite.takes.split())
-    return Option(flag, help=f"Measure {suite.measures}. Takes {takes}.", **more)
+    takes = takes and f" Takes {takes}."
+    return Option(flag, help=f"Measure {suite.measures}.{takes}", **more)
 
 
 def _count(what: str) -> Any:
@@ -72,6 +74,7 @@ def bench(
     ] = None,
     *,
     gpu: Annotated[bool, _suite("--gpu")] = False,
+    host: Annotated[bool, _suite("--host")] = False,
     scaling: Annotated[bool, _suite("--scaling")] = False,
     loading: Annotated[bool, _suite("--loading")] = False,
     poses: Annotated[bool, _suite("--poses")] = False,

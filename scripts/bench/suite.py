@@ -33,6 +33,7 @@ from .formats import FormatBench, quality_plot
 from .gpu.higs import Higs
 from .gpu.subjects import Plan, Subject
 from .gpu.tables import USUAL, GpuBench, Peers
+from .host import host_rows
 from .loading import PHOTOS, loading_tables
 from .meshes import DEMO_STEPS, capture_tables, demo_tables
 from .playback import playback_tables
@@ -74,6 +75,8 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
     match options.suite:
         case "--gpu":
             return _gpu_tables(options)
+        case "--host":
+            return [("The host's share, on a card that does nothing", host_rows())]
         case "--scaling":
             return scaling_tables(options.only)
         case "--loading":

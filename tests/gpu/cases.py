@@ -4,7 +4,6 @@ Each family's self-check launches every kernel of every build. The other cases a
 goes astray: nothing to draw, sizes just past a block, a dense tile, and buffers that overflow.
 """
 
-import math
 import sys
 import time
 import traceback
@@ -22,7 +21,6 @@ from tilesplat.codec.video.steps import DEFAULT_QUALITY
 from tilesplat.raster.canvas import NativeCanvas
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cuda.checked import CheckedCard
-from tilesplat.raster.cuda.device import WORKSPACE, Placeholder, Struct
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.random_packed import random_packed
@@ -36,48 +34,13 @@ from tilesplat.splat.cuda.fused_step import CudaStepper
 from tilesplat.splat.training.step import Target
 from tilesplat.splat.training.trial import SIZE, random_table_and_steps
 
-from support.cards import make_card
+from .allocations import card_with_buffers_apart
 from support.scenes import balls, front_view
 from support.training import SURFACE
 
 TOO_SMALL = Capacity(10, 0)
 # Gaussians, and the picture's size: one past a block of threads, a tile or a macro-tile.
 ODD_SIZES = (1, (1, 1)), (17, (129, 1)), (129, (1, 67)), (257, (65, 33)), (1025, (131, 17))
-
-
-def card_with_buffers_apart(name):
-    """A stray access then leaves its allocation, and no buffer is mistaken for a written one."""
-    card = make_card(name)
-    card.prepare = partial(_prepare_apart, card, card.prepare)
-    return card
-
-
-def _prepare_apart(card, prepare, commands):
-    """Each buffer of the workspace becomes a tensor of its own, which lives as long as it does."""
-    fields = [field for command in commands for _, field in command.job.placeholders]
-    parts = {f for f in fields if isinstance(f, Placeholder) and f.index == WORKSPACE}
-    spans = sorted({(p.first_word, math.prod(p.shape)) for p in parts}, key=lambda span: -span[1])
-
-    def moved(field):
-        if isinstance(field, Struct):
-            return Struct(*map(moved, field.fields))
-        if not isinstance(field, Placeholder):
-            return field
-        if field.index != WORKSPACE:
-            return replace(field, index=field.index + len(spans))
-        # The largest span that holds it: a field of the header lies within the counters.
-        index = next(i for i, (at, size) in enumerate(spans) if 0 <= field.first_word - at <= size)
-        return replace(field, index=1 + index, first_word=field.first_word - spans[index][0])
-
-    def replay(tensors, floats):
-        workspace, *others = tensors
-        kept = vars(workspace).setdefault("apart", {})
-        for span in set(spans) - set(kept):
-            kept[span] = card.empty(span[1], dtype=torch.int32)
-        return prepared([workspace, *map(kept.get, spans), *others], floats)
-
-    prepared = prepare([command._replace(job=moved(command.job)) for command in commands])
-    return replay
 
 
 def cases():

@@ -9,7 +9,7 @@ from tilesplat.raster.cuda.device import Kernel, Struct
 from tilesplat.raster.cuda.recording import Recording
 from tilesplat.raster.cuda.source import source
 
-from .cases import card_with_buffers_apart
+from .allocations import card_with_buffers_apart
 from .sanitizing import FOUND
 from emulator.device import KernelError
 

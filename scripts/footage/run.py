@@ -235,7 +235,7 @@ class _Run:
         frame = state.memory.frame
         painter = follower.painter(state.memory.values)
         folder.frames.mkdir(exist_ok=True)
-        write_scene(folder.frame(frame), painter.scene.unpacked())
+        write_scene(folder.frame(frame), follower.scene(state.memory.values.cpu()))
         scored = scores(painter, held_out, folder, frame, frame + 1 == len(self.footage))
         figures = {"frame": frame, "seconds": time.perf_counter() - began, **figures, **scored}
         self._record.unwritten.append(figures)

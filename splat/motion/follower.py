@@ -1,6 +1,7 @@
 """From one frame's scene to the next one's."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...raster.cpu.machine import default_machine
 from ..captures.capture import View
 from ..gaussians import Gaussians
-from ..training.table import COLOR, LOG_SCALE, LOGIT, MEAN, QUAT, Table
+from ..training.table import COLOR, GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, Table
 from ..viewing.painter import Easel, Painter
 from . import recipe, recycling
 from .field import Field
@@ -25,7 +27,8 @@ from .workshop import Workshop
 
 @dataclass(frozen=True)
 class Memory:
-    """All that a frame leaves to the next. The lists are by training camera."""
+    """All that a frame leaves to the next. The lists are by training camera, and a follower
+    leaves the tensors on its device."""
 
     frame: int
     values: Tensor  # [N, fields], as a table's
@@ -33,6 +36,10 @@ class Memory:
     wakeful: Tensor  # [N] uint8: for how many more frames each is awake
     colors: list[np.ndarray]  # [h, w, 3] uint8: each cell when it last changed
     depths: list[np.ndarray]  # [h, w] float32: a few frames old
+
+    def to(self, device: torch.device) -> "Memory":
+        tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
 
 
 @dataclass(frozen=True)
@@ -82,12 +89,8 @@ class Follower:
 
     def advance(self, memory: Memory, views: Sequence[View | None]) -> tuple[Memory, Report]:
         """`views` are the training cameras' of the next frame, with None for any that is lost."""
-        sightings = {
-            camera: Sighting.of(view, memory.colors[camera], self._workshop.background)
-            for camera, view in enumerate(views)
-            if view is not None
-        }
-        memory = replace(memory, frame=memory.frame + 1)
+        sightings = self._sightings(memory, views)
+        memory = replace(memory.to(self._workshop.device), frame=memory.frame + 1)
         if not sightings:
             return memory, Report()
         memory, report = self._follow(self._woken(memory, sightings), list(sightings.values()))
@@ -100,16 +103,27 @@ class Follower:
                 depths[camera] = _depths(painter, sighting.grid)
         return replace(memory, colors=colors, depths=depths), report
 
+    def _sightings(self, memory: Memory, views: Sequence[View | None]) -> dict[int, Sighting]:
+        """By camera. Most of the time goes on shrinking the photos, which frees the interpreter."""
+        background = self._workshop.background
+        with ThreadPoolExecutor(default_machine().threads) as pool:
+            jobs = {
+                camera: pool.submit(Sighting.of, view, memory.colors[camera], background)
+                for camera, view in enumerate(views)
+                if view is not None
+            }
+        return {camera: job.result() for camera, job in jobs.items()}
+
     def _woken(self, memory: Memory, sightings: dict[int, Sighting]) -> Memory:
         used = ~recycling.is_spare(memory.values)
-        values = memory.values[used]
-        means, solid = values[:, MEAN].numpy(), values[:, LOGIT.start] > recipe.SOLID_LOGIT
+        values = memory.values[:, GEOMETRY][used]
+        means, solid = values[:, MEAN], values[:, LOGIT.start] > recipe.SOLID_LOGIT
         seen = list(sightings.values())
-        found = moved(means, solid.numpy(), seen, [memory.depths[c] for c in sightings])
+        found = moved(means, solid, seen, [memory.depths[c] for c in sightings])
         if found.any():
             distance = recipe.NEIGHBOURHOOD * _cell_size(means[found], seen)
             found = with_neighbours(means, found, distance)
-            found[found] = contained(values[found], distance)
+            found[found.clone()] = contained(values[found], distance)
         wakeful = memory.wakeful.clamp_min(1) - 1
         wakeful[used.nonzero()[found, 0]] = recipe.WAKEFUL_FRAMES
         wakeful *= used
@@ -125,7 +139,7 @@ class Follower:
         before = values[:, MEAN].clone()
         values[:, MEAN] += recipe.KEPT_SPEED * memory.velocities[places]
         asleep = workshop.table(memory.values[~(is_awake | spare)])
-        expected = values[:, MEAN].T.contiguous().numpy()
+        expected = values[:, MEAN].T.contiguous()
         shots = [make_shot(workshop, sighting, asleep, expected) for sighting in sightings]
         if not (shots := [shot for shot in shots if shot.windows]):
             return memory, Report()
@@ -133,9 +147,9 @@ class Follower:
 
         awake, cell_size = workshop.table(values), 0.0
         if len(places):
-            cell_size = _cell_size(before.numpy(), sightings)
+            cell_size = _cell_size(before, sightings)
             track(workshop, awake, order, cell_size)
-            turn(awake, before.numpy(), cell_size)
+            turn(awake, before, cell_size)
             self._hold_back(awake)
         wrong = recycling.wrong_cells(workshop, shots, awake)
         recycling.remove_ghosts(shots, wrong, awake)
@@ -174,22 +188,22 @@ def _distance(memory: Memory) -> float:
     return float(np.median(drawn)) if len(drawn := depths[np.isfinite(depths)]) else 1.0
 
 
-def _cell_size(means: np.ndarray, sightings: Sequence[Sighting]) -> float:
+def _cell_size(means: Tensor, sightings: Sequence[Sighting]) -> float:
     """What a cell spans at these Gaussians, for a typical camera."""
-    sample = means[:: len(means) // 200 + 1]
+    sample = means[:: len(means) // 200 + 1].cpu().numpy()
     cameras = [sighting.grid.camera for sighting in sightings]
     return float(np.median([np.linalg.norm(sample - c.position, axis=1) / c.fx for c in cameras]))
 
 
 def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
     """Smoothed. Those that `values` has beyond `before` take their neighbours'."""
-    shifts, trust = (values.new_zeros(len(values), width, device="cpu") for width in (3, 1))
+    shifts, trust = (values.new_zeros(len(values), width) for width in (3, 1))
     if not len(before):
         return shifts
     shifts[: len(before)] = values[: len(before), MEAN] - before
     trust[: len(before)] = values[: len(before), LOGIT].sigmoid()
-    field = Field(values[:, MEAN].numpy(), recipe.LEVELS[-1].spacing * cell_size)
-    return torch.from_numpy(field.smoothed(shifts.numpy(), trust.numpy()))
+    field = Field(values[:, MEAN], recipe.LEVELS[-1].spacing * cell_size)
+    return field.smoothed(shifts, trust)
 
 
 def _depths(painter: Painter, grid: Grid) -> np.ndarray:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 from scipy import ndimage
+from torch import Tensor
 
 from ..camera import Camera
 from ..captures.capture import View
@@ -15,9 +17,13 @@ from . import recipe
 
 
 class Landing(NamedTuple):
-    cells: np.ndarray  # [P]: indices into the flattened grid; any valid one where not `inside`
-    depths: np.ndarray  # [P]
-    inside: np.ndarray  # [P]
+    cells: Tensor  # [P] int64: indices into the flattened grid; any valid one where not `inside`
+    depths: Tensor  # [P]
+    inside: Tensor  # [P]
+
+    def look_up(self, cells: np.ndarray) -> Tensor:
+        """Returns each point's value in `cells` [h, w]."""
+        return torch.from_numpy(cells).to(self.cells.device).flatten().index_select(0, self.cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +55,31 @@ class Grid:
         """[h, w]: the cells that the view's mask keeps whole."""
         return np.ones(self.shape, bool) if view.mask is None else self._means(view.mask) == 255
 
-    def land(self, points: np.ndarray) -> Landing:
-        """`points` is [3, P] float32."""
+    def land(self, points: Tensor) -> Landing:
+        """`points` is [3, P] float32, on any device."""
         camera = self.camera
         matrix = (camera.intrinsics @ camera.world_to_camera[:3]).astype(np.float32)
-        x, y, depths = matrix[:, :3] @ points + matrix[:, 3:]
-        with np.errstate(all="ignore"):
-            x, y = x / depths, y / depths
-            inside = (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
-            cells = y.astype(np.int32) * camera.width + x.astype(np.int32)
-        return Landing(cells * inside, depths, inside)
+        if points.is_cpu:  # numpy's product is the faster
+            x, y, depths = torch.from_numpy(matrix[:, :3] @ points.numpy() + matrix[:, 3:])
+        else:  # a card's may be set to a lower precision
+            columns = points.new_tensor(matrix.T)[..., None]
+            x, y, depths = (columns[:3] * points[:, None]).sum(0) + columns[3]
+        x, y = x / depths, y / depths
+        inside = (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+        return Landing(((y.int() * camera.width + x.int()) * inside).long(), depths, inside)
 
-    def nearest(self, landing: Landing, chosen: np.ndarray) -> np.ndarray:
+    def nearest(self, landing: Landing, chosen: Tensor) -> np.ndarray:
         """[h, w]: the least depth of the `chosen` points in each cell, or infinity."""
-        depths = np.full(self.shape, np.inf, np.float32)
-        chosen = chosen & landing.inside
-        np.minimum.at(depths.reshape(-1), landing.cells[chosen], landing.depths[chosen])
-        return depths
+        depths = landing.depths.where(chosen & landing.inside, torch.inf)
+        least = depths.new_full(self.shape, torch.inf)
+        least.view(-1).scatter_reduce_(0, landing.cells, depths, "amin")
+        return least.cpu().numpy()
+
+    def farthest(self, landing: Landing) -> Tensor:
+        """[h, w]: the greatest depth of the points in each cell, or zero."""
+        most = landing.depths.new_zeros(self.shape)
+        most.view(-1).scatter_reduce_(0, landing.cells, landing.depths * landing.inside, "amax")
+        return most
 
     def _means(self, pixels: np.ndarray) -> np.ndarray:
         box = 0, 0, self.camera.width * self.cell, self.camera.height * self.cell

@@ -23,7 +23,7 @@ from ..training.table import (
     Table,
 )
 from . import recipe
-from .waking import fewest_witnesses
+from .waking import agreed
 from .windows import Shot
 from .workshop import Workshop
 
@@ -48,12 +48,12 @@ def _has_faded(values: Tensor) -> Tensor:
 
 
 def settled(awake: Table) -> Tensor:
-    """Its values at the end of a frame, on the host. What has sunk inside a body fades, and what
-    has faded becomes a spare."""
-    values = awake.values[:].cpu()
+    """Its values at the end of a frame. What has sunk inside a body fades, and what has faded
+    becomes a spare."""
+    values = awake.values[:]
     values[:, QUAT] = torch.nn.functional.normalize(values[:, QUAT])
     # The gradient by a colour is as large as the Gaussian shows.
-    shown = awake.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt().cpu()
+    shown = awake.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt()
     values[shown < recipe.BURIED * shown.median(), LOGIT] -= recipe.BURIED_FADE
     values[_has_faded(values), LOGIT] = recipe.SPARE_LOGIT
     return values
@@ -89,16 +89,16 @@ def _exceeds(difference: Tensor) -> np.ndarray:
 
 def remove_ghosts(shots: Sequence[Shot], wrong: Sequence[np.ndarray], awake: Table) -> None:
     """Those that spoil a backdrop which most cameras see bare. Fading would take many frames."""
-    points = awake.values[MEAN].T.contiguous().cpu().numpy()
-    voters, votes = np.zeros((2, len(awake)), np.int16)
+    points = awake.values[MEAN].T.contiguous()
+    voters, votes = points.new_zeros(2, len(awake), dtype=torch.int16)
     for shot, cells in zip(shots, wrong, strict=True):
         landing = shot.sighting.grid.land(points)
         spoiled = cells & ~_exceeds(shot.still.backdrop - shot.colors)
         voters += landing.inside
-        votes += landing.inside & spoiled.take(landing.cells)
-    ghosts = (votes >= recipe.GHOST_SHARE * voters) & (votes >= fewest_witnesses(len(shots)))
+        votes += landing.inside & landing.look_up(spoiled)
+    ghosts = agreed(votes, voters, recipe.GHOST_SHARE, len(shots))
     logits = awake.values[LOGIT]
-    logits[torch.from_numpy(ghosts).to(logits.device)] = recipe.SPARE_LOGIT
+    logits[ghosts] = recipe.SPARE_LOGIT
     awake.values[LOGIT] = logits
 
 
@@ -120,16 +120,18 @@ def newcomers(
         for shot, cells in zip(shots, wrong, strict=True)
     ]
     points, widths, colors = map(np.concatenate, zip(*rays, strict=True))
-    flat = np.ascontiguousarray(points.reshape(-1, 3).T, np.float32)
+    flat = torch.from_numpy(np.ascontiguousarray(points.reshape(-1, 3).T, np.float32))
     voters, votes = np.zeros((2, flat.shape[1]), np.int16)
     for shot, cells in zip(shots, wrong, strict=True):
-        landing = shot.sighting.grid.land(flat)
-        voters += landing.inside
-        hits = np.flatnonzero(landing.inside & cells.take(landing.cells))
-        seen = shot.sighting.colors.reshape(-1, 3)[landing.cells[hits]] / 255
+        places, _, inside = (part.numpy() for part in shot.sighting.grid.land(flat))
+        voters += inside
+        hits = np.flatnonzero(inside & cells.take(places))
+        seen = shot.sighting.colors.reshape(-1, 3)[places[hits]] / 255
         votes[hits] += np.abs(seen - colors[hits // points.shape[1]]).max(1) < recipe.SAME_COLOR
-    agreed = (votes >= recipe.NEWCOMER_SHARE * voters) & (votes >= fewest_witnesses(len(shots)))
-    votes = (votes * agreed).reshape(widths.shape)
+    tally = torch.from_numpy(votes), torch.from_numpy(voters)
+    votes = (votes * agreed(*tally, recipe.NEWCOMER_SHARE, len(shots)).numpy()).reshape(
+        widths.shape
+    )
     found = np.flatnonzero(votes.any(1))
     best = found, votes.argmax(1)[found]
 

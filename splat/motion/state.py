@@ -46,7 +46,7 @@ class State:
 
 
 def write_state(path: Path, state: State) -> None:
-    memory = state.memory
+    memory = state.memory.to(torch.device("cpu"))
     arrays = {
         "values": memory.values.numpy(),
         "velocities": memory.velocities.numpy(),

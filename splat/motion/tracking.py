@@ -25,7 +25,7 @@ def track(workshop: Workshop, awake: Table, shots: Iterator[Shot], cell_size: fl
     """In place. `cell_size` is what a cell spans in the world, and `shots` does not end."""
     for level in recipe.LEVELS:
         start = awake.values[MEAN]
-        field = Field(start.cpu().numpy(), level.spacing * cell_size)
+        field = Field(start, level.spacing * cell_size)
         shifts, momentum = np.zeros((2, len(field.nodes), 3), np.float32)
         energy = np.zeros(len(field.nodes))
         for update in range(recipe.UPDATES):
@@ -41,18 +41,15 @@ def track(workshop: Workshop, awake: Table, shots: Iterator[Shot], cell_size: fl
             scale = np.sqrt(energy + recipe.DAMPING * np.median(energy)).clip(1e-30)
             stride = level.stride * recipe.FINAL_STRIDE ** ((update / (recipe.UPDATES - 1)) ** 2)
             shifts -= stride * cell_size * momentum / scale[:, None]
-            awake.values[MEAN] = start + torch.from_numpy(field.spread(shifts)).to(start)
+            awake.values[MEAN] = start + field.spread(shifts)
 
 
-def turn(awake: Table, before: np.ndarray, cell_size: float) -> None:
+def turn(awake: Table, before: Tensor, cell_size: float) -> None:
     """Turns each Gaussian as its surroundings have turned since they were at `before` [N, 3]."""
     values = awake.values[GEOMETRY]
-    host = values.cpu()
-    means, trust = host[:, MEAN].numpy(), host[:, LOGIT].sigmoid().numpy()
+    means, trust = values[:, MEAN], values[:, LOGIT].sigmoid()
     field = Field(means, recipe.TURNING_SPACING * cell_size)
-    halves = torch.from_numpy(field.turns((means + before) / 2, means - before, trust) / 2).to(
-        values
-    )
+    halves = (field.turns((means + before) / 2, means - before, trust) / 2).float()
     real, vector = values[:, QUAT].split([1, 3], 1)
     turned = (
         real - (halves * vector).sum(1, keepdim=True),
@@ -71,7 +68,7 @@ def _pull(
         down, across = (_blurring(side, blur, residual.device) for side in residual.shape[1:])
         residual = (down @ residual @ across).mul_(shot.weights)
     v_rows = drawing.backward(residual.permute(1, 2, 0), moments=False)
-    on_screen = field.gather(v_rows[: len(awake), layout.CENTRE].cpu().numpy())
+    on_screen = field.gather(v_rows[: len(awake), layout.CENTRE])
     return _in_world(np.nan_to_num(on_screen), nodes, shot.sighting.grid.camera)
 
 

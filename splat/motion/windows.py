@@ -44,39 +44,36 @@ class Shot:
         return drawing, (drawing.image.permute(2, 0, 1) - self.colors) * self.weights
 
 
-def make_shot(workshop: Workshop, sighting: Sighting, asleep: Table, awake: np.ndarray) -> Shot:
+def make_shot(workshop: Workshop, sighting: Sighting, asleep: Table, awake: Tensor) -> Shot:
     """`awake` is [3, P]: where the Gaussians that are awake were, and are expected to be."""
     view, grid, device = sighting.view, sighting.grid, workshop.device
-    landing = grid.land(awake)
-    farthest = np.zeros(grid.shape, np.float32)
-    np.maximum.at(farthest.reshape(-1), landing.cells, landing.depths * landing.inside)
+    farthest = grid.farthest(grid.land(awake))
 
     projected = workshop.project(asleep, view.camera)
     shown = (projected.boxes[0] > 0).nonzero()[:, 0]
-    x, y, depths = projected.rows[:, [0, 1, layout.DEPTH]][shown].T.contiguous().cpu().numpy()
-    reach_x, reach_y = projected.boxes[:2].index_select(1, shown).cpu().numpy()
-    reaches = np.maximum(reach_x, reach_y) / grid.cell
+    x, y, depths = projected.rows[:, [0, 1, layout.DEPTH]][shown].T.contiguous()
+    reach_x, reach_y = projected.boxes[:2].index_select(1, shown)
+    reaches = torch.maximum(reach_x, reach_y) / grid.cell
     in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
 
     behind, windows = torch.tensor(workshop.background, dtype=torch.float32, device=device), []
     backdrop = behind.new_zeros(3, *grid.shape)
-    weights, fronts = np.zeros(grid.shape, np.float32), np.zeros(len(shown), bool)
-    for rows, columns in _regions(farthest > 0, sighting.changed):
+    weights, fronts = np.zeros(grid.shape, np.float32), torch.zeros_like(in_front)
+    for rows, columns in _regions((farthest > 0).cpu().numpy(), sighting.changed):
         crop = _cropped(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
         left, top = corner = columns.start * grid.cell, rows.start * grid.cell
         height, width = size = crop.pixels.shape[:2]
         touches = (x + reach_x > left) & (x - reach_x < left + width)
         touches &= (y + reach_y > top) & (y - reach_y < top + height)
         back, front = (
-            projected.select(shown[torch.from_numpy(touches & side).to(device)], corner)
-            for side in (~in_front, in_front)
+            projected.select(shown[touches & side], corner) for side in (~in_front, in_front)
         )
         still = Still(drawn(workshop.stages.kernels, back, size, behind), front)
         windows.append(Window(crop, still))
         backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(still.backdrop, grid.cell)
         weights[rows, columns] = sighting.counted[rows, columns]
         fronts |= touches & in_front
-    front = asleep.select(shown[torch.from_numpy(fronts).to(device)])
+    front = asleep.select(shown[fronts])
     still = Still(backdrop, workshop.project(front, grid.camera, grid.cell > 1))
     colors = (
         torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
@@ -84,15 +81,23 @@ def make_shot(workshop: Workshop, sighting: Sighting, asleep: Table, awake: np.n
     return Shot(sighting, windows, still, colors, torch.from_numpy(weights).to(device))
 
 
-def _farthest_near(
-    farthest: np.ndarray, x: np.ndarray, y: np.ndarray, reaches: np.ndarray
-) -> np.ndarray:
+def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> Tensor:
     """For each footprint: the depth of the farthest mover that it may overlap, or zero."""
-    maps = [widened(farthest, reach + recipe.WINDOW_MARGIN) for reach in _REACHES]
-    maps.append(np.full_like(farthest, farthest.max()))
+    maps = [_widened(farthest, reach + recipe.WINDOW_MARGIN) for reach in _REACHES]
+    maps.append(farthest.max().expand_as(farthest))
     height, width = farthest.shape
-    rows, columns = y.clip(0, height - 1).astype(int), x.clip(0, width - 1).astype(int)
-    return np.stack(maps)[np.searchsorted(_REACHES, reaches), rows, columns]
+    rows, columns = y.clamp(0, height - 1).long(), x.clamp(0, width - 1).long()
+    levels = torch.bucketize(reaches, reaches.new_tensor(_REACHES))
+    return torch.stack(maps).flatten().index_select(0, (levels * height + rows) * width + columns)
+
+
+def _widened(depths: Tensor, reach: int) -> Tensor:
+    if depths.is_cpu:  # where the filter's time does not grow with the reach
+        return torch.from_numpy(widened(depths.numpy(), reach))
+    for sides in (reach, 0), (0, reach):
+        window = [2 * side + 1 for side in sides]
+        depths = torch.nn.functional.max_pool2d(depths[None], window, 1, sides)[0]
+    return depths
 
 
 def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:

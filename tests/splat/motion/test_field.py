@@ -20,6 +20,6 @@ def test_gaussians_turn_with_their_own_body(seed):
     quats = torch.tensor(np.roll(before.as_quat(), 1, 1))
     looks = torch.zeros(count, 3), torch.zeros(count), torch.zeros(count, 1, 3)
     table = Table.of(Gaussians(means, quats, *looks), 0)
-    turn(table, (centres + offsets).astype(np.float32), cell_size=0.2)
+    turn(table, torch.tensor(centres + offsets).float(), cell_size=0.2)
     after = Rotation.from_quat(np.roll(table.gaussians().quats.numpy(), -1, 1))
     assert ((after * (spins * before).inv()).magnitude() < 0.25 * spins.magnitude()).all()

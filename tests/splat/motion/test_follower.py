@@ -19,7 +19,9 @@ from tilesplat.splat.motion.workshop import Workshop, stages_named
 from tilesplat.splat.training.evaluation import score
 from tilesplat.splat.training.table import LOGIT, MEAN
 
+from emulator.apart import ApartEmulator, KeepingApart
 from support import rig
+from support.cards import NEEDS_EMULATOR
 from support.training import train
 
 TRAINING = [index for index in range(rig.CAMERAS) if index != rig.HELD_OUT]
@@ -129,7 +131,7 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(memories):
         workshop.table(memory.values[is_awake]),
         workshop.table(memory.values[~is_awake]),
     )
-    means, hidden = memory.values[is_awake][:, MEAN].T.numpy(), 0.0
+    means, hidden = memory.values[is_awake][:, MEAN].T, 0.0
     for view in views(2):
         whole = follower().painter(memory.values).draw(view.camera).color
         (window,) = make_shot(
@@ -147,6 +149,17 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(memories):
 
 
 def test_a_frame_on_a_card_matches_the_cpus(card, memories, monkeypatch):
+    assert_a_frame_matches_the_cpus(card, memories, monkeypatch)
+
+
+@NEEDS_EMULATOR
+def test_a_frame_stays_on_a_card_whose_memory_is_apart(memories, monkeypatch):
+    """The searches and the field then take their paths for a card."""
+    with KeepingApart():
+        assert_a_frame_matches_the_cpus(ApartEmulator(), memories, monkeypatch)
+
+
+def assert_a_frame_matches_the_cpus(card, memories, monkeypatch):
     monkeypatch.setattr(recipe, "LEVELS", recipe.LEVELS[1:2])
     monkeypatch.setattr(recipe, "UPDATES", 2)
     monkeypatch.setattr(recipe, "DEPTHS_A_FRAME", 1)
@@ -154,6 +167,10 @@ def test_a_frame_on_a_card_matches_the_cpus(card, memories, monkeypatch):
     (expected, cpu), (found, cuda) = (
         follower(stages, steps=3).advance(memories[2], some) for stages in (None, CudaStages(card))
     )
+    assert found.values.device == found.velocities.device == card.torch_device
+    found = found.to(expected.values.device)
+    assert found.wakeful.equal(expected.wakeful)
+    torch.testing.assert_close(found.velocities, expected.velocities, atol=2e-3, rtol=0.05)
     assert cpu.moved == cuda.moved > 50 and cuda.loss == pytest.approx(cpu.loss, rel=0.01)
     change = (expected.values - memories[2].values).abs().sum(0)[:14]
     assert ((found.values - expected.values).abs().sum(0)[:14] < 0.05 * change).all()

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -148,6 +148,10 @@ class Device(Protocol):
     name: str
     torch_device: torch.device
     memory_bytes: int
+
+    def compile_ahead(self, kernels: Iterable[Kernel]) -> None:
+        """Starts compiling them, all at once. Otherwise each waits for its first launch."""
+        ...
 
     def launching(self) -> AbstractContextManager[Launch]: ...
 

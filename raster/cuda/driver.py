@@ -5,7 +5,8 @@ Kernels run in torch's context, on its current stream, over its memory.
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from cuda.bindings import driver
 from torch import Tensor
 
+from ..cpu.machine import usable_cores
 from .compiler import compiled
 from .device import MAX_READBACK_BYTES, Command, Kernel, Launch, Replay, Struct
 from .recording import addresses_of, native_replay, read_back_bytes
@@ -125,11 +127,20 @@ class Card:
         self.functions: dict[Kernel, Any] = {}
         self._mailboxes: list[_Mailbox] = []
         self._modules: dict[Source, Any] = {}
+        self._cubins: dict[Source, Future[bytes]] = {}
+
+    def compile_ahead(self, kernels: Iterable[Kernel]) -> None:
+        pool = ThreadPoolExecutor(usable_cores())
+        for source in dict.fromkeys(kernel.source for kernel in kernels):
+            if source not in self._cubins and source not in self._modules:
+                self._cubins[source] = pool.submit(compiled, source, self._architecture)
+        pool.shutdown(wait=False)
 
     def load(self, kernel: Kernel) -> Any:
         """With the context current."""
         if kernel.source not in self._modules:
-            cubin = compiled(kernel.source, self._architecture)
+            ahead = self._cubins.pop(kernel.source, None)
+            cubin = ahead.result() if ahead else compiled(kernel.source, self._architecture)
             self._modules.setdefault(kernel.source, _checked(driver.cuModuleLoadData(cubin)))
         module = self._modules[kernel.source]
         self.functions[kernel] = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
@@ -167,9 +178,10 @@ class Card:
         return torch.empty(*shape, dtype=dtype, device=self.torch_device)
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return (
-            torch.tensor(array, device="cpu").pin_memory().to(self.torch_device, non_blocking=True)
-        )
+        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        staged = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
+        staged.numpy()[...] = array
+        return staged.to(self.torch_device, non_blocking=True)
 
     def pinned(self, size: int) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)

@@ -9,10 +9,10 @@ import torch
 
 from ..records import BackendUnavailableError, NoUsableGpuError
 from . import hardware, requirements
-from .catalogue import Techniques, drawing_family
+from .catalogue import Techniques, drawing_family, projection_kernel, usual_kernels
 from .checked import Check, CheckedCard
 from .checks import RASTER_CHECKS
-from .device import Device
+from .device import Device, Kernel
 from .kernels import CudaKernels
 
 _DRAWING = drawing_family(Techniques())
@@ -38,6 +38,12 @@ def require_gpu(backend: str) -> None:
 def has_driver() -> bool:
     """Of any maker's card."""
     return bool(shutil.which("nvidia-smi") or torch.cuda.is_available() or hardware.find_driver())
+
+
+def drawing_kernels() -> list[Kernel]:
+    """Returns those that drawing a scene of SH degree 3 and its self-checks launch."""
+    projections = [projection_kernel("project", degree) for degree in (None, 3)]
+    return [*projections, *(kernel for kernel in usual_kernels() if kernel.family == _DRAWING)]
 
 
 def load_kernels(device: torch.device | None = None) -> CudaKernels:
@@ -66,6 +72,7 @@ def _index_of(device: torch.device | None) -> int:
 def _kernels_of(index: int) -> CudaKernels:
     """Shared, as they keep their recordings, and remember how much room recent views needed."""
     card = load_card(torch.device("cuda", index), RASTER_CHECKS)
+    card.compile_ahead(drawing_kernels())
     card.require(_DRAWING)
     return CudaKernels(card)
 

@@ -1,7 +1,7 @@
 """What a training step and a drawing cost the host, measured on a card that does nothing."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import fmean, median
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...raster import rasterization
 from ...raster.cpu import _native
-from ...raster.cuda.device import Command, Launch, Replay
+from ...raster.cuda.device import Command, Kernel, Launch, Replay
 from ...raster.cuda.frame import HEADER, Report
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.cuda.recording import addresses_of, native_replay
@@ -69,6 +69,9 @@ class IdleCard:
             return self._answer
 
         return replay
+
+    def compile_ahead(self, kernels: Iterable[Kernel]) -> None:
+        pass
 
     def launching(self) -> AbstractContextManager[Launch]:
         return nullcontext(lambda kernel, blocks, job: None)

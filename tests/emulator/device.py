@@ -149,6 +149,9 @@ class Emulator:
         self.checked, self.lag, self.memory_bytes = checked, lag, memory_bytes
         self.launches = self.readbacks = self.stalls = 0
 
+    def compile_ahead(self, kernels):
+        pass
+
     def launching(self):
         return nullcontext(self.launch)
 

@@ -19,6 +19,7 @@ torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Test card", t
 torch._C._cuda_getCurrentRawStream = lambda _: 0
 torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  # all on the host
 card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)
+card.compile_ahead([catalogue.FOLD, catalogue.COLLECT])
 with card.launching() as launch:
     launch(catalogue.FOLD, 12345, device.Struct(description))
 launched = description.numpy().tobytes().partition(b"\0")[0]

@@ -3,16 +3,14 @@
 
 #include <type_traits>
 
-#include "../math/channels.h"
 #include "../math/octree.h"
 #include "../math/raht.h"
-#include "../math/values.h"
+#include "video_blocks.h"
+#include "video_channels.h"
+#include "video_rows.h"
 
 namespace tilesplat::video {
 namespace {
-
-constexpr int kBatch = 16;  // Gaussians at a time. The next are fetched meanwhile, from all over
-constexpr int kGroup = 8;   // channels whose blocks are coded as one vector
 
 template <class Work>
 TS_INLINE auto with_degree(int degree, Work work) {
@@ -28,17 +26,6 @@ TS_INLINE auto with_degree(int degree, Work work) {
     default:
       return work(std::integral_constant<int, 4>());
   }
-}
-
-TS_INLINE void prefetch_gaussian(const Frame& frame, i64 index) {
-#if defined(__GNUC__)
-  const int triples = frame.triples();
-  __builtin_prefetch(frame.means + 3 * index);
-  __builtin_prefetch(frame.quats + 4 * index);
-  __builtin_prefetch(frame.log_scales + 3 * index);
-  __builtin_prefetch(frame.logits + index);
-  for (int i = 0; i < 3 * triples; i += 16) __builtin_prefetch(frame.sh + 3 * triples * index + i);
-#endif
 }
 
 // Until here, the block's entry counts its events.
@@ -79,21 +66,17 @@ void model_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values, u32* t
     constexpr int stride = stride_of(degree);
     Frame frame = given;
     frame.degree = degree;
-    for (int i = 0; i < size; i += kBatch) {
-      for (int next = i + kBatch; next < least(i + 2 * kBatch, size); ++next) {
-        prefetch_gaussian(frame, frame.order[first + next]);
-      }
-      load_rows<kBatch>(frame, first + i, least(size - i, kBatch), values + i * stride, add);
-    }
+    load_rows(frame, chunk, values, tallies);
     transform<stride>(frame.nodes + first, size, stride, values);
-    model_channels<stride>(frame, chunk, 0, values, add);
+    model_channels<stride>(frame, chunk, values, tallies);
   });
 }
 
 template <>
-void write_chunk<Isa::TS_ISA>(const Frame& frame, int chunk) {
+void write_chunk<Isa::TS_ISA>(const Frame& given, int chunk) {
+  const Frame frame = given;
   write_octree(frame, chunk);
-  write_channels<kGroup, stride_of(4) / kGroup>(frame, chunk, 0);
+  write_channels(frame, chunk);
 }
 
 template <>
@@ -108,13 +91,11 @@ bool read_chunk<Isa::TS_ISA>(const Frame& given, int chunk, int* values) {
     constexpr int stride = stride_of(degree);
     Frame frame = given;
     frame.degree = degree;
-    const bool right = read_channels<kGroup, stride / kGroup>(frame, chunk, 0);
+    const bool right = read_channels<stride>(frame, chunk);
     if (!right || !frame.means) return right;
     const int* coefficients = frame.coefficients + first * stride;
     transform_back<stride>(frame.nodes + first, size, stride, coefficients, values);
-    for (int i = 0; i < size; i += kBatch) {
-      store_rows<kBatch>(frame, first + i, least(size - i, kBatch), values + i * stride);
-    }
+    store_rows(frame, chunk, values);
     return true;
   });
 }

@@ -1,7 +1,9 @@
 """The CPU's `Stages` of splat video."""
 
 import math
+import weakref
 import zlib
+from collections import deque
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from ..video.workspace import Job
 from . import _native
 
 CACHE_LINE, HUGE_PAGES_FROM = 64, 4 << 20  # bytes
+MOST_SPARES = 5  # the tensors of one frame
 
 
 class CpuVideo:
@@ -21,15 +24,25 @@ class CpuVideo:
 
     def __init__(self, machine: Machine | None = None) -> None:
         self._machine = machine or default_machine()
+        self._spares: deque[np.ndarray] = deque(maxlen=MOST_SPARES)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Large ones come from numpy, which asks for huge pages: they fault and miss less."""
         size = math.prod(shape) * dtype.itemsize
         if size < HUGE_PAGES_FROM:
             return torch.empty(shape, dtype=dtype, device=self.device)
-        memory = np.empty(size + CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % CACHE_LINE
-        return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
+        return torch.from_numpy(_aligned(size)).view(dtype).view(shape)
+
+    def result(self, *shape: int) -> Tensor:
+        """In the memory of an earlier one that nothing refers to any more, if there is one. New
+        memory is first zeroed by the system, which takes a tenth of a frame's time."""
+        size = math.prod(shape) * torch.float32.itemsize
+        if size < HUGE_PAGES_FROM:
+            return self.empty(*shape)
+        memory = self._take_spare(size)
+        lent = memory[:]  # it lives as long as the tensor's storage does
+        weakref.finalize(lent, self._spares.append, memory).atexit = False
+        return torch.from_numpy(lent).view(torch.float32).view(shape)
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
@@ -60,3 +73,16 @@ class CpuVideo:
 
     def read(self, job: Job) -> None:
         _native.read_frame(self._machine, job.struct().data)
+
+    def _take_spare(self, size: int) -> np.ndarray:
+        for _ in range(len(self._spares)):  # any thread may add one meanwhile
+            if len(memory := self._spares.popleft()) == size:
+                return memory
+            self._spares.append(memory)
+        self._spares.clear()  # the count has changed
+        return _aligned(size)
+
+
+def _aligned(size: int) -> np.ndarray:
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size]

@@ -11,15 +11,14 @@ namespace tilesplat {
 TS_INLINE bool read_channel(const Frame& frame, int chunk, int channel) {
   const int block = frame.block(chunk, channel), size = frame.size_of(chunk);
   if (frame.blocks[block] < 2) return true;
-  const video::Reader opened = video::open_block(frame, block);
-  video::Coders<1> coder = {{opened.state}, {opened.place}, {opened.end}, {-1}};
+  video::Reader reader = video::open_block(frame, block);
   int* numbers = frame.values + cell_of(frame, chunk * kChunk, channel);
   for (int n = 0, mean = video::kFirstMean; n < size; ++n) {
-    int number;
-    video::read_row(frame, &mean, &number, coder);
+    const int number = reader.number(frame, video::context_of(mean));
+    mean = video::mean_after(mean, number);
     numbers[n * kTileChannels] = number;
   }
-  return video::Reader{coder.places[0], opened.end, coder.states[0]}.ended_well();
+  return reader.ended_well();
 }
 
 // A block is a chunk, and a thread a channel. A last warp of its own reads the octree meanwhile.

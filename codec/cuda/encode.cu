@@ -154,12 +154,11 @@ TS_INLINE void backwards(const u32* events, int stride, int count, Put put) {
 TS_INLINE void write_channel(const Frame& frame, int chunk, int channel) {
   int& entry = frame.blocks[frame.block(chunk, channel)];
   if (entry < 2) return;
-  video::u16* room = frame.room_end(chunk, channel - 1);
-  video::Coders<1> coder = {{video::kLowestState}, {video::kChannelRoom}, {}, {-1}};
+  video::Writer writer{frame.room_end(chunk, channel)};
   const u32* events = frame.events + cell_of(frame, chunk * kChunk, channel);
-  backwards(events, kTileChannels, frame.size_of(chunk),
-            [&](u32 event) { video::write_row(frame.intervals, &event, room, coder); });
-  video::Writer writer{room + coder.places[0], coder.states[0]};
+  backwards(events, kTileChannels, frame.size_of(chunk), [&](u32 event) {
+    writer.number(frame.intervals, video::table_of(event), video::value_of(event));
+  });
   entry = 2 * writer.finish(frame.room_end(chunk, channel)) | (entry & 1);
 }
 

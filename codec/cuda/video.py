@@ -41,7 +41,8 @@ class CudaVideo:
 
     def __init__(self, card: Device) -> None:
         self._card, self.device = card, card.torch_device
-        self.empty, self.upload, self.host_bytes = card.empty, card.upload, card.pinned
+        self.empty = self.result = card.empty
+        self.upload, self.host_bytes = card.upload, card.pinned
 
     def to_device(self, data: Tensor) -> Tensor:
         return self.empty(len(data), dtype=torch.uint8).copy_(data, non_blocking=True)

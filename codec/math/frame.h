@@ -11,11 +11,13 @@
 #endif
 
 // Loops over lanes have no branches, so that a CPU's compiler makes vector code of them. It must
-// not unroll them first.
+// not unroll them first. A loop of lookups stays scalar, and gains by unrolling.
 #if defined(__GNUC__) && !defined(__CUDACC__)
 #define TS_VECTOR_LOOP _Pragma("GCC unroll 1")
+#define TS_SCALAR_LOOP _Pragma("GCC unroll 4")
 #else
 #define TS_VECTOR_LOOP
+#define TS_SCALAR_LOOP
 #endif
 #define TS_EACH_LANE(c) TS_VECTOR_LOOP for (int c = 0; c < Lanes; ++c)
 

@@ -25,9 +25,24 @@ constexpr int kPlainNumbers = 16;
 TS_INLINE int token_of(int number) {
   return number < kPlainNumbers ? number : int(bits_of(float(number & ~3)) >> 21) - 508;
 }
-TS_INLINE int raw_bits_after(int token) { return token < kPlainNumbers ? 0 : (token >> 2) - 2; }
+TS_INLINE int raw_bits_after(int token) {
+  return either(token < kPlainNumbers, 0, (token >> 2) - 2);
+}
 TS_INLINE int number_of(int token, int raw_bits) {
-  return token < kPlainNumbers ? token : (4 + (token & 3)) << raw_bits_after(token) | raw_bits;
+  return either(token < kPlainNumbers, token,
+                (4 + (token & 3)) << raw_bits_after(token) | raw_bits);
+}
+
+// Whether its raw bits are too many for one step, which is rare.
+TS_INLINE bool is_long(int number) { return number >> (kMostRawBits + 3); }
+
+// The encoder's state after a token, once there is room for it.
+TS_INLINE int state_after(int state, u32 interval) {
+  const int start = interval & 0xffff, frequency = interval >> 16;
+  int quotient = int(float(state) / float(frequency));  // at most 1 out, however it rounds
+  const int rest = minus(state, times(quotient, frequency));
+  quotient += (rest >= frequency) - (rest < 0);
+  return state + start + quotient * (kRange - frequency);
 }
 
 // The steps of coding, without branches: those would be mispredicted every few tokens. A step gives
@@ -42,13 +57,13 @@ struct Coder {
     state = state << count | (bits & ((1 << count) - 1));
   }
 
+  TS_INLINE void make_room(u32 interval) {
+    give_if(state >> (31 - kRangeBits) >= int(interval >> 16));
+  }
+
   TS_INLINE void put_token(u32 interval) {
-    const int start = interval & 0xffff, frequency = interval >> 16;
-    give_if(state >> (31 - kRangeBits) >= frequency);
-    int quotient = int(float(state) / float(frequency));  // at most 1 out, however it rounds
-    const int rest = minus(state, times(quotient, frequency));
-    quotient += (rest >= frequency) - (rest < 0);
-    state += start + quotient * (kRange - frequency);
+    make_room(interval);
+    state = state_after(state, interval);
   }
 
   TS_INLINE int get_raw(int count) {
@@ -63,6 +78,17 @@ struct Coder {
   TS_INLINE void get_token(u32 interval) {
     state = int(interval >> 16) * (state >> kRangeBits) + slot() - int(interval & 0xffff);
     refill();
+  }
+
+  // The raw bits after a number's token, or the first step's if it is long.
+  TS_INLINE void put_bits_of(int number, int token) {
+    put_raw(number, least(raw_bits_after(token), kMostRawBits));
+  }
+
+  // Two steps: a token, which has that interval, and the first of the raw bits after it.
+  TS_INLINE int get_number(int token, u32 interval) {
+    get_token(interval);
+    return number_of(token, get_raw(least(raw_bits_after(token), kMostRawBits)));
   }
 
   TS_INLINE void give_if(bool full) {
@@ -107,11 +133,19 @@ struct Writer {
   TS_INLINE void token(const u32* intervals, int table, int token) {
     put([=](Coder& coder) { coder.put_token(intervals[table * kTokens + token]); });
   }
+  // What `Coder::put_bits_of` leaves out of a long number. It is written before that.
+  TS_INLINE void rest_of(int number) {
+    raw(number >> kMostRawBits, raw_bits_after(token_of(number)) - kMostRawBits);
+  }
   TS_INLINE void number(const u32* intervals, int table, int number) {
-    const int count = raw_bits_after(token_of(number));
-    raw(number >> kMostRawBits, most(count - kMostRawBits, 0));
-    raw(number, least(count, kMostRawBits));
-    token(intervals, table, token_of(number));
+    if (is_long(number)) rest_of(number);
+    Coder coder{state, 0, 0};
+    const int token = token_of(number);
+    coder.put_bits_of(number, token);
+    coder.put_token(intervals[table * kTokens + token]);
+    if (coder.moved) put_two_words(place - 2, last_two_words(coder));
+    place -= coder.moved;
+    state = coder.state;
   }
 
   // Returns the block's length.
@@ -144,11 +178,17 @@ struct Reader {
       return token;
     });
   }
+  // Completes a long number of `Coder::get_number`. The tables' tokens have at most 23 raw bits.
+  TS_INLINE int rest_of(const Frame& frame, int token) {
+    return raw(frame, raw_bits_after(token) - kMostRawBits) << kMostRawBits;
+  }
   TS_INLINE int number(const Frame& frame, int table) {
-    const int found = token(frame, table);
-    const int count = raw_bits_after(found);  // at most 23: the tables have no longer tokens
-    const int low = raw(frame, least(count, kMostRawBits));
-    return number_of(found, raw(frame, most(count - kMostRawBits, 0)) << kMostRawBits | low);
+    Coder coder{state, two_words(frame.words + least(place, end)), 0};
+    const int token = frame.tokens[table * kRange + coder.slot()];
+    const int found = coder.get_number(token, frame.intervals[table * kTokens + token]);
+    place += coder.moved;
+    state = coder.state;
+    return is_long(found) ? found | rest_of(frame, token) : found;
   }
 
   TS_INLINE bool ended_well() const { return place == end && state == kLowestState; }

@@ -153,37 +153,6 @@ TS_INLINE int hidden_value(const Frame& frame, int channel) {
   return channel == kOpacity ? fixed(-kLargestOpacityValue * frame.inverse_steps.opacity) : 0;
 }
 
-// Writes the values of `count` rows from `first` on. `add` tallies what could not be held.
-template <int Lanes, class Add>
-TS_INLINE void load_rows(const Frame& frame, i64 first, int count, int* __restrict values,
-                         Add add) {
-  Shapes<Lanes> s;
-  int forms[Lanes], faults[Lanes];
-  load_shapes(frame, first, count, s, forms, faults);
-  const int triples = frame.triples();
-  for (int c = 0; c < count; ++c, values += frame.stride()) {
-    const float* sh = frame.sh + 3 * triples * i64(frame.order[first + c]);
-    int sound = 1;
-    TS_UNROLL
-    for (int i = 0; i < kColor; ++i) values[i] = s.values[i][c];
-    TS_VECTOR_LOOP
-    for (int i = 0; i < 3 * triples; ++i) sound &= is_sound_color(sh[i]);
-    TS_VECTOR_LOOP
-    for (int k = 0; k < triples; ++k) {
-      const float per_step = frame.inverse_steps.colors[k];
-      const Vec3<int> color = decorrelated(sh[3 * k], sh[3 * k + 1], sh[3 * k + 2], per_step);
-      int* triple = values + kColor + 3 * k;
-      triple[0] = color.x, triple[1] = color.y, triple[2] = color.z;
-    }
-    for (int i = frame.channels(); i < frame.stride(); ++i) values[i] = 0;
-    frame.forms[first + c] = u8(forms[c]);
-    if (sound && !faults[c]) continue;
-    for (int i = 0; i < frame.channels(); ++i) values[i] = hidden_value(frame, i);
-    frame.forms[first + c] = u8(kHiddenForm);
-    add(sound ? faults[c] : kNotFinite, 1);
-  }
-}
-
 // Writes all but the colours of the Gaussians of `count` rows from `first` on.
 template <int Lanes>
 TS_INLINE void store_shapes(const Frame& frame, i64 first, int count,
@@ -219,19 +188,6 @@ TS_INLINE void store_shapes(const Frame& frame, i64 first, int count,
     }
     frame.logits[row] = s.logits[c];
     correlate(values + kScale, steps.scale, frame.log_scales + 3 * row);
-  }
-}
-
-// Writes the Gaussians of `count` rows from `first` on.
-template <int Lanes>
-TS_INLINE void store_rows(const Frame& frame, i64 first, int count, const int* __restrict values) {
-  store_shapes<Lanes>(frame, first, count, values);
-  const int triples = frame.triples();
-  for (int c = 0; c < count; ++c, values += frame.stride()) {
-    float* __restrict sh = frame.sh + 3 * triples * (first + c);
-    TS_VECTOR_LOOP
-    for (int k = 0; k < triples; ++k)
-      correlate(values + kColor + 3 * k, frame.steps.colors[k], sh + 3 * k);
   }
 }
 

@@ -52,7 +52,7 @@ class Decoder:
             self._space = None  # freed before its successor is made
             self._space = Workspace(stages.empty, count, steps.degree, False, stages.holds_values)
         shapes = (3,), (4,), (3,), (), (layout.triples_of(steps.degree), 3)
-        tensors = [stages.empty(count, *shape) for shape in shapes] if wanted else []
+        tensors = [stages.result(count, *shape) for shape in shapes] if wanted else []
         frequencies = tables.frequencies_of(payload.weights)
         job = Job(
             self._space,

@@ -16,6 +16,10 @@ class Stages(Protocol):
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
 
+    def result(self, *shape: int) -> Tensor:
+        """Room for one of a decoded frame's tensors."""
+        ...
+
     def upload(self, array: np.ndarray) -> Tensor: ...
 
     def host_bytes(self, size: int) -> Tensor:

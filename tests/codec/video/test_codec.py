@@ -8,6 +8,7 @@ import torch
 from scipy.spatial import KDTree
 
 from tilesplat.codec import SceneWarning, VideoReader, read_scene
+from tilesplat.codec.cpu import video as cpu_video
 from tilesplat.codec.cpu.video import CpuVideo
 from tilesplat.codec.cuda.video import CudaVideo
 from tilesplat.codec.video import devices
@@ -136,6 +137,22 @@ def test_a_seek_gives_the_bits_of_playing_through(path):
             assert bits(reader[number]) == bits(played[number])
         with pytest.raises(IndexError):
             reader[11]
+
+
+def test_a_frames_memory_is_used_again_only_when_nothing_refers_to_it(path, monkeypatch):
+    write_video(path, [drifting(cloud(200, 1), 9 * number) for number in range(8)])
+    expected = read_video(path)
+    monkeypatch.setattr(cpu_video, "HUGE_PAGES_FROM", 1)
+    with VideoReader(path) as reader:
+        kept = reader[0].sh[3:], reader[1].means.numpy()
+        addresses = set()
+        for number in range(2, 8):
+            frame = reader[number]
+            assert bits(frame) == bits(expected[number])
+            addresses.add(frame.sh.data_ptr())
+    assert kept[0].equal(expected[0].sh[3:])
+    assert (kept[1] == expected[1].means.numpy()).all()
+    assert len(addresses) <= 3
 
 
 def test_values_that_are_not_finite_make_a_gaussian_invisible_and_nothing_else(path):

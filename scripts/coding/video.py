@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from typer import Exit
 
-from ...codec import VideoReader, VideoWriter, read_scene, write_scene
+from ...codec import VideoReader, VideoWriter, read_scene
 from ...codec.video.contents import DEFAULT_FPS
 from ...codec.video.devices import stages_named
 from ...codec.video.frame_files import frame_files, frame_stem
@@ -28,6 +28,7 @@ from ..console.progress import Meter, amount, say
 from ..flags.frame_range import frames_within
 from ..staging import check_target, claimed_file, staged
 from ..system import check_environment
+from .scene_writers import SceneWriters
 
 
 class _Clocks:
@@ -92,6 +93,7 @@ def run_decoding(file: Path, folder: Path, wanted: slice, backend: str, overwrit
         with (
             deferred_interruption() as interrupted,
             staged(folder, [_frame_name(chosen.start)], overwrite) as stage,
+            SceneWriters() as writers,
             Meter("Decoding") as meter,
         ):
             while True:
@@ -103,9 +105,11 @@ def run_decoding(file: Path, folder: Path, wanted: slice, backend: str, overwrit
                     say("Stopped. Nothing was written.")
                     raise Exit(1)
                 with clocks.timing("writing"):
-                    write_scene(stage / _frame_name(number), frame)
+                    writers.write(stage / _frame_name(number), frame)
                 done += 1
                 meter.count(number + 1 - chosen.start, len(chosen))
+            with clocks.timing("writing"):
+                writers.wait()
     if done:
         print(f"{folder}: {done:,} of {amount(len(reader), 'frame')}, at {reader.fps:g} a second")
         print(_speed("Decoded", done, device, clocks, "writing"))

@@ -1,6 +1,6 @@
-// What the forward and the backward blend share: Local-GS's three stages. A warp culls by walking
-// only the bits of its own list; each lane hoists one of 32 Gaussians into shared memory; then all
-// lanes blend them in one stream of instructions. No warp waits for another.
+// What the forward and the backward blend share: Local-GS's three stages. Lanes cull by reading
+// only the set bits of their fine tile's list; each hoists one Gaussian into shared memory; then
+// they all blend those in one stream of instructions. No warp waits for another.
 #pragma once
 
 #include "../math/cell.h"
@@ -9,9 +9,7 @@
 namespace tilesplat {
 
 constexpr int kChannels = TS_CHANNELS;
-constexpr int kLanePixels = 2;  // side by side, so they share their row's terms
 constexpr int kFinePixels = kFineSize * kFineSize;
-constexpr int kRound = 4;  // Gaussians between votes on whether every pixel has stopped
 
 struct Picture {
   float* data;
@@ -22,183 +20,256 @@ struct Picture {
   }
 };
 
+// Saved states of fine tiles: [count, 1 + channels, kFinePixels]. Field 0 is the transmittance,
+// which is negative where the pixel has stopped, and the others are the colour so far.
+struct Checkpoints {
+  float* data;
+
+  TS_INLINE float* field(int checkpoint, int index) const {
+    return data + (i64(checkpoint) * (1 + kChannels) + index) * kFinePixels;
+  }
+};
+
+// Part of a long list, which is blended independently of the rest. Unit i owns checkpoint i.
+struct alignas(16) Unit {
+  int fine, begin, end;
+  int siblings;  // in a fine tile's first unit, how many it has; otherwise zero
+};
+
+// A run of a fine tile's Gaussians that the backward pass can replay by itself.
+struct alignas(16) Segment {
+  int fine, begin, count;
+  int checkpoint;  // the pixels as they enter it, or -1 at the start of the list
+};
+
+// The forward pass files each segment by its length, so that the backward pass can give a warp four
+// of a kind, and start with the longest. To spread the atomics, there is a SegmentCounts and a
+// share of everything else for each place in a macro-tile.
+struct Segments {
+  Segment* records;  // [capacity, kFines]; null if there will be no backward pass
+  int* queues;       // [kFines, kSegmentClasses, capacity]: indices of records
+  int capacity;      // enough for a segment from each head, unit and spare checkpoint
+  int spares;        // checkpoints at which to cut segments. They follow the units'.
+};
+
 struct BlendJob {
   Projected projected;
   Tiles tiles;
   Picture image, transmittance;
   const float* background;  // [kChannels], or null for `plain_background`
   float plain_background[3];
-  int keep_pieces;  // whether the backward pass will want to start from any batch
+  int write_alpha;  // in place of the transmittance; not for the backward pass
+  Segments segments;
+  Checkpoints checkpoints;
+  Unit* units;  // [unit_capacity]
+  u32* stops;   // [unit_capacity, 2]: a bit for each pixel that stops in the unit
+  int unit_capacity;
+  int head_budget;  // Gaussians that a fine tile blends in order before the rest may become units
 #if TS_CLIPPED
   Cell cell;
 #endif
-  int wave;
 
   TS_INLINE float behind(int channel) const {
     return background ? background[channel] : plain_background[min(channel, 2)];
   }
 };
 
-// A quad: 16x16 pixels, and its macro-tile's batches.
-struct QuadPlace {
-  int index, in_tile, left, top, first_batch, end_batch;
+// 8x8 pixels, and the entries of their macro-tile.
+struct FineTile {
+  int index, left, top, size;
   const u64* keys;
+  const u32* list;
 
-  TS_INLINE QuadPlace(const Tiles& tiles, int tile, int in_tile)
-      : index(tile * kQuads + in_tile), in_tile(in_tile) {
-    const Tile own = tiles.tiles[tile];
-    left = tiles.left(tile) + in_tile % kQuadColumns * kQuadSize;
-    top = tiles.top(tile) + in_tile / kQuadColumns * kQuadSize;
-    first_batch = own.first_batch;
-    end_batch = own.end_batch();
+  // `index` is macro-tile * kFines + the place within it.
+  TS_INLINE FineTile(const Tiles& tiles, int index) : index(index) {
+    const int macro = u32(index) / kFines, place = u32(index) % kFines;
+    const Tile own = tiles.tiles[macro];
+    left = tiles.left(macro) + place % kFineColumns * kFineSize;
+    top = tiles.top(macro) + place / kFineColumns * kFineSize;
+    size = own.size;
     keys = tiles.keys + own.first_entry;
+    list = tiles.list(own, place);
   }
 
-  TS_INLINE static QuadPlace of_piece(const Tiles& tiles, int piece) {
-    return QuadPlace(tiles, tiles.batch_tiles[piece / kQuads], piece % kQuads);
+  // This warp's, with a warp to a fine tile. Those of the fullest macro-tiles come first.
+  TS_INLINE static FineTile of_warp(const Tiles& tiles) {
+    const u32 rank = warp_in_grid();
+    return FineTile(tiles, tiles.order[rank / kFines] * kFines + rank % kFines);
   }
-  TS_INLINE int piece(int batch) const { return batch * kQuads + in_tile; }
 };
 
-// This lane's pixels within a quad, in the fine tile at `corner`.
-TS_INLINE int pixel_x(int corner, int pixel) {
-  return corner % 2 * kFineSize + lane_id() % (kFineSize / kLanePixels) * kLanePixels + pixel;
-}
-TS_INLINE int pixel_y(int corner) {
-  return corner / 2 * kFineSize + lane_id() / (kFineSize / kLanePixels);
-}
-
-// A piece's saved value for one of this lane's pixels. Field 0 is the transmittance, which is
-// negative if the pixel has stopped.
-TS_INLINE float& piece_field(const Tiles& tiles, int piece, int corner, int field, int pixel) {
-  const i64 plane = (i64(piece) * 4 + corner) * (1 + kChannels) + field;
-  return tiles.piece_pixels[plane * kFinePixels + pixel * kWarp + lane_id()];
-}
-
-// A hoisted Gaussian: three broadcast loads.
+// A hoisted Gaussian, laid out for a few broadcast loads. Colours past these stay in its row.
+constexpr int kStagedColors = kChannels <= 4 ? 4 : 8;
 struct alignas(16) Staged {
-  Exponent<float> exponent;  // in the quad's coordinates
+  Exponent<float> exponent;  // with (0, 0) at the centre of the fine tile's first pixel
   int gaussian;
-  u32 corners;  // which of the walked fine tiles it touches
-  float first_colors[4];
-#if TS_CLIPPED
-  float depth, padding[3];
-#endif
+  float depth;
+  float colors[kStagedColors];
 
   TS_INLINE float color(const Projected& projected, int channel) const {
-    return channel < 4 ? first_colors[channel] : projected.row(gaussian)[kHeadFloats + channel];
+    return channel < kStagedColors ? colors[channel]
+                                   : projected.row(max(gaussian, 0))[kHeadFloats + channel];
   }
 };
 
-struct Stage {
-  Staged gaussians[kWarp];
-  u32 picks[kWarp];  // an entry of the batch, and its corners above bit 16
-};
-
-TS_INLINE Staged hoisted(const BlendJob& job, const QuadPlace& quad, int batch, u32 pick) {
-  const int gaussian =
-      gaussian_of(quad.keys[(batch - quad.first_batch) * kBatch + (pick & 0xffff)]);
-  const float* row = job.projected.row(gaussian);
+// With no Gaussian, it is one that no pixel takes, so that the blend's loops need no tests.
+TS_INLINE Staged hoisted(const Projected& projected, const FineTile& tile, int gaussian) {
+  Staged staged = {{0, 0, 0, 0, 0, 2 * kMinLog2Alpha}, gaussian, 0, {}};
+  if (gaussian < 0) return staged;
+  const float* row = projected.row(gaussian);
   const Footprint<float> f = load_head<Footprint<float>>(row);
-  const float4 color = load4(row + kHeadFloats);
-  const Exponent<float> raw = {f.x, f.y, f.inverse_x, f.shear, f.inverse_y, f.log2_opacity};
-  Staged staged = {TS_HOIST ? hoist(f, float(quad.left), float(quad.top)) : raw,
-                   gaussian,
-                   pick >> 16,
-                   {color.x, color.y, color.z, color.w}};
-#if TS_CLIPPED
+  staged.exponent = hoist(f, float(tile.left) + 0.5f, float(tile.top) + 0.5f);
   staged.depth = f.depth;
-#endif
+  TS_UNROLL
+  for (int c = 0; c < kStagedColors; c += 4) {
+    const float4 four = load4(row + kHeadFloats + c);
+    staged.colors[c] = four.x, staged.colors[c + 1] = four.y;
+    staged.colors[c + 2] = four.z, staged.colors[c + 3] = four.w;
+  }
   return staged;
 }
 
-// Calls visit(Gaussian), front to back, for the entries of a batch that touch any of `Corners`
-// fine tiles. Stops, and returns false, once `live()` is false. `live` is a vote of the warp.
-template <int Corners, class Visit, class Live>
-TS_INLINE bool walk(const BlendJob& job, const QuadPlace& quad, int batch, int first_corner,
-                    Stage& stage, Visit visit, Live live) {
-  u32 words[Corners], waiting = 0;
-  TS_UNROLL
-  for (int i = 0; i < Corners; ++i) {
-    const i64 list = i64(batch) * kFines + fine_of(quad.in_tile, first_corner + i);
-    waiting |= words[i] = job.tiles.lists[list * kWarp + lane_id()];
+// Deals out a fine tile's Gaussians, front to back, to a group of `Lanes` lanes. It keeps one deal
+// ahead, so that the loads of the keys overlap the blending. The whole warp must call it together.
+template <int Lanes>
+class ListReader {
+ public:
+  struct Pick {
+    int entry, gaussian;  // both -1 past the last
+  };
+
+  // The group's shared memory: the set bits of one word from each lane, in order.
+  using Queue = unsigned short[Lanes * kWarp];
+
+  // Reads the entries from `begin` up to `end`, which ends a word or the list, or `count` of them.
+  TS_INLINE ListReader(const FineTile& tile, int begin, int end, int count, Queue& queue)
+      : tile_(tile), queue_(queue), position_(begin), end_(end), left_(count) {
+    ahead_ = pick();
   }
-  const int through = warp_scan(int(__popc(waiting)));
-  const int total = __shfl_sync(kAllLanes, through, kWarp - 1);
-  int place = through - __popc(waiting);
-  for (int first = 0; first < total; first += kWarp) {
-    for (; waiting && place < first + kWarp; waiting &= waiting - 1) {
-      const int bit = __ffs(waiting) - 1;
-      u32 pick = lane_id() * kWarp + bit;
-      TS_UNROLL
-      for (int i = 0; i < Corners; ++i) pick |= (words[i] >> bit & 1) << (16 + i);
-      stage.picks[place++ - first] = pick;
+
+  TS_INLINE Pick next() {
+    const Pick now = ahead_;
+    ahead_ = pick();
+    return now;
+  }
+
+ private:
+  TS_INLINE Pick pick() {
+    const int member = lane_id() % Lanes, wanted = min(left_, Lanes);
+    int entry = -1;
+    for (int found = 0;;) {
+      const int taken = min(queued_ - dealt_, wanted - found);
+      if (u32(member - found) < u32(taken)) entry = window_ + queue_[dealt_ + member - found];
+      dealt_ += taken, found += taken;
+      const bool wants_more = found < wanted && position_ < end_;
+      if (!any_lane(wants_more)) break;
+      refill(wants_more);
+    }
+    left_ -= wanted;
+    return {entry, entry < 0 ? -1 : gaussian_of(tile_.keys[entry])};
+  }
+
+  // Queues the next window of the list, in the groups that `want` it.
+  TS_INLINE void refill(bool want) {
+    const int member = lane_id() % Lanes, window = position_ & -kWarp, own = member * kWarp;
+    u32 word = want && window + own < end_ ? tile_.list[u32(window + own) / kWarp] : 0;
+    if (member == 0) word &= kAllLanes << (position_ - window);
+    const int through = warp_scan<Lanes>(int(__popc(word)));
+    const int total = __shfl_sync(kAllLanes, through, lane_id() | (Lanes - 1));
+    __syncwarp();
+    for (unsigned short* slot = queue_ + through; word;) {
+      const int bit = 31 - __clz(word);
+      *--slot = own + bit;
+      word ^= 1u << bit;
     }
     __syncwarp();
-    const int count = min(kWarp, total - first);
-    // The last round is filled up with Gaussians that no pixel takes, so it needs no tests.
-    Staged own = {{0, 0, 0, 0, 0, 2 * kMinLog2Alpha}, 0, 0, {0, 0, 0, 0}};
-    if (lane_id() < count) own = hoisted(job, quad, batch, stage.picks[lane_id()]);
-    stage.gaussians[lane_id()] = own;
-    __syncwarp();
-#pragma unroll 1
-    for (const Staged* round = stage.gaussians; round < stage.gaussians + count; round += kRound) {
-      constexpr int unrolled = Corners == 1 ? kRound : 1;
-#pragma unroll unrolled
-      for (int i = 0; i < kRound; ++i) visit(Staged(round[i]));
-      if (!live()) return false;
-    }
-  }
-  return true;
-}
-
-// One Gaussian at one pixel. Both passes go through this, so they make the same decisions.
-struct Sample {
-  float u, v, log2_alpha, alpha, weight;
-
-  TS_INLINE Sample(const Exponent<float>& e, const QuadPlace& quad, float x, float y) {
-    if (TS_HOIST) {
-      u = fmaf(e.u_x, x, fmaf(e.u_y, y, e.u_0));
-      v = fmaf(e.v_y, y, e.v_0);
-    } else {  // `e` holds the footprint as it is: x, y, inverse_x, shear, inverse_y
-      const float dx = x + float(quad.left) - e.u_x, dy = y + float(quad.top) - e.u_y;
-      u = (dx - e.v_y * dy) * e.u_0 * kWhiten;
-      v = dy * e.v_0 * kWhiten;
-    }
-    log2_alpha = fmaf(-u, u, fmaf(-v, v, e.peak));
+    if (want) window_ = window, position_ = window + Lanes * kWarp, queued_ = total, dealt_ = 0;
   }
 
-  // Without the uniform blend, each pixel branches past a Gaussian that it does not need.
-  TS_INLINE bool skippable(float light, float least) const {
-    return !TS_UNIFORM && (log2_alpha < kMinLog2Alpha || light <= least);
-  }
-
-  // Passes the light through the Gaussian, and returns whether the pixel is still open. The
-  // light goes on dimming past the stop, so once it is below `least` it stays there.
-  TS_INLINE bool attenuate(float& light, float least) {
-    alpha = exp2(log2_alpha >= kMinLog2Alpha ? min(log2_alpha, kMaxLog2Alpha) : -1000.0f);
-    weight = alpha * light;
-    light = fmaf(-alpha, light, light);
-    return light > least;
-  }
+  const FineTile& tile_;
+  Queue& queue_;
+  int position_, end_, left_;
+  int window_ = 0, queued_ = 0, dealt_ = 0;
+  Pick ahead_;
 };
 
-// Which depths a pixel takes: all, unless one cell is being drawn.
-struct Clip {
+// One Gaussian along one row of a fine tile. Both passes go through this and `attenuate`, so they
+// make the same decisions.
+struct Row {
+  float u_x, u_0, v, peak;
+
+  TS_INLINE Row(const Exponent<float>& e, float y)
+      : u_x(e.u_x),
+        u_0(fmaf(e.u_y, y, e.u_0)),
+        v(fmaf(e.v_y, y, e.v_0)),
+        peak(fmaf(-v, v, e.peak)) {}
+
+  TS_INLINE float u(float x) const { return fmaf(u_x, x, u_0); }
+  TS_INLINE float log2_alpha(float x) const { return fmaf(-u(x), u(x), peak); }
+};
+
+// Passes the light through a Gaussian, and returns whether the pixel takes it. The light goes on
+// dimming past the stop, so once it is below `least` it stays there.
+TS_INLINE bool attenuate(float& light, float alpha, float least) {
+  light = fmaf(-alpha, light, light);
+  return light > least;
+}
+
+// Which Gaussians reach a pixel: those that are not too faint there, and are in the cell if one
+// cell is being drawn.
+struct Reach {
 #if TS_CLIPPED
   DepthWindow<float> window;
 
-  TS_INLINE void place(const BlendJob& job, const QuadPlace& quad, float x, float y) {
-    window = window_at(job.cell, float(quad.left) + x, float(quad.top) + y);
+  TS_INLINE void place(const BlendJob& job, int x, int y) {
+    window = window_at(job.cell, float(x) + 0.5f, float(y) + 0.5f);
   }
-  TS_INLINE void apply(const Staged& g, Sample& sample) const {
-    if (!window.holds(g.depth)) sample.log2_alpha = 2 * kMinLog2Alpha;
+  TS_INLINE bool of(const Staged& g, float log2_alpha) const {
+    return (log2_alpha >= kMinLog2Alpha) & window.holds(g.depth);
   }
 #else
-  TS_INLINE void place(const BlendJob&, const QuadPlace&, float, float) {}
-  TS_INLINE void apply(const Staged&, Sample&) const {}
+  TS_INLINE void place(const BlendJob&, int, int) {}
+  TS_INLINE bool of(const Staged&, float log2_alpha) const { return log2_alpha >= kMinLog2Alpha; }
 #endif
 };
+
+// In the forward kernels a warp is a fine tile, and a lane is two neighbours in a row.
+constexpr int kBlendWarps = 4, kBlendThreads = kBlendWarps * kWarp;
+constexpr int kLanePixels = 2;
+constexpr int kRound = 4;  // Gaussians between votes on whether every pixel has stopped
+
+TS_INLINE int pixel_x(int pixel) { return lane_id() * kLanePixels % kFineSize + pixel; }
+TS_INLINE int pixel_y() { return lane_id() * kLanePixels / kFineSize; }
+
+__shared__ Staged stages[kBlendWarps][kWarp];
+__shared__ ListReader<kWarp>::Queue queues[kBlendWarps];
+
+// Calls visit(Gaussian), front to back, for the tile's entries `begin` up to `end`, until the vote
+// `live()` is false. Before each 32, go_on(their first entry, how many came before) may end it too.
+// Returns how many were visited.
+template <class GoOn, class Visit, class Live>
+TS_INLINE int walk(const Projected& projected, const FineTile& tile, int begin, int end, GoOn go_on,
+                   Visit visit, Live live) {
+  Staged* stage = stages[warp_id()];
+  ListReader<kWarp> reader(tile, begin, end, end - begin, queues[warp_id()]);
+  for (int visited = 0;;) {
+    const auto pick = reader.next();
+    const int count = __popc(__ballot_sync(kAllLanes, pick.entry >= 0));
+    if (!count || !go_on(__shfl_sync(kAllLanes, pick.entry, 0), visited)) return visited;
+    const Staged own = hoisted(projected, tile, pick.gaussian);
+    __syncwarp();
+    stage[lane_id()] = own;
+    __syncwarp();
+#pragma unroll 1
+    for (int first = 0; first < count; first += kRound) {
+      TS_UNROLL
+      for (int i = 0; i < kRound; ++i) visit(Staged(stage[first + i]));
+      if (!live()) return visited + min(first + kRound, count);
+    }
+    visited += count;
+    if (count < kWarp) return visited;
+  }
+}
 
 TS_INLINE void count_work(u64* counter, int amount) {
   if (TS_COUNT && lane_id() == 0 && amount) atomicAdd(counter, u64(amount));

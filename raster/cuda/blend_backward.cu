@@ -1,7 +1,6 @@
-// The blend's derivative. A warp is one batch over one quad, starting from the pixels that the
-// forward pass saved there, and a lane is eight pixels: two in each fine tile. A Gaussian's sums
-// stay in registers across the fine tiles that it touches, are reduced across the warp once, and
-// reach memory in one atomic instruction.
+// The blend's derivative. A group of eight lanes is one segment, starting from the pixels that the
+// forward pass saved there, and a lane is a row of eight pixels. So a Gaussian's terms are summed
+// mostly in registers, and the four groups of a warp share the shuffles that sum the rest.
 //
 // It replays the forward pass, front to back. Each pixel starts with the colour that lies ahead of
 // it, dotted with its gradient, and takes off each Gaussian's share, which leaves what lies behind.
@@ -10,6 +9,7 @@
 namespace tilesplat {
 
 constexpr int kBackwardWarps = 2;
+constexpr int kGroup = kFineSize, kGroups = kWarp / kGroup;
 
 struct BlendBackwardJob {
   BlendJob forward;
@@ -17,153 +17,210 @@ struct BlendBackwardJob {
   float* sums;                       // rows like the projected ones: Moments, then colours
 };
 
-// Adds the warp's totals of sums[First...] to a row, in which colours follow all eight moments.
-template <int Count, int Moments, int First = 0>
-TS_INLINE void add_totals(float* sums, float* row) {
-  if constexpr (First < Count) {
-    constexpr int here = Count - First < kWarp ? Count - First : kWarp;
-    const float total = sum_each<here>(sums + First);
-    const int own = summed_by_lane<here>(), index = First + own;
-    if (own >= 0) atomicAdd(row + (index < Moments ? index : index + kHeadFloats - Moments), total);
-    add_totals<Count, Moments, First + kWarp>(sums, row);
+// A warp's shared memory.
+struct Scratch {
+  Staged gaussians[kGroup][kGroups];
+  ListReader<kGroup>::Queue queues[kGroups];
+  float squares[kWarp][kFineSize + 1];  // the odd pitch keeps the lanes on different banks
+};
+
+TS_INLINE int group_id() { return lane_id() / kGroup; }
+TS_INLINE int member_id() { return lane_id() % kGroup; }
+
+// A group's totals of some values, one to a lane for each eight of them.
+template <int Count>
+struct Totals {
+  static constexpr int kHere = Count < kGroup ? Count : kGroup;
+  float own;
+  Totals<Count - kHere> rest;
+
+  TS_INLINE explicit Totals(float* values)
+      : own(sum_each<kHere, kGroup / 2>(values)), rest(values + kHere) {}
+
+  // Returns how many atomic additions this lane made.
+  TS_INLINE int add_to(float* sums) const {
+    const int index = summed_by_lane<kHere, kGroup>();
+    const bool adds = index >= 0 && own != 0;
+    if (adds) atomicAdd(sums + index, own);
+    return adds + rest.add_to(sums + kHere);
   }
-}
-
-template <bool Absgrad>
-class QuadPixels {
- public:
-  TS_INLINE QuadPixels(const BlendBackwardJob& job, const QuadPlace& quad, int batch)
-      : job_(job), quad_(quad) {
-    TS_UNROLL
-    for (int i = 0; i < kPixels; ++i) load_pixel(i, batch);
-  }
-
-  // A vote of the warp. Also retires the fine tiles in which every pixel has stopped.
-  TS_INLINE bool live() {
-    live_corners_ = 0;
-    TS_UNROLL
-    for (int corner = 0; corner < 4; ++corner) {
-      const float* own = light_ + corner * kLanePixels;
-      live_corners_ |= u32(any_lane(max(own[0], own[1]) > kMinTransmittance)) << corner;
-    }
-    return live_corners_;
-  }
-
-  TS_INLINE void visit(const Staged& g) {
-    const u32 corners = g.corners & live_corners_;
-    if (!corners) return;
-    float sums[kSums] = {}, weights = 0;
-    TS_UNROLL
-    for (int corner = 0; corner < 4; ++corner) {
-      if (!(corners >> corner & 1)) continue;
-      TS_UNROLL
-      for (int p = 0; p < kLanePixels; ++p) weights += add_pixel(g, corner * kLanePixels + p, sums);
-    }
-    float* row = job_.sums + i64(g.gaussian) * job_.forward.projected.stride;
-    if (TS_REDUCE) {
-      if (!any_lane(weights > 0)) return;
-      add_totals<kSums, kMoments>(sums, row);
-      count_work(&job_.forward.tiles.header->atomic_adds, kSums);
-    } else if (weights > 0) {
-      TS_UNROLL
-      for (int i = 0; i < kSums; ++i)
-        atomicAdd(row + (i < kMoments ? i : i + kHeadFloats - kMoments), sums[i]);
-    }
-  }
-
- private:
-  static constexpr int kPixels = 4 * kLanePixels;
-  static constexpr int kMoments = Absgrad ? 8 : 6, kSums = kMoments + kChannels;
-
-  TS_INLINE void load_pixel(int i, int batch) {
-    const BlendJob& forward = job_.forward;
-    const Tiles& tiles = forward.tiles;
-    const int corner = i / kLanePixels, p = i % kLanePixels, piece = quad_.piece(batch);
-    const int x = quad_.left + pixel_x(corner, p), y = quad_.top + pixel_y(corner);
-    clips_[i].place(forward, quad_, float(pixel_x(corner, p)) + 0.5f,
-                    float(pixel_y(corner)) + 0.5f);
-    const bool first = batch == quad_.first_batch;
-    const bool live =
-        x < tiles.width && y < tiles.height && batch < tiles.quads[quad_.index].ends[corner];
-    light_[i] = !live ? 0 : first ? 1 : piece_field(tiles, piece, corner, 0, p);
-    behind_[i] = live && job_.v_transmittance.data
-                     ? forward.transmittance.at(x, y) * job_.v_transmittance.at(x, y)
-                     : 0;
-    TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) {
-      gradient_[i][c] = live ? job_.v_image.at(x, y, c) : 0;
-      if (!live) continue;
-      const float in_front = first ? 0 : piece_field(tiles, piece, corner, 1 + c, p);
-      behind_[i] += (forward.image.at(x, y, c) - in_front) * gradient_[i][c];
-    }
-  }
-
-  // Returns the Gaussian's weight in the pixel. The sums are in the order of Moments.
-  TS_INLINE float add_pixel(const Staged& staged, int i, float* sums) {
-    const int corner = i / kLanePixels;
-    const float x = float(pixel_x(corner, i % kLanePixels)) + 0.5f,
-                y = float(pixel_y(corner)) + 0.5f;
-    const Exponent<float>& e = staged.exponent;
-    Sample s(e, quad_, x, y);
-    clips_[i].apply(staged, s);
-    if (s.skippable(light_[i], kMinTransmittance)) return 0;
-    const bool open = s.attenuate(light_[i], kMinTransmittance);
-    const float weight = open ? s.weight : 0;
-    float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
-    TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) {
-      shade += staged.color(job_.forward.projected, c) * gradient_[i][c];
-      sums[kMoments + c] += weight * gradient_[i][c];
-    }
-    behind_[i] -= weight * shade;
-    const float odds = __fdividef(s.alpha, 1 - s.alpha);
-    const bool free = open & (s.log2_alpha <= kMaxLog2Alpha);
-    const float g = free ? odds * (light_[i] * shade - behind_[i]) : 0, gu = g * s.u, gv = g * s.v;
-    sums[0] += gu;
-    sums[1] += gv;
-    sums[2] += gu * s.u;
-    sums[3] += gu * s.v;
-    sums[4] += gv * s.v;
-    sums[5] += g;
-    if constexpr (Absgrad) {
-      sums[6] += abs(gu);
-      sums[7] +=
-          TS_HOIST ? abs(gu * e.u_y + gv * e.v_y) : abs(gv * e.v_0 - gu * e.u_0 * e.v_y) * kWhiten;
-    }
-    return weight;
-  }
-
-  const BlendBackwardJob& job_;
-  const QuadPlace& quad_;
-  float light_[kPixels], behind_[kPixels], gradient_[kPixels][kChannels];
-  Clip clips_[kPixels];
-  u32 live_corners_;
+};
+template <>
+struct Totals<0> {
+  TS_INLINE explicit Totals(float*) {}
+  TS_INLINE int add_to(float*) const { return 0; }
 };
 
 template <bool Absgrad>
-TS_INLINE void differentiate(const BlendBackwardJob& job, Stage& stage) {
-  const Tiles& tiles = job.forward.tiles;
-  const int piece = int(blockIdx.x) * kBackwardWarps + warp_id(), batch = piece / kQuads;
-  if (batch >= tiles.header->batches || !tiles.piece_counts[piece]) return;
-  const QuadPlace quad = QuadPlace::of_piece(tiles, piece);
-  if (!any_lane(batch < tiles.quads[quad.index].ends[lane_id() % 4])) return;
-  QuadPixels<Absgrad> pixels(job, quad, batch);
-  if (!pixels.live()) return;
-  walk<4>(
-      job.forward, quad, batch, 0, stage, [&](const Staged& g) { pixels.visit(g); },
-      [&] { return pixels.live(); });
+class RowPixels {
+ public:
+  // Each lane loads a column, which coalesces, and then the group transposes them.
+  TS_INLINE RowPixels(const BlendBackwardJob& job, const FineTile& tile, const Segment& segment,
+                      Scratch& scratch)
+      : job_(job) {
+    const BlendJob& forward = job.forward;
+    const Tiles& tiles = forward.tiles;
+    // Pixels beyond the picture get no light, so it does not matter what else they load.
+    const int x = min(tile.left + member_id(), tiles.width - 1);
+    const auto load_column = [&](const Picture& picture, int channel, float* values) {
+      const float* pixel = &picture.at(x, tile.top, channel);
+      TS_UNROLL
+      for (int i = 0; i < kFineSize; ++i) {
+        values[i] = *pixel;
+        if (tile.top + i + 1 < tiles.height) pixel += picture.row_stride;
+      }
+    };
+    TS_UNROLL
+    for (int i = 0; i < kFineSize; ++i) {
+      light_[i] = tile.left + member_id() < tiles.width && tile.top + i < tiles.height;
+      behind_[i] = 0;
+      reach_[i].place(forward, tile.left + i, tile.top + member_id());
+    }
+    float column[kFineSize];
+    if (job.v_transmittance.data) {
+      load_column(forward.transmittance, 0, behind_);
+      load_column(job.v_transmittance, 0, column);
+      TS_UNROLL
+      for (int i = 0; i < kFineSize; ++i) behind_[i] *= column[i];
+    }
+    const auto saved = [&](int field, int i, float at_first) {
+      const float* values = forward.checkpoints.field(segment.checkpoint, field) + member_id();
+      return segment.checkpoint < 0 ? at_first : values[i * kFineSize];
+    };
+    TS_UNROLL
+    for (int c = 0; c < kChannels; ++c) {
+      load_column(job.v_image, c, gradient_[c]);
+      load_column(forward.image, c, column);
+      TS_UNROLL
+      for (int i = 0; i < kFineSize; ++i)
+        behind_[i] += (column[i] - saved(1 + c, i, 0)) * gradient_[c][i];
+    }
+    TS_UNROLL
+    for (int i = 0; i < kFineSize; ++i) light_[i] = saved(0, i, light_[i]);
+    transpose(light_, scratch);
+    transpose(behind_, scratch);
+    TS_UNROLL
+    for (int c = 0; c < kChannels; ++c) transpose(gradient_[c], scratch);
+  }
+
+  // Returns how many atomic additions this lane made.
+  TS_INLINE int visit(const Staged& g) {
+    const Row row(g.exponent, float(member_id()));
+    Sums sums = {};
+    // Few rows pass so near the centre of so opaque a Gaussian that its alpha is capped.
+    if (any_lane(row.peak > kMaxLog2Alpha)) {
+      add_pixels<true>(g, row, sums);
+    } else {
+      add_pixels<false>(g, row, sums);
+    }
+    const float gv = sums.g * row.v;
+    float moments[] = {sums.gu,    gv,     sums.guu,   sums.gu * row.v,
+                       gv * row.v, sums.g, sums.abs_x, sums.abs_y};
+    const Totals<Absgrad ? 8 : 6> of_moments(moments);
+    const Totals<kChannels> of_colors(sums.colors);
+    if (g.gaussian < 0) return 0;
+    float* out = job_.sums + u64(u32(g.gaussian)) * u32(job_.forward.projected.stride);
+    return of_moments.add_to(out) + of_colors.add_to(out + kHeadFloats);
+  }
+
+ private:
+  // Along a row v is constant, so these give all of the Moments.
+  struct Sums {
+    float g, gu, guu, abs_x, abs_y, colors[kChannels];
+  };
+
+  TS_INLINE static void transpose(float* values, Scratch& scratch) {
+    __syncwarp();
+    TS_UNROLL
+    for (int i = 0; i < kFineSize; ++i) scratch.squares[lane_id()][i] = values[i];
+    __syncwarp();
+    TS_UNROLL
+    for (int i = 0; i < kFineSize; ++i)
+      values[i] = scratch.squares[group_id() * kGroup + i][member_id()];
+  }
+
+  template <bool Capped>
+  TS_INLINE void add_pixels(const Staged& staged, const Row& row, Sums& sums) {
+    const float down = row.v * staged.exponent.v_y;
+    TS_UNROLL
+    for (int i = 0; i < kFineSize; ++i) {
+      const float u = row.u(float(i)), log2_alpha = row.log2_alpha(float(i));
+      const float alpha = exp2(Capped ? min(log2_alpha, kMaxLog2Alpha) : log2_alpha);
+      const bool taken =
+          reach_[i].of(staged, log2_alpha) && attenuate(light_[i], alpha, kMinTransmittance);
+      const float any_odds = __fdividef(alpha, 1 - alpha), odds = taken ? any_odds : 0;
+      const float weight = odds * light_[i];
+      float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
+      TS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        shade += staged.color(job_.forward.projected, c) * gradient_[c][i];
+        sums.colors[c] += weight * gradient_[c][i];
+      }
+      behind_[i] -= weight * shade;
+      const bool free = !Capped || log2_alpha <= kMaxLog2Alpha;
+      const float g = free ? odds * (light_[i] * shade - behind_[i]) : 0, gu = g * u;
+      sums.g += g;
+      sums.gu += gu;
+      sums.guu += gu * u;
+      if constexpr (Absgrad) {
+        sums.abs_x += abs(gu);
+        sums.abs_y += abs(g) * abs(u * staged.exponent.u_y + down);
+      }
+    }
+  }
+
+  const BlendBackwardJob& job_;
+  float light_[kFineSize], behind_[kFineSize], gradient_[kChannels][kFineSize];
+  Reach reach_[kFineSize];
+};
+
+// This group's segment, counting from the longest of its place's. Past the last, it is empty.
+TS_INLINE Segment own_segment(const BlendJob& job) {
+  const int place = blockIdx.x % kFines;
+  const int rank = (blockIdx.x / kFines * kBackwardWarps + warp_id()) * kGroups + group_id();
+  const SegmentCounts& counts = job.tiles.segment_counts[place];
+  i64 at = -1;
+  int before = 0;
+  TS_UNROLL
+  for (int kind = kSegmentClasses - 1; kind >= 0; --kind) {
+    if (rank >= before) at = i64(place * kSegmentClasses + kind) * job.segments.capacity - before;
+    before += counts.queued[kind];
+  }
+  return rank < before ? job.segments.records[job.segments.queues[at + rank]]
+                       : Segment{0, 0, 0, -1};
+}
+
+template <bool Absgrad>
+TS_INLINE void differentiate(const BlendBackwardJob& job, Scratch& scratch) {
+  const Segment segment = own_segment(job.forward);
+  if (!any_lane(segment.count)) return;
+  const FineTile tile(job.forward.tiles, segment.fine);
+  ListReader<kGroup> reader(tile, segment.begin, tile.size, segment.count,
+                            scratch.queues[group_id()]);
+  RowPixels<Absgrad> pixels(job, tile, segment, scratch);
+  int additions = 0;
+  for (int left = segment.count; any_lane(left > 0); left -= kGroup) {
+    const Staged own = hoisted(job.forward.projected, tile, reader.next().gaussian);
+    __syncwarp();
+    scratch.gaussians[member_id()][group_id()] = own;
+    __syncwarp();
+#pragma unroll 1
+    for (int i = 0; i < kGroup && any_lane(i < left); ++i)
+      additions += pixels.visit(Staged(scratch.gaussians[i][group_id()]));
+  }
+  if (TS_COUNT) count_work(&job.forward.tiles.header->atomic_adds, warp_sum(additions));
 }
 
 extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
     blend_backward(const BlendBackwardJob job) {
-  __shared__ Stage stages[kBackwardWarps];
-  differentiate<false>(job, stages[warp_id()]);
+  __shared__ Scratch scratch[kBackwardWarps];
+  differentiate<false>(job, scratch[warp_id()]);
 }
 
 extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
     blend_backward_absgrad(const BlendBackwardJob job) {
-  __shared__ Stage stages[kBackwardWarps];
-  differentiate<true>(job, stages[warp_id()]);
+  __shared__ Scratch scratch[kBackwardWarps];
+  differentiate<true>(job, scratch[warp_id()]);
 }
 
 }  // namespace tilesplat

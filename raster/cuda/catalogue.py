@@ -21,12 +21,10 @@ class Techniques:
     """The defaults are the product. The rest is for the benchmark and the tests."""
 
     macro_size: tuple[int, int] = (64, 32)  # multiples of 16, with at most 32 fine tiles
-    hoist: bool = True
     cull: bool = True
-    uniform: bool = True
-    reduce: bool = True  # within a warp, before the atomic adds
-    # Gaussians that a quad blends in order before its other batches become units of their own.
-    # Units cost extra work, so this lies above what it takes to make most quads opaque.
+    # Gaussians that a fine tile blends in order, for each million entries in the view, before the
+    # rest of its list is cut into units. Units cost extra work, so this lies above what it takes to
+    # make most tiles opaque.
     head_budget: int = 1024
     count: bool = False  # pairs and atomic adds
 
@@ -59,14 +57,7 @@ def backward_family(techniques: Techniques, channels: int = 3, clipped: bool = F
 def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) -> FrameKernels:
     t = techniques
     tiles = {"macro_width": t.macro_size[0], "macro_height": t.macro_size[1]}
-    blend = {
-        **tiles,
-        "channels": channels,
-        "hoist": t.hoist,
-        "uniform": t.uniform,
-        "count": t.count,
-        "clipped": clipped,
-    }
+    blend = {**tiles, "channels": channels, "count": t.count, "clipped": clipped}
     sorting, drawing = drawing_family(t), drawing_family(t, channels, clipped)
     files = [
         ("bin.cu", tiles, 256, sorting, ["bin"]),
@@ -76,7 +67,7 @@ def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) 
         ("blend.cu", blend, 128, drawing, ["blend_heads", "blend_units", "compose", "blend_stops"]),
         (
             "blend_backward.cu",
-            {**blend, "reduce": t.reduce},
+            blend,
             64,
             backward_family(t, channels, clipped),
             ["blend_backward", "blend_backward_absgrad"],
@@ -94,7 +85,7 @@ def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) 
 @functools.cache
 def median_kernel(techniques: Techniques) -> Kernel:
     width, height = techniques.macro_size
-    plain = {"channels": 1, "hoist": True, "uniform": True, "count": False, "clipped": False}
+    plain = {"channels": 1, "count": False, "clipped": False}
     code = source(_HERE / "median.cu", macro_width=width, macro_height=height, **plain)
     return Kernel(code, "find_medians", 128, Family(MEDIANS, (techniques,)))
 

@@ -108,7 +108,7 @@ class Draw(NamedTuple):
         launch(kernel, kernel.blocks_for(padded), Struct(inputs, *footprints))
         frame = Frame(launch, techniques, self.shape, capacity)
         _list_tiles(launch, frame, rows, boxes)
-        frame.blend(launch, background, (image, alpha), False)
+        frame.blend(launch, background, (image, alpha), differentiable=False, alpha=True)
         return frame
 
 

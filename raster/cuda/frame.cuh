@@ -1,6 +1,6 @@
 // The tiles, and the memory that one view's kernels share. Keep in step with frame.py.
 //
-// A macro-tile is 8x4 fine tiles of 8x8 pixels, and a quad is 2x2 fine tiles. A macro-tile's
+// A macro-tile is 8x4 fine tiles of 8x8 pixels. A macro-tile's
 // Gaussians, in depth order, are cut into batches. The host never learns a count while a frame is
 // in flight: grids are sized for the buffers, and kernels read the real counts from the Header.
 #pragma once
@@ -12,7 +12,6 @@ namespace tilesplat {
 constexpr int kFineSize = 8;
 constexpr int kFineColumns = TS_MACRO_WIDTH / kFineSize, kFineRows = TS_MACRO_HEIGHT / kFineSize;
 constexpr int kFines = kFineColumns * kFineRows;
-constexpr int kQuadSize = 2 * kFineSize, kQuadColumns = kFineColumns / 2, kQuads = kFines / 4;
 constexpr int kBatch = kWarp * kWarp;  // one bit each in one word per lane
 static_assert(kFines <= 32, "a Gaussian's fine tiles are one word");
 
@@ -30,39 +29,46 @@ struct Header {
 struct Tile {
   int first_entry, size, first_batch;
 
-  TS_INLINE int end_batch() const { return first_batch + (size + kBatch - 1) / kBatch; }
+  TS_INLINE int batches() const { return (size + kBatch - 1) / kBatch; }
+  TS_INLINE int end_batch() const { return first_batch + batches(); }
 };
 
-// How a quad's batches were shared out. Its head is blended in order by one block; each batch
-// after that is a unit of work of its own.
-struct Quad {
-  int head_end;
-  int ends[4];  // for each fine tile, the batch from which it is known to be opaque
+// What the forward blend counts for the backward one, a cache line each. See Segments in blend.cuh.
+constexpr int kSegmentClasses = 16;
+struct alignas(16) SegmentCounts {
+  int queued[kSegmentClasses];
+  int spares;  // asked for, so it may pass what there is
+  int padding[kSegmentClasses - 1];
 };
 
-// A "piece" is one batch over one quad, numbered batch * kQuads + the quad's place in its tile.
+// Classes are eight Gaussians wide up to 32, and from there on about a quarter of an octave.
+TS_INLINE int segment_class(int count) {
+  const int quarter_octaves = int(__float_as_uint(float((count + 7) / 8 + 3)) >> 21) - 4 * 129;
+  return min(quarter_octaves, kSegmentClasses - 1);
+}
+
 struct Tiles {
   Header* header;  // followed by the cursors
   int* halted;     // null, or set by an overflow: then it empties every frame until it is cleared
-  u64 *keys, *spare_keys;  // [capacity]: the depth's bits, then the Gaussian
-  Tile* tiles;             // [tiles]
-  int* order;              // [tiles], fullest first, so that the long jobs start early
-  int* batch_tiles;        // [batches], in that order too
-  u32* lists;           // [batches, kFines, kWarp]: a bit for each entry that touches a fine tile
-  int* piece_counts;    // [pieces]: the entries that touch the quad
-  Quad* quads;          // [tiles, kQuads]
-  int* units;           // [pieces]: those that are units
-  u32* piece_stops;     // [pieces, 4, 2]: the pixels that stop in a unit
-  float* piece_pixels;  // [pieces, 4, 1 + channels, 64]: the pixels as they enter a piece
+  u64 *keys, *spare_keys;         // [capacity]: the depth's bits, then the Gaussian
+  Tile* tiles;                    // [tiles]
+  int* order;                     // [tiles], fullest first, so that the long jobs start early
+  int* batch_tiles;               // [batches], in that order too
+  u32* lists;                     // [batches * kFines * kWarp]: see `list`
+  SegmentCounts* segment_counts;  // [kFines]; `list_fine_tiles` zeroes them
   int width, height, columns, rows;
   int capacity, tile_capacity;
-  int head_budget;  // Gaussians in a quad's head, before it is rounded up to whole batches
 
   // [tiles]: zero, then counts, then where to write.
   TS_INLINE int* cursors() const { return reinterpret_cast<int*>(header + 1); }
   TS_INLINE int count() const { return columns * rows; }
   TS_INLINE int left(int tile) const { return tile % columns * TS_MACRO_WIDTH; }
   TS_INLINE int top(int tile) const { return tile / columns * TS_MACRO_HEIGHT; }
+
+  // A bit for each of a macro-tile's entries: whether it touches the fine tile at `place`.
+  TS_INLINE u32* list(const Tile& tile, int place) const {
+    return lists + (i64(tile.first_batch) * kFines + place * tile.batches()) * kWarp;
+  }
 };
 
 // Where a batch lies among its tile's entries.
@@ -80,11 +86,5 @@ struct BatchPlace {
 };
 
 TS_INLINE int gaussian_of(u64 key) { return int(u32(key)); }
-
-// The fine tile at one of a quad's four corners.
-TS_INLINE int fine_of(int quad_in_tile, int corner) {
-  const int column = quad_in_tile % kQuadColumns * 2 + corner % 2;
-  return (quad_in_tile / kQuadColumns * 2 + corner / 2) * kFineColumns + column;
-}
 
 }  // namespace tilesplat

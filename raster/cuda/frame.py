@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .blend_buffers import FINE_SIZE, BlendBuffers
 from .catalogue import Techniques, frame_kernels, median_kernel
-from .device import Array, Floats, Launch, Placeholder, Struct
+from .device import Array, Floats, Kernel, Launch, Placeholder, Struct
 from .recording import Recording
 
 BATCH = 1024
@@ -98,23 +99,18 @@ class Frame:
         self._cell = () if cell is None else (cell,)
         macro_width, macro_height = techniques.macro_size
         columns, rows = -(-width // macro_width), -(-height // macro_height)
-        tiles, quads_in_tile = columns * rows, macro_width * macro_height // 256
+        tiles, places = columns * rows, macro_width * macro_height // FINE_SIZE**2
         self._batches = batches = capacity.entries // BATCH + tiles
-        self._quads, self._pieces = tiles * quads_in_tile, batches * quads_in_tile
-        # With one batch in every tile, heads blend it all.
-        self._has_units = capacity.merge_passes > 0 or not techniques.head_budget
-        later_pieces = self._pieces if self._has_units else 0
+        self._blending = BlendBuffers.of(places, tiles, batches - tiles, capacity.merge_passes > 0)
+        self._channels = channels
         keys = 2 * capacity.entries
         self.counters = recording.empty(_HEADER_WORDS + tiles)
         words = keys, keys if capacity.merge_passes else 0, 3 * tiles, tiles, batches
-        words += 128 * self._pieces, self._pieces, 5 * self._quads
-        words += later_pieces, 8 * later_pieces, 256 * (1 + channels) * later_pieces
+        words += 32 * places * batches, 32 * places
         sizes = width, height, columns, rows
         limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
         self.buffers = recording.buffers(words)
-        self.tiles = Struct(
-            self.counters, halted, *self.buffers, *sizes, *limits, techniques.head_budget
-        )
+        self.tiles = Struct(self.counters, halted, *self.buffers, *sizes, *limits)
 
     def report(self, launch: Recording) -> None:
         """Reads the header back. Sizes are known after `bin`, and the rest at the end."""
@@ -145,35 +141,31 @@ class Frame:
 
     def blend(
         self,
-        launch: Launch,
+        launch: Recording,
         background: Array | Floats | None,
         pictures: tuple[Array, Array],
         differentiable: bool,
+        alpha: bool = False,
     ) -> None:
-        """Into the image and the transmittance. A background of floats is three numbers."""
-        kernels, blocks = self.kernels, min(self._pieces, RESIDENT_BLOCKS)
+        """Into the image and the transmittance, or with `alpha` one minus that. A background of
+        floats is three numbers."""
+        kernels, counts = self.kernels, self._blending
         behind = (
             (background, 0.0, 0.0, 0.0)
             if isinstance(background, Array | None)
             else (None, background)
         )
-        fields = self.projected, self.tiles, *map(_picture, pictures), *behind, differentiable
-        fields += self._cell
-        self._blended = Struct(*fields, 0)
-        launch(kernels.blend_heads, self._quads, self._blended)
-        if not self._has_units:
-            return
-        # The first wave covers at least two batches.
-        waves = 2 if self.capacity.merge_passes > 1 else 1
-        for wave in (self._blended, Struct(*fields, 1))[:waves]:
-            launch(kernels.blend_units, blocks, wave)
-            launch(kernels.compose, blocks, wave)
-        launch(kernels.blend_stops, blocks, self._blended)
+        fields = self.projected, self.tiles, *map(_picture, pictures), *behind, alpha
+        fields += counts.fields(launch, self._channels, differentiable)
+        self._blended = Struct(*fields, self._techniques.head_budget, *self._cell)
+        launch(kernels.blend_heads, self._blocks(kernels.blend_heads, counts.heads), self._blended)
+        for kernel in kernels.blend_units, kernels.compose, kernels.blend_stops:
+            launch(kernel, min(self._blocks(kernel, counts.units), RESIDENT_BLOCKS), self._blended)
 
     def find_medians(self, launch: Launch, gaussians: Array) -> None:
-        nothing = _picture(None), _picture(None), None, 0.0, 0.0, 0.0, False
-        blend = Struct(self.projected, self.tiles, *nothing, 0)
-        launch(median_kernel(self._techniques), self._quads, Struct(blend, gaussians))
+        kernel = median_kernel(self._techniques)
+        job = Struct(self.projected, self.tiles, gaussians)
+        launch(kernel, self._blocks(kernel, self._blending.heads), job)
 
     def blend_backward(
         self,
@@ -187,4 +179,8 @@ class Frame:
         kernels = self.kernels
         kernel = kernels.blend_backward_absgrad if absgrad else kernels.blend_backward
         job = Struct(self._blended, _picture(v_image), _picture(v_transmittance), sums)
-        launch(kernel, kernel.blocks_for(32 * self._pieces), job)
+        counts = self._blending
+        launch(kernel, counts.places * kernel.blocks_for(FINE_SIZE * counts.segments), job)
+
+    def _blocks(self, kernel: Kernel, warps_a_place: int) -> int:
+        return kernel.blocks_for(32 * self._blending.places * warps_a_place)

@@ -93,7 +93,7 @@ class CudaKernels:
             # The first camera's part of a tensor starts where the whole does, and slicing is slow.
             own = [t if t is None else t[c % len(t)] for t in whole] if c else whole
             self._frames.run(work, count, size, (*geometry, *own), floats)
-        return Footprints(*footprints), image, 1 - alphas
+        return Footprints(*footprints), image, alphas
 
     def project(
         self,

@@ -42,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(kMaskThreads) list_fine_tiles(const
   __shared__ u32 lists[kWarp][kWarp + 1];  // [fine tile][word]
   const Tiles& tiles = job.tiles;
   const i64 batch = blockIdx.x;
+  if (batch == 0 && threadIdx.x < kFines) tiles.segment_counts[threadIdx.x] = {};
   if (batch >= tiles.header->batches) return;
   const BatchPlace place(tiles, int(batch));
   const u64* keys = tiles.keys + place.tile_first + place.offset;
@@ -57,18 +58,9 @@ extern "C" __global__ void __launch_bounds__(kMaskThreads) list_fine_tiles(const
     lists[lane_id()][entry / kWarp] = transpose_bits(mask);
   }
   __syncthreads();
-  for (int quad = warp_id(); quad < kQuads; quad += kMaskWarps) {
-    u32 either = 0;
-    TS_UNROLL
-    for (int corner = 0; corner < 4; ++corner) {
-      const int fine = fine_of(quad, corner);
-      const u32 word = lists[fine][lane_id()];
-      tiles.lists[(batch * kFines + fine) * kWarp + lane_id()] = word;
-      either |= word;
-    }
-    const int count = warp_sum(int(__popc(either)));
-    if (lane_id() == 0) tiles.piece_counts[batch * kQuads + quad] = count;
-  }
+  const Tile tile = tiles.tiles[place.tile];
+  for (int fine = warp_id(); fine < kFines; fine += kMaskWarps)
+    tiles.list(tile, fine)[place.offset / kWarp + lane_id()] = lists[fine][lane_id()];
 }
 
 }  // namespace tilesplat

@@ -19,6 +19,8 @@ TS_INLINE int max(int a, int b) { return a > b ? a : b; }
 TS_INLINE int lane_id() { return int(threadIdx.x % kWarp); }
 TS_INLINE int warp_id() { return int(threadIdx.x / kWarp); }
 TS_INLINE int thread_in_grid() { return int(blockIdx.x * blockDim.x + threadIdx.x); }
+// The shuffle tells the compiler that every lane has the same, so branches on it cannot diverge.
+TS_INLINE int warp_in_grid() { return __shfl_sync(kAllLanes, thread_in_grid() / kWarp, 0); }
 TS_INLINE bool any_lane(bool condition) { return __any_sync(kAllLanes, condition); }
 
 template <class T>
@@ -28,20 +30,20 @@ TS_INLINE T warp_sum(T x) {
   return x;
 }
 
-// The sum over this lane and those before it.
-template <class T>
+// The sum over this lane and those before it, within each group of `Lanes`.
+template <int Lanes = kWarp, class T>
 TS_INLINE T warp_scan(T x) {
   TS_UNROLL
-  for (int step = 1; step < kWarp; step *= 2) {
+  for (int step = 1; step < Lanes; step *= 2) {
     const T before = __shfl_up_sync(kAllLanes, x, step);
-    if (lane_id() >= step) x += before;
+    if (lane_id() % Lanes >= step) x += before;
   }
   return x;
 }
 
-// Sums Count <= 32 values at once. At each step a lane keeps half of its values and trades the
-// other half, so nine values take 12 shuffles instead of 45. Returns the total of the value that
-// `summed_by_lane` names. Overwrites `values`.
+// Sums Count <= 2 * Step values at once, over each group of 2 * Step lanes. At each step a lane
+// keeps half of its values and trades the other half, so nine values take 12 shuffles instead
+// of 45. Returns the total of the value that `summed_by_lane` names. Overwrites `values`.
 template <int Count, int Step = kWarp / 2>
 TS_INLINE float sum_each(float* values) {
   if constexpr (Step == 0) {
@@ -62,11 +64,11 @@ TS_INLINE float sum_each(float* values) {
 }
 
 // Which value's total `sum_each` leaves in this lane, or -1. Each goes to exactly one lane.
-template <int Count>
+template <int Count, int Lanes = kWarp>
 TS_INLINE int summed_by_lane() {
   int index = 0, left = Count, held = Count;
   TS_UNROLL
-  for (int step = kWarp / 2; step; step /= 2) {
+  for (int step = Lanes / 2; step; step /= 2) {
     held = (held + 1) / 2;
     const bool upper = lane_id() & step;
     index += upper ? held : 0;

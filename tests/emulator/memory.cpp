@@ -2,8 +2,8 @@
 // instrumentation, and this file takes the place of its library.
 //
 // Global memory must lie within a tensor that the launch was given. Shared memory must have been
-// written, and two threads may touch a word, unless both only read or both are atomic, only with a
-// barrier between them. That holds whatever order they happened to run in.
+// written, and two threads may touch a half word, unless both only read or both are atomic, only
+// with a barrier between them. That holds whatever order they happened to run in.
 #include <cstring>
 #include <vector>
 
@@ -13,7 +13,7 @@ namespace emulator {
 namespace {
 
 constexpr short kSeveral = -1;
-constexpr size_t kWord = 4;
+constexpr size_t kWord = 4, kHalfWord = 2;
 
 // Who last made one kind of access to a word.
 struct Seen {
@@ -35,8 +35,14 @@ struct Seen {
   }
 };
 
-struct Word {
+struct Accesses {
   Seen read, write, atomic;
+};
+
+// Until its halves are touched apart, the first stands for both, which is quicker.
+struct Word {
+  Accesses halves[2];
+  bool split = false;
 };
 
 Range shared, last_buffer;
@@ -44,8 +50,7 @@ std::vector<Range> buffers;
 std::vector<Word> words;
 uint32_t epoch_before_block;
 
-void check_shared(size_t offset, Access access) {
-  Word& word = words[offset / kWord];
+void check_accesses(Accesses& word, size_t offset, Access access) {
   if (access != Access::write && word.write.block_epoch <= epoch_before_block) {
     fail("read of unwritten shared memory, at byte %zu", offset);
   }
@@ -54,6 +59,13 @@ void check_shared(size_t offset, Access access) {
     fail("race on shared memory, at byte %zu: a barrier is missing", offset);
   }
   (access == Access::read ? word.read : access == Access::write ? word.write : word.atomic).add();
+}
+
+void check_shared(size_t offset, size_t size, Access access) {
+  Word& word = words[offset / kWord];
+  if (size < kWord && !word.split) word.halves[1] = word.halves[0], word.split = true;
+  check_accesses(word.halves[offset % kWord / kHalfWord], offset, access);
+  if (size >= kWord && word.split) check_accesses(word.halves[1], offset, access);
 }
 
 }  // namespace
@@ -76,7 +88,7 @@ void check(const void* pointer, size_t size, Access access) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
   if (running.stack.holds(address, size) || last_buffer.holds(address, size)) return;
   if (shared.holds(address, size)) {
-    for (size_t i = 0; i < size; i += kWord) check_shared(address - shared.begin + i, access);
+    for (size_t i = 0; i < size; i += kWord) check_shared(address - shared.begin + i, size, access);
     return;
   }
   for (const Range& buffer : buffers) {

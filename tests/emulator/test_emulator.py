@@ -55,6 +55,8 @@ def test_blocks_and_threads_run_in_shuffled_order(tmp_path):
         ("shared[t] = t; __syncthreads(); out[t] = shared[63 - t]; shared[t] = 0;", "barrier"),
         ("shared[t] = t; __shfl_sync(~0u, t, 0); out[t] = shared[t ^ 1];", "barrier"),
         ("shared[t] = t; __syncthreads(); atomicAdd(shared, 1); out[t] = shared[0];", "barrier"),
+        ("((short*)shared)[t] = 1; out[t] = ((short*)shared)[t ^ 1];", "barrier|unwritten"),
+        ("((short*)shared)[t] = 1; __syncthreads(); shared[t / 2] = t;", "barrier"),
         ("if (t < 40) __syncthreads();", "divergent barrier"),
         ("if (t < 32) __syncthreads();\nelse __syncthreads();", "divergent barrier"),
         ("if (t % 32 < 16) out[t] = __shfl_sync(~0u, t, 0);", "has exited"),
@@ -78,8 +80,8 @@ def test_a_bug_is_caught(tmp_path, body, message):
     [
         (
             "blend_heads",
-            "__syncwarp();\n    const int count",
-            "const int count",
+            "own;\n    __syncwarp();",
+            "own;",
             "barrier|unwritten",
         ),
         ("sort_batches", "shared) {\n  __syncthreads();", "shared) {", "barrier"),

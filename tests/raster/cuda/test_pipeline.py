@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tilesplat.raster.cuda import blend_buffers
 from tilesplat.raster.cuda.catalogue import Techniques
 from tilesplat.raster.cuda.frame import Capacity, Frame, Report
 from tilesplat.raster.cuda.kernels import CudaKernels
@@ -51,16 +52,44 @@ def test_a_stop_in_a_later_batch_leaves_out_that_gaussian_and_all_behind_it(card
     colors = [[0.0, 0, 0]] * 2500 + [[1e4, 1e4, 1e4]] * 1500
     splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 300.0, opacities, colors)
     image, report = blend(CudaKernels(card, Techniques(head_budget=0)), splats, front_view(16, 16))
-    assert report.units == 3
+    assert report.units == 4 * 2  # in each fine tile; the second takes the remainder too
     assert not image.any()
 
 
-@pytest.mark.parametrize(("head_budget", "most_batches"), [(1024, 1), (0, 3)])
-def test_hidden_batches_are_not_blended(card, head_budget, most_batches):
+@pytest.mark.parametrize(("head_budget", "most_visits"), [(1024, 8), (1, 8), (0, 20 * 8)])
+def test_nothing_is_blended_behind_an_opaque_head_or_within_an_opaque_unit(
+    card, head_budget, most_visits
+):
     kernels = CudaKernels(card, Techniques(head_budget=head_budget, count=True))
     report = blend(kernels, *crowd(20_000, 0.9, scale=9.0))[1]
     assert report.batches == 20
-    assert report.pairs <= most_batches * 8 * 40 * 32  # eight Gaussians a batch, in every pixel
+    assert report.pairs <= most_visits * 40 * 32  # at each pixel
+
+
+@pytest.mark.parametrize("most_spares", [0, 1, blend_buffers.MOST_SPARES])
+@pytest.mark.parametrize("head_budget", [1, 1024])
+def test_gradients_do_not_depend_on_how_lists_are_cut_into_segments(
+    card, monkeypatch, head_budget, most_spares
+):
+    monkeypatch.setattr(blend_buffers, "MOST_SPARES", most_spares)
+    kernels = CudaKernels(card, Techniques(head_budget=head_budget))
+    result = compare(backend_of(kernels), *crowd(4000, 0.02), Options())
+    assert result.passed, result
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lists_with_long_gaps_and_dense_runs_are_read_whole_and_in_order(card, seed):
+    """Each run of depths lies over one fine tile, so the others' lists have a gap there."""
+    random = np.random.default_rng(seed)
+    runs = random.choice([1, 2, 7, 8, 9, 31, 32, 33, 255, 257, 1100], 16)
+    pixels = np.repeat(random.integers(0, 3, len(runs)) * 8 - 8.0, runs)
+    views, depths = front_view(24, 8), np.linspace(2, 2.5, len(pixels))
+    across = pixels * depths / views.intrinsics[0, 0, 0].item()
+    means = torch.tensor(np.stack([across, 0 * across, depths], 1), dtype=torch.float32)
+    splats = balls(means, 0.01, 0.01, random.random((len(pixels), 3)).tolist())
+    result = compare(backend_of(CudaKernels(card)), splats, views, Options())
+    assert result.passed, result
+    assert result.psnr > 100
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 9, 1023, 1024, 1025, 2049, 5000, 9217])
@@ -104,7 +133,6 @@ def test_a_picture_with_more_tiles_than_the_shared_histogram(card):
     assert agreement(found, draw_and_differentiate(cpu_backend(), *scene)).passed
 
 
-@pytest.mark.parametrize("switch", ["hoist", "cull", "uniform", "reduce"])
-def test_no_technique_shows_in_the_picture(card, switch):
-    kernels = CudaKernels(card, Techniques(**{switch: False}))
+def test_culling_does_not_show_in_the_picture(card):
+    kernels = CudaKernels(card, Techniques(cull=False))
     assert compare(backend_of(kernels), *random_scene(), Options()).passed

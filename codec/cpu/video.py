@@ -4,6 +4,7 @@ import math
 import weakref
 import zlib
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -56,8 +57,8 @@ class CpuVideo:
     def to_host(self, data: Tensor) -> np.ndarray:
         return data.numpy()
 
-    def checksum(self, data: Tensor, before: int = 0) -> int:
-        return zlib.crc32(data.numpy().data, before)
+    def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
+        return lambda: zlib.crc32(data.numpy().data, before)
 
     def order(self, job: Job) -> None:
         _native.order_frame(self._machine, job.struct().data)

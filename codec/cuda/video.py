@@ -1,5 +1,6 @@
 """A card's `Stages` of splat video."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -50,13 +51,13 @@ class CudaVideo:
     def to_host(self, data: Tensor) -> np.ndarray:
         return self.host_bytes(len(data)).copy_(data).numpy()
 
-    def checksum(self, data: Tensor, before: int = 0) -> int:
+    def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
         blocks = CHECKSUM.blocks_for(len(data) // PIECE_BYTES + 1)
         remainders = self.empty(blocks * CHECKSUM.threads // WARP, dtype=torch.int32)
         signed = np.array([len(data), before], np.uint32).view(np.int32).tolist()
         with self._card.launching() as launch:
             launch(CHECKSUM, blocks, Struct(data, remainders, *signed))
-        return ~int(np.bitwise_xor.reduce(remainders.cpu().numpy())) & 0xFFFFFFFF
+        return lambda: ~int(np.bitwise_xor.reduce(remainders.cpu().numpy())) & 0xFFFFFFFF
 
     def order(self, job: Job) -> None:
         self._run(job, {VOXELISE: VOXELISE.blocks_for(job.count)})

@@ -2,7 +2,8 @@
 // node keeps its parts' weighted mean in row `first` and their difference in row `split`. The
 // factor that would make the transform orthonormal goes into the node's quantiser instead.
 //
-// `Lanes` is how many neighbouring channels a call works on: all on a CPU, and one on a GPU.
+// `Lanes` is how many neighbouring channels a call works on: all on a CPU, and one on a GPU. A CPU
+// goes through the nodes in order, as below, and a GPU takes those of one height at once.
 #pragma once
 
 #include "frame.h"

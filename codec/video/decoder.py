@@ -42,9 +42,11 @@ class Decoder:
         if not key and (last is None or last.count != count):
             raise BadFrameError
         sent = self._send(data)
-        if checksum is not None and stages.checksum(sent[: len(data)]) != checksum:
+        found = None if checksum is None else stages.checksum(sent[: len(data)])
+        payload = parse(data, count, last and last.steps)  # while a GPU takes the bytes
+        frequencies = tables.frequencies_of(payload.weights)
+        if found and found() != checksum:
             raise BadFrameError
-        payload = parse(data, count, last and last.steps)
         steps = last.steps if last else payload.steps
         assert steps is not None
         if not (self._space and self._space.fits(count, steps.degree)):
@@ -53,7 +55,6 @@ class Decoder:
             self._space = Workspace(stages.empty, count, steps.degree, False, stages.holds_values)
         shapes = (3,), (4,), (3,), (), (layout.triples_of(steps.degree), 3)
         tensors = [stages.result(count, *shape) for shape in shapes] if wanted else []
-        frequencies = tables.frequencies_of(payload.weights)
         job = Job(
             self._space,
             steps,

@@ -104,7 +104,7 @@ class Encoder:
         head = head_of(None if job.age else job.steps, weights, blocks)
         checksum = stages.checksum(job.words, zlib.crc32(head))
         words, not_finite = stages.to_host(job.words).data, int(tallies[layout.NOT_FINITE])
-        return CodedFrame(job.age == 0, job.count, head, words, checksum, not_finite), blocks
+        return CodedFrame(job.age == 0, job.count, head, words, checksum(), not_finite), blocks
 
 
 def _fetch(tensor: Tensor) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the encoder and the decoder ask of a device."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -34,8 +35,8 @@ class Stages(Protocol):
         """Waits for the device's bytes."""
         ...
 
-    def checksum(self, data: Tensor, before: int = 0) -> int:
-        """As `zlib.crc32`, of the device's bytes. They must be aligned to 4."""
+    def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
+        """Starts `zlib.crc32` of the device's bytes, which are aligned to 4. The result waits."""
         ...
 
     @property

@@ -79,17 +79,17 @@ def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float, float]:
     """The middle of the scene, the radius of its core, the length of its small Gaussians, and how
     many of their own lengths its remote ones are from the middle."""
     every = (len(frame) // SAMPLE) | 1
-    means, logs = (
-        tensor.detach()[::every].cpu().double().numpy()
+    means, logs = (  # [3, samples]: numpy is slow along a short row
+        tensor.detach()[::every].cpu().double().numpy().T.copy()
         for tensor in (frame.means, frame.log_scales)
     )
-    longest = logs.max(1)
-    sound = np.isfinite(means).all(1) & np.isfinite(longest)
+    longest = logs.max(0)
+    sound = np.isfinite(means).all(0) & np.isfinite(longest)
     if not sound.any():
         return np.zeros(3), 1.0, 1.0, 1.0
-    means, longest = means[sound], longest[sound]
-    centre = np.sort(means, 0)[len(means) // 2]
-    distances, lengths = np.abs(means - centre).max(1), np.exp(longest.clip(-40, 40))
+    means, longest = means.compress(sound, 1), longest[sound]
+    centre = np.sort(means, 1)[:, len(longest) // 2]
+    distances, lengths = np.abs(means - centre[:, None]).max(0), np.exp(longest.clip(-40, 40))
     size, radius = _quantile(lengths, SMALL_SHARE), _quantile(distances, CORE_SHARE)
     return centre, max(radius, size), size, _quantile(distances / lengths, REMOTE_SHARE)
 

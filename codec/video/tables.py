@@ -13,19 +13,18 @@ _RAW_BITS = np.where(_BYTES < PLAIN_NUMBERS, 0, _BYTES // 4 - 2)  # that follow 
 def weights_for(tallies: np.ndarray) -> np.ndarray:
     """[TABLES, TOKENS] uint8."""
     counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
-    table, token = np.nonzero(counts)
+    table, token = _nonzero(counts)
     shrink = np.maximum(counts.max(1) / _WEIGHTS[-1], 1)
     weights = np.zeros((TABLES, TOKENS), np.uint8)
-    weights[table, token] = np.searchsorted(_MIDPOINTS, counts[table, token] / shrink[table]).clip(
-        1
-    )
+    nearest = np.searchsorted(_MIDPOINTS, counts[table, token] / shrink[table])
+    weights[table, token] = np.maximum(nearest, 1)
     return weights
 
 
 def estimated_bytes(tallies: np.ndarray) -> float:
     """Of the tallied events, once they are coded."""
     counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
-    table, token = np.nonzero(counts)
+    table, token = _nonzero(counts)
     used = counts[table, token]
     bits = np.log2(counts.sum(1)[table] / used) + _RAW_BITS[token] * (table < NUMBER_TABLES)
     return float((used * bits).sum() + tallies[RAW_BITS]) / 8
@@ -47,5 +46,10 @@ def intervals_of(frequencies: np.ndarray) -> np.ndarray:
 
 def tokens_of(frequencies: np.ndarray) -> np.ndarray:
     """[TABLES * RANGE] uint8: the token at each place in each table's range."""
-    table, token = np.nonzero(frequencies)
+    table, token = _nonzero(frequencies)
     return np.repeat(token.astype(np.uint8), frequencies[table, token])
+
+
+def _nonzero(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.nonzero` of [TABLES, TOKENS], which takes several times as long."""
+    return np.divmod(np.flatnonzero(array != 0), TOKENS)

@@ -30,9 +30,8 @@ def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES)
             files = _file_rates(scene, Path(folder, "frame.ply"))
             for name, sequence in SEQUENCES.items():
                 rates = coding_rates(partial(sequence, scene), frames, Path(folder, "v.tsvideo"))
-                rows.append(
-                    {"Gaussians": count, "SH degree": degree, "frames": name} | rates | files
-                )
+                row = {"Gaussians": count, "SH degree": degree, "frames": name}
+                rows.append({**row, **rates, **files})
     return rows
 
 

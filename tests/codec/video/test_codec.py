@@ -232,7 +232,7 @@ def test_a_card_seeks_and_refuses_damage_as_the_cpu_does(card):
 def test_a_cards_checksum_is_zlibs(card, size):
     data = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
     for before in 0, 0xDEADBEEF:
-        assert CudaVideo(card).checksum(card.upload(data), before) == zlib.crc32(data, before)
+        assert CudaVideo(card).checksum(card.upload(data), before)() == zlib.crc32(data, before)
 
 
 def test_a_device_that_differs_from_the_cpu_fails_its_first_check():

@@ -80,7 +80,8 @@ def check_shrinking(card: Device) -> None:
 
 
 def check_loss(card: Device) -> None:
-    for _, step in _trials():
+    for _, trial in _trials():
+        step = _widened(trial)
         found, expected = (s.loss(_image(s, step), step) for s in _both_stages(card))
         _expect_same_loss(found[0], expected[0])
         expect_close("the loss's gradient", found[1], expected[1], MAX_GRADIENT_ERROR)
@@ -154,6 +155,15 @@ def _trials() -> list[tuple[Table, Step]]:
         alpha=True, mask=True, antialiased=True, corrected=True
     )
     return [(plain, first), (full, last)]
+
+
+def _widened(step: Step) -> Step:
+    """With its photo three times side by side, which takes two of the loss's strips."""
+    view = step.target.view
+    camera = view.camera.resized(3 * view.camera.width, view.camera.height)
+    mask = None if view.mask is None else np.tile(view.mask, 3)
+    view = replace(view, camera=camera, pixels=np.tile(view.pixels, (3, 1)), mask=mask)
+    return replace(step, target=Target(view, camera))
 
 
 def _compare_learning(on_card: _Learn, on_cpu: _Learn) -> None:

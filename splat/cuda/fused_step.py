@@ -23,7 +23,7 @@ from ..training import evidence, surface
 from ..training.step import Evidence, Outcome, Step
 from ..training.table import STATE_FIELDS, Table
 from .families import STAGES, STEP, SURFACE_STEP
-from .loss import COMPARE, LOSS_GRADIENT, TALLY, CudaLoss
+from .loss import COMPARE, TALLY, CudaLoss
 from .photos import SHRINK, DevicePhotos, Photo
 from .step_floats import StepFloats, floats_of
 from .surface import SURFACE_PASS, CudaSurface
@@ -41,7 +41,7 @@ _PLAIN_TABLE, _SURFACE_TABLE = _table_kernels(STEP), _table_kernels(SURFACE_STEP
 # The same code as the plain step's. The stages launch it in their own way, so it has its own check.
 PROJECT_TABLE, UPDATE_TABLE = _table_kernels(STAGES)
 TRAINING_KERNELS = (
-    *(SHRINK, *_PLAIN_TABLE, COMPARE, LOSS_GRADIENT, TALLY, *_SURFACE_TABLE, SURFACE_PASS),
+    *(SHRINK, *_PLAIN_TABLE, COMPARE, TALLY, *_SURFACE_TABLE, SURFACE_PASS),
     *(PROJECT_TABLE, UPDATE_TABLE),
     *vars(frame_kernels(Techniques(), surface.CHANNELS)).values(),
 )

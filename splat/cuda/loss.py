@@ -11,10 +11,12 @@ from .families import EXPOSURE, LOSS
 from .photos import Photo
 from .step_floats import StepFloats
 
-_TILE = 32
-_LOSS = source(Path(__file__).with_name("loss.cu"))
-COMPARE = Kernel(_LOSS, "compare", 256, LOSS)
-LOSS_GRADIENT = Kernel(_LOSS, "loss_gradient", 256, LOSS)
+# Keep in step with loss.cu.
+_STRIP_COLUMNS, _RUN, _HALO = 128, 8, 10
+# As many as an H100 runs at once. Each block works through its halo, so more would only add work.
+_BLOCKS = 396
+
+COMPARE = Kernel(source(Path(__file__).with_name("loss.cu")), "compare", _STRIP_COLUMNS, LOSS)
 TALLY = Kernel(source(Path(__file__).with_name("tally.cu")), "tally", 128, EXPOSURE)
 
 
@@ -22,7 +24,6 @@ class CudaLoss:
     def __init__(self, card: Device, height: int, width: int, channels: int = 3) -> None:
         """Channels after the colour are left to the caller."""
         self.v_planes = card.empty(channels, height, width)
-        self._derivatives = card.empty(3, 3, height, width)
 
     def run(
         self,
@@ -36,14 +37,21 @@ class CudaLoss:
         """Of a picture [3, H, W]. Writes `v_planes`, and adds to the float32 at `loss`, and
         its tally to the `evidence`."""
         height, width, channels = photo.pixels.shape
-        arrays = planes, photo.pixels, photo.mask, self._derivatives, self.v_planes, loss
+        arrays = planes, photo.pixels, photo.mask, self.v_planes, loss
         background, exposure = floats.photo_background, floats.exposure
-        job = Struct(*arrays, width, height, channels, background, floats.ssim_weight, exposure)
-        blocks = 3 * -(-width // _TILE) * -(-height // _TILE)
-        launch(COMPARE, blocks, job)
-        launch(LOSS_GRADIENT, blocks, job)
+        strips, block_rows = _division(width, height)
+        sizes = width, height, channels, strips, block_rows
+        job = Struct(*arrays, *sizes, background, floats.ssim_weight, exposure)
+        launch(COMPARE, 3 * strips * -(-height // block_rows), job)
         if evidence is not None:
             stride = grid_stride(width, height)
             sizes = width, height, channels, stride
             job = Struct(*arrays[:3], evidence, *sizes, background, exposure)
             launch(TALLY, TALLY.blocks_for(-(-width // stride) * -(-height // stride)), job)
+
+
+def _division(width: int, height: int) -> tuple[int, int]:
+    """How many strips cover a picture, and how many rows of a strip each block takes."""
+    strips = max(-(-(width - 2 * _HALO) // (_STRIP_COLUMNS - 2 * _HALO)), 1)
+    rows = -(-height // max(_BLOCKS // (3 * strips), 1))
+    return strips, rows + -(rows + _HALO) % _RUN  # with the halo, a whole number of runs

@@ -78,7 +78,7 @@ FAULTS = {
     "checksum": edited({"after % 2": "after % 2 && after < 4096"}),
     **dict.fromkeys(["project", "project_backward", "project_packed", "project_table"], SHORT),
     **dict.fromkeys(["blend_heads", "compose", "blend_backward", "blend_backward_absgrad"], SHORT),
-    **dict.fromkeys(["collect", "fold", "compare", "loss_gradient", "tally"], SHORT),
+    **dict.fromkeys(["collect", "fold", "compare", "tally"], SHORT),
     **dict.fromkeys(["update_table", "surface_pass"], SHORT),
 }
 SHIPPED = list(dict.fromkeys((kernel.name, kernel.family) for kernel in shipped_kernels()))

@@ -2,11 +2,14 @@
 // TS_SH_DEGREE is -1 where the caller supplies the colours.
 #include "../math/sh.h"
 #include "rows.cuh"
+#include "staging.cuh"
 #include "viewpoint.cuh"
 
 namespace tilesplat {
 
-constexpr int kProjectThreads = 128;
+constexpr int kProjectThreads = 128, kProjectWarps = kProjectThreads / kWarp;
+// Blocks that a multiprocessor must have the registers for. More loads are then in flight.
+constexpr int kProjectBlocks = 8, kBackwardBlocks = 5;
 constexpr int kShDegree = TS_SH_DEGREE;
 constexpr int kShFloats = kShDegree < 0 ? 3 : 3 * (kShDegree + 1) * (kShDegree + 1);
 
@@ -53,40 +56,6 @@ TS_INLINE Gaussian<float> load_gaussian(const GaussianArrays& arrays, i64 i) {
           arrays.opacities[i]};
 }
 
-// One Gaussian's harmonics. Its neighbours' are far apart, so wide loads matter.
-struct Coefficients {
-  float values[kShFloats];
-
-  TS_INLINE static bool wide(const float* row) { return kShFloats % 4 == 0 && u64(row) % 16 == 0; }
-
-  TS_INLINE explicit Coefficients(const float* row) {
-    if (wide(row)) {
-      TS_UNROLL
-      for (int i = 0; i + 4 <= kShFloats; i += 4) {
-        const float4 four = load4(row + i);
-        values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
-      }
-    } else {
-      TS_UNROLL
-      for (int i = 0; i < kShFloats; ++i) values[i] = row[i];
-    }
-  }
-
-  TS_INLINE void store(float* row) const {
-    if (wide(row)) {
-      TS_UNROLL
-      for (int i = 0; i + 4 <= kShFloats; i += 4)
-        store4(row + i, values[i], values[i + 1], values[i + 2], values[i + 3]);
-    } else {
-      TS_UNROLL
-      for (int i = 0; i < kShFloats; ++i) row[i] = values[i];
-    }
-  }
-
-  TS_INLINE Vec3<float> operator()(int k) const { return load3(values + 3 * k); }
-  TS_INLINE void add(int k, const Vec3<float>& v) { store3(values + 3 * k, (*this)(k) + v); }
-};
-
 TS_INLINE void store_footprint(const Footprints& out, i64 i, const Footprint<float>& f,
                                Vec2<float> reach) {
   const float xx = f.inverse_x * f.inverse_x, xy = -xx * f.shear;
@@ -98,62 +67,93 @@ TS_INLINE void store_footprint(const Footprints& out, i64 i, const Footprint<flo
   out.radii[i] = make_int2(radius(reach.x), radius(reach.y));
 }
 
-extern "C" __global__ void __launch_bounds__(kProjectThreads) project(const ProjectForwardJob job) {
+// One Gaussian's harmonics, as `Harmonics` reads them.
+struct Coefficients {
+  float* row;
+
+  TS_INLINE Vec3<float> operator()(int k) const { return load3(row + 3 * k); }
+  TS_INLINE void add(int k, const Vec3<float>& v) const { store3(row + 3 * k, (*this)(k) + v); }
+};
+
+using StagedSh = StagedRows<kShFloats>;
+using StagedProjected = StagedRows<kRowAlignment>;
+
+extern "C" __global__ void __launch_bounds__(kProjectThreads, kProjectBlocks)
+    project(const ProjectForwardJob job) {
+  __shared__ union {
+    StagedSh::Memory sh;
+    StagedProjected::Memory projected;
+  } memory[kProjectWarps];
   const ProjectJob& in = job.inputs;
-  const int i = thread_in_grid();
-  if (i >= in.projected.padded) return;
-  if (i >= in.count) return in.projected.store_box(i, false, {}, {});
+  const int i = thread_in_grid(), first = i - lane_id();
   const Camera camera = camera_at(in.viewpoint);
-  const Gaussian<float> gaussian = load_gaussian(in.gaussians, i);
+  const Gaussian<float> gaussian = load_gaussian(in.gaussians, min(i, in.count - 1));
   const Projection<float> projection(gaussian, camera);
   const Vec2<float> reach = projection.reach();
-  const bool visible = projection.visible(reach);
-  in.projected.store_box(i, visible, projection.footprint, reach);
-  if (job.footprints.means2d) {
+  const bool visible = i < in.count && projection.visible(reach);
+  if (i < in.projected.padded) in.projected.store_box(i, visible, projection.footprint, reach);
+  if (job.footprints.means2d && i < in.count) {
     store_footprint(job.footprints, i, visible ? projection.footprint : Footprint<float>{},
                     visible ? reach : Vec2<float>{});
   }
-  if (!visible) return;
+  if (!any_lane(visible)) return;
   Vec3<float> color = {0, 0, 0};
   if constexpr (kShDegree >= 0) {
-    const Coefficients sh(in.gaussians.sh + i64(i) * in.sh_stride);
-    color = Harmonics<float>(kShDegree, gaussian.mean, camera.position).color(sh);
+    const StagedSh sh(memory[warp_id()].sh, visible);
+    sh.load(in.gaussians.sh + i64(first) * in.sh_stride, in.sh_stride);
+    const Harmonics<float> harmonics(kShDegree, gaussian.mean, camera.position);
+    if (visible) color = harmonics.color(Coefficients{sh.own()});
+    __syncwarp();
   }
-  store_row(in.projected.row(i), projection.footprint, color);
+  const StagedProjected rows(memory[warp_id()].projected, visible);
+  store_row(rows.own(), projection.footprint, color);
+  rows.store(in.projected.row(first), in.projected.stride);
 }
 
-// Adds to the coefficients' gradients, and returns the mean's.
-TS_INLINE Vec3<float> sh_backward(const float* row, float* v_row, const Vec3<float>& mean,
-                                  const Camera& camera, const Vec3<float>& v_color) {
-  const Coefficients sh(row);
-  const Harmonics<float> harmonics(kShDegree, mean, camera.position);
-  const Vec3<float> v = harmonics.unclamped(harmonics.color(sh), v_color);
-  const Vec3<float> v_mean = harmonics.mean_gradient(sh, v);
-  Coefficients v_sh(v_row);
-  v_sh.add(0, v * kShDc);
-  harmonics.for_each_higher(
-      [&](int k, float value, const Vec3<float>&) { v_sh.add(k, v * value); });
-  v_sh.store(v_row);
+// Adds to the coefficients' gradients, and returns the mean's. Every lane must take part.
+TS_INLINE Vec3<float> sh_backward(const ProjectBackwardJob& job, StagedSh::Memory& memory,
+                                  bool visible, const Harmonics<float>& harmonics,
+                                  Vec3<float> v_color) {
+  const int stride = job.forward.sh_stride;
+  const i64 first = i64(thread_in_grid() - lane_id()) * stride;
+  const StagedSh staged(memory, visible);
+  const Coefficients own = {staged.own()};
+  Vec3<float> v_mean = {0, 0, 0};
+  staged.load(job.forward.gaussians.sh + first, stride);
+  if (visible) {
+    v_color = harmonics.unclamped(harmonics.color(own), v_color);
+    v_mean = harmonics.mean_gradient(own, v_color);
+  }
+  staged.load(job.gradients.sh + first, stride);
+  if (visible) {
+    own.add(0, v_color * kShDc);
+    harmonics.for_each_higher(
+        [&](int k, float value, const Vec3<float>&) { own.add(k, v_color * value); });
+  }
+  staged.store(job.gradients.sh + first, stride);
   return v_mean;
 }
 
-extern "C" __global__ void __launch_bounds__(kProjectThreads)
+extern "C" __global__ void __launch_bounds__(kProjectThreads, kBackwardBlocks)
     project_backward(const ProjectBackwardJob job) {
+  __shared__ StagedSh::Memory memory[kProjectWarps];
   const ProjectJob& forward = job.forward;
   const int i = thread_in_grid();
-  float pose[kPoseFloats] = {};
   const bool visible = i < forward.count && forward.projected.visible(i);
+  if (!any_lane(visible)) return;
+  const Camera camera = camera_at(forward.viewpoint);
+  const float* v_row = forward.projected.row(i);
+  const Gaussian<float> gaussian =
+      visible ? load_gaussian(forward.gaussians, i) : Gaussian<float>{};
+  Vec3<float> by_direction = {0, 0, 0};
+  if constexpr (kShDegree >= 0) {
+    const Harmonics<float> harmonics(kShDegree, gaussian.mean, camera.position);
+    const Vec3<float> v_color = visible ? load3(v_row + kHeadFloats) : Vec3<float>{};
+    by_direction = sh_backward(job, memory[warp_id()], visible, harmonics, v_color);
+  }
+  float pose[kPoseFloats] = {};
   if (visible) {
-    const Camera camera = camera_at(forward.viewpoint);
-    const float* v_row = forward.projected.row(i);
-    const Gaussian<float> gaussian = load_gaussian(forward.gaussians, i);
     const GaussianArrays& out = job.gradients;
-    Vec3<float> by_direction = {0, 0, 0};
-    if constexpr (kShDegree >= 0) {
-      const i64 first = i64(i) * forward.sh_stride;
-      by_direction = sh_backward(forward.gaussians.sh + first, out.sh + first, gaussian.mean,
-                                 camera, load3(v_row + kHeadFloats));
-    }
     const ProjectionGradient<float> g =
         Projection<float>(gaussian, camera).backward(load_head<Footprint<float>>(v_row));
     g.write_pose(by_direction, pose);
@@ -165,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(kProjectThreads)
     for (int k = 0; k < 4; ++k) out.quats[4 * i64(i) + k] = before.quat[k] + g.gaussian.quat[k];
     out.opacities[i] = before.opacity + g.gaussian.opacity;
   }
-  if (job.v_pose && any_lane(visible)) {
+  if (job.v_pose) {
     const float total = sum_each<kPoseFloats>(pose);
     const int index = summed_by_lane<kPoseFloats>();
     if (index >= 0) atomicAdd(job.v_pose + index, total);

@@ -85,7 +85,7 @@ def test_a_bug_is_caught(tmp_path, body, message):
             "barrier|unwritten",
         ),
         ("sort_batches", "shared) {\n  __syncthreads();", "shared) {", "barrier"),
-        ("project", "if (i >= in.projected.padded) return;", "", "out-of-bounds write"),
+        ("project", "if (i < in.projected.padded) in", "in", "out-of-bounds write"),
     ],
 )
 def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, broken, message):

@@ -33,8 +33,8 @@ class Techniques:
 class FrameKernels:
     bin: Kernel
     scan: Kernel
-    sort_batches: Kernel
-    merge_batches: Kernel
+    sort_runs: Kernel
+    merge_runs: Kernel
     list_fine_tiles: Kernel
     blend_heads: Kernel
     blend_units: Kernel
@@ -61,8 +61,9 @@ def frame_kernels(techniques: Techniques, channels: int, clipped: bool = False) 
     sorting, drawing = drawing_family(t), drawing_family(t, channels, clipped)
     files = [
         ("bin.cu", tiles, 256, sorting, ["bin"]),
-        ("bin.cu", tiles, 512, sorting, ["scan"]),
-        ("sort.cu", tiles, 128, sorting, ["sort_batches", "merge_batches"]),
+        ("scan.cu", tiles, 1024, sorting, ["scan"]),
+        ("sort.cu", tiles, 512, sorting, ["sort_runs"]),
+        ("merge.cu", tiles, 128, sorting, ["merge_runs"]),
         ("mask.cu", {**tiles, "cull": t.cull}, 256, sorting, ["list_fine_tiles"]),
         ("blend.cu", blend, 128, drawing, ["blend_heads", "blend_units", "compose", "blend_stops"]),
         (

@@ -31,6 +31,7 @@ MEDIANS_TOLERANCE = 5e-3  # of the pixels
 _CROWD, _CROWD_SIZE = 8000, (72, 40)  # more than one macro-tile each way
 _HAZE_END, _HAZE_OPACITY = 1.2, 0.03  # a tenth of the crowd lies behind it
 _FEW, _FEW_SIZE = 300, (40, 24)  # more than one block of threads
+_WIDE_SIZE = 136, 40  # three macro-tiles, so that some Gaussians are binned by their ellipses
 _PLAIN = Options()
 _BOTH_OPTIONS = _PLAIN, Options(antialiased=True)
 
@@ -67,14 +68,21 @@ def check_projection_backward(card: Device, sh_degree: int | None) -> None:
 
 
 def check_drawing(card: Device, techniques: Techniques, channels: int, clipped: bool) -> None:
-    splats, views, cell = _crowd(channels, clipped)
+    kernels = CudaKernels(card, techniques)
+    _compare_pictures(kernels, *_crowd(channels, clipped))
+    if not clipped:
+        _compare_pictures(kernels, *_few(None, channels, _WIDE_SIZE), None)
+
+
+def _compare_pictures(ours: Kernels, splats: Splats, views: Views, cell: np.ndarray | None) -> None:
+    channels = splats.channels
 
     def draw(kernels: Kernels) -> _Blended:
         projection = NativeProjection(kernels, splats, views, _PLAIN)
         return _blend(kernels, projection.rows[0], projection.boxes[0], views, channels, cell)
 
-    found, expected = draw(CudaKernels(card, techniques)), draw(CpuKernels())
-    tolerance = CLIPPED_TOLERANCE if clipped else PICTURE_TOLERANCE
+    found, expected = draw(ours), draw(CpuKernels())
+    tolerance = PICTURE_TOLERANCE if cell is None else CLIPPED_TOLERANCE
     expect_close("the picture", found.image, expected.image, tolerance)
     expect_close("the alpha", 1 - found.transmittance, 1 - expected.transmittance, tolerance)
 
@@ -163,8 +171,10 @@ def _noise(*shape: int) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
 
 
-def _few(sh_degree: int | None, channels: int = 3) -> tuple[Splats, Views]:
-    splats, views = random_scene(_FEW, _FEW_SIZE, sh_degree=sh_degree or 0)
+def _few(
+    sh_degree: int | None, channels: int = 3, size: tuple[int, int] = _FEW_SIZE
+) -> tuple[Splats, Views]:
+    splats, views = random_scene(_FEW, size, sh_degree=sh_degree or 0)
     if sh_degree is None:
         splats = replace(splats, colors=_noise(1, _FEW, channels), sh_degree=None)
     return splats, views

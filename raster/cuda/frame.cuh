@@ -12,7 +12,8 @@ namespace tilesplat {
 constexpr int kFineSize = 8;
 constexpr int kFineColumns = TS_MACRO_WIDTH / kFineSize, kFineRows = TS_MACRO_HEIGHT / kFineSize;
 constexpr int kFines = kFineColumns * kFineRows;
-constexpr int kBatch = kWarp * kWarp;  // one bit each in one word per lane
+constexpr int kBatch = kWarp * kWarp;                        // one bit each in one word per lane
+constexpr int kRunBatches = 4, kRun = kRunBatches * kBatch;  // sorted at once, in 48 KB
 static_assert(kFines <= 32, "a Gaussian's fine tiles are one word");
 
 // Zero at the start of a frame.
@@ -24,6 +25,12 @@ struct Header {
   int batches, units;
   float loss;  // these two are the trainer's
   int rejected;
+};
+
+// A batch as the sort sees it. One whose offset is past the tile's end is empty, and keeps the next
+// tile's runs aligned.
+struct alignas(16) SortSlot {
+  int tile_first, tile_size, offset;
 };
 
 struct Tile {
@@ -48,12 +55,13 @@ TS_INLINE int segment_class(int count) {
 }
 
 struct Tiles {
-  Header* header;  // followed by the cursors
+  Header* header;  // followed by the cursors and the count of slots
   int* halted;     // null, or set by an overflow: then it empties every frame until it is cleared
   u64 *keys, *spare_keys;         // [capacity]: the depth's bits, then the Gaussian
   Tile* tiles;                    // [tiles]
   int* order;                     // [tiles], fullest first, so that the long jobs start early
   int* batch_tiles;               // [batches], in that order too
+  SortSlot* slots;                // [slot_count()], likewise
   u32* lists;                     // [batches * kFines * kWarp]: see `list`
   SegmentCounts* segment_counts;  // [kFines]; `list_fine_tiles` zeroes them
   int width, height, columns, rows;
@@ -61,6 +69,7 @@ struct Tiles {
 
   // [tiles]: zero, then counts, then where to write.
   TS_INLINE int* cursors() const { return reinterpret_cast<int*>(header + 1); }
+  TS_INLINE int& slot_count() const { return cursors()[count()]; }
   TS_INLINE int count() const { return columns * rows; }
   TS_INLINE int left(int tile) const { return tile % columns * TS_MACRO_WIDTH; }
   TS_INLINE int top(int tile) const { return tile / columns * TS_MACRO_HEIGHT; }

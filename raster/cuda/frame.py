@@ -15,9 +15,11 @@ from .device import Array, Floats, Kernel, Launch, Placeholder, Struct
 from .recording import Recording
 
 BATCH = 1024
-MAX_ENTRIES = 2**31 - 2 * BATCH  # places are 32-bit
+RUN = 4 * BATCH  # a tile with more entries is sorted in runs of this many, which are merged
+MAX_ENTRIES = 2**31 - 2 * RUN  # places are 32-bit
 HEADROOM = 1.3  # over what a view needed, for the views after it
 BOX_FIELDS = 5
+MOST_BOXES = 4  # that a thread of `bin` takes
 RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
 HEADER = struct.Struct("5Q2ifi")
 REPORT_BYTES = HEADER.size
@@ -103,9 +105,13 @@ class Frame:
         self._batches = batches = capacity.entries // BATCH + tiles
         self._blending = BlendBuffers.of(places, tiles, batches - tiles, capacity.merge_passes > 0)
         self._channels = channels
+        lengths = (BATCH << doublings for doublings in range(capacity.merge_passes))
+        self._merged_runs = [run for run in lengths if RUN <= run < MAX_ENTRIES]
+        # The most wasteful tile has RUN + 1 entries, and takes 7 + 1 slots.
+        self._slots = 7 * capacity.entries // RUN + tiles
         keys = 2 * capacity.entries
-        self.counters = recording.empty(_HEADER_WORDS + tiles)
-        words = keys, keys if capacity.merge_passes else 0, 3 * tiles, tiles, batches
+        self.counters = recording.empty(_HEADER_WORDS + tiles + 1)
+        words = keys, keys if self._merged_runs else 0, 3 * tiles, tiles, batches, 4 * self._slots
         words += 32 * places * batches, 32 * places
         sizes = width, height, columns, rows
         limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
@@ -124,19 +130,19 @@ class Frame:
         kernels, count = self.kernels, rows.shape[0]
         self.projected = projected_struct(rows, boxes)
         launch.clear(self.counters)
-        # Long runs spread the cost of a block's histogram; there must be enough to fill the card.
-        self._run_length = kernels.bin.threads * min(max(count >> 18, 1), 16)
-        self._runs = -(-count // self._run_length)
-        launch(kernels.bin, self._runs, Struct(self.projected, self.tiles, self._run_length, 0))
+        # Several spread the cost of a block's histogram, but there must be blocks to fill the card.
+        self._boxes_per_thread = min(max(count >> 17, 1), MOST_BOXES)
+        self._bin_blocks = kernels.bin.blocks_for(-(-count // self._boxes_per_thread))
+        self._launch_bin(launch, fill=False)
         launch(kernels.scan, 1, self.tiles)
 
     def sort(self, launch: Launch) -> None:
         """Fills the tiles, sorts them, and lists their fine tiles."""
         kernels, tiles = self.kernels, self.tiles
-        launch(kernels.bin, self._runs, Struct(self.projected, tiles, self._run_length, 1))
-        launch(kernels.sort_batches, self._batches, Struct(tiles, 0))
-        for merge_pass in range(self.capacity.merge_passes):
-            launch(kernels.merge_batches, self._batches, Struct(tiles, merge_pass))
+        self._launch_bin(launch, fill=True)
+        launch(kernels.sort_runs, -(-self._slots * BATCH // RUN), tiles)
+        for run in self._merged_runs:
+            launch(kernels.merge_runs, min(self._slots, RESIDENT_BLOCKS), Struct(tiles, run))
         launch(kernels.list_fine_tiles, self._batches, Struct(self.projected, tiles))
 
     def blend(
@@ -184,3 +190,7 @@ class Frame:
 
     def _blocks(self, kernel: Kernel, warps_a_place: int) -> int:
         return kernel.blocks_for(32 * self._blending.places * warps_a_place)
+
+    def _launch_bin(self, launch: Launch, fill: bool) -> None:
+        job = Struct(self.projected, self.tiles, self._boxes_per_thread, fill)
+        launch(self.kernels.bin, self._bin_blocks, job)

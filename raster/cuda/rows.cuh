@@ -21,8 +21,11 @@ struct Projected {
   TS_INLINE bool visible(int gaussian) const { return boxes[gaussian] > 0; }
   TS_INLINE float& box_field(int field, int i) const { return boxes[i64(field) * padded + i]; }
 
-  TS_INLINE Box box(int i) const {
-    return {{box_field(0, i), box_field(1, i)}, box_field(2, i), box_field(3, i), box_field(4, i)};
+  TS_INLINE Box box(int i, bool with_depth) const {
+    return {{box_field(0, i), box_field(1, i)},
+            box_field(2, i),
+            box_field(3, i),
+            with_depth ? box_field(4, i) : 0};
   }
 
   TS_INLINE void store_box(int i, bool visible, const Footprint<float>& f,

@@ -1,142 +1,171 @@
-// Sorts each macro-tile's keys. A block is a batch: it sorts its own keys in shared memory, and in
-// each merge pass makes one batch of the output, so a dense tile is sorted by many blocks at once.
-// No two keys of a tile are equal, so the order does not depend on how the atomics fell in bin.cu.
-#include "frame.cuh"
+// Sorts runs of up to kRunBatches batches of a macro-tile's keys, in shared memory. A block takes
+// that many SortSlots, which are one run or several short ones, and kSlotThreads threads share a
+// slot. No two keys of a tile are equal, so the order does not depend on how the atomics fell in
+// bin.cu.
+//
+// It is an interpolation sort. A key's place between the run's least and greatest is a fraction,
+// which picks one of as many buckets as there are keys. Depths cluster on surfaces, so that is
+// repeated within every bucket, with what is left of the fraction, until all buckets are small.
+// One or two rounds are usual. Each uses up over log2(kSmallBucket) of the 64 bits in a crowded
+// bucket, which bounds the worst case. Last, a key counts the smaller ones in its bucket.
+#include "sort.cuh"
 
 namespace tilesplat {
 
-constexpr int kSortThreads = 128, kKeysPerThread = kBatch / kSortThreads;
-constexpr u64 kLastKey = ~u64(0);
+constexpr int kKeysPerThread = 8, kWarpKeys = kWarp * kKeysPerThread;
+constexpr int kSlotThreads = kBatch / kKeysPerThread;
+constexpr int kSortThreads = kRunBatches * kSlotThreads, kSortWarps = kSortThreads / kWarp;
+constexpr int kSmallBucket = 24;  // about where counting costs as much as another round
 
-struct SortJob {
-  Tiles tiles;
-  int pass;
+// Two numbers of at most kRun in one word, which saves registers and shared memory.
+TS_INLINE u32 pair_of(u32 low, u32 high) { return low + (high << 16); }
+TS_INLINE u32 low_of(u32 pair) { return pair & 0xffff; }
+TS_INLINE u32 high_of(u32 pair) { return pair >> 16; }
+
+struct Rounds {
+  alignas(16) u32 counts[kRun];
+  alignas(16) u32 extents[kRun];  // of each bucket: its first place, and its count
+  u32 warp_counts[kSortWarps];
+  u32 least[kSortWarps], greatest[kSortWarps];  // of the depths' bits
 };
 
-// A gap after each thread's keys keeps the threads on different banks.
-constexpr int kPaddedBatch = kBatch + kSortThreads;
-struct SharedKeys {
-  u64* keys;
-  int first;
-
-  TS_INLINE u64& operator[](int i) const {
-    return keys[first + i + u32(first + i) / kKeysPerThread];
-  }
-  TS_INLINE SharedKeys from(int i) const { return {keys, first + i}; }
+struct Bucketed {
+  u64 keys[kRun];
+  u32 extents[kRun];  // of each key's bucket
 };
 
-// Each pass moves a tile to the other buffer. It starts in the one that makes it end in `keys`.
-TS_INLINE int merge_passes(int tile_size) {
-  return tile_size > kBatch ? 32 - __clz((tile_size - 1) / kBatch) : 0;
-}
-TS_INLINE u64* buffer_after(int passes_done, const Tiles& tiles, const BatchPlace& place) {
-  const bool odd = (merge_passes(place.tile_size) - passes_done) % 2;
-  return (odd ? tiles.spare_keys : tiles.keys) + place.tile_first;
-}
+// A thread's part of the block's work. Places are numbered through the block's slots, and a warp
+// has kWarpKeys in a row. An unused place holds a dummy, alone in its bucket, so that the rounds
+// need no branches and every run stays in its own slots. A warp of dummies only waits at the
+// barriers.
+struct Share {
+  int first;  // the thread's places are this and every kWarp-th after it
+  int run_first, run_end;
+  int to_tile;  // from a place to an index in the tile
 
-// How many of the first `taken` keys of the merge of a and b come from a.
-template <class Keys>
-TS_INLINE int merge_path(Keys a, int a_size, Keys b, int b_size, int taken) {
-  int low = max(0, taken - b_size), high = min(taken, a_size);
-  while (low < high) {
-    const int middle = low + (high - low) / 2;
-    if (a[middle] < b[taken - 1 - middle]) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
+  TS_INLINE explicit Share(const SortSlot& slot)
+      : first(warp_id() * kWarpKeys + lane_id()),
+        run_first(int(threadIdx.x / kSlotThreads * kBatch - u32(slot.offset) % kRun)),
+        to_tile(slot.offset - int(threadIdx.x / kSlotThreads * kBatch)) {
+    run_end = min(run_first + kRun, slot.tile_size - to_tile);
   }
-  return low;
-}
 
-// A thread's share of merging two neighbouring runs: the keys from place `taken` on.
-TS_INLINE void merge_share(SharedKeys runs, int a_size, int b_size, int taken, u64* own) {
-  const int end = a_size + b_size;
-  taken = min(taken, end);
-  int a = merge_path(runs, a_size, runs.from(a_size), b_size, taken), b = a_size + taken - a;
-  u64 next_a = a < a_size ? runs[a] : kLastKey, next_b = b < end ? runs[b] : kLastKey;
-  TS_UNROLL
-  for (int i = 0; i < kKeysPerThread; ++i) {
-    const bool from_a = next_a < next_b;
-    own[i] = from_a ? next_a : next_b;
-    const int place = from_a ? ++a : ++b;
-    const u64 next = place < (from_a ? a_size : end) ? runs[place] : kLastKey;
-    next_a = from_a ? next : next_a;
-    next_b = from_a ? next_b : next;
-  }
-}
+  TS_INLINE bool busy() const { return warp_id() * kWarpKeys < run_end; }
+  TS_INLINE int place(int i) const { return first + i * kWarp; }
+  TS_INLINE bool real(int i) const { return i * kWarp < run_end - first; }
 
-TS_INLINE void publish(const u64* own, SharedKeys shared) {
-  __syncthreads();
-  TS_UNROLL
-  for (int i = 0; i < kKeysPerThread; ++i) shared[threadIdx.x * kKeysPerThread + i] = own[i];
-  __syncthreads();
-}
-
-TS_INLINE void write_batch(SharedKeys shared, u64* out, int size) {
-  for (int i = threadIdx.x; i < size; i += kSortThreads) out[i] = shared[i];
-}
-
-extern "C" __global__ void __launch_bounds__(kSortThreads) sort_batches(const SortJob job) {
-  __shared__ u64 memory[kPaddedBatch];
-  if (int(blockIdx.x) >= job.tiles.header->batches) return;
-  const BatchPlace place(job.tiles, blockIdx.x);
-  const SharedKeys shared = {memory, 0};
-  const u64* in = job.tiles.keys + place.tile_first + place.offset;
-  // The keys are in no order yet, so the first threads take them all, in coalesced loads.
-  const int threads = (place.size + kKeysPerThread - 1) / kKeysPerThread, thread = threadIdx.x;
-  const int filled = threads * kKeysPerThread, first = thread * kKeysPerThread;
-  u64 own[kKeysPerThread];
-  TS_UNROLL
-  for (int i = 0; i < kKeysPerThread; ++i) {
-    const int index = i * threads + thread;
-    own[i] = thread < threads && index < place.size ? in[index] : kLastKey;
-  }
-  TS_UNROLL
-  for (int round = 0; round < kKeysPerThread; ++round) {  // odd-even transposition, in registers
+  template <class Visit>
+  TS_INLINE void for_each_key(Visit visit) const {
+    if (!busy()) return;
     TS_UNROLL
-    for (int i = round % 2; i + 1 < kKeysPerThread; i += 2) {
-      const u64 a = own[i], b = own[i + 1];
-      own[i] = a < b ? a : b;
-      own[i + 1] = a < b ? b : a;
-    }
+    for (int i = 0; i < kKeysPerThread; ++i) visit(i);
   }
-  publish(own, shared);
-  for (int run = kKeysPerThread; run < filled; run *= 2) {
-    const int pair = first & -(2 * run);
-    if (thread < threads) {
-      const int a_size = min(run, filled - pair), b_size = min(run, filled - pair - a_size);
-      merge_share(shared.from(pair), a_size, b_size, first - pair, own);
-    }
-    publish(own, shared);
-  }
-  write_batch(shared, buffer_after(0, job.tiles, place) + place.offset, place.size);
+};
+
+TS_INLINE void clear_counts(Rounds& shared) {
+  TS_UNROLL
+  for (int i = 0; i < kKeysPerThread; ++i) shared.counts[threadIdx.x * kKeysPerThread + i] = 0;
 }
 
-extern "C" __global__ void __launch_bounds__(kSortThreads) merge_batches(const SortJob job) {
-  __shared__ u64 memory[kPaddedBatch];
-  __shared__ int from_a[2];  // before this batch, and through it
-  if (int(blockIdx.x) >= job.tiles.header->batches) return;
-  const BatchPlace place(job.tiles, blockIdx.x);
-  if (job.pass >= merge_passes(place.tile_size)) return;
-  const int run = kBatch << job.pass, pair = place.offset / run / 2 * 2 * run;
-  const int a_size = min(run, place.tile_size - pair);
-  const int b_size = min(run, place.tile_size - pair - a_size), taken = place.offset - pair;
-  const u64 *a = buffer_after(job.pass, job.tiles, place) + pair, *b = a + a_size;
-  if (threadIdx.x < 2) {
-    from_a[threadIdx.x] = merge_path(a, a_size, b, b_size, taken + int(threadIdx.x) * place.size);
-  }
+// Where each key lies in its run's range of depths, in units of 2^-64. Distinct keys stay distinct.
+TS_INLINE void find_fractions(const Share& share, Rounds& shared, const u64* keys, u64* fractions) {
+  u32 least = ~0u, greatest = 0;
+  share.for_each_key([&](int i) {
+    least = min(least, u32(keys[i] >> 32));
+    greatest = max(greatest, u32(keys[i] >> 32));
+  });
+  least = warp_min(least), greatest = ~warp_min(~greatest);
+  if (lane_id() == 0) shared.least[warp_id()] = least, shared.greatest[warp_id()] = greatest;
   __syncthreads();
-  const int a_first = from_a[0], a_count = from_a[1] - a_first;
-  const SharedKeys shared = {memory, 0};
-  for (int i = threadIdx.x; i < place.size; i += kSortThreads) {
-    shared[i] = i < a_count ? a[a_first + i] : b[taken - a_first + i - a_count];
-  }
+  const int place = lane_id() * kWarpKeys;
+  const bool in_run = place >= share.run_first && place < share.run_end;
+  least = warp_min(in_run ? shared.least[lane_id()] : ~0u);
+  greatest = ~warp_min(in_run ? ~shared.greatest[lane_id()] : ~0u);
+  const u32 scale = ~0u / (greatest - least + 1);
+  share.for_each_key([&](int i) { fractions[i] = (keys[i] - (u64(least) << 32)) * scale; });
+}
+
+// Multiplies, leaves the fractional part, and returns the whole part.
+TS_INLINE u32 take_digit(u64& fraction, u32 base) {
+  const u64 low = u64(u32(fraction)) * base, high = (fraction >> 32) * base + (low >> 32);
+  fraction = high << 32 | u32(low);
+  return u32(high >> 32);
+}
+
+// Turns the counts into extents, and returns whether any bucket is large enough for another round.
+TS_INLINE bool scan_buckets(const Share& share, Rounds& shared) {
+  const u32 first = threadIdx.x * kKeysPerThread;
+  u32 counts[kKeysPerThread] = {}, total = 0, largest = 0;
+  share.for_each_key([&](int i) {
+    counts[i] = shared.counts[first + i];
+    total += counts[i];
+    largest = max(largest, counts[i]);
+  });
+  const u32 through = share.busy() ? warp_scan(total) : kWarpKeys;
+  if (lane_id() == kWarp - 1) shared.warp_counts[warp_id()] = through;
+  const bool large = __syncthreads_or(largest > kSmallBucket);
+  const u32 before = warp_total(lane_id() < warp_id() ? shared.warp_counts[lane_id()] : 0);
+  u32 place = before + through - total;
+  share.for_each_key([&](int i) {
+    shared.extents[first + i] = pair_of(place, counts[i]);
+    place += counts[i];
+  });
+  if (large) clear_counts(shared);
   __syncthreads();
-  u64 own[kKeysPerThread];
-  merge_share(shared, a_count, place.size - a_count, threadIdx.x * kKeysPerThread, own);
-  publish(own, shared);
-  write_batch(shared, buffer_after(job.pass + 1, job.tiles, place) + place.offset, place.size);
+  return large;
+}
+
+// With two blocks on a multiprocessor, one works while the other waits.
+extern "C" __global__ void __launch_bounds__(kSortThreads, 2) sort_runs(const Tiles tiles) {
+  __shared__ union {
+    Rounds rounds;
+    Bucketed bucketed;
+  } shared;
+  const int slots = tiles.slot_count(), own = thread_in_grid() / kSlotThreads;
+  if (int(blockIdx.x) * kRunBatches >= slots) return;
+  const SortSlot slot = own < slots ? tiles.slots[own] : SortSlot{};
+  const Share share(slot);
+  u64 keys[kKeysPerThread] = {}, fractions[kKeysPerThread] = {};
+  const u64* in = tiles.keys + slot.tile_first + share.to_tile;
+  // A dummy repeats the run's last key, and so leaves its range as it is.
+  share.for_each_key([&](int i) { keys[i] = in[min(share.place(i), share.run_end - 1)]; });
+  clear_counts(shared.rounds);
+  find_fractions(share, shared.rounds, keys, fractions);
+
+  // A round takes each key from its bucket's extent to a smaller bucket, and its turn in that.
+  u32 pairs[kKeysPerThread] = {};
+  const auto extent_of = [&](int i) { return shared.rounds.extents[low_of(pairs[i])]; };
+  const u32 run = pair_of(share.run_first, share.run_end - share.run_first);
+  share.for_each_key([&](int i) { pairs[i] = share.real(i) ? run : pair_of(share.place(i), 1); });
+  while (true) {
+    share.for_each_key([&](int i) {
+      const u32 bucket = low_of(pairs[i]) + take_digit(fractions[i], high_of(pairs[i]));
+      pairs[i] = pair_of(bucket, atomicAdd(shared.rounds.counts + bucket, 1u));
+    });
+    __syncthreads();
+    if (!scan_buckets(share, shared.rounds)) break;
+    share.for_each_key([&](int i) { pairs[i] = extent_of(i); });
+  }
+  u32 extents[kKeysPerThread] = {};
+  share.for_each_key([&](int i) { extents[i] = extent_of(i); });
+  __syncthreads();
+  share.for_each_key([&](int i) {
+    const u32 place = low_of(extents[i]) + high_of(pairs[i]);
+    shared.bucketed.keys[place] = keys[i];
+    shared.bucketed.extents[place] = extents[i];
+  });
+  __syncthreads();
+  // Neighbouring lanes now take neighbouring places, so they read the same few buckets.
+  u64* out = buffer_for(kRun, tiles, slot) + share.to_tile;
+  share.for_each_key([&](int i) {
+    const u64 key = shared.bucketed.keys[share.place(i)];
+    const u32 extent = shared.bucketed.extents[share.place(i)];
+    const u64* bucket = shared.bucketed.keys + low_of(extent);
+    u32 place = low_of(extent);
+#pragma unroll 1  // most buckets hold a key or two
+    for (u32 other = 0; other < high_of(extent); ++other) place += bucket[other] < key;
+    if (share.real(i)) out[place] = key;
+  });
 }
 
 }  // namespace tilesplat

@@ -84,7 +84,7 @@ def test_a_bug_is_caught(tmp_path, body, message):
             "own;",
             "barrier|unwritten",
         ),
-        ("sort_batches", "shared) {\n  __syncthreads();", "shared) {", "barrier"),
+        ("sort_runs", "__syncthreads();\n    if (!scan", "if (!scan", "barrier"),
         ("project", "if (i < in.projected.padded) in", "in", "out-of-bounds write"),
     ],
 )

@@ -1,11 +1,16 @@
 """What is particular to the CUDA pipeline. test_native.py compares it with the reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from tilesplat.raster import rows as layout
+from tilesplat.raster.backends import render
 from tilesplat.raster.cuda import blend_buffers
 from tilesplat.raster.cuda.catalogue import Techniques
+from tilesplat.raster.cuda.checks import PICTURE_TOLERANCE
 from tilesplat.raster.cuda.frame import Capacity, Frame, Report
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
@@ -92,7 +97,7 @@ def test_lists_with_long_gaps_and_dense_runs_are_read_whole_and_in_order(card, s
     assert result.psnr > 100
 
 
-@pytest.mark.parametrize("count", [1, 7, 8, 9, 1023, 1024, 1025, 2049, 5000, 9217])
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 1023, 1024, 1025, 2049, 4096, 4097, 9217])
 def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
     random = np.random.default_rng(count)
     depths = torch.tensor(random.integers(0, count // 3 + 1, count) * 1e-3 + 2, dtype=torch.float32)
@@ -100,6 +105,43 @@ def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
     view = blended(CudaKernels(card), splats, front_view(8, 8))[1]
     keys = view.words(view.recorded.frame.buffers[0])
     assert keys[: 2 * count : 2].cpu().equal(depths.argsort(stable=True).int())
+
+
+DEPTHS = {
+    "all equal": lambda random, count: np.full(count, 2.0),
+    "a wall and outliers": lambda random, count: np.where(
+        random.random(count) < 0.002, 1e9, 2 + 1e-6 * random.random(count)
+    ),
+    "clusters within clusters": lambda random, count: 1 + 2 ** random.uniform(-24, 24, count),
+}
+
+
+@pytest.mark.parametrize("depths", DEPTHS)
+def test_tiles_that_share_a_block_are_sorted_however_their_depths_lie(card, depths):
+    random, sizes = np.random.default_rng(0), [5, 2100, 0, 1024, 300, 1500, 4500, 1, 1025, 257]
+    tile_of = random.permutation(np.repeat(range(len(sizes)), sizes))
+    count, kernels = len(tile_of), CudaKernels(card, first_capacity=Capacity(1 << 14, 3))
+    depth = DEPTHS[depths](random, count).astype(np.float32)
+    rows = card.empty(count, layout.row_floats(3)).zero_()
+    rows[:, layout.CENTRE], rows[:, layout.SHAPE] = -100, 1  # so there is nothing to blend
+    boxes = np.stack([*np.ones((2, count)), 64 * tile_of + 4, np.full(count, 4), depth])
+    pictures = card.empty(8, 64 * len(sizes), 3), card.empty(8, 64 * len(sizes), 1)
+    view = kernels.blend(rows, card.upload(boxes.astype(np.float32)), None, pictures, False)
+    keys, _, tiles = (view.words(b).cpu().numpy() for b in view.recorded.frame.buffers[:3])
+    for tile, (first, size, _) in enumerate(tiles.reshape(len(sizes), 3)):
+        (own,) = np.nonzero(tile_of == tile)
+        assert keys[::2][first:][:size].tolist() == own[depth[own].argsort(kind="stable")].tolist()
+
+
+@pytest.mark.parametrize(("sh_degree", "offset"), [(1, 0), (2, 0), (3, 1)])
+def test_harmonics_may_be_unaligned_or_more_than_are_used(card, sh_degree, offset):
+    splats, views = random_scene(150, (40, 24), sh_degree=3)
+    memory = card.empty(splats.colors.numel() + offset)
+    colors = memory[offset:].view(splats.colors.shape).copy_(splats.colors)
+    splats = replace(splats, sh_degree=sh_degree)
+    image = blend(CudaKernels(card), replace(splats, colors=colors), views)[0]
+    expected = render(splats, views, Options(), None, cpu_backend()).color[0]
+    assert (image - expected).norm() < PICTURE_TOLERANCE * expected.norm()
 
 
 @pytest.mark.parametrize("capacity", [Capacity(10, 5), Capacity(10**5, 0)], ids=str)
@@ -117,7 +159,7 @@ def test_counts_past_two_to_the_31_are_summed_without_wrapping_and_refused(card)
     launch(frame.kernels.scan, 1, frame.tiles)
     frame.report(launch)
     tensors = [card.empty(launch.workspace_words, dtype=torch.int32)]
-    frame.counters.within(tensors).zero_()[-100:] = 2**30
+    frame.counters.within(tensors).zero_()[-101:-1] = 2**30
     report = Report.of(card.prepare(launch.commands)(tensors, []).wait())
     assert (report.entries, report.overflowed, report.batches) == (100 * 2**30, 1, 0)
     with pytest.raises(MemoryError, match="2\\^31"):

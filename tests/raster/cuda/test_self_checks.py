@@ -31,15 +31,6 @@ pytestmark = NEEDS_EMULATOR
 
 SHORT = scaled(0.95)
 # One build serves all of a file's kernels: each slip is in one, and only one is launched from it.
-IN_BIN = edited(
-    {
-        "x < int(span.end); ++x) visit": "x < int(span.end) - 1; ++x) visit",
-        "u32(size))), size,": "u32(size))), size - size % kBatch / 2,",
-    }
-)
-IN_SORT = edited(
-    {"round < kKeysPerThread;": "round < 2;", "a[a_first + i] : b": "a[a_first + i / 2 * 2] : b"}
-)
 IN_VIDEO_TREES = edited(
     {
         "height, 1) + 1;": "height, 1) + 1 + (row == 7);",
@@ -64,8 +55,10 @@ IN_VIDEO_DECODE = edited(
 )
 # For each kernel, a fault that leaves its results plausible.
 FAULTS = {
-    **dict.fromkeys(["bin", "scan"], IN_BIN),
-    **dict.fromkeys(["sort_batches", "merge_batches"], IN_SORT),
+    "bin": edited({"x < int(span.end); ++x) visit": "x < int(span.end) - 1; ++x) visit"}),
+    "scan": edited({"(kEntries, size), size,": "(kEntries, size), size - size % kBatch / 2,"}),
+    "sort_runs": edited({"out[place] = key;": "out[place] = key & ~u64(1);"}),
+    "merge_runs": edited({"a_count ? a_first + i :": "a_count ? a_first + i / 2 * 2 :"}),
     "list_fine_tiles": edited({"row < kFineRows;": "row < kFineRows - 1;"}),
     "blend_units": edited({"incoming > 0 ? 1.0f : 0.0f": "incoming > 0 ? 0.9f : 0.0f"}),
     "blend_stops": skipped,

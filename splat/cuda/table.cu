@@ -53,26 +53,32 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
   }
 }
 
+// Leaves the row zero. That of an occluded Gaussian already is, and is not written.
+TS_INLINE PixelSums<float> take_sums(float* row) {
+  const auto m = load_head<Moments<float>>(row);
+  const float4 first = load4(row + kHeadFloats);
+  const float4 rest = kSurface ? load4(row + kHeadFloats + 4) : make_float4(0, 0, 0, 0);
+  const float all[] = {m.gu,    m.gv,    m.guu,   m.guv,   m.gvv,  m.g,    m.abs_x, m.abs_y,
+                       first.x, first.y, first.z, first.w, rest.x, rest.y, rest.z,  rest.w};
+  bool touched = false;
+  TS_UNROLL
+  for (const float sum : all) touched |= sum != 0;
+  if (touched) store_row(row, {}, {});
+  return {m, {first.x, first.y, first.z}, {first.w, rest.x, {rest.y, rest.z, rest.w}}};
+}
+
 extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
   const int i = thread_in_grid();
   const Camera camera = job.table.camera;
   Updated<float> done = {};
   if (i < job.table.projected.padded && job.table.projected.visible(i)) {
-    float* row = job.sums + i64(i) * kRowAlignment;
-    const auto moments = load_head<Moments<float>>(row);
-    const float4 v_color = load4(row + kHeadFloats);
-    if (moments.g != 0) {
-      PixelSums<float> sums = {moments, {v_color.x, v_color.y, v_color.z}, {}};
-      if constexpr (kSurface) {
-        const float4 rest = load4(row + kHeadFloats + 4);
-        sums.v_surface = {v_color.w, rest.x, {rest.y, rest.z, rest.w}};
-      }
+    const PixelSums<float> sums = take_sums(job.sums + i64(i) * kRowAlignment);
+    if (sums.moments.g != 0) {
       done = update<kSurface>(job.table.values.at<float>(i), job.state.at<float>(i), sums, camera,
                               min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics,
                               job.surface);
       if (done.rejected) atomicAdd(job.rejected, 1);
     }
-    store_row(row, {}, {});
   }
   if (!job.pose_sums || !any_lane(done.stepped)) return;
   float terms[kPoseSums];

@@ -11,6 +11,7 @@ from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.cuda.fused_step import CudaStepper
 from tilesplat.splat.cuda.photos import DevicePhotos
+from tilesplat.splat.cuda.stages import CudaStages
 from tilesplat.splat.training import recipe
 from tilesplat.splat.training.checkpoint import read_checkpoint, write_checkpoint
 from tilesplat.splat.training.step import Target
@@ -113,3 +114,12 @@ def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
     assert np.abs(difference).max() <= 1
     assert (difference != 0).mean() < 0.01
     assert (found.mask.cpu().numpy()[..., 0] == expected.mask).all()
+
+
+def test_the_update_clears_a_row_of_sums_whichever_one_of_them_was_added_to(card):
+    table, (step, *_) = random_table_and_steps(32)
+    sums = torch.zeros(32, 16)
+    sums[:11, :11] = torch.eye(11)  # eight moments and three colours
+    sums = sums.to(card.torch_device)
+    CudaStages(card).update(table.to(card.torch_device), step, sums)
+    assert not sums.any()

@@ -24,9 +24,8 @@ from .records import (
 
 RENDER_MODES = ("RGB", "D", "ED", "RGB+D", "RGB+ED")
 
-_ONE = torch.ones(
-    (), dtype=torch.float32, device="cpu"
-)  # `1 - tensor` takes a slow path through Python
+# `1 - tensor` takes a slow path through Python.
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
 _SPEED_ONLY = ("tile_size", "channel_chunk", "segmented")
 _ONLY_AT_DEFAULT = {
     "radius_clip": 0.0,
@@ -42,6 +41,16 @@ _ONLY_AT_DEFAULT = {
     "ftheta_coeffs": None,
     "rolling_shutter": "GLOBAL",
     "viewmats_rs": None,
+    # These are from gsplat's main branch, after 1.5.3.
+    "return_normals": False,
+    "global_z_order": True,
+    "rays": None,
+    "lidar_coeffs": None,
+    "external_distortion_coeffs": None,
+    "ut_params": None,
+    "extra_signals": None,
+    "extra_signals_sh_degree": None,
+    "renderer_config": None,
 }
 
 

@@ -113,12 +113,20 @@ def test_every_argument_of_gsplat_is_accepted_at_its_default():
     assert torch.equal(rasterization(**(defaults | arguments | tuned))[0], expected)
 
 
+def test_the_keywords_that_gsplats_main_branch_adds_are_accepted_at_their_defaults():
+    unset = "rays", "lidar_coeffs", "external_distortion_coeffs", "ut_params", "extra_signals"
+    unset += "extra_signals_sh_degree", "renderer_config", "tile_size"
+    added = dict.fromkeys(unset) | {"return_normals": False, "global_z_order": True}
+    assert rasterization(**call_arguments(), **added)[0].equal(rasterization(**call_arguments())[0])
+
+
 @pytest.mark.parametrize(
     ("change", "error"),
     [
         ({"camera_model": "fisheye"}, NotImplementedError),
         ({"radius_clip": 1.0}, NotImplementedError),
         ({"covars": torch.zeros(300, 3, 3)}, NotImplementedError),
+        ({"global_z_order": False}, NotImplementedError),
         ({"colour": 1}, TypeError),
         ({"backend": "abacus"}, ValueError),
         ({"render_mode": "RGBA"}, ValueError),

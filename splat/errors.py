@@ -1,5 +1,7 @@
-"""The errors that commands report without a traceback."""
+"""The errors that commands report without a traceback, and how messages name an argument."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 
@@ -25,3 +27,27 @@ class WorkerError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause}.\n{self.remedy}"
+
+
+def _as_in_python(name: str, value: object) -> str:
+    return name if value is None else f"{name}={value!r}"
+
+
+_spelling: Callable[[str, object], str] = _as_in_python
+
+
+def argument(name: str, value: object = None) -> str:
+    """Returns how the caller writes an argument: `downscale=2` in Python, and `--downscale 2` in a
+    command. Call it where the message is made, and not on import."""
+    return _spelling(name, value)
+
+
+@contextmanager
+def arguments_spelled(spelling: Callable[[str, object], str]) -> Iterator[None]:
+    """Changes what `argument` returns, in every thread."""
+    global _spelling
+    before, _spelling = _spelling, spelling
+    try:
+        yield
+    finally:
+        _spelling = before

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from typer import Exit
 
-from ...splat.errors import InputError, WorkerError
+from ...splat.errors import InputError, WorkerError, arguments_spelled
 from ...splat.out_of_memory import as_memory_error
 from .interruption import prompt_interruption
 from .progress import say
@@ -24,6 +24,8 @@ _REMEDIES = {
     errno.EPERM: _GET_ACCESS,
     errno.EROFS: "Write somewhere else.",
 }
+# The library's arguments whose flags have other names.
+_FLAGS = {"seconds": "time", "hold_out": "eval", "start": "init"}
 
 
 def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> Callable[..., None]:
@@ -32,7 +34,7 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
         try:
-            with prompt_interruption():
+            with prompt_interruption(), arguments_spelled(_as_flag):
                 command(**flags)
         except InputError as error:
             _leave(f"error: {error}", error, 2)
@@ -55,6 +57,13 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
             _leave("Stopped.", error, 1)
 
     return run
+
+
+def _as_flag(name: str, value: object) -> str:
+    flag = _FLAGS.get(name, name).replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    return f"--{flag} {value}"
 
 
 def cause_of(error: OSError) -> str:

@@ -22,9 +22,7 @@ class Machine:
 
 class Techniques:
     macro_size: int
-    hoist: bool
     cull: bool
-    uniform: bool
 
 class FrameCounts:
     macro_size: int

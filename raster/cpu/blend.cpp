@@ -69,7 +69,7 @@ TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile& whole, float* sc
         store_warp(sum, mul_add(weight, Warp(color[c]), load<Warp>(sum)));
       }
     };
-    convey<V>(batch, masks, tile, pixels, add_color, [](size_t) {});
+    blend_batch<V>(batch, masks, tile, pixels, add_color, [](size_t) {});
   };
   const int reached = walk_batches(job.projected, tile, pixels, job.techniques.cull, visit);
   write_pictures(job, channels, pixels);
@@ -93,7 +93,7 @@ TS_FLATTEN void weigh(const Projected& projected, const MacroTile& tile, float* 
       const Warp weight = attenuate(sample).weight;
       accumulate(sum, weight, weight);
     };
-    convey<Variant<1>>(batch, masks, tile, pixels, add_weight, [&](size_t entry) {
+    blend_batch<Variant<1>>(batch, masks, tile, pixels, add_weight, [&](size_t entry) {
       slots[tile.entries[first + entry].slot] = sum_lanes(sum);
       sum = 0.0f;
     });
@@ -115,7 +115,7 @@ TS_FLATTEN void find_medians(const Projected& projected, const MacroTile& tile, 
       store_warp(sample.pixels, select(crossed, Warp(-1.0f), load<Warp>(sample.pixels)));
       store_warp(found, select(crossed, Warp(bits), load<Warp>(found)));
     };
-    convey<Variant<1>>(batch, masks, tile, pixels, note_crossing, [](size_t) {});
+    blend_batch<Variant<1>>(batch, masks, tile, pixels, note_crossing, [](size_t) {});
   });
   pixels.for_each_fine([&](int fine, int x, int y, int columns, int rows) {
     int32_t numbers[kFinePixels];

@@ -109,7 +109,7 @@ TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile& whol
       clear_sums();
     };
     clear_sums();
-    convey<V>(batch, tile.masks + first, tile, pixels, add, write_sums);
+    blend_batch<V>(batch, tile.masks + first, tile, pixels, add, write_sums);
   }
 }
 

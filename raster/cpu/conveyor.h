@@ -1,9 +1,9 @@
-// Takes a batch's Gaussians over their fine tiles, for every kernel that blends. They all go
-// through this, so they make the same decisions.
+// The loop over a batch's Gaussians and their fine tiles. Every kernel that blends uses it, so they
+// all make the same decisions.
 //
-// From a pixel's position to its colour is one chain of about 80 cycles, and a processor looks too
-// little ahead to overlap many. So each turn of the loop starts one sample, as far as its exponent,
-// and finishes the one before, which may be of the Gaussian before. A third stage would spill.
+// From a pixel's position to its colour is one dependency chain of about 80 cycles, and a processor
+// looks too little ahead to overlap many. So the loop is software-pipelined: it computes the next
+// sample's exponent while it blends this one. A third stage would spill registers.
 #pragma once
 
 #include "batch.h"
@@ -41,18 +41,10 @@ TS_INLINE Sample locate(const Batch& batch, size_t entry, const Exponent<Vec>& e
                         const MacroTile& tile, const TilePixels& pixels, size_t fine, int lane) {
   const Warp x = load<Warp>(kCentres.x[fine % kFinePerSide] + lane);
   const Warp y = load<Warp>(kCentres.y[fine / kFinePerSide] + lane);
-  const auto& f = *reinterpret_cast<const Footprint<float>*>(batch.rows[entry]);
-  Warp u, v;
-  if constexpr (V::kHoist) {
-    u = mul_add(e.u_x, x, mul_add(e.u_y, y, e.u_0));
-    v = mul_add(e.v_y, y, e.v_0);
-  } else {
-    const Warp dx = x + float(tile.x) - f.x, dy = y + float(tile.y) - f.y;
-    u = neg_mul_add(f.shear, dy, dx) * f.inverse_x * kWhiten;
-    v = dy * f.inverse_y * kWhiten;
-  }
+  const Warp u = mul_add(e.u_x, x, mul_add(e.u_y, y, e.u_0)), v = mul_add(e.v_y, y, e.v_0);
   Warp log2_alpha = neg_mul_add(u, u, neg_mul_add(v, v, e.peak));
   if constexpr (V::kClipped) {
+    const auto& f = *reinterpret_cast<const Footprint<float>*>(batch.rows[entry]);
     const float* depths = tile.windows + 2 * fine * kFinePixels + lane;
     const DepthWindow<Warp> window = {load<Warp>(depths), load<Warp>(depths + kFinePixels)};
     log2_alpha = select(window.holds(f.depth), log2_alpha, Warp(kUnseen));
@@ -60,18 +52,16 @@ TS_INLINE Sample locate(const Batch& batch, size_t entry, const Exponent<Vec>& e
   return {u, v, log2_alpha, pixels.at(fine) + lane, entry};
 }
 
-// Without the uniform blend, a warp branches past a Gaussian that none of its pixels needs.
-template <class V>
+// Without SIMD, it pays to branch past a Gaussian that the pixel does not need.
 TS_INLINE bool skippable(const Sample& sample) {
-  constexpr bool branches = !V::kUniform || kLanes == 1;
-  return branches &&
+  return kLanes == 1 &&
          !any((sample.log2_alpha >= kMinLog2Alpha) & (load<Warp>(sample.pixels) > 0.0f));
 }
 
 // Calls blend(sample) front to back, and leave(entry) after the last sample of each entry.
 template <class V, class Blend, class Leave>
-TS_INLINE void convey(const Batch& batch, const uint64_t* masks, const MacroTile& tile,
-                      const TilePixels& pixels, Blend blend, Leave leave) {
+TS_INLINE void blend_batch(const Batch& batch, const uint64_t* masks, const MacroTile& tile,
+                           const TilePixels& pixels, Blend blend, Leave leave) {
   size_t first = 0;
   while (first < batch.size && !masks[first]) ++first;
   if (first == batch.size) return;
@@ -82,7 +72,7 @@ TS_INLINE void convey(const Batch& batch, const uint64_t* masks, const MacroTile
       TS_UNROLL_WARPS
       for (int lane = 0; lane < kFinePixels; lane += kWarpPixels) {
         const Sample next = locate<V>(batch, entry, exponent, tile, pixels, lowest_bit(mask), lane);
-        if (skippable<V>(next)) continue;
+        if (skippable(next)) continue;
         blend(started);
         if (started.entry != entry) leave(started.entry);
         started = next;

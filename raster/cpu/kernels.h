@@ -59,7 +59,7 @@ struct ProjectBackwardJob {
 // Switches for the benchmark, which measures what each technique gains.
 struct Techniques {
   int macro_size = kMacroSize;  // a power of two, from kFineSize up
-  bool hoist = true, cull = true, uniform = true;
+  bool cull = true;
 };
 
 struct Picture {

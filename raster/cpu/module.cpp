@@ -270,9 +270,7 @@ NB_MODULE(_native, m) {
       .def_ro("threads", &Machine::threads);
   nb::class_<Techniques>(m, "Techniques")
       .def_rw("macro_size", &Techniques::macro_size)
-      .def_rw("hoist", &Techniques::hoist)
-      .def_rw("cull", &Techniques::cull)
-      .def_rw("uniform", &Techniques::uniform);
+      .def_rw("cull", &Techniques::cull);
   nb::class_<FrameCounts>(m, "FrameCounts")
       .def_ro("macro_size", &FrameCounts::macro_size)
       .def_ro("entries", &FrameCounts::entries)

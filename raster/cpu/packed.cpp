@@ -68,7 +68,7 @@ TS_FLATTEN void project_at_degree(const PackedProjectJob& job, int begin, int en
         colors = PackedWarp(job.scene, start).color<Degree>(job.camera.position);
         decoded = true;
       }
-      const Vec3<Vec> color = {strand(colors.x, i), strand(colors.y, i), strand(colors.z, i)};
+      const Vec3<Vec> color = {half_of(colors.x, i), half_of(colors.y, i), half_of(colors.z, i)};
       store_projected(job.projected, first, visible, projection.footprint, reach, color);
     }
   }

@@ -11,19 +11,17 @@
 
 namespace tilesplat::TS_ISA {
 
-// The blend as compiled. Zero channels means any number. Hoist and Uniform are for the benchmark.
-template <int Channels, bool Hoist = true, bool Uniform = true, bool Clipped = false>
+// The blend as compiled. Zero channels means any number.
+template <int Channels, bool Clipped = false>
 struct Variant {
   static constexpr int kChannels = Channels;
-  static constexpr bool kHoist = Hoist, kUniform = Uniform, kClipped = Clipped;
+  static constexpr bool kClipped = Clipped;
 };
 
 template <class Run>
 TS_INLINE auto with_variant(const BlendJob& job, Run run) {
-  if (job.cell && job.channels == 3) return run(Variant<3, true, true, true>());
-  if (job.cell) return run(Variant<0, true, true, true>());
-  if (job.channels == 3 && !job.techniques.hoist) return run(Variant<3, false, true>());
-  if (job.channels == 3 && !job.techniques.uniform) return run(Variant<3, true, false>());
+  if (job.cell && job.channels == 3) return run(Variant<3, true>());
+  if (job.cell) return run(Variant<0, true>());
   if (job.channels == 3) return run(Variant<3>());
   if (job.channels == 4) return run(Variant<4>());
   if (job.channels == 1) return run(Variant<1>());

@@ -76,11 +76,11 @@ TS_INLINE void accumulate(Vec& sum, Two x, Two y) {
 #if defined(TS_ISA_avx2) || defined(TS_ISA_neon)
 using Warp = Two;
 using WarpMask = TwoMasks;
-TS_INLINE Vec strand(Warp x, int i) { return i ? x.b : x.a; }
+TS_INLINE Vec half_of(Warp x, int i) { return i ? x.b : x.a; }
 #else
 using Warp = Vec;
 using WarpMask = Mask;
-TS_INLINE Vec strand(Warp x, int) { return x; }
+TS_INLINE Vec half_of(Warp x, int) { return x; }
 #endif
 
 constexpr int kWarpPixels = sizeof(Warp) / sizeof(float);

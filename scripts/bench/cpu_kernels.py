@@ -22,9 +22,7 @@ TECHNIQUES: dict[str, dict[str, int]] = {
     "no hierarchy: 16x16 tiles, no masks": {"macro_size": 16, "cull": False},
     "no hierarchy: 8x8 tiles, no masks": {"macro_size": 8, "cull": False},
     "no hierarchy: 4x4 tiles, no masks": {"macro_size": 4, "cull": False},
-    "no hoisting": {"hoist": False},
     "no culling": {"cull": False},
-    "branching blend": {"uniform": False},
 }
 
 

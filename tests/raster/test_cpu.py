@@ -45,7 +45,7 @@ def blend(splats, views, simd=None, **techniques):
 @pytest.mark.parametrize("simd", instruction_sets())
 @pytest.mark.parametrize(
     "techniques",
-    [{"cull": False}, {"hoist": False}, {"uniform": False}, {"macro_size": 4}, {"macro_size": 16}],
+    [{"cull": False}, {"macro_size": 4}, {"macro_size": 16}],
     ids=str,
 )
 def test_tile_sizes_and_techniques_do_not_show(simd, techniques):

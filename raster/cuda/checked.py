@@ -33,7 +33,7 @@ class _WatchedCard:
         self.name, self.torch_device = card.name, card.torch_device
         self.memory_bytes, self.stopwatch = card.memory_bytes, card.stopwatch
         self.empty, self.upload, self.pinned = card.empty, card.upload, card.pinned
-        self.compile_ahead = card.compile_ahead
+        self.multiprocessors, self.compile_ahead = card.multiprocessors, card.compile_ahead
 
     @contextmanager
     def launching(self) -> Iterator[Launch]:

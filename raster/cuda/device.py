@@ -148,6 +148,7 @@ class Device(Protocol):
     name: str
     torch_device: torch.device
     memory_bytes: int
+    multiprocessors: int
 
     def compile_ahead(self, kernels: Iterable[Kernel]) -> None:
         """Starts compiling them, all at once. Otherwise each waits for its first launch."""

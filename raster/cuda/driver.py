@@ -115,6 +115,7 @@ class Card:
     def __init__(self, index: int, architecture: str) -> None:
         facts = torch.cuda.get_device_properties(index)
         self.name, self.memory_bytes, self.index = facts.name, facts.total_memory, index
+        self.multiprocessors = facts.multi_processor_count
         self.torch_device = torch.device("cuda", index)
         self._architecture = architecture
         self.empty(1).zero_()  # the card may be full, or torch may have no code for it

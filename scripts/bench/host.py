@@ -53,7 +53,8 @@ class _Answer:
 class IdleCard:
     """Its replays patch every struct, and then call a driver whose functions return at once."""
 
-    name, torch_device, memory_bytes = "an idle card", torch.device("cpu"), 1 << 30
+    name, torch_device = "an idle card", torch.device("cpu")
+    memory_bytes, multiprocessors = 1 << 30, 1
 
     def __init__(self, flawed: bool = False) -> None:
         """Only from a `flawed` capture do its steps measure anything to correct."""

@@ -30,6 +30,13 @@ from .surface import SURFACE_PASS, CudaSurface
 
 # Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
 MAX_STEPS_IN_FLIGHT = 16
+# For each multiprocessor: an H100's 132 took 1.69 ms for a step of a million Gaussians at 1080p.
+PIXELS_PER_SECOND = 9.3e6
+
+
+def rough_speed(card: Device) -> float:
+    """In pixels a second."""
+    return PIXELS_PER_SECOND * card.multiprocessors
 
 
 def _table_kernels(family: Family) -> tuple[Kernel, Kernel]:
@@ -92,10 +99,10 @@ class _PictureBuffers:
 
 class CudaStepper:
     name = "cuda"
-    pixels_per_second = 5e8  # an order of magnitude, not a measurement
 
     def __init__(self, card: Device, techniques: Techniques | None = None) -> None:
         self.device, self.capacity = card.torch_device, Capacity()
+        self.pixels_per_second = rough_speed(card)
         self._card, self._techniques = card, techniques or Techniques()
         self._halted = card.empty(1, dtype=torch.int32)
         self._evidence = card.empty(evidence.FLOATS)

@@ -13,7 +13,7 @@ from ..camera import Camera
 from ..training.evidence import POSE
 from ..training.step import Step
 from ..training.table import Columns, Table
-from .fused_step import PROJECT_TABLE, UPDATE_TABLE, CudaStepper
+from .fused_step import PROJECT_TABLE, UPDATE_TABLE, rough_speed
 from .loss import CudaLoss
 from .photos import Photo
 from .step_floats import floats_of
@@ -21,10 +21,9 @@ from .step_floats import floats_of
 
 class CudaStages:
     name = "cuda"
-    pixels_per_second = CudaStepper.pixels_per_second
 
     def __init__(self, card: Device) -> None:
-        self._card = card
+        self._card, self.pixels_per_second = card, rough_speed(card)
         self.kernels: Kernels = CudaKernels(card)
 
     def project(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
+from ...raster.cpu.machine import default_machine
 from ..camera import Camera
 from ..captures.capture import Capture
 from ..gaussians import SH_DC, Gaussians
@@ -36,7 +37,8 @@ def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pie
     chosen = random.permutation(len(points))[:count]
     points, colors = points[chosen], colors[chosen]
 
-    gaps = np.asarray(KDTree(points).query(points, k=1 + NEIGHBOURS)[0])[:, 1:]
+    workers = default_machine().threads
+    gaps = np.asarray(KDTree(points).query(points, k=1 + NEIGHBOURS, workers=workers)[0])[:, 1:]
     distances = _camera_distances(points, [view.camera for view in views])
     sizes = recipe.SEED_SCALE * np.sqrt(np.square(gaps).mean(1))
     sizes = sizes.clip(MIN_SEED_ANGLE * distances, MAX_SEED_ANGLE * distances).clip(1e-30)
@@ -86,4 +88,5 @@ def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:
 
 def _camera_distances(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
     """From each point to the nearest camera."""
-    return np.asarray(KDTree([camera.position for camera in cameras]).query(points)[0])
+    tree = KDTree([camera.position for camera in cameras])
+    return np.asarray(tree.query(points, workers=default_machine().threads)[0])

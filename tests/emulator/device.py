@@ -139,7 +139,7 @@ class _Replay:
 
 
 class Emulator:
-    name = "the emulator"
+    name, multiprocessors = "the emulator", 1
     torch_device = torch.device("cpu")
 
     def __init__(self, checked=True, lag=3, memory_bytes=1 << 30, rough_ulps=0):

@@ -15,7 +15,8 @@ from tilesplat.raster.cuda.recording import Recording, layout_of
 ctypes.CDLL(sys.argv[1])
 sys.modules["cuda.core"] = None
 torch.version.cuda = sys.argv[2]
-torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Test card", total_memory=1 << 30)
+facts = SimpleNamespace(name="Test card", total_memory=1 << 30, multi_processor_count=1)
+torch.cuda.get_device_properties = lambda _: facts
 torch._C._cuda_getCurrentRawStream = lambda _: 0
 torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  # all on the host
 card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)

@@ -10,10 +10,11 @@ from tilesplat.raster import rasterization
 from tilesplat.raster.cuda import catalogue
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.device import Struct
+from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
 from tilesplat.raster.native import backend_of
-from tilesplat.raster.records import BackendUnavailableError
+from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import random_scene
 
 from emulator.device import Emulator
@@ -88,6 +89,19 @@ def test_each_call_of_one_recording_draws_its_own_scene_into_fresh_tensors(card)
     assert len(recordings) == 2  # with the first guess at a capacity, and with what was needed
     for draw, found in zip(calls, results, strict=True):
         assert_same_drawing(found, draw("reference"))
+
+
+def test_a_small_scene_does_not_inherit_the_buffers_of_a_large_one(card):
+    def workspace_words(count):
+        splats, views = random_scene(count, (40, 24), sh_degree=0)
+        projection = backend_of(kernels)(splats, views, Options())
+        pictures = card.empty(24, 40, 3), card.empty(24, 40, 1)
+        view = kernels.blend(projection.rows[0], projection.boxes[0], None, pictures, False)
+        return len(view.tensors[0])
+
+    kernels = CudaKernels(card, first_capacity=Capacity(10, 0))
+    small, large, small_again = map(workspace_words, (50, 4000, 50))
+    assert small == small_again < large
 
 
 @pytest.mark.parametrize("mode", ["RGB+D", "RGB+ED"])

@@ -8,15 +8,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilesplat.raster.cuda.frame import Capacity
+from tilesplat.raster.records import Options
 from tilesplat.splat import Settings, Trainer
+from tilesplat.splat.cpu.fused_step import CpuStepper
 from tilesplat.splat.cuda.fused_step import CudaStepper
 from tilesplat.splat.cuda.photos import DevicePhotos
 from tilesplat.splat.cuda.stages import CudaStages
-from tilesplat.splat.training import recipe
+from tilesplat.splat.training import evidence, recipe
 from tilesplat.splat.training.checkpoint import read_checkpoint, write_checkpoint
-from tilesplat.splat.training.step import Target
+from tilesplat.splat.training.step import SurfaceWeights, Target
 from tilesplat.splat.training.targets import shrunk
-from tilesplat.splat.training.trial import random_table_and_steps
+from tilesplat.splat.training.trial import random_table_and_steps, run_step
 
 from emulator.device import Emulator
 from support.cards import NEEDS_EMULATOR
@@ -67,6 +69,33 @@ def test_steps_behind_an_overflow_are_run_again_as_if_there_had_been_room(card):
     assert (found.values[:] - expected.values[:]).abs().mean() < 1e-5
 
 
+@pytest.mark.parametrize("surface", [False, True])
+def test_a_replayed_step_keeps_nothing_of_the_step_that_it_was_recorded_for(card, surface):
+    table, (first, second, _) = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    weights = SurfaceWeights(0.1, 0.05, 0.15, 0.5, 0.3, 0.3, 0.4, 2.0, 0.2)
+    first = replace(first, surface=weights if surface else None)
+    second = replace(
+        first,
+        target=Target(second.target.view, replace(second.target.camera, fx=70.0, cy=12.0)),
+        background=(0.9, 0.1, 0.0),
+        options=Options(near_plane=3.0, antialiased=True),
+        ssim_weight=0.7,
+        rates=first.rates.scaled(0.3)._replace(beta1=0.5),
+        gain=(0.7, 1.4, 1.0),
+        surface=SurfaceWeights(*(weight / 2 for weight in weights)) if surface else None,
+    )
+    stepper, prepare, recordings = CudaStepper(card), card.prepare, []
+    card.prepare = lambda commands: recordings.append(commands) or prepare(commands)
+    run_step(stepper, table, first)
+    found, expected = table.copy(), table.copy()
+    ours, theirs = run_step(stepper, found, second), run_step(CpuStepper(), expected, second)
+    assert len(recordings) == 1
+    assert ours.loss == pytest.approx(theirs.loss, rel=1e-3)
+    assert evidence.disagreement(ours.evidence.sums, theirs.evidence.sums) < 2e-3
+    change = expected.values[:] - table.values[:]
+    assert (found.values[:] - expected.values[:]).norm() < 0.02 * change.norm()
+
+
 @NEEDS_EMULATOR
 def test_the_steady_step_never_waits_for_the_card(tiny):
     class Recording(TorchDispatchMode):
@@ -108,7 +137,10 @@ def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
     mask[5:9, 20:] = 0
     target = Target(replace(view, mask=mask), view.camera.resized(*size))
     card.memory_bytes = room
-    found = DevicePhotos(card).get(target)
+    photos = DevicePhotos(card)
+    photos.get(Target(target.view, view.camera.resized(20, 14)))  # the ramp's level before
+    found = photos.get(target)
+    assert (photos.get(target) is found) == bool(room)
     expected = shrunk(target)
     difference = found.pixels.cpu().numpy().astype(int) - expected.pixels
     assert np.abs(difference).max() <= 1

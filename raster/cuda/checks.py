@@ -53,6 +53,12 @@ def check_projection(card: Device, sh_degree: int | None) -> None:
         names = "centres", "conics", "opacities", "depths", "radii", "picture"
         for name, ours, theirs in zip(names, found, expected, strict=True):
             expect_close(f"the {name}", ours, theirs, PICTURE_TOLERANCE)
+    if sh_degree is not None:  # without gradients it is one replay, whose blend writes the alpha
+        _, image, alphas = CudaKernels(card).draw(splats, views, _PLAIN, None)
+        projection = NativeProjection(CpuKernels(), splats, views, _PLAIN)
+        picture = projection.blend(projection.footprints.means2d, None, None)
+        expect_close("the picture", image, picture.color, PICTURE_TOLERANCE)
+        expect_close("the alpha", alphas, 1 - picture.transmittance, PICTURE_TOLERANCE)
 
 
 def check_projection_backward(card: Device, sh_degree: int | None) -> None:

@@ -20,6 +20,7 @@ from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.steps import DEFAULT_QUALITY
 from tilesplat.raster.canvas import NativeCanvas
 from tilesplat.raster.cpu.kernels import CpuKernels
+from tilesplat.raster.cuda.catalogue import Techniques
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
@@ -55,11 +56,13 @@ def cases():
         "nothing in view": lambda: (balls([[0, 0, -1.0]] * 40, 0.1, 0.5), front_view()),
         "a dense faint tile": partial(dense_tile, 0.01),
         "a dense solid tile": partial(dense_tile, 0.5),
+        "a dense tile of one depth": partial(dense_tile, 0.1, thickness=0),
     }
     for name, scene in scenes.items():
         found[f"drawing, {name}"] = partial(drawing, scene, Capacity())
         found[f"median depth, {name}"] = partial(medians, scene)
     found["drawing, overflow"] = partial(drawing, partial(dense_tile, 0.1, 2100), TOO_SMALL)
+    found["drawing, more tiles than a shared histogram"] = many_tiles
     for count, size in ODD_SIZES:
         found[f"packed, {count} at {size}"] = partial(packed, count, size)
     for kind in "plain", "corrected", "surface":
@@ -78,15 +81,21 @@ def self_check(family, card):
     checked.require(family)
 
 
-def dense_tile(opacity, count=9217):
+def dense_tile(opacity, count=9217, thickness=1):
     """Ten batches in one macro-tile, the last of one Gaussian."""
     means = torch.rand(count, 3, generator=torch.Generator().manual_seed(0))
-    means = means * torch.tensor([1.0, 0.6, 1]) + torch.tensor([-0.9, -0.6, 2])
+    means = means * torch.tensor([1.0, 0.6, thickness]) + torch.tensor([-0.9, -0.6, 2])
     return balls(means, 0.05, opacity), front_view()
 
 
-def drawing(scene, capacity, card):
-    kernels = CudaKernels(card, first_capacity=capacity)
+def many_tiles(card):
+    splats, views = random_scene(40, (1040, 1040))
+    splats.scales.mul_(0.1)
+    drawing(lambda: (splats, views), Capacity(), card, Techniques(macro_size=(16, 16)))
+
+
+def drawing(scene, capacity, card, techniques=None):
+    kernels = CudaKernels(card, techniques, first_capacity=capacity)
     found, expected = (
         draw_and_differentiate(backend_of(k), *scene(), Options(depth=True))
         for k in (kernels, CpuKernels())

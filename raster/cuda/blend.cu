@@ -11,19 +11,19 @@ namespace tilesplat {
 
 // Units grow with the view, so that a place in a macro-tile never has more than this many.
 constexpr int kMostUnits = 1024;
-// Segments start this long, and grow as the spare checkpoints run out, up to so many times.
-constexpr int kShortestSegment = 64, kSegmentGrowth = 4;
+constexpr int kBatchCost = 16;  // opening a batch takes about as long as blending this many
 // Blocks that a multiprocessor should hold. With few channels, the registers that leaves are
 // enough.
 constexpr int kHeadBlocks = kChannels <= 4 && !TS_CLIPPED ? 8 : 1;
-constexpr int kNever = 0x7fffffff;
+
+__shared__ ListReader readers[kBlendWarps];
 
 // Calls visit(pixel, x, y) for this lane's pixels that are in the picture.
 template <class Visit>
 TS_INLINE void for_each_pixel(const Tiles& tiles, const FineTile& tile, Visit visit) {
   TS_UNROLL
   for (int p = 0; p < kLanePixels; ++p) {
-    const int x = tile.left + pixel_x(p), y = tile.top + pixel_y();
+    const int x = tile.x(p), y = tile.y();
     if (x < tiles.width && y < tiles.height) visit(p, x, y);
   }
 }
@@ -45,14 +45,14 @@ struct Pixels {
     transmittance[p] = abs(saved);
   }
 
-  // The arguments and the result are `walk`'s.
-  template <class GoOn>
-  TS_INLINE int blend(const BlendJob& job, const FineTile& tile, int begin, int end, GoOn go_on) {
-    const float xs[kLanePixels] = {float(pixel_x(0)), float(pixel_x(1))}, y = float(pixel_y());
+  // Blends one batch, and returns how many Gaussians that took. With `for_backward`, it also saves
+  // the pixels as they enter each segment, and where they leave it.
+  TS_INLINE int blend(const BlendJob& job, const FineTile& tile, int batch, bool for_backward) {
+    const float xs[kLanePixels] = {float(pixel_x(tile.corner, 0)), float(pixel_x(tile.corner, 1))};
+    const float y = float(pixel_y(tile.corner));
     Reach reach[kLanePixels];
     TS_UNROLL
-    for (int p = 0; p < kLanePixels; ++p)
-      reach[p].place(job, tile.left + pixel_x(p), tile.top + pixel_y());
+    for (int p = 0; p < kLanePixels; ++p) reach[p].place(job, tile.x(p), tile.y());
     const auto visit = [&](const Staged& g) {
       const Row row(g.exponent, y);
       TS_UNROLL
@@ -67,30 +67,51 @@ struct Pixels {
         }
       }
     };
-    const int visited = walk(job.projected, tile, begin, end, go_on, visit, [&] { return live(); });
+    const Quad& quad = tile.quad;
+    const Segments& segments = job.tiles.segments;
+    const u64* keys = job.tiles.keys + quad.first_entry(batch);
+    int segment = batch * kQuads + quad.place, visited = 0;
+    Piece rest = for_backward ? segments.pieces[segment] : Piece{};
+    ListReader& reader = readers[warp_id()];
+    const int through =
+        reader.open(job.tiles.list(batch, fine_of(quad.place, tile.corner))[lane_id()]);
+    for (bool going = true; going; segment = rest.first_spare++, rest.cuts &= rest.cuts - 1) {
+      const int end = __shfl_sync(kAllLanes, through, rest.cuts ? __ffs(rest.cuts) - 2 : kWarp - 1);
+      if (visited < end) {
+        Checkpoint* saves = for_backward ? quad.checkpoints(job, batch, segment) : nullptr;
+        if (saves) save(saves[tile.corner]);
+        going =
+            walk(job.projected, quad, keys, reader, visited, end, visit, [&] { return live(); });
+        if (for_backward && lane_id() == 0)
+          segments.records[segment].ends[tile.corner] = reader.entries[visited - 1] + 1;
+      }
+      going &= rest.cuts != 0;
+    }
     count_work(&job.tiles.header->pairs, visited * kFinePixels);
     return visited;
   }
 
-  TS_INLINE static float2& both(const BlendJob& job, int checkpoint, int field) {
-    return reinterpret_cast<float2*>(job.checkpoints.field(checkpoint, field))[lane_id()];
+  TS_INLINE void blend(const BlendJob& job, const FineTile& tile, const Unit& unit,
+                       bool for_backward) {
+    for (int batch = unit.first_batch; batch < unit.end_batch && live(); ++batch)
+      blend(job, tile, batch, for_backward);
   }
 
-  TS_INLINE void load_checkpoint(const BlendJob& job, int checkpoint) {
-    const float2 lights = both(job, checkpoint, 0);
+  TS_INLINE void load(const Checkpoint& checkpoint) {
+    const float2 lights = checkpoint.fields[0][lane_id()];
     restore(0, lights.x), restore(1, lights.y);
     TS_UNROLL
     for (int c = 0; c < kChannels; ++c) {
-      const float2 colors = both(job, checkpoint, 1 + c);
+      const float2 colors = checkpoint.fields[1 + c][lane_id()];
       color[0][c] = colors.x, color[1][c] = colors.y;
     }
   }
 
-  TS_INLINE void store_checkpoint(const BlendJob& job, int checkpoint) const {
-    both(job, checkpoint, 0) = make_float2(saved(0), saved(1));
+  TS_INLINE void save(Checkpoint& checkpoint) const {
+    checkpoint.fields[0][lane_id()] = make_float2(saved(0), saved(1));
     TS_UNROLL
     for (int c = 0; c < kChannels; ++c)
-      both(job, checkpoint, 1 + c) = make_float2(color[0][c], color[1][c]);
+      checkpoint.fields[1 + c][lane_id()] = make_float2(color[0][c], color[1][c]);
   }
 
   // Writes the pixels that are `chosen`. Until `finished`, the pictures hold the running state.
@@ -113,50 +134,6 @@ struct Pixels {
   }
 };
 
-// Cuts a walk into segments, if there will be a backward pass. With no spare checkpoint left, a
-// segment goes on to the end, which costs only time.
-class SegmentWriter {
- public:
-  // The walk starts with the entry `begin`, from that checkpoint.
-  TS_INLINE SegmentWriter(const BlendJob& job, const FineTile& tile, int begin, int checkpoint)
-      : job_(job),
-        open_{tile.index, begin, 0, checkpoint},
-        next_cut_(job.segments.records ? kShortestSegment : kNever) {}
-
-  TS_INLINE void cut_if_due(int entry, int visited, const Pixels& pixels) {
-    if (visited < next_cut_) return;
-    const int spares = job_.segments.spares;
-    const int spare = __shfl_sync(kAllLanes, lane_id() ? 0 : atomicAdd(&counts().spares, 1), 0);
-    next_cut_ = kNever;
-    if (spare >= spares) return;
-    close(visited);
-    open_.begin = entry;
-    open_.checkpoint = job_.unit_capacity + spare * kFines + place();
-    pixels.store_checkpoint(job_, open_.checkpoint);
-    opened_at_ = visited;
-    next_cut_ = visited + kShortestSegment * (1 + kSegmentGrowth * spare / spares);
-  }
-
-  TS_INLINE void close(int visited) {
-    const Segments& segments = job_.segments;
-    open_.count = visited - opened_at_;
-    if (lane_id() || !segments.records || !open_.count) return;
-    const int kind = segment_class(open_.count), heads = job_.tiles.count() * kFines;
-    const int record = open_.checkpoint < 0 ? open_.fine : heads + open_.checkpoint;
-    segments.records[record] = open_;
-    const i64 queue = i64(place() * kSegmentClasses + kind) * segments.capacity;
-    segments.queues[queue + atomicAdd(counts().queued + kind, 1)] = record;
-  }
-
- private:
-  TS_INLINE int place() const { return u32(open_.fine) % kFines; }
-  TS_INLINE SegmentCounts& counts() const { return job_.tiles.segment_counts[place()]; }
-
-  const BlendJob& job_;
-  Segment open_;
-  int next_cut_, opened_at_ = 0;
-};
-
 // Calls visit(index, unit) for this warp's units.
 template <class Visit>
 TS_INLINE void for_each_unit(const BlendJob& job, Visit visit) {
@@ -165,14 +142,14 @@ TS_INLINE void for_each_unit(const BlendJob& job, Visit visit) {
     visit(i, Unit(job.units[i]));
 }
 
-// Cuts the entries from `begin` on into units of `length`. The last takes the remainder too.
+// Cuts the batches from `begin` on into units of `length`. The last takes the remainder too.
 TS_INLINE void add_units(const BlendJob& job, const FineTile& tile, int begin, int length) {
-  const int count = (tile.size - begin) / length, start = begin & -kWarp;
+  const int end = tile.quad.tile.end_batch(), count = (end - begin) / length;
   const int first =
       __shfl_sync(kAllLanes, lane_id() ? 0 : atomicAdd(&job.tiles.header->units, count), 0);
   for (int i = lane_id(); i < count; i += kWarp) {
-    const int end = i + 1 < count ? start + (i + 1) * length : tile.size;
-    job.units[first + i] = {tile.index, i ? start + i * length : begin, end, i ? 0 : count};
+    const int own = begin + i * length;
+    job.units[first + i] = {tile.index, own, i + 1 < count ? own + length : end, i ? 0 : count};
   }
 }
 
@@ -182,23 +159,20 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads, kHeadBlocks)
   const FineTile tile = FineTile::of_warp(tiles);
   Pixels pixels;
   for_each_pixel(tiles, tile, [&](int p, int, int) { pixels.restore(p, 1); });
-  if (!pixels.live()) return;
   // The more work the view has, the longer a head can run before the card is waiting for it.
   const int scale = 1 + int(tiles.header->entries / (kMostUnits * kBatch));
-  const int unit_length = scale * kBatch;
-  const int budget = min(job.head_budget, kNever / 4096) * scale;
-  int rest = -1;
-  SegmentWriter segments(job, tile, 0, -1);
-  segments.close(pixels.blend(job, tile, 0, tile.size, [&](int entry, int visited) {
-    if (visited >= budget && tile.size - entry >= 2 * unit_length) {
-      rest = entry;
-      return false;
+  const int first = tile.quad.tile.first_batch, end = tile.quad.tile.end_batch();
+  int batch = first;
+  for (i64 left = i64(job.head_budget) * scale; batch < end; ++batch) {
+    if (!pixels.live()) {
+      batch = end;
+      break;
     }
-    segments.cut_if_due(entry, visited, pixels);
-    return true;
-  }));
-  pixels.store(job, tile, rest < 0, [](int) { return true; });
-  if (rest >= 0) add_units(job, tile, rest, unit_length);
+    if (left <= 0 && batch > first && end - batch >= 2 * scale) break;
+    left -= pixels.blend(job, tile, batch, tiles.segments.pieces) + kBatchCost;
+  }
+  pixels.store(job, tile, batch == end, [](int) { return true; });
+  if (batch < end) add_units(job, tile, batch, scale);
 }
 
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_units(const BlendJob job) {
@@ -211,8 +185,8 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_units(const Bl
       pixels.restore(p, incoming > 0 ? 1.0f : 0.0f);
       pixels.least[p] = kMinTransmittance / max(incoming, kMinTransmittance);
     });
-    pixels.blend(job, tile, unit.begin, unit.end, [](int, int) { return true; });
-    pixels.store_checkpoint(job, index);
+    pixels.blend(job, tile, unit, false);
+    pixels.save(job.unit_checkpoints[index]);
   });
 }
 
@@ -228,11 +202,11 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
       TS_UNROLL
       for (int c = 0; c < kChannels; ++c) pixels.color[p][c] = job.image.at(x, y, c);
     });
-    next.load_checkpoint(job, first);
+    next.load(job.unit_checkpoints[first]);
     for (int index = first, end = first + unit.siblings; index < end; ++index) {
       const Pixels own = next;
-      if (index + 1 < end) next.load_checkpoint(job, index + 1);
-      pixels.store_checkpoint(job, index);
+      if (index + 1 < end) next.load(job.unit_checkpoints[index + 1]);
+      pixels.save(job.unit_checkpoints[index]);
       TS_UNROLL
       for (int p = 0; p < kLanePixels; ++p) {
         const bool was_live = pixels.live(p);
@@ -253,22 +227,19 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
 // A pixel stops in at most one unit, which therefore has the last word on it. For a backward pass,
 // the pixels that cross the unit are blended again too, since its segments need their true states.
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_stops(const BlendJob job) {
+  const bool for_backward = job.tiles.segments.pieces;
   for_each_unit(job, [&](int index, const Unit& unit) {
     Pixels pixels;
-    pixels.load_checkpoint(job, index);
+    pixels.load(job.unit_checkpoints[index]);
     bool stops[kLanePixels];
     TS_UNROLL
     for (int p = 0; p < kLanePixels; ++p) {
       stops[p] = job.stops[index * kLanePixels + p] >> lane_id() & 1;
-      if (!stops[p] && !job.segments.records) pixels.light[p] = 0;
+      if (!stops[p] && !for_backward) pixels.light[p] = 0;
     }
     if (!pixels.live()) return;
     const FineTile tile(job.tiles, unit.fine);
-    SegmentWriter segments(job, tile, unit.begin, index);
-    segments.close(pixels.blend(job, tile, unit.begin, unit.end, [&](int entry, int visited) {
-      segments.cut_if_due(entry, visited, pixels);
-      return true;
-    }));
+    pixels.blend(job, tile, unit, for_backward);
     pixels.store(job, tile, true, [&](int p) { return stops[p]; });
   });
 }

@@ -1,6 +1,6 @@
-// What the forward and the backward blend share: Local-GS's three stages. Lanes cull by reading
-// only the set bits of their fine tile's list; each hoists one Gaussian into shared memory; then
-// they all blend those in one stream of instructions. No warp waits for another.
+// What the forward and the backward blend share: Local-GS's three stages. A warp culls by reading
+// only the set bits of its list; each lane hoists one of 32 Gaussians into shared memory; then all
+// lanes blend them in one stream of instructions. No warp waits for another.
 #pragma once
 
 #include "../math/cell.h"
@@ -20,36 +20,27 @@ struct Picture {
   }
 };
 
-// Saved states of fine tiles: [count, 1 + channels, kFinePixels]. Field 0 is the transmittance,
-// which is negative where the pixel has stopped, and the others are the colour so far.
-struct Checkpoints {
-  float* data;
+// A lane is two neighbours in a row of a fine tile, so they share the row's terms.
+constexpr int kLanePixels = 2;
 
-  TS_INLINE float* field(int checkpoint, int index) const {
-    return data + (i64(checkpoint) * (1 + kChannels) + index) * kFinePixels;
-  }
+// Where this lane's pixels are within a quad, in the fine tile at `corner`.
+TS_INLINE int pixel_x(int corner, int pixel) {
+  return corner % 2 * kFineSize + lane_id() * kLanePixels % kFineSize + pixel;
+}
+TS_INLINE int pixel_y(int corner) {
+  return corner / 2 * kFineSize + lane_id() * kLanePixels / kFineSize;
+}
+
+// A fine tile's saved state. Field 0 is the transmittance, which is negative where the pixel has
+// stopped, and the others are the colour so far.
+struct Checkpoint {
+  float2 fields[1 + kChannels][kWarp];
 };
 
-// Part of a long list, which is blended independently of the rest. Unit i owns checkpoint i.
+// Some batches of a long list, which are blended independently of the rest.
 struct alignas(16) Unit {
-  int fine, begin, end;
+  int fine, first_batch, end_batch;
   int siblings;  // in a fine tile's first unit, how many it has; otherwise zero
-};
-
-// A run of a fine tile's Gaussians that the backward pass can replay by itself.
-struct alignas(16) Segment {
-  int fine, begin, count;
-  int checkpoint;  // the pixels as they enter it, or -1 at the start of the list
-};
-
-// The forward pass files each segment by its length, so that the backward pass can give a warp four
-// of a kind, and start with the longest. To spread the atomics, there is a SegmentCounts and a
-// share of everything else for each place in a macro-tile.
-struct Segments {
-  Segment* records;  // [capacity, kFines]; null if there will be no backward pass
-  int* queues;       // [kFines, kSegmentClasses, capacity]: indices of records
-  int capacity;      // enough for a segment from each head, unit and spare checkpoint
-  int spares;        // checkpoints at which to cut segments. They follow the units'.
 };
 
 struct BlendJob {
@@ -58,50 +49,70 @@ struct BlendJob {
   Picture image, transmittance;
   const float* background;  // [kChannels], or null for `plain_background`
   float plain_background[3];
-  int write_alpha;  // in place of the transmittance; not for the backward pass
-  Segments segments;
-  Checkpoints checkpoints;
-  Unit* units;  // [unit_capacity]
-  u32* stops;   // [unit_capacity, 2]: a bit for each pixel that stops in the unit
-  int unit_capacity;
+  int write_alpha;                  // in place of the transmittance; not for the backward pass
+  Checkpoint* segment_checkpoints;  // the pixels as they enter a segment: see `Quad::checkpoints`
+  Checkpoint* unit_checkpoints;
+  Unit* units;
+  u32* stops;       // [units, kLanePixels]: a bit for each pixel that stops in the unit
   int head_budget;  // Gaussians that a fine tile blends in order before the rest may become units
-#if TS_CLIPPED
-  Cell cell;
-#endif
+  Cell cell;        // only with TS_CLIPPED
 
   TS_INLINE float behind(int channel) const {
     return background ? background[channel] : plain_background[min(channel, 2)];
   }
 };
 
-// 8x8 pixels, and the entries of their macro-tile.
-struct FineTile {
-  int index, left, top, size;
-  const u64* keys;
-  const u32* list;
+// 16x16 pixels, and the batches of their macro-tile.
+struct Quad {
+  int place, left, top;
+  Tile tile;
 
-  // `index` is macro-tile * kFines + the place within it.
-  TS_INLINE FineTile(const Tiles& tiles, int index) : index(index) {
-    const int macro = u32(index) / kFines, place = u32(index) % kFines;
-    const Tile own = tiles.tiles[macro];
-    left = tiles.left(macro) + place % kFineColumns * kFineSize;
-    top = tiles.top(macro) + place / kFineColumns * kFineSize;
-    size = own.size;
-    keys = tiles.keys + own.first_entry;
-    list = tiles.list(own, place);
+  TS_INLINE Quad(const Tiles& tiles, int macro, int place)
+      : place(place),
+        left(tiles.left(macro) + place % kQuadColumns * kQuadSize),
+        top(tiles.top(macro) + place / kQuadColumns * kQuadSize),
+        tile(tiles.tiles[macro]) {}
+
+  TS_INLINE int first_entry(int batch) const {
+    return tile.first_entry + (batch - tile.first_batch) * kBatch;
   }
+
+  // Those of a segment's four corners, or null at the start of the list. The spare segments' come
+  // first. Then a batch is placed by its first entry, since only whole batches lie before it.
+  TS_INLINE Checkpoint* checkpoints(const BlendJob& job, int batch, int segment) const {
+    const Segments& segments = job.tiles.segments;
+    const bool spare = segment >= segments.first_spare;
+    if (!spare && batch == tile.first_batch) return nullptr;
+    const i64 index = spare
+                          ? segment - segments.first_spare
+                          : segments.spares + i64(first_entry(batch) / kBatch - 1) * kQuads + place;
+    return job.segment_checkpoints + 4 * index;
+  }
+};
+
+// One corner of a quad. Its `index` is (macro-tile * kQuads + the quad's place) * 4 + the corner.
+struct FineTile {
+  int index, corner;
+  Quad quad;
+
+  TS_INLINE FineTile(const Tiles& tiles, u32 index)
+      : index(index), corner(index % 4), quad(tiles, index / kFines, index % kFines / 4) {}
 
   // This warp's, with a warp to a fine tile. Those of the fullest macro-tiles come first.
   TS_INLINE static FineTile of_warp(const Tiles& tiles) {
     const u32 rank = warp_in_grid();
     return FineTile(tiles, tiles.order[rank / kFines] * kFines + rank % kFines);
   }
+
+  // This lane's pixels, in the picture.
+  TS_INLINE int x(int pixel) const { return quad.left + pixel_x(corner, pixel); }
+  TS_INLINE int y() const { return quad.top + pixel_y(corner); }
 };
 
 // A hoisted Gaussian, laid out for a few broadcast loads. Colours past these stay in its row.
 constexpr int kStagedColors = kChannels <= 4 ? 4 : 8;
 struct alignas(16) Staged {
-  Exponent<float> exponent;  // with (0, 0) at the centre of the fine tile's first pixel
+  Exponent<float> exponent;  // with (0, 0) at the centre of the quad's first pixel
   int gaussian;
   float depth;
   float colors[kStagedColors];
@@ -113,12 +124,12 @@ struct alignas(16) Staged {
 };
 
 // With no Gaussian, it is one that no pixel takes, so that the blend's loops need no tests.
-TS_INLINE Staged hoisted(const Projected& projected, const FineTile& tile, int gaussian) {
+TS_INLINE Staged hoisted(const Projected& projected, const Quad& quad, int gaussian) {
   Staged staged = {{0, 0, 0, 0, 0, 2 * kMinLog2Alpha}, gaussian, 0, {}};
   if (gaussian < 0) return staged;
   const float* row = projected.row(gaussian);
   const Footprint<float> f = load_head<Footprint<float>>(row);
-  staged.exponent = hoist(f, float(tile.left) + 0.5f, float(tile.top) + 0.5f);
+  staged.exponent = hoist(f, float(quad.left) + 0.5f, float(quad.top) + 0.5f);
   staged.depth = f.depth;
   TS_UNROLL
   for (int c = 0; c < kStagedColors; c += 4) {
@@ -129,71 +140,37 @@ TS_INLINE Staged hoisted(const Projected& projected, const FineTile& tile, int g
   return staged;
 }
 
-// Deals out a fine tile's Gaussians, front to back, to a group of `Lanes` lanes. It keeps one deal
-// ahead, so that the loads of the keys overlap the blending. The whole warp must call it together.
-template <int Lanes>
-class ListReader {
- public:
-  struct Pick {
-    int entry, gaussian;  // both -1 past the last
-  };
+// A warp's shared memory, through which it reads one batch of a list.
+struct ListReader {
+  Staged staged[kWarp];
+  unsigned short entries[kBatch];  // the list's set bits, in order
 
-  // The group's shared memory: the set bits of one word from each lane, in order.
-  using Queue = unsigned short[Lanes * kWarp];
-
-  // Reads the entries from `begin` up to `end`, which ends a word or the list, or `count` of them.
-  TS_INLINE ListReader(const FineTile& tile, int begin, int end, int count, Queue& queue)
-      : tile_(tile), queue_(queue), position_(begin), end_(end), left_(count) {
-    ahead_ = pick();
-  }
-
-  TS_INLINE Pick next() {
-    const Pick now = ahead_;
-    ahead_ = pick();
-    return now;
-  }
-
- private:
-  TS_INLINE Pick pick() {
-    const int member = lane_id() % Lanes, wanted = min(left_, Lanes);
-    int entry = -1;
-    for (int found = 0;;) {
-      const int taken = min(queued_ - dealt_, wanted - found);
-      if (u32(member - found) < u32(taken)) entry = window_ + queue_[dealt_ + member - found];
-      dealt_ += taken, found += taken;
-      const bool wants_more = found < wanted && position_ < end_;
-      if (!any_lane(wants_more)) break;
-      refill(wants_more);
-    }
-    left_ -= wanted;
-    return {entry, entry < 0 ? -1 : gaussian_of(tile_.keys[entry])};
-  }
-
-  // Queues the next window of the list, in the groups that `want` it.
-  TS_INLINE void refill(bool want) {
-    const int member = lane_id() % Lanes, window = position_ & -kWarp, own = member * kWarp;
-    u32 word = want && window + own < end_ ? tile_.list[u32(window + own) / kWarp] : 0;
-    if (member == 0) word &= kAllLanes << (position_ - window);
-    const int through = warp_scan<Lanes>(int(__popc(word)));
-    const int total = __shfl_sync(kAllLanes, through, lane_id() | (Lanes - 1));
+  // Takes this lane's word of the list. Returns how many entries it and the words before it hold.
+  TS_INLINE int open(u32 word) {
+    const int through = warp_scan(int(__popc(word)));
     __syncwarp();
-    for (unsigned short* slot = queue_ + through; word;) {
+    for (int slot = through; word;) {
       const int bit = 31 - __clz(word);
-      *--slot = own + bit;
+      entries[--slot] = lane_id() * kWarp + bit;
       word ^= 1u << bit;
     }
     __syncwarp();
-    if (want) window_ = window, position_ = window + Lanes * kWarp, queued_ = total, dealt_ = 0;
+    return through;
   }
 
-  const FineTile& tile_;
-  Queue& queue_;
-  int position_, end_, left_;
-  int window_ = 0, queued_ = 0, dealt_ = 0;
-  Pick ahead_;
+  // Hoists `entries[first]` and those after it, up to 32 or to `end`. Returns this lane's, or -1.
+  TS_INLINE int stage(const Projected& projected, const Quad& quad, const u64* keys, int first,
+                      int end) {
+    const int entry = first + lane_id() < end ? entries[first + lane_id()] : -1;
+    const Staged own = hoisted(projected, quad, entry < 0 ? -1 : gaussian_of(keys[entry]));
+    __syncwarp();
+    staged[lane_id()] = own;
+    __syncwarp();
+    return entry;
+  }
 };
 
-// One Gaussian along one row of a fine tile. Both passes go through this and `attenuate`, so they
+// One Gaussian along one row of a quad. Both passes go through this and `attenuate`, so they
 // make the same decisions.
 struct Row {
   float u_x, u_0, v, peak;
@@ -233,42 +210,29 @@ struct Reach {
 #endif
 };
 
-// In the forward kernels a warp is a fine tile, and a lane is two neighbours in a row.
+// In the forward kernels a warp is a fine tile.
 constexpr int kBlendWarps = 4, kBlendThreads = kBlendWarps * kWarp;
-constexpr int kLanePixels = 2;
 constexpr int kRound = 4;  // Gaussians between votes on whether every pixel has stopped
 
-TS_INLINE int pixel_x(int pixel) { return lane_id() * kLanePixels % kFineSize + pixel; }
-TS_INLINE int pixel_y() { return lane_id() * kLanePixels / kFineSize; }
-
-__shared__ Staged stages[kBlendWarps][kWarp];
-__shared__ ListReader<kWarp>::Queue queues[kBlendWarps];
-
-// Calls visit(Gaussian), front to back, for the tile's entries `begin` up to `end`, until the vote
-// `live()` is false. Before each 32, go_on(their first entry, how many came before) may end it too.
-// Returns how many were visited.
-template <class GoOn, class Visit, class Live>
-TS_INLINE int walk(const Projected& projected, const FineTile& tile, int begin, int end, GoOn go_on,
-                   Visit visit, Live live) {
-  Staged* stage = stages[warp_id()];
-  ListReader<kWarp> reader(tile, begin, end, end - begin, queues[warp_id()]);
-  for (int visited = 0;;) {
-    const auto pick = reader.next();
-    const int count = __popc(__ballot_sync(kAllLanes, pick.entry >= 0));
-    if (!count || !go_on(__shfl_sync(kAllLanes, pick.entry, 0), visited)) return visited;
-    const Staged own = hoisted(projected, tile, pick.gaussian);
-    __syncwarp();
-    stage[lane_id()] = own;
-    __syncwarp();
+// Calls visit(Gaussian) for the reader's entries `first` up to `end`, until the vote `live()` is
+// false. Returns whether it is still true, and leaves `first` after the last that was visited.
+template <class Visit, class Live>
+TS_INLINE bool walk(const Projected& projected, const Quad& quad, const u64* keys,
+                    ListReader& reader, int& first, int end, Visit visit, Live live) {
+  while (first < end) {
+    reader.stage(projected, quad, keys, first, end);
+    const int count = min(end - first, kWarp);
 #pragma unroll 1
-    for (int first = 0; first < count; first += kRound) {
+    for (int done = 0; done < count; done += kRound) {
       TS_UNROLL
-      for (int i = 0; i < kRound; ++i) visit(Staged(stage[first + i]));
-      if (!live()) return visited + min(first + kRound, count);
+      for (int i = 0; i < kRound; ++i) visit(Staged(reader.staged[done + i]));
+      if (live()) continue;
+      first += min(done + kRound, count);
+      return false;
     }
-    visited += count;
-    if (count < kWarp) return visited;
+    first += count;
   }
+  return true;
 }
 
 TS_INLINE void count_work(u64* counter, int amount) {

@@ -1,6 +1,7 @@
-// The blend's derivative. A group of eight lanes is one segment, starting from the pixels that the
-// forward pass saved there, and a lane is a row of eight pixels. So a Gaussian's terms are summed
-// mostly in registers, and the four groups of a warp share the shuffles that sum the rest.
+// The blend's derivative. A warp is one segment of a quad's list, starting from the pixels that the
+// forward pass saved there, and a lane is eight pixels: two in each fine tile. A Gaussian's sums
+// stay in registers across the fine tiles that it touches, are reduced across the warp once, and
+// reach memory in one atomic instruction.
 //
 // It replays the forward pass, front to back. Each pixel starts with the colour that lies ahead of
 // it, dotted with its gradient, and takes off each Gaussian's share, which leaves what lies behind.
@@ -9,7 +10,6 @@
 namespace tilesplat {
 
 constexpr int kBackwardWarps = 2;
-constexpr int kGroup = kFineSize, kGroups = kWarp / kGroup;
 
 struct BlendBackwardJob {
   BlendJob forward;
@@ -17,210 +17,221 @@ struct BlendBackwardJob {
   float* sums;                       // rows like the projected ones: Moments, then colours
 };
 
-// A warp's shared memory.
-struct Scratch {
-  Staged gaussians[kGroup][kGroups];
-  ListReader<kGroup>::Queue queues[kGroups];
-  float squares[kWarp][kFineSize + 1];  // the odd pitch keeps the lanes on different banks
-};
+// Sums up to 16 values across the warp, with two lanes to each. It takes fewer instructions than
+// shuffles do, and a third of their latency.
+struct alignas(16) Reduction {
+  static constexpr int kMost = kWarp / 2;
+  float terms[kMost][kWarp + 4];  // the pitch keeps the wide loads on different banks
 
-TS_INLINE int group_id() { return lane_id() / kGroup; }
-TS_INLINE int member_id() { return lane_id() % kGroup; }
-
-// A group's totals of some values, one to a lane for each eight of them.
-template <int Count>
-struct Totals {
-  static constexpr int kHere = Count < kGroup ? Count : kGroup;
-  float own;
-  Totals<Count - kHere> rest;
-
-  TS_INLINE explicit Totals(float* values)
-      : own(sum_each<kHere, kGroup / 2>(values)), rest(values + kHere) {}
-
-  // Returns how many atomic additions this lane made.
-  TS_INLINE int add_to(float* sums) const {
-    const int index = summed_by_lane<kHere, kGroup>();
-    const bool adds = index >= 0 && own != 0;
-    if (adds) atomicAdd(sums + index, own);
-    return adds + rest.add_to(sums + kHere);
+  // Lanes 2i and 2i + 1 return the total of values[i].
+  template <int Count>
+  TS_INLINE float total(const float* values) {
+    __syncwarp();
+    TS_UNROLL
+    for (int i = 0; i < Count; ++i) terms[i][lane_id()] = values[i];
+    __syncwarp();
+    const float* own = terms[min(lane_id() / 2, Count - 1)] + lane_id() % 2 * kMost;
+    float parts[4];
+    TS_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const float4 four = load4(own + 4 * i);
+      parts[i] = (four.x + four.y) + (four.z + four.w);
+    }
+    const float half = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    return half + __shfl_xor_sync(kAllLanes, half, 1);
   }
-};
-template <>
-struct Totals<0> {
-  TS_INLINE explicit Totals(float*) {}
-  TS_INLINE int add_to(float*) const { return 0; }
+
+  // Adds the totals of sums[First...] to a row, in which colours follow all eight moments. Returns
+  // how many additions this lane made.
+  template <int Count, int Moments, int First = 0>
+  TS_INLINE int add_to(float* row, const float* sums) {
+    constexpr int here = Count - First < kMost ? Count - First : kMost;
+    const float sum = total<here>(sums + First);
+    const int index = First + lane_id() / 2;
+    const bool adds = (lane_id() % 2 == 0) & (index < Count) & (sum != 0);
+    if (adds) atomicAdd(row + (index < Moments ? index : index + kHeadFloats - Moments), sum);
+    if constexpr (First + here < Count)
+      return adds + add_to<Count, Moments, First + here>(row, sums);
+    return adds;
+  }
 };
 
 template <bool Absgrad>
-class RowPixels {
+class QuadPixels {
  public:
-  // Each lane loads a column, which coalesces, and then the group transposes them.
-  TS_INLINE RowPixels(const BlendBackwardJob& job, const FineTile& tile, const Segment& segment,
-                      Scratch& scratch)
+  static constexpr int kMoments = Absgrad ? 8 : 6, kSums = kMoments + kChannels;
+
+  // Only the corners that the forward pass reached have `checkpoints`, or are ever visited.
+  TS_INLINE QuadPixels(const BlendBackwardJob& job, const Quad& quad, const Segment& segment,
+                       const Checkpoint* checkpoints)
       : job_(job) {
     const BlendJob& forward = job.forward;
-    const Tiles& tiles = forward.tiles;
-    // Pixels beyond the picture get no light, so it does not matter what else they load.
-    const int x = min(tile.left + member_id(), tiles.width - 1);
-    const auto load_column = [&](const Picture& picture, int channel, float* values) {
-      const float* pixel = &picture.at(x, tile.top, channel);
-      TS_UNROLL
-      for (int i = 0; i < kFineSize; ++i) {
-        values[i] = *pixel;
-        if (tile.top + i + 1 < tiles.height) pixel += picture.row_stride;
-      }
-    };
-    TS_UNROLL
-    for (int i = 0; i < kFineSize; ++i) {
-      light_[i] = tile.left + member_id() < tiles.width && tile.top + i < tiles.height;
+    for_each_pixel(quad, [&](int i, int x, int y, bool inside) {
+      reach_[i].place(forward, x, y);
+      light_[i] = inside;
       behind_[i] = 0;
-      reach_[i].place(forward, tile.left + i, tile.top + member_id());
-    }
-    float column[kFineSize];
+      TS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        gradient_[i][c] = job.v_image.at(x, y, c);
+        behind_[i] += forward.image.at(x, y, c) * gradient_[i][c];
+      }
+    });
     if (job.v_transmittance.data) {
-      load_column(forward.transmittance, 0, behind_);
-      load_column(job.v_transmittance, 0, column);
-      TS_UNROLL
-      for (int i = 0; i < kFineSize; ++i) behind_[i] *= column[i];
+      for_each_pixel(quad, [&](int i, int x, int y, bool) {
+        behind_[i] += forward.transmittance.at(x, y) * job.v_transmittance.at(x, y);
+      });
     }
-    const auto saved = [&](int field, int i, float at_first) {
-      const float* values = forward.checkpoints.field(segment.checkpoint, field) + member_id();
-      return segment.checkpoint < 0 ? at_first : values[i * kFineSize];
-    };
+    if (!checkpoints) return;
     TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) {
-      load_column(job.v_image, c, gradient_[c]);
-      load_column(forward.image, c, column);
+    for (int corner = 0; corner < 4; ++corner) {
+      const auto saved = [&](int field) {
+        return segment.ends[corner] ? checkpoints[corner].fields[field][lane_id()] : float2{};
+      };
+      const int i = corner * kLanePixels;
+      light_[i] = saved(0).x, light_[i + 1] = saved(0).y;
       TS_UNROLL
-      for (int i = 0; i < kFineSize; ++i)
-        behind_[i] += (column[i] - saved(1 + c, i, 0)) * gradient_[c][i];
+      for (int c = 0; c < kChannels; ++c) {
+        behind_[i] -= saved(1 + c).x * gradient_[i][c];
+        behind_[i + 1] -= saved(1 + c).y * gradient_[i + 1][c];
+      }
     }
-    TS_UNROLL
-    for (int i = 0; i < kFineSize; ++i) light_[i] = saved(0, i, light_[i]);
-    transpose(light_, scratch);
-    transpose(behind_, scratch);
-    TS_UNROLL
-    for (int c = 0; c < kChannels; ++c) transpose(gradient_[c], scratch);
   }
 
-  // Returns how many atomic additions this lane made.
-  TS_INLINE int visit(const Staged& g) {
-    const Row row(g.exponent, float(member_id()));
-    Sums sums = {};
-    // Few rows pass so near the centre of so opaque a Gaussian that its alpha is capped.
-    if (any_lane(row.peak > kMaxLog2Alpha)) {
-      add_pixels<true>(g, row, sums);
-    } else {
-      add_pixels<false>(g, row, sums);
+  // `corners` has a bit for each fine tile that the Gaussian touches. The sums are in the order of
+  // Moments, and then the colours. Only a nearly opaque Gaussian's alpha can be `Capped`.
+  template <bool Capped>
+  TS_INLINE void visit(const Staged& staged, u32 corners, float* sums) {
+    TS_UNROLL
+    for (int first = 0; first < 4; first += 2) {
+      if (!(corners >> first & 3)) continue;
+      // Along a row v is constant, so these two give the moments that involve it.
+      const Row row(staged.exponent, float(pixel_y(first)));
+      float g = 0, gu = 0;
+      TS_UNROLL
+      for (int corner = first; corner < first + 2; ++corner) {
+        if (!(corners >> corner & 1)) continue;
+        TS_UNROLL
+        for (int p = 0; p < kLanePixels; ++p)
+          add_pixel<Capped>(staged, row, corner, p, g, gu, sums);
+      }
+      sums[0] += gu;
+      sums[1] += g * row.v;
+      sums[3] += gu * row.v;
+      sums[4] += g * row.v * row.v;
+      sums[5] += g;
     }
-    const float gv = sums.g * row.v;
-    float moments[] = {sums.gu,    gv,     sums.guu,   sums.gu * row.v,
-                       gv * row.v, sums.g, sums.abs_x, sums.abs_y};
-    const Totals<Absgrad ? 8 : 6> of_moments(moments);
-    const Totals<kChannels> of_colors(sums.colors);
-    if (g.gaussian < 0) return 0;
-    float* out = job_.sums + u64(u32(g.gaussian)) * u32(job_.forward.projected.stride);
-    return of_moments.add_to(out) + of_colors.add_to(out + kHeadFloats);
   }
 
  private:
-  // Along a row v is constant, so these give all of the Moments.
-  struct Sums {
-    float g, gu, guu, abs_x, abs_y, colors[kChannels];
-  };
-
-  TS_INLINE static void transpose(float* values, Scratch& scratch) {
-    __syncwarp();
+  // Calls visit(index, x, y, whether it is in the picture) for this lane's pixels. One that is not
+  // gets no light, so it may as well load what the nearest does.
+  template <class Visit>
+  TS_INLINE void for_each_pixel(const Quad& quad, Visit visit) const {
+    const Tiles& tiles = job_.forward.tiles;
     TS_UNROLL
-    for (int i = 0; i < kFineSize; ++i) scratch.squares[lane_id()][i] = values[i];
-    __syncwarp();
-    TS_UNROLL
-    for (int i = 0; i < kFineSize; ++i)
-      values[i] = scratch.squares[group_id() * kGroup + i][member_id()];
-  }
-
-  template <bool Capped>
-  TS_INLINE void add_pixels(const Staged& staged, const Row& row, Sums& sums) {
-    const float down = row.v * staged.exponent.v_y;
-    TS_UNROLL
-    for (int i = 0; i < kFineSize; ++i) {
-      const float u = row.u(float(i)), log2_alpha = row.log2_alpha(float(i));
-      const float alpha = exp2(Capped ? min(log2_alpha, kMaxLog2Alpha) : log2_alpha);
-      const bool taken =
-          reach_[i].of(staged, log2_alpha) && attenuate(light_[i], alpha, kMinTransmittance);
-      const float any_odds = __fdividef(alpha, 1 - alpha), odds = taken ? any_odds : 0;
-      const float weight = odds * light_[i];
-      float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
-      TS_UNROLL
-      for (int c = 0; c < kChannels; ++c) {
-        shade += staged.color(job_.forward.projected, c) * gradient_[c][i];
-        sums.colors[c] += weight * gradient_[c][i];
-      }
-      behind_[i] -= weight * shade;
-      const bool free = !Capped || log2_alpha <= kMaxLog2Alpha;
-      const float g = free ? odds * (light_[i] * shade - behind_[i]) : 0, gu = g * u;
-      sums.g += g;
-      sums.gu += gu;
-      sums.guu += gu * u;
-      if constexpr (Absgrad) {
-        sums.abs_x += abs(gu);
-        sums.abs_y += abs(g) * abs(u * staged.exponent.u_y + down);
-      }
+    for (int i = 0; i < kPixels; ++i) {
+      const int corner = i / kLanePixels;
+      const int x = quad.left + pixel_x(corner, i % kLanePixels), y = quad.top + pixel_y(corner);
+      visit(i, min(x, tiles.width - 1), min(y, tiles.height - 1),
+            x < tiles.width && y < tiles.height);
     }
   }
 
+  template <bool Capped>
+  TS_INLINE void add_pixel(const Staged& staged, const Row& row, int corner, int p, float& row_g,
+                           float& row_gu, float* sums) {
+    const int i = corner * kLanePixels + p;
+    const float x = float(pixel_x(corner, p)), u = row.u(x), log2_alpha = row.log2_alpha(x);
+    const float alpha = exp2(Capped ? min(log2_alpha, kMaxLog2Alpha) : log2_alpha);
+    const bool taken =
+        reach_[i].of(staged, log2_alpha) && attenuate(light_[i], alpha, kMinTransmittance);
+    const float any_odds = __fdividef(alpha, 1 - alpha), odds = taken ? any_odds : 0;
+    const float weight = odds * light_[i];
+    float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
+    TS_UNROLL
+    for (int c = 0; c < kChannels; ++c) {
+      shade += staged.color(job_.forward.projected, c) * gradient_[i][c];
+      sums[kMoments + c] += weight * gradient_[i][c];
+    }
+    behind_[i] -= weight * shade;
+    const bool free = !Capped || log2_alpha <= kMaxLog2Alpha;
+    const float g = free ? odds * (light_[i] * shade - behind_[i]) : 0, gu = g * u;
+    row_g += g;
+    row_gu += gu;
+    sums[2] += gu * u;
+    if constexpr (Absgrad) {
+      sums[6] += abs(gu);
+      sums[7] += abs(g) * abs(u * staged.exponent.u_y + row.v * staged.exponent.v_y);
+    }
+  }
+
+  static constexpr int kPixels = 4 * kLanePixels;
   const BlendBackwardJob& job_;
-  float light_[kFineSize], behind_[kFineSize], gradient_[kChannels][kFineSize];
-  Reach reach_[kFineSize];
+  float light_[kPixels], behind_[kPixels], gradient_[kPixels][kChannels];
+  Reach reach_[kPixels];
 };
 
-// This group's segment, counting from the longest of its place's. Past the last, it is empty.
-TS_INLINE Segment own_segment(const BlendJob& job) {
-  const int place = blockIdx.x % kFines;
-  const int rank = (blockIdx.x / kFines * kBackwardWarps + warp_id()) * kGroups + group_id();
-  const SegmentCounts& counts = job.tiles.segment_counts[place];
-  i64 at = -1;
-  int before = 0;
-  TS_UNROLL
-  for (int kind = kSegmentClasses - 1; kind >= 0; --kind) {
-    if (rank >= before) at = i64(place * kSegmentClasses + kind) * job.segments.capacity - before;
-    before += counts.queued[kind];
-  }
-  return rank < before ? job.segments.records[job.segments.queues[at + rank]]
-                       : Segment{0, 0, 0, -1};
-}
+__shared__ ListReader readers[kBackwardWarps];
+__shared__ Reduction reductions[kBackwardWarps];
 
 template <bool Absgrad>
-TS_INLINE void differentiate(const BlendBackwardJob& job, Scratch& scratch) {
-  const Segment segment = own_segment(job.forward);
-  if (!any_lane(segment.count)) return;
-  const FineTile tile(job.forward.tiles, segment.fine);
-  ListReader<kGroup> reader(tile, segment.begin, tile.size, segment.count,
-                            scratch.queues[group_id()]);
-  RowPixels<Absgrad> pixels(job, tile, segment, scratch);
-  int additions = 0;
-  for (int left = segment.count; any_lane(left > 0); left -= kGroup) {
-    const Staged own = hoisted(job.forward.projected, tile, reader.next().gaussian);
-    __syncwarp();
-    scratch.gaussians[member_id()][group_id()] = own;
-    __syncwarp();
-#pragma unroll 1
-    for (int i = 0; i < kGroup && any_lane(i < left); ++i)
-      additions += pixels.visit(Staged(scratch.gaussians[i][group_id()]));
+TS_INLINE void differentiate(const BlendBackwardJob& job) {
+  using Pixels = QuadPixels<Absgrad>;
+  const Tiles& tiles = job.forward.tiles;
+  const int index = warp_in_grid(), spare = index - tiles.segments.first_spare;
+  const bool exists =
+      spare < 0 ? index / kQuads < tiles.header->batches
+                : spare < tiles.segments.spares && u64(spare) < tiles.header->spare_segments;
+  if (!exists) return;
+  const Segment segment = tiles.segments.records[index];
+  if (!any_lane(segment.ends[0] | segment.ends[1] | segment.ends[2] | segment.ends[3])) return;
+  const int batch = segment.piece / kQuads;
+  const Quad quad(tiles, tiles.batch_tiles[batch], segment.piece % kQuads);
+
+  u32 words[4], either = 0;  // of the lists, with only the entries that the forward pass visited
+  TS_UNROLL
+  for (int corner = 0; corner < 4; ++corner) {
+    const int bits = lane_id() < segment.first_word ? 0 : segment.ends[corner] - lane_id() * kWarp;
+    const u32 word = tiles.list(batch, fine_of(quad.place, corner))[lane_id()];
+    either |= words[corner] = bits <= 0 ? 0 : word & kAllLanes >> max(kWarp - bits, 0);
   }
-  if (TS_COUNT) count_work(&job.forward.tiles.header->atomic_adds, warp_sum(additions));
+  Pixels pixels(job, quad, segment, quad.checkpoints(job.forward, batch, index));
+  ListReader& reader = readers[warp_id()];
+  const u64* keys = tiles.keys + quad.first_entry(batch);
+  const int end = __shfl_sync(kAllLanes, reader.open(either), kWarp - 1);
+  int additions = 0;
+  for (int first = 0; first < end; first += kWarp) {
+    const int entry = max(reader.stage(job.forward.projected, quad, keys, first, end), 0);
+    u32 flags = u32(reader.staged[lane_id()].exponent.peak > kMaxLog2Alpha) << 4;
+    TS_UNROLL
+    for (int corner = 0; corner < 4; ++corner)
+      flags |= (__shfl_sync(kAllLanes, words[corner], entry / kWarp) >> entry % kWarp & 1)
+               << corner;
+#pragma unroll 1
+    for (int i = 0, count = min(end - first, kWarp); i < count; ++i) {
+      const Staged staged = reader.staged[i];
+      const u32 own_flags = __shfl_sync(kAllLanes, flags, i);
+      float sums[Pixels::kSums] = {};
+      if (own_flags >> 4) {
+        pixels.template visit<true>(staged, own_flags, sums);
+      } else {
+        pixels.template visit<false>(staged, own_flags, sums);
+      }
+      float* row = job.sums + u64(u32(staged.gaussian)) * u32(job.forward.projected.stride);
+      additions += reductions[warp_id()].add_to<Pixels::kSums, Pixels::kMoments>(row, sums);
+    }
+  }
+  if (TS_COUNT) count_work(&tiles.header->atomic_adds, warp_sum(additions));
 }
 
 extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
     blend_backward(const BlendBackwardJob job) {
-  __shared__ Scratch scratch[kBackwardWarps];
-  differentiate<false>(job, scratch[warp_id()]);
+  differentiate<false>(job);
 }
 
 extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
     blend_backward_absgrad(const BlendBackwardJob job) {
-  __shared__ Scratch scratch[kBackwardWarps];
-  differentiate<true>(job, scratch[warp_id()]);
+  differentiate<true>(job);
 }
 
 }  // namespace tilesplat

@@ -45,9 +45,11 @@ class Blend(NamedTuple):
         rows, boxes, background = launch.tensor(self.rows), launch.tensor(), launch.tensor()
         pictures = launch.tensor(self.image), launch.tensor(self.transmittance)
         cell = launch.floats(_CELL_FLOATS) if self.clipped else None
-        frame = Frame(launch, techniques, pictures[0].shape, capacity, cell=cell)
+        frame = Frame(
+            launch, techniques, pictures[0].shape, capacity, self.differentiable, cell=cell
+        )
         _list_tiles(launch, frame, rows, boxes)
-        frame.blend(launch, background, pictures, self.differentiable)
+        frame.blend(launch, background, pictures)
         return frame
 
 
@@ -108,7 +110,7 @@ class Draw(NamedTuple):
         launch(kernel, kernel.blocks_for(padded), Struct(inputs, *footprints))
         frame = Frame(launch, techniques, self.shape, capacity)
         _list_tiles(launch, frame, rows, boxes)
-        frame.blend(launch, background, (image, alpha), differentiable=False, alpha=True)
+        frame.blend(launch, background, (image, alpha), alpha=True)
         return frame
 
 

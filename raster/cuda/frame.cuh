@@ -1,6 +1,6 @@
 // The tiles, and the memory that one view's kernels share. Keep in step with frame.py.
 //
-// A macro-tile is 8x4 fine tiles of 8x8 pixels. A macro-tile's
+// A macro-tile is 8x4 fine tiles of 8x8 pixels, and a quad is 2x2 fine tiles. A macro-tile's
 // Gaussians, in depth order, are cut into batches. The host never learns a count while a frame is
 // in flight: grids are sized for the buffers, and kernels read the real counts from the Header.
 #pragma once
@@ -12,6 +12,7 @@ namespace tilesplat {
 constexpr int kFineSize = 8;
 constexpr int kFineColumns = TS_MACRO_WIDTH / kFineSize, kFineRows = TS_MACRO_HEIGHT / kFineSize;
 constexpr int kFines = kFineColumns * kFineRows;
+constexpr int kQuadSize = 2 * kFineSize, kQuadColumns = kFineColumns / 2, kQuads = kFines / 4;
 constexpr int kBatch = kWarp * kWarp;                        // one bit each in one word per lane
 constexpr int kRunBatches = 4, kRun = kRunBatches * kBatch;  // sorted at once, in 48 KB
 static_assert(kFines <= 32, "a Gaussian's fine tiles are one word");
@@ -23,7 +24,8 @@ struct Header {
   u64 overflowed;          // if so, every tile counts as empty
   u64 pairs, atomic_adds;  // counted only with TS_COUNT
   int batches, units;
-  float loss;  // these two are the trainer's
+  u64 spare_segments;  // asked for, so it may pass what there is
+  float loss;          // these two are the trainer's
   int rejected;
 };
 
@@ -36,34 +38,38 @@ struct alignas(16) SortSlot {
 struct Tile {
   int first_entry, size, first_batch;
 
-  TS_INLINE int batches() const { return (size + kBatch - 1) / kBatch; }
-  TS_INLINE int end_batch() const { return first_batch + batches(); }
+  TS_INLINE int end_batch() const { return first_batch + (size + kBatch - 1) / kBatch; }
 };
 
-// What the forward blend counts for the backward one, a cache line each. See Segments in blend.cuh.
-constexpr int kSegmentClasses = 16;
-struct alignas(16) SegmentCounts {
-  int queued[kSegmentClasses];
-  int spares;  // asked for, so it may pass what there is
-  int padding[kSegmentClasses - 1];
+// One batch over one quad, numbered batch * kQuads + the quad's place in its macro-tile. For the
+// backward pass it is cut into segments, at whole words of its lists.
+struct alignas(8) Piece {
+  u32 cuts;         // a bit for each word at which a segment after the first begins
+  int first_spare;  // the index of that next segment; the first has the piece's own number
 };
 
-// Classes are eight Gaussians wide up to 32, and from there on about a quarter of an octave.
-TS_INLINE int segment_class(int count) {
-  const int quarter_octaves = int(__float_as_uint(float((count + 7) / 8 + 3)) >> 21) - 4 * 129;
-  return min(quarter_octaves, kSegmentClasses - 1);
-}
+// What one warp of the backward pass replays.
+struct alignas(16) Segment {
+  int ends[4];  // for each fine tile, the entry of the batch before which the forward pass left it
+  int piece, first_word;
+};
+
+struct Segments {
+  Piece* pieces;     // null if there will be no backward pass
+  Segment* records;  // [first_spare + spares]
+  int first_spare, spares;
+};
 
 struct Tiles {
   Header* header;  // followed by the cursors and the count of slots
   int* halted;     // null, or set by an overflow: then it empties every frame until it is cleared
-  u64 *keys, *spare_keys;         // [capacity]: the depth's bits, then the Gaussian
-  Tile* tiles;                    // [tiles]
-  int* order;                     // [tiles], fullest first, so that the long jobs start early
-  int* batch_tiles;               // [batches], in that order too
-  SortSlot* slots;                // [slot_count()], likewise
-  u32* lists;                     // [batches * kFines * kWarp]: see `list`
-  SegmentCounts* segment_counts;  // [kFines]; `list_fine_tiles` zeroes them
+  u64 *keys, *spare_keys;  // [capacity]: the depth's bits, then the Gaussian
+  Tile* tiles;             // [tiles]
+  int* order;              // [tiles], fullest first, so that the long jobs start early
+  int* batch_tiles;        // [batches], in that order too
+  SortSlot* slots;         // [slot_count()], likewise
+  u32* lists;  // [batches, kFines, kWarp]: a bit for each entry that touches a fine tile
+  Segments segments;
   int width, height, columns, rows;
   int capacity, tile_capacity;
 
@@ -73,10 +79,8 @@ struct Tiles {
   TS_INLINE int count() const { return columns * rows; }
   TS_INLINE int left(int tile) const { return tile % columns * TS_MACRO_WIDTH; }
   TS_INLINE int top(int tile) const { return tile / columns * TS_MACRO_HEIGHT; }
-
-  // A bit for each of a macro-tile's entries: whether it touches the fine tile at `place`.
-  TS_INLINE u32* list(const Tile& tile, int place) const {
-    return lists + (i64(tile.first_batch) * kFines + place * tile.batches()) * kWarp;
+  TS_INLINE u32* list(int batch, int fine) const {
+    return lists + (i64(batch) * kFines + fine) * kWarp;
   }
 };
 
@@ -95,5 +99,11 @@ struct BatchPlace {
 };
 
 TS_INLINE int gaussian_of(u64 key) { return int(u32(key)); }
+
+// The fine tile at one of a quad's four corners.
+TS_INLINE int fine_of(int quad, int corner) {
+  return (quad / kQuadColumns * 2 + corner / 2) * kFineColumns + quad % kQuadColumns * 2 +
+         corner % 2;
+}
 
 }  // namespace tilesplat

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .blend_buffers import FINE_SIZE, BlendBuffers
 from .catalogue import Techniques, frame_kernels, median_kernel
 from .device import Array, Floats, Kernel, Launch, Placeholder, Struct
 from .recording import Recording
@@ -21,7 +20,11 @@ HEADROOM = 1.3  # over what a view needed, for the views after it
 BOX_FIELDS = 5
 MOST_BOXES = 4  # that a thread of `bin` takes
 RESIDENT_BLOCKS = 2048  # fills any card; kernels with an unknown amount of work stride over it
-HEADER = struct.Struct("5Q2ifi")
+FINE_SIZE = 8
+MOST_UNITS = 1024  # for each place of a fine tile in a macro-tile
+# Segments beyond the first of each piece. With the most, the card is full of segments anyway.
+SPARES_PER_BATCH, MOST_SPARES = 16, 1 << 14
+HEADER = struct.Struct("5Q2iQfi")
 REPORT_BYTES = HEADER.size
 _HEADER_WORDS = HEADER.size // 4
 
@@ -36,6 +39,7 @@ class Report(NamedTuple):
     atomic_adds: int
     batches: int
     units: int
+    spare_segments: int
     loss: float
     rejected: int
 
@@ -91,6 +95,7 @@ class Frame:
         techniques: Techniques,
         shape: tuple[int, ...],
         capacity: Capacity,
+        differentiable: bool = False,
         halted: Tensor | None = None,
         cell: Floats | None = None,
     ) -> None:
@@ -98,13 +103,24 @@ class Frame:
         self.capacity, self._techniques = capacity, techniques
         height, width, channels = shape
         self.kernels = frame_kernels(techniques, channels, cell is not None)
-        self._cell = () if cell is None else (cell,)
+        self._cell = (0.0,) * 15 if cell is None else cell
         macro_width, macro_height = techniques.macro_size
         columns, rows = -(-width // macro_width), -(-height // macro_height)
         tiles, places = columns * rows, macro_width * macro_height // FINE_SIZE**2
         self._batches = batches = capacity.entries // BATCH + tiles
-        self._blending = BlendBuffers.of(places, tiles, batches - tiles, capacity.merge_passes > 0)
-        self._channels = channels
+        self._fine_tiles, whole_batches = tiles * places, capacity.entries // BATCH
+        self._units = places * min(whole_batches, MOST_UNITS) if capacity.merge_passes else 0
+        pieces = batches * places // 4 if differentiable else 0
+        spares = min(SPARES_PER_BATCH * whole_batches, MOST_SPARES) if differentiable else 0
+        self._segments = pieces + spares
+        segments = Struct(None, None, 0, 0)
+        if differentiable:
+            segments = Struct(*recording.buffers((2 * pieces, 8 * self._segments)), pieces, spares)
+        checkpoint = (1 + channels) * FINE_SIZE**2
+        saved = (4 * spares + places * whole_batches) * differentiable
+        self._blend_buffers = recording.buffers(
+            (checkpoint * saved, checkpoint * self._units, 4 * self._units, 2 * self._units)
+        )
         lengths = (BATCH << doublings for doublings in range(capacity.merge_passes))
         self._merged_runs = [run for run in lengths if RUN <= run < MAX_ENTRIES]
         # The most wasteful tile has RUN + 1 entries, and takes 7 + 1 slots.
@@ -112,11 +128,11 @@ class Frame:
         keys = 2 * capacity.entries
         self.counters = recording.empty(_HEADER_WORDS + tiles + 1)
         words = keys, keys if self._merged_runs else 0, 3 * tiles, tiles, batches, 4 * self._slots
-        words += 32 * places * batches, 32 * places
+        words += (32 * places * batches,)
         sizes = width, height, columns, rows
         limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
         self.buffers = recording.buffers(words)
-        self.tiles = Struct(self.counters, halted, *self.buffers, *sizes, *limits)
+        self.tiles = Struct(self.counters, halted, *self.buffers, segments, *sizes, *limits)
 
     def report(self, launch: Recording) -> None:
         """Reads the header back. Sizes are known after `bin`, and the rest at the end."""
@@ -150,28 +166,29 @@ class Frame:
         launch: Recording,
         background: Array | Floats | None,
         pictures: tuple[Array, Array],
-        differentiable: bool,
         alpha: bool = False,
     ) -> None:
         """Into the image and the transmittance, or with `alpha` one minus that. A background of
         floats is three numbers."""
-        kernels, counts = self.kernels, self._blending
+        kernels = self.kernels
         behind = (
             (background, 0.0, 0.0, 0.0)
             if isinstance(background, Array | None)
             else (None, background)
         )
         fields = self.projected, self.tiles, *map(_picture, pictures), *behind, alpha
-        fields += counts.fields(launch, self._channels, differentiable)
-        self._blended = Struct(*fields, self._techniques.head_budget, *self._cell)
-        launch(kernels.blend_heads, self._blocks(kernels.blend_heads, counts.heads), self._blended)
+        fields += tuple(self._blend_buffers)
+        self._blended = Struct(*fields, self._techniques.head_budget, self._cell)
+        launch(
+            kernels.blend_heads, self._blocks(kernels.blend_heads, self._fine_tiles), self._blended
+        )
         for kernel in kernels.blend_units, kernels.compose, kernels.blend_stops:
-            launch(kernel, min(self._blocks(kernel, counts.units), RESIDENT_BLOCKS), self._blended)
+            launch(kernel, min(self._blocks(kernel, self._units), RESIDENT_BLOCKS), self._blended)
 
     def find_medians(self, launch: Launch, gaussians: Array) -> None:
         kernel = median_kernel(self._techniques)
         job = Struct(self.projected, self.tiles, gaussians)
-        launch(kernel, self._blocks(kernel, self._blending.heads), job)
+        launch(kernel, self._blocks(kernel, self._fine_tiles), job)
 
     def blend_backward(
         self,
@@ -185,11 +202,10 @@ class Frame:
         kernels = self.kernels
         kernel = kernels.blend_backward_absgrad if absgrad else kernels.blend_backward
         job = Struct(self._blended, _picture(v_image), _picture(v_transmittance), sums)
-        counts = self._blending
-        launch(kernel, counts.places * kernel.blocks_for(FINE_SIZE * counts.segments), job)
+        launch(kernel, self._blocks(kernel, self._segments), job)
 
-    def _blocks(self, kernel: Kernel, warps_a_place: int) -> int:
-        return kernel.blocks_for(32 * self._blending.places * warps_a_place)
+    def _blocks(self, kernel: Kernel, warps: int) -> int:
+        return kernel.blocks_for(32 * warps)
 
     def _launch_bin(self, launch: Launch, fill: bool) -> None:
         job = Struct(self.projected, self.tiles, self._boxes_per_thread, fill)

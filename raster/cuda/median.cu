@@ -12,9 +12,10 @@ struct MedianJob {
 };
 
 extern "C" __global__ void __launch_bounds__(kBlendThreads) find_medians(const MedianJob job) {
+  __shared__ ListReader readers[kBlendWarps];
   const Tiles& tiles = job.tiles;
   const FineTile tile = FineTile::of_warp(tiles);
-  const int x = tile.left + pixel_x(0), y = tile.top + pixel_y();
+  const int x = tile.x(0), y = tile.y();
   const auto inside = [&](int p) { return x + p < tiles.width && y < tiles.height; };
   float light[kLanePixels];
   int found[kLanePixels];
@@ -22,18 +23,25 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) find_medians(const M
   for (int p = 0; p < kLanePixels; ++p) light[p] = inside(p) ? 1.0f : 0.0f, found[p] = -1;
   const auto live = [&] { return any_lane((light[0] > 0.5f) | (light[1] > 0.5f)); };
   const auto visit = [&](const Staged& g) {
-    const Row row(g.exponent, float(pixel_y()));
+    const Row row(g.exponent, float(pixel_y(tile.corner)));
     TS_UNROLL
     for (int p = 0; p < kLanePixels; ++p) {
-      const float log2_alpha = row.log2_alpha(float(pixel_x(p)));
+      const float log2_alpha = row.log2_alpha(float(pixel_x(tile.corner, p)));
       const bool was_above = light[p] > 0.5f;
       if (!Reach().of(g, log2_alpha)) continue;
       const float alpha = exp2(min(log2_alpha, kMaxLog2Alpha));
       if (!attenuate(light[p], alpha, 0.5f) && was_above) found[p] = g.gaussian;
     }
   };
-  const auto always = [](int, int) { return true; };
-  walk(job.projected, tile, 0, tile.size, always, visit, live);
+  const Quad& quad = tile.quad;
+  ListReader& reader = readers[warp_id()];
+  for (int batch = quad.tile.first_batch; batch < quad.tile.end_batch() && live(); ++batch) {
+    const u32 word = tiles.list(batch, fine_of(quad.place, tile.corner))[lane_id()];
+    int first = 0;
+    const int end = __shfl_sync(kAllLanes, reader.open(word), kWarp - 1);
+    walk(job.projected, quad, tiles.keys + quad.first_entry(batch), reader, first, end, visit,
+         live);
+  }
   TS_UNROLL
   for (int p = 0; p < kLanePixels; ++p) {
     if (inside(p)) job.gaussians[i64(y) * tiles.width + x + p] = found[p];

@@ -30,20 +30,20 @@ TS_INLINE T warp_sum(T x) {
   return x;
 }
 
-// The sum over this lane and those before it, within each group of `Lanes`.
-template <int Lanes = kWarp, class T>
+// The sum over this lane and those before it.
+template <class T>
 TS_INLINE T warp_scan(T x) {
   TS_UNROLL
-  for (int step = 1; step < Lanes; step *= 2) {
+  for (int step = 1; step < kWarp; step *= 2) {
     const T before = __shfl_up_sync(kAllLanes, x, step);
-    if (lane_id() % Lanes >= step) x += before;
+    if (lane_id() >= step) x += before;
   }
   return x;
 }
 
-// Sums Count <= 2 * Step values at once, over each group of 2 * Step lanes. At each step a lane
-// keeps half of its values and trades the other half, so nine values take 12 shuffles instead
-// of 45. Returns the total of the value that `summed_by_lane` names. Overwrites `values`.
+// Sums Count <= 32 values at once. At each step a lane keeps half of its values and trades the
+// other half, so nine values take 12 shuffles instead of 45. Returns the total of the value that
+// `summed_by_lane` names. Overwrites `values`.
 template <int Count, int Step = kWarp / 2>
 TS_INLINE float sum_each(float* values) {
   if constexpr (Step == 0) {
@@ -64,11 +64,11 @@ TS_INLINE float sum_each(float* values) {
 }
 
 // Which value's total `sum_each` leaves in this lane, or -1. Each goes to exactly one lane.
-template <int Count, int Lanes = kWarp>
+template <int Count>
 TS_INLINE int summed_by_lane() {
   int index = 0, left = Count, held = Count;
   TS_UNROLL
-  for (int step = Lanes / 2; step; step /= 2) {
+  for (int step = kWarp / 2; step; step /= 2) {
     held = (held + 1) / 2;
     const bool upper = lane_id() & step;
     index += upper ? held : 0;

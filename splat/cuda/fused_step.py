@@ -174,7 +174,7 @@ class CudaStepper:
         blocks, value_fields, _ = variant.table_shape
         gaussians, pictures = self._buffers(blocks * layout.BLOCK, (height, width, channels))
         shape = pictures.image.shape
-        frame = Frame(launch, self._techniques, shape, variant.capacity, self._halted)
+        frame = Frame(launch, self._techniques, shape, variant.capacity, True, self._halted)
         loss, rejected = frame.trainer_fields()
         sums = pose = None
         if variant.measure:
@@ -190,7 +190,7 @@ class CudaStepper:
         launch(project, project.blocks_for(len(gaussians.rows)), table_job)
         frame.bin(launch, gaussians.rows, gaussians.boxes)
         frame.sort(launch)
-        frame.blend(launch, background, (pictures.image, pictures.transmittance), True)
+        frame.blend(launch, background, (pictures.image, pictures.transmittance))
         pictures.loss.run(launch, pictures.planes, photo, floats, loss, sums)
         v_transmittance = None
         if pictures.surface:

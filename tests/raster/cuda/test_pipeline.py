@@ -8,7 +8,7 @@ import torch
 
 from tilesplat.raster import rows as layout
 from tilesplat.raster.backends import render
-from tilesplat.raster.cuda import blend_buffers
+from tilesplat.raster.cuda import frame as frame_module
 from tilesplat.raster.cuda.catalogue import Techniques
 from tilesplat.raster.cuda.checks import PICTURE_TOLERANCE
 from tilesplat.raster.cuda.frame import Capacity, Frame, Report
@@ -40,7 +40,7 @@ def blend(kernels, splats, views):
     return image.cpu(), view.report()
 
 
-@pytest.mark.parametrize("head_budget", [0, 1])
+@pytest.mark.parametrize("head_budget", [1, 200])
 @pytest.mark.parametrize("opacity", [0.005, 0.05, 0.3, 0.95])
 def test_composing_independent_batches_is_exact_wherever_pixels_stop(card, head_budget, opacity):
     kernels = CudaKernels(card, Techniques(head_budget=head_budget))
@@ -56,27 +56,25 @@ def test_a_stop_in_a_later_batch_leaves_out_that_gaussian_and_all_behind_it(card
     opacities[:1500], opacities[2500], opacities[2501:] = 0.004, 0.999, 0.01
     colors = [[0.0, 0, 0]] * 2500 + [[1e4, 1e4, 1e4]] * 1500
     splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 300.0, opacities, colors)
-    image, report = blend(CudaKernels(card, Techniques(head_budget=0)), splats, front_view(16, 16))
-    assert report.units == 4 * 2  # in each fine tile; the second takes the remainder too
+    image, report = blend(CudaKernels(card, Techniques(head_budget=1)), splats, front_view(16, 16))
+    assert report.units == 4 * 2  # in each fine tile, after its head
     assert not image.any()
 
 
-@pytest.mark.parametrize(("head_budget", "most_visits"), [(1024, 8), (1, 8), (0, 20 * 8)])
-def test_nothing_is_blended_behind_an_opaque_head_or_within_an_opaque_unit(
-    card, head_budget, most_visits
-):
+@pytest.mark.parametrize("head_budget", [1024, 0])
+def test_hidden_batches_are_not_blended(card, head_budget):
     kernels = CudaKernels(card, Techniques(head_budget=head_budget, count=True))
     report = blend(kernels, *crowd(20_000, 0.9, scale=9.0))[1]
     assert report.batches == 20
-    assert report.pairs <= most_visits * 40 * 32  # at each pixel
+    assert report.pairs <= 8 * 40 * 32  # eight Gaussians, in every pixel
 
 
-@pytest.mark.parametrize("most_spares", [0, 1, blend_buffers.MOST_SPARES])
+@pytest.mark.parametrize("most_spares", [0, 5, frame_module.MOST_SPARES])
 @pytest.mark.parametrize("head_budget", [1, 1024])
 def test_gradients_do_not_depend_on_how_lists_are_cut_into_segments(
     card, monkeypatch, head_budget, most_spares
 ):
-    monkeypatch.setattr(blend_buffers, "MOST_SPARES", most_spares)
+    monkeypatch.setattr(frame_module, "MOST_SPARES", most_spares)
     kernels = CudaKernels(card, Techniques(head_budget=head_budget))
     result = compare(backend_of(kernels), *crowd(4000, 0.02), Options())
     assert result.passed, result

@@ -39,33 +39,33 @@ endif()
 add_library(machine STATIC raster/cpu/machine.cpp)
 target_link_libraries(machine PUBLIC Threads::Threads)
 
-# Builds tilesplat.FOLDER.cpu._native. SOURCES are compiled once, KERNELS once per instruction set.
-function(add_native_module folder)
+# Builds the module _native in `path`. SOURCES are compiled once, KERNELS once per instruction set.
+function(add_native_module name path)
   cmake_parse_arguments(ARG "" "" "SOURCES;KERNELS" ${ARGN})
-  list(TRANSFORM ARG_SOURCES PREPEND ${folder}/cpu/)
-  list(TRANSFORM ARG_KERNELS PREPEND ${folder}/cpu/)
-  nanobind_add_module(${folder} NOMINSIZE NB_DOMAIN tilesplat ${ARG_SOURCES})
+  list(TRANSFORM ARG_SOURCES PREPEND ${path}/)
+  list(TRANSFORM ARG_KERNELS PREPEND ${path}/)
+  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN tilesplat ${ARG_SOURCES})
   foreach(isa IN LISTS instruction_sets)
-    add_library(${folder}_${isa} OBJECT ${ARG_KERNELS})
-    target_compile_definitions(${folder}_${isa} PRIVATE TS_ISA=${isa} TS_ISA_${isa})
-    target_compile_options(${folder}_${isa} PRIVATE ${flags_${isa}})
-    target_link_libraries(${folder} PRIVATE ${folder}_${isa})
+    add_library(${name}_${isa} OBJECT ${ARG_KERNELS})
+    target_compile_definitions(${name}_${isa} PRIVATE TS_ISA=${isa} TS_ISA_${isa})
+    target_compile_options(${name}_${isa} PRIVATE ${flags_${isa}})
+    target_link_libraries(${name} PRIVATE ${name}_${isa})
   endforeach()
-  target_link_libraries(${folder} PRIVATE machine)
-  set_target_properties(${folder} PROPERTIES
+  target_link_libraries(${name} PRIVATE machine)
+  set_target_properties(${name} PROPERTIES
     OUTPUT_NAME _native
-    LIBRARY_OUTPUT_DIRECTORY ${folder}
-    ARCHIVE_OUTPUT_DIRECTORY ${folder})
-  install(TARGETS ${folder} LIBRARY DESTINATION tilesplat/${folder}/cpu)
+    LIBRARY_OUTPUT_DIRECTORY ${name}
+    ARCHIVE_OUTPUT_DIRECTORY ${name})
+  install(TARGETS ${name} LIBRARY DESTINATION tilesplat/${path})
 endfunction()
 
-add_native_module(raster
+add_native_module(raster raster/cpu
   SOURCES module.cpp bin.cpp sort.cpp frame.cpp triangles.cpp
   KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp)
-add_native_module(splat
+add_native_module(splat splat/backends/cpu
   SOURCES module.cpp
   KERNELS table.cpp loss.cpp surface.cpp)
-add_native_module(codec
+add_native_module(codec codec/cpu
   SOURCES module.cpp video_module.cpp sort.cpp
   KERNELS encode.cpp video.cpp)
 

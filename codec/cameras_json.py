@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from ..raster.records import MAX_IMAGE_SIDE
-from ..splat.atomic import atomic_file
 from ..splat.camera import Camera
-from ..splat.captures.capture import View
-from ..splat.captures.faces import Face, faces_of
-from ..splat.captures.files import read_text
-from ..splat.captures.layout import read_reconstruction
-from ..splat.captures.lens import SHORTEST_FOCAL, Lens, lens_model, make_lens
-from ..splat.captures.locate import locate_photos
-from ..splat.captures.plan import fit_photos
-from ..splat.captures.reconstruction import MAX_COORDINATE, PosedPhoto
+from ..splat.datasets.capture import View
+from ..splat.datasets.faces import Face, faces_of
+from ..splat.datasets.files import read_text
+from ..splat.datasets.layout import read_reconstruction
+from ..splat.datasets.lens import SHORTEST_FOCAL, Lens, lens_model, make_lens
+from ..splat.datasets.locate import locate_photos
+from ..splat.datasets.plan import fit_photos
+from ..splat.datasets.reconstruction import MAX_COORDINATE, PosedPhoto
 from ..splat.errors import InputError
 from ..splat.gaussians import Vector
-from ..splat.versions import require_known
+from ..splat.io.atomic import atomic_file
+from ..splat.io.versions import require_known
 from .interchange.details import is_rotation
 from .interchange.splat_rows import SceneWarning
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..splat.atomic import atomic_file
 from ..splat.gaussians import Gaussians
+from ..splat.io.atomic import atomic_file
 from .interchange.export import exporting
 from .interchange.prominence import Prominence
 from .interchange.quantised import LOG_SCALE_BOUNDS, from_colors, to_bytes, to_colors, unit_quats

@@ -17,19 +17,19 @@ from torch import Tensor
 
 from ..raster.cpu.machine import make_machine, usable_cores
 from ..raster.records import BackendUnavailableError
-from ..splat.atomic import scratch_folder
-from ..splat.cpu.stages import CpuStages
-from ..splat.cuda.loading import load_stages
+from ..splat.backends.cpu.stages import CpuStages
+from ..splat.backends.cuda.loading import load_stages
+from ..splat.backends.stages import Stages
 from ..splat.errors import InputError, WorkerError
-from ..splat.training.memory import memory_errors
-from ..splat.training.stages import Stages
-from ..splat.viewing.painter import refusing_unavailable
-from . import orders
-from .holding import CELL_SHARE
-from .link import Link, counts_of
+from ..splat.io.atomic import scratch_folder
+from ..splat.io.memory import memory_errors
+from ..splat.rendering.renderer import refusing_unavailable
+from . import messages
+from .comm import Link, counts_of
 from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
 from .process_group import Membership, joined
 from .processes import Followers, leave_with_parent
+from .shard import CELL_SHARE
 from .watchdog import Watchdog, gist
 from .worker import Worker
 
@@ -57,19 +57,19 @@ class Crew:
         self.size, self.reports = control.size, [worker.report()]
         self._others, self._failure = list(range(1, self.size)), None
 
-    def order(self, order: orders.AnyOrder, rows: Tensor | None = None) -> Tensor:
+    def order(self, order: messages.AnyOrder, rows: Tensor | None = None) -> Tensor:
         """Returns what the order makes, if anything."""
         with self._together():
-            orders.send(self.control, "orders", order, self._others)
+            messages.send(self.control, "orders", order, self._others)
             made = self.worker.obey(order, rows)
-            if isinstance(order, orders.REPORTED):
-                theirs = [orders.receive(self.control, r, orders.Report) for r in self._others]
+            if isinstance(order, messages.REPORTED):
+                theirs = [messages.receive(self.control, r, messages.Report) for r in self._others]
                 self.reports = [self.worker.report(), *theirs]
         return torch.empty(0, dtype=torch.float32, device="cpu") if made is None else made
 
-    def hand(self, photo: orders.Photo, ranks: list[int]) -> None:
+    def hand(self, photo: messages.Photo, ranks: list[int]) -> None:
         with self._together():
-            orders.send(self.control, "photos", photo, [rank for rank in ranks if rank])
+            messages.send(self.control, "photos", photo, [rank for rank in ranks if rank])
             if 0 in ranks:
                 self.worker.obey(photo)
 
@@ -78,7 +78,7 @@ class Crew:
         if self._failure is None:
             with suppress(WorkerError):
                 self._followers.expect_exits()
-                self.order(orders.Stop())
+                self.order(messages.Stop())
         if self._failure:
             self._watchdog.report(self._failure)
         return self._failure is None
@@ -139,11 +139,13 @@ def following(
         hang_up = [] if sys.platform == "win32" else [signal.SIGHUP]
         for number in signal.SIGINT, signal.SIGTERM, *hang_up:  # rank 0 needs the others to save
             signal.signal(number, signal.SIG_IGN)
-        while not isinstance(order := orders.receive(control, 0, orders.AnyOrder), orders.Stop):
+        while not isinstance(
+            order := messages.receive(control, 0, messages.AnyOrder), messages.Stop
+        ):
             with watchdog.timing(worker.link, WORK_TIMEOUT):
                 worker.obey(order)
-                if isinstance(order, orders.REPORTED):
-                    orders.send(control, "orders", worker.report(), [0])
+                if isinstance(order, messages.REPORTED):
+                    messages.send(control, "orders", worker.report(), [0])
         member.all_stopped = True
 
 
@@ -173,14 +175,14 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
 def _prepare_all(plan: Plan, control: Link, followers: Followers) -> Stages:
     """Rank 0's stages. If any rank cannot follow the plan, all refuse it, before NCCL starts."""
     others, control.patience = list(range(1, control.size)), WORK_TIMEOUT
-    order = orders.Prepare(version("tilesplat"), plan.backend, plan.max_resident, plan.transport)
-    orders.send(control, "orders", order, others)
+    order = messages.Prepare(version("tilesplat"), plan.backend, plan.max_resident, plan.transport)
+    messages.send(control, "orders", order, others)
     stages = _stages(plan, 0)
-    answers = [orders.receive(control, rank, orders.Readiness) for rank in others]
-    verdict = next((answer for answer in answers if answer.refusal), orders.Readiness())
+    answers = [messages.receive(control, rank, messages.Readiness) for rank in others]
+    verdict = next((answer for answer in answers if answer.refusal), messages.Readiness())
     if verdict.refusal:
         followers.expect_exits()
-    orders.send(control, "orders", verdict, others)
+    messages.send(control, "orders", verdict, others)
     if verdict.refusal:
         raise InputError(*verdict.refusal)
     return stages
@@ -188,8 +190,8 @@ def _prepare_all(plan: Plan, control: Link, followers: Followers) -> Stages:
 
 def _prepare(control: Link, pages: Path | None, scratch: Path) -> tuple[Plan, Stages]:
     """Another rank's side of `_prepare_all`."""
-    order: orders.Prepare = orders.receive(control, 0, orders.Prepare)
-    prepared, answer = None, orders.Readiness()
+    order: messages.Prepare = messages.receive(control, 0, messages.Prepare)
+    prepared, answer = None, messages.Readiness()
     try:
         if (own := version("tilesplat")) != order.version:
             cause = f"it is version {own} here, and {order.version} on the first machine."
@@ -201,9 +203,9 @@ def _prepare(control: Link, pages: Path | None, scratch: Path) -> tuple[Plan, St
         prepared = plan, _stages(plan, control.rank)
     except InputError as error:
         source = f"worker {control.rank}: {error.source}".encode(errors="replace").decode()
-        answer = orders.Readiness((source, error.cause, error.remedy))
-    orders.send(control, "orders", answer, [0])
-    if refusal := orders.receive(control, 0, orders.Readiness).refusal:
+        answer = messages.Readiness((source, error.cause, error.remedy))
+    messages.send(control, "orders", answer, [0])
+    if refusal := messages.receive(control, 0, messages.Readiness).refusal:
         raise InputError(*refusal)
     assert prepared
     return prepared

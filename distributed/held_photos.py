@@ -1,6 +1,6 @@
 """The photos that one rank holds. photos.py has rank 0's account of them."""
 
-from .orders import Photo
+from .messages import Photo
 
 
 class HeldPhotos:

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from ..raster.rows import BLOCK
-from ..splat.training.table import Columns, Table
+from ..splat.backends.parameters import Columns, Parameters
 from .routing import NOWHERE
 
 
 @dataclass(eq=False)
 class Page:
     count: int
-    home: Table | Path  # where it is while it is not resident
+    home: Parameters | Path  # where it is while it is not resident
     bounds: np.ndarray = field(default_factory=lambda: NOWHERE)
     changed: bool = False  # since it was paged in
 
@@ -26,11 +26,11 @@ class Pager:
 
     def __init__(self, device: torch.device, limit: int | None, folder: Path | None) -> None:
         self._device, self._limit, self._folder = device, limit, folder
-        self._resident: dict[Page, Table] = {}  # the least recently used first
+        self._resident: dict[Page, Parameters] = {}  # the least recently used first
         self._names, self._fields = itertools.count(), (0, 0)
         self.most_resident = self.paged_in = 0  # Gaussians
 
-    def add(self, table: Table) -> Page:
+    def add(self, table: Parameters) -> Page:
         if self._limit is None:
             return Page(len(table), table.to(self._device))
         table = table.to(torch.device("cpu"))
@@ -43,7 +43,7 @@ class Pager:
                 file.write(columns.blocks.contiguous().numpy().data)
         return Page(len(table), path)
 
-    def resident(self, page: Page, change: bool = False) -> Table:
+    def resident(self, page: Page, change: bool = False) -> Parameters:
         """On the device, until the next call."""
         table = self._resident.pop(page, None)
         if table is None:
@@ -56,11 +56,11 @@ class Pager:
         page.changed |= change
         return table
 
-    def read(self, page: Page) -> Table:
+    def read(self, page: Page) -> Parameters:
         """Wherever it is. This takes no room on the device."""
         return self._resident.get(page) or self._at_home(page)
 
-    def take(self, page: Page) -> Table:
+    def take(self, page: Page) -> Parameters:
         """The page is gone afterwards."""
         self._evict(page)
         table = self._at_home(page)
@@ -81,12 +81,12 @@ class Pager:
             home.state.blocks.copy_(table.state.blocks)
         page.changed = False
 
-    def _at_home(self, page: Page) -> Table:
+    def _at_home(self, page: Page) -> Parameters:
         """A file is mapped, so a CPU works on it in place, and reads only the blocks in view."""
-        if isinstance(page.home, Table):
+        if isinstance(page.home, Parameters):
             return page.home
         floats = torch.from_numpy(np.memmap(page.home, np.float32, "r+"))
         each = len(floats) // sum(self._fields)
         parts = floats.split([each * fields for fields in self._fields])
         blocks = (part.view(-1, n, BLOCK) for part, n in zip(parts, self._fields, strict=True))
-        return Table(*(Columns(part, page.count) for part in blocks))
+        return Parameters(*(Columns(part, page.count) for part in blocks))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .link import Link
+from .comm import Link
 
 SAMPLES_PER_CELL = 4096  # so a cell is within a few percent of its share
 

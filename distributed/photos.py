@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from ..splat.captures.capture import View
-from ..splat.captures.store import memory_budget
-from ..splat.training.step import Target
-from ..splat.training.targets import shrunk
-from . import orders
+from ..splat.backends.step import Target
+from ..splat.backends.targets import shrunk
+from ..splat.datasets.capture import View
+from ..splat.datasets.store import memory_budget
+from . import messages
 from .crew import Crew
 from .plan import local_workers
 
@@ -33,11 +33,11 @@ class PhotoDealer:
             view = shrunk(target)
             mask = None if view.mask is None else view.mask.tobytes()
             height, width, channels = view.pixels.shape
-            photo = orders.Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
+            photo = messages.Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
             cost = len(photo.pixels) + len(mask or b"")
-            keepers = [rank for rank in lacking if self._admits(rank, number, size, cost)]
-            self._crew.hand(photo, keepers)
-            self._crew.hand(replace(photo, keep=False), sorted({*lacking} - {*keepers}))
+            models = [rank for rank in lacking if self._admits(rank, number, size, cost)]
+            self._crew.hand(photo, models)
+            self._crew.hand(replace(photo, keep=False), sorted({*lacking} - {*models}))
         return number
 
     def _admits(self, rank: int, number: int, size: Size, cost: int) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from ..splat.backends.steppers import training_backend
 from ..splat.errors import InputError
-from ..splat.training.steppers import training_backend
-from ..splat.viewing.painter import find_easel
+from ..splat.rendering.renderer import find_easel
 
 MIN_RESIDENT = 256
 

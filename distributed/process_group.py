@@ -18,7 +18,7 @@ from typing import cast
 import torch
 import torch.distributed as dist
 
-from .link import Link
+from .comm import Link
 from .plan import local_workers
 from .watchdog import Watchdog, exit_at_once
 

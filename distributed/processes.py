@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from types import TracebackType
 
 from ..splat.errors import InputError, WorkerError
-from ..splat.shell import deaf_to_ctrl_c
+from ..splat.io.shell import deaf_to_ctrl_c
 
 POLL_SECONDS = 0.1
 EXIT_SECONDS = 10.0

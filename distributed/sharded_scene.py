@@ -1,4 +1,4 @@
-"""A scene that lives on many ranks, as rank 0 sees it: the trainer's `Keeper`."""
+"""A scene that lives on many ranks, as rank 0 sees it: the trainer's `Model`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..raster.native import backend_of
+from ..raster.native import rasterizer_of
 from ..raster.packed import PackedSplats
 from ..raster.records import Options, Picture, Splats, Views
+from ..splat.backends.parameters import Parameters
+from ..splat.backends.step import Evidence, Outcome, Step
 from ..splat.camera import Camera
 from ..splat.gaussians import Gaussians
 from ..splat.pieces import PIECE, InPieces, Pieces
-from ..splat.training.settings import MAX_GAUSSIANS
-from ..splat.training.step import Evidence, Outcome, Step
-from ..splat.training.table import Table
-from ..splat.viewing.painter import Easel, Painter
-from . import orders
+from ..splat.rendering.renderer import Easel, Renderer
+from ..splat.train.settings import MAX_GAUSSIANS
+from . import messages
 from .crew import Crew, check_room
 from .photos import PhotoDealer
 from .routing import may_show
@@ -31,7 +31,7 @@ SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chose
 class ShardedScene:
     trains_surfaces = False  # its layers carry only colour
 
-    def __init__(self, crew: Crew, savings: frozenset[str] = frozenset(orders.SAVINGS)) -> None:
+    def __init__(self, crew: Crew, savings: frozenset[str] = frozenset(messages.SAVINGS)) -> None:
         self._crew, self._savings, stages = crew, savings, crew.worker.stages
         self.name, self.pixels_per_second = stages.name, stages.pixels_per_second
         self.device = stages.kernels.device
@@ -42,7 +42,7 @@ class ShardedScene:
     def __len__(self) -> int:
         return sum(sum(report.counts) for report in self._crew.reports)
 
-    def fill(self, table: InPieces[Table], limit: int | None = None) -> None:
+    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
         crew, dealt = self._crew, [0] * self._crew.size
         most = limit if limit and limit < MAX_GAUSSIANS else len(table)
         check_room(most, crew.size, crew.worker.limit)
@@ -51,13 +51,13 @@ class ShardedScene:
         begun = False
         for piece in table.pieces():
             if not begun:
-                crew.order(orders.Begin(piece.sh_degree, self._savings))
+                crew.order(messages.Begin(piece.sh_degree, self._savings))
                 begun, self._photos = True, PhotoDealer(crew)
             for rows in piece.rows().split(share):
                 rank = dealt.index(min(dealt))
-                crew.order(orders.Receive(rank), rows)
+                crew.order(messages.Receive(rank), rows)
                 dealt[rank] += len(rows)
-        crew.order(orders.Settle(limit if limit and limit < len(table) else None))
+        crew.order(messages.Settle(limit if limit and limit < len(table) else None))
 
     def start(self, step: Step) -> None:
         self._waiting.append(step)
@@ -69,7 +69,7 @@ class ShardedScene:
             rounds = _in_rounds(lessons)
             order, self._waiting = [index for together in rounds for index in together], []
             self._steps, self._rounds = self._steps + len(lessons), self._rounds + len(rounds)
-            rows = self._crew.order(orders.Train([lessons[index] for index in order])).numpy()
+            rows = self._crew.order(messages.Train([lessons[index] for index in order])).numpy()
             return [_outcome(steps[index], row) for index, row in zip(order, rows, strict=True)]
         return []
 
@@ -77,25 +77,27 @@ class ShardedScene:
         self._waiting = []
 
     def refine(self, count: int, fade: float) -> None:
-        self._crew.order(orders.Refine(count, fade))
+        self._crew.order(messages.Refine(count, fade))
 
     def keep_most_opaque(self, count: int) -> None:
-        self._crew.order(orders.Settle(count))
+        self._crew.order(messages.Settle(count))
 
-    def table(self) -> Pieces[Table]:
+    def table(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
 
     def sample(self, details: dict[str, Any]) -> Gaussians:
         parts = list(self._fetched(max(1, len(self) // SAMPLE)))
-        return _Sample(**vars(replace(Table.joined(parts).gaussians(), **details)), count=len(self))
+        return _Sample(
+            **vars(replace(Parameters.joined(parts).gaussians(), **details)), count=len(self)
+        )
 
-    def painter(self, details: dict[str, Any], near_plane: float) -> Painter:
-        return self.painter_of(self.sample(details), near_plane)
+    def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
+        return self.renderer_of(self.sample(details), near_plane)
 
-    def painter_of(self, sample: Gaussians, near_plane: float) -> Painter:
+    def renderer_of(self, sample: Gaussians, near_plane: float) -> Renderer:
         kernels = self._crew.worker.stages.kernels
-        easel = Easel(self.name, backend_of(kernels), _SharedCanvas(self._crew), kernels.device)
-        return Painter(sample, easel, near_plane)
+        easel = Easel(self.name, rasterizer_of(kernels), _SharedCanvas(self._crew), kernels.device)
+        return Renderer(sample, easel, near_plane)
 
     def figures(self) -> dict[str, Any]:
         """Totals so far, for metrics.json and the benchmark."""
@@ -110,21 +112,21 @@ class ShardedScene:
             "work": {"steps": self._steps, "rounds": self._rounds, **work},
         }
 
-    def _fetched(self, stride: int = 1) -> Iterator[Table]:
+    def _fetched(self, stride: int = 1) -> Iterator[Parameters]:
         for rank, report in enumerate(self._crew.reports):
             for page, count in enumerate(report.counts):
                 for start in range(0, count, PIECE * stride):
-                    order = orders.Fetch(
+                    order = messages.Fetch(
                         rank, page, start, min(count, start + PIECE * stride), stride
                     )
-                    yield Table.from_rows(self._crew.order(order))
+                    yield Parameters.from_rows(self._crew.order(order))
 
-    def _lesson(self, step: Step) -> orders.Lesson:
-        look = orders.Look(orders.Lens.of(step.target.camera), step.options, step.sh_degree)
+    def _lesson(self, step: Step) -> messages.Lesson:
+        look = messages.Look(messages.Lens.of(step.target.camera), step.options, step.sh_degree)
         ranks = self._ranks_for(step.target.camera)
         number = self._photos.deal(step.target, ranks)
         learning = step.ssim_weight, step.rates, step.statistics, step.gain, step.measure
-        return orders.Lesson(look, ranks, number, step.background, *learning)
+        return messages.Lesson(look, ranks, number, step.background, *learning)
 
     def _ranks_for(self, camera: Camera) -> list[int]:
         """Those that own a Gaussian that may show, and those in whose space it may."""
@@ -145,7 +147,7 @@ def _outcome(step: Step, row: np.ndarray) -> Outcome:
     return Outcome(float(row[0]), int(row[1]), found)
 
 
-def _in_rounds(lessons: list[orders.Lesson]) -> list[list[int]]:
+def _in_rounds(lessons: list[messages.Lesson]) -> list[list[int]]:
     """By index. Each goes into the first round in which its ranks have nothing else to do."""
     rounds: list[tuple[set[int], list[int]]] = []
     for index, lesson in enumerate(lessons):
@@ -179,7 +181,7 @@ class _SharedCanvas:
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
     ) -> Picture:
         (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
-        lens = orders.Lens(view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height))
-        look = orders.Look(lens, options, splats.sh_degree or 0)
-        drawn = self._crew.order(orders.Draw(look, background.tolist()))[None]
+        lens = messages.Lens(view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height))
+        look = messages.Look(lens, options, splats.sh_degree or 0)
+        drawn = self._crew.order(messages.Draw(look, background.tolist()))[None]
         return Picture(*torch.tensor_split(drawn, [len(background)], -1))

@@ -12,7 +12,7 @@ from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.loading import load_kernels
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
-from .link import Link
+from .comm import Link
 from .partition import SAMPLES_PER_CELL, Partition, thinned
 from .routing import Sight
 from .shared_view import Ground, SharedView

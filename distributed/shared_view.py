@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ..raster import rows as layout
 from ..raster.native import BlendedView, Kernels
+from .comm import Link
 from .layers import Layer, Tiling, covered
-from .link import Link
 from .partition import Partition
 from .routing import Sight
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 import torch.distributed as dist
 
 from ..splat.errors import WorkerError
-from .link import Link
+from .comm import Link
 
 POLL_SECONDS = 0.5
 BLAME_SECONDS = 2.0  # a connection breaks a moment before its cause is known

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from ..raster import rows as layout
-from ..splat.captures.capture import View
-from ..splat.training import evidence
-from ..splat.training.memory import peak_memory_mb
-from ..splat.training.stages import Stages
-from ..splat.training.step import Step, Target
-from . import orders
+from ..splat.backends import evidence
+from ..splat.backends.stages import Stages
+from ..splat.backends.step import Step, Target
+from ..splat.datasets.capture import View
+from ..splat.io.memory import peak_memory_mb
+from . import messages
+from .comm import Link
 from .held_photos import HeldPhotos
-from .holding import Holding
-from .link import Link
 from .pages import Page, Pager
 from .routing import Sight, may_show
+from .shard import Holding
 from .shared_view import Ground, SharedView
 
 MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave room for drift
@@ -28,30 +28,30 @@ class Worker:
     def __init__(self, link: Link, stages: Stages, limit: int | None, folder: Path | None) -> None:
         self.link, self.stages, self.limit, self._folder = link, stages, limit, folder
         self._work: Counter[str] = Counter()
-        self._begin(orders.Begin(0, frozenset()))
+        self._begin(messages.Begin(0, frozenset()))
 
-    def obey(self, order: orders.AnyOrder, rows: Tensor | None = None) -> Tensor | None:
+    def obey(self, order: messages.AnyOrder, rows: Tensor | None = None) -> Tensor | None:
         """On rank 0, `rows` goes with a Receive, and the result is what the order makes."""
         match order:
-            case orders.Begin():
+            case messages.Begin():
                 self._begin(order)
-            case orders.Receive(rank):
+            case messages.Receive(rank):
                 rows = self._pass(rows, 0, rank)
                 if rank == self.link.rank:
                     self.holding.receive(rows)
-            case orders.Settle(None):
+            case messages.Settle(None):
                 self.holding.rebalance()
-            case orders.Settle(int(count)):
+            case messages.Settle(int(count)):
                 self.holding.keep_most_opaque(count)
-            case orders.Refine(count, fade):
+            case messages.Refine(count, fade):
                 self.holding.refine(count, fade)
-            case orders.Photo():
+            case messages.Photo():
                 self._photos.add(order)
-            case orders.Train(lessons):
+            case messages.Train(lessons):
                 return self._train(lessons)
-            case orders.Draw(look, background):
+            case messages.Draw(look, background):
                 return self._draw(look, background)
-            case orders.Fetch(rank, page, start, stop, stride):
+            case messages.Fetch(rank, page, start, stop, stride):
                 if rank == self.link.rank:
                     table = self.holding.pager.read(self.holding.pages[page])
                     places = torch.arange(
@@ -61,13 +61,13 @@ class Worker:
                 return self._pass(rows, rank, 0)
         return None
 
-    def report(self) -> orders.Report:
+    def report(self) -> messages.Report:
         pages, pager = self.holding.pages, self.holding.pager
         work = {**self._work, "most resident": pager.most_resident, "paged in": pager.paged_in}
         counts, bounds = [page.count for page in pages], [page.bounds.tolist() for page in pages]
-        return orders.Report(counts, bounds, dict(self.link.sent), work, peak_memory_mb())
+        return messages.Report(counts, bounds, dict(self.link.sent), work, peak_memory_mb())
 
-    def _begin(self, order: orders.Begin) -> None:
+    def _begin(self, order: messages.Begin) -> None:
         pager = Pager(self.stages.kernels.device, self.limit, self._folder)
         self.holding = Holding(self.link, pager, self.limit, order.sh_degree)
         self._savings, self._row_floats = order.savings, self.holding.row_floats
@@ -85,7 +85,7 @@ class Worker:
             return self.link.exchange("scene", {target: rows})[target]
         return self.link.exchange("scene", {source: nothing})[source]
 
-    def _train(self, lessons: list[orders.Lesson]) -> Tensor:
+    def _train(self, lessons: list[messages.Lesson]) -> Tensor:
         """A row for each: its loss, its rejected updates, and its evidence. A rank waits only for
         those that share a step with it, so steps that need different ranks run at the same time."""
         outcomes = torch.zeros(len(lessons), 2 + evidence.FLOATS, dtype=torch.float64, device="cpu")
@@ -98,7 +98,7 @@ class Worker:
             self._measure()
         return self.link.total("orders", outcomes)
 
-    def _learn(self, lesson: orders.Lesson, outcome: Tensor) -> None:
+    def _learn(self, lesson: messages.Lesson, outcome: Tensor) -> None:
         """Writes this rank's share. All see the same picture, so only the first speaks of that."""
         step, device = self._step_of(lesson), self.stages.kernels.device
         view, pages = self._projected(lesson.look, lesson.ranks, 3)
@@ -120,7 +120,7 @@ class Worker:
         if found is not None:
             outcome[2:] = found
 
-    def _draw(self, look: orders.Look, background: list[float]) -> Tensor:
+    def _draw(self, look: messages.Look, background: list[float]) -> Tensor:
         """[H, W, D + 1]: the colours, then the transmittance."""
         if self._unmeasured_steps:
             self._measure()
@@ -129,7 +129,7 @@ class Worker:
         return torch.cat(view.draw(behind, False), -1)
 
     def _projected(
-        self, look: orders.Look, ranks: list[int], channels: int
+        self, look: messages.Look, ranks: list[int], channels: int
     ) -> tuple[SharedView, list[Page]]:
         camera = look.lens.camera()
         sight = Sight.of(camera.world_to_camera, camera.intrinsics, *look.lens.size)
@@ -154,7 +154,7 @@ class Worker:
         self.holding.measure()
         self._unmeasured_steps = 0
 
-    def _step_of(self, lesson: orders.Lesson) -> Step:
+    def _step_of(self, lesson: messages.Lesson) -> Step:
         camera, look = lesson.look.lens.camera(), lesson.look
         photo = self._photos.get(lesson.view, look.lens.size)
         pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)

@@ -12,13 +12,13 @@ from .cpu.kernels import CpuKernels
 from .cpu.machine import instruction_sets, make_machine
 from .cuda.loading import has_driver, load_kernels
 from .gsplat_backend import GsplatProjection, load_gsplat
-from .native import backend_of
+from .native import rasterizer_of
 from .records import (
-    Backend,
     BackendUnavailableError,
     NoUsableGpuError,
     Options,
     Picture,
+    Rasterizer,
     SelfCheckError,
     Splats,
     Views,
@@ -34,7 +34,7 @@ class FallbackWarning(UserWarning):
     """There is a GPU, but the CPU is doing the work."""
 
 
-def find_backend(name: str | Backend, device: torch.device | None = None) -> Backend:
+def find_backend(name: str | Rasterizer, device: torch.device | None = None) -> Rasterizer:
     """`device` is where the tensors are. Only "auto" ever falls back, and it says why."""
     if callable(name):
         return name
@@ -46,10 +46,10 @@ def find_backend(name: str | Backend, device: torch.device | None = None) -> Bac
     if name == "gsplat":
         return partial(GsplatProjection, load_gsplat(), gpu or torch.device("cuda"))
     if name == "cuda":
-        return backend_of(load_kernels(gpu))
+        return rasterizer_of(load_kernels(gpu))
     if name == "auto" and gpu:  # the caller may well be training
-        return backend_of(gpu_or_none(partial(load_kernels, gpu), insist=True) or CpuKernels())
-    return backend_of(CpuKernels())
+        return rasterizer_of(gpu_or_none(partial(load_kernels, gpu), insist=True) or CpuKernels())
+    return rasterizer_of(CpuKernels())
 
 
 def gpu_or_none(load: Callable[[], Loaded], insist: bool = False) -> Loaded | None:
@@ -66,10 +66,11 @@ def gpu_or_none(load: Callable[[], Loaded], insist: bool = False) -> Loaded | No
         return None
 
 
-def native_backends() -> dict[str, Backend | BackendUnavailableError]:
+def native_backends() -> dict[str, Rasterizer | BackendUnavailableError]:
     """Every variant of the native code by a label, or why this machine cannot run it."""
-    found: dict[str, Backend | BackendUnavailableError] = {
-        f"cpu ({simd})": backend_of(CpuKernels(make_machine(simd))) for simd in instruction_sets()
+    found: dict[str, Rasterizer | BackendUnavailableError] = {
+        f"cpu ({simd})": rasterizer_of(CpuKernels(make_machine(simd)))
+        for simd in instruction_sets()
     }
     for name in "cuda", "gsplat":
         try:
@@ -80,7 +81,7 @@ def native_backends() -> dict[str, Backend | BackendUnavailableError]:
 
 
 def render(
-    splats: Splats, views: Views, options: Options, backgrounds: Tensor, backend: Backend
+    splats: Splats, views: Views, options: Options, backgrounds: Tensor, backend: Rasterizer
 ) -> Picture:
     """`backgrounds` is [C, D], with the depth channel if there is one."""
     projection = backend(splats, views, options)

@@ -11,7 +11,7 @@ from .backends import render
 from .median import reference_medians
 from .native import Kernels, Viewpoint
 from .packed import PackedSplats
-from .records import Backend, Options, Picture, Splats, Views
+from .records import Options, Picture, Rasterizer, Splats, Views
 
 
 class Canvas(Protocol):
@@ -30,7 +30,7 @@ class BackendCanvas:
 
     packed, local = False, True
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Rasterizer) -> None:
         self._backend = backend
 
     @torch.no_grad()

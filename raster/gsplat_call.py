@@ -15,9 +15,9 @@ from .records import (
     MAX_IMAGE_SIDE,
     MAX_SH_DEGREE,
     AbsgradSink,
-    Backend,
     Footprints,
     Options,
+    Rasterizer,
     Splats,
     Views,
 )
@@ -73,7 +73,7 @@ def rasterization(
     render_mode: str = "RGB",
     rasterize_mode: str = "classic",
     absgrad: bool = False,
-    backend: str | Backend = "auto",
+    backend: str | Rasterizer = "auto",
     packed: bool = False,
     **gsplat_arguments: Any,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from . import rows as layout
 from .packed import PackedSplats
-from .records import AbsgradSink, Backend, Footprints, Options, Picture, Splats, Views
+from .records import AbsgradSink, Footprints, Options, Picture, Rasterizer, Splats, Views
 
 # Means, quats, scales, opacities, and SH or None: contiguous float32.
 Arrays = Sequence[Tensor | None]
@@ -299,5 +299,5 @@ class NativeBackend(NamedTuple):
         return NativeProjection(self.kernels, splats, views, options)
 
 
-def backend_of(kernels: DrawingKernels) -> Backend:
+def rasterizer_of(kernels: DrawingKernels) -> Rasterizer:
     return NativeBackend(kernels)

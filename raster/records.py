@@ -98,4 +98,4 @@ class Projection(Protocol):
         ...
 
 
-Backend = Callable[[Splats, Views, Options], Projection]
+Rasterizer = Callable[[Splats, Views, Options], Projection]

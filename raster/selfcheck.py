@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .records import Backend, Options, Splats, Views
+from .records import Options, Rasterizer, Splats, Views
 from .reference import ReferenceProjection, rotation_matrices
 
 MIN_PSNR = 60.0
@@ -60,7 +60,7 @@ def random_scene(
 
 
 def draw_and_differentiate(
-    backend: Backend, splats: Splats, views: Views, options: Options
+    backend: Rasterizer, splats: Splats, views: Views, options: Options
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Colour and transmittance [C, H, W, D + 1], and the gradients of a fixed random loss."""
     generator = torch.Generator().manual_seed(0)
@@ -99,10 +99,10 @@ def agreement(
     return Agreement(-10 * math.log10(error) if error else math.inf, gradient_errors)
 
 
-def compare(backend: Backend, splats: Splats, views: Views, options: Options) -> Agreement:
+def compare(backend: Rasterizer, splats: Splats, views: Views, options: Options) -> Agreement:
     expected = draw_and_differentiate(ReferenceProjection, splats, views, options)
     return agreement(draw_and_differentiate(backend, splats, views, options), expected)
 
 
-def self_check(backend: Backend) -> Agreement:
+def self_check(backend: Rasterizer) -> Agreement:
     return compare(backend, *random_scene(), Options(antialiased=True, depth=True))

@@ -8,16 +8,16 @@ from ..codec.cuda.video import VIDEO_KERNELS
 from ..codec.video.devices import VIDEO_CHECKS
 from ..raster.backends import native_backends
 from ..raster.cpu.machine import usable_cores
-from ..raster.cuda.catalogue import usual_kernels
 from ..raster.cuda.checks import RASTER_CHECKS
 from ..raster.cuda.device import Kernel
+from ..raster.cuda.kernel_table import usual_kernels
 from ..raster.cuda.loading import load_card
 from ..raster.cuda.requirements import load_compiler
 from ..raster.cuda.source import Source
-from ..raster.records import Backend, BackendUnavailableError, NoUsableGpuError
+from ..raster.records import BackendUnavailableError, NoUsableGpuError, Rasterizer
 from ..raster.selfcheck import MAX_GRADIENT_ERROR, MIN_PSNR, self_check
-from ..splat.cuda.checks import TRAINING_CHECKS
-from ..splat.cuda.fused_step import TRAINING_KERNELS
+from ..splat.backends.cuda.checks import TRAINING_CHECKS
+from ..splat.backends.cuda.fused_step import TRAINING_KERNELS
 from ..splat.errors import InputError
 from .console.progress import say
 from .console.tables import Row, print_facts, print_table
@@ -54,7 +54,7 @@ def check_backends() -> bool:
     return passed
 
 
-def _against_reference(backend: Backend) -> Row:
+def _against_reference(backend: Rasterizer) -> Row:
     check = self_check(backend)
     return {
         "picture (dB)": check.psnr,

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..splat.atomic import atomic_files, clear_abandoned, naming
-from ..splat.atomic.locks import BusyError, locked
-from ..splat.atomic.places import destination, is_stream
-from ..splat.atomic.scratch import NO_ROOM
-from ..splat.atomic.temporary import PATIENCE, lock_file
 from ..splat.errors import InputError
+from ..splat.io.atomic import atomic_files, clear_abandoned, naming
+from ..splat.io.atomic.locks import BusyError, locked
+from ..splat.io.atomic.places import destination, is_stream
+from ..splat.io.atomic.scratch import NO_ROOM
+from ..splat.io.atomic.temporary import PATIENCE, lock_file
 
 SWAP_PATIENCE = 60.0  # seconds for another run to put its own files into the same folder
 

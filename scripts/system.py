@@ -8,7 +8,7 @@ import torch
 from ..raster.cpu.machine import default_machine
 from ..raster.cuda.loading import why_no_gpu
 from ..splat.errors import InputError
-from ..splat.training.memory import kernel_fact
+from ..splat.io.memory import kernel_fact
 
 
 def check_environment() -> None:

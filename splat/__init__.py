@@ -7,11 +7,11 @@ from .errors import InputError
 
 if TYPE_CHECKING:
     from .camera import Camera
-    from .captures.capture import Capture, View
-    from .captures.load import load_capture
+    from .datasets.capture import Capture, View
+    from .datasets.load import load_capture
     from .gaussians import Gaussians
-    from .training.settings import Settings
-    from .training.trainer import Progress, Trainer
+    from .train.settings import Settings
+    from .train.trainer import Progress, Trainer
 
 __all__ = [
     "Camera",
@@ -28,13 +28,13 @@ __all__ = [
 # Imported on first use, so that a command can catch InputError without waiting for torch.
 _MODULES = {
     "Camera": ".camera",
-    "Capture": ".captures.capture",
+    "Capture": ".datasets.capture",
     "Gaussians": ".gaussians",
-    "Progress": ".training.trainer",
-    "Settings": ".training.settings",
-    "Trainer": ".training.trainer",
-    "View": ".captures.capture",
-    "load_capture": ".captures.load",
+    "Progress": ".train.trainer",
+    "Settings": ".train.settings",
+    "Trainer": ".train.trainer",
+    "View": ".datasets.capture",
+    "load_capture": ".datasets.load",
 }
 
 

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import VideoWriter, ply, read_scene, write_scene
-from tilesplat.splat import Gaussians, InputError, load_capture, memory_limit
+from tilesplat.splat import Gaussians, InputError, load_capture
+from tilesplat.splat.io import memory_limit
 
 from support.scene_files import cloud
 

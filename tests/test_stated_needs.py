@@ -13,7 +13,8 @@ from PIL import Image
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.raster.cpu import machine
-from tilesplat.splat import InputError, memory_limit
+from tilesplat.splat import InputError
+from tilesplat.splat.io import memory_limit
 
 from support import peaks
 from support.scene_files import cloud

@@ -64,7 +64,9 @@ def test_what_it_publishes_plays(run, tmp_path):
 def test_every_kernel_compiles_and_no_blend_kernel_spills(run, architecture):
     table = run("tilesplat", "doctor", "--compile", architecture).splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table if "|" in line][2:]
-    declared = sum(path.read_text().count("__global__") for path in Path().glob("*/cuda/*.cu"))
+    declared = sum(
+        path.read_text().count("__global__") for path in Path().glob("[crs]*/**/cuda/*.cu")
+    )
     assert len({row[0] for row in rows}) == declared > 0
     blends = [row for row in rows if row[0].startswith(("blend", "compose"))]
     assert len(blends) >= 6

@@ -14,11 +14,11 @@ from scipy.spatial.transform import Rotation
 
 from ..codec.cameras_json import numbers, read_json, read_pose
 from ..raster.records import MAX_IMAGE_SIDE
-from ..splat.atomic import atomic_file
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Vector
-from ..splat.viewing.framing import centred_camera, field_of_view
+from ..splat.io.atomic import atomic_file
+from ..splat.rendering.framing import centred_camera, field_of_view
 
 FORMAT, VERSION = "tilesplat-camera-path", 1
 MAX_SECONDS = 3600

@@ -9,7 +9,7 @@ from typing import Protocol
 from ..codec import read_scene
 from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
 from ..splat.gaussians import Gaussians, Vector
-from ..splat.viewing.painter import Easel, Painter
+from ..splat.rendering.renderer import Easel, Renderer
 
 
 class Frames(Protocol):
@@ -55,23 +55,23 @@ class Clip:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def painter(self, number: int) -> Painter | None:
+    def renderer(self, number: int) -> Renderer | None:
         """None if the frame is lost."""
         if self._lost_around(number):
             return None
         for _, frame in self.frames.numbered(number, number + 1):
-            return Painter(frame.moved_to(self.origin), self.easel, self.near_plane)
+            return Renderer(frame.moved_to(self.origin), self.easel, self.near_plane)
         while not self._lost_around(number):
             self._find_lost_run(number)
         return None
 
-    def nearest(self, number: int, backward: bool = False) -> tuple[int, Painter]:
+    def nearest(self, number: int, backward: bool = False) -> tuple[int, Renderer]:
         """That frame, or else the next intact one that way, or else the other way."""
         for way in backward, not backward:
             tried = number
             while 0 <= tried < len(self):
-                if painter := self.painter(tried):
-                    return tried, painter
+                if renderer := self.renderer(tried):
+                    return tried, renderer
                 run = self._lost_around(tried) or range(tried, tried + 1)
                 tried = run.start - 1 if way else run.stop
         raise LostFrameError(self.file, describe_lost(self.lost), LOST_REMEDY)

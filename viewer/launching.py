@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..splat.atomic import scratch_folder
+from ..splat.io.atomic import scratch_folder
 
 _PAGE = """<!doctype html>
 <meta charset="utf-8">

@@ -1,4 +1,4 @@
-"""Ways to show what a painter draws, as 8-bit RGB."""
+"""Ways to show what a renderer draws, as 8-bit RGB."""
 
 import io
 import math
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..splat.camera import Camera
 from ..splat.gaussians import Vector
-from ..splat.viewing.painter import Layers, Painter
+from ..splat.rendering.renderer import Layers, Renderer
 
 # From dark to bright, so that it also reads in grey.
 RAMP = (12, 10, 48), (70, 32, 130), (176, 52, 118), (240, 112, 60), (252, 204, 72), (255, 252, 220)
@@ -63,9 +63,9 @@ def opacity_picture(layers: Layers) -> np.ndarray:
     return np.repeat(to_bytes(layers.alpha)[..., None], 3, axis=2)
 
 
-def tile_counts(painter: Painter, camera: Camera) -> np.ndarray:
+def tile_counts(renderer: Renderer, camera: Camera) -> np.ndarray:
     """[rows, columns]: how many Gaussians' bounding boxes touch each tile."""
-    footprints = painter.footprints(camera)
+    footprints = renderer.footprints(camera)
     shown = footprints.radii[0, :, 0] > 0
     centres, radii = footprints.means2d[0][shown], footprints.radii[0][shown]
     columns, rows = -(-camera.width // HEAT_TILE), -(-camera.height // HEAT_TILE)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ...splat.camera import Camera
+from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera
 from ...splat.transform import axis_signs
-from ...splat.viewing.framing import HEIGHT, WIDTH, centred_camera
 from ..interchange.details import usable_details
 from .container import Glb
 from .document import AXES

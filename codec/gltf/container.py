@@ -9,8 +9,8 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
-from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
+from ...splat.io.atomic import atomic_file
 from ..refusals import damaged, parse_json, require_bytes, too_new
 from .document import COMPONENTS, TYPES, Accessor, Document, SparsePart
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
-from ...splat.versions import require_known
+from ...splat.io.versions import require_known
 from .details import usable_details
 from .splat_rows import FLAT_LOG_SCALE, SceneWarning
 

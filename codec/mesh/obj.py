@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ...splat.atomic import atomic_file
+from ...splat.io.atomic import atomic_file
 from ...splat.mesh.records import Mesh, Polygons
 from ..refusals import damaged
 from .placement import Placement

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.mesh.records import Mesh, Polygons
-from ...splat.ply_table import (
+from ...splat.io.ply_table import (
     PlyTables,
     columns,
     field_names,
@@ -14,6 +13,7 @@ from ...splat.ply_table import (
     vertex_colors,
     write_triangles,
 )
+from ...splat.mesh.records import Mesh, Polygons
 from ..interchange.quantised import to_bytes
 from .placement import Placement
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
+from ...splat.io.atomic import atomic_file
 from ..refusals import damaged
 from . import meta
 

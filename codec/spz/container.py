@@ -11,8 +11,8 @@ from typing import BinaryIO
 import numpy as np
 import zstandard
 
-from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
+from ...splat.io.atomic import atomic_file
 from ..memory_needs import require_room_to_read
 from ..refusals import damaged, require_bytes, too_new
 from .gzip_note import header_with, read_note

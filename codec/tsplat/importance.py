@@ -11,8 +11,8 @@ from ...raster.cpu.weighing import Weigher
 from ...raster.records import Options
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians
-from ...splat.viewing.framing import Framing, field_of_view, look_at
-from ...splat.viewing.variety import most_unlike
+from ...splat.rendering.framing import Framing, field_of_view, look_at
+from ...splat.rendering.variety import most_unlike
 
 VIEWS = 32  # most of the encoder's time goes on these
 LEAST_PIXELS = 200 * 150  # in a view. Large scenes get one for every two Gaussians.

@@ -9,7 +9,7 @@ import numpy as np
 from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
-from ...splat.viewing.framing import Framing
+from ...splat.rendering.framing import Framing
 from ..interchange.details import usable_details
 from ..refusals import parse_json
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...raster.cpu.machine import default_machine
 from ...raster.records import MAX_SH_DEGREE
-from ...splat.atomic import atomic_file
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import DETAILS, SH_DC, Gaussians
-from ...splat.viewing.framing import frame_scene
+from ...splat.io.atomic import atomic_file
+from ...splat.rendering.framing import frame_scene
 from ..interchange.export import Losses, exporting
 from ..interchange.splat_rows import SplatRows
 from .container import MAX_GAUSSIANS, NAME, StoredChunk, file_bytes, header_size

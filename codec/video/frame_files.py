@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...splat.captures.files import name_list
+from ...splat.datasets.files import name_list
 from ...splat.errors import InputError
-from ...splat.versions import require_known
+from ...splat.io.versions import require_known
 from ..formats import FORMATS, scene_file
 from .contents import FPS_RANGE
 from .frame_names import has_number, order_frames

@@ -10,7 +10,7 @@ from decimal import Decimal
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from ...splat.captures.files import name_list
+from ...splat.datasets.files import name_list
 from ...splat.errors import InputError
 from ..formats import scene_file
 

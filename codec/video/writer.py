@@ -9,10 +9,10 @@ from types import TracebackType
 import numpy as np
 import torch
 
-from ...splat.atomic import atomic_file
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians, Vector
-from ...splat.viewing.framing import frame_scene
+from ...splat.io.atomic import atomic_file
+from ...splat.rendering.framing import frame_scene
 from ..interchange.splat_rows import SceneWarning
 from ..tsplat.notes import notes_of
 from . import records

@@ -1,6 +1,6 @@
 // Blends one macro-tile, batch by batch: hoist, cull to fine tiles, blend. See pixels.h and
-// conveyor.h. Leaves each entry's mask behind for the backward pass.
-#include "conveyor.h"
+// blend_loop.h. Leaves each entry's mask behind for the backward pass.
+#include "blend_loop.h"
 
 namespace tilesplat {
 using namespace TS_ISA;

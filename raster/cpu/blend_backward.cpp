@@ -1,8 +1,8 @@
-// The blend's derivative for one macro-tile. See pixels.h and conveyor.h.
+// The blend's derivative for one macro-tile. See pixels.h and blend_loop.h.
 //
 // It replays the forward pass, front to back. Each pixel starts with its whole colour dotted with
 // its gradient, and takes off each Gaussian's share, which leaves what lies behind that Gaussian.
-#include "conveyor.h"
+#include "blend_loop.h"
 
 namespace tilesplat {
 using namespace TS_ISA;

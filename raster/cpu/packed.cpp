@@ -1,7 +1,7 @@
 // Projects a packed scene, or expands its harmonics. A lane is a Gaussian, and so a texel. Blocks
 // are decoded in registers, and only for vectors that hold a visible Gaussian.
 #include "rows.h"
-#include "strands.h"
+#include "simd_pair.h"
 
 namespace tilesplat {
 using namespace TS_ISA;

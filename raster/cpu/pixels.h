@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "strands.h"
+#include "simd_pair.h"
 
 namespace tilesplat::TS_ISA {
 

@@ -12,10 +12,10 @@ from ..cpu.kernels import CpuKernels
 from ..native import BlendedView, Kernels, NativeProjection, Viewpoint
 from ..records import Options, Splats, Views
 from ..selfcheck import MAX_GRADIENT_ERROR, random_scene
-from . import catalogue
-from .catalogue import Techniques
+from . import kernel_table
 from .checked import Check, expect_close
 from .device import Device
+from .kernel_table import Techniques
 from .kernels import CudaKernels
 from .random_packed import random_packed
 
@@ -162,13 +162,13 @@ def check_fold(card: Device) -> None:
 
 
 RASTER_CHECKS: dict[str, Check] = {
-    catalogue.PROJECTION: check_projection,
-    catalogue.PROJECTION_BACKWARD: check_projection_backward,
-    catalogue.DRAWING: check_drawing,
-    catalogue.BACKWARD: check_backward,
-    catalogue.MEDIANS: check_medians,
-    catalogue.PACKED: check_packed,
-    catalogue.FOLDING: check_fold,
+    kernel_table.PROJECTION: check_projection,
+    kernel_table.PROJECTION_BACKWARD: check_projection_backward,
+    kernel_table.DRAWING: check_drawing,
+    kernel_table.BACKWARD: check_backward,
+    kernel_table.MEDIANS: check_medians,
+    kernel_table.PACKED: check_packed,
+    kernel_table.FOLDING: check_fold,
 }
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .. import rows as layout
-from .catalogue import COLLECT, Techniques, projection_kernel
 from .device import Array, Device, Floats, Replay, Struct
 from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
+from .kernel_table import COLLECT, Techniques, projection_kernel
 from .recording import Layout, Recording, contiguous
 
 RECORDINGS_KEPT = 256  # they hold none of the card's memory

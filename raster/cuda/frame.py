@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .catalogue import Techniques, frame_kernels, median_kernel
 from .device import Array, Floats, Kernel, Launch, Placeholder, Struct
+from .kernel_table import Techniques, frame_kernels, median_kernel
 from .recording import Recording
 
 BATCH = 1024

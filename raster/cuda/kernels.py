@@ -10,10 +10,10 @@ from ..native import Arrays, Viewpoint, floats_on
 from ..packed import PackedSplats
 from ..records import Footprints, Options, Splats, Views
 from ..rows import camera_constants
-from .catalogue import FOLD, Techniques, packed_kernel, projection_kernel
 from .device import Device, Placeholder, Struct
 from .drawing import Backward, Blend, Draw, FrameRunner, Medians, RecordedFrame, project_job
 from .frame import BOX_FIELDS, Capacity, Report, projected_struct
+from .kernel_table import FOLD, Techniques, packed_kernel, projection_kernel
 from .recording import Recording, layout_of
 
 

@@ -9,10 +9,10 @@ import torch
 
 from ..records import BackendUnavailableError, NoUsableGpuError
 from . import hardware, requirements
-from .catalogue import Techniques, drawing_family, projection_kernel, usual_kernels
 from .checked import Check, CheckedCard
 from .checks import RASTER_CHECKS
 from .device import Device, Kernel
+from .kernel_table import Techniques, drawing_family, projection_kernel, usual_kernels
 from .kernels import CudaKernels
 
 _DRAWING = drawing_family(Techniques())

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from ...raster.cuda.catalogue import Techniques
 from ...raster.cuda.device import Device
+from ...raster.cuda.kernel_table import Techniques
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.native import NativeProjection
 from ...raster.records import Footprints, Options

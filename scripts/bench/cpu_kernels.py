@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from ...raster.cpu.machine import default_machine, instruction_sets, make_machine
 from ...raster.records import Options
 from ...splat import Capture, Gaussians
-from ...splat.cpu.fused_step import CpuStepper
-from ...splat.training.step import Rates, Step
-from ...splat.training.table import Table
-from ...splat.training.targets import target_of
+from ...splat.backends.cpu.fused_step import CpuStepper
+from ...splat.backends.parameters import Parameters
+from ...splat.backends.step import LearningRates, Step
+from ...splat.backends.targets import target_of
 from ..console.tables import Row
 
 VIEWS = 8
 ROUNDS = 7  # variants take turns, and each stage's fastest time on each view counts
-STILL = Rates(0, 0, 0, 0, 0, 0, beta1=0.9, beta2=0.99)
+STILL = LearningRates(0, 0, 0, 0, 0, 0, beta1=0.9, beta2=0.99)
 RASTER_STAGES = "bin", "sort", "blend", "blend backward"
 TECHNIQUES: dict[str, dict[str, int]] = {
     "everything on": {},
@@ -43,7 +43,7 @@ class Profile:
 
 
 def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, list[Row]]]:
-    table = Table.of(scene, scene.sh_degree)
+    table = Parameters.of(scene, scene.sh_degree)
     views = capture.training_views
     steps = [
         Step(target_of(view), scene.background, Options(), scene.sh_degree, 0.2, STILL, False)
@@ -77,7 +77,7 @@ def _stepper(simd: str | None = None, threads: int = 1, **techniques: int) -> Cp
 
 
 def _measure(
-    steppers: dict[str, CpuStepper], table: Table, steps: list[Step]
+    steppers: dict[str, CpuStepper], table: Parameters, steps: list[Step]
 ) -> dict[str, Profile]:
     profiles = {name: Profile(stepper) for name, stepper in steppers.items()}
     fastest: dict[tuple[str, int, str], float] = {}

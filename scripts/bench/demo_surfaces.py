@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...splat import demo_scene as demo
 from ...splat.camera import Camera
+from ...splat.datasets import demo as demo
 from ...splat.mesh.records import Mesh
 from ...splat.mesh.toolkit import load_open3d
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...splat import Capture, Settings, Trainer, View
-from ...splat.training.alignment import aligned_score
-from ...splat.training.evaluation import score
-from ...splat.training.poses import moved
+from ...splat.rendering.evaluation import score
+from ...splat.train.camera_opt.alignment import aligned_score
+from ...splat.train.camera_opt.poses import moved
 from ..console.progress import say
 from ..console.tables import Row
 from .outdoor_scene import LAWN_RADIUS, outdoor_camera, outdoor_capture, trace
@@ -45,11 +45,11 @@ def flawed(capture: Capture, flaw: Flaw) -> Capture:
 
 def sky_cover(trainer: Trainer) -> float:
     """Of an outdoor capture: how much of the true sky near Gaussians hide, from new viewpoints."""
-    painter = trainer.painter()
-    painter.show_only(painter.scene.means.norm(dim=1) < 5 * LAWN_RADIUS)
+    renderer = trainer.renderer()
+    renderer.show_only(renderer.scene.means.norm(dim=1) < 5 * LAWN_RADIUS)
     cameras = [outdoor_camera(angle, 96, *place) for angle, *place in OFF_THE_RING]
     return fmean(
-        painter.draw(camera).alpha.cpu().numpy()[np.isnan(trace(camera)[1][..., 0])].mean()
+        renderer.draw(camera).alpha.cpu().numpy()[np.isnan(trace(camera)[1][..., 0])].mean()
         for camera in cameras
     )
 
@@ -87,9 +87,9 @@ def _trained(capture: Capture, steps: int, **remedies: Any) -> Trainer:
 
 
 def _measured(trainer: Trainer) -> dict[str, float]:
-    painter, views = trainer.painter(), trainer.capture.held_out_views
+    renderer, views = trainer.renderer(), trainer.capture.held_out_views
     return {
         "training (s)": trainer.position.seconds,
-        "PSNR (dB)": fmean(score(painter, view).psnr for view in views),
-        "aligned PSNR (dB)": fmean(aligned_score(painter, view).psnr for view in views),
+        "PSNR (dB)": fmean(score(renderer, view).psnr for view in views),
+        "aligned PSNR (dB)": fmean(aligned_score(renderer, view).psnr for view in views),
     }

@@ -11,11 +11,11 @@ from statistics import fmean
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
 from ...splat import Camera, Capture, Gaussians, InputError
+from ...splat.rendering.evaluation import score
+from ...splat.rendering.fidelity import fidelity, judging_views
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import Renderer, find_easel
 from ...splat.scene import Scene
-from ...splat.training.evaluation import score
-from ...splat.viewing.fidelity import fidelity, judging_views
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import Painter, find_easel
 from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
@@ -42,7 +42,7 @@ class FormatBench:
         self._framing = frame_scene(self._scene, [one.camera for one in named])
         held_out = [one.camera for one in named if one.held_out]
         self._views = judging_views(held_out or self._cameras, self._framing)
-        self._source = self._painter(self._scene)
+        self._source = self._renderer(self._scene)
 
     def quality_rows(self) -> list[Row]:
         rows: list[Row] = []
@@ -56,19 +56,19 @@ class FormatBench:
                 except InputError:  # a size that this scene cannot meet
                     continue
                 seconds, size = time.perf_counter() - began, path.stat().st_size
-                painter = self._painter(open_scene(path))
+                renderer = self._renderer(open_scene(path))
             row = {"file": name, SIZE: size / len(self._scene)}
-            row[ERROR] = fidelity(self._source, painter, self._views)
+            row[ERROR] = fidelity(self._source, renderer, self._views)
             if self._capture:
-                row["held-out loss (dB)"] = before - self._held_out_psnr(painter)
-            row["memory (bytes a Gaussian)"] = self._memory(painter.scene)
+                row["held-out loss (dB)"] = before - self._held_out_psnr(renderer)
+            row["memory (bytes a Gaussian)"] = self._memory(renderer.scene)
             rows.append(row | {"writing (s a million)": seconds / len(self._scene) * 1e6})
         return rows
 
     def drawing_rows(self) -> list[Row]:
         with tempfile.TemporaryDirectory() as folder:
             write_scene(path := Path(folder, "scene.tsplat"), self._scene, cameras=self._cameras)
-            blocks, floats = self._painter(open_scene(path)), self._painter(read_scene(path))
+            blocks, floats = self._renderer(open_scene(path)), self._renderer(read_scene(path))
         rows: list[Row] = []
         for views in self._views, [view.resized(*FULL_HD) for view in self._views]:
             packed, plain = _draw_times((blocks, floats), views)
@@ -99,12 +99,12 @@ class FormatBench:
         yield "SOG", ".sog", write_scene
         yield "compressed PLY", ".compressed.ply", write_scene
 
-    def _painter(self, scene: Scene) -> Painter:
-        return Painter(scene, self._easel, self._framing.near_plane)
+    def _renderer(self, scene: Scene) -> Renderer:
+        return Renderer(scene, self._easel, self._framing.near_plane)
 
-    def _held_out_psnr(self, painter: Painter) -> float:
+    def _held_out_psnr(self, renderer: Renderer) -> float:
         views = self._capture.held_out_views if self._capture else []
-        return fmean([score(painter, view).psnr for view in views] or [0.0])
+        return fmean([score(renderer, view).psnr for view in views] or [0.0])
 
     def _memory(self, scene: Scene) -> float:
         fields = vars(scene.splats()).values()
@@ -123,13 +123,13 @@ def quality_plot(title: str, rows: Sequence[Row]) -> str:
     return chart(title, (SIZE, f"PSNR {ERROR}"), series)
 
 
-def _draw_times(painters: Sequence[Painter], views: Sequence[Camera]) -> list[float]:
+def _draw_times(renderers: Sequence[Renderer], views: Sequence[Camera]) -> list[float]:
     """They take turns, so that a slow spell of the machine hits both."""
 
-    def once(painter: Painter, view: Camera) -> float:
+    def once(renderer: Renderer, view: Camera) -> float:
         began = time.perf_counter()
-        painter.draw(view).color[0, 0].tolist()  # waits for a GPU
+        renderer.draw(view).color[0, 0].tolist()  # waits for a GPU
         return time.perf_counter() - began
 
-    rounds = [[[once(p, view) for p in painters] for _ in range(ROUNDS)] for view in views]
-    return [fmean(min(r[i] for r in view) for view in rounds) for i in range(len(painters))]
+    rounds = [[[once(p, view) for p in renderers] for _ in range(ROUNDS)] for view in views]
+    return [fmean(min(r[i] for r in view) for view in rounds) for i in range(len(renderers))]

@@ -17,10 +17,10 @@ from ...raster.cuda.device import Command, Kernel, Launch, Replay
 from ...raster.cuda.frame import HEADER, Report
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.cuda.recording import addresses_of, native_replay
-from ...raster.native import backend_of
+from ...raster.native import rasterizer_of
 from ...splat import Capture, Settings, Trainer, View
-from ...splat.cuda.fused_step import CudaStepper
-from ...splat.training import evidence
+from ...splat.backends import evidence
+from ...splat.backends.cuda.fused_step import CudaStepper
 from ..console.tables import Row
 from ..report.history import History
 from ..report.run import Run
@@ -122,7 +122,7 @@ def _training(settings: Settings) -> IdleCard:
 def _drawing(calls: int) -> IdleCard:
     card, splats = IdleCard(), generated_scene(_GAUSSIANS).splats(IdleCard.torch_device)
     gaussians = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors[0]
-    view, backend = orbit(1, *_SIZE)[0].views(card.torch_device), backend_of(CudaKernels(card))
+    view, backend = orbit(1, *_SIZE)[0].views(card.torch_device), rasterizer_of(CudaKernels(card))
     camera = view.viewmats, view.intrinsics, view.width, view.height
     for _ in range(calls):
         rasterization(*gaussians, *camera, sh_degree=splats.sh_degree, backend=backend)

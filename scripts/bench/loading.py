@@ -11,12 +11,12 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from ...splat.captures import store
-from ...splat.captures.load import load_capture
-from ...splat.captures.survey import survey_capture
-from ...splat.memory_limit import total_memory
-from ...splat.training.memory import peak_memory_mb
-from ...splat.training.targets import ShrunkViews, target_of
+from ...splat.backends.targets import ShrunkViews, target_of
+from ...splat.datasets import store
+from ...splat.datasets.load import load_capture
+from ...splat.datasets.survey import survey_capture
+from ...splat.io.memory import peak_memory_mb
+from ...splat.io.memory_limit import total_memory
 from ..console.tables import Row
 
 PHOTOS, WIDTH, HEIGHT = 200, 4000, 3000

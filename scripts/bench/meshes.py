@@ -11,8 +11,8 @@ import numpy as np
 
 from ...codec.cameras_json import read_cameras
 from ...codec.mesh.formats import read_mesh
-from ...splat.captures.layout import read_reconstruction
-from ...splat.demo_scene import write_demo_capture
+from ...splat.datasets.demo import write_demo_capture
+from ...splat.datasets.layout import read_reconstruction
 from ...splat.errors import InputError
 from ...splat.mesh.records import Mesh
 from ...splat.mesh.toolkit import load_open3d

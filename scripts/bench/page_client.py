@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from ...splat.viewing.framing import look_at
+from ...splat.rendering.framing import look_at
 from ...viewer.studio.server import PROTOCOL
 
 PATIENCE = 120.0  # seconds

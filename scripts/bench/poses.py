@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from ...splat import load_capture
-from ...splat.captures.locate import NoModelError
-from ...splat.poses.unposed import is_video
+from ...splat.datasets.locate import NoModelError
+from ...splat.sfm.unposed import is_video
 from ..console.tables import Row
 from ..filming.mp4 import mp4_writer
 from .training import run_training_command

@@ -14,8 +14,8 @@ from typer import Exit
 
 from ...codec import read_scene
 from ...splat import Capture
-from ...splat.training.evaluation import score
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.evaluation import score
+from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
 from ..report.chart import Point, chart
@@ -59,8 +59,8 @@ def score_scene(other: Path, capture: Capture) -> Row:
     timed = re.fullmatch(r"(.+)=(\d+\.?\d*)", str(other))
     path = Path(timed[1]) if timed else other
     scene = read_scene(path).moved_to(capture.origin)
-    painter = Painter(scene)
-    scores = [(s.psnr, s.ssim) for s in (score(painter, v) for v in capture.held_out_views)]
+    renderer = Renderer(scene)
+    scores = [(s.psnr, s.ssim) for s in (score(renderer, v) for v in capture.held_out_views)]
     psnr, ssim = map(fmean, zip(*scores, strict=True))
     took = {"whole command (s)": float(timed[2])} if timed else {}
     return {"scene": str(path), **took, "Gaussians": len(scene), "PSNR (dB)": psnr, "SSIM": ssim}

@@ -16,10 +16,10 @@ from ...codec.video.frame_files import frame_files
 from ...codec.video.steps import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat import Gaussians, InputError
-from ...splat.training.evaluation import decibels
-from ...splat.viewing.fidelity import judging_views
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import Painter, find_easel
+from ...splat.rendering.evaluation import decibels
+from ...splat.rendering.fidelity import judging_views
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import Renderer, find_easel
 from ..console.progress import say
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
@@ -115,9 +115,9 @@ class VideoBench:
         }
 
     def _draw(self, frame: Gaussians) -> np.ndarray:
-        painter = Painter(frame, self._easel, self._framing.near_plane)
+        renderer = Renderer(frame, self._easel, self._framing.near_plane)
         return np.concatenate(
-            [painter.draw(v).color.clamp(0, 1).cpu().numpy().ravel() for v in self._views]
+            [renderer.draw(v).color.clamp(0, 1).cpu().numpy().ravel() for v in self._views]
         )
 
 

@@ -11,7 +11,7 @@ import torch
 
 from ...codec import VideoReader, VideoWriter, read_scene, write_scene
 from ...splat import Gaussians
-from ...splat.viewing.painter import find_easel
+from ...splat.rendering.renderer import find_easel
 from ..console.tables import Row
 from .generated_scene import generated_scene
 from .swaying import swayed

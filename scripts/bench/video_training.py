@@ -11,9 +11,9 @@ from scipy import ndimage
 
 from ...codec import read_scene
 from ...splat import View
-from ...splat.footage.load import load_footage
-from ...splat.training.evaluation import decibels
-from ...splat.viewing.painter import Painter
+from ...splat.datasets.video.load import load_footage
+from ...splat.rendering.evaluation import decibels
+from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
 from ..footage.folder import VideoFolder
@@ -79,17 +79,17 @@ def _frame_rows(
         for name in {view.name for view in views}
     }
     return [
-        {"frame": index, **frame_figures(Painter(read_scene(folder.frame(index))), views, plates)}
+        {"frame": index, **frame_figures(Renderer(read_scene(folder.frame(index))), views, plates)}
         for index, views in frames.items()
         if views
     ]
 
 
-def frame_figures(painter: Painter, views: list[View], plates: dict[str, np.ndarray]) -> Row:
+def frame_figures(renderer: Renderer, views: list[View], plates: dict[str, np.ndarray]) -> Row:
     """Sharpness is the render's mean gradient over the photo's, where something has moved."""
     errors, moving_errors, edges = [], [], np.zeros(2)
     for view in views:
-        drawn = painter.draw(view.camera).color.clamp(0, 1).cpu().numpy()
+        drawn = renderer.draw(view.camera).color.clamp(0, 1).cpu().numpy()
         photo = view.pixels[..., :3] / 255
         moving = np.abs(view.pixels[..., :3] - plates[view.name]).max(2) > MOVING
         moving = ndimage.binary_dilation(ndimage.binary_opening(moving), iterations=2)

@@ -16,8 +16,8 @@ from statistics import median
 from typer import Exit
 
 from ...codec import write_scene
-from ...splat.demo_scene import write_demo_capture
-from ...splat.training.checkpoint import read_checkpoint
+from ...splat.datasets.demo import write_demo_capture
+from ...splat.train.checkpoint import read_checkpoint
 from ..console.progress import say
 from ..console.tables import Row
 from ..training.folder import RunFolder

@@ -11,15 +11,15 @@ import torch
 
 from ...codec import write_scene
 from ...distributed.crew import Crew, leading
-from ...distributed.orders import SAVINGS
+from ...distributed.messages import SAVINGS
 from ...distributed.plan import make_plan
 from ...distributed.sharded_scene import ShardedScene
 from ...raster.records import Options
 from ...splat import Camera, Gaussians, View
-from ...splat.demo_scene import write_demo_capture
-from ...splat.training.step import Rates, Step, Target
-from ...splat.training.table import Table
-from ...splat.viewing.framing import look_at
+from ...splat.backends.parameters import Parameters
+from ...splat.backends.step import LearningRates, Step, Target
+from ...splat.datasets.demo import write_demo_capture
+from ...splat.rendering.framing import look_at
 from ..console.tables import Row
 from .generated_scene import generated_scene, orbit
 from .training import run_training_command
@@ -32,7 +32,7 @@ STEPS = 2000  # of the runs on a capture
 # gradient back (Zhao et al., 2024). All but a rank's own share travels.
 EXCHANGED_BYTES = 44 + 36
 TOWN_BLOCKS, TOWN_GAUSSIANS, TOWN_VIEWS = 12, 300_000, 16
-_STILL = Rates(0, 0, 0, 0, 0, 0, 0.8, 0.99)
+_STILL = LearningRates(0, 0, 0, 0, 0, 0, 0.8, 0.99)
 
 
 def worker_tables(
@@ -50,7 +50,7 @@ def worker_tables(
 
 
 def _traffic_row(crew: Crew, count: int) -> Row:
-    table = Table.of(generated_scene(count), 3)
+    table = Parameters.of(generated_scene(count), 3)
     step = _per_step(crew, table, orbit(VIEWS, *SIZE), frozenset(SAVINGS))
     exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (crew.size - 1) / crew.size
     return {
@@ -64,7 +64,7 @@ def _traffic_row(crew: Crew, count: int) -> Row:
 
 
 def _saving_rows(crew: Crew) -> Iterator[Row]:
-    table, cameras = Table.of(_town(), 0), _town_cameras()
+    table, cameras = Parameters.of(_town(), 0), _town_cameras()
     choices = {"none": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
     for name, savings in choices.items():
         step = _per_step(crew, table, cameras, frozenset(savings))
@@ -75,7 +75,7 @@ def _saving_rows(crew: Crew) -> Iterator[Row]:
 
 
 def _per_step(
-    crew: Crew, table: Table, cameras: Sequence[Camera], savings: frozenset[str]
+    crew: Crew, table: Parameters, cameras: Sequence[Camera], savings: frozenset[str]
 ) -> dict[str, float]:
     """Means over the second pass: the first hands out the photos, and finds what is hidden."""
     scene, totals = ShardedScene(crew, savings), []

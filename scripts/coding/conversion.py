@@ -17,11 +17,11 @@ from ...codec.spz.extensions import STANDARD_AXES, axes_matrix, states_axes
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.training.evaluation import MAX_PSNR
-from ...splat.training.memory import memory_errors
-from ...splat.viewing.fidelity import fidelity, fills, judging_views
-from ...splat.viewing.framing import Framing, frame_scene
-from ...splat.viewing.painter import Painter, find_easel
+from ...splat.io.memory import memory_errors
+from ...splat.rendering.evaluation import MAX_PSNR
+from ...splat.rendering.fidelity import fidelity, fills, judging_views
+from ...splat.rendering.framing import Framing, frame_scene
+from ...splat.rendering.renderer import Renderer, find_easel
 from ..commands.convert_scene import ConvertOptions
 from ..console.progress import say
 from ..opening.cameras import SceneCameras, cameras_for
@@ -53,7 +53,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         result = open_scene(target)
         print(described)
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
-        before, after = (Painter(one, easel, framing.near_plane) for one in (scene, result))
+        before, after = (Renderer(one, easel, framing.near_plane) for one in (scene, result))
         views, kind = _views_to_judge_by(before, cameras, framing)
         psnr = fidelity(before, after, views)
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"
@@ -64,7 +64,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
 
 
 def _views_to_judge_by(
-    source: Painter, cameras: SceneCameras, framing: Framing
+    source: Renderer, cameras: SceneCameras, framing: Framing
 ) -> tuple[list[Camera], str]:
     """And what to call them."""
     held_out = [one.camera for one in cameras.named if one.held_out]

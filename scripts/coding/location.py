@@ -8,10 +8,10 @@ import numpy as np
 from ...codec.interchange.splat_rows import OPAQUE_LOGIT
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
+from ...splat.rendering.framing import Framing
+from ...splat.rendering.subject import reach, sample_of
 from ...splat.scene import Scene
 from ...splat.transform import transformed
-from ...splat.viewing.framing import Framing
-from ...splat.viewing.subject import reach, sample_of
 
 # A solver puts zero amid the scene. Positions are a map's if zero is many of the scene's radii
 # away, or merely outside it and as far as only a map's numbers go.

@@ -8,8 +8,8 @@ import torch
 from ...codec.tsplat.notes import notes_of, stored_framing
 from ...splat.camera import Camera
 from ...splat.gaussians import DETAILS, Gaussians, Vector
+from ...splat.rendering.framing import Framing, frame_scene, shows_scene
 from ...splat.scene import Scene
-from ...splat.viewing.framing import Framing, frame_scene, shows_scene
 from ..console.progress import say
 from .location import Location
 

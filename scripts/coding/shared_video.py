@@ -11,8 +11,8 @@ from ...codec import VideoWriter
 from ...codec.video import records
 from ...codec.video.contents import DESCRIPTION_HEAD, Contents, read_contents
 from ...codec.video.steps import DEFAULT_QUALITY, QUALITY_PER_HALVING
-from ...splat.atomic import scratch_folder
 from ...splat.errors import InputError
+from ...splat.io.atomic import scratch_folder
 from ...viewer.clip import Frames
 from ...viewer.player.site import VIDEO, Spliced
 from ..console.progress import Meter

@@ -12,10 +12,10 @@ import torch
 from ...codec import read_scene, tsplat, write_scene
 from ...codec.formats import input_format, open_scene
 from ...codec.tsplat.container import read_header
-from ...splat.atomic import scratch_folder
 from ...splat.errors import InputError
 from ...splat.gaussians import Vector
-from ...splat.training.memory import memory_errors
+from ...splat.io.atomic import scratch_folder
+from ...splat.io.memory import memory_errors
 from ...viewer.player.site import (
     INDEX,
     SCENE,

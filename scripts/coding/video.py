@@ -17,11 +17,11 @@ from ...codec.video.frame_files import frame_files, frame_stem
 from ...codec.video.reader import LOST_REMEDY, describe_lost
 from ...codec.video.steps import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
-from ...splat.atomic import clear_abandoned
 from ...splat.errors import InputError
-from ...splat.training.memory import memory_errors
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import refusing_unavailable
+from ...splat.io.atomic import clear_abandoned
+from ...splat.io.memory import memory_errors
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import refusing_unavailable
 from ..commands.encode_video import EncodeOptions
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, say

@@ -118,7 +118,7 @@ def _run_studio(
             kind = partial(PlayingVideo, clip=opened.clip)
         else:
             opened, kind = open_to_draw(file, cameras, up, backend), FixedScene
-        source = kind(title, opened.file, opened.framing, opened.cameras, opened.painter)
+        source = kind(title, opened.file, opened.framing, opened.cameras, opened.renderer)
         shown = mesh and open_mesh(mesh.expanduser(), opened)
         opened.announce_cameras()
         with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from ...splat import atomic
+from ...splat.io import atomic
 
 RETRY_SECONDS = 0.005
 # An exception in an import can abort the process, and one in a clean-up would leave litter.

@@ -12,9 +12,9 @@ from typing import cast
 import imageio_ffmpeg
 import numpy as np
 
-from ...splat.atomic.scratch import NO_ROOM
 from ...splat.errors import InputError
-from ...splat.shell import deaf_to_ctrl_c
+from ...splat.io.atomic.scratch import NO_ROOM
+from ...splat.io.shell import deaf_to_ctrl_c
 
 # Untagged video is shown with shifted colours. The index goes first, so that it streams.
 _SETTINGS = (

@@ -17,8 +17,8 @@ from typer import Exit
 from ...codec.video.frame_files import frame_stem
 from ...codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
 from ...splat.errors import InputError
-from ...splat.training.memory import memory_errors
-from ...splat.viewing.painter import Painter
+from ...splat.io.memory import memory_errors
+from ...splat.rendering.renderer import Renderer
 from ...viewer.pictures import depth_picture, depth_range, to_bytes
 from ..commands.render_scene import RenderOptions
 from ..console.interruption import deferred_interruption
@@ -109,15 +109,15 @@ def _report_lost(video: OpenedVideo, shots: Sequence[Shot], medium: Medium) -> N
     say(f"warning: {video.file}: {describe_lost(runs)} {held}")
 
 
-def _painters(opened: OpenedScene, shots: Sequence[Shot], hold: bool) -> Iterator[Painter | None]:
+def _renderers(opened: OpenedScene, shots: Sequence[Shot], hold: bool) -> Iterator[Renderer | None]:
     """Of each shot. A lost frame has none, unless a film must keep time through it."""
     if not isinstance(opened, OpenedVideo):
-        yield from repeat(opened.painter, len(shots))
+        yield from repeat(opened.renderer, len(shots))
         return
     clip, shown = opened.clip, None
     for number, same in groupby(shot.frame or 0 for shot in shots):
-        if (painter := clip.painter(number)) or not hold:
-            shown = painter
+        if (renderer := clip.renderer(number)) or not hold:
+            shown = renderer
         elif shown is None or number == shots[0].frame:
             shown = clip.nearest(number, backward=True)[1]
         yield from (shown for _ in same)
@@ -126,15 +126,15 @@ def _painters(opened: OpenedScene, shots: Sequence[Shot], hold: bool) -> Iterato
 def _draw(
     opened: OpenedScene, shots: Sequence[Shot], options: RenderOptions, interrupted: Event
 ) -> Iterator[Drawn]:
-    background = options.background or opened.painter.scene.background
+    background = options.background or opened.renderer.scene.background
     scale = _depth_scale(opened, shots) if options.depth else None
-    painters = _painters(opened, shots, hold=Medium.of(options.output) is Medium.VIDEO)
+    renderers = _renderers(opened, shots, hold=Medium.of(options.output) is Medium.VIDEO)
     with Meter("Rendering") as meter:
-        for index, (shot, painter) in enumerate(zip(shots, painters, strict=True)):
+        for index, (shot, renderer) in enumerate(zip(shots, renderers, strict=True)):
             if interrupted.is_set():
                 return
-            if painter:
-                layers = painter.draw(shot.camera, background=background, depth=options.depth)
+            if renderer:
+                layers = renderer.draw(shot.camera, background=background, depth=options.depth)
                 colors = depth_picture(layers, *scale, background) if scale else None
                 depth = layers.depth.float().cpu().numpy() if scale else None
                 yield Drawn(index, to_bytes(layers.color), colors, depth)
@@ -144,9 +144,9 @@ def _draw(
 def _depth_scale(opened: OpenedScene, shots: Sequence[Shot]) -> tuple[float, float]:
     some = shots[:: len(shots) // RANGE_VIEWS + 1]
     return depth_range(
-        painter.draw(shot.camera.resized(RANGE_SIDE, RANGE_SIDE), sh_degree=0, depth=True)
-        for shot, painter in zip(some, _painters(opened, some, hold=True), strict=True)
-        if painter
+        renderer.draw(shot.camera.resized(RANGE_SIDE, RANGE_SIDE), sh_degree=0, depth=True)
+        for shot, renderer in zip(some, _renderers(opened, some, hold=True), strict=True)
+        if renderer
     )
 
 

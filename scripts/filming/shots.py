@@ -9,12 +9,12 @@ from pathlib import Path, PurePosixPath
 from ...codec.video.frame_files import frame_stem
 from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
-from ...splat.captures.files import PHOTO_SUFFIXES
-from ...splat.captures.resample import downscaled_size
+from ...splat.datasets.files import PHOTO_SUFFIXES
+from ...splat.datasets.resample import downscaled_size
 from ...splat.errors import InputError
-from ...splat.memory_limit import require_room
-from ...splat.viewing.belonging import shows_anything
-from ...splat.viewing.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
+from ...splat.io.memory_limit import require_room
+from ...splat.rendering.belonging import shows_anything
+from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from ...viewer.camera_path import read_path
 from ...viewer.pictures import on_canvas
 from ..commands.render_scene import ORBIT_SECONDS, RenderOptions
@@ -139,7 +139,7 @@ def _cameras(
 ) -> tuple[list[Camera], list[str] | None]:
     size = options.size
     if options.path:
-        path = read_path(options.path, opened.painter.scene.origin)
+        path = read_path(options.path, opened.renderer.scene.origin)
         moving = len(path.keyframes) > 1
         cameras = path.frames(options.frames or max(1, moving * round(path.seconds * options.fps)))
         cameras = [_with_size(camera, size) if size else camera for camera in cameras]
@@ -161,9 +161,9 @@ def _cameras(
 
 def _refuse_blind(path: Path, cameras: Sequence[Camera], opened: OpenedScene) -> None:
     """A video's subject may come into view later than in the frame at hand."""
-    if isinstance(opened, OpenedVideo) or not len(opened.painter.scene):
+    if isinstance(opened, OpenedVideo) or not len(opened.renderer.scene):
         return
-    if not any(shows_anything(opened.painter, camera) for camera in cameras):
+    if not any(shows_anything(opened.renderer, camera) for camera in cameras):
         cause = f"nothing of {opened.file} is in view anywhere along it."
         raise InputError(path, cause, "Save a path for this scene in view-scene.")
 

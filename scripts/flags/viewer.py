@@ -10,7 +10,7 @@ from typer import Option
 from ...viewer.access import DEFAULT_HOST, DEFAULT_PORT, Address, Door
 
 if TYPE_CHECKING:
-    from ...splat.mesh.drawing import MeshPainter
+    from ...splat.mesh.drawing import MeshRenderer
     from ...viewer.player.site import Content
     from ...viewer.studio.source import Source
     from ...viewer.studio.studio import Studio
@@ -56,7 +56,7 @@ class ViewerOptions:
         return browser_at(door.url) if self.browser else nullcontext()
 
     @contextmanager
-    def studio(self, source: "Source", mesh: "MeshPainter | None" = None) -> Iterator["Studio"]:
+    def studio(self, source: "Source", mesh: "MeshRenderer | None" = None) -> Iterator["Studio"]:
         from ...viewer.studio.studio import Studio
 
         door = Door(self.address)

@@ -6,10 +6,10 @@ from threading import Event
 import numpy as np
 
 from ...splat import Capture, Settings
-from ...splat.motion.first_frame import FirstFrame, fitted_count
-from ...splat.motion.response import estimate_gains
-from ...splat.training.checkpoint import Checkpoint, write_checkpoint
-from ...splat.training.step import Stepper
+from ...splat.backends.step import Stepper
+from ...splat.dynamic.first_frame import FirstFrame, fitted_count
+from ...splat.dynamic.response import estimate_gains
+from ...splat.train.checkpoint import Checkpoint, write_checkpoint
 from ..console.progress import Meter, say
 from ..training.progress import describe_progress
 from ..training.saving import Saver

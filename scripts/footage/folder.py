@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ...codec.video.frame_files import frame_stem
-from ...splat.atomic import atomic_files
 from ...splat.errors import InputError
+from ...splat.io.atomic import atomic_files
 from ..training.folder import RunFolder
 from ..training.pictures import HeldOutPictures, frame_picture
 

@@ -11,11 +11,11 @@ import msgspec
 
 from ...raster.cpu.machine import default_machine
 from ...splat import View
-from ...splat.motion.state import STATE_FILE, State, read_state
-from ...splat.run_file import Measure
-from ...splat.training.evaluation import score
-from ...splat.training.memory import peak_memory_mb
-from ...splat.viewing.painter import Painter
+from ...splat.dynamic.state import STATE_FILE, State, read_state
+from ...splat.io.memory import peak_memory_mb
+from ...splat.io.run_file import Measure
+from ...splat.rendering.evaluation import score
+from ...splat.rendering.renderer import Renderer
 from ..training.pictures import PICTURE_EVERY
 from .folder import VideoFolder
 
@@ -79,19 +79,19 @@ def _figures_before(frame: int, folder: VideoFolder) -> list[Figures]:
 
 
 def scores(
-    painter: Painter, views: Sequence[View], folder: VideoFolder, frame: int, is_last: bool
+    renderer: Renderer, views: Sequence[View], folder: VideoFolder, frame: int, is_last: bool
 ) -> Figures:
     """Of the held-out `views`, against their pictures as they were recorded."""
 
     def scored(view: View) -> Figures:
-        found = score(painter, view)
+        found = score(renderer, view)
         if is_last or frame % PICTURE_EVERY == 0:
             folder.write_frame_picture(view.name, frame, found.side_by_side())
         return {"name": view.name, "psnr": found.psnr, "ssim": found.ssim}
 
     # torch has one thread here, and SSIM is most of the work.
     with ThreadPoolExecutor(
-        default_machine().threads if painter.easel.name == "cpu" else 1
+        default_machine().threads if renderer.easel.name == "cpu" else 1
     ) as pool:
         cameras = list(pool.map(scored, views))
     return {**_means(cameras), "held_out": cameras} if cameras else {}

@@ -14,21 +14,21 @@ from typer import Exit
 
 from ...codec import write_cameras, write_scene
 from ...splat import InputError, View
-from ...splat.captures.digest import digest_of, is_of_other_loader, same_views
-from ...splat.captures.files import name_list
-from ...splat.footage.load import Footage, load_footage
-from ...splat.footage.reels import Lost
-from ...splat.motion.dome import Dome
-from ...splat.motion.follower import Follower
-from ...splat.motion.response import corrected, estimate_gains
-from ...splat.motion.state import State, write_state
-from ...splat.motion.workshop import Workshop, stages_named
-from ...splat.shell import command_line
-from ...splat.training.checkpoint import Checkpoint, read_checkpoint
-from ...splat.training.evaluation import score
-from ...splat.training.memory import memory_errors
-from ...splat.training.recognition import shows_views
-from ...splat.training.steppers import make_stepper
+from ...splat.backends.steppers import make_stepper
+from ...splat.datasets.digest import digest_of, is_of_other_loader, same_views
+from ...splat.datasets.files import name_list
+from ...splat.datasets.video.load import Footage, load_footage
+from ...splat.datasets.video.reels import Lost
+from ...splat.dynamic.dome import Dome
+from ...splat.dynamic.response import corrected, estimate_gains
+from ...splat.dynamic.state import State, write_state
+from ...splat.dynamic.trainer import VideoTrainer
+from ...splat.dynamic.workshop import Workshop, stages_named
+from ...splat.io.memory import memory_errors
+from ...splat.io.shell import command_line
+from ...splat.rendering.evaluation import score
+from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.recognition import shows_views
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, duration, say
 from ..report.advice import with_remedies
@@ -155,7 +155,7 @@ class _Run:
                 meter.show(done / count, lambda f=figures: _describe(f, count))
         return state
 
-    def _on_this_rig(self, state: State, follower: Follower) -> State:
+    def _on_this_rig(self, state: State, follower: VideoTrainer) -> State:
         """A state that another version saved may be of this footage, and yet of other views."""
         training = self._capture.training_views
         digest, frame = digest_of(training), state.memory.frame
@@ -169,7 +169,7 @@ class _Run:
                 pairs = zip(next(frames), self._capture.views, strict=True)
             seen = [v if isinstance(v, View) else first for v, first in pairs if not first.held_out]
             views = [*map(corrected, seen, gains)]
-            if shows_views(follower.painter(state.memory.values), views, _USUAL_LOSS):
+            if shows_views(follower.renderer(state.memory.values), views, _USUAL_LOSS):
                 memory = follower.seen_through(state.memory, views)
                 return replace(state, memory=memory, gains=gains, rig=digest)
         cause = "its cameras are not those that the run began with."
@@ -183,20 +183,20 @@ class _Run:
         """None if this command trained no frame."""
         if not (sample := spread_sample(self._latest, BASELINE_VIEWS)):
             return None
-        painter = self._follower(state.near_plane).painter(state.memory.values)
+        renderer = self._follower(state.near_plane).renderer(state.memory.values)
         steps = metrics["per_frame"][0]["steps"]
         found = Scores(
-            fit=fmean(score(painter, view).psnr for view in sample),
+            fit=fmean(score(renderer, view).psnr for view in sample),
             flat=flat_psnr(sample),
             held_out=metrics.get("psnr"),
             steps=steps,
             passes=steps / len(self._latest),
-            shape=shape_agreement(painter, self._latest),
+            shape=shape_agreement(renderer, self._latest),
         )
         return verdict_on(found, [n for n in with_remedies(self._capture.notes) if n.remedy])
 
     def _advance(
-        self, follower: Follower, state: State, views: Sequence[View | Lost], began: float
+        self, follower: VideoTrainer, state: State, views: Sequence[View | Lost], began: float
     ) -> State:
         frame, feeds = state.memory.frame + 1, self.footage.feeds
         training = [view for view, feed in zip(views, feeds, strict=True) if not feed.held_out]
@@ -225,7 +225,7 @@ class _Run:
     def _save(
         self,
         folder: VideoFolder,
-        follower: Follower,
+        follower: VideoTrainer,
         state: State,
         held_out: list[View],
         figures: Figures,
@@ -233,10 +233,10 @@ class _Run:
     ) -> State:
         """The state goes after the frame, so whatever it counts as done is there."""
         frame = state.memory.frame
-        painter = follower.painter(state.memory.values)
+        renderer = follower.renderer(state.memory.values)
         folder.frames.mkdir(exist_ok=True)
         write_scene(folder.frame(frame), follower.scene(state.memory.values.cpu()))
-        scored = scores(painter, held_out, folder, frame, frame + 1 == len(self.footage))
+        scored = scores(renderer, held_out, folder, frame, frame + 1 == len(self.footage))
         figures = {"frame": frame, "seconds": time.perf_counter() - began, **figures, **scored}
         self._record.unwritten.append(figures)
         per_frame = [*self._record.unwritten]
@@ -245,7 +245,7 @@ class _Run:
         figures["seconds"] = time.perf_counter() - began
         return state
 
-    def _follower(self, near_plane: float) -> Follower:
+    def _follower(self, near_plane: float) -> VideoTrainer:
         capture, settings = self._capture, self._settings
         dome = Dome.of([view.camera for view in capture.training_views], capture.up)
         workshop = Workshop(stages_named(self._stepper.name), near_plane, settings.background, dome)
@@ -255,7 +255,7 @@ class _Run:
             "home": capture.training_views[0].camera,
         }
         steps = self._options.frame_steps or self._options.preset.frame_steps
-        return Follower(workshop, details, steps, settings.seed)
+        return VideoTrainer(workshop, details, steps, settings.seed)
 
 
 def _load(options: VideoOptions) -> Footage:

@@ -13,13 +13,13 @@ from ...codec.cameras_json import NamedCamera
 from ...codec.mesh.formats import check_writable, read_mesh, write_mesh
 from ...codec.mesh.placement import Placement
 from ...splat.errors import InputError
-from ...splat.memory_limit import PROGRAM_BYTES, total_memory
+from ...splat.io.memory import memory_errors, peak_memory_mb
+from ...splat.io.memory_limit import PROGRAM_BYTES, total_memory
 from ...splat.mesh.audit import audit
 from ...splat.mesh.meshing import EmptyMeshError, Meshed, MeshSettings, Progress, make_mesh
 from ...splat.mesh.toolkit import load_open3d
-from ...splat.training.memory import memory_errors, peak_memory_mb
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import Renderer
 from ..commands.mesh_scene import MeshOptions
 from ..console.progress import Stages, duration, say
 from ..opening.cameras import cameras_for
@@ -50,7 +50,7 @@ def run(options: MeshOptions) -> None:
             Stages() as stages,
         ):
             meshed = _mesh(opened, options, stages.count)
-            origin, (x, y, z) = opened.painter.scene.origin, opened.framing.up.tolist()
+            origin, (x, y, z) = opened.renderer.scene.origin, opened.framing.up.tolist()
             placement = Placement(origin, (x, y, z), up_is_exact=options.up is not None)
             write_mesh(stage / out.name, meshed.mesh, placement)
             written, size = read_mesh(stage / out.name), (stage / out.name).stat().st_size
@@ -83,13 +83,15 @@ def _open(options: MeshOptions) -> OpenedScene:
     opened = open_to_draw(options.scene, options.cameras, options.up, options.backend)
     if options.out.exists() and options.out.samefile(opened.file):
         raise InputError(options.out, "is the scene itself.", "Choose another -o.")
-    scene, cameras = opened.painter.scene.unpacked(), opened.cameras
+    scene, cameras = opened.renderer.scene.unpacked(), opened.cameras
     if options.cameras:
         own = cameras_for(scene, opened.file, None, quiet=True).named
         cameras = _with_the_run_s_split(cameras, own)
     framing = frame_scene(scene, [one.camera for one in cameras if not one.held_out], options.up)
-    painter = Painter(scene, opened.painter.easel, framing.near_plane)
-    return OpenedScene(opened.file, painter, framing, cameras, cameras_source=opened.cameras_source)
+    renderer = Renderer(scene, opened.renderer.easel, framing.near_plane)
+    return OpenedScene(
+        opened.file, renderer, framing, cameras, cameras_source=opened.cameras_source
+    )
 
 
 def _with_the_run_s_split(given: list[NamedCamera], own: list[NamedCamera]) -> list[NamedCamera]:
@@ -104,13 +106,13 @@ def _with_the_run_s_split(given: list[NamedCamera], own: list[NamedCamera]) -> l
 
 
 def _mesh(opened: OpenedScene, options: MeshOptions, on_progress: Progress) -> Meshed:
-    origin = np.array(opened.painter.scene.origin)
+    origin = np.array(opened.renderer.scene.origin)
     bounds = None if options.bounds is None else np.reshape(options.bounds, (2, 3)) - origin
     settings = MeshSettings(options.faces, options.memory * 1e9, options.voxel, bounds)
     if not (cameras := [one.camera for one in opened.cameras if not one.held_out]):
         say("note: the scene has no cameras, so it is measured from above and around.")
     try:
-        return make_mesh(opened.painter, opened.framing, cameras, settings, on_progress)
+        return make_mesh(opened.renderer, opened.framing, cameras, settings, on_progress)
     except EmptyMeshError as error:
         cause, framing = f"there is nothing to mesh: {error}", opened.framing
         remedy = "Look at it with view-scene. Train it for longer, or give its own --cameras."

@@ -16,12 +16,12 @@ from PIL import Image, ImageDraw
 from ...codec.cameras_json import NamedCamera
 from ...splat.mesh.coloring import Shader
 from ...splat.mesh.depth_maps import DepthMap, left_out
-from ...splat.mesh.drawing import MeshPainter
+from ...splat.mesh.drawing import MeshRenderer
 from ...splat.mesh.meshing import Meshed, Progress, counted
 from ...splat.mesh.parallel import mapped
 from ...splat.mesh.records import Mesh
 from ...splat.mesh.tiers import MeshInPlace
-from ...splat.training.evaluation import Score, score
+from ...splat.rendering.evaluation import Score, score
 from ..console.tables import print_table
 from ..opening.held_out_photos import HeldOutPhotos
 from ..opening.scene import OpenedScene
@@ -74,13 +74,13 @@ def score_tiers(
     on_progress: Progress,
 ) -> list[dict[str, Any]]:
     """`exported` is what the file holds. Writes a picture of each photo to its place."""
-    splats, near = opened.painter, opened.framing.near_plane
-    own = MeshPainter(meshed.mesh, near)
+    splats, near = opened.renderer, opened.framing.near_plane
+    own = MeshRenderer(meshed.mesh, near)
     shader = Shader.fit(own, counted(meshed.sightings, "Fitting a shader", on_progress))
-    painters = (
+    renderers = (
         splats,
         MeshInPlace(splats, own, shader),
-        MeshInPlace(splats, MeshPainter(exported, near)),
+        MeshInPlace(splats, MeshRenderer(exported, near)),
     )
 
     def judge(job: tuple[NamedCamera, Path]) -> list[dict[str, Any]]:
@@ -88,7 +88,7 @@ def score_tiers(
         if (beyond := left_out(DepthMap.of(splats, view.camera), *meshed.reach)).any():
             kept = ~beyond if view.mask is None else ~beyond & (view.mask > 0)
             view = replace(view, mask=kept * np.uint8(255))
-        scores = [score(painter, view) for painter in painters]
+        scores = [score(renderer, view) for renderer in renderers]
         _side_by_side(scores).save(job[1], compress_level=1)
         if view.mask is not None and not view.mask.any():  # it would count as a perfect match
             return []

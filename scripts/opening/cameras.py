@@ -11,21 +11,21 @@ import numpy as np
 
 from ...codec.cameras_json import NamedCamera, cameras_beside, given_cameras, read_cameras
 from ...codec.formats import read_in_pieces
-from ...splat.captures.photos import UnreadableImageError
-from ...splat.captures.resample import resize_area
-from ...splat.captures.views import view_pixels
+from ...splat.datasets.photos import UnreadableImageError
+from ...splat.datasets.resample import resize_area
+from ...splat.datasets.views import view_pixels
 from ...splat.errors import InputError
-from ...splat.scene import Scene
-from ...splat.viewing.belonging import (
+from ...splat.rendering.belonging import (
     SEEN_SHARE,
     Sighting,
     lies_on,
     looks_like_photos,
     shows_anything,
 )
-from ...splat.viewing.framing import is_generated, near_plane_at
-from ...splat.viewing.painter import Painter, find_easel
-from ...splat.viewing.subject import sample_of
+from ...splat.rendering.framing import is_generated, near_plane_at
+from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.subject import sample_of
+from ...splat.scene import Scene
 from ..console.progress import amount, say
 from .run_scenes import scene_of_run
 
@@ -54,25 +54,25 @@ def cameras_for(
     *,
     quiet: bool = False,
     moving: bool = False,
-    painter_of: Callable[[float], Painter] | None = None,
+    renderer_of: Callable[[float], Renderer] | None = None,
 ) -> SceneCameras:
     """Those `given`, or else those beside `file` if they belong to the scene. Says why not,
     unless `quiet`. The caller names the source, once the rest of its input has passed.
 
-    `moving` is for a video's first frame. `painter_of` takes a near plane, and is for a scene
+    `moving` is for a video's first frame. `renderer_of` takes a near plane, and is for a scene
     that this process does not hold.
     """
     tell = (lambda _: None) if quiet else say
-    painter_of = painter_of or partial(Painter, scene, find_easel("cpu"))
+    renderer_of = renderer_of or partial(Renderer, scene, find_easel("cpu"))
     if given is not None:
         source, named = given_cameras(given.expanduser(), scene.origin)
-        if len(scene) and (doubt := _Pairing(scene, named, painter_of).judge_given(file, source)):
+        if len(scene) and (doubt := _Pairing(scene, named, renderer_of).judge_given(file, source)):
             tell(f"warning: {source} may not belong to {file.name}: {doubt}.")
     elif (source := cameras_beside(file)) is None:
         return SceneCameras([], None)
     else:
         try:
-            named = _own_cameras(scene, file, source, painter_of, moving, tell)
+            named = _own_cameras(scene, file, source, renderer_of, moving, tell)
         except InputError as error:  # nobody asked for it, so it must not stand in the way
             remedy = f" {error.remedy}" if isinstance(error, _ForeignError) else ""
             tell(f"note: {error.source}: {error.cause} Going on without it.{remedy}")
@@ -84,11 +84,11 @@ def _own_cameras(
     scene: Scene,
     file: Path,
     source: Path,
-    painter_of: Callable[[float], Painter],
+    renderer_of: Callable[[float], Renderer],
     moving: bool,
     tell: Callable[[str], None],
 ) -> list[NamedCamera]:
-    pairing = _Pairing(scene, named := read_cameras(source), painter_of)
+    pairing = _Pairing(scene, named := read_cameras(source), renderer_of)
     if objection := pairing.judge_found(file, source):
         cause = f"it does not seem to belong to {file.name}: {objection}."
         raise _ForeignError(source, cause, "To use it all the same, name it with --cameras.")
@@ -102,9 +102,9 @@ class _Pairing:
     """A scene and some cameras. Each test is made only if the cheaper ones cannot tell."""
 
     def __init__(
-        self, scene: Scene, named: list[NamedCamera], painter_of: Callable[[float], Painter]
+        self, scene: Scene, named: list[NamedCamera], renderer_of: Callable[[float], Renderer]
     ) -> None:
-        self._scene, self._named, self._painter_of = scene, named, painter_of
+        self._scene, self._named, self._renderer_of = scene, named, renderer_of
         cameras = [one.camera.within(PHOTO_PIXELS) for one in named]
         self._sighting = Sighting(sample_of(scene).points, cameras)
 
@@ -112,7 +112,7 @@ class _Pairing:
     def seeing(self) -> list[bool]:
         """Of each camera. One may see only large Gaussians whose centres are out of its view."""
         pairs = zip(self._sighting.counts, self._sighting.cameras, strict=True)
-        return [bool(count) or shows_anything(self._painter, camera) for count, camera in pairs]
+        return [bool(count) or shows_anything(self._renderer, camera) for count, camera in pairs]
 
     def judge_given(self, file: Path, source: Path) -> str | None:
         """Refuses cameras that see nothing. Returns a doubt about any others."""
@@ -146,8 +146,8 @@ class _Pairing:
         return "the scene fills little of its views" if sighting.is_small else None
 
     @cached_property
-    def _painter(self) -> Painter:
-        return self._painter_of(near_plane_at(self._sighting.distance))
+    def _renderer(self) -> Renderer:
+        return self._renderer_of(near_plane_at(self._sighting.distance))
 
     def _has_first_view(self) -> bool:
         """Training records one of its cameras in the scene, and most formats keep it."""
@@ -155,7 +155,7 @@ class _Pairing:
 
     def _looks_like_photos(self) -> bool | None:
         photos = islice(self._photos(), COMPARED_PHOTOS)
-        return looks_like_photos(self._painter, self._sighting, photos)
+        return looks_like_photos(self._renderer, self._sighting, photos)
 
     def _photos(self) -> Iterator[tuple[int, np.ndarray]]:
         """From all round, among those that see the most."""

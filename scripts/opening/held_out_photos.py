@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ...codec.cameras_json import NamedCamera
-from ...splat.captures.capture import View
-from ...splat.captures.files import name_list
-from ...splat.captures.fit import FittedPhoto, fit_photo
-from ...splat.captures.layout import read_reconstruction
-from ...splat.captures.locate import locate_photos
-from ...splat.captures.photos import UnreadableImageError, read_header
-from ...splat.captures.resample import resize_area
-from ...splat.captures.views import view_mask, view_pixels
+from ...splat.datasets.capture import View
+from ...splat.datasets.files import name_list
+from ...splat.datasets.fit import FittedPhoto, fit_photo
+from ...splat.datasets.layout import read_reconstruction
+from ...splat.datasets.locate import locate_photos
+from ...splat.datasets.photos import UnreadableImageError, read_header
+from ...splat.datasets.resample import resize_area
+from ...splat.datasets.views import view_mask, view_pixels
 from ...splat.errors import InputError
 from ..console.progress import say
 

@@ -9,14 +9,14 @@ import torch
 from ...codec.cameras_json import NamedCamera
 from ...codec.formats import open_scene, read_in_pieces, scene_file
 from ...distributed.sharded_scene import ShardedScene
+from ...splat.backends.parameters import Parameters
 from ...splat.errors import InputError
 from ...splat.gaussians import DETAILS, Vector
+from ...splat.io.memory import memory_errors
 from ...splat.pieces import Pieces
-from ...splat.training.memory import memory_errors
-from ...splat.training.settings import MAX_SH_DEGREE
-from ...splat.training.table import Table
-from ...splat.viewing.framing import Framing, frame_scene
-from ...splat.viewing.painter import Painter, find_easel
+from ...splat.rendering.framing import Framing, frame_scene
+from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.train.settings import MAX_SH_DEGREE
 from ..console.progress import say
 from ..system import check_environment
 from ..training.folder import RunFolder
@@ -27,7 +27,7 @@ from .run_scenes import last_iteration
 @dataclass(frozen=True)
 class OpenedScene:
     file: Path
-    painter: Painter
+    renderer: Renderer
     framing: Framing
     cameras: list[NamedCamera]
     cameras_source: Path | None = field(default=None, kw_only=True)
@@ -44,8 +44,8 @@ def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: s
         scene = open_scene(file)
         found = cameras_for(scene, file, cameras)
         framing = frame_scene(scene, [one.camera for one in found.named], up)
-        painter = Painter(scene, easel, framing.near_plane)
-    return OpenedScene(file, painter, framing, found.named, cameras_source=found.source)
+        renderer = Renderer(scene, easel, framing.near_plane)
+    return OpenedScene(file, renderer, framing, found.named, cameras_source=found.source)
 
 
 def open_spread(
@@ -61,12 +61,14 @@ def open_spread(
     first = next(scene.pieces())
     if sharded.name == "cuda" and first.sh_degree > MAX_SH_DEGREE:
         say(f"note: GPUs that share a scene draw its harmonics up to degree {MAX_SH_DEGREE} only.")
-    sharded.fill(Pieces(len(scene), lambda: (Table.of(p, p.sh_degree) for p in scene.pieces())))
+    sharded.fill(
+        Pieces(len(scene), lambda: (Parameters.of(p, p.sh_degree) for p in scene.pieces()))
+    )
     sample = sharded.sample({name: getattr(first, name) for name in DETAILS})
-    found = cameras_for(sample, file, cameras, painter_of=partial(sharded.painter_of, sample))
+    found = cameras_for(sample, file, cameras, renderer_of=partial(sharded.renderer_of, sample))
     framing = frame_scene(sample, [one.camera for one in found.named], up)
-    painter = sharded.painter_of(sample, framing.near_plane)
-    return OpenedScene(file, painter, framing, found.named, cameras_source=found.source)
+    renderer = sharded.renderer_of(sample, framing.near_plane)
+    return OpenedScene(file, renderer, framing, found.named, cameras_source=found.source)
 
 
 def file_of(path: Path) -> Path:

@@ -16,9 +16,9 @@ from ...codec.video.frame_files import frame_files
 from ...codec.video.reader import LOST_REMEDY
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians, Vector
-from ...splat.training.memory import memory_errors
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import Painter, find_easel
+from ...splat.io.memory import memory_errors
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import Renderer, find_easel
 from ...viewer.clip import Clip, FolderFrames, Frames
 from ..console.progress import say
 from ..system import check_environment
@@ -96,7 +96,7 @@ def open_video(
             scene = first_scene(path, frames)
             found = cameras_of(path, cameras, scene)
             framing = frame_scene(scene, [one.camera for one in found.named], up)
-            painter = Painter(scene, easel, framing.near_plane)
+            renderer = Renderer(scene, easel, framing.near_plane)
         file = path.resolve() if path.is_dir() else path  # new files are named after it
         clip = Clip(path, frames, easel, framing.near_plane, scene.origin)
-        yield OpenedVideo(file, painter, framing, found.named, clip, cameras_source=found.source)
+        yield OpenedVideo(file, renderer, framing, found.named, clip, cameras_source=found.source)

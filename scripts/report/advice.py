@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from statistics import median
 
-from ...splat.captures.files import name_list
-from ...splat.poses.note import Note
+from ...splat.datasets.files import name_list
+from ...splat.sfm.note import Note
 from .gallery import Gallery
 from .run import Run
 from .verdict import FAIR_PSNR, GOOD_PSNR, SOUND_SHAPE, Scores

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ...splat import View
-from ...splat.training.corrections import Corrections
-from ...splat.training.evaluation import decibels
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.evaluation import decibels
+from ...splat.rendering.renderer import Renderer
+from ...splat.train.camera_opt.corrections import Corrections
 
 SHOWN = 3  # at each end
 PAIR_SIZE = 1400, 700  # the most pixels of a render and its photo together
@@ -45,16 +45,16 @@ def spread_sample(views: Sequence[View], count: int) -> list[View]:
     return [views[(2 * index + 1) * len(views) // (2 * count)] for index in range(count)]
 
 
-def compare(painter: Painter, view: View, corrections: Corrections) -> tuple[float, np.ndarray]:
+def compare(renderer: Renderer, view: View, corrections: Corrections) -> tuple[float, np.ndarray]:
     """PSNR, and the render beside the photo, at the pose and the exposure that it trains with.
 
     `score` would spend most of its time on SSIM.
     """
-    drawn = painter.draw(corrections.corrected(view).camera).color.float().cpu().numpy()
+    drawn = renderer.draw(corrections.corrected(view).camera).color.float().cpu().numpy()
     drawn = (drawn * (255 * np.array(corrections.gain(view) or 1, np.float32))).clip(0, 255)
     photo = view.pixels[..., :3].astype(np.float32)
     if view.pixels.shape[2] == 4:
-        photo += (255 - view.pixels[..., 3:]) * np.array(painter.scene.background, np.float32)
+        photo += (255 - view.pixels[..., 3:]) * np.array(renderer.scene.background, np.float32)
     kept = 1.0
     if view.mask is not None:
         weights = view.mask[..., None] / np.float32(255)

@@ -7,11 +7,11 @@ from statistics import median
 import numpy as np
 
 from ...splat import View
-from ...splat.captures.consistency.colors import MIN_SEEN, photo_agreement
-from ...splat.captures.consistency.thumbnails import Thumbnail, as_thumbnail, project
-from ...splat.captures.reconstruction import Points
-from ...splat.captures.resample import resize_area
-from ...splat.viewing.painter import Painter
+from ...splat.datasets.consistency.colors import MIN_SEEN, photo_agreement
+from ...splat.datasets.consistency.thumbnails import Thumbnail, as_thumbnail, project
+from ...splat.datasets.reconstruction import Points
+from ...splat.datasets.resample import resize_area
+from ...splat.rendering.renderer import Renderer
 from .gallery import spread_sample
 
 _VIEWS, _NEIGHBOURS = 5, 3
@@ -22,7 +22,7 @@ _LEAST_PARALLAX = 0.05  # radians; nearer views agree at any depth
 _MOST_PARALLAX = 0.7  # and further ones see other sides of things
 
 
-def shape_agreement(painter: Painter, views: Sequence[View]) -> float | None:
+def shape_agreement(renderer: Renderer, views: Sequence[View]) -> float | None:
     """Carries photos onto their neighbours by the scene's depth, and correlates the colours.
 
     None if no views are near enough to tell.
@@ -31,7 +31,7 @@ def shape_agreement(painter: Painter, views: Sequence[View]) -> float | None:
     axes = np.array([view.camera.rotation[2] for view in views])
     found = []
     for view in spread_sample(views, _VIEWS):
-        points = _surface(painter, view)
+        points = _surface(renderer, view)
         if len(points) < MIN_SEEN / _SHARED:
             continue
         eye = view.camera.position
@@ -48,10 +48,10 @@ def shape_agreement(painter: Painter, views: Sequence[View]) -> float | None:
     return median(found) if 2 * len(found) > _VIEWS else None
 
 
-def _surface(painter: Painter, view: View) -> Points:
+def _surface(renderer: Renderer, view: View) -> Points:
     """The photo's pixels, at the depths where the scene has them."""
     camera, photo = view.camera.within(_PIXELS), _small(view)
-    layers = painter.draw(camera, depth=True)
+    layers = renderer.draw(camera, depth=True)
     counted = layers.alpha.cpu().numpy() > _OPAQUE
     if view.mask is not None:
         counted &= resize_area(view.mask, camera.width, camera.height) == 255

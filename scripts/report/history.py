@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from ...splat.gaussians import LARGEST
-from ...splat.training.keeper import OneDevice
-from ...splat.training.memory import runs_out_of_memory
-from ...splat.training.trainer import Progress, Trainer
+from ...splat.io.memory import runs_out_of_memory
+from ...splat.train.model import OneDevice
+from ...splat.train.trainer import Progress, Trainer
 from .gallery import compare, spread_sample
 
 MAX_SAMPLES = 400  # then every other one goes
@@ -63,7 +63,7 @@ class Probe:
         self._views = spread_sample(capture.held_out_views or capture.training_views, PROBED_VIEWS)
         self._done, self._spent, self._began = 0.0, 0.0, trainer.position.seconds
         # To draw a scene that is shared or paged is to move much of it.
-        self._possible = isinstance(trainer.keeper, OneDevice)
+        self._possible = isinstance(trainer.model, OneDevice)
 
     def offer(self, progress: Progress) -> None:
         if not self._possible or not self._done + 1 / PROBES <= progress.done < 1:
@@ -74,6 +74,6 @@ class Probe:
             self._done, self._spent = progress.done, self._spent + time.perf_counter() - began
 
     def _measure(self, step: int) -> None:
-        painter, corrections = self._trainer.painter(), self._trainer.corrections
-        psnr = fmean(compare(painter, view, corrections)[0] for view in self._views)
+        renderer, corrections = self._trainer.renderer(), self._trainer.corrections
+        psnr = fmean(compare(renderer, view, corrections)[0] for view in self._views)
         self._history.psnrs.append((step, round(psnr, 3)))

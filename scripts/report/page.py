@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...splat.captures.world import ORIGIN_NOTE
-from ...splat.shell import command_line
+from ...splat.datasets.world import ORIGIN_NOTE
+from ...splat.io.shell import command_line
 from ..console.progress import duration
 from ..training.capture import describe_solve
 from .chart import chart
@@ -122,7 +122,7 @@ def _curves(run: Run) -> Iterator[str]:
     earlier = [sample for sample in history.samples if sample.step < position.step]
     losses = [(s.step, s.loss) for s in earlier] + [(position.step, position.loss)]
     counts = [(s.step, s.gaussians / 1000) for s in earlier]
-    counts.append((position.step, len(run.trainer.keeper) / 1000))
+    counts.append((position.step, len(run.trainer.model) / 1000))
     kind = "held-out" if run.trainer.capture.held_out_views else "training"
     yield '<h2>Curves</h2><div class="grid curves">'
     yield chart("Training loss", ("step", "smoothed loss"), {"": losses})

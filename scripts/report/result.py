@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from ...splat import View
-from ...splat.poses.note import Note
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.renderer import Renderer
+from ...splat.sfm.note import Note
 from .advice import run_notes
 from .gallery import Gallery
 from .geometry import shape_agreement
@@ -47,7 +47,7 @@ class Result:
 
 
 def result_of(
-    run: Run, painter: Painter, tested: Gallery, trained: Gallery, sample: Sequence[View]
+    run: Run, renderer: Renderer, tested: Gallery, trained: Gallery, sample: Sequence[View]
 ) -> Result:
     """`sample` are the views in `trained`."""
     steps = run.trainer.position.step
@@ -57,7 +57,7 @@ def result_of(
         held_out=fmean(tested.psnrs.values()) if tested.psnrs else None,
         steps=steps,
         passes=steps / len(run.trainer.capture.training_views),
-        shape=shape_agreement(painter, [v for v in run.trainer.views() if not v.held_out]),
+        shape=shape_agreement(renderer, [v for v in run.trainer.views() if not v.held_out]),
     )
     shown = tested if tested.psnrs else trained
     notes = run_notes(run, scores, shown)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ...splat.poses.record import Record
-from ...splat.training.trainer import Trainer
+from ...splat.sfm.record import Record
+from ...splat.train.trainer import Trainer
 from ..training.options import RunOptions
 from .history import History
 

@@ -9,9 +9,9 @@ import numpy as np
 from typer import Exit
 
 from ...splat import View
-from ...splat.poses.note import Note
-from ...splat.shell import command_line
-from ...splat.training.evaluation import decibels
+from ...splat.io.shell import command_line
+from ...splat.rendering.evaluation import decibels
+from ...splat.sfm.note import Note
 
 # In dB. The papers' best scores on real outdoor captures lie between these two.
 GOOD_PSNR, FAIR_PSNR = 25.0, 20.0

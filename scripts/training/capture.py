@@ -7,12 +7,12 @@ from typer import Exit
 
 from ...raster.cpu.machine import default_machine
 from ...splat import Capture, InputError, load_capture
-from ...splat.atomic import atomic_files
-from ...splat.captures.locate import NoModelError
-from ...splat.demo_scene import write_demo_capture
-from ...splat.poses.record import Record, read_record
-from ...splat.poses.solve import earlier_solve, is_solve_of, judged, solve
-from ...splat.poses.unposed import Unposed, find_unposed, is_video
+from ...splat.datasets.demo import write_demo_capture
+from ...splat.datasets.locate import NoModelError
+from ...splat.io.atomic import atomic_files
+from ...splat.sfm.record import Record, read_record
+from ...splat.sfm.solve import earlier_solve, is_solve_of, judged, solve
+from ...splat.sfm.unposed import Unposed, find_unposed, is_video
 from ..console.progress import Meter, Stages, duration, say
 from .folder import RunFolder
 from .options import RunOptions

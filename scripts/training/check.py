@@ -9,28 +9,28 @@ from pathlib import Path
 import psutil
 
 from ...distributed.crew import check_room
-from ...splat.captures.consistency.first_scene import placed
-from ...splat.captures.consistency.plans import posed_photos
-from ...splat.captures.files import name_list
-from ...splat.captures.loading_memory import loading_bytes
-from ...splat.captures.locate import NoModelError
-from ...splat.captures.photos import UnreadableImageError
-from ...splat.captures.plan import HOLD_OUT_EVERY, CapturePlan
-from ...splat.captures.resample import downscaled_size
-from ...splat.captures.survey import Size, survey_capture
-from ...splat.captures.world import choose_origin
+from ...splat.backends.steppers import make_stepper
+from ...splat.datasets.consistency.first_scene import placed
+from ...splat.datasets.consistency.plans import posed_photos
+from ...splat.datasets.files import name_list
+from ...splat.datasets.loading_memory import loading_bytes
+from ...splat.datasets.locate import NoModelError
+from ...splat.datasets.photos import UnreadableImageError
+from ...splat.datasets.plan import HOLD_OUT_EVERY, CapturePlan
+from ...splat.datasets.resample import downscaled_size
+from ...splat.datasets.survey import Size, survey_capture
+from ...splat.datasets.world import choose_origin
 from ...splat.errors import InputError
-from ...splat.memory_limit import total_memory
-from ...splat.poses.job import Optics
-from ...splat.poses.note import Note
-from ...splat.poses.optics import read_optics
-from ...splat.poses.process import require_solver
-from ...splat.poses.shots import most_frames
-from ...splat.poses.solve import earlier_solve
-from ...splat.poses.unposed import MIN_PHOTOS, Unposed, find_unposed, is_video
-from ...splat.poses.verdict import too_few
-from ...splat.poses.video import open_video
-from ...splat.training.steppers import make_stepper
+from ...splat.io.memory_limit import total_memory
+from ...splat.sfm.job import Optics
+from ...splat.sfm.note import Note
+from ...splat.sfm.optics import read_optics
+from ...splat.sfm.process import require_solver
+from ...splat.sfm.shots import most_frames
+from ...splat.sfm.solve import earlier_solve
+from ...splat.sfm.unposed import MIN_PHOTOS, Unposed, find_unposed, is_video
+from ...splat.sfm.verdict import too_few
+from ...splat.sfm.video import open_video
 from ..console.tables import print_facts
 from ..flags.spread import Spread
 from ..report.advice import on_photo_count, with_remedies

@@ -6,9 +6,9 @@ from threading import Event
 from typing import Any
 
 from ...distributed.sharded_scene import ShardedScene
-from ...splat.training.alignment import aligned_score
-from ...splat.training.evaluation import score
-from ...splat.training.memory import peak_memory_mb
+from ...splat.io.memory import peak_memory_mb
+from ...splat.rendering.evaluation import score
+from ...splat.train.camera_opt.alignment import aligned_score
 from ..console.progress import Meter
 from ..report.gallery import Gallery, compare, spread_sample
 from ..report.page import report_page
@@ -29,15 +29,15 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
         "gaussians": len(scene),
         "steps": position.step,
         "train_seconds": position.seconds,
-        "backend": trainer.keeper.name,
+        "backend": trainer.model.name,
         "loss": position.loss,
     }
-    if isinstance(trainer.keeper, ShardedScene):
-        metrics["workers"] = trainer.keeper.figures()
+    if isinstance(trainer.model, ShardedScene):
+        metrics["workers"] = trainer.model.figures()
     if solved := run.solved:
         figures = "shots", "registered", "reprojection_error", "seconds"
         metrics["poses"] = {name: getattr(solved, name) for name in figures}
-    painter, held_out = trainer.painter(), capture.held_out_views
+    renderer, held_out = trainer.renderer(), capture.held_out_views
     tested, trained, scores = Gallery(), Gallery(), []
     corrected = bool(trainer.corrections.notes())
     # Compressing a picture takes as long as drawing the next, and needs only one core.
@@ -46,14 +46,14 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
         for view in held_out:
             if interrupted.is_set():
                 return None
-            found = score(painter, view)
+            found = score(renderer, view)
             pair = found.side_by_side()
             written.result()
             written = writer.submit(folder.write_picture, view.name, pair)
             tested.add(view.name, found.psnr, pair)
             scores.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
             if corrected:  # then a held-out photo has an exposure or a pose error of its own
-                scores[-1]["aligned_psnr"] = aligned_score(painter, view).psnr
+                scores[-1]["aligned_psnr"] = aligned_score(renderer, view).psnr
             meter.count(len(scores), len(held_out))
         written.result()
     if scores:
@@ -64,8 +64,8 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
     for view in sample:
         if interrupted.is_set():
             return None
-        trained.add(view.name, *compare(painter, view, trainer.corrections))
-    result = result_of(run, painter, tested, trained, sample)
+        trained.add(view.name, *compare(renderer, view, trainer.corrections))
+    result = result_of(run, renderer, tested, trained, sample)
     metrics |= {"verdict": result.verdict.grade, "peak_memory_mb": peak_memory_mb()}
     folder.write_report(report_page(run, metrics, result, folder.path))
     folder.write_metrics(metrics)

@@ -12,9 +12,9 @@ import numpy as np
 from ...codec import write_cameras
 from ...codec.ply import write_in_pieces
 from ...splat import Gaussians, InputError, View
-from ...splat.atomic import atomic_file, atomic_files, clear_abandoned
+from ...splat.io.atomic import atomic_file, atomic_files, clear_abandoned
 from ...splat.pieces import InPieces
-from ...splat.poses.unposed import is_video
+from ...splat.sfm.unposed import is_video
 from ..staging import claimed_folder
 from .pictures import HeldOutPictures
 

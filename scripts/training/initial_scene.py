@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...codec.formats import read_in_pieces, read_scene
 from ...splat import Gaussians, InputError
-from ...splat.captures.consistency.first_scene import FIRST_SCENE
+from ...splat.datasets.consistency.first_scene import FIRST_SCENE
 from ...splat.pieces import InPieces
 
 

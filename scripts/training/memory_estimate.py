@@ -19,16 +19,16 @@ from ...distributed.plan import Plan, local_workers
 from ...distributed.sharded_scene import STEPS_PER_RANK
 from ...raster.cpu.machine import default_machine
 from ...splat import Camera, Capture, View
-from ...splat.captures.loading_memory import PLAIN_BYTES, decoding_threads
-from ...splat.captures.store import memory_budget
-from ...splat.memory_limit import PROGRAM_BYTES, require_room
-from ...splat.poses.shots import MAX_READERS
-from ...splat.poses.solve import MAX_THREADS as MAX_SOLVER_THREADS
-from ...splat.training import recipe
-from ...splat.training.schedule import Schedule
-from ...splat.training.settings import Settings
-from ...splat.training.step import Stepper
-from ...splat.training.table import STATE_FIELDS, value_fields
+from ...splat.backends.parameters import STATE_FIELDS, value_fields
+from ...splat.backends.step import Stepper
+from ...splat.datasets.loading_memory import PLAIN_BYTES, decoding_threads
+from ...splat.datasets.store import memory_budget
+from ...splat.io.memory_limit import PROGRAM_BYTES, require_room
+from ...splat.sfm.shots import MAX_READERS
+from ...splat.sfm.solve import MAX_THREADS as MAX_SOLVER_THREADS
+from ...splat.train import hyperparameters
+from ...splat.train.schedule import Schedule
+from ...splat.train.settings import Settings
 
 # Fitted to the peaks of CPU runs; docs/limits.md has the comparison.
 TABLES = 2.0  # growth builds the new table beside the old
@@ -160,7 +160,7 @@ def _fitted_count(photos: Photos, settings: Settings, stepper: Stepper) -> int:
     views = [view for size, count in photos.sizes.items() for view in [_blank(*size)] * count]
     trained = views[: max(round(len(views) * (1 - photos.held_out_share)), 1)]
     schedule = Schedule(settings, trained, stepper.pixels_per_second)
-    return round(schedule.seed_count() / recipe.SEED_SHARE)
+    return round(schedule.seed_count() / hyperparameters.SEED_SHARE)
 
 
 def _copies_of(pixel_bytes: int, trained: float, largest: int, plan: Plan | None) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...splat.errors import InputError
-from ...splat.training.settings import Settings
+from ...splat.train.settings import Settings
 from ..flags.vectors import COLORS, Vector
 from .presets import PRESETS
 

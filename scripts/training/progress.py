@@ -1,6 +1,6 @@
 """What a meter says of a trainer."""
 
-from ...splat.training.trainer import Progress
+from ...splat.train.trainer import Progress
 from ..console.progress import duration
 
 

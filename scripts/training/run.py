@@ -12,14 +12,14 @@ from typer import Exit
 
 from ...distributed.sharded_scene import ShardedScene
 from ...splat import Gaussians, InputError
+from ...splat.backends.steppers import make_stepper
+from ...splat.io.memory import memory_errors, runs_out_of_memory
+from ...splat.io.shell import command_line
 from ...splat.pieces import InPieces
-from ...splat.shell import command_line
-from ...splat.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from ...splat.training.keeper import OneDevice
-from ...splat.training.memory import memory_errors, runs_out_of_memory
-from ...splat.training.settings import Settings
-from ...splat.training.steppers import make_stepper
-from ...splat.training.trainer import Progress, Trainer
+from ...splat.train.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from ...splat.train.model import OneDevice
+from ...splat.train.settings import Settings
+from ...splat.train.trainer import Progress, Trainer
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
 from ..flags.spread import Spread
@@ -109,8 +109,8 @@ def _prepare(
     spread: Spread,
 ) -> Run:
     history = History.of(start.command if isinstance(start, Checkpoint) else {})
-    keeper = OneDevice(make_stepper(options.backend or "auto")) if sharded is None else sharded
-    on_host = keeper.device.type == "cpu"
+    model = OneDevice(make_stepper(options.backend or "auto")) if sharded is None else sharded
+    on_host = model.device.type == "cpu"
     if on_host and spread.fills_this_machine():
         refuse_too_many(settings, workers=spread.workers or 1)
     if options.init and start is None:
@@ -124,7 +124,7 @@ def _prepare(
     if options.up:
         capture = replace(capture, up=options.up)
     with naming_initial_scene(options.init):
-        trainer = Trainer(capture, settings, start, keeper=keeper)
+        trainer = Trainer(capture, settings, start, model=model)
     return Run(trainer, options, history, solved, solved or given_solve(options))
 
 
@@ -166,7 +166,7 @@ def _write_checkpoint(run: Run, folder: RunFolder) -> None:
     checkpoint = replace(run.trainer.checkpoint(), command=command)
     write = partial(write_checkpoint, folder.checkpoint, checkpoint)
     if runs_out_of_memory(write):
-        run.trainer.keeper.release()
+        run.trainer.model.release()
         write()
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from threading import Event
 
 from ...splat.errors import WorkerError
-from ...splat.training.trainer import Trainer
+from ...splat.train.trainer import Trainer
 from ..console.failure import cause_of
 from ..console.progress import duration, say
 

@@ -1,6 +1,6 @@
 """From a run's flags to the trainer's settings."""
 
-from ...splat.training.settings import Settings
+from ...splat.train.settings import Settings
 from .options import RunOptions
 from .presets import DEMO_SECONDS, PRESETS
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...raster.cpu.triangles import Fragments
 from ...raster.reference import sh_basis
 from ..camera import Camera
-from .drawing import MeshPainter
+from .drawing import MeshRenderer
 from .parallel import mapped
 
 SMOOTHNESS = 0.15  # in pixels: how hard an edge pulls its ends' colours together
@@ -30,12 +30,12 @@ class Sighting:
     pixels: np.ndarray  # [H, W, 3] uint8
 
 
-def fit_colors(painter: MeshPainter, sightings: Iterable[Sighting]) -> np.ndarray:
+def fit_colors(renderer: MeshRenderer, sightings: Iterable[Sighting]) -> np.ndarray:
     """[V, 3]. The pictures settle what they show, and the rest takes after its neighbours."""
-    faces, count = painter.mesh.faces, len(painter.mesh.vertices)
+    faces, count = renderer.mesh.faces, len(renderer.mesh.vertices)
     # Products of the weights, then weights times colours.
     sums = torch.zeros(len(faces), 6 + 9, dtype=torch.float32, device="cpu")
-    for owners, terms in mapped(partial(_color_terms, painter), sightings):
+    for owners, terms in mapped(partial(_color_terms, renderer), sightings):
         sums.index_add_(0, owners, terms)
     products, shares = sums[:, :6].numpy(), sums[:, 6:].reshape(-1, 3).numpy()
     wanted = np.stack([np.bincount(faces.ravel(), channel, count) for channel in shares.T], 1)
@@ -61,36 +61,36 @@ def fit_colors(painter: MeshPainter, sightings: Iterable[Sighting]) -> np.ndarra
 class Shader:
     """Adds spherical harmonics to each vertex's colour, as a vertex shader would."""
 
-    painter: MeshPainter
+    renderer: MeshRenderer
     harmonics: Tensor  # [V, K, 3] float16
 
     @staticmethod
-    def fit(painter: MeshPainter, sightings: Iterable[Sighting]) -> "Shader":
+    def fit(renderer: MeshRenderer, sightings: Iterable[Sighting]) -> "Shader":
         """To what the plain colours leave over, a vertex at a time."""
-        count, terms = len(painter.mesh.vertices), (SHADER_DEGREE + 1) ** 2
+        count, terms = len(renderer.mesh.vertices), (SHADER_DEGREE + 1) ** 2
         # The matrix, then its right sides.
         normal = torch.zeros(count, terms, terms + 3, dtype=torch.float32, device="cpu")
-        for seen, rows in mapped(partial(_shader_terms, painter), sightings):
+        for seen, rows in mapped(partial(_shader_terms, renderer), sightings):
             normal.index_add_(0, seen, rows)
         normal[:, range(terms), range(terms)] += SHADER_RESTRAINT
         solved = [torch.linalg.solve(n[..., :terms], n[..., terms:]) for n in normal.split(1 << 15)]
-        return Shader(painter, torch.cat(solved).half())
+        return Shader(renderer, torch.cat(solved).half())
 
     def added(self, fragments: Fragments, camera: Camera) -> np.ndarray:
-        """[H, W, 3], on top of `MeshPainter.colors`."""
-        mesh = self.painter.mesh
+        """[H, W, 3], on top of `MeshRenderer.colors`."""
+        mesh = self.renderer.mesh
         seen = np.flatnonzero(
             np.bincount(mesh.faces[fragments.faces[fragments.faces >= 0]].ravel())
         )
         added = np.zeros(mesh.vertices.shape, np.float32)
-        basis = _basis(self.painter, camera, seen)
+        basis = _basis(self.renderer, camera, seen)
         added[seen] = (basis[..., None] * self.harmonics[seen]).sum(1).numpy()
-        return self.painter.interpolate(fragments, added)
+        return self.renderer.interpolate(fragments, added)
 
 
-def _color_terms(painter: MeshPainter, sighting: Sighting) -> tuple[Tensor, Tensor]:
+def _color_terms(renderer: MeshRenderer, sighting: Sighting) -> tuple[Tensor, Tensor]:
     """Each covered pixel's face, and what it adds to that face's sums."""
-    fragments = painter.fragments(sighting.camera)
+    fragments = renderer.fragments(sighting.camera)
     seen = np.flatnonzero(fragments.faces >= 0)
     weights = fragments.weights.reshape(-1, 3).take(seen, 0).T.copy()
     colors = sighting.pixels.reshape(-1, 3).take(seen, 0).T / np.float32(255)
@@ -98,18 +98,18 @@ def _color_terms(painter: MeshPainter, sighting: Sighting) -> tuple[Tensor, Tens
     return torch.from_numpy(fragments.faces.take(seen)).long(), torch.from_numpy(terms.T.copy())
 
 
-def _shader_terms(painter: MeshPainter, sighting: Sighting) -> tuple[Tensor, Tensor]:
+def _shader_terms(renderer: MeshRenderer, sighting: Sighting) -> tuple[Tensor, Tensor]:
     """The vertices in view, and what it adds to their normal equations."""
-    fragments = painter.fragments(sighting.camera)
-    errors = sighting.pixels / np.float32(255) - painter.colors(fragments)
-    sums = torch.from_numpy(painter.gather(fragments, errors))
+    fragments = renderer.fragments(sighting.camera)
+    errors = sighting.pixels / np.float32(255) - renderer.colors(fragments)
+    sums = torch.from_numpy(renderer.gather(fragments, errors))
     seen = sums[:, 3].nonzero()[:, 0]
-    basis, sums = _basis(painter, sighting.camera, seen.numpy()), sums[seen]
+    basis, sums = _basis(renderer, sighting.camera, seen.numpy()), sums[seen]
     return seen, basis[:, :, None] * torch.cat([basis * sums[:, 3:], sums[:, :3]], 1)[:, None]
 
 
-def _basis(painter: MeshPainter, camera: Camera, vertices: np.ndarray) -> Tensor:
-    offsets = torch.from_numpy(painter.mesh.vertices[vertices] - camera.position).float()
+def _basis(renderer: MeshRenderer, camera: Camera, vertices: np.ndarray) -> Tensor:
+    offsets = torch.from_numpy(renderer.mesh.vertices[vertices] - camera.position).float()
     return sh_basis(torch.nn.functional.normalize(offsets, eps=1e-30), SHADER_DEGREE)
 
 

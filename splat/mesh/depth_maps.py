@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..camera import Camera
-from ..viewing.painter import Painter
+from ..rendering.renderer import Renderer
 from .lattice import Samples
 
 CLEAR = 1e20  # the depth of a pixel that sees nothing
@@ -20,9 +20,9 @@ class DepthMap:
     depths: np.ndarray  # [H, W] float32: camera z, or CLEAR
 
     @staticmethod
-    def of(painter: Painter, camera: Camera, farthest: float = CLEAR) -> "DepthMap":
+    def of(renderer: Renderer, camera: Camera, farthest: float = CLEAR) -> "DepthMap":
         """Median depth, without the specks where a pixel slips between two Gaussians."""
-        depths = painter.median_depth(camera).float().cpu().numpy()
+        depths = renderer.median_depth(camera).float().cpu().numpy()
         solid = (depths > 0) & (depths < farthest)
         return DepthMap(camera, median_filtered(np.where(solid, depths, np.float32(CLEAR))))
 

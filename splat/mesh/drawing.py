@@ -15,7 +15,7 @@ from .records import Mesh
 UNCOLORED = 0.7
 
 
-class MeshPainter:
+class MeshRenderer:
     """Any number of threads may draw with it. The mesh must have a face."""
 
     def __init__(self, mesh: Mesh, near_plane: float = 0.01) -> None:

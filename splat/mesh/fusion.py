@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, threshold
 
 from ..camera import Camera
-from ..training.memory import memory_errors
+from ..io.memory import memory_errors
 from .depth_maps import CLEAR, DepthMap
 from .lattice import BLOCK, Grid
 from .parallel import mapped

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..camera import Camera
 from ..errors import InputError
-from ..viewing.framing import Framing
-from ..viewing.painter import Painter
+from ..rendering.framing import Framing
+from ..rendering.renderer import Renderer
 from .coloring import Sighting, fit_colors
 from .depth_maps import CLEAR, DepthMap, samples_of
-from .drawing import MeshPainter
+from .drawing import MeshRenderer
 from .fusion import fuse
 from .lattice import Grid, GridPlanner, Lattice
 from .parallel import mapped
@@ -61,21 +61,21 @@ class EmptyMeshError(Exception):
 
 
 def make_mesh(
-    painter: Painter,
+    renderer: Renderer,
     framing: Framing,
     cameras: Sequence[Camera],
     settings: MeshSettings,
     on_progress: Progress = lambda *_: None,
 ) -> Meshed:
     """Reads no photo: everything comes from the scene, as `cameras` see it, or else others."""
-    cameras = cameras or generated_cameras(painter.scene, framing)
+    cameras = cameras or generated_cameras(renderer.scene, framing)
     cameras = spread_out(cameras, max(VIEWS, len(cameras) // PHOTOS_PER_VIEW), framing.radius)
     pixels = settings.memory / BYTES_PER_PIXEL / len(cameras)
     cameras = [camera.within(pixels) for camera in cameras]
 
     farthest = _horizon(cameras, framing) if settings.bounds is None else CLEAR
     measured = counted(cameras, "Measuring depth", on_progress)
-    maps = list(mapped(partial(DepthMap.of, painter, farthest=farthest), measured))
+    maps = list(mapped(partial(DepthMap.of, renderer, farthest=farthest), measured))
     grid = _plan(maps, settings)
     fused = fuse(maps, grid, partial(on_progress, "Fusing"))
     del maps
@@ -89,11 +89,11 @@ def make_mesh(
     def look() -> Iterator[Sighting]:
         few = spread_out(cameras, max(COLOR_VIEWS, 2 * len(cameras) // 3), framing.radius)
         for camera in counted(few, "Colouring", on_progress):
-            drawn = painter.draw(camera).color.nan_to_num().clamp(0, 1)
+            drawn = renderer.draw(camera).color.nan_to_num().clamp(0, 1)
             sightings.append(Sighting(camera, (255 * drawn).round().byte().cpu().numpy()))
             yield sightings[-1]
 
-    colors = fit_colors(MeshPainter(mesh, framing.near_plane), look())
+    colors = fit_colors(MeshRenderer(mesh, framing.near_plane), look())
     mesh, reach = replace(mesh, colors=colors), (settings.bounds, farthest)
     return Meshed(mesh, grid.lattice, len(cameras), len(fused.faces), sightings, reach)
 

@@ -1,4 +1,4 @@
-"""What is lost on the way from splats to a file. Each tier is a painter, for `evaluation.score`."""
+"""What is lost on the way from splats to a file. Each tier is a renderer that can be scored."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from ..camera import Camera
-from ..viewing.painter import Layers, Painter
+from ..rendering.renderer import Layers, Renderer
 from .coloring import Shader
-from .drawing import MeshPainter
+from .drawing import MeshRenderer
 
 
-class MeshInPlace(Painter):
+class MeshInPlace(Renderer):
     """Draws a mesh in place of a scene, over that scene's background."""
 
-    def __init__(self, splats: Painter, mesh: MeshPainter, shader: Shader | None = None) -> None:
+    def __init__(self, splats: Renderer, mesh: MeshRenderer, shader: Shader | None = None) -> None:
         self.scene, self.easel = splats.scene, splats.easel
         self._mesh, self._shader = mesh, shader
 

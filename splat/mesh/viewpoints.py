@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
+from ..rendering.framing import Framing, field_of_view, look_at, orbit
+from ..rendering.subject import sample_of, subject_of
+from ..rendering.variety import most_unlike
 from ..scene import Scene
-from ..viewing.framing import Framing, field_of_view, look_at, orbit
-from ..viewing.subject import sample_of, subject_of
-from ..viewing.variety import most_unlike
 
 GENERATED_VIEWS, GENERATED_SIZE = 96, (1280, 960)  # the memory budget shrinks them
 LOWEST_RISE = -0.6  # the sine of the lowest generated camera's elevation

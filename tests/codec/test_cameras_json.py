@@ -9,7 +9,7 @@ from tilesplat.codec import write_cameras
 from tilesplat.codec.cameras_json import cameras_beside, given_cameras, read_cameras
 from tilesplat.scripts.opening.cameras import cameras_for
 from tilesplat.splat import InputError, load_capture
-from tilesplat.splat.captures.views import view_pixels
+from tilesplat.splat.datasets.views import view_pixels
 
 from support.captures import make_model, write_colmap, write_transforms
 from support.room import fisheye, panorama, room_model

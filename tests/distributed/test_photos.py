@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from tilesplat.distributed import photos
+from tilesplat.distributed.comm import Link
 from tilesplat.distributed.crew import Crew
-from tilesplat.distributed.link import Link
 from tilesplat.distributed.processes import Followers
 from tilesplat.distributed.sharded_scene import ShardedScene
 from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.cpu.stages import CpuStages
-from tilesplat.splat.training.table import Table
-from tilesplat.splat.training.targets import target_of
-from tilesplat.splat.training.trial import random_table_and_steps
+from tilesplat.splat.backends.cpu.stages import CpuStages
+from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.backends.targets import target_of
+from tilesplat.splat.backends.trial import random_table_and_steps
 
 from support.training import same_scene
 
@@ -24,8 +24,8 @@ def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeyp
     def trained():
         link = Link(torch.device("cpu"))
         worker = Worker(link, CpuStages(default_machine()), None, None)
-        keeper = ShardedScene(Crew(worker, link, Followers()))
-        trainer = Trainer(tiny, Settings(steps=25, max_gaussians=200), keeper=keeper)
+        model = ShardedScene(Crew(worker, link, Followers()))
+        trainer = Trainer(tiny, Settings(steps=25, max_gaussians=200), model=model)
         for _ in trainer.steps():
             pass
         return trainer.scene(), len(worker._photos)
@@ -61,7 +61,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
                 scene.start(step)
             losses += [outcome.loss for outcome in scene.outcomes(wait=True)]
             assert len(worker._photos) <= (len(steps) if room else 0)
-        return losses, Table.joined(list(scene.table().pieces())).rows()
+        return losses, Parameters.joined(list(scene.table().pieces())).rows()
 
     (expected, wanted), (losses, rows) = trained(1), trained(7)
     assert losses == expected and len(set(losses)) == len(batch)

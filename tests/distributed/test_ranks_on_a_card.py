@@ -7,9 +7,9 @@ from tilesplat.distributed.crew import leading
 from tilesplat.distributed.plan import Plan
 from tilesplat.distributed.sharded_scene import ShardedScene
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.training.steppers import make_stepper
-from tilesplat.splat.training.table import FIRST_MOMENT, STATISTICS, Table
-from tilesplat.splat.training.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
+from tilesplat.splat.backends.steppers import make_stepper
+from tilesplat.splat.backends.trial import random_table_and_steps, run_step
 
 from support import sharded_checks
 from support.cards import NEEDS_GPU
@@ -27,10 +27,10 @@ def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
         assert crew.worker.link.is_nccl == (transport == "nccl")
         assert crew.worker.stages.kernels.device.type == "cuda"
         assert_same_step(ShardedScene(crew))
-        trainer = Trainer(tiny, Settings(**settings), keeper=ShardedScene(crew))
+        trainer = Trainer(tiny, Settings(**settings), model=ShardedScene(crew))
         for _ in trainer.steps():
             pass
-        found, counts = psnr(trainer), trainer.keeper.figures()["gaussians"]
+        found, counts = psnr(trainer), trainer.model.figures()["gaussians"]
     alone = train(tiny, stepper=make_stepper("cuda"), **settings)
     assert found == pytest.approx(psnr(alone), abs=0.5)
     assert len(counts) == size and min(counts) > 0 and sum(counts) == len(alone.scene())
@@ -43,7 +43,7 @@ def assert_same_step(scene):
     [outcome] = scene.outcomes(wait=True)
     fused = run_step(make_stepper("cuda"), expected, step)
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
-    found = Table.joined(list(scene.table().pieces()))
+    found = Parameters.joined(list(scene.table().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:
         wanted = expected.state[fields]

@@ -3,18 +3,18 @@
 import pytest
 import torch
 
+from tilesplat.distributed.comm import Link
 from tilesplat.distributed.crew import Crew
-from tilesplat.distributed.link import Link
 from tilesplat.distributed.processes import Followers
 from tilesplat.distributed.sharded_scene import ShardedScene
 from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.cpu.stages import CpuStages
-from tilesplat.splat.cuda.stages import CudaStages
-from tilesplat.splat.training.evidence import disagreement
-from tilesplat.splat.training.table import FIRST_MOMENT, STATISTICS, Table
-from tilesplat.splat.training.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.stages import CpuStages
+from tilesplat.splat.backends.cuda.stages import CudaStages
+from tilesplat.splat.backends.evidence import disagreement
+from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
+from tilesplat.splat.backends.trial import random_table_and_steps, run_step
 
 from support.cards import CARDS, make_card
 
@@ -39,7 +39,7 @@ def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
     fused = run_step(CpuStepper(), expected, steps[0])
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
     assert disagreement(outcome.evidence.sums, fused.evidence.sums) < 2e-3
-    found = Table.joined(list(scene.table().pieces()))
+    found = Parameters.joined(list(scene.table().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:
         wanted = expected.state[fields]

@@ -8,7 +8,7 @@ import torch
 from tilesplat.raster.cuda.device import Kernel, Struct
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.source import source
-from tilesplat.raster.native import backend_of
+from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.selfcheck import self_check
 
 from emulator.device import Emulator, KernelError
@@ -99,7 +99,7 @@ def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, br
             super().launch(kernel, blocks, job)
 
     with pytest.raises(KernelError, match=message):
-        self_check(backend_of(CudaKernels(Planting())))
+        self_check(rasterizer_of(CudaKernels(Planting())))
 
 
 def test_a_struct_of_the_wrong_size_is_caught(tmp_path):

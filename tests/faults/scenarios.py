@@ -13,7 +13,7 @@ from PIL import Image
 from tilesplat.codec import write_scene
 from tilesplat.codec.video import writer
 from tilesplat.scripts.training.saving import Saver
-from tilesplat.splat.motion import recipe
+from tilesplat.splat.dynamic import hyperparameters
 
 from support import rig
 from support.captures import write_tiny_capture
@@ -28,7 +28,7 @@ def _hurry():
     """Checkpoints go by steps and not by the clock, so that a seed gives the same moments."""
     calls = itertools.count(1)
     Saver.is_due = lambda _: next(calls) % STEPS_BETWEEN_CHECKPOINTS == 0
-    recipe.UPDATES, recipe.NEWCOMER_RAYS = 2, 40
+    hyperparameters.UPDATES, hyperparameters.NEWCOMER_RAYS = 2, 40
 
 
 def _hurry_the_benchmark():

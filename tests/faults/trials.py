@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from tilesplat.splat.atomic import clear_abandoned
+from tilesplat.splat.io.atomic import clear_abandoned
 
 from .judging import Expected, litter, of_ending, of_message, snapshot
 from .process import Process, Trouble

@@ -38,7 +38,7 @@ OPTIONS = {
     "alloc_dealloc_mismatch": 0,  # of other people's libraries
     "new_delete_type_mismatch": 0,
 }
-_MODULES = re.compile(r"add_native_module\((\w+)\s+SOURCES\s(.*?)KERNELS\s(.*?)\)", re.DOTALL)
+_MODULES = re.compile(r"add_native_module\((\w+) (\S+)\s+SOURCES\s(.*?)KERNELS\s(.*?)\)", re.DOTALL)
 
 
 def usual_simd():
@@ -71,11 +71,11 @@ def build(simd):
     vector = [*CHECKS, f"-DTS_ISA={simd}", f"-DTS_ISA_{simd}", *SIMD_FLAGS[simd]]
     glue = [*CHECKS, *bindings, f"-DTS_ONLY_ISA={simd}", "-include", f"{ROOT}/tests/fuzz/one_isa.h"]
     modules = {}
-    for folder, sources, kernels in _MODULES.findall((ROOT / "CMakeLists.txt").read_text()):
-        here = ROOT / folder / "cpu"
+    for target, folder, sources, kernels in _MODULES.findall((ROOT / "CMakeLists.txt").read_text()):
+        here = ROOT / folder
         objects = [_object(here / name, glue) for name in sources.split()]
         objects += [_object(here / name, vector) for name in kernels.split()]
-        modules[f"tilesplat.{folder}.cpu._native"] = library(folder, shared + objects)
+        modules[f"tilesplat.{folder.replace('/', '.')}._native"] = library(target, shared + objects)
     return modules
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from tilesplat.splat import Gaussians
-from tilesplat.splat.viewing.framing import frame_scene, look_at, orbit
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.rendering.framing import frame_scene, look_at, orbit
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 
 from . import harms
 from support.scene_files import TENSORS
@@ -71,7 +71,7 @@ def show(scene, easel=None):
     assert_finite(framing.centre, framing.radius, framing.up, framing.near_plane)
     for camera in framing.home, *orbit(framing, 1):
         assert_usable_camera(camera)
-    painter = Painter(scene, easel or find_easel("cpu"), framing.near_plane)
-    layers = painter.draw(framing.home.resized(21, 13), depth=True)
+    renderer = Renderer(scene, easel or find_easel("cpu"), framing.near_plane)
+    layers = renderer.draw(framing.home.resized(21, 13), depth=True)
     assert ((layers.transmittance >= 0) & (layers.transmittance <= 1)).all()
     return layers

@@ -27,19 +27,19 @@ from tilesplat.scripts.footage.options import VideoOptions
 from tilesplat.scripts.footage.record import resumed_state
 from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat import InputError, Trainer
-from tilesplat.splat.captures.files import FileFinder
-from tilesplat.splat.footage.panoptic import read_panoptic
-from tilesplat.splat.motion.state import read_state
-from tilesplat.splat.poses.record import read_record
-from tilesplat.splat.training.checkpoint import read_checkpoint
+from tilesplat.splat.datasets.files import FileFinder
+from tilesplat.splat.datasets.video.panoptic import read_panoptic
+from tilesplat.splat.dynamic.state import read_state
+from tilesplat.splat.sfm.record import read_record
+from tilesplat.splat.train.checkpoint import read_checkpoint
 
 from support.scene_files import assert_refused_cheaply, cameras_around, cloud, pictures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 FROZEN = Path(__file__).parents[1] / "splat"
-CHECKPOINT = FROZEN / "training/checkpoint-v2.safetensors"
-STATE = FROZEN / "motion/state-v1.safetensors"
+CHECKPOINT = FROZEN / "train/checkpoint-v2.safetensors"
+STATE = FROZEN / "dynamic/state-v1.safetensors"
 DEEP = "[" * 5000 + "]" * 5000
 HOME = cameras_around(cloud(9, 0))[0]
 TRIANGLE = """ply
@@ -195,7 +195,7 @@ def test_a_camera_list_with_a_vanishing_focal_length_is_refused(tmp_path):
     ids=["seconds", "text", "depth"],
 )
 def test_a_damaged_record_of_a_solve_counts_as_none(tmp_path, old, new):
-    content = (FROZEN / "poses/solve-v1.json").read_bytes()
+    content = (FROZEN / "sfm/solve-v1.json").read_bytes()
     (tmp_path / "solve.json").write_bytes(content.replace(old, new))
     assert read_record(tmp_path) is None
 

@@ -20,20 +20,20 @@ from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.steps import DEFAULT_QUALITY
 from tilesplat.raster.canvas import NativeCanvas
 from tilesplat.raster.cpu.kernels import CpuKernels
-from tilesplat.raster.cuda.catalogue import Techniques
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.frame import Capacity
+from tilesplat.raster.cuda.kernel_table import Techniques
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.random_packed import random_packed
-from tilesplat.raster.native import backend_of
+from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.raster.selfcheck import MIN_PSNR, agreement, draw_and_differentiate, random_scene
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.splat import Gaussians
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.cuda.fused_step import CudaStepper
-from tilesplat.splat.training.step import Target
-from tilesplat.splat.training.trial import SIZE, random_table_and_steps
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.step import Target
+from tilesplat.splat.backends.trial import SIZE, random_table_and_steps
 
 from .allocations import card_with_buffers_apart
 from support.scenes import balls, front_view
@@ -97,7 +97,7 @@ def many_tiles(card):
 def drawing(scene, capacity, card, techniques=None):
     kernels = CudaKernels(card, techniques, first_capacity=capacity)
     found, expected = (
-        draw_and_differentiate(backend_of(k), *scene(), Options(depth=True))
+        draw_and_differentiate(rasterizer_of(k), *scene(), Options(depth=True))
         for k in (kernels, CpuKernels())
     )
     assert agreement(found, expected).psnr >= MIN_PSNR

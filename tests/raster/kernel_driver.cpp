@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "../../raster/cpu/frame.h"
-#include "../../splat/cpu/kernels.h"
+#include "../../splat/backends/cpu/kernels.h"
 
 using namespace tilesplat;
 using Floats = std::vector<float>;
@@ -116,7 +116,7 @@ std::vector<Floats> train(Isa isa) {
   }
   frame.blend_backward({blend, planes(v_image), {}, true, {}});
   frame.collect(projected, v_rows.data());
-  const Rates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f, 0.7f, 0.2f};
+  const LearningRates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f, 0.7f, 0.2f};
   const UpdateJob update = {
       table_job, {state.data(), kStateFields}, frame.sums(projected), rates, true};
   Floats pose_sums(kPoseSums);

@@ -12,7 +12,7 @@ from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.packed import PackedSplats
-from tilesplat.splat.viewing.painter import Easel, Painter, find_easel
+from tilesplat.splat.rendering.renderer import Easel, Renderer, find_easel
 
 from support.cards import CARDS, make_card
 from support.scene_files import TENSORS, cameras_around, cloud, landscape
@@ -49,9 +49,9 @@ def assert_same_picture(found, expected):
 def test_blocks_draw_as_the_reference_draws_the_decoded_scene(tmp_path, easels, degree, options):
     scene = packed(tmp_path, replace(landscape(777, degree), antialiased=degree == 2), **options)
     camera = cameras_around(scene, 70, 50)[degree % 3]
-    expected = Painter(scene, find_easel("reference")).draw(camera)
+    expected = Renderer(scene, find_easel("reference")).draw(camera)
     for easel in easels:
-        assert_same_picture(Painter(scene, easel).draw(camera).color, expected.color)
+        assert_same_picture(Renderer(scene, easel).draw(camera).color, expected.color)
 
 
 @pytest.mark.parametrize("unpack", [False, True])
@@ -59,17 +59,17 @@ def test_depth_a_lower_degree_and_a_crop(tmp_path, easels, unpack):
     scene = packed(tmp_path, cloud(500, 3))
     kept, camera = scene.means[:, 0] > -0.3, cameras_around(scene, 70, 50)[0]
     choices = {"depth": True, "sh_degree": 1, "background": (0.2, 0.4, 1.0)}
-    expected = Painter(scene.unpacked().select(kept), find_easel("reference")).draw(
+    expected = Renderer(scene.unpacked().select(kept), find_easel("reference")).draw(
         camera, **choices
     )
     for easel in easels:
-        painter = Painter(scene.unpacked() if unpack else scene, easel)
-        painter.draw(camera)  # its rows must not linger
-        painter.show_only(kept)
-        found = painter.draw(camera, **choices)
+        renderer = Renderer(scene.unpacked() if unpack else scene, easel)
+        renderer.draw(camera)  # its rows must not linger
+        renderer.show_only(kept)
+        found = renderer.draw(camera, **choices)
         for layer in "color", "alpha", "depth_sum":
             assert_same_picture(getattr(found, layer), getattr(expected, layer))
-        shown = painter.footprints(camera).radii[0, :, 0].cpu() > 0
+        shown = renderer.footprints(camera).radii[0, :, 0].cpu() > 0
         assert shown.any()
         assert not shown[~kept].any()
 
@@ -77,7 +77,7 @@ def test_depth_a_lower_degree_and_a_crop(tmp_path, easels, unpack):
 def test_an_empty_scene_draws_its_background(tmp_path, easels):
     scene = packed(tmp_path, replace(cloud(0, 2), background=(0.0, 0.5, 1.0)))
     for easel in easels:
-        color = Painter(scene, easel).draw(cameras_around(cloud(9, 0), 9, 7)[0]).color
+        color = Renderer(scene, easel).draw(cameras_around(cloud(9, 0), 9, 7)[0]).color
         assert (color.cpu() == torch.tensor(scene.background)).all()
 
 

@@ -70,4 +70,4 @@ def test_it_tells_its_version(tilesplat):
 
 
 def test_the_trainer_takes_a_back_end_by_name(tiny):
-    assert Trainer(tiny, Settings(steps=1), backend="reference").keeper.name == "reference"
+    assert Trainer(tiny, Settings(steps=1), backend="reference").model.name == "reference"

@@ -20,8 +20,8 @@ from tilesplat.scripts.opening.held_out_photos import HeldOutPhotos
 from tilesplat.splat import Gaussians, load_capture
 from tilesplat.splat.mesh import viewpoints
 from tilesplat.splat.mesh.records import Mesh
-from tilesplat.splat.training.evaluation import score
-from tilesplat.splat.viewing.painter import Painter
+from tilesplat.splat.rendering.evaluation import score
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support.meshes import cube
 
@@ -59,8 +59,8 @@ def test_a_run_becomes_a_sound_mesh_near_the_truth_with_three_tiers(tilesplat, r
     assert meshes.central_distance(mesh, tiny.points) < PIXEL
 
     splats, shaded, plain = report["tiers"]
-    painter = Painter(read_scene(run / "scene.ply"))
-    own = [score(painter, view).psnr for view in tiny.held_out_views]
+    renderer = Renderer(read_scene(run / "scene.ply"))
+    own = [score(renderer, view).psnr for view in tiny.held_out_views]
     assert [view["psnr"] for view in splats["held_out"]] == pytest.approx(own, abs=0.01)
     assert splats["psnr"] > shaded["psnr"] > plain["psnr"] > 17.35
     assert shaded["bytes"] > plain["bytes"] == out.stat().st_size

@@ -14,13 +14,13 @@ from datetime import timedelta
 import pytest
 
 from tilesplat.codec import ply, read_scene, write_scene
-from tilesplat.distributed import crew, orders
+from tilesplat.distributed import crew, messages
 from tilesplat.scripts.coding import conversion
 from tilesplat.scripts.training import run as training_run
 from tilesplat.scripts.training import saving
+from tilesplat.splat.datasets.video.reels import open_reel
 from tilesplat.splat.errors import InputError, WorkerError
-from tilesplat.splat.footage.reels import open_reel
-from tilesplat.splat.training.checkpoint import read_checkpoint
+from tilesplat.splat.train.checkpoint import read_checkpoint
 
 from support import rig
 from support.scene_files import cloud
@@ -273,5 +273,5 @@ def test_a_frozen_worker_is_given_up_and_ended(monkeypatch, forking):
     with pytest.raises(WorkerError, match="Timed out"), crew.leading(plan) as team:
         (worker,) = team._followers._processes
         worker.send_signal(signal.SIGSTOP)
-        team.order(orders.Begin(0, frozenset()))
+        team.order(messages.Begin(0, frozenset()))
     assert worker.returncode == -signal.SIGKILL

@@ -15,7 +15,7 @@ from tilesplat.codec import VideoReader, write_scene
 from tilesplat.codec.video import records
 from tilesplat.codec.video.contents import DESCRIPTION_HEAD
 from tilesplat.scripts.coding.sharing import Sharing
-from tilesplat.splat.viewing.framing import frame_scene, orbit
+from tilesplat.splat.rendering.framing import frame_scene, orbit
 from tilesplat.viewer.access import Address, Door
 from tilesplat.viewer.camera_path import CameraPath, write_path
 from tilesplat.viewer.player.server import serving

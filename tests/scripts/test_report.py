@@ -11,10 +11,10 @@ from tilesplat.scripts.report.gallery import compare
 from tilesplat.scripts.report.history import MAX_SAMPLES, History
 from tilesplat.scripts.training import check as capture_check
 from tilesplat.splat import Settings, Trainer, View
-from tilesplat.splat.captures.views import ViewMaker
-from tilesplat.splat.training.checkpoint import read_checkpoint
-from tilesplat.splat.training.evaluation import score
-from tilesplat.splat.training.trainer import Progress
+from tilesplat.splat.datasets.views import ViewMaker
+from tilesplat.splat.rendering.evaluation import score
+from tilesplat.splat.train.checkpoint import read_checkpoint
+from tilesplat.splat.train.trainer import Progress
 
 from support.browser import chromium
 
@@ -89,13 +89,13 @@ def test_a_long_history_is_thinned_evenly_and_a_damaged_one_is_dropped():
 
 def test_the_quick_psnr_is_the_scored_one_with_alpha_and_a_mask(tiny):
     trainer = Trainer(tiny, Settings(steps=1, background=(1, 0.5, 0)))
-    painter = trainer.painter()
+    renderer = trainer.renderer()
     view = tiny.views[0]
     pixels = view.pixels[..., [0, 1, 2, 0]] // 2 + [0, 0, 0, 128]
     mask = ((view.pixels[..., 1] > 60) * 255).astype("u1")
     view = View(view.name, view.path, view.camera, pixels.astype("u1"), mask)
-    psnr, _ = compare(painter, view, trainer.corrections)
-    assert psnr == pytest.approx(score(painter, view).psnr, abs=1e-3)
+    psnr, _ = compare(renderer, view, trainer.corrections)
+    assert psnr == pytest.approx(score(renderer, view).psnr, abs=1e-3)
 
 
 @pytest.mark.parametrize("bare", [False, True])

@@ -14,10 +14,10 @@ from PIL import Image, ImageFilter
 from scipy.spatial.transform import Rotation
 
 from tilesplat.splat import Camera, load_capture
-from tilesplat.splat.poses import process
-from tilesplat.splat.poses.model import read_model
-from tilesplat.splat.poses.solve import solve
-from tilesplat.splat.poses.unposed import find_unposed
+from tilesplat.splat.sfm import process
+from tilesplat.splat.sfm.model import read_model
+from tilesplat.splat.sfm.solve import solve
+from tilesplat.splat.sfm.unposed import find_unposed
 
 from support.footage import (
     FOCAL,

@@ -1,4 +1,4 @@
-"""`train-video` as a command. tests/splat/motion checks the quality of its frames."""
+"""`train-video` as a command. tests/splat/dynamic checks the quality of its frames."""
 
 import json
 import shutil
@@ -12,10 +12,10 @@ from tilesplat.scripts.bench.video_training import run_tables
 from tilesplat.scripts.footage import run as video_training
 from tilesplat.scripts.footage.options import VideoOptions
 from tilesplat.scripts.training.options import RunOptions
-from tilesplat.splat.motion import recipe
-from tilesplat.splat.motion.first_frame import FirstFrame
-from tilesplat.splat.training.evaluation import score
-from tilesplat.splat.viewing.painter import Painter
+from tilesplat.splat.dynamic import hyperparameters
+from tilesplat.splat.dynamic.first_frame import FirstFrame
+from tilesplat.splat.rendering.evaluation import score
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support import rig
 from support.captures import save_image
@@ -26,8 +26,8 @@ FLAGS = "--steps=30", "--frame-steps=4", "--max-gaussians=700", "--backend=cpu",
 @pytest.fixture(scope="module", autouse=True)
 def brisk():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recipe, "UPDATES", 2)
-        patch.setattr(recipe, "NEWCOMER_RAYS", 40)
+        patch.setattr(hyperparameters, "UPDATES", 2)
+        patch.setattr(hyperparameters, "NEWCOMER_RAYS", 40)
         yield
 
 
@@ -55,7 +55,7 @@ def test_it_writes_a_scene_for_each_frame_and_scores_those_files(finished):
     for frame, figures in enumerate(metrics["per_frame"]):
         scene = read_scene(finished / f"frames/frame_{frame:05}.ply")
         assert len(scene) == metrics["gaussians"] <= 700 and scene.up[2] > 0.99
-        found = score(Painter(scene), rig.view(rig.HELD_OUT, frame))
+        found = score(Renderer(scene), rig.view(rig.HELD_OUT, frame))
         assert figures["psnr"] == pytest.approx(found.psnr, abs=0.01)
     assert metrics["psnr"] == pytest.approx(sum(f["psnr"] for f in metrics["per_frame"]) / 3)
     assert [c.name for c in read_cameras(finished / "cameras.json") if c.held_out] == ["4"]

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import read_scene
-from tilesplat.splat.training.checkpoint import read_checkpoint
+from tilesplat.splat.train.checkpoint import read_checkpoint
 
 from support.commands import BIN
 from support.forking import Forked

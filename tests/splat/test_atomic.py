@@ -8,7 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tilesplat.splat.atomic import atomic_file, atomic_files, clear_abandoned, locks, scratch_folder
+from tilesplat.splat.io.atomic import (
+    atomic_file,
+    atomic_files,
+    clear_abandoned,
+    locks,
+    scratch_folder,
+)
 
 fcntl = pytest.importorskip("fcntl")
 ABANDONED = ".tilesplat-0123456789abcdef.partial"

@@ -7,7 +7,7 @@ import torch
 
 from tilesplat.codec import write_scene
 from tilesplat.scripts.coding import conversion
-from tilesplat.splat.training.memory import memory_errors, runs_out_of_memory
+from tilesplat.splat.io.memory import memory_errors, runs_out_of_memory
 
 from support.scene_files import cloud
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tilesplat.splat.atomic import atomic_file, atomic_files, clear_abandoned
+from tilesplat.splat.io.atomic import atomic_file, atomic_files, clear_abandoned
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's access lists")
 ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"

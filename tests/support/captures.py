@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from tilesplat.splat.demo_scene import write_demo_capture
+from tilesplat.splat.datasets.demo import write_demo_capture
 
 COLMAP_MODELS = """
     SIMPLE_PINHOLE PINHOLE SIMPLE_RADIAL RADIAL OPENCV OPENCV_FISHEYE FULL_OPENCV FOV

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from tilesplat.splat import Camera
-from tilesplat.splat.viewing.framing import look_at
+from tilesplat.splat.rendering.framing import look_at
 
 FOCAL = 170.0
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import crew, link, worker
+from tilesplat.distributed import comm, crew, worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.scripts import cli
-from tilesplat.splat.cpu.stages import CpuStages
+from tilesplat.splat.backends.cpu.stages import CpuStages
 
 NCCL_GROUPS = []  # None is the default group
 
@@ -70,7 +70,7 @@ def pretend_nccl():
     dist.init_process_group, dist.new_group = map(
         over_gloo, (dist.init_process_group, dist.new_group)
     )
-    link.Link.swap, link.Link.total = map(never_failing, (link.Link.swap, link.Link.total))
+    comm.Link.swap, comm.Link.total = map(never_failing, (comm.Link.swap, comm.Link.total))
     dist.destroy_process_group = destroy
 
 

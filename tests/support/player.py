@@ -15,8 +15,8 @@ from PIL import Image
 
 from tilesplat.codec.formats import open_scene
 from tilesplat.splat.gaussians import Gaussians
-from tilesplat.splat.viewing.framing import field_of_view, look_at
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.rendering.framing import field_of_view, look_at
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 from tilesplat.viewer.player.server import asked_range, media_type
 from tilesplat.viewer.player.site import page_files
 
@@ -203,7 +203,7 @@ def view_in(url):
 
 def rasterized(scene, camera):
     scene = open_scene(scene) if isinstance(scene, Path) else scene
-    return Painter(scene, find_easel("cpu")).draw(camera).color.clamp(0, 1).numpy()
+    return Renderer(scene, find_easel("cpu")).draw(camera).color.clamp(0, 1).numpy()
 
 
 def psnr(one, other):

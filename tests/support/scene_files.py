@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.raster.reference import rotation_matrices
 from tilesplat.splat import Camera, Gaussians, InputError
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 
 TENSORS = ("means", "quats", "log_scales", "logit_opacities", "sh")
 
@@ -55,8 +55,8 @@ def cameras_around(scene, width=160, height=120):
 
 def pictures(scene, cameras):
     near_plane = 0.01 * np.linalg.norm(cameras[0].position - scene.means.median(0).values.numpy())
-    painter = Painter(scene, find_easel("cpu"), near_plane)
-    return torch.stack([painter.draw(camera).color.clamp(0, 1) for camera in cameras])
+    renderer = Renderer(scene, find_easel("cpu"), near_plane)
+    return torch.stack([renderer.draw(camera).color.clamp(0, 1) for camera in cameras])
 
 
 def decibels(actual, expected, cameras=None):

@@ -4,14 +4,14 @@ import torch
 
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import make_machine
-from tilesplat.raster.native import backend_of
+from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Splats, Views
 from tilesplat.raster.reference import rotation_matrices
 from tilesplat.raster.selfcheck import random_scene
 
 
 def cpu_backend(simd=None, threads=None):
-    return backend_of(CpuKernels(make_machine(simd, threads)))
+    return rasterizer_of(CpuKernels(make_machine(simd, threads)))
 
 
 def front_view(width=40, height=30):

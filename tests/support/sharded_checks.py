@@ -7,14 +7,14 @@ import torch.distributed as dist
 
 from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
-from tilesplat.distributed.holding import Holding
-from tilesplat.distributed.link import Link
+from tilesplat.distributed.comm import Link
 from tilesplat.distributed.pages import Pager
+from tilesplat.distributed.shard import Holding
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
-from tilesplat.splat.training.growth import refined
-from tilesplat.splat.training.table import MEAN, STATISTICS, Table
-from tilesplat.splat.viewing.framing import frame_scene, look_at
+from tilesplat.splat.backends.parameters import MEAN, STATISTICS, Parameters
+from tilesplat.splat.rendering.framing import frame_scene, look_at
+from tilesplat.splat.train.densify.absgrad import refined
 
 from support.cards import make_card
 from support.scene_files import TENSORS, cameras_around, cloud
@@ -153,7 +153,7 @@ def optimizer_state_moves(rank, size):
 def lopsided_growth(rank, size, folder):
     """All that is worth splitting is in one corner."""
     scene = cloud(1001, 1)
-    whole = Table.of(replace(scene, logit_opacities=scene.logit_opacities + 3), 1)
+    whole = Parameters.of(replace(scene, logit_opacities=scene.logit_opacities + 3), 1)
     pulls = (scene.means[:, 0] > 0.3) * (1.01 ** torch.arange(1001.0))
     whole.state[STATISTICS] = torch.stack([pulls, torch.ones(1001)], 1)
     for limit in None, 300:
@@ -168,7 +168,7 @@ def lopsided_growth(rank, size, folder):
         assert all(len(table) <= (limit or 1300) for table in tables)
         cells = [holding.partition.locate(table.values[MEAN]).unique() for table in tables]
         assert all(len(c) == 1 and int(c) in holding.partition.cells_of(rank) for c in cells)
-        rows = torch.cat(link.share("", Table.joined(tables).rows()))
+        rows = torch.cat(link.share("", Parameters.joined(tables).rows()))
         expected = refined(whole, 1300).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
         holding.keep_most_opaque(500)

@@ -36,13 +36,13 @@ def write_run(folder, capture):
 
 def source_of(path, cameras=None):
     opened = open_to_draw(path, cameras, None, "cpu")
-    return FixedScene(path.name, opened.file, opened.framing, opened.cameras, opened.painter)
+    return FixedScene(path.name, opened.file, opened.framing, opened.cameras, opened.renderer)
 
 
 @contextmanager
 def playing(path):
     with open_video(path, None, None, "cpu") as video:
-        still = path.name, video.file, video.framing, video.cameras, video.painter
+        still = path.name, video.file, video.framing, video.cameras, video.renderer
         yield PlayingVideo(*still, clip=video.clip)
 
 

@@ -3,10 +3,10 @@
 from statistics import fmean
 
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.training.evaluation import score
-from tilesplat.splat.training.step import SurfaceWeights
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.step import SurfaceWeights
+from tilesplat.splat.rendering.evaluation import score
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 
 # Every term is strong enough to show in a single step.
 SURFACE = SurfaceWeights(
@@ -30,8 +30,8 @@ def train(capture, start=None, stepper=None, **settings):
 
 
 def psnr(trainer, views=None):
-    painter = Painter(trainer.scene(), find_easel("cpu"), trainer.position.near_plane)
-    return fmean(score(painter, view).psnr for view in views or trainer.capture.held_out_views)
+    renderer = Renderer(trainer.scene(), find_easel("cpu"), trainer.position.near_plane)
+    return fmean(score(renderer, view).psnr for view in views or trainer.capture.held_out_views)
 
 
 def same_scene(a, b):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilesplat.splat import InputError
-from tilesplat.splat.viewing.framing import field_of_view, look_at
+from tilesplat.splat.rendering.framing import field_of_view, look_at
 from tilesplat.viewer.camera_path import CameraPath, read_path, write_path
 
 ZERO = (0.0, 0.0, 0.0)

@@ -2,16 +2,16 @@ import numpy as np
 import torch
 
 from tilesplat.codec import read_scene
-from tilesplat.splat.viewing.painter import Layers, Painter, find_easel
+from tilesplat.splat.rendering.renderer import Layers, Renderer, find_easel
 from tilesplat.viewer import pictures
 
 
 def test_tile_counts_equal_a_count_by_hand(finished_run):
     scene = read_scene(finished_run)
-    painter, camera = Painter(scene, find_easel("cpu")), scene.home.resized(70, 50)
-    footprints = painter.footprints(camera)
+    renderer, camera = Renderer(scene, find_easel("cpu")), scene.home.resized(70, 50)
+    footprints = renderer.footprints(camera)
     centres, radii = footprints.means2d[0].numpy(), footprints.radii[0].numpy()
-    counts = pictures.tile_counts(painter, camera)
+    counts = pictures.tile_counts(renderer, camera)
     assert counts.shape == (4, 5) and counts.max() > 20
     for (row, column), count in np.ndenumerate(counts):
         corner = 16 * np.array([column, row])

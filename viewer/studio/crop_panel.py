@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ...codec.formats import write_scene
-from ...splat.viewing.framing import home_of_crop
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.framing import home_of_crop
+from ...splat.rendering.renderer import Renderer
 from .page import Page
 from .saving import save
 from .source import Source
@@ -26,10 +26,10 @@ class CropPanel:
 
     def __init__(self, page: Page, source: Source) -> None:
         self._page, self._source = page, source
-        self._kept: tuple[weakref.ref[Painter], Tensor, int] | None = None
+        self._kept: tuple[weakref.ref[Renderer], Tensor, int] | None = None
         gui, radius = page.gui, source.framing.radius
         step = 10.0 ** (np.floor(np.log10(radius)) - 2)
-        with gui.add_folder("Crop", expand_by_default=False, visible=source.painter.local):
+        with gui.add_folder("Crop", expand_by_default=False, visible=source.renderer.local):
             self._on = gui.add_checkbox("Crop box", False)
             self._centre = gui.add_vector3("Centre", source.framing.centre, step=step)
             self._size = gui.add_vector3("Size", np.full(3, radius), min=(0, 0, 0), step=step)
@@ -48,24 +48,24 @@ class CropPanel:
         page.on_press(self._save_button, self._save)
 
     def describe_count(self) -> str:
-        total = f"{len(self._source.painter.scene):,}"
+        total = f"{len(self._source.renderer.scene):,}"
         return f"{self._selection()[1]:,} of {total}" if self._on.value else total
 
     def kept(self) -> Tensor | None:
         """[N], or None for all."""
-        return self._selection()[0] if self._on.value and self._source.painter.local else None
+        return self._selection()[0] if self._on.value and self._source.renderer.local else None
 
     def _selection(self) -> tuple[Tensor, int]:
         """Whether each Gaussian is kept, and how many are."""
-        painter = self._source.painter
-        if self._kept is None or self._kept[0]() is not painter:
-            means = painter.scene.means
+        renderer = self._source.renderer
+        if self._kept is None or self._kept[0]() is not renderer:
+            means = renderer.scene.means
             to_box = self._page.stage.scene_pose(self._handle.wxyz, self._handle.position)
             rotation, shift = means.new_tensor(to_box[:3, :3]), means.new_tensor(to_box[:3, 3])
             reach = torch.addmm(shift, means, rotation.T).abs_()
             inside = (reach <= means.new_tensor(self._size.value) / 2).all(1)
             kept = ~inside if self._outside.value else inside
-            self._kept = weakref.ref(painter), kept, int(kept.sum())
+            self._kept = weakref.ref(renderer), kept, int(kept.sum())
         return self._kept[1:]
 
     def _edges(self) -> np.ndarray:
@@ -90,7 +90,7 @@ class CropPanel:
         if not count:
             self._page.notify("Nothing to save", "The box keeps no Gaussians.", failure=True)
             return
-        whole, framing = self._source.painter.scene, self._page.framing
+        whole, framing = self._source.renderer.scene, self._page.framing
         cropped, (x, y, z) = whole.unpacked().select(kept), framing.up.tolist()
         cropped = replace(cropped, up=(x, y, z), home=home_of_crop(cropped, whole, framing))
         save(self._page, self._source.file, "crop.ply", lambda path: write_scene(path, cropped))

@@ -7,7 +7,7 @@ import numpy as np
 import viser
 
 from ...splat.camera import Camera
-from ...splat.shell import command_line
+from ...splat.io.shell import command_line
 from ..camera_path import MAX_SECONDS, CameraPath, write_path
 from .frustums import add_lines, frustum_edges
 from .page import Caption, Page
@@ -113,7 +113,7 @@ class FilmPanel:
         if not self._keyframes:
             return
         source, path = self._source, self._path()
-        origin = source.painter.scene.origin
+        origin = source.renderer.scene.origin
         file = save(self._page, source.file, "path.json", lambda to: write_path(to, path, origin))
         command = "render-scene", source.file, "--path", file or "PATH.json", "-o", "film.mp4"
         self._caption.show(f"Keyframes: {len(path.keyframes)}", command_line(command))

@@ -10,13 +10,13 @@ import numpy as np
 
 from ...codec.cameras_json import NamedCamera
 from ...codec.ply import write_in_pieces
-from ...splat.captures.capture import View
-from ...splat.training.evaluation import decibels
-from ...splat.training.losses import mask_weights, photo_over
-from ...splat.training.memory import runs_out_of_memory
-from ...splat.training.trainer import Progress, Trainer
-from ...splat.viewing.framing import frame_scene
-from ...splat.viewing.painter import Painter
+from ...splat.backends.losses.photometric import mask_weights, photo_over
+from ...splat.datasets.capture import View
+from ...splat.io.memory import runs_out_of_memory
+from ...splat.rendering.evaluation import decibels
+from ...splat.rendering.framing import frame_scene
+from ...splat.rendering.renderer import Renderer
+from ...splat.train.trainer import Progress, Trainer
 from .curve import Curve
 from .page import Page
 from .saving import write_new
@@ -50,8 +50,8 @@ class LiveRun:
         self.cameras: Sequence[NamedCamera] = [
             NamedCamera(view.name, view.camera, view.path, view.held_out) for view in capture.views
         ]
-        self.painter = self._trainer.painter()
-        self.framing = frame_scene(self.painter.scene, [view.camera for view in capture.views])
+        self.renderer = self._trainer.renderer()
+        self.framing = frame_scene(self.renderer.scene, [view.camera for view in capture.views])
         self.scored_view = (capture.held_out_views or capture.views)[0]
         self.losses, self.scores = Curve(), Curve()
         self.progress: Progress | None = None
@@ -114,18 +114,18 @@ class LiveRun:
 
     def _refresh(self, studio: Studio) -> None:
         def copy_and_score() -> None:
-            self.painter = self._trainer.painter()
-            self.scores.add(self._trainer.position.step, _psnr(self.painter, self.scored_view))
+            self.renderer = self._trainer.renderer()
+            self.scores.add(self._trainer.position.step, _psnr(self.renderer, self.scored_view))
 
         runs_out_of_memory(copy_and_score)  # then the pages keep the older copy
         studio.refresh()
         studio.serve()
 
 
-def _psnr(painter: Painter, view: View) -> float:
+def _psnr(renderer: Renderer, view: View) -> float:
     step = max(1, math.isqrt(view.camera.width * view.camera.height // SCORED_PIXELS))
-    drawn = painter.draw(view.camera).color[::step, ::step].clamp(0, 1).cpu()
-    photo = photo_over(view.pixels[::step, ::step], painter.scene.background)
+    drawn = renderer.draw(view.camera).color[::step, ::step].clamp(0, 1).cpu()
+    photo = photo_over(view.pixels[::step, ::step], renderer.scene.background)
     weights = mask_weights(None if view.mask is None else view.mask[::step, ::step], photo)
     error = ((drawn - photo).square() * weights).mean() / weights.mean().clamp_min(1e-12)
     return decibels(error.item())

@@ -5,7 +5,7 @@ import numpy as np
 from ...raster.cpu.triangles import Fragments
 from ...splat.camera import Camera
 from ...splat.gaussians import Vector
-from ...splat.mesh.drawing import MeshPainter
+from ...splat.mesh.drawing import MeshRenderer
 from .page import Caption, Page
 
 SHADED, COLOUR, NORMALS, WIREFRAME = LOOKS = "Shaded", "Colour", "Normals", "Wireframe"
@@ -16,9 +16,9 @@ AMBIENT = 0.2
 
 
 class MeshPanel:
-    def __init__(self, page: Page, painter: MeshPainter) -> None:
-        self._painter = painter
-        gui, mesh = page.gui, painter.mesh
+    def __init__(self, page: Page, renderer: MeshRenderer) -> None:
+        self._renderer = renderer
+        gui, mesh = page.gui, renderer.mesh
         with gui.add_folder("Mesh"):
             self._shown = gui.add_checkbox("Show mesh", True)
             self._over = gui.add_checkbox("Over the splats", True)
@@ -36,7 +36,7 @@ class MeshPanel:
         if not self._shown.value or not edge:
             return pixels
         camera = camera.resized(width, height)
-        fragments = self._painter.fragments(camera)
+        fragments = self._renderer.fragments(camera)
         colors, covered = self._colors(fragments, camera)
         under = pixels.astype(np.float32)
         if not self._over.value:
@@ -50,11 +50,11 @@ class MeshPanel:
         """[H, W, 3], and the pixels where they count."""
         faces, look = fragments.faces, self._look.value
         if look == COLOUR:
-            return self._painter.colors(fragments), faces >= 0
+            return self._renderer.colors(fragments), faces >= 0
         if look == WIREFRAME:
             across = np.diff(faces, axis=1, append=faces[:, -1:]) != 0
             return WIRE, across | (np.diff(faces, axis=0, append=faces[-1:]) != 0)
-        normals = self._painter.face_normals.take(faces, axis=0)
+        normals = self._renderer.face_normals.take(faces, axis=0)
         normals = (normals.reshape(-1, 3) @ np.float32(camera.rotation.T)).reshape(normals.shape)
         if look == NORMALS:  # as in a normal map: right, up, and towards the eye
             return 0.5 + normals * np.array([0.5, -0.5, -0.5], np.float32), faces >= 0

@@ -14,7 +14,7 @@ import viser
 from viser import _messages
 
 from ...splat.camera import Camera
-from ...splat.viewing.framing import Framing, centred_camera, field_of_view
+from ...splat.rendering.framing import Framing, centred_camera, field_of_view
 from .messages import Clicked, FrameShown, Pressed
 from .pace import Pace
 from .stage import Stage

@@ -6,11 +6,11 @@ import numpy as np
 import viser
 from PIL import Image
 
+from ...splat.backends.losses.photometric import photo_over
 from ...splat.camera import Camera
-from ...splat.captures.photos import UnreadableImageError
+from ...splat.datasets.photos import UnreadableImageError
 from ...splat.errors import InputError
 from ...splat.gaussians import Vector
-from ...splat.training.losses import photo_over
 from ..pictures import on_canvas, to_bytes
 from .frustums import add_lines, clicked_frustum, frustum_edges
 from .messages import Clicked

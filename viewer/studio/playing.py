@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...splat.captures.photos import UnreadableImageError
+from ...splat.datasets.photos import UnreadableImageError
 from ..clip import Clip
 from .page import Page
 from .source import FixedScene, Panel
@@ -22,7 +22,7 @@ class PlayingVideo(FixedScene):
 
     clip: Clip
     clock: Callable[[], float] = time.monotonic
-    number: int = 0  # of `painter`'s frame
+    number: int = 0  # of `renderer`'s frame
     looping: bool = True
     _since: float = field(default=0.0, init=False)  # when that frame came due
     _watched: bool = field(default=False, init=False)
@@ -55,7 +55,7 @@ class PlayingVideo(FixedScene):
         """Pauses there. A lost frame gives way to the nearest that is intact."""
         self.pause()
         number = min(max(number, 0), len(self.clip) - 1)
-        self.number, self.painter = self.clip.nearest(number, number < self.number)
+        self.number, self.renderer = self.clip.nearest(number, number < self.number)
 
     def advance(self) -> None:
         """To the frame that is due."""
@@ -68,7 +68,7 @@ class PlayingVideo(FixedScene):
         wanted = self.number + leap
         wanted = wanted % length if self.looping else min(wanted, length - 1)
         self.playing = False  # and it stays so if the frame cannot be read
-        self.number, self.painter = self.clip.nearest(wanted)
+        self.number, self.renderer = self.clip.nearest(wanted)
         if self.number < wanted and self.looping:  # the rest is lost
-            self.number, self.painter = self.clip.nearest(0)
+            self.number, self.renderer = self.clip.nearest(0)
         self.playing = self.looping or wanted <= self.number < length - 1

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ...splat.camera import Camera
 from ...splat.errors import InputError
-from ...splat.mesh.drawing import MeshPainter
-from ...splat.viewing.painter import Painter
+from ...splat.mesh.drawing import MeshRenderer
+from ...splat.rendering.renderer import Renderer
 from ..pictures import jpeg, png
 from .crop_panel import CropPanel
 from .film_panel import FilmPanel
@@ -38,7 +38,7 @@ HELP = (
 
 
 class Session:
-    def __init__(self, page: Page, source: Source, mesh: MeshPainter | None = None) -> None:
+    def __init__(self, page: Page, source: Source, mesh: MeshRenderer | None = None) -> None:
         self.page, self._source = page, source
         self._drawn_for = -math.inf  # the page's `changed_at`
         self._sharp = False
@@ -114,36 +114,36 @@ class Session:
 
     def _picture(self, width: int, height: int) -> np.ndarray:
         camera, few = self.page.camera, None
-        if not self._source.painter.local and width * height > MOST_SHARED_PIXELS:
+        if not self._source.renderer.local and width * height > MOST_SHARED_PIXELS:
             smaller = camera.within(MOST_SHARED_PIXELS)
             width, height = smaller.width, smaller.height
         # Which Gaussians are left out goes by their order, so a video would flicker.
         if width < camera.width and not (self._view.counts_gaussians or self._source.playing):
-            few = worth_drawing(self._source.painter, camera.resized(width, height))
-        with self._painter(few) as painter:
+            few = worth_drawing(self._source.renderer, camera.resized(width, height))
+        with self._renderer(few) as renderer:
             if (index := self._photos.visited(camera)) is None:
-                return self._drawn(painter, camera, width, height)
+                return self._drawn(renderer, camera, width, height)
             inset = self._photos.inset(index, camera.width, camera.height)
             inset_width = max(1, round(inset.width * width / camera.width))
             inset_height = max(1, round(inset.height * height / camera.height))
-            drawn = self._drawn(painter, inset, inset_width, inset_height)
+            drawn = self._drawn(renderer, inset, inset_width, inset_height)
         return self._photos.compared(index, drawn, self._view.background, width, height)
 
-    def _drawn(self, painter: Painter, camera: Camera, width: int, height: int) -> np.ndarray:
-        pixels = self._view.picture(painter, camera, width, height)
+    def _drawn(self, renderer: Renderer, camera: Camera, width: int, height: int) -> np.ndarray:
+        pixels = self._view.picture(renderer, camera, width, height)
         return self._mesh.over(pixels, camera, self._view.background) if self._mesh else pixels
 
     @contextmanager
-    def _painter(self, chosen: Tensor | None = None) -> Iterator[Painter]:
+    def _renderer(self, chosen: Tensor | None = None) -> Iterator[Renderer]:
         """The source's, which all pages share, showing what is both chosen and in the crop."""
-        painter, kept = self._source.painter, self._crop.kept()
+        renderer, kept = self._source.renderer, self._crop.kept()
         if kept is not None:
             chosen = kept if chosen is None else chosen & kept
-        painter.show_only(chosen)
+        renderer.show_only(chosen)
         try:
-            yield painter
+            yield renderer
         finally:
-            painter.show_only(None)
+            renderer.show_only(None)
 
     def _screenshot(self) -> None:
         camera = self.page.camera
@@ -152,8 +152,8 @@ class Session:
 
     def _focus(self, click: Clicked) -> None:
         if click.double:
-            with self._painter() as painter:
-                self._view.focus(painter, click.x, click.y)
+            with self._renderer() as renderer:
+                self._view.focus(renderer, click.x, click.y)
 
     def _surviving(self, work: Callable[[], object]) -> None:
         """Nothing that one page asks for may end the studio, or the run that it shows."""

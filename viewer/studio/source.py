@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from ...codec.cameras_json import NamedCamera
-from ...splat.captures.photos import UnreadableImageError
-from ...splat.captures.views import view_pixels
-from ...splat.viewing.framing import Framing
-from ...splat.viewing.painter import Painter
+from ...splat.datasets.photos import UnreadableImageError
+from ...splat.datasets.views import view_pixels
+from ...splat.rendering.framing import Framing
+from ...splat.rendering.renderer import Renderer
 
 if TYPE_CHECKING:
     from .page import Page
@@ -31,13 +31,13 @@ class Panel(Protocol):
 
 
 class Source(Protocol):
-    """One whose `painter` changes calls `Studio.refresh`."""
+    """One whose `renderer` changes calls `Studio.refresh`."""
 
     title: str
     file: Path  # new files go beside it, and are named after it
     framing: Framing
     cameras: Sequence[NamedCamera]
-    painter: Painter
+    renderer: Renderer
     playing: bool  # whether each picture is of other Gaussians than the last
 
     @property
@@ -60,7 +60,7 @@ class FixedScene:
     file: Path
     framing: Framing
     cameras: Sequence[NamedCamera]
-    painter: Painter
+    renderer: Renderer
     busy: bool = False
     playing: bool = False
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from ...splat.viewing.framing import Framing, look_at
+from ...splat.rendering.framing import Framing, look_at
 
 SUBJECT_RADIUS = 2.5  # the keys fly two units a second
 

@@ -8,8 +8,8 @@ from types import TracebackType
 
 import viser
 
-from ...splat.mesh.drawing import MeshPainter
-from ...splat.viewing.framing import field_of_view
+from ...splat.mesh.drawing import MeshRenderer
+from ...splat.rendering.framing import field_of_view
 from ..access import Door
 from .page import Page, pivot_of, plain
 from .server import GuardedServer
@@ -24,7 +24,7 @@ BRAND_COLOR = 240, 112, 60
 class Studio:
     """Listens at once, and draws only while `serve` runs."""
 
-    def __init__(self, source: Source, door: Door, mesh: MeshPainter | None = None) -> None:
+    def __init__(self, source: Source, door: Door, mesh: MeshRenderer | None = None) -> None:
         self._source, self._mesh = source, mesh
         self._sessions: list[Session] = []
         self._arrivals: queue.SimpleQueue[Page] = queue.SimpleQueue()

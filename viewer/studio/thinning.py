@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...raster.records import Options
 from ...splat.camera import Camera
+from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Scene
-from ...splat.viewing.painter import Painter
 
 FEWEST_GAUSSIANS = 100_000  # below this, choosing costs about what it saves
 GENEROSITY = 2.0  # times the fair chance, as a margin against holes in thin surfaces
@@ -39,16 +39,16 @@ class _Ranges:
         return beyond < -eye.square().sum()
 
 
-_ranges: WeakKeyDictionary[Painter, _Ranges] = WeakKeyDictionary()
+_ranges: WeakKeyDictionary[Renderer, _Ranges] = WeakKeyDictionary()
 
 
-def worth_drawing(painter: Painter, camera: Camera) -> Tensor | None:
+def worth_drawing(renderer: Renderer, camera: Camera) -> Tensor | None:
     """[N], or None for all."""
-    scene = painter.scene
-    if not painter.local:
+    scene = renderer.scene
+    if not renderer.local:
         return None
     if len(scene) < FEWEST_GAUSSIANS or scene.antialiased:  # which fades the tiny ones itself
         return None
-    if painter not in _ranges:
-        _ranges[painter] = _Ranges(scene)
-    return _ranges[painter].within(camera)
+    if renderer not in _ranges:
+        _ranges[renderer] = _Ranges(scene)
+    return _ranges[renderer].within(camera)

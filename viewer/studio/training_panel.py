@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import viser
 
-from ...splat.shell import command_line
+from ...splat.io.shell import command_line
 from .curve import Curve
 from .page import Caption, Page
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...splat.camera import Camera
 from ...splat.gaussians import Vector
-from ...splat.viewing.framing import field_of_view, frame_scene, look_at
-from ...splat.viewing.painter import Painter
+from ...splat.rendering.framing import field_of_view, frame_scene, look_at
+from ...splat.rendering.renderer import Renderer
 from .. import pictures
 from .page import Action, Caption, Page
 from .source import Source
@@ -28,11 +28,11 @@ _LEGEND = f"height: 8px; margin: 0 0.75em 4px; background: linear-gradient(to ri
 class ViewPanel:
     def __init__(self, page: Page, source: Source, screenshot: Action) -> None:
         self._page, self._source = page, source
-        gui, scene = page.gui, source.painter.scene
+        gui, scene = page.gui, source.renderer.scene
         red, green, blue = (round(255 * min(max(c, 0), 1)) for c in scene.background)
         self._own_background = red, green, blue
         with gui.add_folder("View"):
-            self._mode = gui.add_dropdown("Show", MODES if source.painter.local else MODES[:-1])
+            self._mode = gui.add_dropdown("Show", MODES if source.renderer.local else MODES[:-1])
             self._legend = gui.add_html(f'<div style="{_LEGEND}"></div>', visible=False)
             self._scale = Caption(page)
             degree = scene.sh_degree
@@ -54,7 +54,7 @@ class ViewPanel:
     @property
     def background(self) -> Vector:
         if self._background.value == self._own_background:
-            return self._source.painter.scene.background  # not rounded to 8 bits
+            return self._source.renderer.scene.background  # not rounded to 8 bits
         red, green, blue = (channel / 255 for channel in self._background.value)
         return red, green, blue
 
@@ -62,11 +62,11 @@ class ViewPanel:
     def counts_gaussians(self) -> bool:
         return self._mode.value == HEAT
 
-    def picture(self, painter: Painter, camera: Camera, width: int, height: int) -> np.ndarray:
+    def picture(self, renderer: Renderer, camera: Camera, width: int, height: int) -> np.ndarray:
         """`camera`'s view in about that many pixels."""
         mode, scale = self._mode.value, ""
         if mode == HEAT:  # its tiles are those of the full size
-            counts = pictures.tile_counts(painter, camera)
+            counts = pictures.tile_counts(renderer, camera)
             pixels = pictures.heat_picture(counts, camera.width, camera.height)
             rows = np.arange(height) * camera.height // height
             pixels = pixels[rows][:, np.arange(width) * camera.width // width]
@@ -76,7 +76,7 @@ class ViewPanel:
         else:
             degree = max(0, self._degree.value) if mode == COLOUR else 0
             sized, behind = camera.resized(width, height), self.background
-            layers = painter.draw(sized, background=behind, sh_degree=degree, depth=mode == DEPTH)
+            layers = renderer.draw(sized, background=behind, sh_degree=degree, depth=mode == DEPTH)
             if mode == DEPTH:
                 near, far = pictures.depth_range([layers])
                 pixels = pictures.depth_picture(layers, near, far, self.background)
@@ -89,10 +89,10 @@ class ViewPanel:
         self._scale.show(scale)
         return pixels
 
-    def focus(self, painter: Painter, x: float, y: float) -> None:
+    def focus(self, renderer: Renderer, x: float, y: float) -> None:
         """Turns to what is drawn at that share of the picture, and orbits it from then on."""
         camera = self._page.camera
-        layers = painter.draw(camera.resized(PICKING_SIDE, PICKING_SIDE), sh_degree=0, depth=True)
+        layers = renderer.draw(camera.resized(PICKING_SIDE, PICKING_SIDE), sh_degree=0, depth=True)
         row, column = (min(int(share * PICKING_SIDE), PICKING_SIDE - 1) for share in (y, x))
         if layers.alpha[row, column] > 0.1:
             ray = camera.rays(np.array([x * camera.width, y * camera.height]))
@@ -108,7 +108,7 @@ class ViewPanel:
         self._page.framing = source.framing
         if axis is not None:
             cameras = [named.camera for named in source.cameras]
-            self._page.framing = frame_scene(source.painter.scene, cameras, axis)
+            self._page.framing = frame_scene(source.renderer.scene, cameras, axis)
         self._go_home()
 
     def _zoom(self) -> None:

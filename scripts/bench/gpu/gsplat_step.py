@@ -9,10 +9,10 @@ import torch
 
 from ....raster.cuda.device import Device
 from ....splat import Gaussians
-from ....splat.cuda.loss import CudaLoss
-from ....splat.cuda.photos import DevicePhotos
-from ....splat.cuda.step_floats import floats_of
-from ....splat.training.step import Step
+from ....splat.backends.cuda.loss import CudaLoss
+from ....splat.backends.cuda.photos import DevicePhotos
+from ....splat.backends.cuda.step_floats import floats_of
+from ....splat.backends.step import Step
 
 
 class GsplatStep:

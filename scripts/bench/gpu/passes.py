@@ -10,17 +10,17 @@ from torch import Tensor
 from ....distributed.crew import Crew
 from ....distributed.sharded_scene import ShardedScene
 from ....raster.canvas import NativeCanvas
-from ....raster.cuda.catalogue import Techniques
 from ....raster.cuda.device import Device
+from ....raster.cuda.kernel_table import Techniques
 from ....raster.cuda.kernels import CudaKernels
 from ....raster.records import Options
 from ....splat import Camera, Gaussians, View
-from ....splat.cuda.fused_step import CudaStepper
+from ....splat.backends.cuda.fused_step import CudaStepper
+from ....splat.backends.parameters import Parameters
+from ....splat.backends.step import Step
+from ....splat.backends.targets import target_of
+from ....splat.rendering.renderer import Easel, Renderer
 from ....splat.scene import Scene
-from ....splat.training.step import Step
-from ....splat.training.table import Table
-from ....splat.training.targets import target_of
-from ....splat.viewing.painter import Easel, Painter
 from ..cpu_kernels import STILL
 from .subjects import Subject
 from .timing import Pass
@@ -62,11 +62,11 @@ def drawing(
 
 
 def finding_medians(card: Device, subject: Subject) -> Pass:
-    painter = Painter(subject.scene, Easel.of("cuda", CudaKernels(card)))
+    renderer = Renderer(subject.scene, Easel.of("cuda", CudaKernels(card)))
 
     def once() -> None:
         for camera in subject.cameras:
-            painter.median_depth(camera)
+            renderer.median_depth(camera)
 
     return once
 
@@ -74,9 +74,9 @@ def finding_medians(card: Device, subject: Subject) -> Pass:
 def steps_of(card: Device, subject: Subject) -> list[Step]:
     """Towards the scene's own pictures, a little darker, with rates of zero."""
     scene, steps = subject.scene, []
-    painter = Painter(scene, Easel.of("cuda", CudaKernels(card)))
+    renderer = Renderer(scene, Easel.of("cuda", CudaKernels(card)))
     for camera in subject.cameras:
-        pixels = (painter.draw(camera).color.clamp(0, 1) * 240).byte().cpu().numpy()
+        pixels = (renderer.draw(camera).color.clamp(0, 1) * 240).byte().cpu().numpy()
         target = target_of(View(subject.name, Path(), camera, pixels))
         learning = scene.sh_degree, 0.2, STILL
         steps.append(Step(target, scene.background, Options(), *learning, statistics=False))
@@ -87,7 +87,7 @@ def stepping(
     card: Device, scene: Gaussians, steps: Sequence[Step], techniques: Techniques | None = None
 ) -> Pass:
     stepper = CudaStepper(card, techniques)
-    table = Table.of(scene, scene.sh_degree).to(card.torch_device)
+    table = Parameters.of(scene, scene.sh_degree).to(card.torch_device)
 
     def once() -> None:
         for step in steps:
@@ -99,7 +99,7 @@ def stepping(
 
 def stepping_in_shards(crew: Crew, scene: Gaussians, steps: Sequence[Step]) -> Pass:
     shards = ShardedScene(crew)
-    shards.fill(Table.of(scene, scene.sh_degree))
+    shards.fill(Parameters.of(scene, scene.sh_degree))
 
     def once() -> None:
         for step in steps:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from ....splat.errors import WorkerError
-from ....splat.training.memory import kernel_fact, peak_memory_mb
+from ....splat.io.memory import kernel_fact, peak_memory_mb
 from .jobs import Job
 
 _ONE_THREAD = dict.fromkeys(["TILESPLAT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")

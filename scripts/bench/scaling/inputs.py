@@ -17,8 +17,8 @@ from PIL import Image
 from ....codec import SceneWarning, VideoWriter, read_scene, write_scene
 from ....splat import Camera, Gaussians
 from ....splat.gaussians import SH_DC
-from ....splat.ply_table import PlyTables, write_ply
-from ....splat.viewing.painter import Painter
+from ....splat.io.ply_table import PlyTables, write_ply
+from ....splat.rendering.renderer import Renderer
 from ....viewer.pictures import to_bytes
 from ..generated_scene import generated_scene, orbit
 from ..swaying import swayed
@@ -66,13 +66,13 @@ class Inputs:
         """With as many seed points as Gaussians. Past `distinct` photos, the first ones repeat."""
 
         def write(folder: Path) -> None:
-            painter, cameras = Painter(self._scene(PHOTOGRAPHED)), size.cameras()
+            renderer, cameras = Renderer(self._scene(PHOTOGRAPHED)), size.cameras()
             names = [f"{index:05}.jpg" for index in range(len(cameras))]
             for index, camera in enumerate(cameras):
                 if distinct and index >= distinct:
                     _link(folder / names[index % distinct], folder / names[index])
                 else:
-                    _photograph(painter, camera, folder / names[index])
+                    _photograph(renderer, camera, folder / names[index])
             self._describe(folder, names, size)
 
         return self._once("capture", size, write)
@@ -81,10 +81,12 @@ class Inputs:
         """A camera for each of the `photos`."""
 
         def write(folder: Path) -> None:
-            painters = [Painter(swayed(self._scene(PHOTOGRAPHED), n)) for n in range(MOMENTS)]
+            renderers = [Renderer(swayed(self._scene(PHOTOGRAPHED), n)) for n in range(MOMENTS)]
             for index, camera in enumerate(size.cameras()):
                 (reel := folder / f"camera{index}").mkdir()
-                _sequence(reel, ".jpg", size, lambda n, p, c=camera: _photograph(painters[n], c, p))
+                _sequence(
+                    reel, ".jpg", size, lambda n, p, c=camera: _photograph(renderers[n], c, p)
+                )
             self._describe(folder, [f"camera{n}/00000.jpg" for n in range(size.photos or 0)], size)
 
         return self._once("footage", size, write)
@@ -136,8 +138,8 @@ class Inputs:
         (folder / "transforms.json").write_text(json.dumps(document))
 
 
-def _photograph(painter: Painter, camera: Camera, path: Path) -> None:
-    Image.fromarray(to_bytes(painter.draw(camera).color)).save(path, quality=92)
+def _photograph(renderer: Renderer, camera: Camera, path: Path) -> None:
+    Image.fromarray(to_bytes(renderer.draw(camera).color)).save(path, quality=92)
 
 
 def _sequence(folder: Path, suffix: str, size: Size, write: Callable[[int, Path], None]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ....codec import read_scene, write_scene
 from ....splat import Camera, Gaussians, load_capture
 from ....splat.mesh.toolkit import load_open3d
-from ....splat.viewing.painter import Painter, find_easel
+from ....splat.rendering.renderer import Renderer, find_easel
 from ...commands.decode_video import decode_video
 from ...commands.encode_video import encode_video
 from ...commands.mesh_scene import mesh_scene
@@ -100,9 +100,9 @@ def meshing(inputs: Inputs, size: Size) -> Job:
 
 
 def _draw(cameras: list[Camera], scene: Gaussians) -> None:
-    painter = Painter(scene, find_easel("cpu"))
+    renderer = Renderer(scene, find_easel("cpu"))
     for camera in cameras:
-        painter.draw(camera)
+        renderer.draw(camera)
 
 
 def _scene_in(path: Path) -> tuple[Gaussians]:

@@ -10,7 +10,7 @@ import pytest
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import open_scene
 from tilesplat.splat import InputError
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 
 from support.scene_files import (
     altered_documents,
@@ -111,6 +111,6 @@ def test_any_content_under_true_checksums_is_drawn_or_refused(path):
             scene = open_scene(path)
         except InputError:
             continue
-        assert Painter(scene, find_easel("cpu")).draw(camera).color.isfinite().all()
+        assert Renderer(scene, find_easel("cpu")).draw(camera).color.isfinite().all()
         drawn += 1
     assert 50 < drawn < 290

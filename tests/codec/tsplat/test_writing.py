@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from tilesplat.codec import read_scene, tsplat, write_scene
 from tilesplat.splat import InputError
-from tilesplat.splat.viewing.framing import look_at
+from tilesplat.splat.rendering.framing import look_at
 
 from support.scene_files import (
     assert_alike,

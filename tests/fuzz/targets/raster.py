@@ -13,15 +13,15 @@ from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.raster.cpu.triangles import draw_triangles
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.gsplat_call import RENDER_MODES
-from tilesplat.raster.native import backend_of
+from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.splat import Camera, View
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.cuda.fused_step import CudaStepper
-from tilesplat.splat.training.step import Step, Target
-from tilesplat.splat.training.table import Table
-from tilesplat.splat.training.trial import GAIN, RATES, run_step
-from tilesplat.splat.viewing.painter import Easel, Painter
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.backends.step import Step, Target
+from tilesplat.splat.backends.trial import GAIN, RATES, run_step
+from tilesplat.splat.rendering.renderer import Easel, Renderer
 
 from .. import harms
 from ..case import RefusedError, Subject
@@ -104,7 +104,7 @@ def malformed(value, random):
 
 
 def use_call(kernels_for, folder, random):
-    arguments, backend = call_arguments(random), backend_of(kernels_for(random))
+    arguments, backend = call_arguments(random), rasterizer_of(kernels_for(random))
     if random.random() < 0.15:
         name = random.choice(list(arguments))
         try:
@@ -129,12 +129,12 @@ def use_call(kernels_for, folder, random):
     assert all(leaf.grad.shape == leaf.shape for leaf in leaves)
 
 
-def use_painter(kernels_for, folder, random):
+def use_renderer(kernels_for, folder, random):
     scene, view = hostile_scene(random), camera(random)
-    painter = Painter(scene, Easel.of("fuzzed", kernels_for(random)))
-    left = painter.draw(view, depth=random.random() < 0.5).transmittance
+    renderer = Renderer(scene, Easel.of("fuzzed", kernels_for(random)))
+    left = renderer.draw(view, depth=random.random() < 0.5).transmittance
     assert ((left >= 0) & (left <= 1)).all()
-    assert painter.median_depth(view).shape == left.shape
+    assert renderer.median_depth(view).shape == left.shape
 
 
 def use_triangles(folder, random):
@@ -151,7 +151,7 @@ def use_triangles(folder, random):
 def use_step(stepper_for, folder, random):
     """Whatever the Gaussians and the camera are, no step makes a finite Gaussian otherwise."""
     scene, noise = hostile_scene(random, COUNTS[1:]), np.random.default_rng(random.getrandbits(32))
-    table, stepper = Table.of(scene, random.randrange(4)), stepper_for(random)
+    table, stepper = Parameters.of(scene, random.randrange(4)), stepper_for(random)
     sound = table.values[:].abs().amax(1) < 1e30
     for _ in range(2):
         lens = camera(random)
@@ -170,13 +170,13 @@ def use_step(stepper_for, folder, random):
 
 SUBJECTS = (
     Subject("call", None, partial(use_call, cpu_kernels), share=4, quick=40),
-    Subject("painter", None, partial(use_painter, cpu_kernels), quick=20),
+    Subject("renderer", None, partial(use_renderer, cpu_kernels), quick=20),
     Subject("triangles", None, use_triangles, share=0.5, quick=40),
     Subject("step", None, partial(use_step, lambda r: CpuStepper(cpu_kernels(r).machine)), share=2),
 )
 if build.COMPILER:
     SUBJECTS += (
         Subject("cuda-call", None, partial(use_call, cuda_kernels), share=1.2, quick=0),
-        Subject("cuda-painter", None, partial(use_painter, cuda_kernels), share=0.5, quick=0),
+        Subject("cuda-renderer", None, partial(use_renderer, cuda_kernels), share=0.5, quick=0),
         Subject("cuda-step", None, partial(use_step, lambda _: CudaStepper(Emulator())), quick=0),
     )

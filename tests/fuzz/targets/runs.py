@@ -20,12 +20,12 @@ from tilesplat.scripts.training.capture import describe_solve
 from tilesplat.scripts.training.options import RunOptions
 from tilesplat.scripts.training.run import run_training
 from tilesplat.splat import Settings, Trainer, load_capture
-from tilesplat.splat.captures.views import view_pixels
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.motion.state import read_state
-from tilesplat.splat.poses.record import read_record
-from tilesplat.splat.training.checkpoint import read_checkpoint, write_checkpoint
-from tilesplat.splat.viewing.framing import frame_scene, orbit
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.datasets.views import view_pixels
+from tilesplat.splat.dynamic.state import read_state
+from tilesplat.splat.rendering.framing import frame_scene, orbit
+from tilesplat.splat.sfm.record import read_record
+from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 from tilesplat.viewer.camera_path import read_path
 
 from .. import containers
@@ -154,7 +154,7 @@ def resume_video(folder, random):
 
 @cache
 def frozen_state():
-    return opened(FROZEN / "motion/state-v1.safetensors")
+    return opened(FROZEN / "dynamic/state-v1.safetensors")
 
 
 def use_state(folder, random):
@@ -210,7 +210,7 @@ def use_path(folder, random):
 
 
 def solve_json(m):
-    return {"solve.json": m.json(json.loads((FROZEN / "poses/solve-v1.json").read_text()))}
+    return {"solve.json": m.json(json.loads((FROZEN / "sfm/solve-v1.json").read_text()))}
 
 
 def use_record(folder, random):

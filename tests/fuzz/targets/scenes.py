@@ -11,7 +11,7 @@ from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import read_in_pieces
 from tilesplat.codec.interchange.ply_comments import scene_comments
 from tilesplat.codec.mesh.formats import read_mesh
-from tilesplat.splat.mesh.drawing import MeshPainter
+from tilesplat.splat.mesh.drawing import MeshRenderer
 
 from .. import containers
 from ..case import Subject
@@ -303,8 +303,8 @@ def use_mesh(folder, random):
     mesh = read_mesh(next(folder.iterdir())).triangles()
     assert_finite(mesh.vertices, 0 if mesh.colors is None else mesh.colors)
     if len(mesh.faces):
-        painter = MeshPainter(mesh)
-        painter.colors(painter.fragments(HOME))
+        renderer = MeshRenderer(mesh)
+        renderer.colors(renderer.fragments(HOME))
 
 
 SUBJECTS = (

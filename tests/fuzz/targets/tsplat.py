@@ -11,7 +11,7 @@ import numpy as np
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import open_scene, read_in_pieces
 from tilesplat.codec.tsplat.notes import notes_of
-from tilesplat.splat.viewing.framing import frame_scene
+from tilesplat.splat.rendering.framing import frame_scene
 
 from ..case import Subject
 from ..scenery import DETAILS, HOME, assert_finite, assert_sound, hostile_scene, show

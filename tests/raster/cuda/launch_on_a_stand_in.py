@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tilesplat.raster.cuda import catalogue, compiler, device, loading
+from tilesplat.raster.cuda import compiler, device, kernel_table, loading
 from tilesplat.raster.cuda.recording import Recording, layout_of
 
 ctypes.CDLL(sys.argv[1])
@@ -20,15 +20,15 @@ torch.cuda.get_device_properties = lambda _: facts
 torch._C._cuda_getCurrentRawStream = lambda _: 0
 torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  # all on the host
 card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)
-card.compile_ahead([catalogue.FOLD, catalogue.COLLECT])
+card.compile_ahead([kernel_table.FOLD, kernel_table.COLLECT])
 with card.launching() as launch:
-    launch(catalogue.FOLD, 12345, device.Struct(description))
+    launch(kernel_table.FOLD, 12345, device.Struct(description))
 launched = description.numpy().tobytes().partition(b"\0")[0]
 
 recording = Recording()
 memory = recording.tensor(layout_of(description))
 recording.clear(memory)
-recording(catalogue.FOLD, 3, device.Struct(memory))
+recording(kernel_table.FOLD, 3, device.Struct(memory))
 recording.read_back(memory, description.nbytes)
 replayed = card.prepare(recording.commands)([None, description], []).wait().rstrip(b"\0")
 print(f"NVRTC {compiler.compiler_version()}: {launched.decode()}, {replayed.decode()}")

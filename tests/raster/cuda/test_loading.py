@@ -11,9 +11,9 @@ from tilesplat.raster.backends import FallbackWarning
 from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.motion.workshop import stages_named
-from tilesplat.splat.training.steppers import make_stepper
-from tilesplat.splat.viewing.painter import find_easel
+from tilesplat.splat.backends.steppers import make_stepper
+from tilesplat.splat.dynamic.workshop import stages_named
+from tilesplat.splat.rendering.renderer import find_easel
 
 from emulator.device import Emulator
 from emulator.faults import Faulty, edited, scaled, skipped

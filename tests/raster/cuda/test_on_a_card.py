@@ -7,8 +7,8 @@ from tilesplat.raster import rasterization
 from tilesplat.raster.backends import find_backend
 from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import compare, random_scene
-from tilesplat.splat.training.steppers import make_stepper
-from tilesplat.splat.training.trial import random_table_and_steps
+from tilesplat.splat.backends.steppers import make_stepper
+from tilesplat.splat.backends.trial import random_table_and_steps
 
 from support.cards import NEEDS_GPU
 from support.scenes import call_arguments

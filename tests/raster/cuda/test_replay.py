@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from tilesplat.raster import rasterization
-from tilesplat.raster.cuda import catalogue
+from tilesplat.raster.cuda import kernel_table
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.device import Struct
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
-from tilesplat.raster.native import backend_of
+from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import random_scene
 
@@ -51,7 +51,7 @@ def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
 
     card, launch = Listening(), Recording()
     placeholders = launch.tensor(), launch.tensor(), launch.floats(3), launch.floats(1)
-    launch(catalogue.FOLD, 1, job(*placeholders))
+    launch(kernel_table.FOLD, 1, job(*placeholders))
     replay = card.prepare(launch.commands)
     for second, floats in (torch.ones(2), [(1, 2, 3), (4,)]), (None, [(0.1, 1e30, -2), (5,)]):
         first = torch.ones(3)
@@ -62,8 +62,8 @@ def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
 @pytest.mark.parametrize(("tensors", "floats"), [(1, [(1, 2)]), (2, []), (2, [(1, 2, 3)])])
 def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats):
     card, launch = Listening(), Recording()
-    launch(catalogue.FOLD, 1, Struct(None))
-    launch(catalogue.FOLD, 1, Struct(launch.tensor(), launch.floats(2)))
+    launch(kernel_table.FOLD, 1, Struct(None))
+    launch(kernel_table.FOLD, 1, Struct(launch.tensor(), launch.floats(2)))
     with pytest.raises(ValueError, match="do not fit"):
         card.prepare(launch.commands)([None] * tensors, floats)
     assert not card.jobs
@@ -71,13 +71,13 @@ def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats
 
 def test_a_kernel_that_no_check_has_run_is_never_replayed():
     launch = Recording()
-    launch(replace(catalogue.FOLD, name="stray"), 1, Struct(None))
+    launch(replace(kernel_table.FOLD, name="stray"), 1, Struct(None))
     with pytest.raises(BackendUnavailableError, match="no self-check"):
         CheckedCard(Listening()).prepare(launch.commands)
 
 
 def test_each_call_of_one_recording_draws_its_own_scene_into_fresh_tensors(card):
-    backend, prepare, recordings = backend_of(CudaKernels(card)), card.prepare, []
+    backend, prepare, recordings = rasterizer_of(CudaKernels(card)), card.prepare, []
     card.prepare = lambda commands: recordings.append(commands) or prepare(commands)
     calls = [
         call(0),
@@ -94,7 +94,7 @@ def test_each_call_of_one_recording_draws_its_own_scene_into_fresh_tensors(card)
 def test_a_small_scene_does_not_inherit_the_buffers_of_a_large_one(card):
     def workspace_words(count):
         splats, views = random_scene(count, (40, 24), sh_degree=0)
-        projection = backend_of(kernels)(splats, views, Options())
+        projection = rasterizer_of(kernels)(splats, views, Options())
         pictures = card.empty(24, 40, 3), card.empty(24, 40, 1)
         view = kernels.blend(projection.rows[0], projection.boxes[0], None, pictures, False)
         return len(view.tensors[0])
@@ -107,7 +107,7 @@ def test_a_small_scene_does_not_inherit_the_buffers_of_a_large_one(card):
 @pytest.mark.parametrize("mode", ["RGB+D", "RGB+ED"])
 def test_depth_is_drawn_in_the_same_replay_as_colour(card, mode):
     draw = call(0, cameras=2, render_mode=mode, backgrounds=torch.rand(2, 3))
-    assert_same_drawing(draw(backend_of(CudaKernels(card))), draw("reference"))
+    assert_same_drawing(draw(rasterizer_of(CudaKernels(card))), draw("reference"))
 
 
 def test_threads_replay_one_recording_at_once_with_their_own_arguments():
@@ -117,8 +117,8 @@ def test_threads_replay_one_recording_at_once_with_their_own_arguments():
 
     card, launch = Listening(), Recording()
     number = launch.floats(1)
-    launch(catalogue.FOLD, 1, Struct(None, number))
-    launch(catalogue.FOLD, 1, Struct(None, number, number))
+    launch(kernel_table.FOLD, 1, Struct(None, number))
+    launch(kernel_table.FOLD, 1, Struct(None, number, number))
     replay = card.prepare(launch.commands)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(send, range(1, 5)))

@@ -14,8 +14,8 @@ from tilesplat.raster.backends import FallbackWarning, find_backend
 from tilesplat.raster.cuda import compiler, loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.training.steppers import make_stepper
-from tilesplat.splat.viewing.painter import find_easel
+from tilesplat.splat.backends.steppers import make_stepper
+from tilesplat.splat.rendering.renderer import find_easel
 
 from emulator import build
 from support.cards import NEEDS_EMULATOR, OLD_NVRTC, forget_cards

@@ -13,13 +13,13 @@ import torch
 
 from tilesplat.codec.video.devices import stages_for
 from tilesplat.raster import rasterization
-from tilesplat.raster.cuda import catalogue
+from tilesplat.raster.cuda import kernel_table
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.device import Kernel, Struct
 from tilesplat.raster.cuda.loading import load_kernels
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
-from tilesplat.splat.cuda import families
+from tilesplat.splat.backends.cuda import families
 
 from emulator.apart import ApartEmulator, KeepingApart
 from emulator.device import Emulator
@@ -84,7 +84,7 @@ def checked(card):
 
 
 def builds(family):
-    return tuple(part for part in family.build if not isinstance(part, catalogue.Techniques))
+    return tuple(part for part in family.build if not isinstance(part, kernel_table.Techniques))
 
 
 @pytest.fixture
@@ -105,7 +105,9 @@ def checks_run(monkeypatch):
 
 
 def test_every_kernel_in_the_sources_has_a_family_a_check_and_a_fault():
-    text = "".join(path.read_text() for path in Path(__file__).parents[3].glob("*/cuda/*.cu"))
+    text = "".join(
+        path.read_text() for path in Path(__file__).parents[3].glob("[crs]*/**/cuda/*.cu")
+    )
     declared = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", text)
     assert len(declared) == text.count("__global__")
     assert set(declared) == {name for name, _ in SHIPPED} == set(FAULTS)
@@ -152,21 +154,21 @@ def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
     [
         (
             "blend_heads",
-            catalogue.drawing_family(catalogue.Techniques(), clipped=True),
+            kernel_table.drawing_family(kernel_table.Techniques(), clipped=True),
             "(enter <= depth) & (depth < leave)",
             "depth < leave",
             "picture",
         ),
         (
             "blend_units",
-            catalogue.drawing_family(catalogue.Techniques()),
+            kernel_table.drawing_family(kernel_table.Techniques()),
             "pixels.blend(job, tile, unit, false);",
             "if (unit.siblings) pixels.blend(job, tile, unit, false);",
             "picture",
         ),
         (
             "blend_backward",
-            catalogue.backward_family(catalogue.Techniques()),
+            kernel_table.backward_family(kernel_table.Techniques()),
             "if (saved) state[i]",
             "if (saved && i != 2) state[i]",
             "gradient",
@@ -176,7 +178,7 @@ def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
         ("update_table", families.SURFACE_STEP, "F(surface.harden)", "F(0)", "opacities"),
         (
             "project_packed",
-            catalogue.packed_kernel(1).family,
+            kernel_table.packed_kernel(1).family,
             "swapped = low & kBc7WideChroma",
             "swapped = false",
             "picture",
@@ -188,7 +190,7 @@ def test_a_fault_in_a_seldom_taken_branch_is_found(name, family, right, wrong, s
 
 
 def test_a_kernel_that_no_check_has_run_is_never_launched():
-    emulator, stray = Emulator(checked=False), replace(catalogue.FOLD, name="stray")
+    emulator, stray = Emulator(checked=False), replace(kernel_table.FOLD, name="stray")
     with checked(emulator).launching() as launch:
         with pytest.raises(BackendUnavailableError, match="no self-check"):
             launch(Kernel(stray.source, "fold", 256), 1, Struct(None))
@@ -205,12 +207,12 @@ def test_a_check_runs_once_and_only_when_its_kernels_are_wanted(install, checks_
     arguments = call_arguments()
     degree = arguments.get("sh_degree")
     rasterization(**arguments, backend="cuda")
-    drawing = {(catalogue.DRAWING, 3, False): 1, (catalogue.PROJECTION, degree): 1}
+    drawing = {(kernel_table.DRAWING, 3, False): 1, (kernel_table.PROJECTION, degree): 1}
     assert checks_run == drawing
     arguments["means"].requires_grad_()
     for _ in range(2):
         rasterization(**arguments, backend="cuda")[0].sum().backward()
-    backward = {(catalogue.BACKWARD, 3, False): 1, (catalogue.PROJECTION_BACKWARD, degree): 1}
+    backward = {(kernel_table.BACKWARD, 3, False): 1, (kernel_table.PROJECTION_BACKWARD, degree): 1}
     assert checks_run == drawing | backward
 
 
@@ -240,4 +242,4 @@ def test_doctor_runs_every_check_and_names_the_family_that_fails(install, checks
     assert doctor.code == 1
     assert set(checks_run) == {(family.name, *builds(family)) for family in FAMILIES}
     (failed,) = [line for line in doctor.out.splitlines() if "FAILED" in line]
-    assert catalogue.FOLDING in failed
+    assert kernel_table.FOLDING in failed

@@ -10,14 +10,14 @@ from scipy.ndimage import median_filter
 from tilesplat.splat.mesh.audit import audit
 from tilesplat.splat.mesh.coloring import Shader, Sighting, fit_colors
 from tilesplat.splat.mesh.depth_maps import CLEAR, DepthMap, median_filtered, samples_of
-from tilesplat.splat.mesh.drawing import MeshPainter
+from tilesplat.splat.mesh.drawing import MeshRenderer
 from tilesplat.splat.mesh.fusion import fuse
 from tilesplat.splat.mesh.lattice import GridPlanner, Lattice
 from tilesplat.splat.mesh.records import Mesh
 from tilesplat.splat.mesh.repair import made_manifold, with_holes_filled, without_floaters
 from tilesplat.splat.mesh.shaping import simplified, smoothed
 from tilesplat.splat.mesh.viewpoints import spread_out
-from tilesplat.splat.viewing.framing import look_at
+from tilesplat.splat.rendering.framing import look_at
 
 from support.meshes import cube
 
@@ -113,28 +113,28 @@ def test_small_holes_are_filled_and_floaters_go():
     assert without_floaters(both, 1000).vertices.min() == 5
 
 
-def sighted(painter, cameras, shine=0.0):
+def sighted(renderer, cameras, shine=0.0):
     for camera in cameras:
-        fragments = painter.fragments(camera)
-        away = painter.mesh.vertices - camera.position
+        fragments = renderer.fragments(camera)
+        away = renderer.mesh.vertices - camera.position
         glint = np.float32(shine * away[:, :1] / np.linalg.norm(away, axis=1, keepdims=True))
-        colors = painter.colors(fragments) + painter.interpolate(fragments, glint)
+        colors = renderer.colors(fragments) + renderer.interpolate(fragments, glint)
         yield Sighting(camera, np.rint(255 * colors).astype(np.uint8))
 
 
 def test_the_colours_that_drew_some_pictures_are_found_again():
     box = cube(CENTRE, 2)
-    bare = MeshPainter(replace(box, colors=None))
-    found = fit_colors(bare, sighted(MeshPainter(box), cameras_around(8)))
+    bare = MeshRenderer(replace(box, colors=None))
+    found = fit_colors(bare, sighted(MeshRenderer(box), cameras_around(8)))
     assert np.allclose(found, box.colors, atol=0.01)
 
 
 def test_a_shader_foretells_a_shine_in_views_that_it_was_not_fitted_to():
-    painter = MeshPainter(cube(CENTRE, 2))
-    shader = Shader.fit(painter, sighted(painter, cameras_around(40), shine=0.1))
+    renderer = MeshRenderer(cube(CENTRE, 2))
+    shader = Shader.fit(renderer, sighted(renderer, cameras_around(40), shine=0.1))
     errors = np.zeros(2)
-    for sighting in sighted(painter, cameras_around(5, seed=1), shine=0.1):
-        fragments = painter.fragments(sighting.camera)
-        left = sighting.pixels / 255 - painter.colors(fragments)
+    for sighting in sighted(renderer, cameras_around(5, seed=1), shine=0.1):
+        fragments = renderer.fragments(sighting.camera)
+        left = sighting.pixels / 255 - renderer.colors(fragments)
         errors += (left**2).sum(), ((left - shader.added(fragments, sighting.camera)) ** 2).sum()
     assert errors[1] < errors[0] / 5

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tilesplat.codec import write_scene
-from tilesplat.splat.viewing.framing import look_at
+from tilesplat.splat.rendering.framing import look_at
 from tilesplat.viewer.player.site import page_files, site_files
 
 from support.player import (

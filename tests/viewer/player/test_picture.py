@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.tsplat.container import read_header
-from tilesplat.splat.viewing.framing import frame_scene, look_at, orbit
+from tilesplat.splat.rendering.framing import frame_scene, look_at, orbit
 
 from support.player import (
     BPTC,

@@ -14,10 +14,10 @@ from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.page_client import PATIENCE
 from tilesplat.scripts.flags.viewer import ViewerOptions
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.cpu.fused_step import CpuStepper
-from tilesplat.splat.training.checkpoint import read_checkpoint
-from tilesplat.splat.training.evaluation import score
-from tilesplat.splat.training.trainer import Progress
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.rendering.evaluation import score
+from tilesplat.splat.train.checkpoint import read_checkpoint
+from tilesplat.splat.train.trainer import Progress
 from tilesplat.viewer.studio import live
 from tilesplat.viewer.studio.curve import MAX_POINTS, Curve
 
@@ -128,7 +128,7 @@ def test_a_run_on_several_workers_is_watched_paused_and_saved(watch, tmp_path):
 def test_the_clock_of_a_timed_run_stands_still_in_a_pause(watch, tmp_path, monkeypatch):
     skipped, real = [0], time.perf_counter
     clock = SimpleNamespace(perf_counter=lambda: real() + skipped[0])
-    monkeypatch.setattr("tilesplat.splat.training.trainer.time", clock)
+    monkeypatch.setattr("tilesplat.splat.train.trainer.time", clock)
 
     def pause_for_a_day(page):
         pause(page, 5)
@@ -197,7 +197,7 @@ def test_the_plotted_psnr_is_that_of_the_evaluation(tiny, tmp_path):
     list(trainer.steps())
     run = live.LiveRun(trainer, tmp_path / "scene.ply", print, print)
     run.end(SimpleNamespace(watched=True, refresh=list, serve=list, settle=abs))
-    assert run.scores.latest == (40, pytest.approx(score(run.painter, tiny.views[0]).psnr))
+    assert run.scores.latest == (40, pytest.approx(score(run.renderer, tiny.views[0]).psnr))
 
 
 def test_a_long_curve_stays_small_even_and_up_to_date():

@@ -10,7 +10,7 @@ from tilesplat.codec.mesh.formats import write_mesh
 from tilesplat.codec.mesh.placement import Placement
 from tilesplat.scripts.opening.mesh import open_mesh
 from tilesplat.scripts.opening.scene import open_to_draw
-from tilesplat.splat.mesh.drawing import MeshPainter
+from tilesplat.splat.mesh.drawing import MeshRenderer
 
 from support.meshes import cube
 from support.studio import Visitor, serving, source_of
@@ -23,7 +23,7 @@ BOX = cube((0, 0, 0.4), 0.9, (1, 0, 1))
 
 def test_the_controls_change_only_the_mesh_s_pixels(finished_run):
     with (
-        serving(source_of(finished_run), mesh=MeshPainter(BOX)) as door,
+        serving(source_of(finished_run), mesh=MeshRenderer(BOX)) as door,
         Visitor(door.url) as page,
     ):
         page.says("12 triangles, 8 vertices")

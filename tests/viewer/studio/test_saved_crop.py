@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tilesplat.codec import read_scene, write_scene
-from tilesplat.splat.viewing.framing import orbit
+from tilesplat.splat.rendering.framing import orbit
 
 from support.studio import Visitor, serving, source_of
 
@@ -42,7 +42,7 @@ def test_a_crop_opens_on_what_was_kept_and_orbits_it(run, along, every):
     crop = source_of(file := cropped(source_of(run), place, 0.2))
     # The stored view itself, for other programs, and what the commands make of it.
     for camera in read_scene(file).home, crop.framing.home, *orbit(crop.framing, 3):
-        alpha = crop.painter.draw(camera.resized(160, 90)).alpha
+        alpha = crop.renderer.draw(camera.resized(160, 90)).alpha
         assert alpha.mean() > 0.2 / every and alpha[:, [0, -1]].mean() < 0.1
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.splat import load_capture
-from tilesplat.splat.viewing.framing import centred_camera, field_of_view, look_at
+from tilesplat.splat.rendering.framing import centred_camera, field_of_view, look_at
 from tilesplat.viewer import pictures
 from tilesplat.viewer.camera_path import read_path
 from tilesplat.viewer.studio import saving, thinning
@@ -56,14 +56,14 @@ def first_view(source, angle=None, size=SIZE):
 
 
 def drawn(source, camera=None, **options):
-    """By a painter that the studio does not share."""
-    painter = source_of(source.file).painter
-    return pictures.to_bytes(painter.draw(camera or first_view(source), **options).color)
+    """By a renderer that the studio does not share."""
+    renderer = source_of(source.file).renderer
+    return pictures.to_bytes(renderer.draw(camera or first_view(source), **options).color)
 
 
 def test_a_page_opens_on_the_first_view_with_its_count_and_frame_time(page, source):
     page.shows(drawn(source))
-    page.says(rf"{len(source.painter.scene):,} Gaussians · 96x64 in \d+ ms")
+    page.says(rf"{len(source.renderer.scene):,} Gaussians · 96x64 in \d+ ms")
 
 
 def test_moving_frames_are_small_and_the_resting_one_is_whole_and_lossless(url):
@@ -111,8 +111,8 @@ def test_degree_background_and_field_of_view_draw_what_they_say(page, source):
 
 
 def test_depth_opacity_and_heat_are_shown_with_their_scales(page, source):
-    painter, camera = source_of(source.file).painter, first_view(source)
-    layers, counts = painter.draw(camera, depth=True), pictures.tile_counts(painter, camera)
+    renderer, camera = source_of(source.file).renderer, first_view(source)
+    layers, counts = renderer.draw(camera, depth=True), pictures.tile_counts(renderer, camera)
     near, far = pictures.depth_range([layers])
     page.set("Show", "Depth")
     page.shows(pictures.depth_picture(layers, near, far, (0, 0, 0)))

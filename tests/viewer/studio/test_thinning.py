@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from tilesplat.scripts.bench.generated_scene import generated_scene, orbit
-from tilesplat.splat.viewing.painter import Painter, find_easel
+from tilesplat.splat.rendering.renderer import Renderer, find_easel
 from tilesplat.viewer.pictures import to_bytes
 from tilesplat.viewer.studio.thinning import FEWEST_GAUSSIANS, worth_drawing
 
@@ -17,19 +17,19 @@ def scene():
 
 
 def test_a_thinned_small_frame_is_closer_to_the_full_one(scene):
-    painter, [camera] = Painter(scene, find_easel("cpu")), orbit(1, 640, 384)
+    renderer, [camera] = Renderer(scene, find_easel("cpu")), orbit(1, 640, 384)
     small = camera.resized(80, 48)
-    wanted = np.asarray(Image.fromarray(to_bytes(painter.draw(camera).color)).reduce(8), float)
-    plain = to_bytes(painter.draw(small).color)
-    painter.show_only(kept := worth_drawing(painter, small))
-    thinned = to_bytes(painter.draw(small).color)
+    wanted = np.asarray(Image.fromarray(to_bytes(renderer.draw(camera).color)).reduce(8), float)
+    plain = to_bytes(renderer.draw(small).color)
+    renderer.show_only(kept := worth_drawing(renderer, small))
+    thinned = to_bytes(renderer.draw(small).color)
     assert kept.float().mean() < 0.7
     assert np.abs(thinned - wanted).mean() < np.abs(plain - wanted).mean()
 
 
 def test_more_pixels_only_add_gaussians_and_none_as_wide_as_a_pixel_is_left_out(scene):
-    painter, [camera] = Painter(scene, find_easel("cpu")), orbit(1, 160, 96)
-    few, many = (worth_drawing(painter, c) for c in (camera, camera.resized(320, 192)))
+    renderer, [camera] = Renderer(scene, find_easel("cpu")), orbit(1, 160, 96)
+    few, many = (worth_drawing(renderer, c) for c in (camera, camera.resized(320, 192)))
     assert many[few].all() and many.sum() > few.sum()
     distances = (scene.means - torch.tensor(camera.position)).norm(dim=1)
     wide = scene.scales.median(1).values * camera.fx / distances > 0.6
@@ -37,5 +37,5 @@ def test_more_pixels_only_add_gaussians_and_none_as_wide_as_a_pixel_is_left_out(
 
 
 def test_an_antialiased_scene_is_left_whole(scene):
-    painter = Painter(replace(scene, antialiased=True), find_easel("cpu"))
-    assert worth_drawing(painter, orbit(1, 80, 48)[0]) is None
+    renderer = Renderer(replace(scene, antialiased=True), find_easel("cpu"))
+    assert worth_drawing(renderer, orbit(1, 80, 48)[0]) is None

@@ -1,0 +1,136 @@
+"""One rank's part of a scene: keeping it to its share, in its cells, and under one global cap.
+
+Every rank calls each of these methods at the same point.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ..splat.backends.parameters import LOG_SCALE, LOGIT, MEAN, Parameters
+from ..splat.pieces import PIECE
+from ..splat.train.densify import absgrad
+from .comm import Link, counts_of
+from .pages import Page, Pager
+from .partition import SAMPLES_PER_CELL, Partition, thinned
+from .routing import bounds_of
+
+IMBALANCE = 1.1  # the fullest rank over the mean, past which space is cut anew
+# Of the resident limit: a cell when it is cut, and at its fullest. The rest is for the footprints
+# that it borrows.
+CELL_SHARE, FULLEST_CELL = 0.45, 0.6
+_BINS = 1 << 16  # the top bits of a positive float32
+
+
+class Holding:
+    def __init__(self, link: Link, pager: Pager, limit: int | None, sh_degree: int) -> None:
+        self._link, self.pager, self._limit = link, pager, limit
+        self._nothing = Parameters.empty(sh_degree)
+        self.row_floats = self._nothing.rows().shape[1]
+        self.pages: list[Page] = []
+        self.partition: Partition | None = None
+
+    def __len__(self) -> int:
+        return sum(page.count for page in self.pages)
+
+    def receive(self, rows: Tensor) -> None:
+        """From anywhere in space. Only the receiving rank calls this."""
+        self.pages.append(self.pager.add(Parameters.from_rows(rows)))
+
+    def rebalance(self) -> None:
+        """Moves every Gaussian to the cell of its centre, after cutting anew if that is due."""
+        if self.partition is None or self._is_lopsided():
+            self.partition = self._cut()
+        link, partition, pager = self._link, self.partition, self.pager
+        arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(link.rank)}
+        pieces = sum(math.ceil(page.count / PIECE) for page in self.pages)
+        leaving = self._leaving()
+        for _ in range(max(map(int, link.share("balance", counts_of([pieces]))))):
+            rows = next(leaving, self._nothing).rows().cpu()
+            owners = partition.locate(rows[:, MEAN]) // partition.per_rank
+            outgoing = {rank: rows[owners == rank] for rank in link.everyone}
+            del rows
+            for rows in link.exchange("balance", outgoing).values():
+                cells = partition.locate(rows[:, MEAN])
+                for cell in cells.unique().tolist():
+                    arrived[cell].append(pager.add(Parameters.from_rows(rows[cells == cell])))
+        next(leaving, None)  # lets go of the last page, and of any empty ones
+        for parts in filter(None, arrived.values()):
+            table = Parameters.joined([pager.take(part) for part in parts])
+            self.pages.append(pager.add(table.select(absgrad.morton_order(table.values[MEAN]))))
+        self.measure()
+
+    def _leaving(self) -> Iterator[Parameters]:
+        while self.pages:
+            yield from self.pager.take(self.pages.pop()).pieces()
+
+    def measure(self) -> None:
+        for page in self.pages:
+            values = self.pager.read(page).values
+            page.bounds = bounds_of(values[MEAN], values[LOG_SCALE])
+
+    def refine(self, count: int, fade: float) -> None:
+        """As `growth.refined` does to a whole table."""
+        found = [absgrad.candidates(self.pager.read(page), fade) for page in self.pages]
+        scores = [score for _, score in found]
+        counts = [sum(map(len, scores)), sum(int(score.count_nonzero()) for score in scores)]
+        kept, pulled = self._link.total("growth", counts_of(counts)).tolist()
+        if not kept:  # pruning never empties the scene
+            return
+        splits = self._quotas(scores, absgrad.split_count(count, kept, pulled))
+        self._change(lambda i, table: absgrad.split(table, *found[i], splits[i], fade))
+
+    def keep_most_opaque(self, count: int) -> None:
+        opacities = [self.pager.read(page).values[LOGIT][:, 0].sigmoid() for page in self.pages]
+        quotas = self._quotas(opacities, count)
+        self._change(lambda index, table: absgrad.most_opaque(table, quotas[index]))
+
+    def _change(self, changed: Callable[[int, Parameters], Parameters]) -> None:
+        pager, before = self.pager, enumerate(self.pages)
+        self.pages = [pager.add(changed(index, pager.take(page))) for index, page in before]
+        self.rebalance()
+
+    def _quotas(self, scores: Sequence[Tensor], total: int) -> list[int]:
+        """How many of each page are among the `total` highest scores of all ranks. Scores that
+        differ by under half a percent count as tied."""
+        bins = [score.float().nan_to_num().abs().view(torch.int32).cpu() >> 15 for score in scores]
+        counts = sum(
+            (b.bincount(minlength=_BINS) for b in bins),
+            torch.zeros(_BINS, dtype=torch.int64, device="cpu"),
+        )
+        from_top = self._link.total("growth", counts).flip(0).cumsum(0)
+        whole_bins = int((from_top <= total).sum())
+        left = total - (int(from_top[whole_bins - 1]) if whole_bins else 0)
+        edge = _BINS - 1 - whole_bins
+        tied = [int((b == edge).sum()) for b in bins]
+        left -= sum(map(int, self._link.share("growth", counts_of([sum(tied)]))[: self._link.rank]))
+        quotas = []
+        for page_bins, ties in zip(bins, tied, strict=True):
+            quotas.append(int((page_bins > edge).sum()) + min(max(left, 0), ties))
+            left -= ties
+        return quotas
+
+    def _is_lopsided(self) -> bool:
+        assert self.partition
+        counts = counts_of([0] * len(self.partition.boxes))
+        for page in self.pages:
+            cells = self.partition.locate(self.pager.read(page).values[MEAN])
+            counts += cells.bincount(minlength=len(counts)).cpu()
+        counts = self._link.total("balance", counts)
+        by_rank = counts.view(self._link.size, -1).sum(1).double()
+        crowded = self._limit is not None and counts.max() > FULLEST_CELL * self._limit
+        return bool(crowded or by_rank.max() > IMBALANCE * by_rank.mean())
+
+    def _cut(self) -> Partition:
+        total, per_rank = int(self._link.total("balance", counts_of([len(self)]))), 1
+        if self._limit:
+            per_rank = max(1, math.ceil(total / self._link.size / (CELL_SHARE * self._limit)))
+        share = SAMPLES_PER_CELL * per_rank / max(len(self), 1)
+        samples = [
+            thinned(self.pager.read(page).values[MEAN], math.ceil(share * page.count)).cpu()
+            for page in self.pages
+        ]
+        none = torch.empty(0, 3, dtype=torch.float32, device="cpu")
+        return Partition.agreed(self._link, torch.cat([none, *samples]), len(self), per_rank)

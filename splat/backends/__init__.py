@@ -1,0 +1,1 @@
+"""The back ends: the kernels that draw and train on each kind of device."""

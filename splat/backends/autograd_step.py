@@ -1,0 +1,141 @@
+"""A training step in plain torch, through any back end. Fused steps are tested against it."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ...raster.records import Rasterizer, Splats, Views
+from ...raster.reference import sh_basis
+from ..gaussians import SH_DC
+from . import evidence
+from . import parameters as fields
+from .losses import surface
+from .losses.photometric import exposed, mask_weights, photo_over, photometric_loss
+from .parameters import Parameters
+from .step import Evidence, ImmediateStepper, Outcome, Step
+from .targets import ShrunkViews
+
+ADAM_EPSILON = 1e-15
+MAX_LOGIT = 9.0
+THINNEST = 0.02  # pixels
+USUAL_SIZE, LARGEST_SIZE = 0.0055, 0.044  # angles
+
+
+class AutogradStepper(ImmediateStepper):
+    def __init__(self, name: str, backend: Rasterizer, device: torch.device) -> None:
+        super().__init__()
+        self.name, self.device = name, device
+        self._views = ShrunkViews()
+        self.pixels_per_second = 1e5 if device.type == "cpu" else 2e7
+        self._backend = backend
+
+    def run(self, table: Parameters, step: Step) -> Outcome:
+        values = table.values[:].requires_grad_()
+        opacities = values[:, fields.LOGIT.start].sigmoid()
+        opacities.retain_grad()
+        means, sh = values[:, fields.MEAN], values[:, fields.COLOR.start :].unflatten(1, (-1, 3))
+        scales = values[:, fields.LOG_SCALE].exp()
+        splats = Splats(means, values[:, fields.QUAT], scales, opacities, sh[None], step.sh_degree)
+        view, absgrads = self._views.get(step.target), []
+        camera = step.target.camera
+        move = torch.zeros(6, dtype=torch.float64, requires_grad=True, device="cpu")
+        views = camera.views(values.device)
+        if step.measure:
+            viewmat = evidence.moved_viewmat(camera, move).to(views.viewmats)
+            views = replace(views, viewmats=viewmat[None])
+        behind = step.background
+        if step.surface:
+            splats, behind = (
+                _with_surface_channels(splats, views),
+                behind + (0,) * (surface.CHANNELS - 3),
+            )
+        projection = self._backend(splats, views, step.options)
+        footprints = projection.footprints
+        footprints.means2d.retain_grad()
+        picture = projection.blend(footprints.means2d, values.new_tensor([behind]), absgrads.append)
+        drawn = picture.color[0, ..., :3]
+        photo = photo_over(view.pixels, step.photo_background).to(drawn)
+        lit = exposed(drawn, photo, step.exposure)
+        mask = mask_weights(view.mask, drawn)
+        total = loss = photometric_loss(lit, photo, mask, step.ssim_weight)
+        if step.surface:
+            layers = picture.color[0, ..., 3:], picture.transmittance[0, ..., 0], mask[..., 0]
+            total = loss + surface.surface_loss(*layers, camera, step.surface)
+        total.backward()
+        assert values.grad is not None and opacities.grad is not None
+
+        with torch.no_grad():
+            gradients = values.grad[:, : fields.ADAM_FIELDS]
+            showed = opacities.grad != 0
+            active = showed & gradients.square().sum(1).isfinite()
+            state = table.state[:]
+            depths = footprints.depths[0].float()
+            stepped, new_state = _adam(values, state, gradients, depths, step)
+            if step.statistics:
+                size = (camera.width * camera.height) ** 0.5
+                pull = absgrads[0][0].float().norm(dim=1) * size
+                new_state[:, fields.STATISTICS] += torch.stack([pull, torch.ones_like(pull)], 1)
+            table.values[:] = torch.where(active[:, None], stepped, values)
+            table.state[:] = torch.where(active[:, None], new_state, state)
+            found = None
+            if step.measure:
+                assert move.grad is not None and footprints.means2d.grad is not None
+                flow = evidence.motion(
+                    camera, means, footprints, footprints.means2d.grad[0], active
+                )
+                parts = evidence.tally(drawn, view, step), move.grad, flow
+                found = Evidence(step.target, torch.cat([p.float().cpu() for p in parts]).numpy())
+        return Outcome(loss.item(), int((showed & ~active).sum()), found)
+
+
+def _with_surface_channels(splats: Splats, views: Views) -> Splats:
+    """The harmonics are evaluated here, since a back end blends either those or plain channels."""
+    assert splats.sh_degree is not None
+    viewmat = views.viewmats[0]
+    offsets = splats.means + viewmat[:3, 3] @ viewmat[:3, :3]
+    basis = sh_basis(torch.nn.functional.normalize(offsets), splats.sh_degree)[..., None]
+    colors = ((basis * splats.colors[0, :, : basis.shape[1]]).sum(1) + 0.5).clamp_min(0)
+    channels = torch.cat([colors, surface.surface_channels(splats, viewmat)], 1)
+    return replace(splats, colors=channels[None], sh_degree=None)
+
+
+def _adam(
+    values: Tensor, state: Tensor, gradients: Tensor, depths: Tensor, step: Step
+) -> tuple[Tensor, Tensor]:
+    """New values and state, as if every Gaussian showed. math/adam.h explains the choices."""
+    rates, values, state = step.rates, values.clone(), state.clone()
+    first = state[:, fields.FIRST_MOMENT].lerp_(gradients, 1 - rates.beta1)
+    second = state[:, fields.SECOND_MOMENT].lerp_(gradients.square(), 1 - rates.beta2)
+    biases = state[:, fields.BIASES]
+    biases += (1 - biases) * (1 - state.new_tensor([rates.beta1, rates.beta2]))
+    rms = (second / biases[:, 1:]).sqrt() + ADAM_EPSILON
+    direction = first / biases[:, :1] / rms
+
+    offsets = values[:, fields.MEAN] - values.new_tensor(step.target.camera.position)
+    basis = sh_basis(torch.nn.functional.normalize(offsets), step.sh_degree)[:, 1:, None]
+    v_color = gradients[:, fields.COLOR] / SH_DC
+    higher = (basis * (v_color / rms[:, fields.COLOR])[:, None]).flatten(1)
+    values[:, fields.HIGHER_SH][:, : higher.shape[1]] -= rates.higher_sh * higher
+    thinnest = (depths[:, None] * THINNEST / step.target.camera.fx).log()
+    least_log_scales = values[:, fields.LOG_SCALE].minimum(thinnest)
+    angles = values[:, fields.LOG_SCALE].exp() / depths[:, None]
+    squares = angles.square() + step.options.eps2d / step.target.camera.fx**2
+    sizes = (squares.log().mean(1, keepdim=True) / 2).exp().clamp_max(LARGEST_SIZE) / USUAL_SIZE
+    direction[:, fields.LOG_SCALE] += rates.shrink
+    if step.surface:
+        pixels = depths[:, None] / step.target.camera.fx
+        drift = surface.scale_drift(values[:, fields.LOG_SCALE], pixels, step.surface)
+        direction[:, fields.LOG_SCALE] -= drift
+        direction[:, fields.LOGIT] -= step.surface.harden
+    for part, rate in (
+        (fields.MEAN, rates.mean * depths[:, None] * sizes**rates.size_exponent),
+        (fields.QUAT, rates.quat),
+        (fields.LOG_SCALE, rates.log_scale),
+        (fields.LOGIT, rates.logit),
+        (fields.COLOR, rates.color),
+    ):
+        values[:, part] -= rate * direction[:, part]
+    values[:, fields.LOG_SCALE].clamp_min_(least_log_scales)
+    values[:, fields.LOGIT].clamp_max_(MAX_LOGIT)
+    return values, state

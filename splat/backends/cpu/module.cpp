@@ -1,0 +1,238 @@
+// The trainer's Python bindings. _native.pyi describes them.
+#include <nanobind/stl/optional.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "../../../raster/cpu/arrays.h"
+#include "../../../raster/cpu/frame.h"
+#include "kernels.h"
+#include "resize.h"
+
+namespace tilesplat {
+namespace {
+
+// A band also reads ten rows on each side, so it should be much taller than that. Their number is
+// even, and depends on the picture alone.
+constexpr int kBandRows = 80;
+constexpr int kSurfaceRows = 16;  // in one task
+
+FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name) {
+  return {shaped(array, {blocks, kAnySize, kTableLanes}, name), int(array.shape(1))};
+}
+
+SurfaceWeights as_weights(const Array<const float>& floats) {
+  SurfaceWeights weights;
+  std::memcpy(&weights, shaped(floats, {sizeof weights / sizeof(float)}, "weights"),
+              sizeof weights);
+  return weights;
+}
+
+TableJob table_job(const Array<float>& values, int sh_degree, const Array<const float>& camera,
+                   const Projected& projected) {
+  const FieldArray fields = as_fields(values, projected.padded / kBlock, "values");
+  expect(projected.stride == kRowAlignment, "rows");
+  expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
+  expect(kSh + 3 * (sh_degree + 1) * (sh_degree + 1) <= fields.fields, "values");
+  return {fields, sh_degree, as_camera(camera), projected};
+}
+
+void project_all(Machine& machine, const Array<float>& values, int sh_degree,
+                 const Array<const float>& camera, const Array<float>& rows,
+                 const Array<float>& reach, bool surface) {
+  TableJob job = table_job(values, sh_degree, camera, as_projected(rows, reach));
+  job.surface = surface;
+  const auto kernel = TS_KERNEL(project_table, machine.isa);
+  for_each_chunk(machine, job.projected.padded,
+                 [&](int begin, int end) { kernel(job, begin, end); });
+}
+
+int run_update(Machine& machine, UpdateJob job, const Array<float>& state,
+               const Array<const float>& rates, const std::optional<Array<float>>& pose_sums) {
+  const int padded = job.table.projected.padded;
+  job.state = as_fields(state, padded / kBlock, "state");
+  expect(job.state.fields == kStateFields, "state");
+  std::memcpy(&job.rates, shaped(rates, {sizeof(LearningRates) / sizeof(float)}, "rates"),
+              sizeof(LearningRates));
+  const auto kernel = TS_KERNEL(update_table, machine.isa);
+  std::atomic<int> rejected{0};
+  float* totals = pose_sums ? shaped(*pose_sums, {kPoseSums}, "pose_sums") : nullptr;
+  // A row for each chunk, added in order, so that the threads do not show in the result.
+  std::vector<float> parts(totals ? size_t(padded + kChunk - 1) / kChunk * kPoseSums : 0);
+  for_each_chunk(machine, padded, [&](int begin, int end) {
+    rejected += kernel(job, begin, end, totals ? &parts[begin / kChunk * kPoseSums] : nullptr);
+  });
+  for (size_t i = 0; i < parts.size(); ++i) totals[i % kPoseSums] += parts[i];
+  return rejected;
+}
+
+int update_all(Frame& frame, const Array<float>& values, int sh_degree,
+               const Array<const float>& camera, const Array<float>& rows,
+               const Array<float>& reach, const Array<float>& state,
+               const Array<const float>& rates, bool statistics,
+               const std::optional<Array<float>>& pose_sums,
+               const std::optional<Array<const float>>& surface) {
+  TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
+  table.surface = surface.has_value();
+  UpdateJob job = {table, {}, frame.sums(table.projected), {}, statistics};
+  if (surface) job.surface = as_weights(*surface);
+  return run_update(frame.machine, job, state, rates, pose_sums);
+}
+
+int update_from_sums(Machine& machine, const Array<float>& values, int sh_degree,
+                     const Array<const float>& camera, const Array<const float>& sums,
+                     const Array<float>& state, const Array<const float>& rates, bool statistics,
+                     const std::optional<Array<float>>& pose_sums) {
+  const float* summed = shaped(sums, {kAnySize, kRowAlignment}, "sums");
+  expect(sums.shape(0) % kBlock == 0 && sums.shape(0) < (1u << 30), "sums");
+  const Projected shape = {nullptr, nullptr, int(sums.shape(0)), kRowAlignment};
+  const TableJob table = table_job(values, sh_degree, camera, shape);
+  return run_update(machine, {table, {}, {}, {}, statistics, summed}, state, rates, pose_sums);
+}
+
+// Of an image [3, H, W] and its photo.
+LossJob loss_job(const Array<const float>& image, const Array<const uint8_t>& photo,
+                 const std::optional<Array<const uint8_t>>& mask,
+                 const Array<const float>& background,
+                 const std::optional<Array<const float>>& exposure) {
+  shaped(image, {3, kAnySize, kAnySize}, "image");
+  const size_t height = image.shape(1), width = image.shape(2);
+  shaped(photo, {height, width, kAnySize}, "photo");
+  expect(photo.size() > 0 && (photo.shape(2) == 3 || photo.shape(2) == 4), "photo");
+  LossJob job = {int(width),
+                 int(height),
+                 image.data(),
+                 photo.data(),
+                 int(photo.shape(2)),
+                 mask ? shaped(*mask, {height, width}, "mask") : nullptr,
+                 shaped(background, {3}, "background"),
+                 0,
+                 nullptr,
+                 {{1, 1, 1}, INFINITY}};
+  if (exposure) std::memcpy(&job.exposure, shaped(*exposure, {4}, "exposure"), sizeof(Exposure));
+  return job;
+}
+
+void tally(const Array<const float>& image, const Array<const uint8_t>& photo,
+           const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
+           const Array<const float>& exposure, int stride, const Array<float>& sums) {
+  const LossJob both = loss_job(image, photo, mask, background, exposure);
+  expect(stride > 0 && stride < (1 << 30), "stride");
+  const float* behind = both.background;
+  const TallyJob job = {both.image,
+                        both.photo,
+                        both.mask,
+                        shaped(sums, {kTallyFloats}, "sums"),
+                        both.width,
+                        both.height,
+                        both.photo_channels,
+                        stride,
+                        {behind[0], behind[1], behind[2]},
+                        both.exposure};
+  float totals[kTallyFloats] = {};
+  for (int y = 0; y < job.height; y += stride) {
+    for (int x = 0; x < job.width; x += stride) job.add_pixel(x, y, totals);
+  }
+  for (int i = 0; i < kTallyFloats; ++i) job.sums[i] += totals[i];
+}
+
+double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
+            const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
+            float ssim_weight, const Array<float>& v_image,
+            const std::optional<Array<const float>>& exposure) {
+  LossJob job = loss_job(image, photo, mask, background, exposure);
+  job.ssim_weight = ssim_weight;
+  job.v_image = shaped(v_image, {3, image.shape(1), image.shape(2)}, "v_image");
+  const int bands = 2 * std::max(1, (job.height + kBandRows) / (2 * kBandRows));
+  std::vector<double> parts(3 * bands);
+  const auto kernel = TS_KERNEL(band_loss, machine.isa);
+  machine.run(3 * bands, [&](int task) {
+    const int band = task / 3;
+    parts[task] = kernel(job, task % 3, band * job.height / bands, (band + 1) * job.height / bands,
+                         scratch(loss_scratch_floats(job.width)));
+  });
+  return std::accumulate(parts.begin(), parts.end(), 0.0) / double(image.size());
+}
+
+void surface_gradient(Machine& machine, const Array<const float>& image,
+                      const Array<const float>& transmittance,
+                      const std::optional<Array<const uint8_t>>& mask, const Array<float>& v_image,
+                      const Array<float>& v_transmittance, const Array<float>& scratch,
+                      const Array<const float>& camera, const Array<const float>& weights) {
+  shaped(image, {kSurfaceChannels, kAnySize, kAnySize}, "image");
+  const size_t height = image.shape(1), width = image.shape(2);
+  const Camera lens = as_camera(camera);
+  SurfaceJob job = {image.data(),
+                    shaped(transmittance, {height, width, 1}, "transmittance"),
+                    mask ? shaped(*mask, {height, width}, "mask") : nullptr,
+                    shaped(v_image, {kSurfaceChannels, height, width}, "v_image"),
+                    shaped(v_transmittance, {height, width, 1}, "v_transmittance"),
+                    shaped(scratch, {SurfaceJob::kPlanes, height + 2, width + 2}, "scratch"),
+                    int(width),
+                    int(height),
+                    lens.fx,
+                    lens.fy,
+                    lens.cx,
+                    lens.cy,
+                    as_weights(weights)};
+  const auto kernel = TS_KERNEL(surface_pass, machine.isa);
+  for (int pass = 0; pass < SurfaceJob::kPasses; ++pass) {
+    machine.run((job.height + kSurfaceRows - 1) / kSurfaceRows, [&](int task) {
+      kernel(job, pass, task * kSurfaceRows, std::min((task + 1) * kSurfaceRows, job.height));
+    });
+  }
+}
+
+void gather(Machine& machine, const Array<float>& source, const Array<const int64_t>& indices,
+            const Array<float>& target) {
+  const FieldArray from = as_fields(source, kAnySize, "source");
+  const int64_t count = int64_t(indices.size());
+  const FieldArray to = as_fields(target, (count + kBlock - 1) / kBlock, "target");
+  expect(from.fields == to.fields && count < (1 << 30), "target");
+  const int64_t available = int64_t(source.shape(0)) * kBlock;
+  for_each_chunk(machine, int(target.shape(0)) * kBlock, [&](int begin, int end) {
+    for (int i = begin; i < end; ++i) {
+      const Fields<float> out = to.at<float>(i);
+      if (i >= count) {
+        for (int field = 0; field < to.fields; ++field) out.set(field, 0);
+        continue;
+      }
+      const int64_t index = indices.data()[i];
+      expect(index >= 0 && index < available, "an index");
+      const Fields<float> in = from.at<float>(int(index));
+      for (int field = 0; field < to.fields; ++field) out.set(field, in[field]);
+    }
+  });
+}
+
+void resize(const Array<const uint8_t>& source, const Array<uint8_t>& target) {
+  shaped(source, {kAnySize, kAnySize, kAnySize}, "source");
+  const size_t channels = source.shape(2);
+  shaped(target, {kAnySize, kAnySize, channels}, "target");
+  expect(source.size() > 0 && channels <= 4, "source");
+  resize_area({source.data(), target.data(), source.shape(0), source.shape(1), target.shape(0),
+               target.shape(1), channels});
+}
+
+}  // namespace
+}  // namespace tilesplat
+
+NB_MODULE(_native, m) {
+  using namespace tilesplat;
+  nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
+  const nb::arg given;
+  m.def("project", &project_all, given, given, given, given, given, given, nb::arg() = false,
+        ReleaseGil());
+  const auto optional = nb::arg() = nb::none();
+  m.def("update", &update_all, given, given, given, given, given, given, given, given, given,
+        optional, optional, ReleaseGil());
+  m.def("update_from_sums", &update_from_sums, given, given, given, given, given, given, given,
+        given, optional, ReleaseGil());
+  m.def("loss", &loss, given, given, given, nb::arg().none(), given, given, given, optional,
+        ReleaseGil());
+  m.def("surface_gradient", &surface_gradient, given, given, given, nb::arg().none(), given, given,
+        given, given, given, ReleaseGil());
+  m.def("tally", &tally, ReleaseGil());
+  m.def("resize", &resize, ReleaseGil());
+  m.def("gather", &gather, ReleaseGil());
+}

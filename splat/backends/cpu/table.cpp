@@ -1,0 +1,90 @@
+// The two ends of a training step: projecting the table, and updating it. A lane is a Gaussian.
+// The table is in Morton order, so most blocks are wholly in view or wholly out of it.
+#include "../../../raster/cpu/rows.h"
+#include "kernels.h"
+
+namespace tilesplat {
+using namespace TS_ISA;
+namespace {
+
+TS_INLINE void store_channels(const Projected& out, int first, Mask visible, const Vec3<Vec>& color,
+                              const SurfaceChannels<Vec>& s) {
+  Vec columns[kSurfaceChannels] = {color.x,   color.y,    color.z,    s.nearness,
+                                   s.squared, s.normal.x, s.normal.y, s.normal.z};
+  for (Vec& column : columns) column = zero_unless(visible, column);
+  float* channels = out.rows + ptrdiff_t(first) * out.stride + kHeadFloats;
+  store_columns(channels, out.stride, kLanes, kSurfaceChannels, columns);
+}
+
+template <bool Surface>
+TS_FLATTEN void project_blocks(const TableJob& job, int begin, int end) {
+  for (int first = begin; first < end; first += kLanes) {
+    const Fields<Vec> values = job.values.at<Vec>(first);
+    if (!any(within_planes(depth_of(values.three(kMean), job.camera), job.camera))) {
+      mark_hidden(job.projected, first);
+      continue;
+    }
+    const Gaussian<Vec> gaussians = activated(values);
+    const Projection<Vec> projection(gaussians, job.camera);
+    const Vec2<Vec> reach = projection.reach();
+    const Mask visible = projection.visible(reach);
+    if (!any(visible)) {
+      mark_hidden(job.projected, first);
+      continue;
+    }
+    const Harmonics<Vec> harmonics(job.sh_degree, gaussians.mean, job.camera.position);
+    const Vec3<Vec> color = harmonics.color(values.harmonics());
+    store_projected(job.projected, first, visible, projection.footprint, reach, color);
+    if constexpr (Surface) {
+      const Facing<Vec> facing(values, projection.footprint.depth, job.camera);
+      store_channels(job.projected, first, visible, color, facing.channels());
+    }
+  }
+}
+
+template <bool Surface>
+TS_FLATTEN int update_blocks(const UpdateJob& job, int begin, int end, float* pose_sums) {
+  int rejected = 0;
+  Vec pose[kPoseSums] = {};
+  for (int block = begin; block < end; block += kBlock) {
+    alignas(64) float own[kBlock * kRowAlignment];
+    if (!job.summed && !sum_slots(job.sums, block / kBlock, kRowAlignment, own)) continue;
+    const float* totals = job.summed ? job.summed + ptrdiff_t(block) * kRowAlignment : own;
+    for (int i = 0; i < kBlock; i += kLanes) {
+      constexpr int kColumns = kHeadFloats + (Surface ? kSurfaceChannels : 3);
+      Vec c[kColumns];
+      load_columns([&](int lane) { return totals + (i + lane) * kRowAlignment; }, kColumns, c);
+      const Vec* color = c + kHeadFloats;
+      PixelSums<Vec> sums = {head_of<Moments<Vec>>(c), {color[0], color[1], color[2]}, {}};
+      if constexpr (Surface) sums.v_surface = {color[3], color[4], {color[5], color[6], color[7]}};
+      if (!any(!(sums.moments.g == 0.0f))) continue;
+      const Updated<Vec> done = update<Surface>(
+          job.table.values.at<Vec>(block + i), job.state.at<Vec>(block + i), sums, job.table.camera,
+          job.table.sh_degree, job.rates, job.statistics, job.surface);
+      for (unsigned bits = lane_bits(done.rejected); bits; bits &= bits - 1) ++rejected;
+      if (!pose_sums) continue;
+      pose_terms(done.pose_gradient, job.table.camera,
+                 [&](int k, Vec term) { pose[k] += zero_unless(done.stepped, term); });
+    }
+  }
+  for (int k = 0; pose_sums && k < kPoseSums; ++k) pose_sums[k] = sum_lanes(pose[k]);
+  return rejected;
+}
+
+}  // namespace
+
+template <Isa>
+void project_table(const TableJob& job, int begin, int end) {
+  (job.surface ? project_blocks<true> : project_blocks<false>)(job, begin, end);
+}
+
+template <Isa>
+int update_table(const UpdateJob& job, int begin, int end, float* pose_sums) {
+  const auto kernel = job.table.surface ? update_blocks<true> : update_blocks<false>;
+  return kernel(job, begin, end, pose_sums);
+}
+
+template void project_table<kIsa>(const TableJob&, int, int);
+template int update_table<kIsa>(const UpdateJob&, int, int, float*);
+
+}  // namespace tilesplat

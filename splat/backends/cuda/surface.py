@@ -1,0 +1,36 @@
+"""The surface loss's gradient on the card."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from ....raster.cuda.device import Array, Device, Floats, Kernel, Launch, Struct
+from ....raster.cuda.source import source
+from ..losses import surface
+from .families import SURFACE_STEP
+from .step_floats import StepFloats
+
+SURFACE_PASS = Kernel(
+    source(Path(__file__).with_name("surface.cu")), "surface_pass", 256, SURFACE_STEP
+)
+_PASSES = 3
+
+
+class CudaSurface:
+    def __init__(
+        self, card: Device, planes: Tensor, transmittance: Tensor, v_planes: Tensor
+    ) -> None:
+        """Of a picture [CHANNELS, H, W]. It writes the channels of `v_planes` after the colour."""
+        _, height, width = planes.shape
+        self.v_transmittance = card.empty(height, width, 1)
+        scratch = card.empty(surface.SCRATCH_PLANES, height + 2, width + 2).zero_()
+        self._inputs = planes, transmittance
+        self._outputs = v_planes, self.v_transmittance, scratch
+
+    def run(self, launch: Launch, mask: Array | None, floats: StepFloats[Floats]) -> None:
+        height, width, _ = self.v_transmittance.shape
+        arrays = *self._inputs, mask, *self._outputs
+        job = Struct(*arrays, width, height, floats.lens, floats.surface)
+        blocks = SURFACE_PASS.blocks_for(width * height)
+        for number in range(_PASSES):
+            launch(SURFACE_PASS, blocks, Struct(job, number))

@@ -1,0 +1,92 @@
+// The two ends of a training step: projecting the table, and updating it. A thread is a Gaussian.
+// The table is in Morton order, so most warps are wholly in view or wholly out of it.
+#include "../../../raster/cuda/rows.cuh"
+#include "../../../raster/cuda/warp.cuh"
+#include "../math/adam.h"
+
+namespace tilesplat {
+
+constexpr bool kSurface = TS_SURFACE;  // whether rows hold the SurfaceChannels too
+constexpr int kTableThreads = 128;
+constexpr int kMaxTableDegree = 3;  // bounding the degree lets the compiler drop the last band
+
+struct TableJob {
+  FieldArray values;
+  Projected projected;
+  Camera camera;
+  int sh_degree;
+};
+
+struct UpdateJob {
+  TableJob table;
+  FieldArray state;
+  float* sums;  // [padded, kRowAlignment], from the backward blend; left zero for the next step
+  int* rejected;
+  float* pose_sums;  // [kPoseSums], added to; null if not wanted
+  LearningRates rates;
+  int statistics;
+  SurfaceWeights surface;
+};
+
+extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const TableJob job) {
+  const int i = thread_in_grid();
+  if (i >= job.projected.padded) return;
+  const Fields<float> values = job.values.at<float>(i);
+  const Camera camera = job.camera;
+  const Gaussian<float> gaussian = activated(values);
+  const Projection<float> projection(gaussian, camera);
+  const Vec2<float> reach = projection.reach();
+  const bool visible = projection.visible(reach);
+  job.projected.store_box(i, visible, projection.footprint, reach);
+  if (!visible) return;
+  const Harmonics<float> harmonics(min(job.sh_degree, kMaxTableDegree), gaussian.mean,
+                                   camera.position);
+  const Vec3<float> color = harmonics.color(values.harmonics());
+  float* row = job.projected.row(i);
+  if constexpr (kSurface) {
+    const auto s = Facing<float>(values, projection.footprint.depth, camera).channels();
+    store_head(row, projection.footprint);
+    store4(row + kHeadFloats, color.x, color.y, color.z, s.nearness);
+    store4(row + kHeadFloats + 4, s.squared, s.normal.x, s.normal.y, s.normal.z);
+  } else {
+    store_row(row, projection.footprint, color);
+  }
+}
+
+// Leaves the row zero. That of an occluded Gaussian already is, and is not written.
+TS_INLINE PixelSums<float> take_sums(float* row) {
+  const auto m = load_head<Moments<float>>(row);
+  const float4 first = load4(row + kHeadFloats);
+  const float4 rest = kSurface ? load4(row + kHeadFloats + 4) : make_float4(0, 0, 0, 0);
+  const float all[] = {m.gu,    m.gv,    m.guu,   m.guv,   m.gvv,  m.g,    m.abs_x, m.abs_y,
+                       first.x, first.y, first.z, first.w, rest.x, rest.y, rest.z,  rest.w};
+  bool touched = false;
+  TS_UNROLL
+  for (const float sum : all) touched |= sum != 0;
+  if (touched) store_row(row, {}, {});
+  return {m, {first.x, first.y, first.z}, {first.w, rest.x, {rest.y, rest.z, rest.w}}};
+}
+
+extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
+  const int i = thread_in_grid();
+  const Camera camera = job.table.camera;
+  Updated<float> done = {};
+  if (i < job.table.projected.padded && job.table.projected.visible(i)) {
+    const PixelSums<float> sums = take_sums(job.sums + i64(i) * kRowAlignment);
+    if (sums.moments.g != 0) {
+      done = update<kSurface>(job.table.values.at<float>(i), job.state.at<float>(i), sums, camera,
+                              min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics,
+                              job.surface);
+      if (done.rejected) atomicAdd(job.rejected, 1);
+    }
+  }
+  if (!job.pose_sums || !any_lane(done.stepped)) return;
+  float terms[kPoseSums];
+  pose_terms(done.pose_gradient, camera,
+             [&](int k, float term) { terms[k] = done.stepped ? term : 0; });
+  const float total = sum_each<kPoseSums>(terms);
+  const int index = summed_by_lane<kPoseSums>();
+  if (index >= 0) atomicAdd(job.pose_sums + index, total);
+}
+
+}  // namespace tilesplat

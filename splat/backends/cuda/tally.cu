@@ -1,0 +1,16 @@
+// Compares a render with its photo on a sparse grid. A thread is a point of the grid.
+#include "../../../raster/cuda/warp.cuh"
+#include "../math/exposure.h"
+
+namespace tilesplat {
+
+extern "C" __global__ void tally(const TallyJob job) {
+  const int i = thread_in_grid(), columns = (job.width + job.stride - 1) / job.stride;
+  float sums[kTallyFloats] = {};
+  job.add_pixel(i % columns * job.stride, i / columns * job.stride, sums);
+  const float total = sum_each<kTallyFloats>(sums);
+  const int index = summed_by_lane<kTallyFloats>();
+  if (index >= 0) atomicAdd(job.sums + index, total);
+}
+
+}  // namespace tilesplat

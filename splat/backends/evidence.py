@@ -1,0 +1,82 @@
+"""What a step measures of its photo's exposure and pose: the layout of the sums, and their
+definition in plain torch. Keep in step with math/exposure.h and math/pose.h."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster.records import Footprints
+from ..camera import Camera
+from ..datasets.capture import View
+from .losses.photometric import exposed, photo_over
+from .step import Step
+
+DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST = (slice(i, i + 3) for i in (0, 3, 6, 9))
+SQUARED_ERROR, SQUARED_SLOPE = 12, 13
+POSE_GRADIENT, MOTION, MOTION_WEIGHT = slice(14, 20), slice(20, 41), 41
+TALLY, POSE, FLOATS = slice(0, 14), slice(14, 42), 42
+UPPER = np.triu_indices(6)
+
+GRID_POINTS = 3000  # enough to know an exposure to 0.2%, and few enough to cost nothing
+PARTNER_STEPS = 2
+
+
+def grid_stride(width: int, height: int) -> int:
+    return math.ceil(math.sqrt(width * height / GRID_POINTS))
+
+
+def disagreement(found: np.ndarray, expected: np.ndarray) -> float:
+    """The largest relative error among the parts of two steps' sums."""
+    parts = DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST, SQUARED_ERROR, SQUARED_SLOPE
+    parts += POSE_GRADIENT, MOTION, MOTION_WEIGHT
+    errors, norm = found - expected, np.linalg.norm
+    return float(np.max([norm(errors[p]) / norm(expected[p]) for p in parts]))
+
+
+def tally(drawn: Tensor, view: View, step: Step) -> Tensor:
+    """`view` is at the size of `drawn` [H, W, 3]."""
+    height, width, _ = drawn.shape
+    stride, gain = grid_stride(width, height), drawn.new_tensor(step.exposure[:3])
+    grid = slice(0, -1, stride), slice(0, -1, stride)
+    here, photo = drawn[grid], photo_over(view.pixels[grid], step.photo_background).to(drawn)
+    kept = (photo < step.exposure[3]) | (here * gain < photo)
+    if view.mask is not None:
+        kept &= torch.from_numpy(view.mask[grid] > 0).to(kept)[..., None]
+    opaque = (
+        kept & torch.from_numpy((view.pixels[grid][..., 3:] == 255).all(-1)).to(kept)[..., None]
+    )
+    across, down = drawn[:-1:stride, 1::stride] - here, drawn[1::stride, :-1:stride] - here
+    squares = (exposed(here, photo, step.exposure) - photo) ** 2, (across**2 + down**2) * gain**2
+    near, far = (slice(None, -PARTNER_STEPS),) * 2, (slice(PARTNER_STEPS, None),) * 2
+    contrasts = [(p[far] - p[near]) * (opaque[far] & opaque[near]) for p in (here, photo)]
+    pairs = (here * opaque, photo), contrasts
+    lights = [(ours * other).sum((0, 1)) for ours, theirs in pairs for other in (ours, theirs)]
+    return torch.cat([*lights, *((square * kept).sum()[None] for square in squares)])
+
+
+def moved_viewmat(camera: Camera, move: Tensor) -> Tensor:
+    """[4, 4], of the camera turned about its centre by move[:3], and shifted by move[3:]."""
+    identity = torch.eye(4, dtype=move.dtype, device=move.device)
+    turn = torch.linalg.cross(move[:3].expand(3, 3), identity[:3, :3]).matrix_exp()
+    rotation = move.new_tensor(camera.rotation) @ turn
+    translation = -rotation @ (move.new_tensor(camera.position) + move[3:])
+    return torch.cat([torch.cat([rotation, translation[:, None]], 1), identity[3:]])
+
+
+def motion(
+    camera: Camera, means: Tensor, footprints: Footprints, v_centres: Tensor, chosen: Tensor
+) -> Tensor:
+    """The sums MOTION and MOTION_WEIGHT, over the `chosen` Gaussians."""
+    new, weights = means.new_tensor, v_centres[chosen].abs().to(means)
+    centres = footprints.means2d[0][chosen].to(means).clamp_min(0)
+    lens, rotation = new([camera.fx, camera.fy]), new(camera.rotation)
+    inside = centres.minimum(new([camera.width, camera.height]))
+    slopes = (inside - new([camera.cx, camera.cy])) / lens
+    by_shift = (rotation[:2] - slopes[..., None] * rotation[2]) * lens[:, None]
+    by_shift /= footprints.depths[0][chosen, None, None]
+    by_turn = torch.linalg.cross((means[chosen] - new(camera.position))[:, None], by_shift)
+    jacobians = torch.cat([by_turn, by_shift], -1)
+    products = torch.einsum("na,nai,naj->ij", weights, jacobians, jacobians)
+    return torch.cat([products[UPPER], weights.sum()[None]])

@@ -1,0 +1,167 @@
+// From one Gaussian's pixel sums to its new values: the projection's derivative and Adam, fused,
+// so that no gradient is ever stored. training/autograd_step.py does the same in plain torch.
+#pragma once
+
+#include "facing.h"
+#include "parameters.h"
+#include "pose.h"
+
+namespace tilesplat {
+
+// All floats, in the order of training/step.py's LearningRates.
+struct LearningRates {
+  float mean;  // per unit of depth, so that near and far Gaussians move alike on the screen
+  float quat, log_scale, logit, color, higher_sh;
+  float beta1, beta2;
+  float size_exponent;  // a mean's rate also goes as its Gaussian's size to this power
+  float shrink;         // a drift of every axis, as a share of its rate
+};
+
+constexpr float kAdamEpsilon = 1e-15f;
+constexpr float kMaxLogit = 9;  // past this, alpha is capped anyway, and the way back is long
+// In pixels. A thinner axis looks no different, but Adam would shrink it for ever, past recovery.
+constexpr float kThinnest = 0.02f;
+// Angles, as a camera sees a Gaussian. The first gets the plain rate; past the second, no more.
+constexpr float kUsualSize = 0.0055f, kLargestSize = 0.044f;
+
+// The geometric mean of a Gaussian's axes, blurred as on the screen, over kUsualSize, as a log2.
+template <class F>
+TS_INLINE F log2_size(const Vec3<F>& scale, F depth, const Camera& camera) {
+  const Vec3<F> angles = scale * (F(1 / kUsualSize) / depth);
+  const float pixel = 1 / (kUsualSize * camera.fx), blur = camera.eps2d * pixel * pixel;
+  const Vec3<F> squares = angles * angles;
+  const F product = (squares.x + blur) * (squares.y + blur) * (squares.z + blur);
+  constexpr float ratio = kLargestSize / kUsualSize, cube = ratio * ratio * ratio;
+  return log2(clamp(product, F(1e-30f), F(cube * cube))) * (1 / 6.0f);
+}
+
+// What the backward blend summed for a Gaussian.
+template <class F>
+struct PixelSums {
+  Moments<F> moments;
+  Vec3<F> v_color;
+  SurfaceChannels<F> v_surface;  // only when surfaces are trained
+};
+
+template <class F>
+struct Updated {
+  using Lanes = decltype(is_finite(F(0)));
+  Lanes stepped;
+  Lanes rejected;                 // they showed, but their gradient was not finite
+  PoseGradient<F> pose_gradient;  // meaningless unless stepped
+};
+
+// A plain step's gradient is const, so that the compiler rounds it as it would with no surfaces.
+template <bool Is, class T>
+struct Changeable {
+  using Type = const T;
+};
+template <class T>
+struct Changeable<true, T> {
+  using Type = T;
+};
+
+// Only Gaussians that showed in the view are stepped, each with its own bias correction.
+// A `Surface` also has the channels' gradients, and drifts towards a small, solid disc.
+template <bool Surface, class F>
+TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
+                            const PixelSums<F>& sums, const Camera& camera, int sh_degree,
+                            const LearningRates& rates, bool statistics,
+                            const SurfaceWeights& surface) {
+  const Gaussian<F> gaussian = activated(values);
+  const Projection<F> projection(gaussian, camera);
+  const Footprint<F> v_footprint = footprint_gradient(projection.footprint, sums.moments);
+  typename Changeable<Surface, Gaussian<F>>::Type v = projection.backward(v_footprint).gaussian;
+  [[maybe_unused]] F drift[4];  // of the scales and the logit, as shares of their rates
+  if constexpr (Surface) {
+    const Facing<F> facing(values, projection.footprint.depth, camera);
+    facing.add_gradient(sums.v_surface, v);
+    const F log_widest =
+        log2(projection.footprint.depth * (surface.widest / camera.fx)) * (1 / kLog2E);
+    const F shortest[3] = {facing.shortest.x, facing.shortest.y, facing.shortest.z};
+    TS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      const F excess = clamp(values[kLogScale + i] - log_widest, F(0), F(1));
+      drift[i] = -(shortest[i] * surface.flatten + excess * surface.shrink);
+    }
+    drift[3] = F(surface.harden);
+  }
+  const Harmonics<F> harmonics(sh_degree, gaussian.mean, camera.position);
+  const Vec3<F> v_color = harmonics.unclamped(harmonics.color(values.harmonics()), sums.v_color);
+  const Vec3<F> v_mean = v.mean + harmonics.mean_gradient(values.harmonics(), v_color);
+  const PoseGradient<F> pose_gradient =
+      pose_gradient_of(gaussian, v, v_mean, projection.footprint, v_footprint, camera);
+  const Vec3<F> v_log_scale = v.scale * gaussian.scale, v_dc = v_color * F(kShDc);
+  const F v_logit = v.opacity * gaussian.opacity * (F(1) - gaussian.opacity);
+  const F gradients[kAdamFields] = {
+      v_mean.x,      v_mean.y,      v_mean.z,      v.quat[0], v.quat[1], v.quat[2], v.quat[3],
+      v_log_scale.x, v_log_scale.y, v_log_scale.z, v_logit,   v_dc.x,    v_dc.y,    v_dc.z};
+  F squares = F(0);
+  TS_UNROLL
+  for (int i = 0; i < kAdamFields; ++i) squares = squares + gradients[i] * gradients[i];
+  const auto showed = !(sums.moments.g == F(0));
+  const auto active = showed & is_finite(squares);
+
+  // The state is read whole and written last: the compiler cannot know that it does not overlap the
+  // values, and would otherwise make each load wait for the store before it.
+  F next[kStateFields];
+  TS_UNROLL
+  for (int i = 0; i < kStateFields; ++i) next[i] = state[i];
+  const auto average = [&](int field, float beta, F sample) {
+    return next[field] =
+               select(active, next[field] + (sample - next[field]) * (1 - beta), next[field]);
+  };
+  const F first_correction = F(1) / average(kFirstBias, rates.beta1, F(1));
+  const F second_correction = F(1) / average(kSecondBias, rates.beta2, F(1));
+  const F log_thinnest = log2(projection.footprint.depth * (kThinnest / camera.fx)) * (1 / kLog2E);
+  const F depth = projection.footprint.depth;
+  const F mean_rate =
+      depth * rates.mean * exp2(log2_size(gaussian.scale, depth, camera) * rates.size_exponent);
+  F inverse_rms[kAdamFields];
+  TS_UNROLL
+  for (int i = 0; i < kAdamFields; ++i) {
+    const F first = average(kFirstMoment + i, rates.beta1, gradients[i]);
+    const F second = average(kSecondMoment + i, rates.beta2, gradients[i] * gradients[i]);
+    inverse_rms[i] = F(1) / (sqrt(second * second_correction) + kAdamEpsilon);
+    const F rate = i < kQuat       ? mean_rate
+                   : i < kLogScale ? F(rates.quat)
+                   : i < kLogit    ? F(rates.log_scale)
+                   : i < kSh       ? F(rates.logit)
+                                   : F(rates.color);
+    F stepped = values[i] - rate * first_correction * first * inverse_rms[i];
+    if (i >= kLogScale && i < kLogit) stepped = stepped - rates.log_scale * rates.shrink;
+    if constexpr (Surface) {
+      if (i >= kLogScale && i <= kLogit) stepped = stepped + rate * drift[i - kLogScale];
+    }
+    // In this order, `min` drops the NaN that a mirrored lens gives.
+    if (i >= kLogScale && i < kLogit) stepped = max(stepped, min(log_thinnest, values[i]));
+    if (i == kLogit) stepped = min(stepped, F(kMaxLogit));
+    values.set(i, select(active, stepped, values[i]));
+  }
+
+  // Every harmonic has the same mean square over the sphere, so the constant one's second moment
+  // serves them all. Without moments of their own they take a third of the memory traffic.
+  const Vec3<F> sh_step = v_color *
+                          Vec3<F>{inverse_rms[kSh], inverse_rms[kSh + 1], inverse_rms[kSh + 2]} *
+                          F(rates.higher_sh);
+  harmonics.for_each_higher([&](int k, F value, const Vec3<F>&) {
+    const int field = kSh + 3 * k;
+    const Vec3<F> before = values.three(field), after = before - sh_step * value;
+    values.set(field, select(active, after.x, before.x));
+    values.set(field + 1, select(active, after.y, before.y));
+    values.set(field + 2, select(active, after.z, before.z));
+  });
+
+  if (statistics) {
+    const Vec2<F> pull = absolute_gradient(projection.footprint, sums.moments);
+    const F length = sqrt((pull.x * pull.x + pull.y * pull.y) * (camera.width * camera.height));
+    next[kPull] = next[kPull] + select(active, length, F(0));
+    next[kSightings] = next[kSightings] + select(active, F(1), F(0));
+  }
+  TS_UNROLL
+  for (int i = 0; i < kStateFields; ++i) state.set(i, next[i]);
+  const typename Updated<F>::Lanes stepped = active, rejected = showed & !active;
+  return {stepped, rejected, pose_gradient};
+}
+
+}  // namespace tilesplat

@@ -1,0 +1,52 @@
+"""The photos at each size of the resolution ramp."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..datasets.capture import View
+from ..datasets.resample import downscaled_size, resize_area
+from ..datasets.store import memory_budget, release_pages
+from .step import Target
+
+CACHE_SHARE = 0.5  # of the photos' budget: if they fit that, so does the ramp's largest level
+
+
+def target_of(view: View, shrink: float = 1) -> Target:
+    size = downscaled_size(view.camera.width, view.camera.height, max(shrink, 1))
+    return Target(view, view.camera.resized(max(size[0], 1), max(size[1], 1)))
+
+
+def shrunk(target: Target) -> View:
+    """The view with its photo and mask at the target's size."""
+    view, size = target.view, (target.camera.width, target.camera.height)
+    release_pages(view.pixels)  # those of the photos before this one
+    mask = view.mask
+    if mask is not None and mask.shape != size[::-1]:  # a pixel counts only if all of it does
+        mask = (resize_area(mask, *size) == 255) * np.uint8(255)
+    return replace(view, camera=target.camera, pixels=resize_area(view.pixels, *size), mask=mask)
+
+
+class ShrunkViews:
+    """Keeps each view at the size that it was last asked for, as far as memory allows."""
+
+    def __init__(self) -> None:
+        self._views: dict[View, View] = {}
+        self._room = memory_budget() * CACHE_SHARE
+
+    def get(self, target: Target) -> View:
+        """With the target's own camera, which may have moved since the pixels were kept."""
+        view = self._views.get(target.view)
+        if view and view.pixels.shape[:2] == (target.camera.height, target.camera.width):
+            return replace(view, camera=target.camera)
+        if view:
+            self._room += _size(self._views.pop(target.view))
+        view = shrunk(target)
+        if view.pixels.shape != target.view.pixels.shape and _size(view) <= self._room:
+            self._room -= _size(view)
+            self._views[target.view] = view
+        return view
+
+
+def _size(view: View) -> int:
+    return view.pixels.nbytes + (0 if view.mask is None else view.mask.nbytes)

@@ -1,0 +1,56 @@
+"""Small random training steps, on which one stepper can be compared with another."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...raster.records import Options
+from ...raster.selfcheck import random_scene
+from ..camera import Camera
+from ..datasets.capture import View
+from ..gaussians import Gaussians
+from .parameters import Parameters
+from .step import LearningRates, Outcome, Step, Stepper, Target
+
+RATES = LearningRates(
+    1e-3, 1e-2, 2e-2, 5e-2, 1e-2, 3e-3, beta1=0.8, beta2=0.99, size_exponent=0.7, shrink=0.25
+)
+SIZE = 53, 37
+GAIN = 1.9, 0.8, 1.2  # enough to clip some red
+
+
+def random_table_and_steps(
+    count: int = 200,
+    *,
+    alpha: bool = False,
+    mask: bool = False,
+    antialiased: bool = False,
+    corrected: bool = False,
+) -> tuple[Parameters, list[Step]]:
+    """Steps towards noise, from three cameras, at three degrees. Those that are `corrected` have an
+    exposure, and measure."""
+    splats, views = random_scene(count, SIZE, cameras=3)
+    logits = splats.opacities.logit().clamp(-8, 5)
+    scene = Gaussians(splats.means, splats.quats, splats.scales.log(), logits, splats.colors[0])
+    random, options, steps = np.random.default_rng(0), Options(antialiased=antialiased), []
+    for degree, view, lens in zip((3, 1, 2), views.viewmats, views.intrinsics, strict=True):
+        (fx, _, cx), (_, fy, cy), _ = lens.tolist()
+        camera = Camera(view.double().numpy(), fx, fy, cx, cy, *SIZE)
+        pixels = random.integers(0, 256, (SIZE[1], SIZE[0], 3 + alpha), np.uint8)
+        pixels[::2, :, 3:] = 255
+        kept = (random.random(pixels.shape[:2]) > 0.2) * np.uint8(255) if mask else None
+        target = Target(View("noise", Path(), camera, pixels, kept), camera)
+        step = Step(target, (0.2, 0.5, 0.7), options, degree, 0.2, RATES, statistics=True)
+        steps.append(replace(step, gain=GAIN, measure=True) if corrected else step)
+    return Parameters.of(scene, 3), steps
+
+
+def run_step(stepper: Stepper, table: Parameters, step: Step) -> Outcome:
+    """To its end, on the stepper's device. `table` is updated wherever it is."""
+    moved = table.to(stepper.device)
+    stepper.start(moved, step)
+    (outcome,) = stepper.outcomes(wait=True)
+    table.values.blocks.copy_(moved.values.blocks)
+    table.state.blocks.copy_(moved.state.blocks)
+    return outcome

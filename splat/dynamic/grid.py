@@ -1,0 +1,91 @@
+"""A camera's picture as a coarse grid of cells, and where points fall on it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+
+from ..camera import Camera
+from ..datasets.capture import View
+from ..gaussians import Vector
+from . import hyperparameters
+
+
+class Landing(NamedTuple):
+    cells: Tensor  # [P] int64: indices into the flattened grid; any valid one where not `inside`
+    depths: Tensor  # [P]
+    inside: Tensor  # [P]
+
+    def look_up(self, cells: np.ndarray) -> Tensor:
+        """Returns each point's value in `cells` [h, w]."""
+        return torch.from_numpy(cells).to(self.cells.device).flatten().index_select(0, self.cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    cell: int  # pixels on a cell's side. What is left at the right and the bottom is dropped.
+    camera: Camera  # whose pixels are the cells
+
+    @staticmethod
+    def of(camera: Camera) -> "Grid":
+        sides = camera.width, camera.height
+        cell = min(math.ceil(max(sides) / hyperparameters.GRID_SIDE), *sides)
+        lens = (length / cell for length in (camera.fx, camera.fy, camera.cx, camera.cy))
+        width, height = (side // cell for side in sides)
+        return Grid(cell, Camera(camera.world_to_camera, *lens, width, height))  # pyright: ignore
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.camera.height, self.camera.width
+
+    def colors(self, view: View, background: Vector) -> np.ndarray:
+        """[h, w, 3] uint8."""
+        colors = self._means(view.pixels[..., :3])
+        if view.pixels.shape[2] == 3:
+            return colors
+        behind = (255 - self._means(view.pixels[..., 3]))[..., None] * np.array(background)
+        return (colors + behind).clip(0, 255).astype(np.uint8)
+
+    def counted(self, view: View) -> np.ndarray:
+        """[h, w]: the cells that the view's mask keeps whole."""
+        return np.ones(self.shape, bool) if view.mask is None else self._means(view.mask) == 255
+
+    def land(self, points: Tensor) -> Landing:
+        """`points` is [3, P] float32, on any device."""
+        camera = self.camera
+        matrix = (camera.intrinsics @ camera.world_to_camera[:3]).astype(np.float32)
+        if points.is_cpu:  # numpy's product is the faster
+            x, y, depths = torch.from_numpy(matrix[:, :3] @ points.numpy() + matrix[:, 3:])
+        else:  # a card's may be set to a lower precision
+            columns = points.new_tensor(matrix.T)[..., None]
+            x, y, depths = (columns[:3] * points[:, None]).sum(0) + columns[3]
+        x, y = x / depths, y / depths
+        inside = (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+        return Landing(((y.int() * camera.width + x.int()) * inside).long(), depths, inside)
+
+    def nearest(self, landing: Landing, chosen: Tensor) -> np.ndarray:
+        """[h, w]: the least depth of the `chosen` points in each cell, or infinity."""
+        depths = landing.depths.where(chosen & landing.inside, torch.inf)
+        least = depths.new_full(self.shape, torch.inf)
+        least.view(-1).scatter_reduce_(0, landing.cells, depths, "amin")
+        return least.cpu().numpy()
+
+    def farthest(self, landing: Landing) -> Tensor:
+        """[h, w]: the greatest depth of the points in each cell, or zero."""
+        most = landing.depths.new_zeros(self.shape)
+        most.view(-1).scatter_reduce_(0, landing.cells, landing.depths * landing.inside, "amax")
+        return most
+
+    def _means(self, pixels: np.ndarray) -> np.ndarray:
+        box = 0, 0, self.camera.width * self.cell, self.camera.height * self.cell
+        return np.array(Image.fromarray(pixels).reduce(self.cell, box))
+
+
+def widened(cells: np.ndarray, reach: int) -> np.ndarray:
+    """Each cell takes the greatest value within `reach`."""
+    return ndimage.maximum_filter(cells, 2 * reach + 1, mode="nearest")

@@ -1,0 +1,159 @@
+"""Spare Gaussians. The count never changes: one that fades away becomes a spare, and spares go to
+what the scene lacks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backends.parameters import (
+    COLOR,
+    GEOMETRY,
+    LOG_SCALE,
+    LOGIT,
+    MEAN,
+    QUAT,
+    SECOND_MOMENT,
+    STATISTICS,
+    Parameters,
+)
+from ..gaussians import SH_DC
+from ..train import hyperparameters as first_recipe
+from ..train.densify.absgrad import halves_of
+from . import hyperparameters
+from .change_detection import agreed
+from .windows import Shot
+from .workshop import Workshop
+
+_NEAREST, _FARTHEST = 0.15, 2.0  # where newcomers are looked for, in the scene's median depths
+
+
+def is_spare(values: Tensor) -> Tensor:
+    return values[:, LOGIT.start] <= hyperparameters.SPARE_LOGIT
+
+
+def with_spares(values: Tensor, count: int) -> Tensor:
+    """They lie on other Gaussians, and so change neither the scene's bounds nor its statistics."""
+    places = torch.linspace(0, len(values) - 1, count, dtype=torch.float32, device="cpu")
+    spares = values[places.long()]
+    spares[:, LOGIT] = hyperparameters.SPARE_LOGIT
+    spares[:, COLOR.stop :] = 0
+    return torch.cat([values, spares])
+
+
+def _has_faded(values: Tensor) -> Tensor:
+    return values[:, LOGIT.start].sigmoid() < first_recipe.MIN_OPACITY
+
+
+def settled(awake: Parameters) -> Tensor:
+    """Its values at the end of a frame. What has sunk inside a body fades, and what has faded
+    becomes a spare."""
+    values = awake.values[:]
+    values[:, QUAT] = torch.nn.functional.normalize(values[:, QUAT])
+    # The gradient by a colour is as large as the Gaussian shows.
+    shown = awake.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt()
+    values[shown < hyperparameters.BURIED * shown.median(), LOGIT] -= hyperparameters.BURIED_FADE
+    values[_has_faded(values), LOGIT] = hyperparameters.SPARE_LOGIT
+    return values
+
+
+def split_count(awake: int, spares: int, everyone: int) -> int:
+    """Half of the first spares are kept for newcomers."""
+    room = spares - int(everyone * hyperparameters.SPARE_SHARE / 2)
+    return max(0, min(room, int(awake * hyperparameters.SPLIT_SHARE)))
+
+
+def split(awake: Parameters, most: int) -> Parameters:
+    """Halves those that the photos pull hardest. The second halves are added at the end."""
+    rows = awake.rows()
+    fields = awake.values.blocks.shape[1]
+    pull, sightings = awake.state[STATISTICS].unbind(1)
+    score = pull / sightings.clamp_min(1).sqrt() * ~_has_faded(rows)
+    parents = score.argsort(descending=True, stable=True)[: min(most, int(score.count_nonzero()))]
+    added = rows[parents]
+    rows[parents, GEOMETRY], added[:, GEOMETRY] = halves_of(added[:, GEOMETRY])
+    rows[parents, fields:], added[:, fields:] = 0, 0
+    return Parameters.from_rows(torch.cat([rows, added]))
+
+
+def wrong_cells(workshop: Workshop, shots: Sequence[Shot], awake: Parameters) -> list[np.ndarray]:
+    """For each shot, flattened: the cells that are drawn wrongly."""
+    return [_exceeds(shot.coarsely(workshop, awake)[1]) for shot in shots]
+
+
+def _exceeds(difference: Tensor) -> np.ndarray:
+    return (difference.abs().amax(0) > hyperparameters.UNEXPLAINED).cpu().numpy().ravel()
+
+
+def remove_ghosts(shots: Sequence[Shot], wrong: Sequence[np.ndarray], awake: Parameters) -> None:
+    """Those that spoil a backdrop which most cameras see bare. Fading would take many frames."""
+    points = awake.values[MEAN].T.contiguous()
+    voters, votes = points.new_zeros(2, len(awake), dtype=torch.int16)
+    for shot, cells in zip(shots, wrong, strict=True):
+        landing = shot.sighting.grid.land(points)
+        spoiled = cells & ~_exceeds(shot.still.backdrop - shot.colors)
+        voters += landing.inside
+        votes += landing.inside & landing.look_up(spoiled)
+    ghosts = agreed(votes, voters, hyperparameters.GHOST_SHARE, len(shots))
+    logits = awake.values[LOGIT]
+    logits[ghosts] = hyperparameters.SPARE_LOGIT
+    awake.values[LOGIT] = logits
+
+
+def newcomers(
+    shots: Sequence[Shot],
+    wrong: Sequence[np.ndarray],
+    fields: int,
+    distance: float,
+    random: np.random.Generator,
+) -> Tensor:
+    """Values [P, fields] of new Gaussians, for what the cameras agree on and the scene lacks.
+
+    Rays are cast through cells that are drawn wrongly. Each is tried at many depths, for the one at
+    which most other cameras see a wrongly drawn cell of the same colour.
+    """
+    share = min(1.0, hyperparameters.NEWCOMER_RAYS / max(1, sum(cells.sum() for cells in wrong)))
+    rays = [
+        _rays(shot, np.flatnonzero(cells & (random.random(len(cells)) < share)), distance, random)
+        for shot, cells in zip(shots, wrong, strict=True)
+    ]
+    points, widths, colors = map(np.concatenate, zip(*rays, strict=True))
+    flat = torch.from_numpy(np.ascontiguousarray(points.reshape(-1, 3).T, np.float32))
+    voters, votes = np.zeros((2, flat.shape[1]), np.int16)
+    for shot, cells in zip(shots, wrong, strict=True):
+        places, _, inside = (part.numpy() for part in shot.sighting.grid.land(flat))
+        voters += inside
+        hits = np.flatnonzero(inside & cells.take(places))
+        seen = shot.sighting.colors.reshape(-1, 3)[places[hits]] / 255
+        votes[hits] += (
+            np.abs(seen - colors[hits // points.shape[1]]).max(1) < hyperparameters.SAME_COLOR
+        )
+    tally = torch.from_numpy(votes), torch.from_numpy(voters)
+    votes = (votes * agreed(*tally, hyperparameters.NEWCOMER_SHARE, len(shots)).numpy()).reshape(
+        widths.shape
+    )
+    found = np.flatnonzero(votes.any(1))
+    best = found, votes.argmax(1)[found]
+
+    values = np.zeros((len(found), fields), np.float32)
+    values[:, MEAN], values[:, QUAT.start] = points[best], 1
+    values[:, LOG_SCALE] = np.log(widths[best] / 2)[:, None]
+    values[:, LOGIT] = -math.log(1 / hyperparameters.NEWCOMER_OPACITY - 1)
+    values[:, COLOR] = (colors[found] - 0.5) / SH_DC
+    return torch.from_numpy(values)
+
+
+def _rays(
+    shot: Shot, cells: np.ndarray, distance: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points [R, depths, 3] along them, a cell's width there [R, depths], and colours [R, 3]."""
+    camera = shot.sighting.grid.camera
+    directions = camera.rays(np.stack(np.divmod(cells, camera.width)[::-1], 1) + 0.5)
+    places = np.arange(hyperparameters.NEWCOMER_DEPTHS) + random.random((len(cells), 1))
+    depths = (
+        distance * _NEAREST * (_FARTHEST / _NEAREST) ** (places / hyperparameters.NEWCOMER_DEPTHS)
+    )
+    points = camera.position + directions[:, None] * depths[..., None]
+    return points, depths / camera.fx, shot.sighting.colors.reshape(-1, 3)[cells] / 255

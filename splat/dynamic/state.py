@@ -1,0 +1,108 @@
+"""What it takes to go on after any frame, in one safetensors file. docs/formats.md
+specifies it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from msgspec import Meta
+from safetensors.numpy import save
+
+from ..backends.parameters import value_fields
+from ..camera import Camera
+from ..datasets.reconstruction import MAX_COORDINATE
+from ..io.atomic import atomic_file
+from ..io.run_file import Measure, RunFormat
+from ..train.settings import MAX_SH_DEGREE
+from .grid import Grid
+from .trainer import Memory
+
+FORMAT = "tilesplat-motion"
+VERSION = 1
+STATE_FILE = RunFormat(
+    FORMAT,
+    VERSION,
+    "the state of a train-video run",
+    "Restore it from a copy, or start again with --overwrite.",
+)
+_LARGEST_GAIN = 1e6
+
+
+@dataclass(frozen=True)
+class State:
+    memory: Memory
+    gains: np.ndarray  # [training cameras, 3]
+    near_plane: float
+    rig: str  # `digest_of` the training cameras, so that no other footage resumes it
+    command: dict[str, Any]  # kept for whoever drives the run
+
+    def fits(self, cameras: Sequence[Camera]) -> bool:
+        """Whether it remembers a grid of the right size for each."""
+        return [d.shape for d in self.memory.depths] == [Grid.of(c).shape for c in cameras]
+
+
+def write_state(path: Path, state: State) -> None:
+    memory = state.memory.to(torch.device("cpu"))
+    arrays = {
+        "values": memory.values.numpy(),
+        "velocities": memory.velocities.numpy(),
+        "wakeful": memory.wakeful.numpy(),
+        "gains": state.gains,
+        **{f"colors.{camera}": colors for camera, colors in enumerate(memory.colors)},
+        **{f"depths.{camera}": depths for camera, depths in enumerate(memory.depths)},
+    }
+    run = {
+        "frame": memory.frame,
+        "near_plane": state.near_plane,
+        "rig": state.rig,
+        "command": state.command,
+    }
+    metadata = STATE_FILE.metadata(run)
+    with atomic_file(path) as file:
+        file.write(save({name: np.ascontiguousarray(a) for name, a in arrays.items()}, metadata))
+
+
+@dataclass(frozen=True)
+class _Run:
+    frame: Annotated[int, Meta(ge=0, le=10**9)]
+    near_plane: Measure
+    rig: str
+    command: dict[str, Any]
+
+
+def read_state(path: Path) -> State:
+    with STATE_FILE.reading(path, "np", _Run) as (file, run):
+        values = _array(file, "values", "F32", None, None)
+        count, fields = values.shape
+        velocities = _array(file, "velocities", "F32", count, 3)
+        wakeful, gains = _array(file, "wakeful", "U8", count), _array(file, "gains", "F64", None, 3)
+        depths = [_array(file, f"depths.{i}", "F32", None, None) for i in range(len(gains))]
+        colors = [_array(file, f"colors.{i}", "U8", *d.shape, 3) for i, d in enumerate(depths)]
+        if not (
+            count
+            and fields in map(value_fields, range(MAX_SH_DEGREE + 1))
+            and all((np.abs(array) < MAX_COORDINATE).all() for array in (values, velocities))
+            and all(((np.abs(d) < MAX_COORDINATE) | np.isposinf(d)).all() for d in depths)
+            and ((gains > 1 / _LARGEST_GAIN) & (gains < _LARGEST_GAIN)).all()
+        ):
+            raise ValueError("its tensors are damaged")
+    on_host = partial(torch.tensor, device="cpu")
+    tensors = on_host(values), on_host(velocities), on_host(wakeful)
+    memory = Memory(run.frame, *tensors, colors, depths)
+    return State(memory, gains, run.near_plane, run.rig, run.command)
+
+
+def _array(file: Any, name: str, kind: str, *shape: int | None) -> np.ndarray:
+    """None stands for any size."""
+    stored = file.get_slice(name)
+    sizes = stored.get_shape()
+    fits = len(sizes) == len(shape) and all(
+        wanted in (None, size) for wanted, size in zip(shape, sizes, strict=True)
+    )
+    if not fits or stored.get_dtype() != kind:
+        raise ValueError("its tensors are damaged")
+    return file.get_tensor(name)

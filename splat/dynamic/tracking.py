@@ -1,0 +1,92 @@
+"""Moving the Gaussians that are awake to where the photos show them, without changing their looks.
+
+One Gaussian feels the pull of a pixel or two, and a hand can move thirty in a frame. So they move
+together, by a field whose nodes pool their gradients, against blurred photos: first with few nodes
+and much blur, then with more and less.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster import rows as layout
+from ..backends.parameters import GEOMETRY, LOGIT, MEAN, QUAT, Parameters
+from ..camera import Camera
+from . import hyperparameters
+from .field import Field
+from .windows import Shot
+from .workshop import Workshop
+
+
+def track(workshop: Workshop, awake: Parameters, shots: Iterator[Shot], cell_size: float) -> None:
+    """In place. `cell_size` is what a cell spans in the world, and `shots` does not end."""
+    for level in hyperparameters.LEVELS:
+        start = awake.values[MEAN]
+        field = Field(start, level.spacing * cell_size)
+        shifts, momentum = np.zeros((2, len(field.nodes), 3), np.float32)
+        energy = np.zeros(len(field.nodes))
+        for update in range(hyperparameters.UPDATES):
+            pulls = np.array(
+                [
+                    _pull(workshop, awake, next(shots), field, field.nodes + shifts, level.blur)
+                    for _ in range(hyperparameters.VIEWS_AN_UPDATE)
+                ]
+            )
+            # A node takes a full stride where the cameras agree, and little where they do not.
+            energy += (np.square(pulls).sum(2).mean(0) - energy) / (update + 1)
+            momentum += (pulls.mean(0) - momentum) * (1 - hyperparameters.MOMENTUM)
+            scale = np.sqrt(energy + hyperparameters.DAMPING * np.median(energy)).clip(1e-30)
+            stride = level.stride * hyperparameters.FINAL_STRIDE ** (
+                (update / (hyperparameters.UPDATES - 1)) ** 2
+            )
+            shifts -= stride * cell_size * momentum / scale[:, None]
+            awake.values[MEAN] = start + field.spread(shifts)
+
+
+def turn(awake: Parameters, before: Tensor, cell_size: float) -> None:
+    """Turns each Gaussian as its surroundings have turned since they were at `before` [N, 3]."""
+    values = awake.values[GEOMETRY]
+    means, trust = values[:, MEAN], values[:, LOGIT].sigmoid()
+    field = Field(means, hyperparameters.TURNING_SPACING * cell_size)
+    halves = (field.turns((means + before) / 2, means - before, trust) / 2).float()
+    real, vector = values[:, QUAT].split([1, 3], 1)
+    turned = (
+        real - (halves * vector).sum(1, keepdim=True),
+        vector + real * halves + halves.cross(vector, 1),
+    )
+    awake.values[QUAT] = torch.nn.functional.normalize(torch.cat(turned, 1))
+
+
+def _pull(
+    workshop: Workshop, awake: Parameters, shot: Shot, field: Field, nodes: np.ndarray, blur: float
+) -> np.ndarray:
+    """[nodes, 3]: the gradient of the squared, blurred difference from one photo."""
+    drawing, residual = shot.coarsely(workshop, awake)
+    residual = residual.clamp_(-hyperparameters.LARGEST_RESIDUAL, hyperparameters.LARGEST_RESIDUAL)
+    if blur:
+        down, across = (_blurring(side, blur, residual.device) for side in residual.shape[1:])
+        residual = (down @ residual @ across).mul_(shot.weights)
+    v_rows = drawing.backward(residual.permute(1, 2, 0), moments=False)
+    on_screen = field.gather(v_rows[: len(awake), layout.CENTRE])
+    return _in_world(np.nan_to_num(on_screen), nodes, shot.sighting.grid.camera)
+
+
+def _in_world(on_screen: np.ndarray, points: np.ndarray, camera: Camera) -> np.ndarray:
+    """The gradient by `points`, from that by their projections, times the square of their depth:
+    the cameras count alike, though a near one has more pixels on a point."""
+    local = points @ camera.rotation.T + camera.world_to_camera[:3, 3]
+    sideways = on_screen * (camera.fx, camera.fy)
+    forward = -(sideways * local[:, :2]).sum(1, keepdims=True)
+    return np.concatenate([sideways * local[:, 2:], forward], 1) @ camera.rotation
+
+
+@lru_cache(maxsize=32)
+def _blurring(side: int, sigma: float, device: torch.device) -> Tensor:
+    """Two blurs in one: the difference's, and its gradient's."""
+    places = torch.arange(side, dtype=torch.float32, device="cpu")
+    offsets = places - places[:, None]
+    weights = (offsets.square() / (-4 * sigma**2)).exp()
+    return (weights * (weights > 1e-4) / weights.sum(1).max()).to(device)

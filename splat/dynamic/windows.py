@@ -1,0 +1,138 @@
+"""The parts of a photo in which something moves. Nothing else is drawn, or compared."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ...raster import rows as layout
+from ..backends.parameters import Parameters
+from ..datasets.capture import View
+from . import hyperparameters
+from .grid import widened
+from .layers import Drawing, Still, drawn
+from .sighting import Sighting
+from .workshop import Workshop
+
+_REACHES = 1, 2, 4, 8, 16, 32  # in cells: a Gaussian's own is rounded up to one of these
+
+
+class Window(NamedTuple):
+    view: View  # a crop
+    still: Still
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One camera's share of a frame's work."""
+
+    sighting: Sighting
+    windows: list[Window]
+    # The same, on the camera's grid:
+    still: Still
+    colors: Tensor  # [3, h, w], from 0 to 1
+    weights: Tensor  # [h, w]: 1 in the windows
+
+    def coarsely(self, workshop: Workshop, awake: Parameters) -> tuple[Drawing, Tensor]:
+        """The picture on the grid, and how far [3, h, w] it is above the photo."""
+        grid = self.sighting.grid
+        projected = workshop.project(awake, grid.camera, grid.cell > 1)
+        drawing = self.still.with_awake(workshop.stages.kernels, projected)
+        return drawing, (drawing.image.permute(2, 0, 1) - self.colors) * self.weights
+
+
+def make_shot(workshop: Workshop, sighting: Sighting, asleep: Parameters, awake: Tensor) -> Shot:
+    """`awake` is [3, P]: where the Gaussians that are awake were, and are expected to be."""
+    view, grid, device = sighting.view, sighting.grid, workshop.device
+    farthest = grid.farthest(grid.land(awake))
+
+    projected = workshop.project(asleep, view.camera)
+    shown = (projected.boxes[0] > 0).nonzero()[:, 0]
+    x, y, depths = projected.rows[:, [0, 1, layout.DEPTH]][shown].T.contiguous()
+    reach_x, reach_y = projected.boxes[:2].index_select(1, shown)
+    reaches = torch.maximum(reach_x, reach_y) / grid.cell
+    in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
+
+    behind, windows = torch.tensor(workshop.background, dtype=torch.float32, device=device), []
+    backdrop = behind.new_zeros(3, *grid.shape)
+    weights, fronts = np.zeros(grid.shape, np.float32), torch.zeros_like(in_front)
+    for rows, columns in _regions((farthest > 0).cpu().numpy(), sighting.changed):
+        crop = _cropped(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
+        left, top = corner = columns.start * grid.cell, rows.start * grid.cell
+        height, width = size = crop.pixels.shape[:2]
+        touches = (x + reach_x > left) & (x - reach_x < left + width)
+        touches &= (y + reach_y > top) & (y - reach_y < top + height)
+        back, front = (
+            projected.select(shown[touches & side], corner) for side in (~in_front, in_front)
+        )
+        still = Still(drawn(workshop.stages.kernels, back, size, behind), front)
+        windows.append(Window(crop, still))
+        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(still.backdrop, grid.cell)
+        weights[rows, columns] = sighting.counted[rows, columns]
+        fronts |= touches & in_front
+    front = asleep.select(shown[fronts])
+    still = Still(backdrop, workshop.project(front, grid.camera, grid.cell > 1))
+    colors = (
+        torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
+    )
+    return Shot(sighting, windows, still, colors, torch.from_numpy(weights).to(device))
+
+
+def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> Tensor:
+    """For each footprint: the depth of the farthest mover that it may overlap, or zero."""
+    maps = [_widened(farthest, reach + hyperparameters.WINDOW_MARGIN) for reach in _REACHES]
+    maps.append(farthest.max().expand_as(farthest))
+    height, width = farthest.shape
+    rows, columns = y.clamp(0, height - 1).long(), x.clamp(0, width - 1).long()
+    levels = torch.bucketize(reaches, reaches.new_tensor(_REACHES))
+    return torch.stack(maps).flatten().index_select(0, (levels * height + rows) * width + columns)
+
+
+def _widened(depths: Tensor, reach: int) -> Tensor:
+    if depths.is_cpu:  # where the filter's time does not grow with the reach
+        return torch.from_numpy(widened(depths.numpy(), reach))
+    for sides in (reach, 0), (0, reach):
+        window = [2 * side + 1 for side in sides]
+        depths = torch.nn.functional.max_pool2d(depths[None], window, 1, sides)[0]
+    return depths
+
+
+def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:
+    """Rectangles that do not overlap, around both, but for specks of change."""
+    labels = _labels(widened(occupied | changed, hyperparameters.WINDOW_MARGIN))
+    movers, changes = (
+        np.bincount(labels[cells], minlength=labels.max() + 1) for cells in (occupied, changed)
+    )
+    kept = (movers > 0) | (changes >= hyperparameters.SMALLEST_WINDOW)
+    covered, boxes = kept[labels], []
+    while boxes != (boxes := ndimage.find_objects(_labels(covered))):
+        for box in boxes:
+            covered[box] = True
+    return boxes
+
+
+def _labels(cells: np.ndarray) -> np.ndarray:
+    """Each connected patch has a number, from 1."""
+    labels = np.empty(cells.shape, np.int32)
+    ndimage.label(cells, output=labels)
+    return labels
+
+
+def _in_pixels(cells: slice, cell: int) -> slice:
+    return slice(cells.start * cell, cells.stop * cell)
+
+
+def _cropped(view: View, rows: slice, columns: slice) -> View:
+    pixels = np.ascontiguousarray(view.pixels[rows, columns])
+    mask = None if view.mask is None else np.ascontiguousarray(view.mask[rows, columns])
+    camera = replace(
+        view.camera,
+        cx=view.camera.cx - columns.start,
+        cy=view.camera.cy - rows.start,
+        width=pixels.shape[1],
+        height=pixels.shape[0],
+    )
+    return View(view.name, view.path, camera, pixels, mask)

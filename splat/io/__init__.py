@@ -1,0 +1,1 @@
+"""Files and memory: atomic writes, memory limits, and PLY tables."""

@@ -1,0 +1,248 @@
+"""Where to look at a scene from: what matters in it, which way is up, and a first view."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from ..camera import Camera
+from ..datasets.world import guess_up
+from ..scene import Scene
+from .subject import FEWEST_POINTS, Sample, guessed_up, reach, sample_of, subject_of
+
+WIDTH, HEIGHT = 1280, 720
+FIELD_OF_VIEW = math.radians(50)  # from top to bottom
+SAMPLED_CAMERAS = 32
+WALL_MARGIN = 0.85  # the view may be from against a wall, which a full radius would graze
+NEAREST_SHARE = 0.1  # of the points ahead: fewer may be floaters
+HOME_ELEVATION = math.radians(20)
+HOME_MARGIN = 1.12  # the picture's height over the subject's
+STEEPEST_ORBIT = math.radians(60)  # from straight above, an orbit would only spin the picture
+# A view is kept if the scene spans this much of its shorter side: when most of the scene is in it,
+# and when most is not. Any less, and the view was chosen for something that has been cut away.
+WHOLE_SPAN, PARTIAL_SPAN = 0.15, 0.5
+UNCHANGED_SHARE = 0.8  # of what a first view showed, left by a crop that it still suits
+
+
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """In the coordinates of the scene's means."""
+
+    centre: np.ndarray  # [3]: what a camera orbits
+    radius: float  # of the subject, without its backdrop
+    up: np.ndarray  # [3], of length 1
+    home: Camera
+    near_plane: float
+
+
+def frame_scene(
+    scene: Scene, cameras: Sequence[Camera] = (), up: ArrayLike | None = None
+) -> Framing:
+    """Trusts `up` and the scene's own up and home first, then the cameras, then the Gaussians.
+
+    A crop may have lost what its home or its cameras look at. Then the Gaussians decide.
+    """
+    sample = sample_of(scene)
+    known = list(cameras) or ([scene.home] if scene.home else [])
+    chosen = scene.up if up is None else up
+    if chosen is None:
+        chosen = guess_up(known, [1] * len(known)) if known else guessed_up(sample)
+    upward = np.asarray(chosen, np.float64) / np.linalg.norm(chosen)
+    points, home = sample.points, scene.home or next(iter(known), None)
+    if home and _shows(home, points):
+        fitted = scene.home is not None and is_generated(home)  # to the scene as it is
+        centre, distance = _aimed_at([home] if fitted else known, points)
+        radius = min(distance, reach(points, centre) or distance)
+        if len(points) >= FEWEST_POINTS and not _is_amid(centre, points):
+            centre, radius, _ = _first_view(sample, upward)
+        if up is not None:  # the cameras were held another way
+            pose = look_at(home.position, home.position + home.rotation[2], upward).world_to_camera
+            home = replace(home, world_to_camera=pose)
+    else:
+        centre, radius, home = _first_view(sample, upward, home)
+        distance = float(np.linalg.norm(home.position - centre))
+    return Framing(centre, radius, upward, home, near_plane_at(distance))
+
+
+def home_of_crop(crop: Scene, whole: Scene, framing: Framing) -> Camera:
+    """That of the whole scene's `framing` if it still suits, or else one that the crop fills."""
+    sample, home = sample_of(crop), framing.home
+    seen, before = (
+        len(scene) * len(pixels_in_view(home, points)) / max(len(points), 1)
+        for scene, points in ((crop, sample.points), (whole, sample_of(whole).points))
+    )
+    suits = seen >= UNCHANGED_SHARE * before or _is_amid(home.position, sample.points)
+    if suits and _shows(home, sample.points):
+        return home
+    return _first_view(sample, framing.up, home)[2]
+
+
+def shows_scene(camera: Camera, scene: Scene) -> bool:
+    """Whether it will do as a first view."""
+    return _shows(camera, sample_of(scene).points)
+
+
+def near_plane_at(distance: float) -> float:
+    """As in training: the rasterizer's default, unless that would cut into a tiny world."""
+    return 0.01 * min(1.0, 2 * distance)
+
+
+def is_generated(camera: Camera) -> bool:
+    """Whether it has the lens of a first view that was made here, and so took no photo."""
+    same_size = (camera.width, camera.height) == (WIDTH, HEIGHT)
+    return same_size and math.isclose(field_of_view(camera), FIELD_OF_VIEW, rel_tol=1e-5)
+
+
+def pixels_in_view(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """[n, 2], of those of the points that are in the picture."""
+    return camera.project(points[in_view(camera, points)])[0]
+
+
+def in_view(camera: Camera, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
+    """[N]. The margin is a share of the picture's side."""
+    pixels, depths = camera.project(points)
+    offsets = np.abs(pixels / (camera.width, camera.height) - 0.5)
+    return (depths > 0) & (offsets < 0.5 + margin).all(1)
+
+
+def span_of(camera: Camera, pixels: np.ndarray) -> float:
+    """How far they spread, but for strays, over the picture's shorter side."""
+    if not len(pixels):
+        return 0.0
+    low, high = np.quantile(pixels, [0.02, 0.98], axis=0)
+    return float((high - low).max()) / min(camera.width, camera.height)
+
+
+def look_at(
+    position: ArrayLike,
+    target: ArrayLike,
+    up: ArrayLike,
+    field_of_view: float = FIELD_OF_VIEW,
+    width: int = WIDTH,
+    height: int = HEIGHT,
+) -> Camera:
+    """`field_of_view` is from top to bottom, in radians."""
+    position = np.asarray(position, np.float64)
+    forward = _unit(np.asarray(target) - position, np.array([0.0, 0.0, 1.0]))
+    right = _unit(np.cross(forward, np.asarray(up)), _across(forward))
+    pose = np.eye(4)
+    pose[:3, :3] = right, np.cross(forward, right), forward
+    pose[:3, 3] = -pose[:3, :3] @ position
+    return centred_camera(pose, field_of_view, width, height)
+
+
+def centred_camera(pose: np.ndarray, field_of_view: float, width: int, height: int) -> Camera:
+    focal = height / 2 / math.tan(field_of_view / 2)
+    return Camera(pose, focal, focal, width / 2, height / 2, width, height)
+
+
+def field_of_view(camera: Camera) -> float:
+    """From top to bottom, in radians."""
+    return 2 * math.atan(camera.height / 2 / camera.fy)
+
+
+def orbit(framing: Framing, count: int, width: int = WIDTH, height: int = HEIGHT) -> list[Camera]:
+    """One turn about the centre, from the home camera's place. The last leads on to the first."""
+    centre, up = framing.centre, framing.up
+    offset = framing.home.position - centre
+    distance = float(np.linalg.norm(offset)) or framing.radius
+    level = _unit(offset - up * (offset @ up), _across(up))
+    steepest = math.sin(STEEPEST_ORBIT)
+    rise = min(max(offset @ up / distance, -steepest), steepest)
+    start = distance * (rise * up + math.sqrt(1 - rise**2) * level)
+    turns = Rotation.from_rotvec(np.outer(np.arange(count) * 2 * math.pi / count, up))
+    lens = field_of_view(framing.home), width, height
+    return [look_at(centre + offset, centre, up, *lens) for offset in turns.apply(start)]
+
+
+def _shows(camera: Camera, points: np.ndarray) -> bool:
+    pixels = pixels_in_view(camera, points)
+    if len(points) < FEWEST_POINTS:
+        return len(pixels) > 0 or not len(points)
+    return span_of(camera, pixels) >= (
+        WHOLE_SPAN if 2 * len(pixels) > len(points) else PARTIAL_SPAN
+    )
+
+
+def _is_amid(place: np.ndarray, points: np.ndarray) -> bool:
+    if not len(points):
+        return False
+    middle = np.median(points, axis=0)
+    return bool(np.linalg.norm(place - middle) <= reach(points, middle))
+
+
+def _aimed_at(cameras: Sequence[Camera], points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Where the cameras' axes meet, or else what they see, and their usual distance from it."""
+    cameras = cameras[:: math.ceil(len(cameras) / SAMPLED_CAMERAS)]
+    positions = np.array([camera.position for camera in cameras])
+    axes = np.array([camera.rotation[2] for camera in cameras])
+    depth_of = depth_ahead if len(cameras) > 1 else _subject_depth
+    depths = np.array([depth_of(camera, points) for camera in cameras])
+    spread = float(np.linalg.norm(positions.std(0))) or 1.0
+    depths[np.isnan(depths)] = spread if np.isnan(depths).all() else np.nanmedian(depths)
+    seen = np.median(positions + depths[:, None] * axes, axis=0)
+    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
+    pull = 0.02 * np.eye(3)  # decides only along axes that are all but parallel
+    moments = np.einsum("nij,nj->i", across, positions) / len(cameras)
+    met = np.linalg.solve(across.mean(0) + pull, moments + pull @ seen)
+    in_front = np.median(np.einsum("ni,ni->n", met - positions, axes) / depths)
+    centre = met if in_front > 0.5 else seen  # not so where the cameras look outwards
+    distance = float(np.median(np.linalg.norm(positions - centre, axis=1)))
+    return centre, max(distance, 0.5 * float(np.median(depths)))
+
+
+def _subject_depth(camera: Camera, points: np.ndarray) -> float:
+    """From one view. Most of a room's picture may be its far wall, and an orbit about that would
+    leave the room, so this looks no further than the middle of the whole scene."""
+    if math.isnan(usual := depth_ahead(camera, points)):
+        return usual
+    middle = float((np.median(points, axis=0) - camera.position) @ camera.rotation[2])
+    nearer = max(middle, depth_ahead(camera, points, NEAREST_SHARE))
+    return WALL_MARGIN * nearer if nearer < WALL_MARGIN * usual else usual
+
+
+def depth_ahead(camera: Camera, points: np.ndarray, quantile: float = 0.5) -> float:
+    """That of the points in the middle of the picture, or NaN."""
+    pixels, depths = camera.project(points)
+    size = np.array([camera.width, camera.height])
+    middle = (depths > 0) & (np.abs(pixels - size / 2) < size / 4).all(1)
+    return float(np.quantile(depths[middle], quantile)) if middle.any() else math.nan
+
+
+def _first_view(
+    sample: Sample, up: np.ndarray, side: Camera | None = None
+) -> tuple[np.ndarray, float, Camera]:
+    """The subject's centre and radius, and a camera that it fills, on the same side as `side`."""
+    points = subject_of(sample)
+    centre = np.quantile(points, [0.01, 0.99], axis=0).mean(0) if len(points) else np.zeros(3)
+    radius = reach(points, centre)
+    back = np.array([0.0, 0.0, -1.0])  # where a COLMAP camera with no rotation stands
+    back = side.position - centre if side else back
+    level = _unit(back - up * (back @ up), _across(up) if side else np.array([0.0, 1.0, 0.0]))
+    direction = math.cos(HOME_ELEVATION) * level + math.sin(HOME_ELEVATION) * up
+    if not radius:  # one Gaussian, or none
+        radius = 3 * float(sample.sizes.max(initial=0)) or 1.0
+        return centre, radius, look_at(centre + 3 * radius * direction, centre, up)
+    # Far enough for every side of an orbit to fit.
+    heights = (points - centre) @ up
+    widths = np.linalg.norm(points - centre - heights[:, None] * up, axis=1)
+    sine, cosine = math.sin(HOME_ELEVATION), math.cos(HOME_ELEVATION)
+    slope = math.tan(FIELD_OF_VIEW / 2) / HOME_MARGIN
+    nearer = heights * sine + widths * cosine
+    needed = np.maximum(np.abs(heights * cosine - widths * sine), widths * HEIGHT / WIDTH)
+    distance = float(np.quantile(nearer + needed / slope, 0.99))
+    return centre, radius, look_at(centre + distance * direction, centre, up)
+
+
+def _unit(vector: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    length = np.linalg.norm(vector)
+    return vector / length if length > 1e-30 else otherwise
+
+
+def _across(direction: np.ndarray) -> np.ndarray:
+    """Some unit vector at right angles to it."""
+    across = np.cross(direction, np.eye(3)[np.abs(direction).argmin()])
+    return across / np.linalg.norm(across)

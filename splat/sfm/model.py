@@ -1,0 +1,110 @@
+"""A solved model with its tracks, which loading a capture has no use for."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from ..datasets.colmap_binary import read_cameras, read_images, read_points
+from ..datasets.colmap_image import ColmapImage
+from ..datasets.files import read_bytes
+from ..datasets.lens import Lens
+from ..datasets.reconstruction import MAX_COORDINATE
+from ..errors import InputError
+
+_COUNT = struct.Struct("<Q")
+_IMAGE_BYTES, _POINT_BYTES, _TRACK_ENTRY_BYTES = 64, 43, 8  # before a name, and before a track
+_KEYPOINT = np.dtype([("xy", "<f8", 2), ("point", "<i8")])
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """N shots, P points, and the O observations of a point in a shot, ordered by point."""
+
+    names: list[str]
+    lenses: list[Lens]  # each shot's
+    poses: np.ndarray  # [N, 3, 4], world to camera
+    points: np.ndarray  # [P, 3]
+    shot_of: np.ndarray  # [O]
+    point_of: np.ndarray  # [O]
+    pixels: np.ndarray  # [O, 2]
+
+    @property
+    def centres(self) -> np.ndarray:
+        return -np.einsum("nji,nj->ni", self.poses[:, :, :3], self.poses[:, :, 3])
+
+    def observations(self) -> csr_array:
+        """[N, P]: one more than each observation's index."""
+        numbers = 1 + np.arange(len(self.shot_of))
+        shape = len(self.names), len(self.points)
+        return csr_array((numbers, (self.shot_of, self.point_of)), shape)
+
+    def overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pairs of shots that share points, both ways round, and how many they share."""
+        seen = self.observations().astype(bool).astype(np.int32)
+        shared = coo_array(seen @ seen.T)
+        others = shared.row != shared.col
+        return shared.row[others], shared.col[others], shared.data[others]
+
+
+def spread(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most that many of them, evenly spaced."""
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.intp)]
+
+
+def read_model(folder: Path) -> Model:
+    """As the solver wrote it. The loader's readers go first, and refuse a damaged file."""
+    path, cameras = folder / "images.bin", read_cameras(folder / "cameras.bin")
+    images, points = read_images(path), read_points(folder / "points3D.bin").positions
+    numbers = _point_numbers(read_bytes(folder / "points3D.bin"))
+    names, lenses, poses, seen = [], [], [], [np.empty(0, _KEYPOINT)]
+    for image, keypoints in zip(images, _keypoints(read_bytes(path)), strict=True):
+        if not isinstance(image, ColmapImage) or not isinstance(
+            lens := cameras.get(image.camera_id), Lens
+        ):
+            raise _damaged(folder)
+        names.append(image.name)
+        lenses.append(lens)
+        poses.append(image.world_to_camera(path)[:3])
+        seen.append(keypoints[keypoints["point"] >= 0])
+    every = np.concatenate(seen)
+    shot_of = np.repeat(np.arange(len(names)), [len(some) for some in seen[1:]])
+    point_of = np.array([numbers.get(number, -1) for number in every["point"].tolist()], np.intp)
+    # Two keypoints of one shot can share a point. One of them is enough.
+    order = np.unique(point_of * len(names) + shot_of, return_index=True)[1]
+    order = order[point_of[order] >= 0]
+    model = Model(
+        names, lenses, np.array(poses), points, shot_of[order], point_of[order], every["xy"][order]
+    )
+    if not (
+        len(order) and np.isfinite(model.pixels).all() and (np.abs(points) < MAX_COORDINATE).all()
+    ):
+        raise _damaged(folder)
+    return model
+
+
+def _damaged(folder: Path) -> InputError:
+    remedy = "Delete the solved capture, and the poses are solved anew."
+    return InputError(folder, "the solved model is damaged.", remedy)
+
+
+def _keypoints(data: bytes) -> list[np.ndarray]:
+    found, offset = [], _COUNT.size
+    while offset < len(data):
+        offset = data.index(b"\0", offset + _IMAGE_BYTES) + 1
+        (count,) = _COUNT.unpack_from(data, offset)
+        found.append(np.frombuffer(data, _KEYPOINT, count, offset + _COUNT.size))
+        offset += _COUNT.size + found[-1].nbytes
+    return found
+
+
+def _point_numbers(data: bytes) -> dict[int, int]:
+    """Each id's place in the file."""
+    numbers, offset, place = {}, _COUNT.size, 0
+    while offset < len(data):
+        numbers[_COUNT.unpack_from(data, offset)[0]] = place
+        (track,) = _COUNT.unpack_from(data, offset + _POINT_BYTES)
+        offset, place = offset + _POINT_BYTES + _COUNT.size + track * _TRACK_ENTRY_BYTES, place + 1
+    return numbers

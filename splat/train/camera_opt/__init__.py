@@ -1,0 +1,1 @@
+"""Learning each photo's exposure and pose."""

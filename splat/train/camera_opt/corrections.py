@@ -1,0 +1,221 @@
+"""Each photo's exposure and pose, learnt on the host from what the steps measure.
+
+A photo is drawn once in a pass, and a short run has only a few passes: too few for Adam. So after
+each pass every photo takes one Newton step, all at once. Until a remedy is on, it only watches.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ...backends import evidence
+from ...backends.step import Outcome, Target
+from ...datasets.capture import View
+from ...datasets.reconstruction import MAX_COORDINATE
+from ...errors import InputError
+from ...gaussians import Vector
+from .. import hyperparameters
+from ..settings import Settings
+from . import poses
+
+# A row for each training view. The corrections in force, which are zero while a remedy is off:
+_LOG_GAIN, _MOVE = slice(0, 3), slice(3, 9)
+# What the last pass would have changed them by:
+_GAIN_STEP, _MOVE_STEP = slice(9, 12), slice(12, 18)
+# The view's latest step in this pass, or zeros: its loss, its evidence, and the move in force.
+_LOSS, _SUMS, _DRAWN_MOVE = 18, slice(19, 19 + evidence.FLOATS), slice(61, 67)
+PHOTO_FIELDS = 67
+
+
+def are_possible(rows: np.ndarray) -> bool:
+    """Whether training can go on from them. Gains are limited, and then made to average 1."""
+    magnitudes = np.abs(rows)
+    return bool(
+        (magnitudes <= np.finfo(np.float32).max).all()
+        and (magnitudes[:, _LOG_GAIN] <= 3 * math.log(hyperparameters.MAX_GAIN)).all()
+        and (magnitudes[:, _MOVE] < MAX_COORDINATE).all()
+    )
+
+
+class Corrections:
+    def __init__(self, views: Sequence[View], settings: Settings) -> None:
+        self._views, self._exposure, self._poses = views, settings.exposure, settings.refine_poses
+        self._index = {view: index for index, view in enumerate(views)}
+        names = [view.source for view in views]
+        _, self._firsts, self._photo_of = np.unique(names, return_index=True, return_inverse=True)
+        self._given = np.array([view.camera.world_to_camera for view in views])
+        self._rows = np.zeros((len(views), PHOTO_FIELDS))
+        self.period = len(views) * math.ceil(
+            hyperparameters.MIN_CORRECTION_STEPS / len(views)
+        )  # in steps
+        self._apply()
+
+    def saved(self) -> np.ndarray:
+        return self._rows.copy()
+
+    def restore(self, saved: np.ndarray | None) -> None:
+        if saved is None:
+            return
+        if saved.shape != self._rows.shape:
+            cause = "its corrections are not those of these photos."
+            raise InputError("the checkpoint", cause, "Start the run again.")
+        self._rows = saved.copy()
+        self._apply()
+
+    def gain(self, view: View) -> Vector | None:
+        """The photo's exposure over the scene's. None while the remedy is off, or if held out."""
+        index = self._index.get(view)
+        return None if index is None or not self._gains else self._gains[index]
+
+    def aimed(self, target: Target) -> Target:
+        if self._refined is None:
+            return target
+        pose = self._refined[self._index[target.view]]
+        return Target(target.view, replace(target.camera, world_to_camera=pose))
+
+    def corrected(self, view: View) -> View:
+        if self._refined is None or view not in self._index:
+            return view
+        return replace(view, camera=self.aimed(Target(view, view.camera)).camera)
+
+    def measuring(self, step: int, done: float) -> bool:
+        if self._gains or self._refined is not None or self._exposure or self._poses:
+            return True
+        due = (
+            step < hyperparameters.WATCH_FIRST_STEPS
+            or step // self.period % hyperparameters.WATCH_EVERY == 0
+        )
+        return due and done < hyperparameters.WATCH_UNTIL and None in (self._exposure, self._poses)
+
+    def record(self, outcome: Outcome) -> None:
+        if found := outcome.evidence:
+            index = self._index[found.target.view]
+            if math.isfinite(outcome.loss) and np.isfinite(found.sums).all():
+                row = self._rows[index]
+                row[_LOSS], row[_SUMS] = outcome.loss, found.sums
+                # A GPU reports late, so the step may have been drawn before the last `learn`.
+                pose = found.target.camera.world_to_camera
+                current = self._refined is not None and pose.base is self._refined
+                row[_DRAWN_MOVE] = row[_MOVE] if current else self._moves_before[index]
+
+    def learn(self, step: int, done: float) -> None:
+        """Call it every `period` steps."""
+        if np.count_nonzero(self._rows[:, _LOSS]) < len(self._rows) / 2:
+            return
+        rate = hyperparameters.FINAL_CORRECTION_SHARE ** (done * done)
+        before, judging = self._rows.copy(), step >= hyperparameters.MIN_EVIDENCE_STEPS
+        # Evidence that is degenerate teaches nothing.
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            if self._exposure or (self._exposure is None and judging):
+                self._learn_gains(rate)
+            if self._poses or (self._poses is None and judging):
+                self._learn_moves(rate)
+        if not are_possible(self._rows):
+            self._rows[:] = before
+        self._rows[:, _LOSS:] = 0
+        self._apply()
+        self._moves_before = before[:, _MOVE]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._gains:
+            low, high = np.quantile(np.mean(self._gains, 1), [0.05, 0.95])
+            notes.append(
+                f"The photos' exposures differ, mostly from {low:.2f} to {high:.2f} times the"
+                " average. The scene shows the average; --no-exposure turns this off."
+            )
+        if self._refined is not None:
+            turn = math.degrees(np.median(np.linalg.norm(self._rows[:, _MOVE][:, :3], axis=1)))
+            notes.append(
+                f"The poses were refined, typically by {turn:.2f} degrees."
+                " --no-refine-poses keeps them as given."
+            )
+        return notes
+
+    def _shows_flaw(self, alone: np.ndarray, twice: np.ndarray, least: tuple[float, float]) -> bool:
+        """From each photo's wish, squared and times its last. One short pass proves nothing."""
+        if self.period >= hyperparameters.MIN_EVIDENCE_STEPS and np.median(alone) > least[0] ** 2:
+            return True
+        return bool(np.median(twice) > least[1] ** 2)
+
+    def _learn_gains(self, rate: float) -> None:
+        sums, before = self._by_photo(self._rows[:, _SUMS]), self._rows[self._firsts]
+        lights = np.minimum(sums[:, evidence.DRAWN_LIGHT], sums[:, evidence.PHOTO_LIGHT])
+        if (seen := lights.min(1) > hyperparameters.MIN_LIGHT).sum() < 2:
+            return
+        log_gains, steps = before[:, _LOG_GAIN], np.zeros_like(lights)
+        found = _log_gains(sums[seen]) - log_gains[seen]
+        steps[seen] = found - np.median(found, 0)  # a scene that is too dark is no photo's fault
+        self._rows[:, _GAIN_STEP] = steps[self._photo_of]
+        alone, twice = ((steps * other)[seen].mean(1) for other in (steps, before[:, _GAIN_STEP]))
+        if (
+            self._exposure
+            or self._gains
+            or self._shows_flaw(alone, twice, hyperparameters.GAIN_EVIDENCE)
+        ):
+            limit = math.log(hyperparameters.MAX_GAIN)
+            log_gains += rate * (steps - hyperparameters.GAIN_DECAY * log_gains)
+            log_gains = log_gains.clip(-limit, limit)
+            log_gains -= np.log(np.exp(log_gains).mean(0))  # the scene has the average exposure
+            self._rows[:, _LOG_GAIN] = log_gains[self._photo_of]
+
+    def _learn_moves(self, rate: float) -> None:
+        needed = [evidence.MOTION_WEIGHT, evidence.SQUARED_ERROR, evidence.SQUARED_SLOPE]
+        usable = self._rows[:, _SUMS][:, needed].min(1) > 0
+        rows, before = self._rows[usable], self._rows[self._firsts]
+        motion, curvature = poses.motion_and_curvature(rows[:, _SUMS], rows[:, _LOSS])
+        hessians = motion * curvature[:, None, None] * hyperparameters.STIFFNESS
+        since = np.einsum("nij,nj->ni", hessians, rows[:, _MOVE] - rows[:, _DRAWN_MOVE])
+        gradients = rows[:, _SUMS][:, evidence.POSE_GRADIENT] + since
+        hessians, gradients, motion, faces = (
+            self._by_photo(part, usable)
+            for part in (hessians, gradients, motion, np.ones(len(rows)))
+        )
+        if (seen := poses.block_means(hessians).min(1) > 0).sum() < 2:
+            return
+        moves, steps = before[:, _MOVE], np.zeros_like(gradients)
+        motion = motion[seen] / faces[seen, None, None]
+        found = poses.newton_steps(hessians[seen], gradients[seen], moves[seen])
+        pixels = np.sqrt(np.einsum("ni,nij,nj->n", found, motion, found).clip(1e-30))
+        steps[seen] = found * np.minimum(1, hyperparameters.MAX_POSE_STEP / pixels)[:, None]
+        if not (np.abs(steps) < MAX_COORDINATE).all():  # LAPACK would print its own complaint
+            return
+        self._rows[:, _MOVE_STEP] = steps[self._photo_of]
+        alone, twice = (
+            np.einsum("ni,nij,nj->n", steps[seen], motion, other[seen])
+            for other in (steps, before[:, _MOVE_STEP])
+        )
+        if (
+            self._poses
+            or moves.any()
+            or self._shows_flaw(alone, twice, hyperparameters.POSE_EVIDENCE)
+        ):
+            centres = poses.positions(self._given[self._firsts])
+            moves = poses.without_common_motion(moves + rate * steps, centres)
+            self._rows[:, _MOVE] = moves[self._photo_of]
+
+    def _by_photo(self, values: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Sums over the faces of each photo, from values of the `chosen` views."""
+        totals = np.zeros((len(self._firsts), *values.shape[1:]))
+        np.add.at(totals, self._photo_of[chosen], values)
+        return totals
+
+    def _apply(self) -> None:
+        log_gains, moves = self._rows[:, _LOG_GAIN], self._rows[:, _MOVE]
+        gains = np.exp(log_gains).tolist() if log_gains.any() else []
+        self._gains: list[Vector] = [(red, green, blue) for red, green, blue in gains]
+        self._refined = poses.moved(self._given, moves) if moves.any() else None
+        self._moves_before = moves.copy()
+
+
+def _log_gains(sums: np.ndarray) -> np.ndarray:
+    """[N, 3]. The balance of the colours comes from their light. The level comes from their
+    contrast, which an exposure scales too, but which gloss and glare leave alone."""
+    gains = sums[:, evidence.PHOTO_LIGHT] / sums[:, evidence.DRAWN_LIGHT]
+    expected = (sums[:, evidence.DRAWN_CONTRAST] * gains).sum(1)
+    agreement = (sums[:, evidence.PHOTO_CONTRAST].sum(1) / expected.clip(1e-30)).clip(1e-3)
+    excess, limit = np.log(agreement / np.median(agreement)), hyperparameters.MAX_CONTRAST_EXCESS
+    return np.log(gains) + excess.clip(-limit, limit)[:, None]

@@ -1,0 +1,1 @@
+"""Densification: adding and removing Gaussians as a run goes."""

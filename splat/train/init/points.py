@@ -1,0 +1,92 @@
+"""The table that a run starts from: the capture's points, or another scene."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from ....raster.cpu.machine import default_machine
+from ...backends.parameters import GEOMETRY, LOG_SCALE, LOGIT, QUAT, Parameters
+from ...camera import Camera
+from ...datasets.capture import Capture
+from ...gaussians import SH_DC, Gaussians
+from ...pieces import PIECE, Pieces
+from .. import hyperparameters
+from .plane_sweep import sweep_points, viewing_distance
+
+MAX_SWEPT_POINTS = 10_000  # found from the photos in about a second
+SWEEP_GAIN = 4  # a sweep is worth its time if it multiplies the points by this
+NEIGHBOURS = 3
+# A seed's size over its distance from the cameras: a stray point must not fog the whole view.
+MIN_SEED_ANGLE, MAX_SEED_ANGLE = 1e-5, 0.05
+FINITE_LIMIT = 30.0  # stands in for an infinite logit or log scale
+_HASH_FACTORS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9  # large, odd, unrelated
+
+
+def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pieces[Gaussians]:
+    """At most `count` round, faint Gaussians, each about as wide as the gap to its neighbours."""
+    views = capture.training_views
+    distinct = _distinct(capture.points)
+    points, colors = capture.points[distinct], capture.point_colors[distinct]
+    if len(points) * SWEEP_GAIN < (wanted := min(count, MAX_SWEPT_POINTS)):
+        swept, swept_colors = sweep_points(views, wanted, random)
+        points, colors = np.concatenate([points, swept]), np.concatenate([colors, swept_colors])
+    chosen = random.permutation(len(points))[:count]
+    points, colors = points[chosen], colors[chosen]
+
+    workers = default_machine().threads
+    gaps = np.asarray(KDTree(points).query(points, k=1 + NEIGHBOURS, workers=workers)[0])[:, 1:]
+    distances = _camera_distances(points, [view.camera for view in views])
+    sizes = hyperparameters.SEED_SCALE * np.sqrt(np.square(gaps).mean(1))
+    sizes = sizes.clip(MIN_SEED_ANGLE * distances, MAX_SEED_ANGLE * distances).clip(1e-30)
+
+    def pieces() -> Iterator[Gaussians]:
+        for first in range(0, len(points), PIECE):
+            balls = _balls(*(array[first : first + PIECE] for array in (points, sizes, colors)))
+            yield replace(balls, origin=capture.origin)
+
+    return Pieces(len(points), pieces)
+
+
+def _distinct(points: np.ndarray) -> np.ndarray:
+    """Their indices, in order. Sorting a hash is ten times as fast as sorting rows."""
+    bits = (points.astype(np.float32) + np.float32(0)).view(np.uint32)  # no negative zero
+    hashes = (bits * np.array(_HASH_FACTORS, np.uint64)).sum(1)
+    return np.sort(np.unique(hashes, return_index=True)[1])
+
+
+def _balls(points: np.ndarray, sizes: np.ndarray, colors: np.ndarray) -> Gaussians:
+    logit = math.log(hyperparameters.SEED_OPACITY / (1 - hyperparameters.SEED_OPACITY))
+    return Gaussians(
+        means=torch.tensor(points, dtype=torch.float32, device="cpu"),
+        quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(points), 1),
+        log_scales=torch.from_numpy(np.log(sizes)).float()[:, None].repeat(1, 3),
+        logit_opacities=torch.full((len(points),), logit, dtype=torch.float32, device="cpu"),
+        sh=torch.tensor((colors / 255 - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
+    )
+
+
+def first_table(scene: Gaussians, sh_degree: int) -> Parameters:
+    table = Parameters.of(scene, sh_degree)
+    geometry = table.values[GEOMETRY]
+    geometry[:, QUAT] = torch.nn.functional.normalize(geometry[:, QUAT])
+    for field in (LOG_SCALE, LOGIT):
+        geometry[:, field].clamp_(-FINITE_LIMIT, FINITE_LIMIT)
+    table.values[GEOMETRY] = geometry
+    return table
+
+
+def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:
+    """The rasterizer's default, unless the world is so small that it would cut into the scene."""
+    sample = scene.means[:: len(scene) // 1000 + 1].detach().cpu().numpy()
+    typical = float(np.median(_camera_distances(sample, cameras))) or viewing_distance(cameras)
+    return 0.01 * min(1.0, 2 * typical)
+
+
+def _camera_distances(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """From each point to the nearest camera."""
+    tree = KDTree([camera.position for camera in cameras])
+    return np.asarray(tree.query(points, workers=default_machine().threads)[0])

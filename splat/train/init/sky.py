@@ -1,0 +1,181 @@
+"""A far dome for the sky. Sky has no seed points, so Gaussians from the nearest roof would grow
+to paint it, and hang in the air there."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from ...backends.targets import shrunk, target_of
+from ...camera import Camera
+from ...datasets.capture import Capture, View
+from ...gaussians import SH_DC, Gaussians, Vector
+from ...pieces import InPieces, Pieces
+from ..settings import Settings
+
+SIDE = 128  # pixels: the photos are searched at this size
+MAX_VIEWS = 48
+FIRST_VIEWS = 8  # if these show next to no sky, the rest are not searched
+MAX_SLOPE = 0.03  # of the full range, from one such pixel to the next: clouds pass, roofs do not
+# Daylight sky is blue, or else grey and brighter than a wall. Walls indoors are mostly warm.
+MIN_BLUENESS, MIN_BLUE, MIN_GREY = 0.06, 0.45, 0.8
+MIN_PATCH = 0.005  # of a photo: smaller patches are windows and highlights
+MIN_SHARE = 0.03  # of all the pixels, for the dome to be made unasked
+# The dome's radius, over that of the cameras (so that it shows no parallax) and of the seeds.
+OVER_CAMERAS, OVER_SEEDS = 100, 4
+SPACING = 0.04  # of the field of view: between Gaussians where photos show sky
+UNSEEN_SPACING = 0.2  # radians: between those that fill in the rest, above the horizon
+MAX_DIRECTIONS = 50_000
+WIDTH = 0.8  # a Gaussian's standard deviation, over the spacing: no gaps show
+LOGIT = 4.0
+
+
+@dataclass(frozen=True)
+class _Glimpse:
+    camera: Camera
+    colors: np.ndarray  # [H, W, 3], from 0 to 1
+    sky: np.ndarray  # [H, W] bool
+
+    def look_up(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Whether each is in the picture, whether on the sky, and the colour there."""
+        pixels, depths = self.camera.project(points)
+        size = self.camera.width, self.camera.height
+        inside = (depths > 0) & (pixels >= 0).all(1) & (pixels < size).all(1)
+        x, y = np.where(inside[:, None], pixels, 0).astype(np.intp).T
+        return inside, inside & self.sky[y, x], self.colors[y, x]
+
+
+class Sky:
+    """Where the training photos show sky. Given the scene's `backdrop`, only what has the sky's
+    colours counts, and not that one's: a studio's white is drawn already."""
+
+    def __init__(self, capture: Capture, backdrop: Vector | None, most: int = MAX_VIEWS) -> None:
+        views, self._up = capture.training_views, np.array(capture.up)
+        chosen = np.unique(np.linspace(0, len(views) - 1, most).round().astype(int))
+        self._eyes = np.array([view.camera.position for view in views])
+        self._glimpses = [_glimpse(views[i], self._up, backdrop) for i in chosen]
+        self.share = float(np.mean([glimpse.sky.mean() for glimpse in self._glimpses]))
+
+    def adrift(self, points: np.ndarray) -> np.ndarray:
+        """Whether each lies on the sky in so many photos that nothing can be there."""
+        seen, on_sky = np.zeros((2, len(points)))
+        for glimpse in self._glimpses:
+            inside, sky, _ = glimpse.look_up(points)
+            seen, on_sky = seen + inside, on_sky + sky
+        return on_sky > seen / 4
+
+    def dome(self, seeds: np.ndarray, limit: int) -> Gaussians:
+        """At most `limit` opaque Gaussians, well beyond the `seeds` [N, 3]."""
+        centre = self._eyes.mean(0)
+        radius = max(
+            OVER_CAMERAS * np.linalg.norm(self._eyes - centre, axis=1).max(),
+            OVER_SEEDS * np.quantile(np.linalg.norm(seeds - centre, axis=1), 0.99),
+        )
+        cameras = [glimpse.camera for glimpse in self._glimpses]
+        spacing = SPACING * float(np.median([2 * math.atan(c.width / c.fx / 2) for c in cameras]))
+        spacing = max(spacing, math.sqrt(4 * math.pi / MAX_DIRECTIONS))
+        while True:
+            directions, colors, sizes = self._painted(centre, radius, spacing)
+            if len(directions) <= limit:
+                break
+            spacing *= 1.1 * math.sqrt(len(directions) / max(limit, 1))
+        return Gaussians(
+            means=torch.tensor(centre + radius * directions, dtype=torch.float32, device="cpu"),
+            quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(sizes), 1),
+            log_scales=torch.from_numpy(WIDTH * radius * sizes).log().float()[:, None].repeat(1, 3),
+            logit_opacities=torch.full((len(sizes),), LOGIT, dtype=torch.float32, device="cpu"),
+            sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
+        )
+
+    def _painted(
+        self, centre: np.ndarray, radius: float, spacing: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Directions, their colours, and their angular sizes."""
+        directions = _spread(spacing)
+        totals, counts = np.zeros_like(directions), np.zeros(len(directions))
+        for glimpse in self._glimpses:
+            _, sky, colors = glimpse.look_up(centre + radius * directions)
+            totals, counts = totals + colors * sky[:, None], counts + sky
+        seen, colors = directions[counts > 0], totals[counts > 0] / counts[counts > 0, None]
+        if not len(seen):
+            return seen, colors, np.zeros(0)
+        wide = max(spacing, UNSEEN_SPACING)
+        rest = _spread(wide)
+        rest = rest[rest @ self._up > -wide / 2]
+        gaps, nearest = map(np.asarray, KDTree(seen).query(rest))
+        rest, nearest = rest[gaps > spacing], nearest[gaps > spacing]
+        sizes = np.repeat([spacing, wide], [len(seen), len(rest)])
+        behind = 1.5  # so that they never cover what the photos show
+        scale = np.repeat([1, behind], [len(seen), len(rest)])
+        return (
+            np.vstack([seen, rest]) * scale[:, None],
+            np.vstack([colors, colors[nearest]]),
+            sizes * scale,
+        )
+
+
+def _spread(spacing: float) -> np.ndarray:
+    """Unit vectors about that many radians apart, on a Fibonacci spiral."""
+    count = round(4 * math.pi / spacing**2)
+    index = np.arange(count) + 0.5
+    z, angle = 1 - 2 * index / max(count, 1), index * math.pi * (3 - math.sqrt(5))
+    return np.column_stack([*(np.sqrt(1 - z * z) * [np.cos(angle), np.sin(angle)]), z])
+
+
+def _glimpse(view: View, up: np.ndarray, backdrop: Vector | None) -> _Glimpse:
+    """Sky is smooth, above the horizon, and open to the edge of the picture."""
+    small = shrunk(target_of(view, max(view.camera.width, view.camera.height) / SIDE))
+    camera, colors = small.camera, small.pixels[..., :3] / np.float32(255)
+    centres = np.indices(colors.shape[:2])[::-1].transpose(1, 2, 0) + 0.5
+    sky = (camera.rays(centres) @ up > 0) & (small.pixels[..., 3:] == 255).all(-1)
+    usable = np.ones_like(sky) if small.mask is None else small.mask > 0
+    if backdrop is not None:
+        sky &= np.abs(colors - backdrop).max(-1) > MAX_SLOPE
+        red, blue = colors[..., 0], colors[..., 2]
+        grey = (colors.min(-1) > MIN_GREY) & (blue > red - MAX_SLOPE)
+        sky &= grey | ((blue > red + MIN_BLUENESS) & (blue > MIN_BLUE))
+    if sky.any():
+        steps = ndimage.morphological_gradient(colors, size=(3, 3, 1))
+        sky = _open_patches(sky & usable & (steps.max(-1) < 2 * MAX_SLOPE), usable)
+    return _Glimpse(camera, colors, sky)
+
+
+def _open_patches(candidates: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    labels = np.asarray(ndimage.label(candidates)[0], np.intp)  # pyright: ignore[reportIndexIssue]
+    kept = np.zeros(labels.max() + 1, bool)
+    inner = np.asarray(ndimage.binary_erosion(usable), bool)
+    kept[labels[~inner]] = True
+    kept &= np.bincount(labels.ravel()) >= MIN_PATCH * labels.size
+    return kept[labels] & candidates
+
+
+def under_sky(
+    seeds: InPieces[Gaussians], capture: Capture, settings: Settings, limit: int
+) -> tuple[InPieces[Gaussians], int]:
+    """The seeds less those adrift in the sky, then a dome of at most `limit`, and the dome's size.
+    Without sky, the seeds as they are."""
+    certain = bool(settings.sky)
+    backdrop = None if certain else settings.background
+    if not certain and Sky(capture, backdrop, FIRST_VIEWS).share < MIN_SHARE / 3:
+        return seeds, 0
+    sky = Sky(capture, backdrop)
+    if sky.share <= (0 if certain else MIN_SHARE):
+        return seeds, 0
+    given = Pieces(len(seeds), lambda: (p.moved_to(capture.origin) for p in seeds.pieces()))
+    means = np.concatenate([piece.means.detach().cpu().numpy() for piece in given.pieces()])
+    kept, dome = ~sky.adrift(means), sky.dome(means, limit)
+    if not (kept.any() and len(dome)):
+        return seeds, 0
+
+    def pieces() -> Iterator[Gaussians]:
+        first = 0
+        for piece in given.pieces():
+            yield piece.select(torch.from_numpy(kept[first : first + len(piece)]))
+            first += len(piece)
+        yield replace(dome, origin=capture.origin)
+
+    return Pieces(int(kept.sum()) + len(dome), pieces), len(dome)

@@ -1,0 +1,80 @@
+"""Whoever holds the Gaussians that a trainer trains: one device, or many that act as one."""
+
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+
+from ..backends.parameters import Parameters
+from ..backends.step import Outcome, Step, Stepper
+from ..pieces import InPieces
+from ..rendering.renderer import Easel, Renderer, find_easel
+from .densify.absgrad import most_opaque, refined
+
+
+class Model(Protocol):
+    """`start`, `outcomes` and `release` are a `Stepper`'s. The rest wait for no step."""
+
+    name: str
+    device: torch.device  # of those on this machine
+    pixels_per_second: float
+    trains_surfaces: bool  # whether it heeds `Step.surface`
+
+    def __len__(self) -> int: ...
+
+    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
+        """With a `limit`, they are put in order, and only that many of the most opaque stay."""
+        ...
+
+    def start(self, step: Step) -> None: ...
+
+    def outcomes(self, wait: bool) -> list[Outcome]: ...
+
+    def release(self) -> None: ...
+
+    def refine(self, count: int, fade: float) -> None: ...
+
+    def keep_most_opaque(self, count: int) -> None: ...
+
+    def table(self) -> InPieces[Parameters]:
+        """Read it before the next step."""
+        ...
+
+    def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
+        """`details` are the scene's other fields."""
+        ...
+
+
+class OneDevice:
+    trains_surfaces = True
+
+    def __init__(self, stepper: Stepper) -> None:
+        self.name, self.pixels_per_second = stepper.name, stepper.pixels_per_second
+        self.device = stepper.device
+        self.outcomes, self.release = stepper.outcomes, stepper.release
+        self._stepper, self._table = stepper, Parameters.empty(0)
+        self._easel: Easel | None = None
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
+        whole = Parameters.joined(list(table.pieces()))
+        self._table = (most_opaque(whole, limit) if limit else whole).to(self.device)
+
+    def start(self, step: Step) -> None:
+        self._stepper.start(self._table, step)
+
+    def refine(self, count: int, fade: float) -> None:
+        self._table = refined(self._table, count, fade)
+
+    def keep_most_opaque(self, count: int) -> None:
+        self._table = self._table.to(torch.device("cpu"))  # two tables would not fit on a card
+        self._table = most_opaque(self._table, count).to(self.device)
+
+    def table(self) -> Parameters:
+        return self._table
+
+    def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
+        self._easel = self._easel or find_easel(self.name)
+        return Renderer(replace(self._table.gaussians(), **details), self._easel, near_plane)

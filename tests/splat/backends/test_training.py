@@ -1,0 +1,158 @@
+"""The CUDA training step over many steps. test_steps.py compares single ones with autograd."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tilesplat.raster.cuda.frame import Capacity
+from tilesplat.raster.records import Options
+from tilesplat.splat import Settings, Trainer
+from tilesplat.splat.backends import evidence
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.cuda.photos import DevicePhotos
+from tilesplat.splat.backends.cuda.stages import CudaStages
+from tilesplat.splat.backends.step import SurfaceWeights, Target
+from tilesplat.splat.backends.targets import shrunk
+from tilesplat.splat.backends.trial import random_table_and_steps, run_step
+from tilesplat.splat.train import hyperparameters
+from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
+
+from emulator.device import Emulator
+from support.cards import NEEDS_EMULATOR
+from support.training import psnr, train
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """A whole schedule, with its ramp and its refinements, in a few dozen steps."""
+    monkeypatch.setattr(hyperparameters, "MIN_REFINE_STEPS", 15)
+    monkeypatch.setattr(hyperparameters, "COARSEST_SIDE", 45)
+    return {"steps": 60, "max_gaussians": 700}
+
+
+def test_a_run_with_densification_follows_the_cpu(card, tiny, brisk):
+    expected, found = train(tiny, **brisk), train(tiny, stepper=CudaStepper(card), **brisk)
+    assert found.position.first_count < len(found.scene()) == len(expected.scene())
+    assert found.position.loss == pytest.approx(expected.position.loss, rel=0.02)
+    views = tiny.training_views
+    assert psnr(found, views) == pytest.approx(psnr(expected, views), abs=0.2)
+    assert psnr(found, views) > psnr(train(tiny, steps=1), views) + 3
+
+
+def test_a_checkpoint_moves_between_the_card_and_the_cpu(card, tiny, tmp_path):
+    start = train(tiny, steps=3)
+    for steps, stepper in (6, CudaStepper(card)), (9, None):
+        write_checkpoint(tmp_path / "c", start.checkpoint())
+        resumed = train(tiny, read_checkpoint(tmp_path / "c"), stepper, steps=steps)
+        assert resumed.position.step == steps
+        assert psnr(resumed, tiny.training_views) > psnr(start, tiny.training_views)
+        start = resumed
+
+
+def test_steps_behind_an_overflow_are_run_again_as_if_there_had_been_room(card):
+    def run(capacity):
+        table, steps = random_table_and_steps()
+        table, stepper, outcomes = table.to(card.torch_device), CudaStepper(card), []
+        for number, step in enumerate(steps * 2):
+            if number == 1:
+                stepper.capacity = capacity
+            stepper.start(table, step)
+        outcomes += stepper.outcomes(wait=True)
+        return table, [outcome.loss for outcome in outcomes]
+
+    (expected, expected_losses), (found, losses) = run(Capacity()), run(Capacity(10, 0))
+    assert losses == pytest.approx(expected_losses, rel=1e-4)
+    assert found.state[-1:].equal(expected.state[-1:])  # how often each was stepped
+    assert (found.values[:] - expected.values[:]).abs().mean() < 1e-5
+
+
+@pytest.mark.parametrize("surface", [False, True])
+def test_a_replayed_step_keeps_nothing_of_the_step_that_it_was_recorded_for(card, surface):
+    table, (first, second, _) = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    weights = SurfaceWeights(0.1, 0.05, 0.15, 0.5, 0.3, 0.3, 0.4, 2.0, 0.2)
+    first = replace(first, surface=weights if surface else None)
+    second = replace(
+        first,
+        target=Target(second.target.view, replace(second.target.camera, fx=70.0, cy=12.0)),
+        background=(0.9, 0.1, 0.0),
+        options=Options(near_plane=3.0, antialiased=True),
+        ssim_weight=0.7,
+        rates=first.rates.scaled(0.3)._replace(beta1=0.5),
+        gain=(0.7, 1.4, 1.0),
+        surface=SurfaceWeights(*(weight / 2 for weight in weights)) if surface else None,
+    )
+    stepper, prepare, recordings = CudaStepper(card), card.prepare, []
+    card.prepare = lambda commands: recordings.append(commands) or prepare(commands)
+    run_step(stepper, table, first)
+    found, expected = table.copy(), table.copy()
+    ours, theirs = run_step(stepper, found, second), run_step(CpuStepper(), expected, second)
+    assert len(recordings) == 1
+    assert ours.loss == pytest.approx(theirs.loss, rel=1e-3)
+    assert evidence.disagreement(ours.evidence.sums, theirs.evidence.sums) < 2e-3
+    change = expected.values[:] - table.values[:]
+    assert (found.values[:] - expected.values[:]).norm() < 0.02 * change.norm()
+
+
+@NEEDS_EMULATOR
+def test_the_steady_step_never_waits_for_the_card(tiny):
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            operations.add(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    card, operations = Emulator(checked=False), set()
+    steps = Trainer(tiny, Settings(steps=40), stepper=CudaStepper(card)).steps()
+    for _ in range(10):
+        next(steps)
+    with Recording():
+        for _ in range(20):
+            next(steps)
+    assert card.stalls == 0
+    assert operations <= {"detach", "slice", "view"}  # which the emulator makes
+
+
+def test_running_out_of_device_memory_stops_growth_and_keeps_the_run(card, tiny, brisk):
+    allocate = card.empty
+
+    def scarce(*shape, **more):
+        if shape[-1] == 16 and shape[0] > 600:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return allocate(*shape, **more)
+
+    card.empty = scarce
+    trainer = train(tiny, stepper=CudaStepper(card), **brisk)
+    assert 420 < len(trainer.scene()) <= 600
+    assert "Memory ran out" in trainer.notes()[0]
+    assert psnr(trainer, tiny.training_views) > psnr(train(tiny, steps=1), tiny.training_views) + 3
+
+
+@pytest.mark.parametrize("size", [(53, 37), (37, 26), (10, 5), (1, 1)])
+@pytest.mark.parametrize("room", [0, 1 << 30])
+def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
+    view = random_table_and_steps(alpha=True)[1][0].target.view
+    mask = np.full((37, 53), 255, np.uint8)
+    mask[5:9, 20:] = 0
+    target = Target(replace(view, mask=mask), view.camera.resized(*size))
+    card.memory_bytes = room
+    photos = DevicePhotos(card)
+    photos.get(Target(target.view, view.camera.resized(20, 14)))  # the ramp's level before
+    found = photos.get(target)
+    assert (photos.get(target) is found) == bool(room)
+    expected = shrunk(target)
+    difference = found.pixels.cpu().numpy().astype(int) - expected.pixels
+    assert np.abs(difference).max() <= 1
+    assert (difference != 0).mean() < 0.01
+    assert (found.mask.cpu().numpy()[..., 0] == expected.mask).all()
+
+
+def test_the_update_clears_a_row_of_sums_whichever_one_of_them_was_added_to(card):
+    table, (step, *_) = random_table_and_steps(32)
+    sums = torch.zeros(32, 16)
+    sums[:11, :11] = torch.eye(11)  # eight moments and three colours
+    sums = sums.to(card.torch_device)
+    CudaStages(card).update(table.to(card.torch_device), step, sums)
+    assert not sums.any()

@@ -1,0 +1,107 @@
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from tilesplat.splat import InputError, Settings, Trainer
+from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
+
+from support.training import same_scene, train
+
+FROZEN = Path(__file__).with_name("checkpoint-v1.safetensors")
+
+
+def saved_after(capture, steps, path):
+    trainer = Trainer(capture, Settings(steps=330), stepper=CpuStepper())
+    for _ in itertools.islice(trainer.steps(), steps):
+        pass
+    write_checkpoint(path, trainer.checkpoint())
+    return path
+
+
+@pytest.mark.parametrize("stop", [1, 99, 100, 157, 330])
+def test_resuming_is_bit_exact(tiny, tmp_path, stop):
+    """Case 31."""
+    whole = train(tiny, steps=330)
+    resumed = train(tiny, read_checkpoint(saved_after(tiny, stop, tmp_path / "c")), steps=330)
+    assert whole.position.refined_step > 157
+    assert same_scene(resumed.scene(), whole.scene())
+    assert resumed.checkpoint().table.state[:].equal(whole.checkpoint().table.state[:])
+    assert resumed.position.loss == whole.position.loss
+
+
+def test_another_capture_cannot_resume_it(tiny, tmp_path):
+    checkpoint = read_checkpoint(saved_after(tiny, 1, tmp_path / "c"))
+    with pytest.raises(InputError, match="not those"):
+        Trainer(replace(tiny, views=tiny.views[:-1]), checkpoint.settings, checkpoint)
+
+
+def test_another_degree_cannot_resume_it(tiny, tmp_path):
+    checkpoint = read_checkpoint(saved_after(tiny, 1, tmp_path / "c"))
+    with pytest.raises(InputError, match="SH degree 3, not 1"):
+        Trainer(tiny, replace(checkpoint.settings, sh_degree=1), checkpoint)
+
+
+def test_a_failed_save_leaves_the_previous_checkpoint_whole(tiny, tmp_path, monkeypatch):
+    """Case 32."""
+    path = saved_after(tiny, 1, tmp_path / "c")
+    before = path.read_bytes()
+
+    whole = Parameters.pieces
+
+    def fill_the_disk(table):
+        yield from whole(table)
+        raise OSError(28, "No space left on device")
+
+    trainer = Trainer(tiny, Settings(steps=5))
+    monkeypatch.setattr(Parameters, "pieces", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_checkpoint(path, trainer.checkpoint())
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def rewrite(path, change):
+    with safe_open(FROZEN, "pt") as file:
+        metadata, tensors = file.metadata(), load_file(FROZEN)
+    change(metadata, tensors)
+    save_file(tensors, path, metadata)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda p: p.write_bytes(FROZEN.read_bytes()[:-9]), "cannot be resumed"),
+        (lambda p: p.write_bytes(b""), "cannot be resumed"),
+        (lambda p: rewrite(p, lambda m, t: m.update(version="3")), "Upgrade"),
+        (lambda p: rewrite(p, lambda m, t: m.update(format="other")), "not a tilesplat"),
+        (lambda p: rewrite(p, lambda m, t: m.update(run="[]")), "cannot be resumed"),
+        (lambda p: rewrite(p, lambda m, t: t.update(state=t["state"][1:])), "do not match"),
+    ],
+    ids=["truncated", "empty", "newer", "foreign", "no run", "misshapen"],
+)
+def test_a_damaged_checkpoint_is_refused_by_name(tmp_path, damage, message):
+    damage(tmp_path / "c")
+    with pytest.raises(InputError, match=message) as caught:
+        read_checkpoint(tmp_path / "c")
+    assert caught.value.source == tmp_path / "c"
+
+
+def test_a_version_1_checkpoint_still_resumes(tiny):
+    checkpoint = read_checkpoint(FROZEN)
+    assert (checkpoint.position.step, len(checkpoint.table)) == (5, 20)
+    assert next(checkpoint.table.pieces()).values[:].equal(load_file(FROZEN)["values"])
+    trainer = Trainer(tiny, checkpoint.settings, checkpoint)
+    assert [progress.step for progress in trainer.steps()] == [6, 7, 8]
+
+
+def test_a_version_2_checkpoint_still_resumes_with_its_corrections(tiny):
+    checkpoint = read_checkpoint(FROZEN.with_name("checkpoint-v2.safetensors"))
+    trainer = Trainer(tiny, checkpoint.settings, checkpoint)
+    assert trainer.corrections.gain(tiny.training_views[0]) is not None
+    assert [progress.step for progress in trainer.steps()] == [71, 72]

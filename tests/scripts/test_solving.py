@@ -82,7 +82,6 @@ def solver(monkeypatch):
 
 
 def test_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
-    """Cases 5 and 22."""
     capture = load_capture(solved / "run/solved-capture")
     assert tuple(view.name for view in capture.views) == NAMES
     cameras = [view.camera for view in capture.views]
@@ -189,7 +188,6 @@ def test_photos_that_cannot_be_solved_are_refused_with_the_cause(tilesplat, tmp_
 
 
 def test_a_portrait_hdr_video_with_blurred_frames_becomes_a_scene(tilesplat, tmp_path):
-    """Case 26."""
     cameras = [corner_camera(index / 10, 120, 160) for index in range(11)]
     photos = [corner_photo(camera) for camera in cameras]
     frames = [p.filter(ImageFilter.BoxBlur((4, 0))) if i % 2 else p for i, p in enumerate(photos)]

@@ -143,7 +143,6 @@ def uninterrupted(tiny_folder, tmp_path_factory):
 def test_an_interrupted_run_prints_a_command_that_finishes_it_exactly(
     uninterrupted, tmp_path, number
 ):
-    """Case 32."""
     out = tmp_path / "café 庭 (2)"
     command = [*uninterrupted[0], out]
     heed = partial(signal.signal, number, signal.SIG_DFL)  # even if the tests run under nohup

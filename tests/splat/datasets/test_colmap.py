@@ -14,7 +14,6 @@ both_forms = pytest.mark.parametrize("text", [False, True], ids=["binary", "text
 @both_forms
 @pytest.mark.parametrize("at", ["sparse", "sparse/0", "sparse/3", "colmap/sparse/0", "."])
 def test_every_layout_gives_the_same_capture(tmp_path, at, text):
-    """Case 1."""
     model = make_model()
     write_colmap(tmp_path, model, at=at, text=text)
     for path in (tmp_path, str(tmp_path / at)):
@@ -31,7 +30,6 @@ def test_photos_may_lie_beside_the_model(tmp_path):
 
 
 def test_largest_model_is_chosen_and_the_rest_named(tmp_path):
-    """Case 2."""
     small, large = make_model(6), make_model(6)
     small.shots, large.shots = small.shots[:2], large.shots[2:]
     write_colmap(tmp_path, small, at="sparse/0")
@@ -42,7 +40,6 @@ def test_largest_model_is_chosen_and_the_rest_named(tmp_path):
 
 @both_forms
 def test_unusual_names_survive(tmp_path, text):
-    """Cases 4 and 6."""
     model = make_model()
     names = ["café 庭 (2).jpg", "left/001.jpg", "right/001.jpg", "a b c"]
     for shot, name in zip(model.shots, names, strict=True):
@@ -51,7 +48,6 @@ def test_unusual_names_survive(tmp_path, text):
 
 
 def test_photos_are_found_in_another_case_or_unicode_form(tmp_path):
-    """Case 5."""
     model = make_model()
     model.shots[1].name = "001é.png"
     images = write_colmap(tmp_path, model) / "images"
@@ -63,7 +59,6 @@ def test_photos_are_found_in_another_case_or_unicode_form(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("blank_lines", [True, False])
 def test_text_saved_on_windows_loses_no_view(tmp_path, encoding, blank_lines):
-    """Case 9."""
     model = make_model()
     for path in write_colmap(tmp_path, model, text=True).glob("sparse/0/*"):
         lines = ["" if "2.5 -1" in line else line for line in path.read_text().split("\n")]
@@ -73,7 +68,6 @@ def test_text_saved_on_windows_loses_no_view(tmp_path, encoding, blank_lines):
 
 
 def test_each_photo_uses_its_own_camera(tmp_path):
-    """Case 14."""
     model = make_model()
     model.cameras[2] = ("PINHOLE", 30, 39, [41, 42, -5, 20])
     model.shots[2].camera, model.shots[2].pixels = 2, np.zeros((39, 30, 3), np.uint8)
@@ -82,7 +76,6 @@ def test_each_photo_uses_its_own_camera(tmp_path):
 
 @pytest.mark.parametrize("content", [None, b"", bytes(8)])
 def test_points_come_from_a_ply_or_are_absent_when_the_model_has_none(tmp_path, content):
-    """Case 10."""
     points = write_colmap(tmp_path, make_model()) / "sparse/0/points3D.bin"
     points.unlink() if content is None else points.write_bytes(content)
     capture = load_capture(tmp_path)
@@ -148,7 +141,6 @@ def test_random_damage_loads_or_raises_input_error(tmp_path, text):
     ],
 )
 def test_unusable_camera_is_refused_by_name(tmp_path, text, camera, message):
-    """Case 11."""
     model = make_model()
     model.cameras[7] = camera
     with pytest.raises(InputError, match=rf"cameras\.(bin|txt): camera 7 .*{message}"):
@@ -170,7 +162,6 @@ def test_nan_poses_and_unlisted_cameras_in_most_records_are_refused_by_photo(tmp
 
 
 def test_folder_without_a_whole_model_says_what_was_expected(tmp_path):
-    """Case 1."""
     for path in (tmp_path / "absent", tmp_path):
         with pytest.raises(InputError, match=r"(?s)sparse/.*transforms\.json"):
             load_capture(path)

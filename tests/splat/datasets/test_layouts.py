@@ -19,7 +19,6 @@ from support.captures import assert_same_views, make_model, save_image, write_co
     ],
 )
 def test_models_are_found_where_other_tools_leave_them(tmp_path, at, photos):
-    """Case 1."""
     model = make_model(2)
     write_colmap(tmp_path, model, at=at, photos=photos)
     write_colmap(tmp_path / "__MACOSX", model, photos=None)

@@ -17,7 +17,6 @@ def test_every_eighth_photo_is_held_out_only_when_asked(tmp_path):
 
 
 def test_progress_counts_up_to_the_total(tmp_path):
-    """Case 24."""
     calls = []
     load_capture(write_colmap(tmp_path, make_model(3)), on_progress=lambda *a: calls.append(a))
     assert calls == [(1, 3), (2, 3), (3, 3)]
@@ -47,7 +46,6 @@ def test_max_side_only_ever_raises_the_factor(tmp_path):
 
 @pytest.mark.parametrize("size", [(125, 83), (126, 84), (125, 84), (126, 83)])
 def test_reduced_copies_scale_intrinsics_by_their_real_size(tmp_path, size):
-    """Case 3."""
     model = make_model(2)
     model.cameras[7] = ("PINHOLE", 1001, 667, [900, 910, 500, 330])
     write_colmap(tmp_path, model, photos="images_16")
@@ -63,7 +61,6 @@ def test_reduced_copies_scale_intrinsics_by_their_real_size(tmp_path, size):
     ("scale", "shift"), [(1, (5e5, 5e6, 100)), (1e-3, 0), (1e3, 0), (1, 20), (1e-3, 20)]
 )
 def test_origin_moves_only_when_float32_would_lose_detail(tmp_path, scale, shift):
-    """Cases 15 and 16."""
     base, moved = make_model(), make_model()
     moved.points = base.points * scale + shift
     for shot in moved.shots:

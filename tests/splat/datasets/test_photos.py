@@ -21,7 +21,6 @@ def orientation(value):
 
 @pytest.mark.parametrize("tag", [3, 6, 8])
 def test_exif_orientation_is_ignored_when_the_stored_pixels_fit(tmp_path, tag):
-    """Case 18."""
     model = make_model()
     write_colmap(tmp_path, model)
     save_image(tmp_path / "images/000.png", model.shots[0].pixels, exif=orientation(tag))
@@ -30,7 +29,6 @@ def test_exif_orientation_is_ignored_when_the_stored_pixels_fit(tmp_path, tag):
 
 @pytest.mark.parametrize(("tag", "turns"), [(6, 1), (8, -1)])
 def test_exif_orientation_is_applied_when_only_the_upright_photo_fits(tmp_path, tag, turns):
-    """Case 18."""
     model = make_model()
     write_colmap(tmp_path, model)
     mask = np.tri(30, 40, dtype=np.uint8) * 255
@@ -46,7 +44,6 @@ def test_exif_orientation_is_applied_when_only_the_upright_photo_fits(tmp_path, 
 
 @pytest.mark.parametrize(("shape", "change"), [((40, 30), "rotated"), ((20, 40), "cropped")])
 def test_photos_of_another_shape_are_refused_not_squashed(tmp_path, shape, change):
-    """Case 18."""
     write_colmap(tmp_path, make_model())
     for index in 1, 2, 3:
         save_image(tmp_path / f"images/00{index}.png", np.zeros(shape, np.uint8))
@@ -55,7 +52,6 @@ def test_photos_of_another_shape_are_refused_not_squashed(tmp_path, shape, chang
 
 
 def test_grey_palette_and_16_bit_photos_keep_their_brightness(tmp_path):
-    """Case 21."""
     images = write_colmap(tmp_path, make_model()) / "images"
     grey = (np.arange(1200) % 256).astype(np.uint8).reshape(30, 40)
     save_image(images / "000.png", grey)
@@ -67,7 +63,6 @@ def test_grey_palette_and_16_bit_photos_keep_their_brightness(tmp_path):
 
 
 def test_colour_under_zero_alpha_has_no_effect_after_resizing(tmp_path):
-    """Case 19."""
     model = make_model(1)
     alpha = np.random.default_rng(0).choice(np.array([0, 128, 255], np.uint8), (30, 40, 1))
     model.shots[0].pixels = np.dstack([model.shots[0].pixels, alpha])
@@ -78,7 +73,6 @@ def test_colour_under_zero_alpha_has_no_effect_after_resizing(tmp_path):
 
 
 def test_masks_are_found_by_either_name_and_never_let_a_masked_pixel_in(tmp_path):
-    """Case 20."""
     model = make_model()
     for shot in model.shots:
         shot.name = f"left/{shot.name[:3]}.jpg"
@@ -107,7 +101,6 @@ def test_damaged_or_misshapen_mask_of_the_only_photo_is_refused(tmp_path):
 
 
 def test_missing_cut_and_empty_photos_are_named_and_the_rest_stay_paired(tmp_path):
-    """Cases 8 and 23."""
     model = make_model(5)
     images = write_colmap(tmp_path, model) / "images"
     (images / "000.png").unlink()
@@ -134,7 +127,6 @@ def test_a_chunk_that_claims_gigabytes_is_given_none(tmp_path):
 
 
 def test_capture_with_no_photo_left_is_refused(tmp_path):
-    """Case 8."""
     photo = write_colmap(tmp_path, make_model(1)) / "images/000.png"
     with pytest.raises(InputError, match="no photo is left to train on"):
         load_capture(tmp_path, hold_out=True)
@@ -147,7 +139,6 @@ def test_capture_with_no_photo_left_is_refused(tmp_path):
 
 
 def test_heic_photos_are_decoded_beside_others_and_a_cut_one_is_named(tmp_path):
-    """Case 22."""
     model = make_model()
     for shot, name in zip(model.shots, ["a.HEIC", "b.heic", "c.jpg", "d.heic"], strict=True):
         shot.name = name
@@ -166,7 +157,6 @@ def test_heic_photos_are_decoded_beside_others_and_a_cut_one_is_named(tmp_path):
 
 
 def test_cmyk_deep_colour_and_other_formats_load_as_rgb(tmp_path):
-    """Case 21."""
     model, color = make_model(), (200, 120, 40)
     images = write_colmap(tmp_path, model) / "images"
     flat = Image.new("RGB", (40, 30), color)
@@ -190,7 +180,6 @@ def test_cmyk_deep_colour_and_other_formats_load_as_rgb(tmp_path):
 
 @pytest.mark.parametrize("filler", [b"\xff\xd9", bytes(9000)], ids=["end marker", "zeros"])
 def test_cut_jpeg_that_was_filled_up_is_skipped_and_a_whole_one_is_not(tmp_path, filler):
-    """Case 23."""
     model = make_model(3)
     model.shots[2].pixels[10:] = 128  # like the decoder's filler
     images = write_colmap(tmp_path, model) / "images"
@@ -204,7 +193,6 @@ def test_cut_jpeg_that_was_filled_up_is_skipped_and_a_whole_one_is_not(tmp_path,
 
 
 def test_masks_of_other_tools_are_found_and_fitted(tmp_path):
-    """Case 20."""
     model, mask = make_model(), np.tri(30, 40, dtype=np.uint8)
     write_colmap(tmp_path, model)
     save_image(tmp_path / "masks/000_mask.png", mask.astype(np.uint16))

@@ -42,7 +42,6 @@ def write_with_cloud(folder, model):
 
 @pytest.mark.parametrize("respell", SPELLINGS.values(), ids=SPELLINGS)
 def test_every_text_input_gives_the_same_result(tmp_path, model, respell):
-    """Case 9."""
     folders = (
         write_colmap(tmp_path / "a", model, text=True),
         write_with_cloud(tmp_path / "b", model),

@@ -22,7 +22,6 @@ def set_memory(monkeypatch, budget):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts the entries of /proc")
 def test_photos_past_the_budget_take_no_memory_and_one_handle(tmp_path, monkeypatch):
-    """Case 24."""
     model = make_model(40)
     model.cameras[7] = ("PINHOLE", 400, 300, [500, 520, 190, 160])
     for shot in model.shots:
@@ -48,7 +47,6 @@ def test_photos_past_the_budget_take_no_memory_and_one_handle(tmp_path, monkeypa
 
 
 def test_spilled_photos_train_the_same_scene(tiny, tiny_folder, monkeypatch):
-    """Case 24."""
     expected = train(tiny, steps=12).scene()
     set_memory(monkeypatch, 1)
     spilled = load_capture(tiny_folder, hold_out=True)

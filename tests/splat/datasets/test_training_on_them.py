@@ -40,7 +40,6 @@ def mean_psnr(capture):
 def test_a_shifted_or_scaled_world_trains_as_well_and_stays_in_place(
     tmp_path, tilesplat, base, scale, shift
 ):
-    """Cases 15 and 16."""
     model = small_room()
     model.points = model.points * scale + shift
     for shot in model.shots:
@@ -59,7 +58,6 @@ def test_a_shifted_or_scaled_world_trains_as_well_and_stays_in_place(
 
 
 def test_odd_names_sizes_and_cameras_each_get_their_own_picture(tmp_path, tilesplat):
-    """Cases 4, 5, 6 and 14."""
     model = small_room()
     for key, size in (1, (30, 40)), (2, (41, 30)):
         other = room_model(pinhole(*size, 35), 9, spread=0.5, turn=0.1)
@@ -83,7 +81,7 @@ def test_odd_names_sizes_and_cameras_each_get_their_own_picture(tmp_path, tilesp
 
 @pytest.mark.parametrize("left", [15, 24])
 def test_a_cropped_photo_is_drawn_as_that_crop_of_the_whole(tmp_path, base, left):
-    """Case 13: the principal point lies at a fifth of the width, or outside."""
+    """The principal point lies at a fifth of the width, or outside the photo."""
     model = small_room()
     model.cameras[7] = ("PINHOLE", 40 - left, 30, [35, 35, 20 - left, 15])
     for shot in model.shots:
@@ -101,7 +99,7 @@ def test_a_cropped_photo_is_drawn_as_that_crop_of_the_whole(tmp_path, base, left
 
 @pytest.mark.parametrize(("points", "least"), [(0, 47), (3000, 37.95)])
 def test_forward_facing_cameras_that_barely_move_converge(tmp_path, points, least):
-    """Cases 10 and 17: they span 0.04, and the wall is 4 away."""
+    """The cameras span 0.04, and the wall is 4 away."""
     model = room_model(pinhole(48, 36, 45), 9, spread=0.02, turn=0.02, points=points)
     trainer = train(loaded(tmp_path, model), **BUDGET)
     assert psnr(trainer) > least
@@ -114,7 +112,6 @@ def test_forward_facing_cameras_that_barely_move_converge(tmp_path, points, leas
     ids=["forwards", "outwards"],
 )
 def test_swept_points_lie_on_the_walls_when_the_cameras_share_no_focus(tmp_path, model):
-    """Case 10."""
     views = load_capture(write_colmap(tmp_path, model)).views
     points = sweep_points(views, 300, np.random.default_rng(0))[0]
     assert np.median(np.abs(np.abs(points / HALF_SIZE).max(axis=1) - 1)) < 0.08
@@ -122,7 +119,6 @@ def test_swept_points_lie_on_the_walls_when_the_cameras_share_no_focus(tmp_path,
 
 @pytest.mark.parametrize("hider", ["mask", "alpha"])
 def test_what_a_mask_or_alpha_hides_never_reaches_the_scene(tmp_path, hider):
-    """Cases 19 and 20."""
     shown, scenes = np.tri(30, 40, 15, dtype=np.uint8), []
     for seed in 0, 1:
         model, folder = small_room(), tmp_path / str(seed)
@@ -139,7 +135,6 @@ def test_what_a_mask_or_alpha_hides_never_reaches_the_scene(tmp_path, hider):
 
 
 def test_a_fisheye_capture_converges_despite_its_black_border(tmp_path):
-    """Case 12."""
     model = room_model(fisheye(64, 64, 150, circular=True), 5, 0.5, 0.1, points=3000)
     assert (
         psnr(train(loaded(tmp_path, model), **BUDGET | {"steps": 200, "max_gaussians": 2000}))

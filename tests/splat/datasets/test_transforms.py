@@ -23,7 +23,6 @@ def test_cameras_are_converted_from_opengl_axes(tmp_path):
 
 
 def test_backslashes_missing_extensions_and_a_bom_change_nothing(tmp_path):
-    """Cases 7 and 9."""
 
     def respell(document):
         paths = ["images\\000.png", "./images/001", "images/002.PNG", f"{tmp_path}/images/003.png"]
@@ -37,7 +36,6 @@ def test_backslashes_missing_extensions_and_a_bom_change_nothing(tmp_path):
 
 
 def test_a_frame_overrides_the_shared_intrinsics(tmp_path):
-    """Case 14."""
     model = make_model()
     model.cameras[1] = ("PINHOLE", 30, 40, [61, 52, 3, 16])
     model.shots[1].camera, model.shots[1].pixels = 1, np.zeros((40, 30, 3), np.uint8)
@@ -76,7 +74,6 @@ def test_nerfstudio_holds_out_its_test_filenames(tmp_path):
 
 
 def test_absent_masks_and_points_are_noted(tmp_path):
-    """Case 20."""
 
     def name_files(document):
         document["ply_file_path"] = "gone.ply"

@@ -64,7 +64,6 @@ def model_with(name, coefficients, pixels):
     ],
 )
 def test_distorted_photo_becomes_the_pinhole_picture(tmp_path, name, coefficients):
-    """Case 11."""
     model = model_with(name, coefficients, photograph(coefficients))
     view = load_capture(write_colmap(tmp_path, model)).views[0]
     assert (view.camera.fx, view.camera.fy) == (FOCAL, FOCAL) and view.pixels.flags.c_contiguous
@@ -98,7 +97,6 @@ def test_rays_past_the_fold_of_the_polynomial_are_masked(tmp_path):
 
 
 def test_mask_follows_the_lens_and_hides_its_pixels_entirely(tmp_path):
-    """Case 11."""
     hidden = X > 0.4
     save_image(tmp_path / "masks/000.png", ~hidden)
     pixels = np.where(hidden, 0, 200).astype(np.uint8)

@@ -69,7 +69,6 @@ def test_every_model_projects_as_colmap_does_and_loads(tmp_path, name):
 def test_faces_show_what_a_pinhole_would_and_between_them_the_whole_photo(
     tmp_path, lens, faces, kept
 ):
-    """Case 12."""
     model = room_model(lens)
     views = load_capture(write_colmap(tmp_path, model)).views
     assert len({view.name for view in views}) == survey_capture(tmp_path).views == faces
@@ -81,7 +80,6 @@ def test_faces_show_what_a_pinhole_would_and_between_them_the_whole_photo(
 
 
 def test_spots_seen_through_a_fisheye_reproject_within_half_a_pixel(tmp_path):
-    """Case 12."""
     lens = fisheye(240, 240, 150)
     model = room_model(lens)
     spots = lens[1][[120, 30, 200, 110], [120, 100, 190, 6]]

@@ -37,7 +37,6 @@ def test_only_the_photos_are_taken_and_in_natural_order(tmp_path):
     ["masks/a.PNG", "Masks/a_mask.png", "masks_2/a.jpg.png", "in/a.JPG.mask.png", "in/masks/a.png"],
 )
 def test_masks_are_found_as_in_a_capture_with_poses(tmp_path, mask):
-    """Case 20."""
     unposed = find_unposed(folder_of(tmp_path, "in/a.JPG", "in/b.JPG", mask))
     assert list(unposed.files) == ["in/a.JPG", "in/b.JPG"]
     assert unposed.masks == {"in/a.JPG": tmp_path / mask}

@@ -14,7 +14,6 @@ PATCHES = np.array([[[30] * 3, [110] * 3], [[170, 90, 60], [50, 120, 160]], [[0]
 
 @pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
 def test_hdr_comes_out_upright_and_in_the_colours_that_were_filmed(tmp_path, transfer):
-    """Case 26."""
     picture = PATCHES.repeat(16, 0).repeat(16, 1)
     video = open_video(write_phone_video(tmp_path / "it's 1:2 庭.MOV", [picture], transfer))
     assert (video.width, video.height) == (32, 48)

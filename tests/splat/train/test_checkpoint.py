@@ -26,7 +26,6 @@ def saved_after(capture, steps, path):
 
 @pytest.mark.parametrize("stop", [1, 99, 100, 157, 330])
 def test_resuming_is_bit_exact(tiny, tmp_path, stop):
-    """Case 31."""
     whole = train(tiny, steps=330)
     resumed = train(tiny, read_checkpoint(saved_after(tiny, stop, tmp_path / "c")), steps=330)
     assert whole.position.refined_step > 157
@@ -48,7 +47,6 @@ def test_another_degree_cannot_resume_it(tiny, tmp_path):
 
 
 def test_a_failed_save_leaves_the_previous_checkpoint_whole(tiny, tmp_path, monkeypatch):
-    """Case 32."""
     path = saved_after(tiny, 1, tmp_path / "c")
     before = path.read_bytes()
 

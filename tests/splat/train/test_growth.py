@@ -36,7 +36,6 @@ def test_pruned_gaussians_are_replaced_within_the_count(table):
 
 
 def test_pruning_never_empties_the_scene(table):
-    """Case 28."""
     table.values[fields.LOGIT] = torch.full((100, 1), -9.0)
     assert len(refined(table, 100)) == 100
 

@@ -76,7 +76,7 @@ def test_a_timed_run_never_expects_to_outlast_its_budget(tiny):
 
 @pytest.mark.parametrize("cap", [1, 60, 900])
 def test_the_cap_holds_from_the_first_step(tiny, cap):
-    """Case 30: there are 600 seed points."""
+    """The capture has 600 seed points."""
     trainer = Trainer(tiny, Settings(steps=330, max_gaussians=cap))
     assert max(progress.gaussians for progress in trainer.steps()) <= cap
 
@@ -98,7 +98,6 @@ def test_the_scale_of_the_world_does_not_matter(tiny, base, scale):
     ids=["none", "two", "repeated"],
 )
 def test_poor_seed_points_still_give_a_scene(tiny, points, least):
-    """Cases 27 and 28."""
     capture = replace(tiny, points=tiny.points[points], point_colors=tiny.point_colors[points])
     trainer = train(capture, steps=400)
     assert trainer.scene().log_scales.isfinite().all()
@@ -106,7 +105,6 @@ def test_poor_seed_points_still_give_a_scene(tiny, points, least):
 
 
 def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
-    """Case 27."""
     stages, spoilt = CpuStages(make_machine()), []
 
     class Spoiling(CpuStepper):
@@ -129,7 +127,7 @@ def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
 
 
 def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
-    """Case 29, with every correction on."""
+    """Every correction is switched on."""
     view = tiny.training_views[0]
     pose = np.diag([-1.0, 1, -1, 1]) @ view.camera.world_to_camera
     away, changes = replace(view, camera=replace(view.camera, world_to_camera=pose)), []
@@ -169,7 +167,6 @@ def test_a_scene_can_be_the_start_at_any_degree_and_origin(tiny, base):
 
 
 def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch):
-    """Case 30."""
 
     def refuse(*arguments):
         raise MemoryError

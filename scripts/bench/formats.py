@@ -10,6 +10,7 @@ from statistics import fmean
 
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
+from ...codec.run.chart import Point, chart
 from ...splat import Camera, Capture, Gaussians, InputError
 from ...splat.rendering.evaluation import score
 from ...splat.rendering.fidelity import fidelity, judging_views
@@ -19,7 +20,6 @@ from ...splat.scene import Scene
 from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
-from ..report.chart import Point, chart
 from .drawing import FULL_HD
 
 SIZES = 10, 12, 14, 17, 24

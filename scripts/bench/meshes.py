@@ -11,6 +11,7 @@ import numpy as np
 
 from ...codec.cameras_json import read_cameras
 from ...codec.mesh.formats import read_mesh
+from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.datasets.layout import read_reconstruction
 from ...splat.errors import InputError
@@ -19,7 +20,6 @@ from ...splat.mesh.toolkit import load_open3d
 from ..console.progress import say
 from ..console.tables import Row
 from ..meshing.audit import report_name
-from ..training.folder import RunFolder
 from .demo_surfaces import THRESHOLD, distances_to_mesh, surface_errors
 from .training import run_command, run_training_command
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 
 from ...splat import load_capture
 from ...splat.datasets.locate import NoModelError
-from ...splat.sfm.unposed import is_video
+from ...splat.io.video_file import is_video
 from ..console.tables import Row
 from ..filming.mp4 import mp4_writer
 from .training import run_training_command

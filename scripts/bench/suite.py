@@ -17,14 +17,13 @@ from ...splat.backends.cuda.loading import load_training_card
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.errors import InputError
 from ...splat.io.atomic import atomic_file, cleared_temporaries
+from ...splat.io.staging import claimed_file, write_json
 from ..console.progress import say
 from ..console.tables import Row, print_facts, print_table
 from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..opening.video import is_video
-from ..staging import claimed_file
 from ..system import check_environment, describe_system
-from ..training.folder import write_json
 from .command import DEFAULT_SECONDS, BenchOptions
 from .cpu_kernels import kernel_tables
 from .drawing import drawing_rows

@@ -13,13 +13,13 @@ from typing import Any
 from typer import Exit
 
 from ...codec import read_scene
+from ...codec.run.chart import Point, chart
+from ...codec.run.folder import RunFolder
 from ...splat import Capture
 from ...splat.rendering.evaluation import score
 from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
-from ..report.chart import Point, chart
-from ..training.folder import RunFolder
 
 
 def run_command(*arguments: str | Path) -> None:

@@ -12,6 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from ...codec import VideoReader, VideoWriter, read_scene
+from ...codec.run.chart import Point, chart
 from ...codec.video.frame_files import frame_files
 from ...codec.video.steps import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
@@ -24,7 +25,6 @@ from ..console.progress import say
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
-from ..report.chart import Point, chart
 from .draco import draco_round_trip
 from .swaying import PERIOD, swayed
 

@@ -16,11 +16,11 @@ from statistics import median
 from typer import Exit
 
 from ...codec import write_scene
+from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.train.checkpoint import read_checkpoint
 from ..console.progress import say
 from ..console.tables import Row
-from ..training.folder import RunFolder
 from .generated_scene import generated_scene
 from .page_client import PageClient
 from .training import train

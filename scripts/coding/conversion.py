@@ -18,6 +18,7 @@ from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
 from ...splat.io.memory import memory_errors
+from ...splat.io.staging import claimed_file
 from ...splat.rendering.evaluation import MAX_PSNR
 from ...splat.rendering.fidelity import fidelity, fills, judging_views
 from ...splat.rendering.framing import Framing, frame_scene
@@ -26,7 +27,6 @@ from ..commands.convert_scene import ConvertOptions
 from ..console.progress import say
 from ..opening.cameras import SceneCameras, cameras_for
 from ..opening.scene import file_of
-from ..staging import claimed_file
 from ..system import check_environment
 
 

@@ -16,6 +16,7 @@ from ...splat.errors import InputError
 from ...splat.gaussians import Vector
 from ...splat.io.atomic import scratch_folder
 from ...splat.io.memory import memory_errors
+from ...splat.io.staging import staged
 from ...viewer.player.site import (
     INDEX,
     SCENE,
@@ -30,7 +31,6 @@ from ..console.progress import say
 from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..opening.video import is_video
-from ..staging import staged
 from ..system import check_environment
 from .conversion import cameras_to_fit
 from .presentation import Presentation

@@ -20,13 +20,13 @@ from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat.errors import InputError
 from ...splat.io.atomic import clear_abandoned
 from ...splat.io.memory import memory_errors
+from ...splat.io.staging import check_target, claimed_file, staged
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import refusing_unavailable
 from ..commands.encode_video import EncodeOptions
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, say
 from ..flags.frame_range import frames_within
-from ..staging import check_target, claimed_file, staged
 from ..system import check_environment
 from .scene_writers import SceneWriters
 

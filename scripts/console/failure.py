@@ -60,6 +60,8 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
 
 
 def _as_flag(name: str, value: object) -> str:
+    if (name, value) == ("output", None):
+        return "-o"
     flag = _FLAGS.get(name, name).replace("_", "-")
     if value is None or isinstance(value, bool):
         return f"--no-{flag}" if value is False else f"--{flag}"

@@ -18,6 +18,7 @@ from ...codec.video.frame_files import frame_stem
 from ...codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
 from ...splat.errors import InputError
 from ...splat.io.memory import memory_errors
+from ...splat.io.staging import staged
 from ...splat.rendering.renderer import Renderer
 from ...viewer.pictures import depth_picture, depth_range, to_bytes
 from ..commands.render_scene import RenderOptions
@@ -25,7 +26,6 @@ from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
 from ..opening.scene import OpenedScene
 from ..opening.video import OpenedVideo
-from ..staging import staged
 from .mp4 import mp4_writer
 from .shots import Medium, Shot, plan_shots
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...codec.run.folder import RunFolder
+from ...codec.run.pictures import HeldOutPictures, frame_picture
 from ...codec.video.frame_files import frame_stem
 from ...splat.errors import InputError
 from ...splat.io.atomic import atomic_files
-from ..training.folder import RunFolder
-from ..training.pictures import HeldOutPictures, frame_picture
 
 _FRAME_NAME = re.compile(r"frame_[0-9]{5,}\.ply")
 

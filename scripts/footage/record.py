@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ...codec.run.pictures import PICTURE_EVERY
 from ...raster.cpu.machine import default_machine
 from ...splat import View
 from ...splat.dynamic.state import STATE_FILE, State, read_state
@@ -16,7 +17,6 @@ from ...splat.io.memory import peak_memory_mb
 from ...splat.io.run_file import Measure
 from ...splat.rendering.evaluation import score
 from ...splat.rendering.renderer import Renderer
-from ..training.pictures import PICTURE_EVERY
 from .folder import VideoFolder
 
 MOST_UNWRITTEN = 1 / 32  # of the frames so far, that metrics.json may lag by

@@ -7,11 +7,10 @@ from typing import Any
 
 from ...codec.mesh.formats import read_mesh
 from ...splat.errors import InputError
+from ...splat.io.staging import staged, write_json
 from ...splat.mesh.audit import Audit, audit
 from ..console.progress import say
 from ..console.tables import print_facts
-from ..staging import staged
-from ..training.folder import write_json
 
 VERSION = 1
 

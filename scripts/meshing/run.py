@@ -15,6 +15,7 @@ from ...codec.mesh.placement import Placement
 from ...splat.errors import InputError
 from ...splat.io.memory import memory_errors, peak_memory_mb
 from ...splat.io.memory_limit import PROGRAM_BYTES, total_memory
+from ...splat.io.staging import staged, write_json
 from ...splat.mesh.audit import audit
 from ...splat.mesh.meshing import EmptyMeshError, Meshed, MeshSettings, Progress, make_mesh
 from ...splat.mesh.toolkit import load_open3d
@@ -25,8 +26,6 @@ from ..console.progress import Stages, duration, say
 from ..opening.cameras import cameras_for
 from ..opening.held_out_photos import HeldOutPhotos
 from ..opening.scene import OpenedScene, open_to_draw
-from ..staging import staged
-from ..training.folder import write_json
 from .audit import print_audit, report_name, report_of
 from .tiers import earlier_pictures, picture_names, print_tiers, score_tiers
 

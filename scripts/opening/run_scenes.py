@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..training.folder import RunFolder
+from ...codec.run.folder import RunFolder
 
 
 def last_iteration(folder: Path) -> Path | None:

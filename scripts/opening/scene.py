@@ -8,6 +8,7 @@ import torch
 
 from ...codec.cameras_json import NamedCamera
 from ...codec.formats import open_scene, read_in_pieces, scene_file
+from ...codec.run.folder import RunFolder
 from ...distributed.sharded_scene import ShardedScene
 from ...splat.backends.parameters import Parameters
 from ...splat.errors import InputError
@@ -19,7 +20,6 @@ from ...splat.rendering.renderer import Renderer, find_easel
 from ...splat.train.settings import MAX_SH_DEGREE
 from ..console.progress import say
 from ..system import check_environment
-from ..training.folder import RunFolder
 from .cameras import SceneCameras, cameras_for
 from .run_scenes import last_iteration
 

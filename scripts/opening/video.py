@@ -10,6 +10,7 @@ import torch
 
 from ...codec import VideoReader
 from ...codec.cameras_json import FILE_NAME
+from ...codec.run.folder import RunFolder
 from ...codec.video import records
 from ...codec.video.contents import DEFAULT_FPS
 from ...codec.video.frame_files import frame_files
@@ -22,7 +23,6 @@ from ...splat.rendering.renderer import Renderer, find_easel
 from ...viewer.clip import Clip, FolderFrames, Frames
 from ..console.progress import say
 from ..system import check_environment
-from ..training.folder import RunFolder
 from .cameras import SceneCameras, cameras_for
 from .scene import OpenedScene, file_of
 

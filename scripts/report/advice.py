@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from statistics import median
 
 from ...splat.datasets.files import name_list
-from ...splat.sfm.note import Note
+from ...splat.notes import Note
 from .gallery import Gallery
 from .run import Run
 from .verdict import FAIR_PSNR, GOOD_PSNR, SOUND_SHAPE, Scores
@@ -43,7 +43,9 @@ _REMEDIES = {
 
 def with_remedies(facts: Iterable[str]) -> list[Note]:
     return [
-        Note(fact, next((r for said, r in _REMEDIES.items() if re.search(said, fact)), ""))
+        fact
+        if isinstance(fact, Note)
+        else Note(fact, next((r for said, r in _REMEDIES.items() if re.search(said, fact)), ""))
         for fact in facts
     ]
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ...codec.run.chart import chart
 from ...splat.datasets.world import ORIGIN_NOTE
 from ...splat.io.shell import command_line
 from ..console.progress import duration
 from ..training.capture import describe_solve
-from .chart import chart
 from .gallery import Gallery, data_url
 from .layout import COLORS, camera_layout
 from .redaction import Redact, redactor
@@ -57,7 +57,7 @@ def report_page(run: Run, metrics: Mapping[str, Any], result: Result, output: Pa
     command = command_line("PHOTOS" if isinstance(w, Path) and w != here else w for w in words)
     facts = {term: redact(fact) for term, fact in _facts(run, metrics).items()}
     # A survey's coordinates say where it was made.
-    notes = [n.fact for n in result.notes if not n.remedy and not n.fact.startswith(ORIGIN_NOTE)]
+    notes = [n for n in result.notes if not n.remedy and not n.startswith(ORIGIN_NOTE)]
     parts = [
         f"{_HEAD}<title>{escape(name)}: training report</title>",
         f"<h1>{escape(name)}</h1>",
@@ -92,7 +92,7 @@ def _headlines(metrics: Mapping[str, Any], trained: Gallery) -> dict[str, str]:
 def _verdict(verdict: Verdict, command: str, redact: Redact) -> Iterator[str]:
     yield f'<section id="verdict"><p class="verdict {verdict.grade}">{escape(verdict.headline)}</p>'
     for note in verdict.warnings:
-        fact, remedy = escape(redact(note.fact)), escape(redact(note.remedy))
+        fact, remedy = escape(redact(note)), escape(redact(note.remedy))
         yield f'<p class="warning"><b>{fact}</b>{remedy}</p>'
     yield f"<p>Next, in this report's folder: <code>{escape(command)}</code></p></section>"
 

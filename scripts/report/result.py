@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from ...splat import View
+from ...splat.notes import Note
 from ...splat.rendering.renderer import Renderer
-from ...splat.sfm.note import Note
 from .advice import run_notes
 from .gallery import Gallery
 from .geometry import shape_agreement

@@ -10,8 +10,8 @@ from typer import Exit
 
 from ...splat import View
 from ...splat.io.shell import command_line
+from ...splat.notes import Note
 from ...splat.rendering.evaluation import decibels
-from ...splat.sfm.note import Note
 
 # In dB. The papers' best scores on real outdoor captures lie between these two.
 GOOD_PSNR, FAIR_PSNR = 25.0, 20.0
@@ -88,7 +88,7 @@ def conclude(verdict: Verdict, next_command: Sequence[object]) -> None:
     """A run's last words. One that failed exits with 1, though its results are written."""
     print(f"\nVerdict: {verdict.headline}\n{verdict.meaning}")
     for note in verdict.warnings:
-        print(f"warning: {note}")
+        print(f"warning: {note.with_remedy()}")
     print(f"Next: {command_line(next_command)}")
     if verdict.grade is Grade.failed:
         raise Exit(1)

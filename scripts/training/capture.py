@@ -5,6 +5,7 @@ from pathlib import Path
 
 from typer import Exit
 
+from ...codec.run.folder import RunFolder
 from ...raster.cpu.machine import default_machine
 from ...splat import Capture, InputError, load_capture
 from ...splat.datasets.demo import write_demo_capture
@@ -14,7 +15,6 @@ from ...splat.sfm.record import Record, read_record
 from ...splat.sfm.solve import earlier_solve, is_solve_of, judged, solve
 from ...splat.sfm.unposed import Unposed, find_unposed, is_video
 from ..console.progress import Meter, Stages, duration, say
-from .folder import RunFolder
 from .options import RunOptions
 
 
@@ -41,7 +41,7 @@ def capture_of(
         record = _solved(unposed, folder)
     say(f"Poses: {describe_solve(record)}.")
     for note in record.notes:
-        say(f"{'warning' if note.remedy else 'note'}: {note}")
+        say(f"{'warning' if note.remedy else 'note'}: {note.with_remedy()}")
     return _load(folder.solved_capture, options), record
 
 

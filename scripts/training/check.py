@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from ...codec.run.folder import RunFolder
 from ...distributed.crew import check_room
 from ...splat.backends.steppers import make_stepper
 from ...splat.datasets.consistency.first_scene import placed
@@ -22,21 +23,20 @@ from ...splat.datasets.survey import Size, survey_capture
 from ...splat.datasets.world import choose_origin
 from ...splat.errors import InputError
 from ...splat.io.memory_limit import total_memory
+from ...splat.io.video_file import open_video
+from ...splat.notes import Note
 from ...splat.sfm.job import Optics
-from ...splat.sfm.note import Note
 from ...splat.sfm.optics import read_optics
 from ...splat.sfm.process import require_solver
 from ...splat.sfm.shots import most_frames
 from ...splat.sfm.solve import earlier_solve
 from ...splat.sfm.unposed import MIN_PHOTOS, Unposed, find_unposed, is_video
 from ...splat.sfm.verdict import too_few
-from ...splat.sfm.video import open_video
 from ..console.tables import print_facts
 from ..flags.spread import Spread
 from ..report.advice import on_photo_count, with_remedies
 from ..system import check_environment
 from .capture import describe_solve, given_solve
-from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
 from .memory_estimate import (
     MemoryEstimate,
@@ -83,7 +83,7 @@ def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> N
         | _memory_facts(estimate, on_host)
     )
     for note in [*found.notes, *_memory_notes(estimate)]:
-        print(f"{'warning' if note.remedy else 'note'}: {note}")
+        print(f"{'warning' if note.remedy else 'note'}: {note.with_remedy()}")
     if on_host:
         refuse_size(path, *max(found.photos.sizes, key=math.prod))
         if spread.fills_this_machine():

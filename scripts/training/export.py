@@ -5,6 +5,7 @@ from statistics import fmean
 from threading import Event
 from typing import Any
 
+from ...codec.run.folder import RunFolder
 from ...distributed.sharded_scene import ShardedScene
 from ...splat.io.memory import peak_memory_mb
 from ...splat.rendering.evaluation import score
@@ -15,7 +16,6 @@ from ..report.page import report_page
 from ..report.result import Result, result_of
 from ..report.run import Run
 from ..report.verdict import BASELINE_VIEWS
-from .folder import RunFolder
 
 SAMPLED_VIEWS = 8  # of those trained on, when none is held out
 

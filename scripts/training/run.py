@@ -10,6 +10,7 @@ from threading import Event
 import torch
 from typer import Exit
 
+from ...codec.run.folder import RunFolder
 from ...distributed.sharded_scene import ShardedScene
 from ...splat import Gaussians, InputError
 from ...splat.backends.steppers import make_stepper
@@ -30,7 +31,6 @@ from ..report.verdict import conclude
 from ..system import check_environment
 from .capture import capture_of, given_solve
 from .export import export
-from .folder import RunFolder
 from .initial_scene import naming_initial_scene, read_initial_scene
 from .memory_estimate import refuse_initial_scene, refuse_too_large, refuse_too_many
 from .options import RunOptions

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..datasets.files import name_list
+from ..notes import Note
 from .model import Model
-from .note import Note
 from .parallax import Parallax, measure_parallax
 from .uncertainty import loose_shots
 

@@ -1,13 +1,13 @@
 """solve.json, which says what a solved capture was made from. docs/formats.md specifies it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from ..io.versions import require_known
+from ..notes import Note
 from .job import Failure
-from .note import Note
 from .unposed import RECORD_FILE
 
 VERSION = 1
@@ -16,6 +16,11 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 31)]
 
 class _Versioned(msgspec.Struct, frozen=True):
     version: int
+
+
+class _StoredNote(msgspec.Struct):
+    fact: str
+    remedy: str = ""
 
 
 class Record(_Versioned, frozen=True):
@@ -50,11 +55,18 @@ def read_record(capture: Path) -> Record | None:
     try:
         text = path.read_bytes()
         require_known(path, msgspec.json.decode(text, type=_Versioned).version, VERSION)
-        record = msgspec.json.decode(text, type=Record)
+        record = msgspec.json.decode(text, type=Record, dec_hook=_decode_note)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     return record if record.version == VERSION else None
 
 
 def write_record(capture: Path, record: Record) -> None:
-    (capture / RECORD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    notes = [_StoredNote(str(note), note.remedy) for note in record.notes]
+    text = msgspec.json.encode(msgspec.structs.asdict(record) | {"notes": notes})
+    (capture / RECORD_FILE).write_bytes(msgspec.json.format(text) + b"\n")
+
+
+def _decode_note(_: type, stored: Any) -> Note:
+    note = msgspec.convert(stored, _StoredNote)
+    return Note(note.fact, note.remedy)

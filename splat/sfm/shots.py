@@ -13,13 +13,13 @@ from PIL import ExifTags, Image, ImageOps
 
 from ..datasets.files import name_list
 from ..datasets.photos import UnreadableImageError, decode_mask, decode_photo, read_header
+from ..io.video_file import Video, open_video
+from ..notes import Note
 from .job import Optics, Shot, copy_size
-from .note import Note
 from .optics import read_optics
 from .process import Report
 from .selection import LOOK_SIDE, MOST, Look, pick_frames, pick_photos
 from .unposed import Unposed
-from .video import Video, open_video
 
 # Pixels in a working copy. Many shots overlap more, and so need fewer features each.
 PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 800_000, 60

@@ -11,12 +11,9 @@ from ..datasets.files import PHOTO_SUFFIXES, FileFinder, name_list
 from ..datasets.locate import find_mask, mask_folders
 from ..datasets.video.panoptic import FILE_NAME as FOOTAGE_FILE
 from ..errors import InputError
-from .note import Note
+from ..io.video_file import VIDEO_SUFFIXES, is_video
+from ..notes import Note
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts"),
-    *(".mpg", ".mpeg", ".3gp", ".wmv", ".flv", ".mxf"),
-)
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 MIN_PHOTOS = 3
 RECORD_FILE = "solve.json"
@@ -45,10 +42,6 @@ class Unposed:
 
     def _everything(self) -> list[tuple[str, Path]]:
         return [*self.files.items(), *self.masks.items()]
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()
 
 
 def find_unposed(path: Path, output: Path | None = None) -> Unposed | None:

@@ -2,8 +2,8 @@
 
 from ..datasets.files import name_list
 from ..errors import InputError
+from ..notes import Note
 from .job import Failure, Outcome
-from .note import Note
 from .unposed import MIN_PHOTOS, Unposed
 
 _EXPLANATIONS = {
@@ -50,7 +50,7 @@ def too_few(unposed: Unposed, usable: int, notes: list[Note]) -> InputError:
     needed = f"at least {MIN_PHOTOS} different {noun_of(unposed)}"
     cause = f"solving poses takes {needed}, and it has {usable}."
     remedy = "Walk around the subject and take 20 or more views, each overlapping the last."
-    return InputError(unposed.path, " ".join([cause, *map(str, notes)]), remedy)
+    return InputError(unposed.path, " ".join([cause, *map(Note.with_remedy, notes)]), remedy)
 
 
 def noun_of(unposed: Unposed) -> str:

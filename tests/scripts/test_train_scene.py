@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import read_scene
+from tilesplat.codec.run.folder import RunFolder
 from tilesplat.raster import rasterization
 from tilesplat.scripts.training import run as training_run
-from tilesplat.scripts.training.folder import RunFolder
 
 from support.commands import BIN
 from support.forking import Forked

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...sfm.unposed import VIDEO_SUFFIXES
+from ...io.video_file import VIDEO_SUFFIXES
 from ..files import entries, photos_in
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...sfm.video import Video, open_video
+from ...io.video_file import Video, open_video
 from ..files import photos_in
 from ..photos import UnreadableImageError, decode_photo
 

@@ -24,7 +24,7 @@ def used_again(tmp_path):
 
 
 def warnings_of(record):
-    return " ".join(note.fact for note in record.notes if note.remedy)
+    return " ".join(note for note in record.notes if note.remedy)
 
 
 def ahead(yaw):

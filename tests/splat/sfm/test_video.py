@@ -3,8 +3,8 @@ import pytest
 from PIL import Image, ImageEnhance, ImageFilter
 
 from tilesplat.splat import InputError
+from tilesplat.splat.io.video_file import open_video
 from tilesplat.splat.sfm.selection import FEWEST, MOST, Look, pick_frames, pick_photos
-from tilesplat.splat.sfm.video import open_video
 
 from support.footage import blotches, ffmpeg, write_phone_video, write_video
 

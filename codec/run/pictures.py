@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
-from ...codec.video.frame_files import frame_stem
 from ...splat.io.atomic import atomic_file
+from ..video.frame_files import frame_stem
 
 PICTURE_EVERY = 10  # frames of a video; the last has pictures too
 _KEY = "tilesplat"  # of a text chunk that holds the picture's own name, so a copy is not ours

@@ -1,35 +1,41 @@
-"""A command's output: making room for it, keeping other runs off it, and putting it in place."""
+"""Claiming an output file or folder: checking that it can be written, locking other runs out of
+it, and moving finished files into place together.
+
+Messages call the output by its `label`, which is by default the argument `output`.
+"""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..splat.errors import InputError
-from ..splat.io.atomic import atomic_files, clear_abandoned, naming
-from ..splat.io.atomic.locks import BusyError, locked
-from ..splat.io.atomic.places import destination, is_stream
-from ..splat.io.atomic.scratch import NO_ROOM
-from ..splat.io.atomic.temporary import PATIENCE, lock_file
+from ..errors import InputError, argument
+from .atomic import atomic_file, atomic_files, clear_abandoned, naming
+from .atomic.locks import BusyError, locked
+from .atomic.places import destination, is_stream
+from .atomic.scratch import NO_ROOM
+from .atomic.temporary import PATIENCE, lock_file
 
 SWAP_PATIENCE = 60.0  # seconds for another run to put its own files into the same folder
 
 
 @contextmanager
-def claimed_folder(folder: Path, flag: str = "-o") -> Iterator[None]:
-    """For a run that fills the folder as it goes."""
-    with _made(folder, flag), _claimed(folder, "", flag):
+def claimed_folder(folder: Path, label: str = "") -> Iterator[None]:
+    """Creates and locks a folder that the block fills as it goes. A new one that stays empty is
+    removed again."""
+    with _made(folder, label), _claimed(folder, "", label):
         yield
 
 
 @contextmanager
-def claimed_file(target: Path, overwrite: bool | None, flag: str) -> Iterator[None]:
-    """For a file that the block writes. `overwrite` is None if the command has no such flag."""
-    check_target(target, overwrite, flag)
+def claimed_file(target: Path, overwrite: bool | None, label: str = "") -> Iterator[None]:
+    """Locks a file that the block writes. `overwrite` is None if the caller has no such option."""
+    check_target(target, overwrite, label)
     place = destination(target)
-    with _claimed(place.parent, place.name, flag):
-        check_target(target, overwrite, flag)  # the run before may have just ended
+    with _claimed(place.parent, place.name, label):
+        check_target(target, overwrite, label)  # the run before may have just ended
         yield
 
 
@@ -38,55 +44,68 @@ def staged(
     folder: Path,
     names: Sequence[str],
     overwrite: bool,
-    flag: str = "-o",
+    label: str = "",
     obsolete: Callable[[], Sequence[Path]] = list,
 ) -> Iterator[Path]:
     """Yields where to write `names`. If the block ends without an error, all that it wrote moves
     to `folder` together, `names` first and in order, and the files that `obsolete` lists go."""
-    _check_parents([folder], flag)
-    with _made(folder, flag), _claimed(folder, names[0], flag), atomic_files(folder) as stage:
-        _check_room([folder / name for name in names], overwrite, flag)
+    _check_parents([folder], label)
+    with _made(folder, label), _claimed(folder, names[0], label), atomic_files(folder) as stage:
+        _check_room([folder / name for name in names], overwrite, label)
         for parent in {(stage.path / name).parent for name in names}:
             parent.mkdir(parents=True, exist_ok=True)
         yield stage.path
         places = {Path(name): place for place, name in enumerate(names)}
         written = sorted(stage.files(), key=lambda name: places.get(name, len(places)))
-        with _claimed(folder, os.curdir, flag, SWAP_PATIENCE):
-            _check_room([folder / name for name in written], overwrite, flag)  # time has passed
+        with _claimed(folder, os.curdir, label, SWAP_PATIENCE):
+            _check_room([folder / name for name in written], overwrite, label)  # time has passed
             if written:
                 stage.commit(written, obsolete() if overwrite else ())
 
 
-def check_target(target: Path, overwrite: bool | None, flag: str) -> None:
-    """That one file can be written there."""
+def check_target(target: Path, overwrite: bool | None, label: str = "") -> None:
+    """Raises InputError unless a file can be written at `target`."""
     if os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises if it may not look)
-        raise InputError(target, "it is a folder.", f"Give {flag} the name of a file.")
+        raise InputError(target, "it is a folder.", f"Give {_named(label)} the name of a file.")
     if is_stream(target):
         cause = "it is a pipe or a device, and the result is read back once it is written."
-        raise InputError(target, cause, f"Give {flag} the name of a file.")
+        raise InputError(target, cause, f"Give {_named(label)} the name of a file.")
     if os.path.lexists(target) and not overwrite:
-        replacing = "" if overwrite is None else ", or replace it with --overwrite"
+        replacing = "" if overwrite is None else f", or replace it with {_overwrite()}"
         raise InputError(target, "a file is already here.", f"Choose another name{replacing}.")
-    folder = _place_of(target, flag).parent if os.path.lexists(target) else target.parent
+    folder = _place_of(target, label).parent if os.path.lexists(target) else target.parent
     if not os.access(folder, os.W_OK | os.X_OK) or not folder.is_dir():
         cause = f"{folder} is not a folder that can be written to."
         raise InputError(target, cause, "Create the folder, or choose another.")
 
 
-def _place_of(target: Path, flag: str) -> Path:
+def write_json(path: Path, content: object) -> None:
+    with atomic_file(path) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def _named(label: str) -> str:
+    return label or argument("output")
+
+
+def _overwrite() -> str:
+    return argument("overwrite", True)
+
+
+def _place_of(target: Path, label: str) -> Path:
     try:
         return destination(target)
     except OSError as error:
-        remedy = f"Remove it, or choose another {flag}."
+        remedy = f"Remove it, or choose another {_named(label)}."
         raise InputError(target, f"cannot be replaced: {error.strerror}.", remedy) from error
 
 
 @contextmanager
-def _made(folder: Path, flag: str) -> Iterator[None]:
-    """Takes the folder away again if it is new and stays empty."""
+def _made(folder: Path, label: str) -> Iterator[None]:
+    """Creates the folder, and removes it again if it stays empty."""
     created = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     try:
-        with _refusing_unwritable(folder, flag):
+        with _refusing_unwritable(folder, label):
             folder.mkdir(parents=True, exist_ok=True)
         yield
     finally:
@@ -96,48 +115,48 @@ def _made(folder: Path, flag: str) -> Iterator[None]:
 
 
 @contextmanager
-def _claimed(folder: Path, name: str, flag: str, patience: float = PATIENCE) -> Iterator[None]:
+def _claimed(folder: Path, name: str, label: str, patience: float = PATIENCE) -> Iterator[None]:
     """Keeps out other runs that write `name` in `folder`, and clears up after killed ones."""
     lock = lock_file(folder, hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
     with ExitStack() as stack:
         clear_abandoned(folder)  # first, as it may be what fills the disk
-        with _refusing_unwritable(folder, flag), naming(folder / name, folder):
+        with _refusing_unwritable(folder, label), naming(folder / name, folder):
             stack.enter_context(locked(lock, patience))
         clear_abandoned(folder)  # the lock's last holder may have been killed just now
         yield
 
 
 @contextmanager
-def _refusing_unwritable(folder: Path, flag: str) -> Iterator[None]:
+def _refusing_unwritable(folder: Path, label: str) -> Iterator[None]:
     try:
         yield
     except BusyError as error:
-        remedy = f"Wait for it to end, or choose another {flag}."
+        remedy = f"Wait for it to end, or choose another {_named(label)}."
         raise InputError(error.filename, f"{error.strerror}.", remedy) from None
     except OSError as error:
         if error.errno in NO_ROOM:
             raise
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        remedy = f"Give {flag} a place that you can write to."
+        remedy = f"Give {_named(label)} a place that you can write to."
         raise InputError(folder, f"cannot hold the results: {cause}.", remedy) from error
 
 
-def _check_room(targets: Sequence[Path], overwrite: bool, flag: str) -> None:
-    _check_parents(list({target.parent for target in targets}), flag)
+def _check_room(targets: Sequence[Path], overwrite: bool, label: str) -> None:
+    _check_parents(list({target.parent for target in targets}), label)
     for target in filter(os.path.lexists, targets):
         if target.is_dir():
-            remedy = f"Choose another {flag}."
+            remedy = f"Choose another {_named(label)}."
             raise InputError(target, "is a folder, and a file must go here.", remedy)
         if not overwrite:
-            remedy = f"Choose another {flag}, or replace it with --overwrite."
+            remedy = f"Choose another {_named(label)}, or replace it with {_overwrite()}."
             raise InputError(target, "it exists already.", remedy)
         if not is_stream(target):
-            _check_parents([_place_of(target, flag).parent], flag)
+            _check_parents([_place_of(target, label).parent], label)
 
 
-def _check_parents(folders: Sequence[Path], flag: str) -> None:
-    """That each is a folder that can be written to, or can be made."""
-    remedy = f"Choose another {flag}."
+def _check_parents(folders: Sequence[Path], label: str) -> None:
+    """Raises InputError unless each folder can be written to, or can be created."""
+    remedy = f"Choose another {_named(label)}."
     for folder in folders:
         nearest = next(filter(os.path.lexists, (folder, *folder.parents)), folder)
         if not os.path.isdir(nearest):  # noqa: PTH112 (Path.is_dir raises if it may not look)

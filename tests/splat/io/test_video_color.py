@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tilesplat.splat.sfm.video import open_video
+from tilesplat.splat.io.video_file import open_video
 
 from support.footage import ffmpeg
 

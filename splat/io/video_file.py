@@ -13,6 +13,10 @@ from PIL import Image
 from ..errors import InputError
 from .video_color import VideoColor
 
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts"),
+    *(".mpg", ".mpeg", ".3gp", ".wmv", ".flv", ".mxf"),
+)
 _REMEDY = "Copy it from the camera again, or export it as an H.264 MP4."
 
 
@@ -73,6 +77,10 @@ class Video:
                     self.complaints.append(complaint)
         if not count:
             raise InputError(self.path, f"no frame can be decoded: {complaint}.", _REMEDY)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()
 
 
 def open_video(path: Path) -> Video:

@@ -1,6 +1,5 @@
 """The folder that a training run writes, and the guards on what is already there."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...codec import write_cameras
-from ...codec.ply import write_in_pieces
 from ...splat import Gaussians, InputError, View
 from ...splat.io.atomic import atomic_file, atomic_files, clear_abandoned
+from ...splat.io.staging import claimed_folder, write_json
+from ...splat.io.video_file import is_video
 from ...splat.pieces import InPieces
-from ...splat.sfm.unposed import is_video
-from ..staging import claimed_folder
+from ..cameras_json import write_cameras
+from ..ply import write_in_pieces
 from .pictures import HeldOutPictures
 
 
@@ -111,11 +110,6 @@ class RunFolder:
         if any(map(os.path.lexists, states)):
             cause = f"it holds a run of {command}, whose results would mix with this one's."
             raise InputError(self.path, cause, "Give -o another folder.")
-
-
-def write_json(path: Path, content: object) -> None:
-    with atomic_file(path) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
 def _real(path: Path) -> Path:

@@ -1,0 +1,1 @@
+"""The folder of a training run: checkpoints, resuming, scores, the verdict and the report."""

@@ -11,7 +11,7 @@ import torch
 
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.train.densify.absgrad import morton_order
+from ...splat.morton import morton_order
 from ..interchange.export import Losses, exporting
 from ..interchange.ply_comments import scene_comments
 from ..interchange.prominence import NEGLIGIBLE, Prominence

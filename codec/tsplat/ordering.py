@@ -7,7 +7,7 @@ import torch
 
 from ...raster.packed import GROUP, TEXELS
 from ...splat.gaussians import SH_DC, Gaussians
-from ...splat.train.densify.absgrad import morton_order
+from ...splat.morton import morton_order
 
 CHUNK = 32 * GROUP  # about 150 kB: its tables are then 2% of it
 FIRST_TIER_SHARE = 1 / 64

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...codec.interchange.splat_rows import SplatRows, logit
 from ...splat import Gaussians
-from ...splat.train.densify.absgrad import morton_order
+from ...splat.morton import morton_order
 
 # Attributes are rounded beforehand, each to a step that suits it. Halving them adds a position bit.
 POSITION_BITS = 14

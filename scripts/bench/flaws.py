@@ -89,7 +89,7 @@ def _trained(capture: Capture, steps: int, **remedies: Any) -> Trainer:
 def _measured(trainer: Trainer) -> dict[str, float]:
     renderer, views = trainer.renderer(), trainer.capture.held_out_views
     return {
-        "training (s)": trainer.position.seconds,
+        "training (s)": trainer.state.seconds,
         "PSNR (dB)": fmean(score(renderer, view).psnr for view in views),
         "aligned PSNR (dB)": fmean(aligned_score(renderer, view).psnr for view in views),
     }

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ...splat import Camera, Gaussians
-from ...splat.train.densify.absgrad import morton_order
+from ...splat.morton import morton_order
 
 SHARES = 0.5, 0.3, 0.2  # the subject, the ground, the backdrop
 SUBJECT_SHELLS = 200

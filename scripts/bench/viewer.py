@@ -127,7 +127,7 @@ def _watched(flags: Sequence[object], output: Path, watcher: str) -> _Run:
             raise Exit(1)
     first, *_, last = [moment for moment, line in said if line.startswith("Training")]
     in_steps = json.loads(RunFolder(output).metrics.read_text())["train_seconds"]
-    in_steps -= read_checkpoint(RunFolder(output).checkpoint).position.setup_seconds
+    in_steps -= read_checkpoint(RunFolder(output).checkpoint).state.setup_seconds
     return _Run(last - first, max(0.0, last - first - in_steps), len(page.arrivals) if page else 0)
 
 

@@ -28,7 +28,7 @@ from ...splat.io.memory import memory_errors
 from ...splat.io.shell import command_line
 from ...splat.rendering.evaluation import score
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
-from ...splat.train.recognition import shows_views
+from ...splat.train.resume import shows_views
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, duration, say
 from ..report.advice import with_remedies
@@ -125,14 +125,14 @@ class _Run:
         saver.save()
         self.has_begun = True
         train_first(first, saver, interrupted)
-        trainer, position = first.trainer, first.trainer.position
+        trainer, position = first.trainer, first.trainer.state
         if not trainer.finished:
             return None
         follower, self._latest = self._follower(position.near_plane), [*trainer.capture.views]
         memory = follower.begin(trainer.scene(), first.spares, trainer.capture.views)
         state = State(memory, gains, position.near_plane, digest_of(capture.training_views), {})
         figures = {"steps": position.step, "train_seconds": position.seconds, "loss": position.loss}
-        began -= start.position.seconds if start else 0
+        began -= start.state.seconds if start else 0
         with folder.beginning() as new:
             write_cameras(new.cameras, capture.views)
             state = self._save(new, follower, state, capture.held_out_views, figures, began)

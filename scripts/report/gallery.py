@@ -11,7 +11,7 @@ from PIL import Image
 from ...splat import View
 from ...splat.rendering.evaluation import decibels
 from ...splat.rendering.renderer import Renderer
-from ...splat.train.camera_opt.corrections import Corrections
+from ...splat.train.camera_opt.optimizer import CameraOptimizer
 
 SHOWN = 3  # at each end
 PAIR_SIZE = 1400, 700  # the most pixels of a render and its photo together
@@ -45,7 +45,9 @@ def spread_sample(views: Sequence[View], count: int) -> list[View]:
     return [views[(2 * index + 1) * len(views) // (2 * count)] for index in range(count)]
 
 
-def compare(renderer: Renderer, view: View, corrections: Corrections) -> tuple[float, np.ndarray]:
+def compare(
+    renderer: Renderer, view: View, corrections: CameraOptimizer
+) -> tuple[float, np.ndarray]:
     """PSNR, and the render beside the photo, at the pose and the exposure that it trains with.
 
     `score` would spend most of its time on SSIM.

@@ -61,7 +61,7 @@ class Probe:
         self._trainer, self._history = trainer, history
         capture = trainer.capture
         self._views = spread_sample(capture.held_out_views or capture.training_views, PROBED_VIEWS)
-        self._done, self._spent, self._began = 0.0, 0.0, trainer.position.seconds
+        self._done, self._spent, self._began = 0.0, 0.0, trainer.state.seconds
         # To draw a scene that is shared or paged is to move much of it.
         self._possible = isinstance(trainer.model, OneDevice)
 

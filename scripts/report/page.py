@@ -118,7 +118,7 @@ def _views(gallery: Gallery, held_out: bool, redact: Redact) -> Iterator[str]:
 
 
 def _curves(run: Run) -> Iterator[str]:
-    position, history = run.trainer.position, run.history
+    position, history = run.trainer.state, run.history
     earlier = [sample for sample in history.samples if sample.step < position.step]
     losses = [(s.step, s.loss) for s in earlier] + [(position.step, position.loss)]
     counts = [(s.step, s.gaussians / 1000) for s in earlier]

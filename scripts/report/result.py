@@ -31,7 +31,7 @@ class Result:
     def next_command(self, output: Path) -> list[object]:
         trainer = self.run.trainer
         if self.verdict.grade is Grade.unfinished:
-            steps = max(trainer.position.step, FEW_PASSES * len(trainer.capture.training_views))
+            steps = max(trainer.state.step, FEW_PASSES * len(trainer.capture.training_views))
             total = max(_LEAST_STEPS, round(_LONGER * steps, -2))
             return ["train-scene", "-o", output, "--resume", "--steps", total]
         if self.verdict.grade is Grade.failed and not self.run.poses:
@@ -50,7 +50,7 @@ def result_of(
     run: Run, renderer: Renderer, tested: Gallery, trained: Gallery, sample: Sequence[View]
 ) -> Result:
     """`sample` are the views in `trained`."""
-    steps = run.trainer.position.step
+    steps = run.trainer.state.step
     scores = Scores(
         fit=fmean(trained.psnrs.values()),
         flat=flat_psnr(sample),

@@ -23,7 +23,7 @@ SAMPLED_VIEWS = 8  # of those trained on, when none is held out
 def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, Any], Result] | None:
     """Returns the metrics and the verdict, or None if interrupted."""
     trainer = run.trainer
-    capture, position, scene = trainer.capture, trainer.position, trainer.scene_in_pieces()
+    capture, position, scene = trainer.capture, trainer.state, trainer.scene_in_pieces()
     folder.write_scene(scene, trainer.views())
     metrics: dict[str, Any] = {
         "gaussians": len(scene),
@@ -39,7 +39,7 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
         metrics["poses"] = {name: getattr(solved, name) for name in figures}
     renderer, held_out = trainer.renderer(), capture.held_out_views
     tested, trained, scores = Gallery(), Gallery(), []
-    corrected = bool(trainer.corrections.notes())
+    corrected = bool(trainer.camera_optimizer.notes())
     # Compressing a picture takes as long as drawing the next, and needs only one core.
     with Meter("Scoring") as meter, ThreadPoolExecutor(1) as writer:
         written = writer.submit(lambda: None)
@@ -64,7 +64,7 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
     for view in sample:
         if interrupted.is_set():
             return None
-        trained.add(view.name, *compare(renderer, view, trainer.corrections))
+        trained.add(view.name, *compare(renderer, view, trainer.camera_optimizer))
     result = result_of(run, renderer, tested, trained, sample)
     metrics |= {"verdict": result.verdict.grade, "peak_memory_mb": peak_memory_mb()}
     folder.write_report(report_page(run, metrics, result, folder.path))

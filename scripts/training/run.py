@@ -68,7 +68,7 @@ def run_training(
         run = _prepare(options, settings, folder, start, sharded, spread)
         trainer = run.trainer
         if trainer.finished and folder.is_exported() and not new_up:
-            say(f"The run is finished, at step {trainer.position.step}, and its results are here.")
+            say(f"The run is finished, at step {trainer.state.step}, and its results are here.")
             say(f"{folder.report} has its verdict. To train on, give a larger --steps or --time.")
             return
         saver = Saver(trainer, partial(_write_checkpoint, run, folder), CHECKPOINT_INTERVAL, resume)
@@ -79,7 +79,7 @@ def run_training(
             _train(run, folder, viewer, saver, interrupted)
             exported = trainer.finished and export(run, folder, interrupted)
         if not exported:
-            say(f"Stopped at step {trainer.position.step}, and saved. To continue:")
+            say(f"Stopped at step {trainer.state.step}, and saved. To continue:")
             say("  " + resuming)
             raise Exit(1)
     metrics, result = exported

@@ -20,7 +20,7 @@ class Saver:
         self, trainer: Trainer, write: Callable[[], None], interval: float, is_resumed: bool
     ) -> None:
         """`interval` is the most seconds that a crash should lose."""
-        self._position, self._write, self._interval = trainer.position, write, interval
+        self._position, self._write, self._interval = trainer.state, write, interval
         self._due, self._saved_seconds = time.monotonic() + interval, self._position.seconds
         self._is_failing = False
         self.has_checkpoint = is_resumed  # one of this run's, and not of a run that it replaces

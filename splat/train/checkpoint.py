@@ -1,27 +1,33 @@
 """A run's whole state in one safetensors file. docs/formats.md specifies it."""
 
 import json
+import os
 import struct
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
 from ..backends.parameters import STATE_FIELDS, Parameters, value_fields
+from ..errors import InputError
 from ..gaussians import LARGEST
 from ..io.atomic import atomic_file
 from ..io.run_file import RunFormat
 from ..io.tensor_file import open_tensors
 from ..pieces import PIECE, InPieces, Pieces
-from .camera_opt.corrections import PHOTO_FIELDS, are_possible
+from .camera_opt.optimizer import PHOTO_FIELDS, are_possible
+from .schedule import TrainState
 from .settings import Settings
-from .state import TrainState
 
 FORMAT = "tilesplat-checkpoint"
 VERSION = 2
+RUN_CHECKPOINT = "checkpoint.safetensors"  # its name in the folder of a run
+_SCENE_SUFFIXES = ".ply", ".tsplat", ".spz", ".sog", ".splat", ".ksplat", ".glb"
 _FILE = RunFormat(
     FORMAT, VERSION, "a tilesplat checkpoint", "Restore it from a copy, or start the run again."
 )
@@ -30,8 +36,8 @@ _FILE = RunFormat(
 @dataclass(frozen=True)
 class Checkpoint:
     settings: Settings
-    position: TrainState
-    table: InPieces[Parameters]
+    state: TrainState
+    parameters: InPieces[Parameters]
     capture: str  # a digest of the training views, so that no other capture resumes it
     antialiased: bool
     command: dict[str, Any] = field(default_factory=dict)  # kept for whoever drives the trainer
@@ -41,7 +47,7 @@ class Checkpoint:
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     run = {
         "settings": asdict(checkpoint.settings),
-        "position": asdict(checkpoint.position),
+        "position": msgspec.to_builtins(checkpoint.state),
         "capture": checkpoint.capture,
         "antialiased": checkpoint.antialiased,
         "command": checkpoint.command,
@@ -51,7 +57,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     if checkpoint.photos is not None:
         photos, shape = checkpoint.photos.astype("<f8").tobytes(), checkpoint.photos.shape
         header["photos"] = {"dtype": "F64", "shape": shape, "data_offsets": [0, end := len(photos)]}
-    for name, shape in _shapes(len(checkpoint.table), checkpoint.settings).items():
+    for name, shape in _shapes(len(checkpoint.parameters), checkpoint.settings).items():
         start, end = end, end + 4 * shape[0] * shape[1]
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
         starts.append(start)
@@ -62,7 +68,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         file.write(struct.pack("<Q", len(text)) + text)
         places = [file.tell() + start for start in starts]
         file.write(photos)
-        for piece in checkpoint.table.pieces():
+        for piece in checkpoint.parameters.pieces():
             for index, columns in enumerate((piece.values, piece.state)):
                 file.seek(places[index])
                 places[index] += file.write(columns[:].cpu().numpy().astype("<f4").data)
@@ -81,15 +87,16 @@ class _Run:
     command: dict[str, Any]
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    """Its Gaussians are read when they are asked for."""
+def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
+    """Reads a checkpoint, or the one in a run's folder. Its Gaussians are read on demand."""
+    path = _find(Path(path))
     with _FILE.reading(path, "pt", _Run) as (file, run):
         count = sum(file.get_slice("values").get_shape()[:1])
         for name, shape in _shapes(count, run.settings).items():
             stored = file.get_slice(name)
             if not count or (stored.get_shape(), stored.get_dtype()) != (shape, "F32"):
                 raise ValueError("its tensors do not match its settings")
-        if run.position.refined_step > run.position.step:
+        if run.position.densified_step > run.position.step:
             raise ValueError("its steps are out of order")
         photos = _photos(file)
 
@@ -104,7 +111,22 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 rows[~(values.abs().amax(1) < LARGEST)] = 0
                 yield Parameters.from_rows(rows)
 
-    return Checkpoint(**vars(run), table=Pieces(count, pieces), photos=photos)
+    parameters = Pieces(count, pieces)
+    return Checkpoint(
+        run.settings, run.position, parameters, run.capture, run.antialiased, run.command, photos
+    )
+
+
+def _find(path: Path) -> Path:
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some paths)
+        path /= RUN_CHECKPOINT
+    if not os.path.lexists(path):
+        raise InputError(path, "there is no checkpoint to resume.", "Check the path.")
+    if path.suffix.lower() in _SCENE_SUFFIXES:
+        cause = "it is a scene file, which has no optimizer state to resume from."
+        remedy = "To start a new run from it, give read_scene(path) instead of the path."
+        raise InputError(path, cause, remedy)
+    return path
 
 
 def _photos(file: Any) -> np.ndarray | None:

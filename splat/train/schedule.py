@@ -3,16 +3,39 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from ..backends.step import LearningRates, SurfaceWeights
 from ..datasets.capture import View
+from ..io.run_file import Measure
 from . import hyperparameters
 from .settings import Settings
-from .state import TrainState
 
 MEASURED_AFTER = 0.05  # progress from which a timed run's own pace predicts its steps
+
+
+# These limits are checked when a checkpoint is read.
+_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+_Size = Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
+
+
+class TrainState(msgspec.Struct):
+    """How far a run has come. Checkpoints store these fields, two of them under older names."""
+
+    first_count: _Size  # Gaussians at the start
+    near_plane: Measure
+    setup_seconds: Measure  # spent on initialization; part of `seconds`
+    step: _Count = 0
+    seconds: Measure = 0.0  # spent training, not counting the time that the caller held the loop
+    densified_step: _Count = msgspec.field(default=0, name="refined_step")  # the last time
+    densified_seconds: Measure = msgspec.field(default=0.0, name="refined_seconds")
+    loss: Measure = 0.0  # smoothed
+    rejected: _Count = 0  # updates skipped because a gradient was not finite
+    memory_limit: _Size | None = None  # the count at which memory ran out, if it did
+    sky_count: _Count = 0  # Gaussians in the sky dome, at the start
 
 
 class Schedule:
@@ -39,9 +62,9 @@ class Schedule:
         self._times = times / times[-1]
         self._progress = functools.lru_cache(4)(self._find_progress)  # a step asks a dozen times
 
-    def at(self, position: TrainState) -> float:
+    def at(self, state: TrainState) -> float:
         """Progress, 0 to 1: about the share of the steps taken, however the budget is given."""
-        return self._progress(position.step, position.seconds, position.setup_seconds)
+        return self._progress(state.step, state.seconds, state.setup_seconds)
 
     def _find_progress(self, step: int, seconds: float, setup_seconds: float) -> float:
         budget = self._settings
@@ -53,21 +76,21 @@ class Schedule:
         spent = (seconds - setup_seconds) / (budget.seconds - setup_seconds)
         return max(by_steps, float(np.interp(spent, self._times, self._marks)))
 
-    def time_share(self, position: TrainState) -> float:
+    def time_share(self, state: TrainState) -> float:
         """How much of the run's time has gone, 0 to 1."""
-        share = float(np.interp(self.at(position), self._marks, self._times))
-        return min(max(share, position.seconds / (self._settings.seconds or math.inf)), 1)
+        share = float(np.interp(self.at(state), self._marks, self._times))
+        return min(max(share, state.seconds / (self._settings.seconds or math.inf)), 1)
 
-    def shrink(self, position: TrainState) -> float:
+    def shrink(self, state: TrainState) -> float:
         """What the photos' sides are divided by."""
-        return self._shrink(self.at(position))
+        return self._shrink(self.at(state))
 
-    def sh_degree(self, position: TrainState) -> int:
-        return min(self._settings.sh_degree, int(self.at(position) / hyperparameters.SH_BAND_EVERY))
+    def sh_degree(self, state: TrainState) -> int:
+        return min(self._settings.sh_degree, int(self.at(state) / hyperparameters.SH_BAND_EVERY))
 
-    def rates(self, position: TrainState) -> LearningRates:
-        done = self.at(position)
-        steps = max(self._expected_steps(position), 1)
+    def rates(self, state: TrainState) -> LearningRates:
+        done = self.at(state)
+        steps = max(self._expected_steps(state), 1)
         length = max(steps / hyperparameters.REFERENCE_STEPS, 1)
         scale = length**-hyperparameters.RATE_EXPONENT
         sh_scale = min(scale, math.sqrt(hyperparameters.HIGHER_SH_PASSES * self._photos / steps))
@@ -92,17 +115,15 @@ class Schedule:
             shrink=hyperparameters.SHRINK_DRIFT * self._ampleness / length,
         )
 
-    def surface(self, position: TrainState, count: int) -> SurfaceWeights | None:
+    def surface(self, state: TrainState, count: int) -> SurfaceWeights | None:
         """For a scene of `count` Gaussians."""
         if not self._settings.surface:
             return None
         share = min(
-            max(
-                (self.at(position) - hyperparameters.SURFACE_FROM) / hyperparameters.SURFACE_RAMP, 0
-            ),
+            max((self.at(state) - hyperparameters.SURFACE_FROM) / hyperparameters.SURFACE_RAMP, 0),
             1,
         )
-        spacing = math.sqrt(self._pixels / count) / self.shrink(position)
+        spacing = math.sqrt(self._pixels / count) / self.shrink(state)
         return SurfaceWeights(
             spread=hyperparameters.SPREAD_WEIGHT * share,
             tolerance=hyperparameters.SPREAD_TOLERANCE,
@@ -115,53 +136,53 @@ class Schedule:
             harden=hyperparameters.HARDEN,
         )
 
-    def refining(self, position: TrainState) -> bool:
-        return self.at(position) < hyperparameters.REFINE_UNTIL
+    def refining(self, state: TrainState) -> bool:
+        return self.at(state) < hyperparameters.REFINE_UNTIL
 
-    def refinement_due(self, position: TrainState) -> bool:
-        since = self.at(position) - self._progress(
-            position.refined_step, position.refined_seconds, position.setup_seconds
+    def refinement_due(self, state: TrainState) -> bool:
+        since = self.at(state) - self._progress(
+            state.densified_step, state.densified_seconds, state.setup_seconds
         )
         return (
-            self.refining(position)
+            self.refining(state)
             and since >= hyperparameters.REFINE_UNTIL / hyperparameters.MAX_REFINEMENTS
-            and position.step - position.refined_step >= hyperparameters.MIN_REFINE_STEPS
+            and state.step - state.densified_step >= hyperparameters.MIN_REFINE_STEPS
         )
 
-    def fade(self, position: TrainState) -> float:
+    def fade(self, state: TrainState) -> float:
         """The opacity that a refinement takes away."""
-        passes = (position.step - position.refined_step) / self._photos
+        passes = (state.step - state.densified_step) / self._photos
         scarce, ample = hyperparameters.SCARCE_FADE_PER_PASS, hyperparameters.FADE_PER_PASS
         return min((scarce + (ample - scarce) * self._ampleness) * passes, hyperparameters.MAX_FADE)
 
     def seed_count(self) -> int:
         return max(1, int(hyperparameters.SEED_SHARE * self._final_count(self._guessed_steps)))
 
-    def count(self, position: TrainState) -> int:
+    def count(self, state: TrainState) -> int:
         """How many Gaussians there should be."""
-        final = max(self._final_count(self._expected_steps(position)), position.first_count)
-        done = self.at(position)
+        final = max(self._final_count(self._expected_steps(state)), state.first_count)
+        done = self.at(state)
         last_chance = (
-            done * (1 + hyperparameters.MIN_REFINE_STEPS / position.step)
+            done * (1 + hyperparameters.MIN_REFINE_STEPS / state.step)
             >= hyperparameters.REFINE_UNTIL
         )
         grown = 1 if last_chance else min(done / hyperparameters.FULL_COUNT_AT, 1)
-        count = round(position.first_count + (final - position.first_count) * grown)
+        count = round(state.first_count + (final - state.first_count) * grown)
         resolved = self._resolved_count(self._shrink(done))
         if not (self._settings.max_gaussians and last_chance):
-            count = min(count, max(resolved, position.first_count))
-        return min(count, position.memory_limit or count)
+            count = min(count, max(resolved, state.first_count))
+        return min(count, state.memory_limit or count)
 
     def _shrink(self, done: float) -> float:
         return 2 ** (
             max(0, math.ceil(self._levels * (1 - done / hyperparameters.FULL_SIZE_AT))) / 2
         )
 
-    def _expected_steps(self, position: TrainState) -> float:
-        done = self.at(position)
+    def _expected_steps(self, state: TrainState) -> float:
+        done = self.at(state)
         if not self._settings.seconds or done < MEASURED_AFTER:
             return self._guessed_steps
-        return position.step / done
+        return state.step / done
 
     def _final_count(self, steps: float) -> int:
         trainable = round(hyperparameters.GAUSSIANS_FACTOR * math.sqrt(steps * self._pixels))

@@ -5,7 +5,10 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,15 +29,14 @@ from ..io.memory import runs_out_of_memory
 from ..pieces import InPieces, Pieces
 from ..rendering.renderer import Renderer
 from . import hyperparameters
-from .camera_opt.corrections import Corrections
-from .checkpoint import Checkpoint
+from .camera_opt.optimizer import CameraOptimizer
+from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from .init.points import first_table, near_plane, seed_scene
 from .init.sky import under_sky
 from .model import Model, OneDevice
-from .recognition import shows_views
-from .schedule import Schedule
+from .resume import shows_views
+from .schedule import Schedule, TrainState
 from .settings import MAX_GAUSSIANS, Settings
-from .state import TrainState
 
 _HOST = torch.device("cpu")
 LOSS_SMOOTHING = 0.98
@@ -67,7 +69,7 @@ class Trainer:
         self,
         capture: Capture,
         settings: Settings,
-        start: InPieces[Gaussians] | Checkpoint | None = None,
+        start: InPieces[Gaussians] | Checkpoint | str | PathLike[str] | None = None,
         *,
         backend: str = "auto",
         stepper: Stepper | None = None,
@@ -76,6 +78,8 @@ class Trainer:
         """The Gaussians live with `model`, or else on the one device of `stepper`."""
         began = time.perf_counter()
         require_sound(capture)
+        if isinstance(start, str | PathLike):
+            start = read_checkpoint(start)
         self.capture, self.settings = capture, settings
         self.model: Model = OneDevice(stepper or make_stepper(backend)) if model is None else model
         if settings.surface and not self.model.trains_surfaces:
@@ -87,7 +91,7 @@ class Trainer:
         self._order: tuple[int, Sequence[int]] = -1, []
         # A camera that is the same object from pass to pass is converted for the kernels once.
         self._target_of = functools.lru_cache(len(self._views))(target_of)
-        self.corrections = Corrections(self._views, settings)
+        self.camera_optimizer = CameraOptimizer(self._views, settings)
         self._placing_notes: list[str] = []
         self._is_reread = False  # whether it resumes on views other than those that it began on
         if isinstance(start, Checkpoint):
@@ -103,28 +107,28 @@ class Trainer:
         )
         near = near_plane(first, [view.camera for view in self._views])
         setup = time.perf_counter() - began
-        self.position = TrainState(len(self.model), near, setup, seconds=setup, sky_count=sky_count)
+        self.state = TrainState(len(self.model), near, setup, seconds=setup, sky_count=sky_count)
 
     @property
     def finished(self) -> bool:
-        return self.position.step > 0 and self._schedule.at(self.position) >= 1
+        return self.state.step > 0 and self._schedule.at(self.state) >= 1
 
     def steps(self) -> Iterator[Progress]:
         """Trains until the budget is spent. The clock stops while the caller holds the loop."""
-        position = self.position
+        state = self.state
         while not self.finished:
             began = time.perf_counter()
             self._surviving(self._step)
-            if self._schedule.refinement_due(position):
+            if self._schedule.refinement_due(state):
                 self._refine()
-            position.seconds += time.perf_counter() - began
+            state.seconds += time.perf_counter() - began
             if self.finished:
                 self._settle()
                 self.model.release()  # saving and scoring need the room
-            if not position.step:  # the first ran out of memory, and is tried again
+            if not state.step:  # the first ran out of memory, and is tried again
                 continue
-            done = self._schedule.time_share(position)
-            yield Progress(position.step, done, position.seconds, position.loss, len(self.model))
+            done = self._schedule.time_share(state)
+            yield Progress(state.step, done, state.seconds, state.loss, len(self.model))
 
     def scene(self) -> Gaussians:
         """A copy of the Gaussians as they are now, on the CPU, in the capture's coordinates."""
@@ -141,32 +145,43 @@ class Trainer:
 
     def views(self) -> tuple[View, ...]:
         """The capture's, with the poses that the scene now fits. Held-out ones are as given."""
-        return tuple(map(self.corrections.corrected, self.capture.views))
+        return tuple(map(self.camera_optimizer.corrected, self.capture.views))
 
     def renderer(self) -> Renderer:
         """Of the scene as it is now, where it is being trained."""
         self._settle()
-        return self.model.renderer(self._details(), self.position.near_plane)
+        return self.model.renderer(self._details(), self.state.near_plane)
+
+    def save(self, path: str | PathLike[str], *, command: dict[str, Any] | None = None) -> None:
+        """Writes a checkpoint of the whole run, replacing any file at `path` atomically.
+
+        `command` is a JSON record that is stored for the program that drives the trainer.
+        """
+        checkpoint = replace(self.checkpoint(), command=command or {})
+        write = functools.partial(write_checkpoint, Path(path), checkpoint)
+        if runs_out_of_memory(write):
+            self.model.release()
+            write()
 
     def checkpoint(self) -> Checkpoint:
         """Shares the live table: write it before the next step."""
-        table, position = self._settled_table(), replace(self.position)
-        run = self.settings, position, table, self._digest, self._antialiased
-        return Checkpoint(*run, photos=self.corrections.saved())
+        table, state = self._settled_table(), copy(self.state)
+        run = self.settings, state, table, self._digest, self._antialiased
+        return Checkpoint(*run, photos=self.camera_optimizer.saved())
 
     def notes(self) -> list[str]:
         """What was made up for, and what went wrong but did not stop the run."""
-        notes = [*self._placing_notes, *self.corrections.notes()]
+        notes = [*self._placing_notes, *self.camera_optimizer.notes()]
         if self._is_reread:
             notes.append(
                 "The run began in a version that made other views of this capture, and went on"
                 " with these. Scores from before and after do not compare."
             )
-        if count := self.position.sky_count:
+        if count := self.state.sky_count:
             notes.append(f"The photos show sky, so it began as a far dome of {count:,} Gaussians.")
-        if count := self.position.rejected:
+        if count := self.state.rejected:
             notes.append(f"Skipped {count:,} updates of Gaussians whose gradient was not finite.")
-        if limit := self.position.memory_limit:
+        if limit := self.state.memory_limit:
             notes.append(f"Memory ran out, so growth stopped at {limit:,} Gaussians.")
         return notes
 
@@ -179,16 +194,16 @@ class Trainer:
         if (degree := start.settings.sh_degree) != self.settings.sh_degree:
             cause = f"its colours are of SH degree {degree}, not {self.settings.sh_degree}."
             raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
-        self.model.fill(start.table)
-        self.position = replace(start.position)
+        self.model.fill(start.parameters)
+        self.state = copy(start.state)
         self._antialiased = start.antialiased
         # Corrections are by place in the list of views. For another list, they are learnt anew.
         if not self._is_reread or start.photos is None or len(start.photos) == len(self._views):
-            self.corrections.restore(start.photos)
-        if self._is_reread and self.position.loss:  # without a loss, it has learnt nothing yet
-            renderer = self.model.renderer(self._details(), self.position.near_plane)
-            views = [*map(self.corrections.corrected, self._views)]
-            if not shows_views(renderer, views, self.position.loss):
+            self.camera_optimizer.restore(start.photos)
+        if self._is_reread and self.state.loss:  # without a loss, it has learnt nothing yet
+            renderer = self.model.renderer(self._details(), self.state.near_plane)
+            views = [*map(self.camera_optimizer.corrected, self._views)]
+            if not shows_views(renderer, views, self.state.loss):
                 raise InputError(
                     folder,
                     "its photos or cameras are not those that the checkpoint was trained on:"
@@ -217,7 +232,7 @@ class Trainer:
         """Waits for the steps that are still running."""
         began = time.perf_counter()
         self._surviving(lambda: self._take_outcomes(wait=True))
-        self.position.seconds += time.perf_counter() - began
+        self.state.seconds += time.perf_counter() - began
 
     def _first_scene(self, given: InPieces[Gaussians] | None) -> tuple[InPieces[Gaussians], int]:
         """And how many of its Gaussians were added for the sky."""
@@ -235,49 +250,49 @@ class Trainer:
         return (scene, 0) if sky is False else under_sky(scene, self.capture, self.settings, dome)
 
     def _step(self) -> None:
-        position, schedule = self.position, self._schedule
-        corrections, done = self.corrections, schedule.at(position)
+        state, schedule = self.state, self._schedule
+        cameras, done = self.camera_optimizer, schedule.at(state)
         view = self._views[self._view_index()]
-        target = corrections.aimed(self._target_of(view, schedule.shrink(position)))
+        target = cameras.aimed(self._target_of(view, schedule.shrink(state)))
         background = self.settings.background
         if target.view.pixels.shape[2] == 4:  # only true transparency looks right over every colour
-            red, green, blue = self._random(_BACKGROUNDS, position.step).random(3).tolist()
+            red, green, blue = self._random(_BACKGROUNDS, state.step).random(3).tolist()
             background = red, green, blue
         step = Step(
             target,
             background,
-            Options(position.near_plane, antialiased=self._antialiased),
-            schedule.sh_degree(position),
+            Options(state.near_plane, antialiased=self._antialiased),
+            schedule.sh_degree(state),
             hyperparameters.SSIM_WEIGHT,
-            schedule.rates(position),
-            statistics=schedule.refining(position),
-            gain=corrections.gain(view),
-            measure=corrections.measuring(position.step, done),
-            surface=schedule.surface(position, len(self.model)),
+            schedule.rates(state),
+            statistics=schedule.refining(state),
+            gain=cameras.gain(view),
+            measure=cameras.measuring(state.step, done),
+            surface=schedule.surface(state, len(self.model)),
         )
         self.model.start(step)
-        position.step += 1
+        state.step += 1
         self._take_outcomes(wait=False)
-        if position.step % corrections.period == 0:
-            corrections.learn(position.step, done)
+        if state.step % cameras.period == 0:
+            cameras.learn(state.step, done)
 
     def _take_outcomes(self, wait: bool) -> None:
-        position = self.position
+        state = self.state
         for outcome in self.model.outcomes(wait):
-            position.rejected += outcome.rejected
-            self.corrections.record(outcome)
+            state.rejected += outcome.rejected
+            self.camera_optimizer.record(outcome)
             if math.isfinite(outcome.loss):
-                before = position.loss or outcome.loss
-                position.loss = outcome.loss + (before - outcome.loss) * LOSS_SMOOTHING
+                before = state.loss or outcome.loss
+                state.loss = outcome.loss + (before - outcome.loss) * LOSS_SMOOTHING
 
     def _refine(self) -> None:
-        position = self.position
+        state = self.state
         self._surviving(lambda: self._take_outcomes(wait=True))
-        count, fade = self._schedule.count(position), self._schedule.fade(position)
-        position.refined_step, position.refined_seconds = position.step, position.seconds
+        count, fade = self._schedule.count(state), self._schedule.fade(state)
+        state.densified_step, state.densified_seconds = state.step, state.seconds
         with _one_torch_thread():
             if runs_out_of_memory(lambda: self.model.refine(count, fade)):
-                position.memory_limit = len(self.model)
+                state.memory_limit = len(self.model)
 
     def _surviving(self, work: Callable[[], None]) -> None:
         """If the step itself no longer fits, the faintest Gaussians make room for the next."""
@@ -285,13 +300,13 @@ class Trainer:
             return
         self.model.release()
         count = int(len(self.model) * KEPT_WHEN_FULL)
-        if count < self.position.first_count * LEAST_KEPT:
+        if count < self.state.first_count * LEAST_KEPT:
             raise MemoryError("there is too little memory for one training step")
         self.model.keep_most_opaque(count)
-        self.position.memory_limit = count
+        self.state.memory_limit = count
 
     def _view_index(self) -> int:
-        epoch, place = divmod(self.position.step, len(self._views))
+        epoch, place = divmod(self.state.step, len(self._views))
         if self._order[0] != epoch:
             shuffled = self._random(_VIEW_ORDER, epoch).permutation(len(self._views))
             self._order = epoch, shuffled.tolist()

@@ -64,7 +64,7 @@ def test_training_goes_on_past_checkpoints_that_do_not_fit(train, fill_disk, tmp
     fill_disk(lambda attempt: attempt <= 3)
     result = train()
     assert (result.code, result.err.count("checkpoint.safetensors: No space")) == (0, 1)
-    assert read_checkpoint(tmp_path / "run/checkpoint.safetensors").position.step == 4
+    assert read_checkpoint(tmp_path / "run/checkpoint.safetensors").state.step == 4
 
 
 def test_a_scene_whose_checkpoint_does_not_fit_is_kept_and_the_run_it_replaces_goes(
@@ -95,7 +95,7 @@ def test_a_long_run_that_is_stopped_waits_for_room_until_it_is_stopped_again(
         return attempt < 4 or not is_freed
 
     def write(run, folder, usual=training_run._write_checkpoint):
-        run.trainer.position.seconds += 3600
+        run.trainer.state.seconds += 3600
         usual(run, folder)
 
     fill_disk(is_full)

@@ -121,14 +121,14 @@ def test_killing_the_command_leaves_no_worker(tiny_folder, tmp_path):
     process.communicate(timeout=60)  # they share its standard error
     while any(map(is_running, children)):
         time.sleep(0.05)
-    assert read_checkpoint(tmp_path / "checkpoint.safetensors").position.step == 0
+    assert read_checkpoint(tmp_path / "checkpoint.safetensors").state.step == 0
 
 
 def test_ctrl_c_saves_and_the_run_goes_on_with_other_workers(tilesplat, tiny_folder, tmp_path):
     process, _ = started(tiny_folder, tmp_path, 2)
     process.send_signal(signal.SIGINT)
     assert "--resume --workers 2" in process.communicate(timeout=60)[1]
-    steps = read_checkpoint(tmp_path / "checkpoint.safetensors").position.step
+    steps = read_checkpoint(tmp_path / "checkpoint.safetensors").state.step
     assert steps > 0
     more = "--steps", steps + 7, "--workers", 3
     assert tilesplat("train-scene", "-o", tmp_path, "--resume", *more).code == 0

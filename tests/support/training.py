@@ -30,7 +30,7 @@ def train(capture, start=None, stepper=None, **settings):
 
 
 def psnr(trainer, views=None):
-    renderer = Renderer(trainer.scene(), find_easel("cpu"), trainer.position.near_plane)
+    renderer = Renderer(trainer.scene(), find_easel("cpu"), trainer.state.near_plane)
     return fmean(score(renderer, view).psnr for view in views or trainer.capture.held_out_views)
 
 

@@ -97,11 +97,11 @@ class LiveRun:
 
     def save_now(self) -> Path:
         self._save_checkpoint()
-        scene, ending = self._trainer.scene_in_pieces(), f"step-{self._trainer.position.step}.ply"
+        scene, ending = self._trainer.scene_in_pieces(), f"step-{self._trainer.state.step}.ply"
         return write_new(self.file, ending, lambda path: write_in_pieces(path, scene))
 
     def _hold(self, studio: Studio, interrupted: Event) -> None:
-        self._say(f"Paused from the viewer, at step {self._trainer.position.step}.")
+        self._say(f"Paused from the viewer, at step {self._trainer.state.step}.")
         self._refresh(studio)
         watched_at = time.monotonic()
         while self.paused and not interrupted.is_set():
@@ -115,7 +115,7 @@ class LiveRun:
     def _refresh(self, studio: Studio) -> None:
         def copy_and_score() -> None:
             self.renderer = self._trainer.renderer()
-            self.scores.add(self._trainer.position.step, _psnr(self.renderer, self.scored_view))
+            self.scores.add(self._trainer.state.step, _psnr(self.renderer, self.scored_view))
 
         runs_out_of_memory(copy_and_score)  # then the pages keep the older copy
         studio.refresh()

@@ -16,11 +16,10 @@ from ...backends.parameters import (
     STATISTICS,
     Parameters,
 )
+from ...morton import morton_order
 from .. import hyperparameters
 
 _OPACITY_MARGIN = 1e-4  # keeps logits finite
-_MORTON_SAMPLES = 4096
-_MORTON_SPREADS = (16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0x249249249249)
 
 
 def refined(table: Parameters, count: int, fade: float = 0.0) -> Parameters:
@@ -87,18 +86,3 @@ def halves_of(geometry: Tensor) -> tuple[Tensor, Tensor]:
     first[:, MEAN] += axis * hyperparameters.SPLIT_OFFSET
     second[:, MEAN] -= axis * hyperparameters.SPLIT_OFFSET
     return first, second
-
-
-def morton_order(means: Tensor) -> Tensor:
-    """Puts neighbours in space next to each other. Far outliers are drawn in, so that they do not
-    take the grid's resolution from the bulk."""
-    if not len(means):
-        return means.new_zeros(0, dtype=torch.int64)
-    sample = means[:: max(1, len(means) // _MORTON_SAMPLES)]
-    centre = sample.median(0).values
-    radius = 2 * (sample - centre).abs().median() + 1e-30
-    offsets = means - centre
-    cells = ((offsets / (offsets.abs() + radius) + 1) * (2**15 - 1)).long()
-    for shift, mask in _MORTON_SPREADS:
-        cells = (cells | cells << shift) & mask
-    return (cells[:, 0] | cells[:, 1] << 1 | cells[:, 2] << 2).argsort(stable=True)

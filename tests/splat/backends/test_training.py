@@ -36,8 +36,8 @@ def brisk(monkeypatch):
 
 def test_a_run_with_densification_follows_the_cpu(card, tiny, brisk):
     expected, found = train(tiny, **brisk), train(tiny, stepper=CudaStepper(card), **brisk)
-    assert found.position.first_count < len(found.scene()) == len(expected.scene())
-    assert found.position.loss == pytest.approx(expected.position.loss, rel=0.02)
+    assert found.state.first_count < len(found.scene()) == len(expected.scene())
+    assert found.state.loss == pytest.approx(expected.state.loss, rel=0.02)
     views = tiny.training_views
     assert psnr(found, views) == pytest.approx(psnr(expected, views), abs=0.2)
     assert psnr(found, views) > psnr(train(tiny, steps=1), views) + 3
@@ -48,7 +48,7 @@ def test_a_checkpoint_moves_between_the_card_and_the_cpu(card, tiny, tmp_path):
     for steps, stepper in (6, CudaStepper(card)), (9, None):
         write_checkpoint(tmp_path / "c", start.checkpoint())
         resumed = train(tiny, read_checkpoint(tmp_path / "c"), stepper, steps=steps)
-        assert resumed.position.step == steps
+        assert resumed.state.step == steps
         assert psnr(resumed, tiny.training_views) > psnr(start, tiny.training_views)
         start = resumed
 

@@ -28,10 +28,10 @@ def saved_after(capture, steps, path):
 def test_resuming_is_bit_exact(tiny, tmp_path, stop):
     whole = train(tiny, steps=330)
     resumed = train(tiny, read_checkpoint(saved_after(tiny, stop, tmp_path / "c")), steps=330)
-    assert whole.position.refined_step > 157
+    assert whole.state.densified_step > 157
     assert same_scene(resumed.scene(), whole.scene())
-    assert resumed.checkpoint().table.state[:].equal(whole.checkpoint().table.state[:])
-    assert resumed.position.loss == whole.position.loss
+    assert resumed.checkpoint().parameters.state[:].equal(whole.checkpoint().parameters.state[:])
+    assert resumed.state.loss == whole.state.loss
 
 
 def test_another_capture_cannot_resume_it(tiny, tmp_path):
@@ -92,8 +92,8 @@ def test_a_damaged_checkpoint_is_refused_by_name(tmp_path, damage, message):
 
 def test_a_version_1_checkpoint_still_resumes(tiny):
     checkpoint = read_checkpoint(FROZEN)
-    assert (checkpoint.position.step, len(checkpoint.table)) == (5, 20)
-    assert next(checkpoint.table.pieces()).values[:].equal(load_file(FROZEN)["values"])
+    assert (checkpoint.state.step, len(checkpoint.parameters)) == (5, 20)
+    assert next(checkpoint.parameters.pieces()).values[:].equal(load_file(FROZEN)["values"])
     trainer = Trainer(tiny, checkpoint.settings, checkpoint)
     assert [progress.step for progress in trainer.steps()] == [6, 7, 8]
 
@@ -101,5 +101,5 @@ def test_a_version_1_checkpoint_still_resumes(tiny):
 def test_a_version_2_checkpoint_still_resumes_with_its_corrections(tiny):
     checkpoint = read_checkpoint(FROZEN.with_name("checkpoint-v2.safetensors"))
     trainer = Trainer(tiny, checkpoint.settings, checkpoint)
-    assert trainer.corrections.gain(tiny.training_views[0]) is not None
+    assert trainer.camera_optimizer.gain(tiny.training_views[0]) is not None
     assert [progress.step for progress in trainer.steps()] == [71, 72]

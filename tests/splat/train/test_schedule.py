@@ -1,8 +1,7 @@
 import numpy as np
 
 from tilesplat.splat import Settings
-from tilesplat.splat.train.schedule import Schedule
-from tilesplat.splat.train.state import TrainState
+from tilesplat.splat.train.schedule import Schedule, TrainState
 
 
 def test_every_rate_falls_to_nearly_nothing_and_the_last_step_still_moves(tiny):

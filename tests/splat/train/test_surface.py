@@ -105,7 +105,7 @@ def test_a_surface_run_resumes_exactly_on_any_number_of_threads(tiny, tmp_path):
     saved = read_checkpoint(tmp_path / "c")
     resumed = Trainer(tiny, saved.settings, saved, stepper=CpuStepper(make_machine(threads=3)))
     assert len(list(resumed.steps())) == 17
-    assert resumed.checkpoint().table.rows().equal(whole.checkpoint().table.rows())
+    assert resumed.checkpoint().parameters.rows().equal(whole.checkpoint().parameters.rows())
 
 
 def test_a_surface_run_has_truer_depth_and_still_fits_the_photos(tiny):

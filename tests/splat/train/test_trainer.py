@@ -62,7 +62,7 @@ def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
         ),
     )
     trainer = train(large, stepper=Recording(), seconds=60, max_gaussians=800)
-    assert trainer.position.seconds == pytest.approx(60, abs=0.2)
+    assert trainer.state.seconds == pytest.approx(60, abs=0.2)
     first, last = steps[0], steps[-1]
     assert (first.target.camera.width, last.target.camera.width) == (96, 192)
     assert (first.sh_degree, last.sh_degree) == (0, 3)
@@ -122,7 +122,7 @@ def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
 
     trainer = train(tiny, stepper=Spoiling(), steps=20)
     assert spoilt == [7]
-    assert trainer.checkpoint().table.rows().isfinite().all()
+    assert trainer.checkpoint().parameters.rows().isfinite().all()
     assert trainer.notes() == ["Skipped 1 updates of Gaussians whose gradient was not finite."]
 
 
@@ -222,7 +222,7 @@ def test_seed_colours_must_be_bytes_and_a_pose_may_be_a_tensor(tiny):
 
 def test_numbers_of_any_kind_serve_as_settings(tiny):
     trainer = train(tiny, steps=np.int64(3), max_gaussians=2e2, seconds=np.float32(60))
-    assert trainer.position.step == 3
+    assert trainer.state.step == 3
 
 
 def test_a_first_step_that_does_not_fit_is_tried_again_with_fewer_gaussians(tiny):

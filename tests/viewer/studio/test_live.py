@@ -79,7 +79,7 @@ def test_watching_pausing_and_saving_never_change_the_result(
         page.says(r"Loss 0\.\d+.*PSNR \d+\.\d+ dB, view_000.png \(held out\)")
         page.press("Save now")
         assert page.notice()["body"] == str(tmp_path / "run/scene-step-150.ply")
-        assert read_checkpoint(tmp_path / "run/checkpoint.safetensors").position.step == 150
+        assert read_checkpoint(tmp_path / "run/checkpoint.safetensors").state.step == 150
         resume(page)
 
     def fiddle_and_stall(page):
@@ -136,7 +136,7 @@ def test_the_clock_of_a_timed_run_stands_still_in_a_pause(watch, tmp_path, monke
         resume(page)
 
     assert watch({5: pause_for_a_day}, "--time", 3600, "--steps", 30).code == 0
-    position = read_checkpoint(tmp_path / "run/checkpoint.safetensors").position
+    position = read_checkpoint(tmp_path / "run/checkpoint.safetensors").state
     assert (position.step, skipped) == (30, [86400])
 
 

@@ -37,7 +37,7 @@ def test_a_run_goes_on_with_wider_or_fewer_views(tiny, earlier, kept):
     before, checkpoint = earlier
     start = replace(checkpoint, capture=of_revision_1(checkpoint.capture))
     after = train(replace(tiny, views=tiny.views[kept]), start, steps=250, exposure=True)
-    assert after.position.step == 250 and "other views" in " ".join(after.notes())
+    assert after.state.step == 250 and "other views" in " ".join(after.notes())
     assert psnr(after) > psnr(before, tiny.held_out_views)
 
 

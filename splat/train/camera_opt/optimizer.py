@@ -40,7 +40,7 @@ def are_possible(rows: np.ndarray) -> bool:
     )
 
 
-class Corrections:
+class CameraOptimizer:
     def __init__(self, views: Sequence[View], settings: Settings) -> None:
         self._views, self._exposure, self._poses = views, settings.exposure, settings.refine_poses
         self._index = {view: index for index, view in enumerate(views)}

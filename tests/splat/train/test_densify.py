@@ -3,7 +3,8 @@ import torch
 
 from tilesplat.splat.backends import parameters as fields
 from tilesplat.splat.backends.trial import random_table_and_steps
-from tilesplat.splat.train.densify.absgrad import morton_order, refined
+from tilesplat.splat.morton import morton_order
+from tilesplat.splat.train.densify.absgrad import refined
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ constexpr int kPieceBytes = 256;
 struct ChecksumJob {
   const unsigned char* bytes;  // aligned to 4
   u32* remainders;             // [warps]: their xor is the CRC, inverted
-  u32 size;
+  u32 length;
   u32 before;  // the CRC of what came before them
 };
 
@@ -35,7 +35,7 @@ TS_INLINE u32 product(u32 a, u32 b) {
 // A thread is a piece.
 extern "C" __global__ void checksum(const ChecksumJob job) {
   const i64 begin = i64(thread_in_grid()) * kPieceBytes;
-  const i64 end = begin + kPieceBytes < job.size ? begin + kPieceBytes : job.size;
+  const i64 end = begin + kPieceBytes < job.length ? begin + kPieceBytes : job.length;
   u32 remainder = begin == 0 ? ~job.before : 0;
   i64 place = begin;
   for (; place + 4 <= end; place += 4) {
@@ -43,7 +43,7 @@ extern "C" __global__ void checksum(const ChecksumJob job) {
   }
   for (; place < end; ++place) remainder = times_x_to<8>(remainder ^ job.bytes[place]);
   u32 factor = times_x_to<8>(kOne);
-  for (u32 after = u32(job.size - end); after; after /= 2, factor = product(factor, factor)) {
+  for (u32 after = u32(job.length - end); after; after /= 2, factor = product(factor, factor)) {
     if (after % 2) remainder = product(remainder, factor);
   }
   for (int step = kWarp / 2; step; step /= 2) {

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...raster.cuda.device import Device, Family, Kernel, Struct
+from ...raster.cuda.arguments import Pointer, Struct, Unsigned
+from ...raster.cuda.device import Device, Family, Kernel
 from ...raster.cuda.source import source
 from ..video import layout
 from ..video.workspace import Job
@@ -37,6 +38,13 @@ VIDEO_KERNELS = (
 )
 
 
+class ChecksumJob(Struct):
+    bytes: Pointer
+    remainders: Pointer
+    length: Unsigned
+    before: Unsigned
+
+
 class CudaVideo:
     holds_values = True
 
@@ -54,9 +62,9 @@ class CudaVideo:
     def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
         blocks = CHECKSUM.blocks_for(len(data) // PIECE_BYTES + 1)
         remainders = self.empty(blocks * CHECKSUM.threads // WARP, dtype=torch.int32)
-        signed = np.array([len(data), before], np.uint32).view(np.int32).tolist()
+        job = ChecksumJob(bytes=data, remainders=remainders, length=len(data), before=before)
         with self._card.launching() as launch:
-            launch(CHECKSUM, blocks, Struct(data, remainders, *signed))
+            launch(CHECKSUM, blocks, job)
         return lambda: ~int(np.bitwise_xor.reduce(remainders.cpu().numpy())) & 0xFFFFFFFF
 
     def order(self, job: Job) -> None:

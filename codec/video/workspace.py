@@ -2,16 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...raster.cuda.device import Struct
+from ...raster.cuda.arguments import Floats, Pointer, Struct
 from . import layout
 from .steps import Steps
 
 ROOM_TO_GROW = 1.25  # so that a count that varies does not allocate for every frame
+_STEP_FLOATS = 7 + layout.triples_of(layout.MOST_DEGREE)
+
+
+class Frame(Struct):
+    means: Pointer
+    quats: Pointer
+    log_scales: Pointer
+    logits: Pointer
+    sh: Pointer
+    keys: Pointer
+    nodes: Pointer
+    height_ends: Pointer
+    coefficients: Pointer
+    changes: Pointer
+    order: Pointer
+    forms: Pointer
+    values: Pointer
+    events: Pointer
+    octree_events: Pointer
+    rooms: Pointer
+    blocks: Pointer
+    starts: Pointer
+    words: Pointer
+    tallies: Pointer
+    intervals: Pointer
+    tokens: Pointer
+    count: int
+    degree: int
+    age: int
+    part: int
+    knee: int
+    steps: Annotated[Floats, _STEP_FLOATS]
+    inverse_steps: Annotated[Floats, _STEP_FLOATS]
 
 
 class Workspace:
@@ -61,21 +95,38 @@ class Job:
     def chunks(self) -> int:
         return layout.chunks_of(self.count)
 
-    def struct(self) -> Struct:
-        space, steps = self.space, np.ones(7 + layout.triples_of(layout.MOST_DEGREE), np.float32)
+    def struct(self) -> Frame:
+        space, steps = self.space, np.ones(_STEP_FLOATS, np.float32)
         steps[: len(self.steps.floats)] = self.steps.floats
-        inverses = np.concatenate([steps[:3], 1 / steps[3:]])
-        return Struct(
-            *(self.gaussians or [None] * 5),
-            *(space.keys, space.nodes, space.height_ends, space.coefficients, space.changes),
-            *(
-                space.order,
-                space.forms,
-                space.values,
-                space.events,
-                space.octree_events,
-                space.rooms,
-            ),
-            *(self.blocks, self.starts, self.words, self.tallies, self.intervals, self.tokens),
-            *(self.count, self.steps.degree, self.age, self.part, self.steps.knee, steps, inverses),
+        means, quats, log_scales, logits, sh = self.gaussians or [None] * 5
+        return Frame(
+            means=means,
+            quats=quats,
+            log_scales=log_scales,
+            logits=logits,
+            sh=sh,
+            keys=space.keys,
+            nodes=space.nodes,
+            height_ends=space.height_ends,
+            coefficients=space.coefficients,
+            changes=space.changes,
+            order=space.order,
+            forms=space.forms,
+            values=space.values,
+            events=space.events,
+            octree_events=space.octree_events,
+            rooms=space.rooms,
+            blocks=self.blocks,
+            starts=self.starts,
+            words=self.words,
+            tallies=self.tallies,
+            intervals=self.intervals,
+            tokens=self.tokens,
+            count=self.count,
+            degree=self.steps.degree,
+            age=self.age,
+            part=self.part,
+            knee=self.steps.knee,
+            steps=steps,
+            inverse_steps=np.concatenate([steps[:3], 1 / steps[3:]]),
         )

@@ -12,11 +12,11 @@ constexpr int kChannels = TS_CHANNELS;
 constexpr int kFinePixels = kFineSize * kFineSize;
 
 struct Picture {
-  float* data;
+  float* pixels;
   int row_stride, pixel_stride, channel_stride;
 
   TS_INLINE float& at(int x, int y, int channel = 0) const {
-    return data[i64(y) * row_stride + i64(x) * pixel_stride + i64(channel) * channel_stride];
+    return pixels[i64(y) * row_stride + i64(x) * pixel_stride + i64(channel) * channel_stride];
   }
 };
 

@@ -76,7 +76,7 @@ class QuadPixels {
         behind_[i] += forward.image.at(x, y, c) * gradient_[i][c];
       }
     });
-    if (job.v_transmittance.data) {
+    if (job.v_transmittance.pixels) {
       for_each_pixel(quad, [&](int i, int x, int y, bool) {
         behind_[i] += forward.transmittance.at(x, y) * job.v_transmittance.at(x, y);
       });

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..records import SelfCheckError
-from .device import Command, Device, Family, Kernel, Launch, Replay, Struct
+from .arguments import Struct
+from .device import Command, Device, Family, Kernel, Launch, Replay
 from .source import Source
 
 # Takes a card and a family's `build`. It raises if the card's results are not the CPU's.

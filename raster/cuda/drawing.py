@@ -3,15 +3,18 @@
 import functools
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import rows as layout
-from .device import Array, Device, Floats, Replay, Struct
-from .frame import BOX_FIELDS, Capacity, Frame, Report, projected_struct
+from ..records import Footprints
+from . import structs
+from .arguments import Array
+from .device import Device, Replay
+from .frame import BOX_FIELDS, Capacity, Frame, Report
 from .kernel_table import COLLECT, Techniques, projection_kernel
 from .recording import Layout, Recording, contiguous
 
@@ -19,8 +22,6 @@ RECORDINGS_KEPT = 256  # they hold none of the card's memory
 # A view's buffers are sized for the fullest of this many views before it, with this headroom. One
 # that overflows them pays for its projection and its count of entries twice.
 RECENT_VIEWS, VIEW_HEADROOM = 16, 1.05
-
-_CELL_FLOATS, _CAMERA_CONSTANTS = 15, 6
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Blend(NamedTuple):
     def record(self, launch: Recording, techniques: Techniques, capacity: Capacity) -> Frame:
         rows, boxes, background = launch.tensor(self.rows), launch.tensor(), launch.tensor()
         pictures = launch.tensor(self.image), launch.tensor(self.transmittance)
-        cell = launch.floats(_CELL_FLOATS) if self.clipped else None
+        cell = launch.floats(structs.CELL_FLOATS) if self.clipped else None
         frame = Frame(
             launch, techniques, pictures[0].shape, capacity, self.differentiable, cell=cell
         )
@@ -68,7 +69,8 @@ class Backward(NamedTuple):
         launch.clear(v_rows)
         frame.blend_backward(launch, *v_pictures, self.absgrad, v_rows)
         if not self.moments:
-            launch(COLLECT, COLLECT.blocks_for(v_rows.shape[0]), Struct(frame.projected, v_rows))
+            job = structs.CollectJob(projected=frame.projected, v_rows=v_rows)
+            launch(COLLECT, COLLECT.blocks_for(v_rows.shape[0]), job)
 
 
 class Medians(NamedTuple):
@@ -96,9 +98,16 @@ class Draw(NamedTuple):
     shape: tuple[int, int, int]  # of the image
 
     def record(self, launch: Recording, techniques: Techniques, capacity: Capacity) -> Frame:
-        arrays = [launch.tensor() for _ in range(5)]
-        camera = launch.tensor(), launch.tensor(), launch.floats(_CAMERA_CONSTANTS)
-        footprints, background = [launch.tensor() for _ in range(5)], launch.tensor()
+        gaussians = structs.GaussianArrays.of([launch.tensor() for _ in range(5)])
+        viewpoint = structs.Viewpoint(
+            viewmat=launch.tensor(),
+            intrinsics=launch.tensor(),
+            constants=launch.floats(len(structs.CAMERA_CONSTANTS)),
+        )
+        footprints = structs.Footprints(
+            **{field.name: launch.tensor() for field in fields(Footprints)}
+        )
+        background = launch.tensor()
         image = launch.tensor(contiguous(*self.shape))
         alpha = launch.tensor(contiguous(*self.shape[:2], 1))
 
@@ -106,8 +115,15 @@ class Draw(NamedTuple):
         rows = launch.empty(padded, layout.row_floats(self.shape[2]))
         boxes = launch.empty(BOX_FIELDS, padded)
         kernel = projection_kernel("project", self.sh_degree)
-        inputs = project_job(arrays, camera, rows, boxes, self.gaussians, self.harmonics)
-        launch(kernel, kernel.blocks_for(padded), Struct(inputs, *footprints))
+        inputs = structs.ProjectJob(
+            gaussians=gaussians,
+            viewpoint=viewpoint,
+            projected=structs.Projected.of(rows, boxes),
+            count=self.gaussians,
+            sh_stride=3 * self.harmonics,
+        )
+        job = structs.ProjectForwardJob(inputs=inputs, footprints=footprints)
+        launch(kernel, kernel.blocks_for(padded), job)
         frame = Frame(launch, techniques, self.shape, capacity)
         _list_tiles(launch, frame, rows, boxes)
         frame.blend(launch, background, (image, alpha), alpha=True)
@@ -115,17 +131,6 @@ class Draw(NamedTuple):
 
 
 Work = Blend | Medians | Draw
-
-
-def project_job(
-    arrays: Sequence[Array | None],
-    camera: tuple[Array, Array, Floats],
-    rows: Array,
-    boxes: Array,
-    gaussians: int,
-    harmonics: int,
-) -> Struct:
-    return Struct(*arrays, *camera, projected_struct(rows, boxes), gaussians, 3 * harmonics)
 
 
 def _list_tiles(launch: Recording, frame: Frame, rows: Array, boxes: Array) -> None:

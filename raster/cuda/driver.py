@@ -16,8 +16,9 @@ from cuda.bindings import driver
 from torch import Tensor
 
 from ..cpu.machine import usable_cores
+from .arguments import Struct
 from .compiler import compiled
-from .device import MAX_READBACK_BYTES, Command, Kernel, Launch, Replay, Struct
+from .device import MAX_READBACK_BYTES, Command, Kernel, Launch, Replay
 from .recording import addresses_of, native_replay, read_back_bytes
 from .source import Source
 

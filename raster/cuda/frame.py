@@ -9,9 +9,23 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .device import Array, Floats, Kernel, Launch, Placeholder, Struct
+from .arguments import Array, Floats, Placeholder
+from .device import Kernel, Launch
 from .kernel_table import Techniques, frame_kernels, median_kernel
 from .recording import Recording
+from .structs import (
+    CELL_FLOATS,
+    BinJob,
+    BlendBackwardJob,
+    BlendJob,
+    MaskJob,
+    MedianJob,
+    MergeJob,
+    Picture,
+    Projected,
+    Segments,
+    Tiles,
+)
 
 BATCH = 1024
 RUN = 4 * BATCH  # a tile with more entries is sorted in runs of this many, which are merged
@@ -77,14 +91,6 @@ def rounded_up(size: int) -> int:
     return -(-size // step) * step
 
 
-def projected_struct(rows: Array, boxes: Array) -> Struct:
-    return Struct(rows, boxes, *rows.shape)
-
-
-def _picture(image: Array | None) -> Struct:
-    return Struct(image, *((0, 0, 0) if image is None else image.stride()))
-
-
 class Frame:
     """Buffers for pictures of one size, in a recording's workspace. Pictures are [H, W, channels],
     with any strides."""
@@ -103,36 +109,48 @@ class Frame:
         self.capacity, self._techniques = capacity, techniques
         height, width, channels = shape
         self.kernels = frame_kernels(techniques, channels, cell is not None)
-        self._cell = (0.0,) * 15 if cell is None else cell
+        self._cell = (0.0,) * CELL_FLOATS if cell is None else cell
         macro_width, macro_height = techniques.macro_size
         columns, rows = -(-width // macro_width), -(-height // macro_height)
-        tiles, places = columns * rows, macro_width * macro_height // FINE_SIZE**2
-        self._batches = batches = capacity.entries // BATCH + tiles
-        self._fine_tiles, whole_batches = tiles * places, capacity.entries // BATCH
-        self._units = places * min(whole_batches, MOST_UNITS) if capacity.merge_passes else 0
-        pieces = batches * places // 4 if differentiable else 0
-        spares = min(SPARES_PER_BATCH * whole_batches, MOST_SPARES) if differentiable else 0
-        self._segments = pieces + spares
-        segments = Struct(None, None, 0, 0)
-        if differentiable:
-            segments = Struct(*recording.buffers((2 * pieces, 8 * self._segments)), pieces, spares)
-        checkpoint = (1 + channels) * FINE_SIZE**2
-        saved = (4 * spares + places * whole_batches) * differentiable
-        self._blend_buffers = recording.buffers(
-            (checkpoint * saved, checkpoint * self._units, 4 * self._units, 2 * self._units)
-        )
+        tiles, fines = columns * rows, macro_width * macro_height // FINE_SIZE**2
+        whole_batches = capacity.entries // BATCH
+        self._batches, self._fine_tiles = whole_batches + tiles, tiles * fines
+        self._units = fines * min(whole_batches, MOST_UNITS) if capacity.merge_passes else 0
         lengths = (BATCH << doublings for doublings in range(capacity.merge_passes))
         self._merged_runs = [run for run in lengths if RUN <= run < MAX_ENTRIES]
         # The most wasteful tile has RUN + 1 entries, and takes 7 + 1 slots.
         self._slots = 7 * capacity.entries // RUN + tiles
-        keys = 2 * capacity.entries
-        self.counters = recording.empty(_HEADER_WORDS + tiles + 1)
-        words = keys, keys if self._merged_runs else 0, 3 * tiles, tiles, batches, 4 * self._slots
-        words += (32 * places * batches,)
-        sizes = width, height, columns, rows
-        limits = capacity.entries, min(BATCH << capacity.merge_passes, MAX_ENTRIES)
-        self.buffers = recording.buffers(words)
-        self.tiles = Struct(self.counters, halted, *self.buffers, segments, *sizes, *limits)
+
+        words = recording.empty
+        self._checkpoint_words, self._segment_checkpoints = (1 + channels) * FINE_SIZE**2, 0
+        segments = Segments(pieces=None, records=None, first_spare=0, spares=0)
+        if differentiable:
+            pieces = self._batches * fines // 4
+            spares = min(SPARES_PER_BATCH * whole_batches, MOST_SPARES)
+            records = words(pieces + spares, 8)
+            segments = Segments(
+                pieces=words(pieces, 2), records=records, first_spare=pieces, spares=spares
+            )
+            self._segment_checkpoints = 4 * spares + fines * whole_batches
+        self.counters = words(_HEADER_WORDS + tiles + 1)
+        self.tiles = Tiles(
+            header=self.counters,
+            halted=halted,
+            keys=words(2 * capacity.entries),
+            spare_keys=words(2 * capacity.entries if self._merged_runs else 0),
+            tiles=words(3 * tiles),
+            order=words(tiles),
+            batch_tiles=words(self._batches),
+            slots=words(4 * self._slots),
+            lists=words(self._batches, fines, BATCH // 32),
+            segments=segments,
+            width=width,
+            height=height,
+            columns=columns,
+            rows=rows,
+            capacity=capacity.entries,
+            tile_capacity=min(BATCH << capacity.merge_passes, MAX_ENTRIES),
+        )
 
     def report(self, launch: Recording) -> None:
         """Reads the header back. Sizes are known after `bin`, and the rest at the end."""
@@ -144,7 +162,7 @@ class Frame:
 
     def bin(self, launch: Recording, rows: Array, boxes: Array) -> None:
         kernels, count = self.kernels, rows.shape[0]
-        self.projected = projected_struct(rows, boxes)
+        self.projected = Projected.of(rows, boxes)
         launch.clear(self.counters)
         # Several spread the cost of a block's histogram, but there must be blocks to fill the card.
         self._boxes_per_thread = min(max(count >> 17, 1), MOST_BOXES)
@@ -158,8 +176,14 @@ class Frame:
         self._launch_bin(launch, fill=True)
         launch(kernels.sort_runs, -(-self._slots * BATCH // RUN), tiles)
         for run in self._merged_runs:
-            launch(kernels.merge_runs, min(self._slots, RESIDENT_BLOCKS), Struct(tiles, run))
-        launch(kernels.list_fine_tiles, self._batches, Struct(self.projected, tiles))
+            launch(
+                kernels.merge_runs,
+                min(self._slots, RESIDENT_BLOCKS),
+                MergeJob(tiles=tiles, run=run),
+            )
+        launch(
+            kernels.list_fine_tiles, self._batches, MaskJob(projected=self.projected, tiles=tiles)
+        )
 
     def blend(
         self,
@@ -170,25 +194,30 @@ class Frame:
     ) -> None:
         """Into the image and the transmittance, or with `alpha` one minus that. A background of
         floats is three numbers."""
-        kernels = self.kernels
-        behind = (
-            (background, 0.0, 0.0, 0.0)
-            if isinstance(background, Array | None)
-            else (None, background)
+        kernels, (image, transmittance) = self.kernels, pictures
+        self._blended = job = BlendJob(
+            projected=self.projected,
+            tiles=self.tiles,
+            image=Picture.of(image),
+            transmittance=Picture.of(transmittance),
+            background=background if isinstance(background, Array) else None,
+            plain_background=(0.0,) * 3 if isinstance(background, Array | None) else background,
+            write_alpha=alpha,
+            segment_checkpoints=launch.empty(self._segment_checkpoints, self._checkpoint_words),
+            unit_checkpoints=launch.empty(self._units, self._checkpoint_words),
+            units=launch.empty(self._units, 4),
+            stops=launch.empty(self._units, 2),
+            head_budget=self._techniques.head_budget,
+            cell=self._cell,
         )
-        fields = self.projected, self.tiles, *map(_picture, pictures), *behind, alpha
-        fields += tuple(self._blend_buffers)
-        self._blended = Struct(*fields, self._techniques.head_budget, self._cell)
-        launch(
-            kernels.blend_heads, self._blocks(kernels.blend_heads, self._fine_tiles), self._blended
-        )
+        launch(kernels.blend_heads, _blocks(kernels.blend_heads, self._fine_tiles), job)
         for kernel in kernels.blend_units, kernels.compose, kernels.blend_stops:
-            launch(kernel, min(self._blocks(kernel, self._units), RESIDENT_BLOCKS), self._blended)
+            launch(kernel, min(_blocks(kernel, self._units), RESIDENT_BLOCKS), job)
 
     def find_medians(self, launch: Launch, gaussians: Array) -> None:
         kernel = median_kernel(self._techniques)
-        job = Struct(self.projected, self.tiles, gaussians)
-        launch(kernel, self._blocks(kernel, self._fine_tiles), job)
+        job = MedianJob(projected=self.projected, tiles=self.tiles, gaussians=gaussians)
+        launch(kernel, _blocks(kernel, self._fine_tiles), job)
 
     def blend_backward(
         self,
@@ -201,12 +230,24 @@ class Frame:
         """Adds each Gaussian's moments and colour gradients to its row of `sums`."""
         kernels = self.kernels
         kernel = kernels.blend_backward_absgrad if absgrad else kernels.blend_backward
-        job = Struct(self._blended, _picture(v_image), _picture(v_transmittance), sums)
-        launch(kernel, self._blocks(kernel, self._segments), job)
-
-    def _blocks(self, kernel: Kernel, warps: int) -> int:
-        return kernel.blocks_for(32 * warps)
+        job = BlendBackwardJob(
+            forward=self._blended,
+            v_image=Picture.of(v_image),
+            v_transmittance=Picture.of(v_transmittance),
+            sums=sums,
+        )
+        segments = self.tiles.segments
+        launch(kernel, _blocks(kernel, segments.first_spare + segments.spares), job)
 
     def _launch_bin(self, launch: Launch, fill: bool) -> None:
-        job = Struct(self.projected, self.tiles, self._boxes_per_thread, fill)
+        job = BinJob(
+            projected=self.projected,
+            tiles=self.tiles,
+            boxes_per_thread=self._boxes_per_thread,
+            fill=fill,
+        )
         launch(self.kernels.bin, self._bin_blocks, job)
+
+
+def _blocks(kernel: Kernel, warps: int) -> int:
+    return kernel.blocks_for(32 * warps)

@@ -10,9 +10,11 @@ from ..native import Arrays, Viewpoint, floats_on
 from ..packed import PackedSplats
 from ..records import Footprints, Options, Splats, Views
 from ..rows import camera_constants
-from .device import Device, Placeholder, Struct
-from .drawing import Backward, Blend, Draw, FrameRunner, Medians, RecordedFrame, project_job
-from .frame import BOX_FIELDS, Capacity, Report, projected_struct
+from . import structs
+from .arguments import Placeholder
+from .device import Device
+from .drawing import Backward, Blend, Draw, FrameRunner, Medians, RecordedFrame
+from .frame import BOX_FIELDS, Capacity, Report
 from .kernel_table import FOLD, Techniques, packed_kernel, projection_kernel
 from .recording import Recording, layout_of
 
@@ -104,8 +106,11 @@ class CudaKernels:
         out: Footprints | None,
     ) -> None:
         kernel = projection_kernel("project", viewpoint.sh_degree)
-        footprints = vars(out).values() if out else [None] * len(fields(Footprints))
-        job = Struct(_project_job(arrays, viewpoint, rows, boxes), *footprints)
+        outputs = {field.name: getattr(out, field.name, None) for field in fields(Footprints)}
+        job = structs.ProjectForwardJob(
+            inputs=_project_job(arrays, viewpoint, rows, boxes),
+            footprints=structs.Footprints(**outputs),
+        )
         with self.card.launching() as launch:
             launch(kernel, kernel.blocks_for(rows.shape[0]), job)
 
@@ -113,9 +118,12 @@ class CudaKernels:
         self, splats: PackedSplats, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
     ) -> None:
         kernel = packed_kernel(splats.sh_degree)
-        scene = Struct(*splats.tensors, splats.count, splats.bases.shape[1])
-        camera = viewpoint.viewmat, viewpoint.intrinsics, *viewpoint.constants
-        job = Struct(scene, *camera, projected_struct(rows, boxes))
+        arrays = {name: field for name, field in vars(splats).items() if isinstance(field, Tensor)}
+        job = structs.PackedProjectJob(
+            scene=structs.PackedScene(**arrays, count=splats.count, higher=splats.bases.shape[1]),
+            viewpoint=_viewpoint(viewpoint),
+            projected=structs.Projected.of(rows, boxes),
+        )
         with self.card.launching() as launch:
             launch(kernel, kernel.blocks_for(rows.shape[0]), job)
 
@@ -129,7 +137,11 @@ class CudaKernels:
         v_pose: Tensor | None,
     ) -> None:
         kernel = projection_kernel("project_backward", viewpoint.sh_degree)
-        job = Struct(_project_job(arrays, viewpoint, v_rows, boxes), *gradients, v_pose)
+        job = structs.ProjectBackwardJob(
+            forward=_project_job(arrays, viewpoint, v_rows, boxes),
+            gradients=structs.GaussianArrays.of(gradients),
+            v_pose=v_pose,
+        )
         with self.card.launching() as launch:
             launch(kernel, kernel.blocks_for(len(v_rows)), job)
 
@@ -155,13 +167,26 @@ class CudaKernels:
         self._frames.run(work, rows.shape[0], gaussians.shape, (rows, boxes, gaussians))
 
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
+        job = structs.FoldJob(
+            picture=picture, layer=layer, places=places, channels=layer.shape[-1] - 1
+        )
         with self.card.launching() as launch:
-            launch(FOLD, len(places), Struct(picture, layer, places, layer.shape[-1] - 1))
+            launch(FOLD, len(places), job)
 
 
-def _project_job(arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor) -> Struct:
+def _viewpoint(of: Viewpoint) -> structs.Viewpoint:
+    return structs.Viewpoint(viewmat=of.viewmat, intrinsics=of.intrinsics, constants=of.constants)
+
+
+def _project_job(
+    arrays: Arrays, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
+) -> structs.ProjectJob:
     means, *_, sh = arrays
     assert means is not None
-    camera = viewpoint.viewmat, viewpoint.intrinsics, viewpoint.constants
-    harmonics = 0 if sh is None else sh.shape[-2]
-    return project_job(arrays, camera, rows, boxes, means.shape[0], harmonics)
+    return structs.ProjectJob(
+        gaussians=structs.GaussianArrays.of(arrays),
+        viewpoint=_viewpoint(viewpoint),
+        projected=structs.Projected.of(rows, boxes),
+        count=means.shape[0],
+        sh_stride=0 if sh is None else 3 * sh.shape[-2],
+    )

@@ -12,17 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 from torch import Tensor
 
 from ..cpu import _native
-from .device import (
-    MAX_READBACK_BYTES,
-    WORKSPACE,
-    Array,
-    Command,
-    FloatsPlaceholder,
-    Kernel,
-    Operation,
-    Placeholder,
-    Struct,
-)
+from .arguments import WORKSPACE, Array, Buffer, FloatsPlaceholder, Placeholder, Struct
+from .device import MAX_READBACK_BYTES, Command, Kernel, Operation
 
 _ALIGNMENT_WORDS = 64
 
@@ -54,14 +45,14 @@ class Recording:
     def clear(self, buffer: Array) -> None:
         """Zeroes a contiguous array of 32-bit words."""
         if words := math.prod(buffer.shape):
-            self.commands.append(Command(Operation.clear, words, Struct(buffer)))
+            self.commands.append(Command(Operation.clear, words, Buffer(memory=buffer)))
 
     def read_back(self, buffer: Array, size: int) -> None:
         """Adds the buffer's first `size` bytes, as they are at this point, to the replay's
         `Readback`."""
         self._read_back_bytes += size
         assert self._read_back_bytes <= MAX_READBACK_BYTES
-        self.commands.append(Command(Operation.read_back, size, Struct(buffer)))
+        self.commands.append(Command(Operation.read_back, size, Buffer(memory=buffer)))
 
     def tensor(self, layout: Layout | None = None) -> Placeholder:
         """Stands for the replay's next tensor. Without a layout, only its address is known."""
@@ -79,9 +70,6 @@ class Recording:
         # There is always a gap, so that the emulator sees a kernel run off a buffer's end.
         self.workspace_words += (math.prod(shape) // _ALIGNMENT_WORDS + 1) * _ALIGNMENT_WORDS
         return Placeholder(WORKSPACE, *contiguous(*shape), first)
-
-    def buffers(self, word_counts: Sequence[int]) -> list[Placeholder]:
-        return [self.empty(words) for words in word_counts]
 
 
 def native_replay(

@@ -105,10 +105,9 @@ extern "C" UNCHECKED void shared_memory_range(char** range) {
 template <class Job>
 Job job_of(void (*)(Job));
 
-#define EXPORT_KERNEL(name)                                                      \
-  extern "C" size_t size_of_##name() { return sizeof(job_of(tilesplat::name)); } \
-  extern "C" UNCHECKED void enter_##name(const void* bytes) {                    \
-    decltype(job_of(tilesplat::name)) job;                                       \
-    std::memcpy(&job, bytes, sizeof job);                                        \
-    tilesplat::name(job);                                                        \
+#define EXPORT_KERNEL(name)                                   \
+  extern "C" UNCHECKED void enter_##name(const void* bytes) { \
+    decltype(job_of(tilesplat::name)) job;                    \
+    std::memcpy(&job, bytes, sizeof job);                     \
+    tilesplat::name(job);                                     \
   }

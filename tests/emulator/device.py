@@ -8,10 +8,11 @@ from contextlib import nullcontext
 
 import torch
 
-from tilesplat.raster.cuda.device import MAX_READBACK_BYTES, Placeholder, Struct
+from tilesplat.raster.cuda.arguments import Placeholder, Struct
+from tilesplat.raster.cuda.device import MAX_READBACK_BYTES
 from tilesplat.raster.cuda.recording import addresses_of, native_replay, read_back_bytes
 
-from . import build
+from . import build, layouts
 
 
 class KernelError(Exception):
@@ -33,7 +34,7 @@ class _Launch(ctypes.Structure):
 
 
 def tensors_in(job):
-    for field in job.fields:
+    for field in vars(job).values():
         if isinstance(field, Struct):
             yield from tensors_in(field)
         elif isinstance(field, torch.Tensor) and field.numel():
@@ -62,15 +63,15 @@ class _Readback:
         return self._data
 
 
-def _filled(job, tensors, data=None):
-    """A recorded struct as one replay launches it: its fields are tensors, its bytes patched."""
-    filled = Struct()
-    filled.data, filled.fields = data, []
-    for field in job.fields:
+def with_placeholders(job, change):
+    """A copy of a struct, with each tensor's placeholder changed by that function."""
+
+    def changed(field):
         if isinstance(field, Struct):
-            field = _filled(field, tensors)
-        filled.fields.append(field.within(tensors) if isinstance(field, Placeholder) else field)
-    return filled
+            return with_placeholders(field, change)
+        return change(field) if isinstance(field, Placeholder) else field
+
+    return type(job)(**{name: changed(getattr(job, name)) for name, *_ in job.members})
 
 
 class _Replay:
@@ -123,8 +124,9 @@ class _Replay:
         _, _, job, kernel = self._launches[number]
         _, _, threads, *_, parameters, _ = arguments
         assert threads == kernel.threads
-        data = ctypes.string_at(parameters[0], len(job.data))
-        self._emulator.launch(kernel, blocks, _filled(job, self._call.tensors, data))
+        filled = with_placeholders(job, lambda field: field.within(self._call.tensors))
+        filled.data = ctypes.string_at(parameters[0], job.size)  # as the native code patched it
+        self._emulator.launch(kernel, blocks, filled)
 
     def _set_words(self, memory, value, count, stream):
         ctypes.memset(memory, value, 4 * count)
@@ -160,9 +162,8 @@ class Emulator:
 
     def launch(self, kernel, blocks, job):
         library = build.kernels(kernel.source, self.checked)
-        size = library[f"size_of_{kernel.name}"]()
-        if size != len(job.data):
-            raise KernelError(f"{kernel.name} takes {size} bytes, and was given {len(job.data)}")
+        if complaint := layouts.mismatch(kernel, type(job)):
+            raise KernelError(f"{kernel.name} does not take a {type(job).__name__}:\n{complaint}")
         self.launches += 1
         bounds, shared = list(_bounds(job)), (ctypes.c_size_t * 2)()
         library.shared_memory_range(shared)

@@ -43,6 +43,10 @@ class _Edited(NamedTuple):
     source: object
     slips: tuple
 
+    @property
+    def path(self):
+        return self.source.path
+
     def text(self):
         text = self.source.text()
         for right, wrong in self.slips:

@@ -1,11 +1,13 @@
 """The emulator must fail the bugs that hardware may forgive."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import pytest
 import torch
 
-from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.arguments import Floats, Pointer, Struct, Unsigned
+from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.source import source
 from tilesplat.raster.native import rasterizer_of
@@ -17,6 +19,10 @@ from support.cards import NEEDS_EMULATOR
 pytestmark = NEEDS_EMULATOR
 
 
+class Job(Struct):
+    out: Pointer
+
+
 def run(folder, body, blocks=1):
     (folder / "k.cu").write_text(
         "namespace tilesplat { struct Job { int* out; };\n"
@@ -24,7 +30,7 @@ def run(folder, body, blocks=1):
         f"__shared__ int shared[64]; const int t = threadIdx.x; int* out = job.out;\n{body}\n}}}}"
     )
     out = torch.zeros(256, dtype=torch.int32)
-    Emulator().launch(Kernel(source(folder / "k.cu"), "k", 64), blocks, Struct(out[:128]))
+    Emulator().launch(Kernel(source(folder / "k.cu"), "k", 64), blocks, Job(out=out[:128]))
     return out.tolist()
 
 
@@ -102,7 +108,71 @@ def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, br
         self_check(rasterizer_of(CudaKernels(Planting())))
 
 
-def test_a_struct_of_the_wrong_size_is_caught(tmp_path):
-    run(tmp_path, "")
-    with pytest.raises(KernelError, match="takes 8 bytes"):
-        Emulator().launch(Kernel(source(tmp_path / "k.cu"), "k", 64), 1, Struct(None, 1))
+class Inner(Struct):
+    count: int
+    scale: float
+
+
+class Declared(Struct):
+    width: int
+    height: Unsigned
+    inner: Inner
+    color: Annotated[Floats, 3]
+    lens: Annotated[Floats, ("fx", "fy")]
+    out: Pointer
+
+
+DECLARATION = """
+struct Inner { int count; float scale; };
+struct Job { int width; unsigned height; Inner inner; float color[3]; float fx, fy; float* out; };
+"""
+FIELDS = {
+    "width": -1,
+    "height": 2**31,
+    "inner": Inner(count=3, scale=4),
+    "color": (5, 6, 7),
+    "lens": (8, 9),
+}
+
+
+def launch_declared(folder, declaration):
+    (folder / "k.cu").write_text(
+        f"namespace tilesplat {{ {declaration}"
+        'extern "C" __global__ void k(const Job j) { const float all[] = {float(j.width),'
+        " float(j.height), float(j.inner.count), float(j.inner.scale), float(j.color[2]), j.fy};"
+        " for (int i = 0; i < 6; ++i) j.out[i] = all[i]; } }"
+    )
+    out = torch.zeros(6)
+    Emulator().launch(Kernel(source(folder / "k.cu"), "k", 32), 1, Declared(**FIELDS, out=out))
+    return out.tolist()
+
+
+def test_a_kernel_reads_each_field_as_it_was_given(tmp_path):
+    assert launch_declared(tmp_path, DECLARATION) == [-1, 2**31, 3, 4, 7, 9]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("int count; float scale;", "float scale; int count;", "inner.count differs"),
+        ("fx, fy", "fy, fx", "fx differs"),
+        ("int width", "float width", "width differs"),
+        ("unsigned height", "int height", "height differs"),
+        ("float color", "int color", "color differs"),
+        ("float* out;", "float* out; int more;", "the size differs"),
+        ("fx, fy", "focal, fy", "fx"),
+    ],
+)
+def test_a_struct_that_differs_from_its_declaration_is_caught(tmp_path, right, wrong, message):
+    with pytest.raises(KernelError, match=message):
+        launch_declared(tmp_path, DECLARATION.replace(right, wrong))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"width": 1.0}, {"height": -1}, {"inner": 3}, {"color": (1, 2)}, {"out": 0}, {"depth": 1}],
+    ids=str,
+)
+def test_a_field_of_another_type_or_name_is_refused_by_name(wrong):
+    with pytest.raises(TypeError, match=f"Declared.*{next(iter(wrong))}"):
+        Declared(**FIELDS | {"out": None} | wrong)

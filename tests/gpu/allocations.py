@@ -9,8 +9,9 @@ from functools import partial
 
 import torch
 
-from tilesplat.raster.cuda.device import WORKSPACE, Placeholder, Struct
+from tilesplat.raster.cuda.arguments import WORKSPACE, Placeholder
 
+from emulator.device import with_placeholders
 from support.cards import make_card
 
 
@@ -27,10 +28,6 @@ def _prepare_apart(card, prepare, commands):
     spans = sorted({(p.first_word, math.prod(p.shape)) for p in parts}, key=lambda span: -span[1])
 
     def moved(field):
-        if isinstance(field, Struct):
-            return Struct(*map(moved, field.fields))
-        if not isinstance(field, Placeholder):
-            return field
         if field.index != WORKSPACE:
             return replace(field, index=field.index + len(spans))
         # The largest span that holds it: a field of the header lies within the counters.
@@ -44,5 +41,7 @@ def _prepare_apart(card, prepare, commands):
             kept[span] = card.empty(span[1], dtype=torch.int32)
         return prepared([workspace, *map(kept.get, spans), *others], floats)
 
-    prepared = prepare([command._replace(job=moved(command.job)) for command in commands])
+    prepared = prepare(
+        [command._replace(job=with_placeholders(command.job, moved)) for command in commands]
+    )
     return replay

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.arguments import Pointer, Struct
+from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.recording import Recording
 from tilesplat.raster.cuda.source import source
 
@@ -16,11 +17,16 @@ from emulator.device import KernelError
 LANES = 32
 
 
+class Job(Struct):
+    first: Pointer
+    second: Pointer
+
+
 def launch_fault(card, name):
     kernel = Kernel(source(Path(__file__).with_suffix(".cu")), name, LANES)
     card.empty(2 * LANES).zero_()  # a caching allocator would hand this out again, as written
     launch = Recording()
-    launch(kernel, 1, Struct(*launch.buffers([LANES, LANES])))
+    launch(kernel, 1, Job(first=launch.empty(LANES), second=launch.empty(LANES)))
     card.prepare(launch.commands)([card.empty(launch.workspace_words, dtype=torch.int32)], [])
 
 

@@ -14,18 +14,18 @@ import torch
 from torch import Tensor
 
 from ....raster import rows as layout
-from ....raster.cuda.device import Device, Family, Kernel, Readback, Replay, Struct
+from ....raster.cuda.device import Device, Family, Kernel, Readback, Replay
 from ....raster.cuda.frame import (
     BOX_FIELDS,
     REPORT_BYTES,
     Capacity,
     Frame,
     Report,
-    projected_struct,
 )
 from ....raster.cuda.kernel_table import Techniques, frame_kernels
 from ....raster.cuda.recording import Recording, contiguous
 from ....raster.cuda.source import source
+from ....raster.cuda.structs import Projected
 from .. import evidence
 from ..losses import surface
 from ..parameters import STATE_FIELDS, Parameters
@@ -34,6 +34,7 @@ from .families import STAGES, STEP, SURFACE_STEP
 from .loss import COMPARE, TALLY, CudaLoss
 from .photos import SHRINK, DevicePhotos, Photo
 from .step_floats import StepFloats, floats_of
+from .structs import FieldArray, TableJob, UpdateJob
 from .surface import SURFACE_PASS, CudaSurface
 
 # Enough to keep the card busy through the host's hiccups, and few enough to run again cheaply.
@@ -189,12 +190,22 @@ class CudaStepper:
             sums, pose = self._evidence, self._evidence[evidence.POSE]
             launch.clear(sums)
 
-        projected = projected_struct(gaussians.rows, gaussians.boxes)
-        table_job = Struct(
-            Struct(values, value_fields), projected, floats.camera, variant.sh_degree
+        table_job = TableJob(
+            values=FieldArray(blocks=values, fields=value_fields),
+            projected=Projected.of(gaussians.rows, gaussians.boxes),
+            camera=floats.camera,
+            sh_degree=variant.sh_degree,
         )
-        learning = gaussians.sums, rejected, pose, floats.rates, variant.statistics, floats.surface
-        update_job = Struct(table_job, Struct(state, STATE_FIELDS), *learning)
+        update_job = UpdateJob(
+            table=table_job,
+            state=FieldArray(blocks=state, fields=STATE_FIELDS),
+            sums=gaussians.sums,
+            rejected=rejected,
+            pose_sums=pose,
+            rates=floats.rates,
+            statistics=variant.statistics,
+            surface=floats.surface,
+        )
         launch(project, project.blocks_for(len(gaussians.rows)), table_job)
         frame.bin(launch, gaussians.rows, gaussians.boxes)
         frame.sort(launch)

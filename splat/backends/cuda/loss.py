@@ -4,12 +4,14 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ....raster.cuda.device import Array, Device, Floats, Kernel, Launch, Struct
+from ....raster.cuda.arguments import Array, Floats
+from ....raster.cuda.device import Device, Kernel, Launch
 from ....raster.cuda.source import source
 from ..evidence import grid_stride
 from .families import EXPOSURE, LOSS
 from .photos import Photo
 from .step_floats import StepFloats
+from .structs import LossJob, TallyJob
 
 # Keep in step with loss.cu.
 _STRIP_COLUMNS, _RUN, _HALO = 128, 8, 10
@@ -37,17 +39,30 @@ class CudaLoss:
         """Of a picture [3, H, W]. Writes `v_planes`, and adds to the float32 at `loss`, and
         its tally to the `evidence`."""
         height, width, channels = photo.pixels.shape
-        arrays = planes, photo.pixels, photo.mask, self.v_planes, loss
-        background, exposure = floats.photo_background, floats.exposure
         strips, block_rows = _division(width, height)
-        sizes = width, height, channels, strips, block_rows
-        job = Struct(*arrays, *sizes, background, floats.ssim_weight, exposure)
+        common = {
+            "image": planes,
+            "photo": photo.pixels,
+            "mask": photo.mask,
+            "width": width,
+            "height": height,
+            "photo_channels": channels,
+            "background": floats.photo_background,
+            "exposure": floats.exposure,
+        }
+        job = LossJob(
+            **common,
+            v_image=self.v_planes,
+            loss=loss,
+            strips=strips,
+            block_rows=block_rows,
+            ssim_weight=floats.ssim_weight,
+        )
         launch(COMPARE, 3 * strips * -(-height // block_rows), job)
         if evidence is not None:
             stride = grid_stride(width, height)
-            sizes = width, height, channels, stride
-            job = Struct(*arrays[:3], evidence, *sizes, background, exposure)
-            launch(TALLY, TALLY.blocks_for(-(-width // stride) * -(-height // stride)), job)
+            blocks = TALLY.blocks_for(-(-width // stride) * -(-height // stride))
+            launch(TALLY, blocks, TallyJob(**common, sums=evidence, stride=stride))
 
 
 def _division(width: int, height: int) -> tuple[int, int]:

@@ -6,12 +6,14 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ....raster.cuda.device import Array, Device, Kernel, Struct
+from ....raster.cuda.arguments import Array
+from ....raster.cuda.device import Device, Kernel
 from ....raster.cuda.source import source
 from ...datasets.capture import View
 from ...datasets.store import release_pages
 from ..step import Target
 from .families import SHRINKING
+from .structs import ShrinkJob
 
 MEMORY_SHARE = 0.25  # of the card's. Photos past it are sent again for every step.
 
@@ -64,7 +66,16 @@ class DevicePhotos:
     def _shrink(self, old: Tensor, size: tuple[int, int], is_mask: bool) -> Tensor:
         (height, width), (old_height, old_width, channels) = size, old.shape
         new = self._card.empty(height, width, channels, dtype=torch.uint8)
-        job = Struct(old, new, old_width, old_height, width, height, channels, is_mask)
+        job = ShrinkJob(
+            source=old,
+            target=new,
+            old_width=old_width,
+            old_height=old_height,
+            width=width,
+            height=height,
+            channels=channels,
+            is_mask=is_mask,
+        )
         with self._card.launching() as launch:
             launch(SHRINK, SHRINK.blocks_for(width * height), job)
         return new

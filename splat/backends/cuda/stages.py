@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from ....raster import rows as layout
-from ....raster.cuda.device import Device, Struct
-from ....raster.cuda.frame import BOX_FIELDS, projected_struct
+from ....raster.cuda.device import Device
+from ....raster.cuda.frame import BOX_FIELDS
 from ....raster.cuda.kernels import CudaKernels
+from ....raster.cuda.structs import Projected
 from ....raster.native import Kernels
 from ....raster.records import Options
 from ...camera import Camera
@@ -17,6 +18,7 @@ from .fused_step import PROJECT_TABLE, UPDATE_TABLE, rough_speed
 from .loss import CudaLoss
 from .photos import Photo
 from .step_floats import floats_of
+from .structs import FieldArray, TableJob, UpdateJob
 
 
 class CudaStages:
@@ -31,8 +33,12 @@ class CudaStages:
     ) -> tuple[Tensor, Tensor]:
         card, padded = self._card, layout.round_up(len(table))
         rows, boxes = card.empty(padded, layout.row_floats(3)), card.empty(BOX_FIELDS, padded)
-        projected = projected_struct(rows, boxes)
-        job = Struct(_fields(table.values), projected, camera.floats(options), sh_degree)
+        job = TableJob(
+            values=_fields(table.values),
+            projected=Projected.of(rows, boxes),
+            camera=camera.floats(options),
+            sh_degree=sh_degree,
+        )
         with card.launching() as launch:
             launch(PROJECT_TABLE, PROJECT_TABLE.blocks_for(padded), job)
         return rows, boxes
@@ -54,17 +60,28 @@ class CudaStages:
         self, table: Parameters, step: Step, sums: Tensor, evidence: Tensor | None = None
     ) -> int:
         card = self._card
-        everything = projected_struct(sums, card.empty(1, len(sums)).fill_(1))  # is visible
+        everything = Projected.of(sums, card.empty(1, len(sums)).fill_(1))  # is visible
         floats = floats_of(step)
         rejected = card.empty(1, dtype=torch.int32).zero_()
-        table_job = Struct(_fields(table.values), everything, floats.camera, step.sh_degree)
-        pose = None if evidence is None else evidence[POSE]
-        learning = sums, rejected, pose, floats.rates, step.statistics, floats.surface
-        job = Struct(table_job, _fields(table.state), *learning)
+        job = UpdateJob(
+            table=TableJob(
+                values=_fields(table.values),
+                projected=everything,
+                camera=floats.camera,
+                sh_degree=step.sh_degree,
+            ),
+            state=_fields(table.state),
+            sums=sums,
+            rejected=rejected,
+            pose_sums=None if evidence is None else evidence[POSE],
+            rates=floats.rates,
+            statistics=step.statistics,
+            surface=floats.surface,
+        )
         with card.launching() as launch:
             launch(UPDATE_TABLE, UPDATE_TABLE.blocks_for(len(sums)), job)
         return int(rejected.item())
 
 
-def _fields(columns: Columns) -> Struct:
-    return Struct(columns.blocks, columns.blocks.shape[1])
+def _fields(columns: Columns) -> FieldArray:
+    return FieldArray(blocks=columns.blocks, fields=columns.blocks.shape[1])

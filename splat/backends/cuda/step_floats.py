@@ -3,7 +3,7 @@
 import functools
 from typing import Generic, NamedTuple, TypeVar
 
-from ....raster.cuda.device import Floats
+from ....raster.cuda.arguments import Floats
 from ....raster.records import Options
 from ...camera import Camera
 from ..step import Step, SurfaceWeights

@@ -6,14 +6,14 @@ namespace tilesplat {
 
 struct SurfacePassJob {
   SurfaceJob surface;
-  int pass;
+  int number;  // of the pass
 };
 
 extern "C" __global__ void surface_pass(const SurfacePassJob job) {
   const int i = thread_in_grid(), x = i % job.surface.width, y = i / job.surface.width;
   if (y >= job.surface.height) return;
-  if (job.pass == 0) job.surface.read_mask(x, y);
-  SurfacePixel<float>(job.surface, x, y, float(x)).run(job.pass);
+  if (job.number == 0) job.surface.read_mask(x, y);
+  SurfacePixel<float>(job.surface, x, y, float(x)).run(job.number);
 }
 
 }  // namespace tilesplat

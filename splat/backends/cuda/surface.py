@@ -4,11 +4,13 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ....raster.cuda.device import Array, Device, Floats, Kernel, Launch, Struct
+from ....raster.cuda.arguments import Array, Floats
+from ....raster.cuda.device import Device, Kernel, Launch
 from ....raster.cuda.source import source
 from ..losses import surface
 from .families import SURFACE_STEP
 from .step_floats import StepFloats
+from .structs import SurfaceJob, SurfacePassJob
 
 SURFACE_PASS = Kernel(
     source(Path(__file__).with_name("surface.cu")), "surface_pass", 256, SURFACE_STEP
@@ -23,14 +25,23 @@ class CudaSurface:
         """Of a picture [CHANNELS, H, W]. It writes the channels of `v_planes` after the colour."""
         _, height, width = planes.shape
         self.v_transmittance = card.empty(height, width, 1)
-        scratch = card.empty(surface.SCRATCH_PLANES, height + 2, width + 2).zero_()
-        self._inputs = planes, transmittance
-        self._outputs = v_planes, self.v_transmittance, scratch
+        self._scratch = card.empty(surface.SCRATCH_PLANES, height + 2, width + 2).zero_()
+        self._planes, self._transmittance, self._v_planes = planes, transmittance, v_planes
 
     def run(self, launch: Launch, mask: Array | None, floats: StepFloats[Floats]) -> None:
         height, width, _ = self.v_transmittance.shape
-        arrays = *self._inputs, mask, *self._outputs
-        job = Struct(*arrays, width, height, floats.lens, floats.surface)
+        job = SurfaceJob(
+            image=self._planes,
+            transmittance=self._transmittance,
+            mask=mask,
+            v_image=self._v_planes,
+            v_transmittance=self.v_transmittance,
+            scratch=self._scratch,
+            width=width,
+            height=height,
+            lens=floats.lens,
+            weights=floats.surface,
+        )
         blocks = SURFACE_PASS.blocks_for(width * height)
         for number in range(_PASSES):
-            launch(SURFACE_PASS, blocks, Struct(job, number))
+            launch(SURFACE_PASS, blocks, SurfacePassJob(surface=job, number=number))

@@ -35,13 +35,13 @@ struct Fields {
 };
 
 struct FieldArray {
-  float* data;
+  float* blocks;
   int fields;
 
   template <class F>
   TS_INLINE Fields<F> at(int gaussian) const {
     const long long block = gaussian / kTableLanes;
-    return {data + block * fields * kTableLanes + gaussian % kTableLanes};
+    return {blocks + block * fields * kTableLanes + gaussian % kTableLanes};
   }
 };
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import torch
 
 from tilesplat.raster.cuda import compiler, device, kernel_table, loading
+from tilesplat.raster.cuda.arguments import Buffer
 from tilesplat.raster.cuda.recording import Recording, layout_of
 
 ctypes.CDLL(sys.argv[1])
@@ -22,13 +23,13 @@ torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  #
 card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)
 card.compile_ahead([kernel_table.FOLD, kernel_table.COLLECT])
 with card.launching() as launch:
-    launch(kernel_table.FOLD, 12345, device.Struct(description))
+    launch(kernel_table.FOLD, 12345, Buffer(memory=description))
 launched = description.numpy().tobytes().partition(b"\0")[0]
 
 recording = Recording()
 memory = recording.tensor(layout_of(description))
 recording.clear(memory)
-recording(kernel_table.FOLD, 3, device.Struct(memory))
+recording(kernel_table.FOLD, 3, Buffer(memory=memory))
 recording.read_back(memory, description.nbytes)
 replayed = card.prepare(recording.commands)([None, description], []).wait().rstrip(b"\0")
 print(f"NVRTC {compiler.compiler_version()}: {launched.decode()}, {replayed.decode()}")

@@ -101,7 +101,7 @@ def test_a_tile_of_any_size_is_sorted_with_ties_in_index_order(card, count):
     depths = torch.tensor(random.integers(0, count // 3 + 1, count) * 1e-3 + 2, dtype=torch.float32)
     splats = balls(torch.nn.functional.pad(depths[:, None], (2, 0)), 0.01, 0.5)
     view = blended(CudaKernels(card), splats, front_view(8, 8))[1]
-    keys = view.words(view.recorded.frame.buffers[0])
+    keys = view.words(view.recorded.frame.tiles.keys)
     assert keys[: 2 * count : 2].cpu().equal(depths.argsort(stable=True).int())
 
 
@@ -125,7 +125,8 @@ def test_tiles_that_share_a_block_are_sorted_however_their_depths_lie(card, dept
     boxes = np.stack([*np.ones((2, count)), 64 * tile_of + 4, np.full(count, 4), depth])
     pictures = card.empty(8, 64 * len(sizes), 3), card.empty(8, 64 * len(sizes), 1)
     view = kernels.blend(rows, card.upload(boxes.astype(np.float32)), None, pictures, False)
-    keys, _, tiles = (view.words(b).cpu().numpy() for b in view.recorded.frame.buffers[:3])
+    buffers = view.recorded.frame.tiles
+    keys, tiles = (view.words(b).cpu().numpy() for b in (buffers.keys, buffers.tiles))
     for tile, (first, size, _) in enumerate(tiles.reshape(len(sizes), 3)):
         (own,) = np.nonzero(tile_of == tile)
         assert keys[::2][first:][:size].tolist() == own[depth[own].argsort(kind="stable")].tolist()

@@ -2,14 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Annotated
 
 import pytest
 import torch
 
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda import kernel_table
+from tilesplat.raster.cuda.arguments import Buffer, Floats, Pointer, Struct
 from tilesplat.raster.cuda.checked import CheckedCard
-from tilesplat.raster.cuda.device import Struct
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
@@ -18,6 +19,24 @@ from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import random_scene
 
 from emulator.device import Emulator
+
+
+class Inner(Struct):
+    scale: float
+    three: Annotated[Floats, 3]
+    buffer: Buffer
+
+
+class Outer(Struct):
+    count: int
+    inner: Inner
+    one: Annotated[Floats, 1]
+    second: Pointer
+
+
+class Pair(Struct):
+    memory: Pointer
+    two: Annotated[Floats, 2]
 
 
 class Listening(Emulator):
@@ -47,7 +66,12 @@ def assert_same_drawing(found, expected):
 
 def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
     def job(first, second, three, one):
-        return Struct(7, Struct(1.5, three, first, 2), one, second, Struct(None, 3, Struct(first)))
+        return Outer(
+            count=7,
+            inner=Inner(scale=1.5, three=three, buffer=Buffer(memory=first)),
+            one=one,
+            second=second,
+        )
 
     card, launch = Listening(), Recording()
     placeholders = launch.tensor(), launch.tensor(), launch.floats(3), launch.floats(1)
@@ -62,8 +86,8 @@ def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
 @pytest.mark.parametrize(("tensors", "floats"), [(1, [(1, 2)]), (2, []), (2, [(1, 2, 3)])])
 def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats):
     card, launch = Listening(), Recording()
-    launch(kernel_table.FOLD, 1, Struct(None))
-    launch(kernel_table.FOLD, 1, Struct(launch.tensor(), launch.floats(2)))
+    launch(kernel_table.FOLD, 1, Buffer(memory=None))
+    launch(kernel_table.FOLD, 1, Pair(memory=launch.tensor(), two=launch.floats(2)))
     with pytest.raises(ValueError, match="do not fit"):
         card.prepare(launch.commands)([None] * tensors, floats)
     assert not card.jobs
@@ -71,7 +95,7 @@ def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats
 
 def test_a_kernel_that_no_check_has_run_is_never_replayed():
     launch = Recording()
-    launch(replace(kernel_table.FOLD, name="stray"), 1, Struct(None))
+    launch(replace(kernel_table.FOLD, name="stray"), 1, Buffer(memory=None))
     with pytest.raises(BackendUnavailableError, match="no self-check"):
         CheckedCard(Listening()).prepare(launch.commands)
 
@@ -113,15 +137,14 @@ def test_depth_is_drawn_in_the_same_replay_as_colour(card, mode):
 def test_threads_replay_one_recording_at_once_with_their_own_arguments():
     def send(value):
         for _ in range(200):
-            replay([None], [(value,)])
+            replay([None], [(value, value)])
 
     card, launch = Listening(), Recording()
-    number = launch.floats(1)
-    launch(kernel_table.FOLD, 1, Struct(None, number))
-    launch(kernel_table.FOLD, 1, Struct(None, number, number))
+    numbers = launch.floats(2)
+    for _ in range(2):
+        launch(kernel_table.FOLD, 1, Pair(memory=None, two=numbers))
     replay = card.prepare(launch.commands)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(send, range(1, 5)))
     for value in map(float, range(1, 5)):
-        assert card.jobs.count(Struct(None, value, value).data) == 200
-        assert card.jobs.count(Struct(None, value).data) == 200
+        assert card.jobs.count(Pair(memory=None, two=(value, value)).data) == 400

@@ -14,8 +14,9 @@ import torch
 from tilesplat.codec.video.devices import stages_for
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda import kernel_table
+from tilesplat.raster.cuda.arguments import Buffer
 from tilesplat.raster.cuda.checked import CheckedCard
-from tilesplat.raster.cuda.device import Kernel, Struct
+from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.loading import load_kernels
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
@@ -193,10 +194,10 @@ def test_a_kernel_that_no_check_has_run_is_never_launched():
     emulator, stray = Emulator(checked=False), replace(kernel_table.FOLD, name="stray")
     with checked(emulator).launching() as launch:
         with pytest.raises(BackendUnavailableError, match="no self-check"):
-            launch(Kernel(stray.source, "fold", 256), 1, Struct(None))
+            launch(Kernel(stray.source, "fold", 256), 1, Buffer(memory=None))
         assert emulator.launches == 0
         with pytest.raises(BackendUnavailableError, match="leaves out the kernel stray"):
-            launch(stray, 1, Struct(None))
+            launch(stray, 1, Buffer(memory=None))
 
 
 def test_a_check_runs_once_and_only_when_its_kernels_are_wanted(install, checks_run):

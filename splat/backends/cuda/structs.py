@@ -1,0 +1,90 @@
+"""The structs that the training kernels take. The C++ ones say what each field means."""
+
+from typing import Annotated
+
+from ....raster.cuda.arguments import Floats, Pointer, Struct
+from ....raster.cuda.structs import Projected
+from ..step import LearningRates, SurfaceWeights
+
+_Exposure = Annotated[Floats, 4]
+
+
+class FieldArray(Struct):
+    blocks: Pointer
+    fields: int
+
+
+class TableJob(Struct):
+    values: FieldArray
+    projected: Projected
+    camera: Annotated[Floats, 25]
+    sh_degree: int
+
+
+class UpdateJob(Struct):
+    table: TableJob
+    state: FieldArray
+    sums: Pointer
+    rejected: Pointer
+    pose_sums: Pointer
+    rates: Annotated[Floats, tuple(f"rates.{name}" for name in LearningRates._fields)]
+    statistics: int
+    surface: Annotated[Floats, tuple(f"surface.{name}" for name in SurfaceWeights._fields)]
+
+
+class LossJob(Struct):
+    image: Pointer
+    photo: Pointer
+    mask: Pointer
+    v_image: Pointer
+    loss: Pointer
+    width: int
+    height: int
+    photo_channels: int
+    strips: int
+    block_rows: int
+    background: Annotated[Floats, 3]
+    ssim_weight: Annotated[Floats, 1]
+    exposure: _Exposure
+
+
+class TallyJob(Struct):
+    image: Pointer
+    photo: Pointer
+    mask: Pointer
+    sums: Pointer
+    width: int
+    height: int
+    photo_channels: int
+    stride: int
+    background: Annotated[Floats, 3]
+    exposure: _Exposure
+
+
+class SurfaceJob(Struct):
+    image: Pointer
+    transmittance: Pointer
+    mask: Pointer
+    v_image: Pointer
+    v_transmittance: Pointer
+    scratch: Pointer
+    width: int
+    height: int
+    lens: Annotated[Floats, ("fx", "fy", "cx", "cy")]
+    weights: Annotated[Floats, len(SurfaceWeights._fields)]
+
+
+class SurfacePassJob(Struct):
+    surface: SurfaceJob
+    number: int
+
+
+class ShrinkJob(Struct):
+    source: Pointer
+    target: Pointer
+    old_width: int
+    old_height: int
+    width: int
+    height: int
+    channels: int
+    is_mask: int

@@ -1,5 +1,5 @@
 """One scene over many devices."""
 
-from .shards import Shards
+from .rasterizer import Shards
 
 __all__ = ["Shards"]

@@ -9,12 +9,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 
-def counts_of(numbers: Sequence[int]) -> Tensor:
+def int_tensor(numbers: Sequence[int]) -> Tensor:
     """As they are sent, whatever torch's default device is."""
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
 
 
-class Link:
+class Communicator:
     """Without torch.distributed running, it is a single rank that talks to nobody."""
 
     def __init__(
@@ -25,15 +25,15 @@ class Link:
         running = dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank(group) if running else 0
         self.size = dist.get_world_size(group) if running else 1
-        self.patience: timedelta | None = None  # with one swap, if less than the group's own
+        self.timeout: timedelta | None = None  # with one send_receive, if less than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
         self.calls = 0  # it stops rising when the ranks are stuck
 
     @property
-    def everyone(self) -> range:
+    def ranks(self) -> range:
         return range(self.size)
 
-    def swap(
+    def send_receive(
         self, purpose: str, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]
     ) -> None:
         """Sends to and receives from other ranks, which know the sizes too."""
@@ -47,27 +47,31 @@ class Link:
             for rank, tensor in tensors.items()
         ]
         for request in dist.batch_isend_irecv(operations) if operations else ():
-            request.wait(self.patience) if self.patience else request.wait()
+            request.wait(self.timeout) if self.timeout else request.wait()
         for rank, tensor in arriving.items():
             if tensor is not incoming[rank]:
                 incoming[rank].copy_(tensor)
 
-    def exchange(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    def all_to_all(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Gives each of those ranks its rows, and gets any number of like rows from each."""
         others = {rank: rows for rank, rows in outgoing.items() if rank != self.rank}
-        counts = {rank: counts_of([0]) for rank in others}
-        self.swap(purpose, {r: counts_of([len(rows)]) for r, rows in others.items()}, counts)
+        counts = {rank: int_tensor([0]) for rank in others}
+        self.send_receive(
+            purpose, {r: int_tensor([len(rows)]) for r, rows in others.items()}, counts
+        )
         incoming = {
             r: rows.new_empty(int(counts[r]), *rows.shape[1:]) for r, rows in others.items()
         }
-        self.swap(purpose, others, incoming)
+        self.send_receive(purpose, others, incoming)
         return {rank: incoming.get(rank, rows) for rank, rows in outgoing.items()}
 
-    def share(self, purpose: str, rows: Tensor, ranks: Iterable[int] | None = None) -> list[Tensor]:
+    def all_gather(
+        self, purpose: str, rows: Tensor, among: Iterable[int] | None = None
+    ) -> list[Tensor]:
         """Everyone's rows, in the order of `ranks`."""
-        return list(self.exchange(purpose, dict.fromkeys(ranks or self.everyone, rows)).values())
+        return list(self.all_to_all(purpose, dict.fromkeys(among or self.ranks, rows)).values())
 
-    def total(self, purpose: str, tensor: Tensor) -> Tensor:
+    def all_reduce(self, purpose: str, tensor: Tensor) -> Tensor:
         if self.size == 1 and not self.is_nccl:
             return tensor
         self.calls += 1

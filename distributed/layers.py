@@ -29,7 +29,7 @@ class Layer:
         tiles = rows[:, :-1].contiguous().unflatten(1, (FOLD_TILE**2, -1))
         return Layer(tiles, rows[:, -1].long())
 
-    def put_before(self, shade: Tensor, v_color: Tensor) -> None:
+    def fold_gradient(self, shade: Tensor, v_color: Tensor) -> None:
         """`shade` [tiles, pixels] is what lies behind this layer, dotted with the gradient
         `v_color` of the picture. It becomes what lies behind the layer in front."""
         own = (self.tiles[..., :-1] * v_color[self.places]).sum(-1)

@@ -10,16 +10,16 @@ from ..raster.records import Options
 from ..splat.backends.step import LearningRates
 from ..splat.camera import Camera
 from ..splat.gaussians import Vector
-from .comm import Link, counts_of
+from .comm import Communicator, int_tensor
 
 SAVINGS = "geometric", "transmittance", "consolidation"
 
 
-class Order(msgspec.Struct, tag=True, frozen=True):
+class Message(msgspec.Struct, tag=True, frozen=True):
     pass
 
 
-class Prepare(Order, frozen=True):
+class Prepare(Message, frozen=True):
     """The first order: the part of the plan that all ranks must share."""
 
     version: str
@@ -34,53 +34,53 @@ class Readiness(msgspec.Struct, frozen=True):
     refusal: tuple[str, str, str] | None = None
 
 
-class Begin(Order, frozen=True):
+class Begin(Message, frozen=True):
     sh_degree: int
     savings: frozenset[str]
 
 
-class Receive(Order, frozen=True):
+class Receive(Message, frozen=True):
     """Rank 0 then sends that rank a piece of a table."""
 
     rank: int
 
 
-class Settle(Order, frozen=True):
+class Rebalance(Message, frozen=True):
     """Moves the Gaussians to their cells. With a count, only the most opaque stay."""
 
     count: int | None = None
 
 
-class Refine(Order, frozen=True):
+class Refine(Message, frozen=True):
     count: int
     fade: float
 
 
-class Lens(msgspec.Struct, frozen=True):
+class CameraSpec(msgspec.Struct, frozen=True):
     pose: list[list[float]]
     intrinsics: tuple[float, float, float, float]
     size: tuple[int, int]
 
     @staticmethod
-    def of(camera: Camera) -> "Lens":
+    def of(camera: Camera) -> "CameraSpec":
         fx, fy, cx, cy = map(float, (camera.fx, camera.fy, camera.cx, camera.cy))
         size = int(camera.width), int(camera.height)
-        return Lens(camera.world_to_camera.tolist(), (fx, fy, cx, cy), size)
+        return CameraSpec(camera.world_to_camera.tolist(), (fx, fy, cx, cy), size)
 
     def camera(self) -> Camera:
         return Camera(np.array(self.pose), *self.intrinsics, *self.size)
 
 
-class Look(msgspec.Struct, frozen=True):
-    lens: Lens
+class DrawSpec(msgspec.Struct, frozen=True):
+    camera_spec: CameraSpec
     options: Options
     sh_degree: int
 
 
-class Lesson(msgspec.Struct, frozen=True):
+class StepSpec(msgspec.Struct, frozen=True):
     """A training step. Only `ranks` take part."""
 
-    look: Look
+    draw: DrawSpec
     ranks: list[int]
     view: int
     background: Vector
@@ -91,7 +91,7 @@ class Lesson(msgspec.Struct, frozen=True):
     measure: bool
 
 
-class Photo(Order, frozen=True):
+class Photo(Message, frozen=True):
     """A view's pixels at the size being trained, for a rank that lacks them."""
 
     view: int
@@ -105,16 +105,16 @@ class Photo(Order, frozen=True):
         return self.shape[1], self.shape[0]
 
 
-class Train(Order, frozen=True):
-    lessons: list[Lesson]
+class Train(Message, frozen=True):
+    specs: list[StepSpec]
 
 
-class Draw(Order, frozen=True):
-    look: Look
+class Draw(Message, frozen=True):
+    draw: DrawSpec
     background: list[float]
 
 
-class Fetch(Order, frozen=True):
+class Fetch(Message, frozen=True):
     """That rank then sends rank 0 every `stride`th Gaussian of a page, from `start` to `stop`."""
 
     rank: int
@@ -124,7 +124,7 @@ class Fetch(Order, frozen=True):
     stride: int = 1
 
 
-class Stop(Order, frozen=True):
+class Stop(Message, frozen=True):
     pass
 
 
@@ -138,19 +138,21 @@ class Report(msgspec.Struct, frozen=True):
     peak_memory_mb: int | None
 
 
-AnyOrder = Begin | Receive | Settle | Refine | Photo | Train | Draw | Fetch | Stop
-REPORTED = Settle, Refine, Train, Draw  # the orders that every rank answers with a Report
+AnyMessage = Begin | Receive | Rebalance | Refine | Photo | Train | Draw | Fetch | Stop
+REPORTED = Rebalance, Refine, Train, Draw  # the orders that every rank answers with a Report
 
 
-def send(link: Link, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:
+def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:
     data = torch.frombuffer(
         bytearray(msgspec.msgpack.encode(message, enc_hook=float)), dtype=torch.uint8
     )
-    for part in counts_of([len(data)]), data:
-        link.swap(purpose, dict.fromkeys(ranks, part), {})
+    for part in int_tensor([len(data)]), data:
+        comm.send_receive(purpose, dict.fromkeys(ranks, part), {})
 
 
-def receive(link: Link, rank: int, kind: Any) -> Any:
-    link.swap("", {}, {rank: (size := counts_of([0]))})
-    link.swap("", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8, device="cpu"))})
+def receive(comm: Communicator, rank: int, kind: Any) -> Any:
+    comm.send_receive("", {}, {rank: (size := int_tensor([0]))})
+    comm.send_receive(
+        "", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8, device="cpu"))}
+    )
     return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind)

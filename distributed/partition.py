@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .comm import Link
+from .comm import Communicator
 
 SAMPLES_PER_CELL = 4096  # so a cell is within a few percent of its share
 
@@ -14,7 +14,7 @@ SAMPLES_PER_CELL = 4096  # so a cell is within a few percent of its share
 @dataclass(frozen=True)
 class _Cut:
     axis: int
-    wall: float  # what is on it belongs above
+    plane: float  # what is on it belongs above
     middle: int  # the first cell above
 
 
@@ -22,18 +22,18 @@ class Partition:
     def __init__(self, points: np.ndarray, weights: np.ndarray, ranks: int, per_rank: int) -> None:
         """Gives each cell an equal share of the weight."""
         self.per_rank = per_rank
-        self.boxes = np.empty((ranks * per_rank, 2, 3), np.float32)  # the outer walls are infinite
+        self.boxes = np.empty((ranks * per_rank, 2, 3), np.float32)  # the outer planes are infinite
         self._cuts: dict[range, _Cut] = {}
         everywhere = np.array([[-np.inf] * 3, [np.inf] * 3], np.float32)
         self._cut(range(len(self.boxes)), everywhere, points, weights)
 
     @staticmethod
-    def agreed(link: Link, sample: Tensor, count: int, per_rank: int) -> "Partition":
+    def agreed(comm: Communicator, sample: Tensor, count: int, per_rank: int) -> "Partition":
         """Every rank gives a `sample` [S, 3] of its `count` means, and gets the same cells."""
         weighted = torch.nn.functional.pad(sample.cpu(), (0, 1), value=count / max(len(sample), 1))
-        everyone = torch.cat(link.share("balance", weighted)).numpy()
-        everyone = everyone[np.isfinite(everyone).all(1)]
-        return Partition(everyone[:, :3], everyone[:, 3].astype(float), link.size, per_rank)
+        samples = torch.cat(comm.all_gather("balance", weighted)).numpy()
+        samples = samples[np.isfinite(samples).all(1)]
+        return Partition(samples[:, :3], samples[:, 3].astype(float), comm.size, per_rank)
 
     def cells_of(self, rank: int) -> range:
         return range(rank * self.per_rank, (rank + 1) * self.per_rank)
@@ -46,17 +46,17 @@ class Partition:
         """The cell of each point [N, 3]."""
         cells = torch.zeros(len(points), dtype=torch.int64, device=points.device)
         for span, cut in self._cuts.items():  # parents come first
-            cells[(cells == span.start) & (points[:, cut.axis] >= cut.wall)] = cut.middle
+            cells[(cells == span.start) & (points[:, cut.axis] >= cut.plane)] = cut.middle
         return cells
 
     def front_to_back(self, eye: np.ndarray, cells: range | None = None) -> list[int]:
         """Every ray from `eye` crosses the cells that it meets in this order, because it can pass
-        a wall only away from the eye's side."""
+        a plane only away from the eye's side."""
         cells = range(len(self.boxes)) if cells is None else cells
         if (cut := self._cuts.get(cells)) is None:
             return list(cells)
         halves = [range(cells.start, cut.middle), range(cut.middle, cells.stop)]
-        near, far = halves if eye[cut.axis] < cut.wall else halves[::-1]
+        near, far = halves if eye[cut.axis] < cut.plane else halves[::-1]
         return self.front_to_back(eye, near) + self.front_to_back(eye, far)
 
     def _cut(self, cells: range, box: np.ndarray, points: np.ndarray, weights: np.ndarray) -> None:
@@ -65,16 +65,16 @@ class Partition:
             return
         unit = self.per_rank if len(cells) > self.per_rank else 1
         below = len(cells) // unit // 2 * unit
-        axis, wall = 0, np.clip(0, *box[:, 0])
+        axis, plane = 0, np.clip(0, *box[:, 0])
         if len(points):
             axis = int(np.ptp(np.quantile(points, [0.1, 0.9], axis=0), axis=0).argmax())
             order = points[:, axis].argsort(kind="stable")
             shares = weights[order].cumsum() / weights.sum()
             place = min(int(np.searchsorted(shares, below / len(cells), "right")), len(order) - 1)
-            wall = points[order[place], axis]
-        self._cuts[cells] = _Cut(axis, float(wall), cells.start + below)
-        above, lower, upper = points[:, axis] >= wall, box.copy(), box.copy()
-        lower[1, axis] = upper[0, axis] = wall
+            plane = points[order[place], axis]
+        self._cuts[cells] = _Cut(axis, float(plane), cells.start + below)
+        above, lower, upper = points[:, axis] >= plane, box.copy(), box.copy()
+        lower[1, axis] = upper[0, axis] = plane
         self._cut(cells[:below], lower, points[~above], weights[~above])
         self._cut(cells[below:], upper, points[above], weights[above])
 

@@ -1,13 +1,14 @@
 """Rank 0's account of which rank holds which photo."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from ..splat.backends.step import Target
 from ..splat.backends.targets import shrunk
 from ..splat.datasets.capture import View
 from ..splat.datasets.store import memory_budget
-from . import messages
-from .crew import Crew
+from .messages import Photo
 from .plan import local_workers
 
 KEPT_SHARE = 0.5  # of the photos' budget, for all the ranks of a machine together
@@ -15,17 +16,17 @@ KEPT_SHARE = 0.5  # of the photos' budget, for all the ranks of a machine togeth
 Size = tuple[int, int]
 
 
-class PhotoDealer:
+class PhotoSender:
     """A rank keeps the first photos that fit its share, and is sent the rest for every step. Photos
     come in shuffled passes, so evicting the oldest would drop each before it was needed again."""
 
-    def __init__(self, crew: Crew) -> None:
-        neighbours = local_workers(crew.size)
-        self._crew, self._room = crew, [memory_budget() * KEPT_SHARE / neighbours] * crew.size
+    def __init__(self, size: int, send: Callable[[Photo, list[int]], None]) -> None:
+        neighbours = local_workers(size)
+        self._send, self._room = send, [memory_budget() * KEPT_SHARE / neighbours] * size
         self._numbers: dict[View, int] = {}
-        self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(crew.size)]  # and bytes
+        self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(size)]  # and bytes
 
-    def deal(self, target: Target, ranks: list[int]) -> int:
+    def send(self, target: Target, ranks: list[int]) -> int:
         """Sends it to those that lack it at that size. Returns the number that they know it by."""
         number = self._numbers.setdefault(target.view, len(self._numbers))
         size = target.camera.width, target.camera.height
@@ -33,11 +34,11 @@ class PhotoDealer:
             view = shrunk(target)
             mask = None if view.mask is None else view.mask.tobytes()
             height, width, channels = view.pixels.shape
-            photo = messages.Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
+            photo = Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
             cost = len(photo.pixels) + len(mask or b"")
-            models = [rank for rank in lacking if self._admits(rank, number, size, cost)]
-            self._crew.hand(photo, models)
-            self._crew.hand(replace(photo, keep=False), sorted({*lacking} - {*models}))
+            keeping = [rank for rank in lacking if self._admits(rank, number, size, cost)]
+            self._send(photo, keeping)
+            self._send(replace(photo, keep=False), sorted({*lacking} - {*keeping}))
         return number
 
     def _admits(self, rank: int, number: int, size: Size, cost: int) -> bool:
@@ -47,3 +48,29 @@ class PhotoDealer:
         self._room[rank] -= cost
         self._kept[rank][number] = size, cost
         return True
+
+
+class PhotoCache:
+    """A batch's photos all arrive before its first step, and it may need one at several sizes."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, Photo] = {}  # by view, at the latest size
+        self._for_batch: dict[tuple[int, tuple[int, int]], Photo] = {}  # by view and size
+
+    def __len__(self) -> int:
+        return len(self._kept) + len(self._for_batch)
+
+    def add(self, photo: Photo) -> None:
+        if replaced := self._kept.pop(photo.view, None):
+            self._for_batch[replaced.view, replaced.size] = replaced
+        if photo.keep:
+            self._kept[photo.view] = photo
+        else:
+            self._for_batch[photo.view, photo.size] = photo
+
+    def get(self, view: int, size: tuple[int, int]) -> Photo:
+        kept = self._kept.get(view)
+        return kept if kept and kept.size == size else self._for_batch[view, size]
+
+    def end_batch(self) -> None:
+        self._for_batch.clear()

@@ -17,25 +17,25 @@ EXIT_SECONDS = 10.0
 _WINDOWS_OUT_OF_MEMORY = 0xC0000017, 0xC000012D  # STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT
 
 
-class Followers:
+class WorkerProcesses:
     def __init__(self) -> None:
         self._processes: list[subprocess.Popen[str]] = []
         self._cause: str | None = None
         self._ending = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
-    def __enter__(self) -> "Followers":
+    def __enter__(self) -> "WorkerProcesses":
         self._watcher.start()
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        patience = EXIT_SECONDS if self._ending.is_set() else 0
+        timeout = EXIT_SECONDS if self._ending.is_set() else 0
         self._ending.set()
         for process in self._processes:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(patience)
+                process.wait(timeout)
             process.kill()
             with process:  # closes its pipes
                 pass
@@ -81,7 +81,7 @@ def _cause_of_end(rank: int, process: "subprocess.Popen[str]") -> str:
 
 @contextmanager
 def leave_with_parent() -> Iterator[str]:
-    """For a process that `Followers` started. Yields its argument, and reports its failure."""
+    """For a process that `WorkerProcesses` started. Yields its argument, and reports its failure."""
 
     def wait_for_parent() -> None:
         os.read(sys.stdin.fileno(), 1)  # nothing is ever written: this returns when the pipe closes

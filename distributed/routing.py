@@ -18,7 +18,7 @@ NOWHERE = np.array([[np.inf] * 3, [-np.inf] * 3])
 
 
 @dataclass(frozen=True)
-class Sight:
+class Frustum:
     """A camera, as rays."""
 
     eye: np.ndarray  # [3]
@@ -27,11 +27,11 @@ class Sight:
     height: int
 
     @staticmethod
-    def of(viewmat: np.ndarray, intrinsics: np.ndarray, width: int, height: int) -> "Sight":
+    def of(viewmat: np.ndarray, intrinsics: np.ndarray, width: int, height: int) -> "Frustum":
         to_world = np.linalg.inv(viewmat[:3, :3].astype(float))
         lens = np.array(intrinsics, float)
         lens[0, 1], lens[1, 0], lens[2] = 0, 0, (0, 0, 1)  # the rasterizer reads only four entries
-        return Sight(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
+        return Frustum(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
 
     def cell(self, box: np.ndarray) -> np.ndarray:
         return layout.cell_floats(self.rays, self.eye, box)
@@ -49,10 +49,10 @@ class Sight:
         middle = torch.addmm(rays[:, 2], (first + last) / 2, rays[:, :2].T)
         half = ((last - first) / 2 + 0.5) @ rays[:, :2].abs().T + 1e-5
         low, high = (((middle + sign * half) * depths).T.contiguous() for sign in (-1, 1))
-        walls = heads.new_tensor(boxes - self.eye)[..., None]
-        meets = (high[0] >= walls[:, 0, 0]) & (low[0] <= walls[:, 1, 0])
+        planes = heads.new_tensor(boxes - self.eye)[..., None]
+        meets = (high[0] >= planes[:, 0, 0]) & (low[0] <= planes[:, 1, 0])
         for axis in 1, 2:
-            meets &= (high[axis] >= walls[:, 0, axis]) & (low[axis] <= walls[:, 1, axis])
+            meets &= (high[axis] >= planes[:, 0, axis]) & (low[axis] <= planes[:, 1, axis])
         cells, gaussians = meets.nonzero().T
         return gaussians, cells
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..splat.backends.parameters import LOG_SCALE, LOGIT, MEAN, Parameters
 from ..splat.pieces import PIECE
 from ..splat.train.densify import absgrad
-from .comm import Link, counts_of
+from .comm import Communicator, int_tensor
 from .pages import Page, Pager
 from .partition import SAMPLES_PER_CELL, Partition, thinned
 from .routing import bounds_of
@@ -24,9 +24,9 @@ CELL_SHARE, FULLEST_CELL = 0.45, 0.6
 _BINS = 1 << 16  # the top bits of a positive float32
 
 
-class Holding:
-    def __init__(self, link: Link, pager: Pager, limit: int | None, sh_degree: int) -> None:
-        self._link, self.pager, self._limit = link, pager, limit
+class Shard:
+    def __init__(self, comm: Communicator, pager: Pager, limit: int | None, sh_degree: int) -> None:
+        self._comm, self.pager, self._limit = comm, pager, limit
         self._nothing = Parameters.empty(sh_degree)
         self.row_floats = self._nothing.rows().shape[1]
         self.pages: list[Page] = []
@@ -41,18 +41,18 @@ class Holding:
 
     def rebalance(self) -> None:
         """Moves every Gaussian to the cell of its centre, after cutting anew if that is due."""
-        if self.partition is None or self._is_lopsided():
+        if self.partition is None or self._is_unbalanced():
             self.partition = self._cut()
-        link, partition, pager = self._link, self.partition, self.pager
-        arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(link.rank)}
+        comm, partition, pager = self._comm, self.partition, self.pager
+        arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(comm.rank)}
         pieces = sum(math.ceil(page.count / PIECE) for page in self.pages)
         leaving = self._leaving()
-        for _ in range(max(map(int, link.share("balance", counts_of([pieces]))))):
+        for _ in range(max(map(int, comm.all_gather("balance", int_tensor([pieces]))))):
             rows = next(leaving, self._nothing).rows().cpu()
             owners = partition.locate(rows[:, MEAN]) // partition.per_rank
-            outgoing = {rank: rows[owners == rank] for rank in link.everyone}
+            outgoing = {rank: rows[owners == rank] for rank in comm.ranks}
             del rows
-            for rows in link.exchange("balance", outgoing).values():
+            for rows in comm.all_to_all("balance", outgoing).values():
                 cells = partition.locate(rows[:, MEAN])
                 for cell in cells.unique().tolist():
                     arrived[cell].append(pager.add(Parameters.from_rows(rows[cells == cell])))
@@ -76,7 +76,7 @@ class Holding:
         found = [absgrad.candidates(self.pager.read(page), fade) for page in self.pages]
         scores = [score for _, score in found]
         counts = [sum(map(len, scores)), sum(int(score.count_nonzero()) for score in scores)]
-        kept, pulled = self._link.total("growth", counts_of(counts)).tolist()
+        kept, pulled = self._comm.all_reduce("growth", int_tensor(counts)).tolist()
         if not kept:  # pruning never empties the scene
             return
         splits = self._quotas(scores, absgrad.split_count(count, kept, pulled))
@@ -100,37 +100,39 @@ class Holding:
             (b.bincount(minlength=_BINS) for b in bins),
             torch.zeros(_BINS, dtype=torch.int64, device="cpu"),
         )
-        from_top = self._link.total("growth", counts).flip(0).cumsum(0)
+        from_top = self._comm.all_reduce("growth", counts).flip(0).cumsum(0)
         whole_bins = int((from_top <= total).sum())
         left = total - (int(from_top[whole_bins - 1]) if whole_bins else 0)
         edge = _BINS - 1 - whole_bins
         tied = [int((b == edge).sum()) for b in bins]
-        left -= sum(map(int, self._link.share("growth", counts_of([sum(tied)]))[: self._link.rank]))
+        left -= sum(
+            map(int, self._comm.all_gather("growth", int_tensor([sum(tied)]))[: self._comm.rank])
+        )
         quotas = []
         for page_bins, ties in zip(bins, tied, strict=True):
             quotas.append(int((page_bins > edge).sum()) + min(max(left, 0), ties))
             left -= ties
         return quotas
 
-    def _is_lopsided(self) -> bool:
+    def _is_unbalanced(self) -> bool:
         assert self.partition
-        counts = counts_of([0] * len(self.partition.boxes))
+        counts = int_tensor([0] * len(self.partition.boxes))
         for page in self.pages:
             cells = self.partition.locate(self.pager.read(page).values[MEAN])
             counts += cells.bincount(minlength=len(counts)).cpu()
-        counts = self._link.total("balance", counts)
-        by_rank = counts.view(self._link.size, -1).sum(1).double()
+        counts = self._comm.all_reduce("balance", counts)
+        by_rank = counts.view(self._comm.size, -1).sum(1).double()
         crowded = self._limit is not None and counts.max() > FULLEST_CELL * self._limit
         return bool(crowded or by_rank.max() > IMBALANCE * by_rank.mean())
 
     def _cut(self) -> Partition:
-        total, per_rank = int(self._link.total("balance", counts_of([len(self)]))), 1
+        total, per_rank = int(self._comm.all_reduce("balance", int_tensor([len(self)]))), 1
         if self._limit:
-            per_rank = max(1, math.ceil(total / self._link.size / (CELL_SHARE * self._limit)))
+            per_rank = max(1, math.ceil(total / self._comm.size / (CELL_SHARE * self._limit)))
         share = SAMPLES_PER_CELL * per_rank / max(len(self), 1)
         samples = [
             thinned(self.pager.read(page).values[MEAN], math.ceil(share * page.count)).cpu()
             for page in self.pages
         ]
         none = torch.empty(0, 3, dtype=torch.float32, device="cpu")
-        return Partition.agreed(self._link, torch.cat([none, *samples]), len(self), per_rank)
+        return Partition.agreed(self._comm, torch.cat([none, *samples]), len(self), per_rank)

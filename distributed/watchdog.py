@@ -18,7 +18,7 @@ from typing import NoReturn
 import torch.distributed as dist
 
 from ..splat.errors import WorkerError
-from .comm import Link
+from .comm import Communicator
 
 POLL_SECONDS = 0.5
 BLAME_SECONDS = 2.0  # a connection breaks a moment before its cause is known
@@ -33,7 +33,7 @@ class Watchdog:
         """`local_cause` tells of the ranks that this process has started."""
         self.store: dist.Store | None = None  # where ranks that a launcher started leave word
         self._local_cause, self._left = local_cause, threading.Event()
-        self._timed: tuple[Link, timedelta] | None = None
+        self._timed: tuple[Communicator, timedelta] | None = None
         self._told_at: float | None = None
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -48,9 +48,9 @@ class Watchdog:
         self._thread.join(BLAME_SECONDS)  # a thread that is inside torch at exit aborts the process
 
     @contextmanager
-    def timing(self, link: Link, limit: timedelta) -> Iterator[None]:
-        """Inside the block, an NCCL link may not stand still for `limit`. gloo times itself."""
-        self._timed = (link, limit) if link.is_nccl else None
+    def timing(self, comm: Communicator, limit: timedelta) -> Iterator[None]:
+        """Inside the block, an NCCL comm may not stand still for `limit`. gloo times itself."""
+        self._timed = (comm, limit) if comm.is_nccl else None
         try:
             yield
         finally:

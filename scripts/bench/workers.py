@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from ...codec import write_scene
-from ...distributed.crew import Crew, leading
 from ...distributed.messages import SAVINGS
+from ...distributed.model import ShardedModel
 from ...distributed.plan import make_plan
-from ...distributed.sharded_scene import ShardedScene
+from ...distributed.process_group import ProcessGroup, start_group
 from ...raster.records import Options
 from ...splat import Camera, Gaussians, View
 from ...splat.backends.parameters import Parameters
@@ -43,16 +43,16 @@ def worker_tables(
         if capture:
             yield "Training at equal steps", _training_rows(workers, capture, downscale, folder)
             return
-        with leading(make_plan(workers, "auto", None, None, folder)) as crew:
-            yield "Traffic against Gaussians", [_traffic_row(crew, count) for count in COUNTS]
-            yield "The savings, in a town", list(_saving_rows(crew))
+        with start_group(make_plan(workers, "auto", None, None, folder)) as group:
+            yield "Traffic against Gaussians", [_traffic_row(group, count) for count in COUNTS]
+            yield "The savings, in a town", list(_saving_rows(group))
         yield "Memory against workers", _memory_rows(workers, folder)
 
 
-def _traffic_row(crew: Crew, count: int) -> Row:
+def _traffic_row(group: ProcessGroup, count: int) -> Row:
     table = Parameters.of(generated_scene(count), 3)
-    step = _per_step(crew, table, orbit(VIEWS, *SIZE), frozenset(SAVINGS))
-    exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (crew.size - 1) / crew.size
+    step = _per_step(group, table, orbit(VIEWS, *SIZE), frozenset(SAVINGS))
+    exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (group.size - 1) / group.size
     return {
         "Gaussians": count,
         "in view": round(step["Gaussians in view"]),
@@ -63,11 +63,11 @@ def _traffic_row(crew: Crew, count: int) -> Row:
     }
 
 
-def _saving_rows(crew: Crew) -> Iterator[Row]:
+def _saving_rows(group: ProcessGroup) -> Iterator[Row]:
     table, cameras = Parameters.of(_town(), 0), _town_cameras()
     choices = {"none": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
     for name, savings in choices.items():
-        step = _per_step(crew, table, cameras, frozenset(savings))
+        step = _per_step(group, table, cameras, frozenset(savings))
         tiles = {kind: round(step[kind]) for kind in ("tiles sent", "tiles empty", "tiles hidden")}
         yield {"savings": name, "sent a step (MB)": step["bytes"] / 1e6, **tiles} | {
             "steps a round": 1 / step["rounds"]
@@ -75,10 +75,10 @@ def _saving_rows(crew: Crew) -> Iterator[Row]:
 
 
 def _per_step(
-    crew: Crew, table: Parameters, cameras: Sequence[Camera], savings: frozenset[str]
+    group: ProcessGroup, table: Parameters, cameras: Sequence[Camera], savings: frozenset[str]
 ) -> dict[str, float]:
     """Means over the second pass: the first hands out the photos, and finds what is hidden."""
-    scene, totals = ShardedScene(crew, savings), []
+    scene, totals = ShardedModel(group, savings), []
     scene.fill(table)
     pixels = np.zeros((cameras[0].height, cameras[0].width, 3), np.uint8)
     targets = [Target(View("", Path(), camera, pixels), camera) for camera in cameras]

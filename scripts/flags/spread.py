@@ -14,8 +14,8 @@ from ...splat.errors import InputError
 from ..console.progress import say
 
 if TYPE_CHECKING:
+    from ...distributed.model import ShardedModel
     from ...distributed.plan import Plan
-    from ...distributed.sharded_scene import ShardedScene
 
 MAX_WORKERS = 1024
 
@@ -70,33 +70,33 @@ class Spread:
 
     def follow(self, scratch: Path) -> None:
         """A process that torchrun started as any rank but 0 works from here, and then exits."""
-        from ...distributed.crew import following
         from ...distributed.plan import under_torchrun
+        from ...distributed.process_group import serve
         from ..system import check_environment
 
         if under_torchrun() and (rank := int(os.environ["RANK"])):
             check_environment()
-            following(rank, int(os.environ["WORLD_SIZE"]), self.page_dir, scratch)
+            serve(rank, int(os.environ["WORLD_SIZE"]), self.page_dir, scratch)
             raise Exit(0)
 
     @contextmanager
     def scene(
         self, backend: str, scratch: Path, trains: bool = False
-    ) -> Iterator["ShardedScene | None"]:
+    ) -> Iterator["ShardedModel | None"]:
         """An empty one, or None if one device is to hold it all. A CPU pages to `scratch`."""
         if (plan := self.plan(backend, scratch, trains)) is None:
             yield None
             return
-        from ...distributed.crew import leading
+        from ...distributed.model import ShardedModel
         from ...distributed.plan import local_workers, under_torchrun
-        from ...distributed.sharded_scene import ShardedScene
+        from ...distributed.process_group import start_group
         from ...raster.cpu.machine import usable_cores
 
         if under_torchrun() and (here := local_workers(plan.workers)) > (cores := usable_cores()):
             remedy = "Under Slurm, give --cpus-per-task to sbatch and to srun."
             say(f"warning: {here} workers share {cores} of this machine's cores. {remedy}")
-        with leading(plan) as crew:
-            yield ShardedScene(crew, frozenset(s.value for s in Saving if s not in self.without))
+        with start_group(plan) as group:
+            yield ShardedModel(group, frozenset(s.value for s in Saving if s not in self.without))
 
     def plan(self, backend: str, scratch: Path, trains: bool = False) -> "Plan | None":
         """None if one device is to hold it all. Refuses what cannot work, and starts nothing."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...splat import Capture, Settings
 from ...splat.backends.step import Stepper
-from ...splat.dynamic.first_frame import FirstFrame, fitted_count
-from ...splat.dynamic.response import estimate_gains
+from ...splat.dynamic.color_calibration import estimate_gains
+from ...splat.dynamic.trainer import FirstFrame, fitted_count
 from ...splat.train.checkpoint import Checkpoint, write_checkpoint
 from ..console.progress import Meter, say
 from ..training.progress import describe_progress

@@ -62,7 +62,7 @@ def resumed_state(folder: VideoFolder) -> State:
     state = read_state(folder.state)
     try:
         figures = msgspec.convert(state.command.get("per_frame"), list[_Written])
-        if not figures or figures[-1].frame != state.memory.frame:
+        if not figures or figures[-1].frame != state.frame_state.frame:
             raise ValueError("its figures are not those of its frame")
     except ValueError as error:
         raise STATE_FILE.refusal(folder.state, error) from error

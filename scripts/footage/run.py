@@ -19,11 +19,11 @@ from ...splat.datasets.digest import digest_of, is_of_other_loader, same_views
 from ...splat.datasets.files import name_list
 from ...splat.datasets.video.load import Footage, load_footage
 from ...splat.datasets.video.reels import Lost
-from ...splat.dynamic.dome import Dome
-from ...splat.dynamic.response import corrected, estimate_gains
+from ...splat.dynamic.color_calibration import color_corrected, estimate_gains
+from ...splat.dynamic.compositor import FrameContext, stages_named
+from ...splat.dynamic.dome import DomeConstraint
+from ...splat.dynamic.frame_optimizer import FrameOptimizer
 from ...splat.dynamic.state import State, write_state
-from ...splat.dynamic.trainer import VideoTrainer
-from ...splat.dynamic.workshop import Workshop, stages_named
 from ...splat.io.memory import memory_errors
 from ...splat.io.shell import command_line
 from ...splat.rendering.evaluation import score
@@ -66,7 +66,7 @@ def run_video_training(
             state = saved if isinstance(saved, State) else run.first_frame(saved, interrupted)
             state = state and run.later_frames(state, interrupted)
             metrics = state and run.write_metrics(state)
-        done = state.memory.frame + 1 if state else 0
+        done = state.frame_state.frame + 1 if state else 0
         if not metrics or done < len(run.footage):
             say(f"Stopped after {done} of {len(run.footage)} frames, and saved. To continue:")
             say("  " + resuming)
@@ -90,7 +90,9 @@ def _resumed(options: VideoOptions, folder: VideoFolder) -> tuple[VideoOptions, 
         path, saved = folder.first_checkpoint, read_checkpoint(folder.first_checkpoint)
     elif folder.state.is_file():
         path, saved = folder.state, resumed_state(folder)
-        if gone := [f for f in map(folder.frame, range(saved.memory.frame + 1)) if not f.is_file()]:
+        if gone := [
+            f for f in map(folder.frame, range(saved.frame_state.frame + 1)) if not f.is_file()
+        ]:
             say(f"note: Earlier frames are missing: {name_list([path.name for path in gone])}.")
     else:
         remedy = "Check -o, or leave --resume out to start a run."
@@ -128,37 +130,37 @@ class _Run:
         trainer, position = first.trainer, first.trainer.state
         if not trainer.finished:
             return None
-        follower, self._latest = self._follower(position.near_plane), [*trainer.capture.views]
-        memory = follower.begin(trainer.scene(), first.spares, trainer.capture.views)
+        optimizer, self._latest = self._optimizer(position.near_plane), [*trainer.capture.views]
+        memory = optimizer.begin(trainer.scene(), first.spares, trainer.capture.views)
         state = State(memory, gains, position.near_plane, digest_of(capture.training_views), {})
         figures = {"steps": position.step, "train_seconds": position.seconds, "loss": position.loss}
         began -= start.state.seconds if start else 0
         with folder.beginning() as new:
             write_cameras(new.cameras, capture.views)
-            state = self._save(new, follower, state, capture.held_out_views, figures, began)
+            state = self._save(new, optimizer, state, capture.held_out_views, figures, began)
         self.write_metrics(state)
         return state
 
     def later_frames(self, state: State, interrupted: Event) -> State:
-        follower, count = self._follower(state.near_plane), len(self.footage)
-        state = self._on_this_rig(state, follower)
-        frames = self.footage.frames(state.memory.frame + 1)
+        optimizer, count = self._optimizer(state.near_plane), len(self.footage)
+        state = self._on_this_rig(state, optimizer)
+        frames = self.footage.frames(state.frame_state.frame + 1)
         with closing(frames), Meter("Frames") as meter:
             while not interrupted.is_set():
                 began = time.perf_counter()
                 if (views := _next_frame(frames, interrupted)) is None:
                     break
-                state = self._advance(follower, state, views, began)
+                state = self._advance(optimizer, state, views, began)
                 if self._record.is_due:
                     self.write_metrics(state)
-                figures, done = state.command["per_frame"][-1], state.memory.frame + 1
+                figures, done = state.command["per_frame"][-1], state.frame_state.frame + 1
                 meter.show(done / count, lambda f=figures: _describe(f, count))
         return state
 
-    def _on_this_rig(self, state: State, follower: VideoTrainer) -> State:
+    def _on_this_rig(self, state: State, optimizer: FrameOptimizer) -> State:
         """A state that another version saved may be of this footage, and yet of other views."""
         training = self._capture.training_views
-        digest, frame = digest_of(training), state.memory.frame
+        digest, frame = digest_of(training), state.frame_state.frame
         if same_views(state.rig, digest) and state.fits([view.camera for view in training]):
             return state
         if is_of_other_loader(state.rig) and frame < len(self.footage):
@@ -168,22 +170,24 @@ class _Run:
             with closing(self.footage.frames(frame)) as frames:
                 pairs = zip(next(frames), self._capture.views, strict=True)
             seen = [v if isinstance(v, View) else first for v, first in pairs if not first.held_out]
-            views = [*map(corrected, seen, gains)]
-            if shows_views(follower.renderer(state.memory.values), views, _USUAL_LOSS):
-                memory = follower.seen_through(state.memory, views)
-                return replace(state, memory=memory, gains=gains, rig=digest)
+            views = [*map(color_corrected, seen, gains)]
+            if shows_views(optimizer.renderer(state.frame_state.values), views, _USUAL_LOSS):
+                memory = optimizer.seen_through(state.frame_state, views)
+                return replace(state, frame_state=memory, gains=gains, rig=digest)
         cause = "its cameras are not those that the run began with."
         remedy = "Resume with the original footage, or start a new run."
         raise InputError(self.footage.source, cause, remedy)
 
     def write_metrics(self, state: State) -> Figures:
-        return self._record.write(len(state.memory.values), self.footage.fps, self._stepper.name)
+        return self._record.write(
+            len(state.frame_state.values), self.footage.fps, self._stepper.name
+        )
 
     def verdict(self, state: State, metrics: Figures) -> Verdict | None:
         """None if this command trained no frame."""
         if not (sample := spread_sample(self._latest, BASELINE_VIEWS)):
             return None
-        renderer = self._follower(state.near_plane).renderer(state.memory.values)
+        renderer = self._optimizer(state.near_plane).renderer(state.frame_state.values)
         steps = metrics["per_frame"][0]["steps"]
         found = Scores(
             fit=fmean(score(renderer, view).psnr for view in sample),
@@ -196,9 +200,9 @@ class _Run:
         return verdict_on(found, [n for n in with_remedies(self._capture.notes) if n.remedy])
 
     def _advance(
-        self, follower: VideoTrainer, state: State, views: Sequence[View | Lost], began: float
+        self, optimizer: FrameOptimizer, state: State, views: Sequence[View | Lost], began: float
     ) -> State:
-        frame, feeds = state.memory.frame + 1, self.footage.feeds
+        frame, feeds = state.frame_state.frame + 1, self.footage.feeds
         training = [view for view, feed in zip(views, feeds, strict=True) if not feed.held_out]
         if 2 * len(reasons := [v.reason for v in training if isinstance(v, Lost)]) >= len(training):
             cause = f"frame {frame} is lost in {len(reasons)} cameras: {name_list(reasons, 2)}."
@@ -211,31 +215,31 @@ class _Run:
 
         started = time.perf_counter()
         evened = [
-            None if isinstance(view, Lost) else corrected(view, gain)
+            None if isinstance(view, Lost) else color_corrected(view, gain)
             for view, gain in zip(training, state.gains, strict=True)
         ]
-        memory, report = follower.advance(state.memory, evened)
+        memory, report = optimizer.advance(state.frame_state, evened)
         self._latest = [view for view in evened if view]
         figures = {**asdict(report), "train_seconds": time.perf_counter() - started}
         figures |= {"lost": list(lost)} if lost else {}
         held_out = [view for view in views if isinstance(view, View) and view.held_out]
-        state = replace(state, memory=memory)
-        return self._save(self._folder, follower, state, held_out, figures, began)
+        state = replace(state, frame_state=memory)
+        return self._save(self._folder, optimizer, state, held_out, figures, began)
 
     def _save(
         self,
         folder: VideoFolder,
-        follower: VideoTrainer,
+        optimizer: FrameOptimizer,
         state: State,
         held_out: list[View],
         figures: Figures,
         began: float,
     ) -> State:
         """The state goes after the frame, so whatever it counts as done is there."""
-        frame = state.memory.frame
-        renderer = follower.renderer(state.memory.values)
+        frame = state.frame_state.frame
+        renderer = optimizer.renderer(state.frame_state.values)
         folder.frames.mkdir(exist_ok=True)
-        write_scene(folder.frame(frame), follower.scene(state.memory.values.cpu()))
+        write_scene(folder.frame(frame), optimizer.scene(state.frame_state.values.cpu()))
         scored = scores(renderer, held_out, folder, frame, frame + 1 == len(self.footage))
         figures = {"frame": frame, "seconds": time.perf_counter() - began, **figures, **scored}
         self._record.unwritten.append(figures)
@@ -245,17 +249,19 @@ class _Run:
         figures["seconds"] = time.perf_counter() - began
         return state
 
-    def _follower(self, near_plane: float) -> VideoTrainer:
+    def _optimizer(self, near_plane: float) -> FrameOptimizer:
         capture, settings = self._capture, self._settings
-        dome = Dome.of([view.camera for view in capture.training_views], capture.up)
-        workshop = Workshop(stages_named(self._stepper.name), near_plane, settings.background, dome)
+        dome = DomeConstraint.of([view.camera for view in capture.training_views], capture.up)
+        context = FrameContext(
+            stages_named(self._stepper.name), near_plane, settings.background, dome
+        )
         details = {
             "origin": capture.origin,
             "up": capture.up,
             "home": capture.training_views[0].camera,
         }
         steps = self._options.frame_steps or self._options.preset.frame_steps
-        return VideoTrainer(workshop, details, steps, settings.seed)
+        return FrameOptimizer(context, details, steps, settings.seed)
 
 
 def _load(options: VideoOptions) -> Footage:

@@ -9,7 +9,7 @@ import torch
 from ...codec.cameras_json import NamedCamera
 from ...codec.formats import open_scene, read_in_pieces, scene_file
 from ...codec.run.folder import RunFolder
-from ...distributed.sharded_scene import ShardedScene
+from ...distributed.model import ShardedModel
 from ...splat.backends.parameters import Parameters
 from ...splat.errors import InputError
 from ...splat.gaussians import DETAILS, Vector
@@ -49,7 +49,7 @@ def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: s
 
 
 def open_spread(
-    sharded: ShardedScene | None, path: Path, cameras: Path | None, up: Vector | None, backend: str
+    sharded: ShardedModel | None, path: Path, cameras: Path | None, up: Vector | None, backend: str
 ) -> OpenedScene:
     """Into `sharded`, if there is one."""
     if sharded is None:

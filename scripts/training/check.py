@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from ...codec.run.folder import RunFolder
-from ...distributed.crew import check_room
+from ...distributed.process_group import check_room
 from ...splat.backends.steppers import make_stepper
 from ...splat.datasets.consistency.first_scene import placed
 from ...splat.datasets.consistency.plans import posed_photos

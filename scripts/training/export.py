@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any
 
 from ...codec.run.folder import RunFolder
-from ...distributed.sharded_scene import ShardedScene
+from ...distributed.model import ShardedModel
 from ...splat.io.memory import peak_memory_mb
 from ...splat.rendering.evaluation import score
 from ...splat.train.camera_opt.alignment import aligned_score
@@ -32,7 +32,7 @@ def export(run: Run, folder: RunFolder, interrupted: Event) -> tuple[dict[str, A
         "backend": trainer.model.name,
         "loss": position.loss,
     }
-    if isinstance(trainer.model, ShardedScene):
+    if isinstance(trainer.model, ShardedModel):
         metrics["workers"] = trainer.model.figures()
     if solved := run.solved:
         figures = "shots", "registered", "reprojection_error", "seconds"

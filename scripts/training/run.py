@@ -11,7 +11,7 @@ import torch
 from typer import Exit
 
 from ...codec.run.folder import RunFolder
-from ...distributed.sharded_scene import ShardedScene
+from ...distributed.model import ShardedModel
 from ...splat import Gaussians, InputError
 from ...splat.backends.steppers import make_stepper
 from ...splat.io.memory import memory_errors, runs_out_of_memory
@@ -105,7 +105,7 @@ def _prepare(
     settings: Settings,
     folder: RunFolder,
     start: InPieces[Gaussians] | Checkpoint | None,
-    sharded: ShardedScene | None,
+    sharded: ShardedModel | None,
     spread: Spread,
 ) -> Run:
     history = History.of(start.command if isinstance(start, Checkpoint) else {})

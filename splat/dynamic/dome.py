@@ -21,13 +21,13 @@ FEWEST_CAMERAS = 8  # any four lie on a sphere
 ROUNDNESS = 0.02  # how far off the sphere a dome's camera may be
 FLATNESS = 0.1  # cameras that spread less than this along some axis are a ring or a panel
 WALL_DEPTH = 0.08  # what is further inside is not the wall
-BELOW_LOWEST = 0.1  # how far under the lowest camera the wall is still held
+BELOW_LOWEST = 0.1  # how far under the lowest camera the wall is static_layers held
 STEEPEST_TILT = 0.7  # the sine of a camera's angle to the centre
 REACH = 3.0  # standard deviations within which a Gaussian beside a lens veils it
 
 
 @dataclass(frozen=True)
-class Dome:
+class DomeConstraint:
     centre: np.ndarray
     radius: float  # of the outermost camera
     tilt: float  # the sine of the angle by which the cameras typically miss the centre
@@ -35,7 +35,7 @@ class Dome:
     lowest: float  # camera's height above the centre
 
     @staticmethod
-    def of(cameras: Sequence[Camera], up: Vector) -> "Dome | None":
+    def of(cameras: Sequence[Camera], up: Vector) -> "DomeConstraint | None":
         """None unless the cameras lie on a sphere and look into it."""
         if len(cameras) < FEWEST_CAMERAS:
             return None
@@ -54,9 +54,9 @@ class Dome:
         if tilts.max() > STEEPEST_TILT:
             return None
         lowest, tilt = float((offsets @ up).min()), float(np.quantile(tilts, 0.75))
-        return Dome(middle + sphere[:3], radius, tilt, np.array(up), lowest)
+        return DomeConstraint(middle + sphere[:3], radius, tilt, np.array(up), lowest)
 
-    def hold_back(self, table: Parameters) -> None:
+    def apply(self, table: Parameters) -> None:
         """Moves the wall's Gaussians outwards, until no camera on the sphere would draw them."""
         means = table.values[MEAN]
         offsets = means - means.new_tensor(self.centre)

@@ -16,7 +16,7 @@ from ..gaussians import Vector
 from . import hyperparameters
 
 
-class Landing(NamedTuple):
+class GridHits(NamedTuple):
     cells: Tensor  # [P] int64: indices into the flattened grid; any valid one where not `inside`
     depths: Tensor  # [P]
     inside: Tensor  # [P]
@@ -55,7 +55,7 @@ class Grid:
         """[h, w]: the cells that the view's mask keeps whole."""
         return np.ones(self.shape, bool) if view.mask is None else self._means(view.mask) == 255
 
-    def land(self, points: Tensor) -> Landing:
+    def locate(self, points: Tensor) -> GridHits:
         """`points` is [3, P] float32, on any device."""
         camera = self.camera
         matrix = (camera.intrinsics @ camera.world_to_camera[:3]).astype(np.float32)
@@ -66,19 +66,19 @@ class Grid:
             x, y, depths = (columns[:3] * points[:, None]).sum(0) + columns[3]
         x, y = x / depths, y / depths
         inside = (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
-        return Landing(((y.int() * camera.width + x.int()) * inside).long(), depths, inside)
+        return GridHits(((y.int() * camera.width + x.int()) * inside).long(), depths, inside)
 
-    def nearest(self, landing: Landing, chosen: Tensor) -> np.ndarray:
+    def nearest(self, hits: GridHits, chosen: Tensor) -> np.ndarray:
         """[h, w]: the least depth of the `chosen` points in each cell, or infinity."""
-        depths = landing.depths.where(chosen & landing.inside, torch.inf)
+        depths = hits.depths.where(chosen & hits.inside, torch.inf)
         least = depths.new_full(self.shape, torch.inf)
-        least.view(-1).scatter_reduce_(0, landing.cells, depths, "amin")
+        least.view(-1).scatter_reduce_(0, hits.cells, depths, "amin")
         return least.cpu().numpy()
 
-    def farthest(self, landing: Landing) -> Tensor:
+    def farthest(self, hits: GridHits) -> Tensor:
         """[h, w]: the greatest depth of the points in each cell, or zero."""
-        most = landing.depths.new_zeros(self.shape)
-        most.view(-1).scatter_reduce_(0, landing.cells, landing.depths * landing.inside, "amax")
+        most = hits.depths.new_zeros(self.shape)
+        most.view(-1).scatter_reduce_(0, hits.cells, hits.depths * hits.inside, "amax")
         return most
 
     def _means(self, pixels: np.ndarray) -> np.ndarray:
@@ -86,6 +86,6 @@ class Grid:
         return np.array(Image.fromarray(pixels).reduce(self.cell, box))
 
 
-def widened(cells: np.ndarray, reach: int) -> np.ndarray:
+def dilated(cells: np.ndarray, reach: int) -> np.ndarray:
     """Each cell takes the greatest value within `reach`."""
     return ndimage.maximum_filter(cells, 2 * reach + 1, mode="nearest")

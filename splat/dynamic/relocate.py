@@ -24,10 +24,10 @@ from ..train import hyperparameters as first_recipe
 from ..train.densify.absgrad import halves_of
 from . import hyperparameters
 from .change_detection import agreed
-from .windows import Shot
-from .workshop import Workshop
+from .compositor import FrameContext
+from .windows import WindowedView
 
-_NEAREST, _FARTHEST = 0.15, 2.0  # where newcomers are looked for, in the scene's median depths
+_NEAREST, _FARTHEST = 0.15, 2.0  # where spawn are looked for, in the scene's median depths
 
 
 def is_spare(values: Tensor) -> Tensor:
@@ -47,30 +47,32 @@ def _has_faded(values: Tensor) -> Tensor:
     return values[:, LOGIT.start].sigmoid() < first_recipe.MIN_OPACITY
 
 
-def settled(awake: Parameters) -> Tensor:
+def finalize(dynamic: Parameters) -> Tensor:
     """Its values at the end of a frame. What has sunk inside a body fades, and what has faded
     becomes a spare."""
-    values = awake.values[:]
+    values = dynamic.values[:]
     values[:, QUAT] = torch.nn.functional.normalize(values[:, QUAT])
     # The gradient by a colour is as large as the Gaussian shows.
-    shown = awake.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt()
-    values[shown < hyperparameters.BURIED * shown.median(), LOGIT] -= hyperparameters.BURIED_FADE
+    shown = dynamic.state[SECOND_MOMENT][:, COLOR].sum(1).sqrt()
+    values[shown < hyperparameters.OCCLUDED * shown.median(), LOGIT] -= (
+        hyperparameters.OCCLUDED_DECAY
+    )
     values[_has_faded(values), LOGIT] = hyperparameters.SPARE_LOGIT
     return values
 
 
-def split_count(awake: int, spares: int, everyone: int) -> int:
-    """Half of the first spares are kept for newcomers."""
+def split_count(dynamic: int, spares: int, everyone: int) -> int:
+    """Half of the first spares are kept for spawn."""
     room = spares - int(everyone * hyperparameters.SPARE_SHARE / 2)
-    return max(0, min(room, int(awake * hyperparameters.SPLIT_SHARE)))
+    return max(0, min(room, int(dynamic * hyperparameters.SPLIT_SHARE)))
 
 
-def split(awake: Parameters, most: int) -> Parameters:
+def split(dynamic: Parameters, most: int) -> Parameters:
     """Halves those that the photos pull hardest. The second halves are added at the end."""
-    rows = awake.rows()
-    fields = awake.values.blocks.shape[1]
-    pull, sightings = awake.state[STATISTICS].unbind(1)
-    score = pull / sightings.clamp_min(1).sqrt() * ~_has_faded(rows)
+    rows = dynamic.rows()
+    fields = dynamic.values.blocks.shape[1]
+    absgrad_sum, visible_count = dynamic.state[STATISTICS].unbind(1)
+    score = absgrad_sum / visible_count.clamp_min(1).sqrt() * ~_has_faded(rows)
     parents = score.argsort(descending=True, stable=True)[: min(most, int(score.count_nonzero()))]
     added = rows[parents]
     rows[parents, GEOMETRY], added[:, GEOMETRY] = halves_of(added[:, GEOMETRY])
@@ -78,32 +80,36 @@ def split(awake: Parameters, most: int) -> Parameters:
     return Parameters.from_rows(torch.cat([rows, added]))
 
 
-def wrong_cells(workshop: Workshop, shots: Sequence[Shot], awake: Parameters) -> list[np.ndarray]:
-    """For each shot, flattened: the cells that are drawn wrongly."""
-    return [_exceeds(shot.coarsely(workshop, awake)[1]) for shot in shots]
+def wrong_cells(
+    context: FrameContext, views: Sequence[WindowedView], dynamic: Parameters
+) -> list[np.ndarray]:
+    """For each view, flattened: the cells that are drawn wrongly."""
+    return [_exceeds(view.draw_coarse(context, dynamic)[1]) for view in views]
 
 
 def _exceeds(difference: Tensor) -> np.ndarray:
     return (difference.abs().amax(0) > hyperparameters.UNEXPLAINED).cpu().numpy().ravel()
 
 
-def remove_ghosts(shots: Sequence[Shot], wrong: Sequence[np.ndarray], awake: Parameters) -> None:
+def remove_floaters(
+    views: Sequence[WindowedView], wrong: Sequence[np.ndarray], dynamic: Parameters
+) -> None:
     """Those that spoil a backdrop which most cameras see bare. Fading would take many frames."""
-    points = awake.values[MEAN].T.contiguous()
-    voters, votes = points.new_zeros(2, len(awake), dtype=torch.int16)
-    for shot, cells in zip(shots, wrong, strict=True):
-        landing = shot.sighting.grid.land(points)
-        spoiled = cells & ~_exceeds(shot.still.backdrop - shot.colors)
-        voters += landing.inside
-        votes += landing.inside & landing.look_up(spoiled)
-    ghosts = agreed(votes, voters, hyperparameters.GHOST_SHARE, len(shots))
-    logits = awake.values[LOGIT]
-    logits[ghosts] = hyperparameters.SPARE_LOGIT
-    awake.values[LOGIT] = logits
+    points = dynamic.values[MEAN].T.contiguous()
+    voters, votes = points.new_zeros(2, len(dynamic), dtype=torch.int16)
+    for view, cells in zip(views, wrong, strict=True):
+        hits = view.observation.grid.locate(points)
+        spoiled = cells & ~_exceeds(view.static_layers.backdrop - view.colors)
+        voters += hits.inside
+        votes += hits.inside & hits.look_up(spoiled)
+    floaters = agreed(votes, voters, hyperparameters.FLOATER_SHARE, len(views))
+    logits = dynamic.values[LOGIT]
+    logits[floaters] = hyperparameters.SPARE_LOGIT
+    dynamic.values[LOGIT] = logits
 
 
-def newcomers(
-    shots: Sequence[Shot],
+def spawn(
+    views: Sequence[WindowedView],
     wrong: Sequence[np.ndarray],
     fields: int,
     distance: float,
@@ -114,24 +120,24 @@ def newcomers(
     Rays are cast through cells that are drawn wrongly. Each is tried at many depths, for the one at
     which most other cameras see a wrongly drawn cell of the same colour.
     """
-    share = min(1.0, hyperparameters.NEWCOMER_RAYS / max(1, sum(cells.sum() for cells in wrong)))
+    share = min(1.0, hyperparameters.SPAWN_RAYS / max(1, sum(cells.sum() for cells in wrong)))
     rays = [
-        _rays(shot, np.flatnonzero(cells & (random.random(len(cells)) < share)), distance, random)
-        for shot, cells in zip(shots, wrong, strict=True)
+        _rays(view, np.flatnonzero(cells & (random.random(len(cells)) < share)), distance, random)
+        for view, cells in zip(views, wrong, strict=True)
     ]
     points, widths, colors = map(np.concatenate, zip(*rays, strict=True))
     flat = torch.from_numpy(np.ascontiguousarray(points.reshape(-1, 3).T, np.float32))
     voters, votes = np.zeros((2, flat.shape[1]), np.int16)
-    for shot, cells in zip(shots, wrong, strict=True):
-        places, _, inside = (part.numpy() for part in shot.sighting.grid.land(flat))
+    for view, cells in zip(views, wrong, strict=True):
+        places, _, inside = (part.numpy() for part in view.observation.grid.locate(flat))
         voters += inside
         hits = np.flatnonzero(inside & cells.take(places))
-        seen = shot.sighting.colors.reshape(-1, 3)[places[hits]] / 255
+        seen = view.observation.colors.reshape(-1, 3)[places[hits]] / 255
         votes[hits] += (
             np.abs(seen - colors[hits // points.shape[1]]).max(1) < hyperparameters.SAME_COLOR
         )
     tally = torch.from_numpy(votes), torch.from_numpy(voters)
-    votes = (votes * agreed(*tally, hyperparameters.NEWCOMER_SHARE, len(shots)).numpy()).reshape(
+    votes = (votes * agreed(*tally, hyperparameters.SPAWN_SHARE, len(views)).numpy()).reshape(
         widths.shape
     )
     found = np.flatnonzero(votes.any(1))
@@ -140,20 +146,18 @@ def newcomers(
     values = np.zeros((len(found), fields), np.float32)
     values[:, MEAN], values[:, QUAT.start] = points[best], 1
     values[:, LOG_SCALE] = np.log(widths[best] / 2)[:, None]
-    values[:, LOGIT] = -math.log(1 / hyperparameters.NEWCOMER_OPACITY - 1)
+    values[:, LOGIT] = -math.log(1 / hyperparameters.SPAWN_OPACITY - 1)
     values[:, COLOR] = (colors[found] - 0.5) / SH_DC
     return torch.from_numpy(values)
 
 
 def _rays(
-    shot: Shot, cells: np.ndarray, distance: float, random: np.random.Generator
+    view: WindowedView, cells: np.ndarray, distance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points [R, depths, 3] along them, a cell's width there [R, depths], and colours [R, 3]."""
-    camera = shot.sighting.grid.camera
+    camera = view.observation.grid.camera
     directions = camera.rays(np.stack(np.divmod(cells, camera.width)[::-1], 1) + 0.5)
-    places = np.arange(hyperparameters.NEWCOMER_DEPTHS) + random.random((len(cells), 1))
-    depths = (
-        distance * _NEAREST * (_FARTHEST / _NEAREST) ** (places / hyperparameters.NEWCOMER_DEPTHS)
-    )
+    places = np.arange(hyperparameters.SPAWN_DEPTHS) + random.random((len(cells), 1))
+    depths = distance * _NEAREST * (_FARTHEST / _NEAREST) ** (places / hyperparameters.SPAWN_DEPTHS)
     points = camera.position + directions[:, None] * depths[..., None]
-    return points, depths / camera.fx, shot.sighting.colors.reshape(-1, 3)[cells] / 255
+    return points, depths / camera.fx, view.observation.colors.reshape(-1, 3)[cells] / 255

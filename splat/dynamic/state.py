@@ -18,8 +18,8 @@ from ..datasets.reconstruction import MAX_COORDINATE
 from ..io.atomic import atomic_file
 from ..io.run_file import Measure, RunFormat
 from ..train.settings import MAX_SH_DEGREE
+from .frame_optimizer import FrameState
 from .grid import Grid
-from .trainer import Memory
 
 FORMAT = "tilesplat-motion"
 VERSION = 1
@@ -34,7 +34,7 @@ _LARGEST_GAIN = 1e6
 
 @dataclass(frozen=True)
 class State:
-    memory: Memory
+    frame_state: FrameState
     gains: np.ndarray  # [training cameras, 3]
     near_plane: float
     rig: str  # `digest_of` the training cameras, so that no other footage resumes it
@@ -42,21 +42,21 @@ class State:
 
     def fits(self, cameras: Sequence[Camera]) -> bool:
         """Whether it remembers a grid of the right size for each."""
-        return [d.shape for d in self.memory.depths] == [Grid.of(c).shape for c in cameras]
+        return [d.shape for d in self.frame_state.depths] == [Grid.of(c).shape for c in cameras]
 
 
 def write_state(path: Path, state: State) -> None:
-    memory = state.memory.to(torch.device("cpu"))
+    frame_state = state.frame_state.to(torch.device("cpu"))
     arrays = {
-        "values": memory.values.numpy(),
-        "velocities": memory.velocities.numpy(),
-        "wakeful": memory.wakeful.numpy(),
+        "values": frame_state.values.numpy(),
+        "velocities": frame_state.velocities.numpy(),
+        "wakeful": frame_state.dynamic_frames.numpy(),
         "gains": state.gains,
-        **{f"colors.{camera}": colors for camera, colors in enumerate(memory.colors)},
-        **{f"depths.{camera}": depths for camera, depths in enumerate(memory.depths)},
+        **{f"colors.{camera}": colors for camera, colors in enumerate(frame_state.colors)},
+        **{f"depths.{camera}": depths for camera, depths in enumerate(frame_state.depths)},
     }
     run = {
-        "frame": memory.frame,
+        "frame": frame_state.frame,
         "near_plane": state.near_plane,
         "rig": state.rig,
         "command": state.command,
@@ -79,7 +79,10 @@ def read_state(path: Path) -> State:
         values = _array(file, "values", "F32", None, None)
         count, fields = values.shape
         velocities = _array(file, "velocities", "F32", count, 3)
-        wakeful, gains = _array(file, "wakeful", "U8", count), _array(file, "gains", "F64", None, 3)
+        dynamic_frames, gains = (
+            _array(file, "wakeful", "U8", count),
+            _array(file, "gains", "F64", None, 3),
+        )
         depths = [_array(file, f"depths.{i}", "F32", None, None) for i in range(len(gains))]
         colors = [_array(file, f"colors.{i}", "U8", *d.shape, 3) for i, d in enumerate(depths)]
         if not (
@@ -91,9 +94,9 @@ def read_state(path: Path) -> State:
         ):
             raise ValueError("its tensors are damaged")
     on_host = partial(torch.tensor, device="cpu")
-    tensors = on_host(values), on_host(velocities), on_host(wakeful)
-    memory = Memory(run.frame, *tensors, colors, depths)
-    return State(memory, gains, run.near_plane, run.rig, run.command)
+    tensors = on_host(values), on_host(velocities), on_host(dynamic_frames)
+    frame_state = FrameState(run.frame, *tensors, colors, depths)
+    return State(frame_state, gains, run.near_plane, run.rig, run.command)
 
 
 def _array(file: Any, name: str, kind: str, *shape: int | None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Moving the Gaussians that are awake to where the photos show them, without changing their looks.
+"""Moving the Gaussians that are dynamic to where the photos show them, without changing their looks.
 
 One Gaussian feels the pull of a pixel or two, and a hand can move thirty in a frame. So they move
 together, by a field whose nodes pool their gradients, against blurred photos: first with few nodes
@@ -16,62 +16,71 @@ from ...raster import rows as layout
 from ..backends.parameters import GEOMETRY, LOGIT, MEAN, QUAT, Parameters
 from ..camera import Camera
 from . import hyperparameters
-from .field import Field
-from .windows import Shot
-from .workshop import Workshop
+from .compositor import FrameContext
+from .deformation import DeformationField
+from .windows import WindowedView
 
 
-def track(workshop: Workshop, awake: Parameters, shots: Iterator[Shot], cell_size: float) -> None:
-    """In place. `cell_size` is what a cell spans in the world, and `shots` does not end."""
+def track(
+    context: FrameContext, dynamic: Parameters, views: Iterator[WindowedView], cell_size: float
+) -> None:
+    """In place. `cell_size` is what a cell spans in the world, and `views` does not end."""
     for level in hyperparameters.LEVELS:
-        start = awake.values[MEAN]
-        field = Field(start, level.spacing * cell_size)
+        start = dynamic.values[MEAN]
+        field = DeformationField(start, level.spacing * cell_size)
         shifts, momentum = np.zeros((2, len(field.nodes), 3), np.float32)
         energy = np.zeros(len(field.nodes))
         for update in range(hyperparameters.UPDATES):
-            pulls = np.array(
+            gradients = np.array(
                 [
-                    _pull(workshop, awake, next(shots), field, field.nodes + shifts, level.blur)
-                    for _ in range(hyperparameters.VIEWS_AN_UPDATE)
+                    _node_gradients(
+                        context, dynamic, next(views), field, field.nodes + shifts, level.blur
+                    )
+                    for _ in range(hyperparameters.VIEWS_PER_UPDATE)
                 ]
             )
             # A node takes a full stride where the cameras agree, and little where they do not.
-            energy += (np.square(pulls).sum(2).mean(0) - energy) / (update + 1)
-            momentum += (pulls.mean(0) - momentum) * (1 - hyperparameters.MOMENTUM)
+            energy += (np.square(gradients).sum(2).mean(0) - energy) / (update + 1)
+            momentum += (gradients.mean(0) - momentum) * (1 - hyperparameters.MOMENTUM)
             scale = np.sqrt(energy + hyperparameters.DAMPING * np.median(energy)).clip(1e-30)
             stride = level.stride * hyperparameters.FINAL_STRIDE ** (
                 (update / (hyperparameters.UPDATES - 1)) ** 2
             )
             shifts -= stride * cell_size * momentum / scale[:, None]
-            awake.values[MEAN] = start + field.spread(shifts)
+            dynamic.values[MEAN] = start + field.spread(shifts)
 
 
-def turn(awake: Parameters, before: Tensor, cell_size: float) -> None:
+def rotate(dynamic: Parameters, before: Tensor, cell_size: float) -> None:
     """Turns each Gaussian as its surroundings have turned since they were at `before` [N, 3]."""
-    values = awake.values[GEOMETRY]
-    means, trust = values[:, MEAN], values[:, LOGIT].sigmoid()
-    field = Field(means, hyperparameters.TURNING_SPACING * cell_size)
-    halves = (field.turns((means + before) / 2, means - before, trust) / 2).float()
+    values = dynamic.values[GEOMETRY]
+    means, confidence = values[:, MEAN], values[:, LOGIT].sigmoid()
+    field = DeformationField(means, hyperparameters.ROTATION_SPACING * cell_size)
+    halves = (field.rotations((means + before) / 2, means - before, confidence) / 2).float()
     real, vector = values[:, QUAT].split([1, 3], 1)
     turned = (
         real - (halves * vector).sum(1, keepdim=True),
         vector + real * halves + halves.cross(vector, 1),
     )
-    awake.values[QUAT] = torch.nn.functional.normalize(torch.cat(turned, 1))
+    dynamic.values[QUAT] = torch.nn.functional.normalize(torch.cat(turned, 1))
 
 
-def _pull(
-    workshop: Workshop, awake: Parameters, shot: Shot, field: Field, nodes: np.ndarray, blur: float
+def _node_gradients(
+    context: FrameContext,
+    dynamic: Parameters,
+    view: WindowedView,
+    field: DeformationField,
+    nodes: np.ndarray,
+    blur: float,
 ) -> np.ndarray:
     """[nodes, 3]: the gradient of the squared, blurred difference from one photo."""
-    drawing, residual = shot.coarsely(workshop, awake)
+    composite, residual = view.draw_coarse(context, dynamic)
     residual = residual.clamp_(-hyperparameters.LARGEST_RESIDUAL, hyperparameters.LARGEST_RESIDUAL)
     if blur:
         down, across = (_blurring(side, blur, residual.device) for side in residual.shape[1:])
-        residual = (down @ residual @ across).mul_(shot.weights)
-    v_rows = drawing.backward(residual.permute(1, 2, 0), moments=False)
-    on_screen = field.gather(v_rows[: len(awake), layout.CENTRE])
-    return _in_world(np.nan_to_num(on_screen), nodes, shot.sighting.grid.camera)
+        residual = (down @ residual @ across).mul_(view.weights)
+    v_rows = composite.backward(residual.permute(1, 2, 0), moments=False)
+    on_screen = field.gather(v_rows[: len(dynamic), layout.CENTRE])
+    return _in_world(np.nan_to_num(on_screen), nodes, view.observation.grid.camera)
 
 
 def _in_world(on_screen: np.ndarray, points: np.ndarray, camera: Camera) -> np.ndarray:

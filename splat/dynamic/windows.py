@@ -12,54 +12,55 @@ from ...raster import rows as layout
 from ..backends.parameters import Parameters
 from ..datasets.capture import View
 from . import hyperparameters
-from .grid import widened
-from .layers import Drawing, Still, drawn
-from .sighting import Sighting
-from .workshop import Workshop
+from .change_detection import Observation
+from .compositor import Composite, FrameContext, StaticLayers, drawn
+from .grid import dilated
 
 _REACHES = 1, 2, 4, 8, 16, 32  # in cells: a Gaussian's own is rounded up to one of these
 
 
 class Window(NamedTuple):
     view: View  # a crop
-    still: Still
+    static_layers: StaticLayers
 
 
 @dataclass(frozen=True)
-class Shot:
+class WindowedView:
     """One camera's share of a frame's work."""
 
-    sighting: Sighting
+    observation: Observation
     windows: list[Window]
     # The same, on the camera's grid:
-    still: Still
+    static_layers: StaticLayers
     colors: Tensor  # [3, h, w], from 0 to 1
     weights: Tensor  # [h, w]: 1 in the windows
 
-    def coarsely(self, workshop: Workshop, awake: Parameters) -> tuple[Drawing, Tensor]:
+    def draw_coarse(self, context: FrameContext, dynamic: Parameters) -> tuple[Composite, Tensor]:
         """The picture on the grid, and how far [3, h, w] it is above the photo."""
-        grid = self.sighting.grid
-        projected = workshop.project(awake, grid.camera, grid.cell > 1)
-        drawing = self.still.with_awake(workshop.stages.kernels, projected)
-        return drawing, (drawing.image.permute(2, 0, 1) - self.colors) * self.weights
+        grid = self.observation.grid
+        projected = context.project(dynamic, grid.camera, grid.cell > 1)
+        composite = self.static_layers.draw(context.stages.kernels, projected)
+        return composite, (composite.image.permute(2, 0, 1) - self.colors) * self.weights
 
 
-def make_shot(workshop: Workshop, sighting: Sighting, asleep: Parameters, awake: Tensor) -> Shot:
-    """`awake` is [3, P]: where the Gaussians that are awake were, and are expected to be."""
-    view, grid, device = sighting.view, sighting.grid, workshop.device
-    farthest = grid.farthest(grid.land(awake))
+def make_windows(
+    context: FrameContext, observation: Observation, static: Parameters, dynamic: Tensor
+) -> WindowedView:
+    """`dynamic` is [3, P]: where the Gaussians that are dynamic were, and are expected to be."""
+    view, grid, device = observation.view, observation.grid, context.device
+    farthest = grid.farthest(grid.locate(dynamic))
 
-    projected = workshop.project(asleep, view.camera)
+    projected = context.project(static, view.camera)
     shown = (projected.boxes[0] > 0).nonzero()[:, 0]
     x, y, depths = projected.rows[:, [0, 1, layout.DEPTH]][shown].T.contiguous()
     reach_x, reach_y = projected.boxes[:2].index_select(1, shown)
     reaches = torch.maximum(reach_x, reach_y) / grid.cell
     in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
 
-    behind, windows = torch.tensor(workshop.background, dtype=torch.float32, device=device), []
+    behind, windows = torch.tensor(context.background, dtype=torch.float32, device=device), []
     backdrop = behind.new_zeros(3, *grid.shape)
     weights, fronts = np.zeros(grid.shape, np.float32), torch.zeros_like(in_front)
-    for rows, columns in _regions((farthest > 0).cpu().numpy(), sighting.changed):
+    for rows, columns in _regions((farthest > 0).cpu().numpy(), observation.changed):
         crop = _cropped(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
         left, top = corner = columns.start * grid.cell, rows.start * grid.cell
         height, width = size = crop.pixels.shape[:2]
@@ -68,22 +69,26 @@ def make_shot(workshop: Workshop, sighting: Sighting, asleep: Parameters, awake:
         back, front = (
             projected.select(shown[touches & side], corner) for side in (~in_front, in_front)
         )
-        still = Still(drawn(workshop.stages.kernels, back, size, behind), front)
-        windows.append(Window(crop, still))
-        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(still.backdrop, grid.cell)
-        weights[rows, columns] = sighting.counted[rows, columns]
+        static_layers = StaticLayers(drawn(context.stages.kernels, back, size, behind), front)
+        windows.append(Window(crop, static_layers))
+        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(
+            static_layers.backdrop, grid.cell
+        )
+        weights[rows, columns] = observation.counted[rows, columns]
         fronts |= touches & in_front
-    front = asleep.select(shown[fronts])
-    still = Still(backdrop, workshop.project(front, grid.camera, grid.cell > 1))
+    front = static.select(shown[fronts])
+    static_layers = StaticLayers(backdrop, context.project(front, grid.camera, grid.cell > 1))
     colors = (
-        torch.from_numpy(sighting.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
+        torch.from_numpy(observation.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
     )
-    return Shot(sighting, windows, still, colors, torch.from_numpy(weights).to(device))
+    return WindowedView(
+        observation, windows, static_layers, colors, torch.from_numpy(weights).to(device)
+    )
 
 
 def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> Tensor:
     """For each footprint: the depth of the farthest mover that it may overlap, or zero."""
-    maps = [_widened(farthest, reach + hyperparameters.WINDOW_MARGIN) for reach in _REACHES]
+    maps = [_dilated(farthest, reach + hyperparameters.WINDOW_MARGIN) for reach in _REACHES]
     maps.append(farthest.max().expand_as(farthest))
     height, width = farthest.shape
     rows, columns = y.clamp(0, height - 1).long(), x.clamp(0, width - 1).long()
@@ -91,9 +96,9 @@ def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> T
     return torch.stack(maps).flatten().index_select(0, (levels * height + rows) * width + columns)
 
 
-def _widened(depths: Tensor, reach: int) -> Tensor:
+def _dilated(depths: Tensor, reach: int) -> Tensor:
     if depths.is_cpu:  # where the filter's time does not grow with the reach
-        return torch.from_numpy(widened(depths.numpy(), reach))
+        return torch.from_numpy(dilated(depths.numpy(), reach))
     for sides in (reach, 0), (0, reach):
         window = [2 * side + 1 for side in sides]
         depths = torch.nn.functional.max_pool2d(depths[None], window, 1, sides)[0]
@@ -102,11 +107,11 @@ def _widened(depths: Tensor, reach: int) -> Tensor:
 
 def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:
     """Rectangles that do not overlap, around both, but for specks of change."""
-    labels = _labels(widened(occupied | changed, hyperparameters.WINDOW_MARGIN))
-    movers, changes = (
+    labels = _labels(dilated(occupied | changed, hyperparameters.WINDOW_MARGIN))
+    moving, changes = (
         np.bincount(labels[cells], minlength=labels.max() + 1) for cells in (occupied, changed)
     )
-    kept = (movers > 0) | (changes >= hyperparameters.SMALLEST_WINDOW)
+    kept = (moving > 0) | (changes >= hyperparameters.SMALLEST_WINDOW)
     covered, boxes = kept[labels], []
     while boxes != (boxes := ndimage.find_objects(_labels(covered))):
         for box in boxes:

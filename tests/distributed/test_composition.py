@@ -33,4 +33,4 @@ def test_balancing_moves_the_optimizer_s_state_too(tmp_path):
 
 
 def test_growth_in_one_shard_is_rebalanced_under_one_cap(tmp_path):
-    on_ranks(3, tmp_path, sharded_checks.lopsided_growth, tmp_path)
+    on_ranks(3, tmp_path, sharded_checks.unbalanced_densification, tmp_path)

@@ -15,7 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import Shards, shards
+from tilesplat.distributed import Shards, rasterizer
 from tilesplat.raster.cpu.kernels import CpuKernels
 
 from support.forking import Forked
@@ -114,7 +114,7 @@ def test_gpu_workers_are_refused_without_nccl(tilesplat, tiny_folder, tmp_path, 
 def test_shards_makes_its_gpu_the_current_one(monkeypatch):
     current = []
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
-    monkeypatch.setattr(shards, "load_kernels", lambda _: CpuKernels())
+    monkeypatch.setattr(rasterizer, "load_kernels", lambda _: CpuKernels())
     Shards("cpu"), Shards("cuda:3")
     assert current == [torch.device("cuda:3")]
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from tilesplat.distributed import photos
-from tilesplat.distributed.comm import Link
-from tilesplat.distributed.crew import Crew
-from tilesplat.distributed.processes import Followers
-from tilesplat.distributed.sharded_scene import ShardedScene
+from tilesplat.distributed.comm import Communicator
+from tilesplat.distributed.model import ShardedModel
+from tilesplat.distributed.process_group import ProcessGroup
+from tilesplat.distributed.processes import WorkerProcesses
 from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat import Settings, Trainer
@@ -22,9 +22,9 @@ from support.training import same_scene
 
 def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeypatch):
     def trained():
-        link = Link(torch.device("cpu"))
-        worker = Worker(link, CpuStages(default_machine()), None, None)
-        model = ShardedScene(Crew(worker, link, Followers()))
+        comm = Communicator(torch.device("cpu"))
+        worker = Worker(comm, CpuStages(default_machine()), None, None)
+        model = ShardedModel(ProcessGroup(worker, comm, WorkerProcesses()))
         trainer = Trainer(tiny, Settings(steps=25, max_gaussians=200), model=model)
         for _ in trainer.steps():
             pass
@@ -52,9 +52,9 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
     monkeypatch.setattr(photos, "memory_budget", lambda: room / photos.KEPT_SHARE)
 
     def trained(together):
-        link = Link(torch.device("cpu"))
-        worker = Worker(link, CpuStages(default_machine()), [None, 100][seed // 2 % 2], None)
-        scene, losses = ShardedScene(Crew(worker, link, Followers())), []
+        comm = Communicator(torch.device("cpu"))
+        worker = Worker(comm, CpuStages(default_machine()), [None, 100][seed // 2 % 2], None)
+        scene, losses = ShardedModel(ProcessGroup(worker, comm, WorkerProcesses())), []
         scene.fill(table.copy())
         for start in range(0, len(batch), together):
             for step in batch[start : start + together]:

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from tilesplat.distributed.crew import leading
+from tilesplat.distributed.model import ShardedModel
 from tilesplat.distributed.plan import Plan
-from tilesplat.distributed.sharded_scene import ShardedScene
+from tilesplat.distributed.process_group import start_group
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
 from tilesplat.splat.backends.steppers import make_stepper
@@ -23,11 +23,11 @@ RANKS = pytest.mark.parametrize(("size", "transport"), [(1, "nccl"), (2, "gloo")
 @RANKS
 def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
     settings = {"steps": 260, "max_gaussians": 1001}
-    with leading(Plan(size, "cuda", transport=transport)) as crew:
-        assert crew.worker.link.is_nccl == (transport == "nccl")
-        assert crew.worker.stages.kernels.device.type == "cuda"
-        assert_same_step(ShardedScene(crew))
-        trainer = Trainer(tiny, Settings(**settings), model=ShardedScene(crew))
+    with start_group(Plan(size, "cuda", transport=transport)) as group:
+        assert group.worker.comm.is_nccl == (transport == "nccl")
+        assert group.worker.stages.kernels.device.type == "cuda"
+        assert_same_step(ShardedModel(group))
+        trainer = Trainer(tiny, Settings(**settings), model=ShardedModel(group))
         for _ in trainer.steps():
             pass
         found, counts = psnr(trainer), trainer.model.figures()["gaussians"]
@@ -53,8 +53,8 @@ def assert_same_step(scene):
 def test_nccl_carries_rows_from_a_rank_to_itself():
     """No run does that, but it is the call by which ranks on several cards swap their layers."""
     sent, received = torch.arange(12.0).view(4, 3), torch.zeros(4, 3)
-    with leading(Plan(1, "cuda", transport="nccl")) as crew:
-        crew.worker.link.swap("layers", {0: sent}, {0: received})
+    with start_group(Plan(1, "cuda", transport="nccl")) as group:
+        group.worker.comm.send_receive("layers", {0: sent}, {0: received})
     assert received.equal(sent)
 
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from tilesplat.distributed.comm import Link
-from tilesplat.distributed.crew import Crew
-from tilesplat.distributed.processes import Followers
-from tilesplat.distributed.sharded_scene import ShardedScene
+from tilesplat.distributed.comm import Communicator
+from tilesplat.distributed.model import ShardedModel
+from tilesplat.distributed.process_group import ProcessGroup
+from tilesplat.distributed.processes import WorkerProcesses
 from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat.backends.cpu.fused_step import CpuStepper
@@ -30,9 +30,9 @@ def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
     expected, steps = random_table_and_steps(alpha=True, mask=True, corrected=True)
     limit = len(expected) // 2 if paging else None
     worker = Worker(
-        Link(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
+        Communicator(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
     )
-    scene = ShardedScene(Crew(worker, Link(torch.device("cpu")), Followers()))
+    scene = ShardedModel(ProcessGroup(worker, Communicator(torch.device("cpu")), WorkerProcesses()))
     scene.fill(expected)
     scene.start(steps[0])
     [outcome] = scene.outcomes(wait=True)

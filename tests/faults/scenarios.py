@@ -28,7 +28,7 @@ def _hurry():
     """Checkpoints go by steps and not by the clock, so that a seed gives the same moments."""
     calls = itertools.count(1)
     Saver.is_due = lambda _: next(calls) % STEPS_BETWEEN_CHECKPOINTS == 0
-    hyperparameters.UPDATES, hyperparameters.NEWCOMER_RAYS = 2, 40
+    hyperparameters.UPDATES, hyperparameters.SPAWN_RAYS = 2, 40
 
 
 def _hurry_the_benchmark():

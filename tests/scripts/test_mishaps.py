@@ -14,7 +14,7 @@ from datetime import timedelta
 import pytest
 
 from tilesplat.codec import ply, read_scene, write_scene
-from tilesplat.distributed import crew, messages
+from tilesplat.distributed import messages, process_group
 from tilesplat.scripts.coding import conversion
 from tilesplat.scripts.training import run as training_run
 from tilesplat.scripts.training import saving
@@ -264,14 +264,18 @@ def test_a_signal_that_falls_in_a_destructor_still_stops_the_command(
 
 @posix_only
 def test_a_frozen_worker_is_given_up_and_ended(monkeypatch, forking):
-    def impatient(*arguments, usual=crew.Crew):
-        monkeypatch.setattr(crew, "WORK_TIMEOUT", timedelta(seconds=0.3))  # once it has joined
+    def impatient(*arguments, usual=process_group.ProcessGroup):
+        monkeypatch.setattr(
+            process_group, "WORK_TIMEOUT", timedelta(seconds=0.3)
+        )  # once it has joined
         return usual(*arguments)
 
-    monkeypatch.setattr(crew, "Crew", impatient)
-    plan = crew.Plan(2, "cpu", page_folder="caf\udce9")  # a name that is not Unicode gets through
-    with pytest.raises(WorkerError, match="Timed out"), crew.leading(plan) as team:
-        (worker,) = team._followers._processes
+    monkeypatch.setattr(process_group, "ProcessGroup", impatient)
+    plan = process_group.Plan(
+        2, "cpu", page_folder="caf\udce9"
+    )  # a name that is not Unicode gets through
+    with pytest.raises(WorkerError, match="Timed out"), process_group.start_group(plan) as group:
+        (worker,) = group._processes._processes
         worker.send_signal(signal.SIGSTOP)
-        team.order(messages.Begin(0, frozenset()))
+        group.broadcast(messages.Begin(0, frozenset()))
     assert worker.returncode == -signal.SIGKILL

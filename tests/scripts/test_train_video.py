@@ -13,7 +13,7 @@ from tilesplat.scripts.footage import run as video_training
 from tilesplat.scripts.footage.options import VideoOptions
 from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat.dynamic import hyperparameters
-from tilesplat.splat.dynamic.first_frame import FirstFrame
+from tilesplat.splat.dynamic.trainer import FirstFrame
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.rendering.renderer import Renderer
 
@@ -27,7 +27,7 @@ FLAGS = "--steps=30", "--frame-steps=4", "--max-gaussians=700", "--backend=cpu",
 def brisk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hyperparameters, "UPDATES", 2)
-        patch.setattr(hyperparameters, "NEWCOMER_RAYS", 40)
+        patch.setattr(hyperparameters, "SPAWN_RAYS", 40)
         yield
 
 
@@ -86,7 +86,7 @@ def test_a_run_that_is_stopped_in_every_way_ends_with_the_same_bytes(
             yield progress
 
     def terminating_then_dying(path, state):
-        if state.memory.frame == 2:
+        if state.frame_state.frame == 2:
             raise SystemExit(137)  # as a kill would, with the frame written and its state not
         write_state(path, state)
         signal.raise_signal(signal.SIGTERM)

@@ -20,7 +20,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
         "tilesplat.scripts.training.run",
-        "tilesplat.distributed.sharded_scene",
+        "tilesplat.distributed.model",
         "tilesplat.viewer.studio.studio",
         "torch.fx.experimental.symbolic_shapes",  # which autograd imports on first use
         "pytest",

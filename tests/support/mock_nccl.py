@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import comm, crew, worker
+from tilesplat.distributed import comm, process_group, worker
 from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.scripts import cli
 from tilesplat.splat.backends.cpu.stages import CpuStages
@@ -36,7 +36,7 @@ def pretend_cards(count):
         if name.startswith("tilesplat.distributed") and hasattr(module, "find_easel"):
             module.find_easel = find_easel
             module.training_backend = lambda name: find_easel(name).name
-    crew._stages = lambda *_: CpuStages(default_machine())
+    process_group._stages = lambda *_: CpuStages(default_machine())
 
 
 def pretend_nccl():
@@ -70,7 +70,9 @@ def pretend_nccl():
     dist.init_process_group, dist.new_group = map(
         over_gloo, (dist.init_process_group, dist.new_group)
     )
-    comm.Link.swap, comm.Link.total = map(never_failing, (comm.Link.swap, comm.Link.total))
+    comm.Communicator.send_receive, comm.Communicator.all_reduce = map(
+        never_failing, (comm.Communicator.send_receive, comm.Communicator.all_reduce)
+    )
     dist.destroy_process_group = destroy
 
 
@@ -79,7 +81,7 @@ def run_out(*_):
 
 
 def impatient(self, *arguments, usual=worker.Worker._train):
-    crew.WORK_TIMEOUT = timedelta(seconds=1)  # for the orders after this first batch
+    process_group.WORK_TIMEOUT = timedelta(seconds=1)  # for the orders after this first batch
     return usual(self, *arguments)
 
 

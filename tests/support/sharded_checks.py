@@ -7,9 +7,9 @@ import torch.distributed as dist
 
 from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
-from tilesplat.distributed.comm import Link
+from tilesplat.distributed.comm import Communicator
 from tilesplat.distributed.pages import Pager
-from tilesplat.distributed.shard import Holding
+from tilesplat.distributed.shard import Shard
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.splat.backends.parameters import MEAN, STATISTICS, Parameters
@@ -64,7 +64,7 @@ def assert_matches_one_process(
 
 def with_giants(count=600):
     scene = cloud(count, 2)
-    scene.log_scales[:30] += 2.5  # across every wall
+    scene.log_scales[:30] += 2.5  # across every plane
     scene.logit_opacities[:30] -= 2
     return scene
 
@@ -74,12 +74,12 @@ def composition(rank, size):
     mine, cameras = torch.arange(rank, len(scene), size), cameras_around(scene, 70, 45)
     assert_matches_one_process(shards, scene, mine, cameras[:2])
     assert_matches_one_process(shards, scene, mine, cameras[2:], render_mode="RGB+D")
-    # From within a cell, and from the first wall, looking along it.
-    cut = next(iter(shards._ground.partition._cuts.values()))
-    on_wall = torch.eye(3)[cut.axis].numpy() * cut.wall
+    # From within a cell, and from the first plane, looking along it.
+    cut = next(iter(shards._context.partition._cuts.values()))
+    on_plane = torch.eye(3)[cut.axis].numpy() * cut.plane
     ahead, up = (torch.eye(3)[(cut.axis + turn) % 3].numpy() for turn in (1, 2))
     inside = look_at((0.3, 0.2, -0.4), (-1, 0, 1), (0, 1, 0), 1.4, 65, 33)
-    along = look_at(on_wall, on_wall + ahead, up, 1.2, 65, 33)
+    along = look_at(on_plane, on_plane + ahead, up, 1.2, 65, 33)
     assert_matches_one_process(shards, scene, mine, [inside, along], rasterize_mode="antialiased")
     # Wherever the Gaussians happen to be: mixed up, out of view on one rank, and all on one.
     assert_matches_one_process(shards, scene, mine, cameras[:1], balance=False)
@@ -150,7 +150,7 @@ def optimizer_state_moves(rank, size):
     assert len(shards.gather(params["means"])) == (0 if rank else 301)
 
 
-def lopsided_growth(rank, size, folder):
+def unbalanced_densification(rank, size, folder):
     """All that is worth splitting is in one corner."""
     scene = cloud(1001, 1)
     whole = Parameters.of(replace(scene, logit_opacities=scene.logit_opacities + 3), 1)
@@ -158,18 +158,18 @@ def lopsided_growth(rank, size, folder):
     whole.state[STATISTICS] = torch.stack([pulls, torch.ones(1001)], 1)
     for limit in None, 300:
         (pages := folder / f"{rank}-{limit}").mkdir()
-        link = Link(torch.device("cpu"))
-        holding = Holding(link, Pager(torch.device("cpu"), limit, pages), limit, 1)
-        holding.receive(whole.rows()[rank::size])
-        holding.rebalance()
-        holding.refine(1300, 0.0)
-        assert abs(len(holding) - 1300 / size) < 0.1 * 1300 / size
-        tables = [holding.pager.read(page) for page in holding.pages]
+        comm = Communicator(torch.device("cpu"))
+        shard = Shard(comm, Pager(torch.device("cpu"), limit, pages), limit, 1)
+        shard.receive(whole.rows()[rank::size])
+        shard.rebalance()
+        shard.refine(1300, 0.0)
+        assert abs(len(shard) - 1300 / size) < 0.1 * 1300 / size
+        tables = [shard.pager.read(page) for page in shard.pages]
         assert all(len(table) <= (limit or 1300) for table in tables)
-        cells = [holding.partition.locate(table.values[MEAN]).unique() for table in tables]
-        assert all(len(c) == 1 and int(c) in holding.partition.cells_of(rank) for c in cells)
-        rows = torch.cat(link.share("", Parameters.joined(tables).rows()))
+        cells = [shard.partition.locate(table.values[MEAN]).unique() for table in tables]
+        assert all(len(c) == 1 and int(c) in shard.partition.cells_of(rank) for c in cells)
+        rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
         expected = refined(whole, 1300).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
-        holding.keep_most_opaque(500)
-        assert int(link.total("", torch.tensor(len(holding)))) == 500
+        shard.keep_most_opaque(500)
+        assert int(comm.all_reduce("", torch.tensor(len(shard)))) == 500

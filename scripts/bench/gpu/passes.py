@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....distributed.crew import Crew
-from ....distributed.sharded_scene import ShardedScene
+from ....distributed.model import ShardedModel
+from ....distributed.process_group import ProcessGroup
 from ....raster.canvas import NativeCanvas
 from ....raster.cuda.device import Device
 from ....raster.cuda.kernel_table import Techniques
@@ -97,8 +97,8 @@ def stepping(
     return once
 
 
-def stepping_in_shards(crew: Crew, scene: Gaussians, steps: Sequence[Step]) -> Pass:
-    shards = ShardedScene(crew)
+def stepping_in_shards(group: ProcessGroup, scene: Gaussians, steps: Sequence[Step]) -> Pass:
+    shards = ShardedModel(group)
     shards.fill(Parameters.of(scene, scene.sh_degree))
 
     def once() -> None:

@@ -14,7 +14,7 @@ from typer import Exit
 from ....codec import write_scene
 from ....codec.formats import open_scene
 from ....distributed import plan as ranks
-from ....distributed.crew import leading
+from ....distributed.process_group import start_group
 from ....raster import rasterization
 from ....raster.cuda.device import Device
 from ....raster.cuda.kernel_table import Techniques
@@ -212,8 +212,8 @@ class GpuBench:
         for workers, transport in (1, "nccl"), (2, "gloo"):
             if transport == "nccl" and not (backend == "cuda" and dist.is_nccl_available()):
                 continue
-            with leading(ranks.Plan(workers, backend, transport=transport)) as crew:
-                cost = self._timer.cost(partial(passes.stepping_in_shards, crew, *work))
+            with start_group(ranks.Plan(workers, backend, transport=transport)) as group:
+                cost = self._timer.cost(partial(passes.stepping_in_shards, group, *work))
             yield subject.label | {"ranks": f"{workers}, over {transport}"} | cost.time("step")
 
     def _kernels(self) -> Iterator[Row]:

@@ -159,7 +159,7 @@ def frozen_state():
 
 def use_state(folder, random):
     state = read_state(folder / STATE)
-    assert_finite(state.memory.values, state.gains, state.near_plane)
+    assert_finite(state.frame_state.values, state.gains, state.near_plane)
 
 
 @cache

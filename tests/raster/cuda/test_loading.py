@@ -12,7 +12,7 @@ from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.dynamic.workshop import stages_named
+from tilesplat.splat.dynamic.compositor import stages_named
 from tilesplat.splat.rendering.renderer import find_easel
 
 from emulator.device import Emulator

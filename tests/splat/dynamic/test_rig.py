@@ -8,8 +8,8 @@ import torch
 
 from tilesplat.splat import Camera, Capture, Gaussians
 from tilesplat.splat.backends.parameters import Parameters
-from tilesplat.splat.dynamic.dome import Dome
-from tilesplat.splat.dynamic.response import corrected, estimate_gains
+from tilesplat.splat.dynamic.color_calibration import color_corrected, estimate_gains
+from tilesplat.splat.dynamic.dome import DomeConstraint
 from tilesplat.splat.rendering.renderer import Renderer, find_easel
 
 from support import rig
@@ -34,7 +34,7 @@ def test_each_cameras_tint_is_found_and_taken_out():
     found = estimate_gains(capture, np.random.default_rng(0))
     np.testing.assert_allclose(found, gains, rtol=0.02)
     for index, view in enumerate(capture.views):
-        error = corrected(view, found[index]).pixels - rig.photo(index, 0).astype(int)
+        error = color_corrected(view, found[index]).pixels - rig.photo(index, 0).astype(int)
         assert np.abs(error).mean() < 2
 
 
@@ -59,7 +59,7 @@ def looking_in(direction, centre, radius):
 
 def test_a_domes_wall_does_not_blind_a_camera_that_it_was_not_told_of():
     centre, count = np.array([5.0, -2.0, 1.0]), 3000
-    dome = Dome.of([looking_in(d, centre, 3) for d in on_a_sphere(20, 0)], UP)
+    dome = DomeConstraint.of([looking_in(d, centre, 3) for d in on_a_sphere(20, 0)], UP)
     assert dome and dome.radius == pytest.approx(3)
     radii = np.r_[np.full(count - 1, 2.93), 1.0]  # the last is a performer
     means = torch.tensor(centre + on_a_sphere(count, 1) * radii[:, None]).float()
@@ -73,15 +73,20 @@ def test_a_domes_wall_does_not_blind_a_camera_that_it_was_not_told_of():
         return Renderer(table.gaussians(), find_easel("cpu")).draw(other, depth=True).depth.median()
 
     assert seen_depth() < 0.2
-    dome.hold_back(table)
+    dome.apply(table)
     assert seen_depth() > 4 and table.gaussians().means[-1].equal(means[-1])
 
 
 def test_other_rigs_are_no_domes():
     random, zero = np.random.default_rng(0), np.zeros(3)
     ring = [np.array([np.cos(a), np.sin(a), 0]) for a in np.arange(12) / 2]
-    assert Dome.of([looking_in(d, zero, 3) for d in ring], UP) is None
+    assert DomeConstraint.of([looking_in(d, zero, 3) for d in ring], UP) is None
     assert (
-        Dome.of([looking_in(d, zero, random.uniform(2, 4)) for d in on_a_sphere(20, 0)], UP) is None
+        DomeConstraint.of(
+            [looking_in(d, zero, random.uniform(2, 4)) for d in on_a_sphere(20, 0)], UP
+        )
+        is None
     )
-    assert Dome.of([looking_in(d, zero, -3) for d in on_a_sphere(20, 0)], UP) is None  # facing out
+    assert (
+        DomeConstraint.of([looking_in(d, zero, -3) for d in on_a_sphere(20, 0)], UP) is None
+    )  # facing out

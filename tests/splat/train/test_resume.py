@@ -60,10 +60,11 @@ def test_a_video_run_goes_on_only_with_its_own_footage(tilesplat, tmp_path, monk
     assert tilesplat("train-video", clip, "-o", out, "--frames=1", *flags).code == 0
     state = read_state(path := next(out.glob("*.safetensors")))
     colors, depths = (
-        [one[2:-2, 2:-2] for one in grids] for grids in (state.memory.colors, state.memory.depths)
+        [one[2:-2, 2:-2] for one in grids]
+        for grids in (state.frame_state.colors, state.frame_state.depths)
     )
-    narrower = replace(state.memory, colors=colors, depths=depths)
-    write_state(path, replace(state, memory=narrower, rig="0" * 64))
+    narrower = replace(state.frame_state, colors=colors, depths=depths)
+    write_state(path, replace(state, frame_state=narrower, rig="0" * 64))
     other = rig.write_panoptic(tmp_path / "other", 2)
     for photo in other.glob("ims/*/*.png"):
         save_image(photo, np.ascontiguousarray(255 - rig.photo(0, 0)[::-1]))
@@ -71,5 +72,5 @@ def test_a_video_run_goes_on_only_with_its_own_footage(tilesplat, tmp_path, monk
     assert result.code == 2 and "not those that the run began with" in result.err
     result = tilesplat("train-video", clip, "-o", out, "--resume", "--frames=2")
     assert result.code == 0, result.err
-    assert read_state(path).memory.frame == 1
-    assert read_state(path).memory.depths[0].shape == state.memory.depths[0].shape
+    assert read_state(path).frame_state.frame == 1
+    assert read_state(path).frame_state.depths[0].shape == state.frame_state.depths[0].shape

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.splat import Gaussians
 from tilesplat.splat.backends.parameters import Parameters
-from tilesplat.splat.dynamic.tracking import turn
+from tilesplat.splat.dynamic.tracking import rotate
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -20,6 +20,6 @@ def test_gaussians_turn_with_their_own_body(seed):
     quats = torch.tensor(np.roll(before.as_quat(), 1, 1))
     looks = torch.zeros(count, 3), torch.zeros(count), torch.zeros(count, 1, 3)
     table = Parameters.of(Gaussians(means, quats, *looks), 0)
-    turn(table, torch.tensor(centres + offsets).float(), cell_size=0.2)
+    rotate(table, torch.tensor(centres + offsets).float(), cell_size=0.2)
     after = Rotation.from_quat(np.roll(table.gaussians().quats.numpy(), -1, 1))
     assert ((after * (spins * before).inv()).magnitude() < 0.25 * spins.magnitude()).all()

@@ -1,6 +1,6 @@
 """One view, drawn by several ranks together, and its backward pass.
 
-Each rank projects the Gaussians that it owns, and hands the footprints that cross a wall to the
+Each rank projects the Gaussians that it owns, and hands the footprints that cross a plane to the
 cells beyond. It blends its cells into one layer. The ranks swap layers, and each folds them into
 the same picture. Going back, a rank needs only the light in front of its layer and the colour
 behind it, which it has; so just the borrowed footprints' sums travel, back to their owners.
@@ -15,22 +15,22 @@ from torch import Tensor
 
 from ..raster import rows as layout
 from ..raster.native import BlendedView, Kernels
-from .comm import Link
+from .comm import Communicator
 from .layers import Layer, Tiling, covered
 from .partition import Partition
-from .routing import Sight
+from .routing import Frustum
 
 OPAQUE = 1 / 512  # of the light: what is behind this changes no 8-bit value by half a step
 
 
 @dataclass
-class Ground:
+class ShardContext:
     """What all views of a scene share."""
 
-    link: Link
+    comm: Communicator
     kernels: Kernels
     partition: Partition
-    frugal: bool = False  # whether the device may hold only one cell's footprints at a time
+    paged: bool = False  # whether the device may hold only one cell's footprints at a time
     all_tiles: bool = False  # whether even empty tiles are sent
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -44,28 +44,35 @@ class _DrawnCell:
     blended: BlendedView | None
 
 
-class SharedView:
+class ShardedCompositor:
     """All of `ranks` call `add` any number of times, then `draw`, and then perhaps `backward`."""
 
-    def __init__(self, ground: Ground, ranks: Sequence[int], sight: Sight, channels: int) -> None:
-        self._ground, self._ranks, self._sight, self._channels = ground, ranks, sight, channels
-        self._device = ground.kernels.device
-        self._store = torch.device("cpu") if ground.frugal else self._device
-        self._tiling = Tiling(sight.width, sight.height, self._device)
+    def __init__(
+        self, context: ShardContext, ranks: Sequence[int], frustum: Frustum, channels: int
+    ) -> None:
+        self._context, self._ranks, self._frustum, self._channels = (
+            context,
+            ranks,
+            frustum,
+            channels,
+        )
+        self._device = context.kernels.device
+        self._store = torch.device("cpu") if context.paged else self._device
+        self._tiling = Tiling(frustum.width, frustum.height, self._device)
         self._floats = layout.HEAD + channels
         # A parcel is a Gaussian's row, its reach, and the cell that it is for.
-        self._parcels = [torch.empty(0, self._floats + 3, dtype=torch.float32, device=self._store)]
+        self._records = [torch.empty(0, self._floats + 3, dtype=torch.float32, device=self._store)]
         self._origins: list[Tensor] = []
 
     def add(self, rows: Tensor, boxes: Tensor) -> None:
         """Some of this rank's Gaussians, projected."""
         visible = (boxes[0] > 0).nonzero()[:, 0]
         heads, reach = rows[visible, : self._floats], boxes[:2, visible].T
-        chosen, cells = self._sight.route(heads, reach, self._ground.partition.boxes)
-        parcels = torch.cat([heads[chosen], reach[chosen], cells[:, None].float()], 1)
-        self._parcels.append(parcels.to(self._store))
+        chosen, cells = self._frustum.route(heads, reach, self._context.partition.boxes)
+        records = torch.cat([heads[chosen], reach[chosen], cells[:, None].float()], 1)
+        self._records.append(records.to(self._store))
         self._origins.append(visible[chosen].to(self._store))
-        self._ground.counts["Gaussians in view"] += len(visible)
+        self._context.counts["Gaussians in view"] += len(visible)
 
     def draw(
         self, background: Tensor, differentiable: bool, skipped: Tensor | None = None
@@ -74,24 +81,24 @@ class SharedView:
 
         Afterwards `hidden` says in which tiles nearer ranks let no light through to this one.
         """
-        ground, link, partition = self._ground, self._ground.link, self._ground.partition
-        self._deliver()
-        order = partition.front_to_back(self._sight.eye)
+        context, comm, partition = self._context, self._context.comm, self._context.partition
+        self._exchange_halo()
+        order = partition.front_to_back(self._frustum.eye)
         own = self._own_layer(
-            [c for c in order if c in partition.cells_of(link.rank)], differentiable
+            [c for c in order if c in partition.cells_of(comm.rank)], differentiable
         )
         sent = self._worth_sending(own, skipped)
         ranks = [
             r for r in dict.fromkeys(c // partition.per_rank for c in order) if r in self._ranks
         ]
-        layers = link.share("layers", Layer.of(own, sent).packed(), ranks)
-        layers, place = [Layer.unpacked(rows) for rows in layers], ranks.index(link.rank)
+        layers = comm.all_gather("layers", Layer.of(own, sent).packed(), ranks)
+        layers, place = [Layer.unpacked(rows) for rows in layers], ranks.index(comm.rank)
         picture = self._tiling.clear(self._channels)
         for index, layer in enumerate(layers):
             if index == place:
                 self.hidden = picture[..., -1].amax(1) < OPAQUE
                 self._light = picture[..., -1] * sent[:, None]
-            ground.kernels.fold(picture, layer.tiles, layer.places)
+            context.kernels.fold(picture, layer.tiles, layer.places)
         self._behind, self._background = layers[place + 1 :], background
         color, transmittance = self._tiling.joined(picture).tensor_split([self._channels], -1)
         return torch.addcmul(color, transmittance, background), transmittance
@@ -105,7 +112,7 @@ class SharedView:
         if v_transmittance is not None:
             shade += self._tiling.split(v_transmittance)[..., 0]
         for layer in reversed(self._behind):
-            layer.put_before(shade, v_color)
+            layer.fold_gradient(shade, v_color)
         sums = self._pool.new_zeros(len(self._pool), self._floats)
         for drawn in reversed(self._cells):
             places = drawn.layer.places
@@ -117,8 +124,8 @@ class SharedView:
             v_rows = self._new_rows(len(drawn.members))
             blended.backward(v_own, v_light, absgrad, v_rows, moments)
             sums[drawn.members] = v_rows[: len(drawn.members), : self._floats].to(sums)
-            drawn.layer.put_before(shade, v_color)
-        self._send_back(sums)
+            drawn.layer.fold_gradient(shade, v_color)
+        self._return_halo_gradients(sums)
 
     def sums(self, source: int, out: Tensor) -> Tensor:
         """Into rows like those of that call to `add`."""
@@ -126,33 +133,33 @@ class SharedView:
         out.zero_()[:, : self._floats].index_add_(0, self._origins[source].to(self._device), sums)
         return out
 
-    def _deliver(self) -> None:
-        ground, parcels = self._ground, torch.cat(self._parcels)
-        owners = parcels[:, -1].long() // ground.partition.per_rank
+    def _exchange_halo(self) -> None:
+        context, records = self._context, torch.cat(self._records)
+        owners = records[:, -1].long() // context.partition.per_rank
         self._routes = {rank: (owners == rank).nonzero()[:, 0] for rank in self._ranks}
-        outgoing = {rank: parcels[route] for rank, route in self._routes.items()}
-        arrived = ground.link.exchange("footprints", outgoing)
-        self._parcels, self._pool = [], torch.cat(list(arrived.values()))
+        outgoing = {rank: records[route] for rank, route in self._routes.items()}
+        arrived = context.comm.all_to_all("footprints", outgoing)
+        self._records, self._pool = [], torch.cat(list(arrived.values()))
         self._arrivals = [len(rows) for rows in arrived.values()]
-        ground.counts["footprints lent"] += len(parcels) - len(outgoing[ground.link.rank])
+        context.counts["footprints lent"] += len(records) - len(outgoing[context.comm.rank])
 
-    def _send_back(self, sums: Tensor) -> None:
-        link = self._ground.link
+    def _return_halo_gradients(self, sums: Tensor) -> None:
+        comm = self._context.comm
         owed = dict(zip(self._ranks, sums.split(self._arrivals), strict=True))
         back = {
             rank: sums.new_empty(len(route), self._floats) for rank, route in self._routes.items()
         }
-        del back[link.rank]
-        own = owed.pop(link.rank)
-        link.swap("footprints", owed, back)
+        del back[comm.rank]
+        own = owed.pop(comm.rank)
+        comm.send_receive("footprints", owed, back)
         sizes = [len(origins) for origins in self._origins]
         gathered = sums.new_zeros(sum(sizes), self._floats)
-        for rank, rows in {**back, link.rank: own}.items():
+        for rank, rows in {**back, comm.rank: own}.items():
             gathered[self._routes[rank]] = rows
         self._sums = gathered.split(sizes)
 
     def _own_layer(self, cells: list[int], differentiable: bool) -> Tensor:
-        own, keep = self._tiling.clear(self._channels), differentiable and not self._ground.frugal
+        own, keep = self._tiling.clear(self._channels), differentiable and not self._context.paged
         self._cells: list[_DrawnCell] = []
         for cell in cells:
             if not len(members := (self._pool[:, -1] == cell).nonzero()[:, 0]):
@@ -165,12 +172,12 @@ class SharedView:
                 self._cells.append(
                     _DrawnCell(cell, members, layer, light, blended if keep else None)
                 )
-            self._ground.kernels.fold(own, layer.tiles, layer.places)
+            self._context.kernels.fold(own, layer.tiles, layer.places)
         return own
 
     def _worth_sending(self, own: Tensor, skipped: Tensor | None) -> Tensor:
-        counts = self._ground.counts
-        filled = covered(own) | self._ground.all_tiles
+        counts = self._context.counts
+        filled = covered(own) | self._context.all_tiles
         sent = filled if skipped is None else filled & ~skipped
         total, filled_count, sent_count = len(own), int(filled.sum()), int(sent.sum())
         counts.update(
@@ -183,16 +190,18 @@ class SharedView:
         return sent
 
     def _blend(self, cell: int, members: Tensor, keep: bool) -> tuple[BlendedView, Tensor, Tensor]:
-        ground, sight, count = self._ground, self._sight, len(members)
-        parcels = self._pool[members].to(self._device)
+        context, frustum, count = self._context, self._frustum, len(members)
+        records = self._pool[members].to(self._device)
         rows = self._new_rows(count).zero_()
-        rows[:count, : self._floats] = parcels[:, : self._floats]
-        boxes = rows.new_zeros(ground.kernels.box_fields, len(rows))
+        rows[:count, : self._floats] = records[:, : self._floats]
+        boxes = rows.new_zeros(context.kernels.box_fields, len(rows))
         columns = [self._floats, self._floats + 1, 0, 1, layout.DEPTH]  # as a card's; a CPU has two
-        boxes[:, :count] = parcels[:, columns[: len(boxes)]].T
-        image, light = (rows.new_empty(sight.height, sight.width, c) for c in (self._channels, 1))
-        walls = sight.cell(ground.partition.boxes[cell])
-        return ground.kernels.blend(rows, boxes, None, (image, light), keep, walls), image, light
+        boxes[:, :count] = records[:, columns[: len(boxes)]].T
+        image, light = (
+            rows.new_empty(frustum.height, frustum.width, c) for c in (self._channels, 1)
+        )
+        planes = frustum.cell(context.partition.boxes[cell])
+        return context.kernels.blend(rows, boxes, None, (image, light), keep, planes), image, light
 
     def _new_rows(self, count: int) -> Tensor:
         shape = layout.round_up(count), layout.row_floats(self._channels)

@@ -20,56 +20,58 @@ from ..splat.pieces import PIECE, InPieces, Pieces
 from ..splat.rendering.renderer import Easel, Renderer
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
-from .crew import Crew, check_room
-from .photos import PhotoDealer
+from .photos import PhotoSender
+from .process_group import ProcessGroup, check_room
 from .routing import may_show
 
 STEPS_PER_RANK = 4  # in one order: the ranks all meet only between orders
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
 
-class ShardedScene:
+class ShardedModel:
     trains_surfaces = False  # its layers carry only colour
 
-    def __init__(self, crew: Crew, savings: frozenset[str] = frozenset(messages.SAVINGS)) -> None:
-        self._crew, self._savings, stages = crew, savings, crew.worker.stages
+    def __init__(
+        self, group: ProcessGroup, savings: frozenset[str] = frozenset(messages.SAVINGS)
+    ) -> None:
+        self._group, self._savings, stages = group, savings, group.worker.stages
         self.name, self.pixels_per_second = stages.name, stages.pixels_per_second
         self.device = stages.kernels.device
         self._waiting: list[Step] = []
-        self._photos = PhotoDealer(crew)
+        self._photos = PhotoSender(group.size, group.send_photo)
         self._steps = self._rounds = 0
 
     def __len__(self) -> int:
-        return sum(sum(report.counts) for report in self._crew.reports)
+        return sum(sum(report.counts) for report in self._group.reports)
 
     def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
-        crew, dealt = self._crew, [0] * self._crew.size
+        group, dealt = self._group, [0] * self._group.size
         most = limit if limit and limit < MAX_GAUSSIANS else len(table)
-        check_room(most, crew.size, crew.worker.limit)
+        check_room(most, group.size, group.worker.limit)
         # Small enough that every rank gets some, however the pieces came.
-        share = min(PIECE, -(-len(table) // crew.size))
+        share = min(PIECE, -(-len(table) // group.size))
         begun = False
         for piece in table.pieces():
             if not begun:
-                crew.order(messages.Begin(piece.sh_degree, self._savings))
-                begun, self._photos = True, PhotoDealer(crew)
+                group.broadcast(messages.Begin(piece.sh_degree, self._savings))
+                begun, self._photos = True, PhotoSender(group.size, group.send_photo)
             for rows in piece.rows().split(share):
                 rank = dealt.index(min(dealt))
-                crew.order(messages.Receive(rank), rows)
+                group.broadcast(messages.Receive(rank), rows)
                 dealt[rank] += len(rows)
-        crew.order(messages.Settle(limit if limit and limit < len(table) else None))
+        group.broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
 
     def start(self, step: Step) -> None:
         self._waiting.append(step)
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         wait = wait or not self._steps  # the first, so that there is a loss to show
-        if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._crew.size):
-            steps, lessons = self._waiting, [self._lesson(step) for step in self._waiting]
-            rounds = _in_rounds(lessons)
+        if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._group.size):
+            steps, specs = self._waiting, [self._spec(step) for step in self._waiting]
+            rounds = _in_rounds(specs)
             order, self._waiting = [index for together in rounds for index in together], []
-            self._steps, self._rounds = self._steps + len(lessons), self._rounds + len(rounds)
-            rows = self._crew.order(messages.Train([lessons[index] for index in order])).numpy()
+            self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
+            rows = self._group.broadcast(messages.Train([specs[index] for index in order])).numpy()
             return [_outcome(steps[index], row) for index, row in zip(order, rows, strict=True)]
         return []
 
@@ -77,10 +79,10 @@ class ShardedScene:
         self._waiting = []
 
     def refine(self, count: int, fade: float) -> None:
-        self._crew.order(messages.Refine(count, fade))
+        self._group.broadcast(messages.Refine(count, fade))
 
     def keep_most_opaque(self, count: int) -> None:
-        self._crew.order(messages.Settle(count))
+        self._group.broadcast(messages.Rebalance(count))
 
     def table(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
@@ -95,14 +97,16 @@ class ShardedScene:
         return self.renderer_of(self.sample(details), near_plane)
 
     def renderer_of(self, sample: Gaussians, near_plane: float) -> Renderer:
-        kernels = self._crew.worker.stages.kernels
-        easel = Easel(self.name, rasterizer_of(kernels), _SharedCanvas(self._crew), kernels.device)
+        kernels = self._group.worker.stages.kernels
+        easel = Easel(
+            self.name, rasterizer_of(kernels), _ShardedCanvas(self._group), kernels.device
+        )
         return Renderer(sample, easel, near_plane)
 
     def figures(self) -> dict[str, Any]:
         """Totals so far, for metrics.json and the benchmark."""
-        reports = self._crew.reports
-        sent = sum((Counter(report.sent) for report in reports), self._crew.control.sent)
+        reports = self._group.reports
+        sent = sum((Counter(report.sent) for report in reports), self._group.control.sent)
         work = sum((Counter(report.work) for report in reports), Counter())
         work["most resident"] = max(report.work["most resident"] for report in reports)
         return {
@@ -113,28 +117,30 @@ class ShardedScene:
         }
 
     def _fetched(self, stride: int = 1) -> Iterator[Parameters]:
-        for rank, report in enumerate(self._crew.reports):
+        for rank, report in enumerate(self._group.reports):
             for page, count in enumerate(report.counts):
                 for start in range(0, count, PIECE * stride):
                     order = messages.Fetch(
                         rank, page, start, min(count, start + PIECE * stride), stride
                     )
-                    yield Parameters.from_rows(self._crew.order(order))
+                    yield Parameters.from_rows(self._group.broadcast(order))
 
-    def _lesson(self, step: Step) -> messages.Lesson:
-        look = messages.Look(messages.Lens.of(step.target.camera), step.options, step.sh_degree)
+    def _spec(self, step: Step) -> messages.StepSpec:
+        draw = messages.DrawSpec(
+            messages.CameraSpec.of(step.target.camera), step.options, step.sh_degree
+        )
         ranks = self._ranks_for(step.target.camera)
-        number = self._photos.deal(step.target, ranks)
+        number = self._photos.send(step.target, ranks)
         learning = step.ssim_weight, step.rates, step.statistics, step.gain, step.measure
-        return messages.Lesson(look, ranks, number, step.background, *learning)
+        return messages.StepSpec(draw, ranks, number, step.background, *learning)
 
     def _ranks_for(self, camera: Camera) -> list[int]:
         """Those that own a Gaussian that may show, and those in whose space it may."""
-        crew, partition = self._crew, self._crew.worker.holding.partition
+        group, partition = self._group, self._group.worker.shard.partition
         if "consolidation" not in self._savings or not partition:
-            return list(range(crew.size))
-        spaces, needed = np.array([partition.box_of(rank) for rank in range(crew.size)]), set()
-        for rank, report in enumerate(crew.reports):
+            return list(range(group.size))
+        spaces, needed = np.array([partition.box_of(rank) for rank in range(group.size)]), set()
+        for rank, report in enumerate(group.reports):
             bounds = np.array(report.bounds).reshape(-1, 1, 2, 3)
             overlaps = np.maximum(bounds, spaces)[:, :, 0], np.minimum(bounds, spaces)[:, :, 1]
             if (shown := may_show(camera, np.stack(overlaps, 2)).any(0)).any():
@@ -147,14 +153,14 @@ def _outcome(step: Step, row: np.ndarray) -> Outcome:
     return Outcome(float(row[0]), int(row[1]), found)
 
 
-def _in_rounds(lessons: list[messages.Lesson]) -> list[list[int]]:
+def _in_rounds(specs: list[messages.StepSpec]) -> list[list[int]]:
     """By index. Each goes into the first round in which its ranks have nothing else to do."""
     rounds: list[tuple[set[int], list[int]]] = []
-    for index, lesson in enumerate(lessons):
-        free = next((entry for entry in rounds if entry[0].isdisjoint(lesson.ranks)), None)
+    for index, spec in enumerate(specs):
+        free = next((entry for entry in rounds if entry[0].isdisjoint(spec.ranks)), None)
         if free is None:
             rounds.append(free := (set(), []))
-        free[0].update(lesson.ranks)
+        free[0].update(spec.ranks)
         free[1].append(index)
     return [together for _, together in rounds]
 
@@ -169,19 +175,21 @@ class _Sample(Gaussians):
         return self.count
 
 
-class _SharedCanvas:
+class _ShardedCanvas:
     """Draws what the ranks hold, whatever it is given."""
 
     packed, local = False, False
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, group: ProcessGroup) -> None:
+        self._group = group
 
     def draw(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
     ) -> Picture:
         (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
-        lens = messages.Lens(view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height))
-        look = messages.Look(lens, options, splats.sh_degree or 0)
-        drawn = self._crew.order(messages.Draw(look, background.tolist()))[None]
+        lens = messages.CameraSpec(
+            view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height)
+        )
+        draw = messages.DrawSpec(lens, options, splats.sh_degree or 0)
+        drawn = self._group.broadcast(messages.Draw(draw, background.tolist()))[None]
         return Picture(*torch.tensor_split(drawn, [len(background)], -1))

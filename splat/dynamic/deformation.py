@@ -13,14 +13,14 @@ from . import hyperparameters
 from .neighbours import Voxels, nearest
 
 
-class Field:
+class DeformationField:
     def __init__(self, means: Tensor, spacing: float) -> None:
         """A node stands at the middle of the `means` [N, 3] in each occupied voxel."""
         voxels = Voxels.of(means, spacing)
         nodes = torch.stack([voxels.sums(axis) for axis in means.T], 1) / voxels.sums()[:, None]
         self.nodes, self._spacing = nodes.cpu().numpy(), spacing
         distances, indices = nearest(
-            nodes, means, min(hyperparameters.NODES_A_GAUSSIAN, len(nodes))
+            nodes, means, min(hyperparameters.NODES_PER_GAUSSIAN, len(nodes))
         )
         weights = _HostWeights if means.is_cpu else _DeviceWeights
         self._weights = weights(distances / spacing, indices, len(nodes))
@@ -33,19 +33,21 @@ class Field:
         """The adjoint of `spread`."""
         return self._weights.gather(at_means)
 
-    def smoothed(self, at_means: Tensor, trust: Tensor) -> Tensor:
-        """Each takes its neighbourhood's average, weighted by `trust` [N, 1]."""
-        return self.spread(self.gather(at_means * trust) / self.gather(trust).clip(1e-20))
+    def smoothed(self, at_means: Tensor, confidence: Tensor) -> Tensor:
+        """Each takes its neighbourhood's average, weighted by `confidence` [N, 1]."""
+        return self.spread(self.gather(at_means * confidence) / self.gather(confidence).clip(1e-20))
 
-    def turns(self, means: Tensor, shifts: Tensor, trust: Tensor) -> Tensor:
+    def rotations(self, means: Tensor, shifts: Tensor, confidence: Tensor) -> Tensor:
         """[N, 3]: the small rotation, as axis times angle, that best explains the `shifts` of each
         one's neighbourhood."""
         middle = means.cpu().numpy().mean(0, dtype=np.float64)
         means = means - torch.from_numpy(middle).to(means.device)
         squares = (means[:, :, None] * means[:, None]).flatten(1)
         twists = means.roll(-1, 1) * shifts.roll(1, 1) - means.roll(1, 1) * shifts.roll(-1, 1)
-        sums = self.gather(torch.cat([means, shifts, twists, squares], 1) * trust)
-        centre, drift, twist, square = np.split(sums / self.gather(trust).clip(1e-20), [3, 6, 9], 1)
+        sums = self.gather(torch.cat([means, shifts, twists, squares], 1) * confidence)
+        centre, drift, twist, square = np.split(
+            sums / self.gather(confidence).clip(1e-20), [3, 6, 9], 1
+        )
         spread = square.reshape(-1, 3, 3) - centre[:, :, None] * centre[:, None]
         # A node with few Gaussians, or all in a line, says little about its rotation.
         size = np.trace(spread, axis1=1, axis2=2) + (hyperparameters.STIFFNESS * self._spacing) ** 2

@@ -12,10 +12,10 @@ from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.loading import load_kernels
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
-from .comm import Link
+from .comm import Communicator
+from .compositor import ShardContext, ShardedCompositor
 from .partition import SAMPLES_PER_CELL, Partition, thinned
-from .routing import Sight
-from .shared_view import Ground, SharedView
+from .routing import Frustum
 
 
 class Shards:
@@ -33,26 +33,26 @@ class Shards:
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)  # NCCL's point-to-point calls hang on any other
         kernels = load_kernels(device) if device.type == "cuda" else CpuKernels()
-        self._link = Link(_carrier(kernels.device, group), group)
+        self._comm = Communicator(_transport_device(kernels.device, group), group)
         self._kernels: Kernels = kernels
-        self._ground: Ground | None = None
+        self._context: ShardContext | None = None
 
     @property
     def rank(self) -> int:
-        return self._link.rank
+        return self._comm.rank
 
     @property
     def size(self) -> int:
-        return self._link.size
+        return self._comm.size
 
     @property
     def bytes_sent(self) -> int:
         """By this rank, so far."""
-        return self._link.sent.total()
+        return self._comm.sent.total()
 
     def __call__(self, splats: Splats, views: Views, options: Options) -> Projection:
-        ground = self._ground or self._cut(splats.means)
-        return NativeProjection(_SharedKernels(ground), splats, views, options)
+        context = self._context or self._cut(splats.means)
+        return NativeProjection(_ShardedKernels(context), splats, views, options)
 
     @torch.no_grad()
     def balance(
@@ -69,8 +69,8 @@ class Shards:
         optimizers = list(optimizers)
 
         def moved(rows: Tensor) -> Tensor:
-            outgoing = {rank: rows[owners == rank] for rank in self._link.everyone}
-            return torch.cat(list(self._link.exchange("balance", outgoing).values()))
+            outgoing = {rank: rows[owners == rank] for rank in self._comm.ranks}
+            return torch.cat(list(self._comm.all_to_all("balance", outgoing).values()))
 
         for name, old in list(params.items()):
             params[name] = new = torch.nn.Parameter(moved(old), old.requires_grad)
@@ -83,17 +83,17 @@ class Shards:
 
     def gather(self, rows: Tensor) -> Tensor:
         """All ranks' rows on rank 0, and none on the others."""
-        outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._link.everyone}
-        return torch.cat(list(self._link.exchange("export", outgoing).values()))
+        outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._comm.ranks}
+        return torch.cat(list(self._comm.all_to_all("export", outgoing).values()))
 
-    def _cut(self, means: Tensor) -> Ground:
+    def _cut(self, means: Tensor) -> ShardContext:
         sample = thinned(means.detach(), SAMPLES_PER_CELL).float()
-        partition = Partition.agreed(self._link, sample, len(means), 1)
-        self._ground = Ground(self._link, self._kernels, partition)
-        return self._ground
+        partition = Partition.agreed(self._comm, sample, len(means), 1)
+        self._context = ShardContext(self._comm, self._kernels, partition)
+        return self._context
 
 
-def _carrier(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
+def _transport_device(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
     """Where tensors must be in order to be sent: gloo sends only from the host's memory."""
     running = dist.is_available() and dist.is_initialized()
     by_gloo = running and "cuda:nccl" not in dist.get_backend_config(group)
@@ -101,8 +101,8 @@ def _carrier(device: torch.device, group: "dist.ProcessGroup | None") -> torch.d
 
 
 @dataclass(frozen=True)
-class _SharedBlend:
-    view: SharedView
+class _ShardedBlend:
+    view: ShardedCompositor
 
     def backward(
         self,
@@ -116,12 +116,12 @@ class _SharedBlend:
         self.view.sums(0, v_rows)
 
 
-class _SharedKernels:
+class _ShardedKernels:
     """A device's kernels, but for the two that need the other ranks."""
 
-    def __init__(self, ground: Ground) -> None:
-        self._ground, self.project = ground, ground.kernels.project
-        self.device, self.box_fields = ground.kernels.device, ground.kernels.box_fields
+    def __init__(self, context: ShardContext) -> None:
+        self._context, self.project = context, context.kernels.project
+        self.device, self.box_fields = context.kernels.device, context.kernels.box_fields
 
     def project_backward(
         self,
@@ -132,9 +132,9 @@ class _SharedKernels:
         gradients: Arrays,
         v_pose: Tensor | None,
     ) -> None:
-        self._ground.kernels.project_backward(arrays, viewpoint, v_rows, boxes, gradients, v_pose)
+        self._context.kernels.project_backward(arrays, viewpoint, v_rows, boxes, gradients, v_pose)
         if v_pose is not None:
-            v_pose.copy_(self._ground.link.total("poses", v_pose))
+            v_pose.copy_(self._context.comm.all_reduce("poses", v_pose))
 
     def blend(
         self,
@@ -144,14 +144,14 @@ class _SharedKernels:
         pictures: tuple[Tensor, Tensor],
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
-    ) -> _SharedBlend:
+    ) -> _ShardedBlend:
         assert isinstance(place, Viewpoint)
         height, width, channels = pictures[0].shape
         matrices: list[np.ndarray] = [matrix.detach().cpu().numpy() for matrix in place[:2]]
-        sight = Sight.of(matrices[0], matrices[1], width, height)
-        view = SharedView(self._ground, self._ground.link.everyone, sight, channels)
+        frustum = Frustum.of(matrices[0], matrices[1], width, height)
+        view = ShardedCompositor(self._context, self._context.comm.ranks, frustum, channels)
         view.add(rows, boxes)
         behind = rows.new_zeros(channels) if background is None else background
         for out, drawn in zip(pictures, view.draw(behind, differentiable), strict=True):
             out.copy_(drawn)
-        return _SharedBlend(view)
+        return _ShardedBlend(view)

@@ -41,7 +41,7 @@ def estimate_gains(capture: Capture, random: np.random.Generator) -> np.ndarray:
     return np.exp(gains * (np.abs(gains).max() > NEGLIGIBLE))
 
 
-def corrected(view: View, gain: np.ndarray) -> View:
+def color_corrected(view: View, gain: np.ndarray) -> View:
     """As the median camera would have recorded it."""
     if (gain == 1).all():
         return view

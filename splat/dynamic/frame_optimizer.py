@@ -1,0 +1,269 @@
+"""From one frame's scene to the next one's."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...raster.cpu.machine import default_machine
+from ..backends.parameters import COLOR, GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, Parameters
+from ..backends.step import Step, Target
+from ..datasets.capture import View
+from ..gaussians import Gaussians
+from ..rendering.renderer import Easel, Renderer
+from ..train.hyperparameters import SSIM_WEIGHT
+from . import hyperparameters, relocate
+from .change_detection import Observation, contained, moved, with_neighbours
+from .compositor import FrameContext
+from .deformation import DeformationField
+from .grid import Grid
+from .relocate import split
+from .tracking import rotate, track
+from .windows import WindowedView, make_windows
+
+
+@dataclass(frozen=True)
+class FrameState:
+    """All that a frame leaves to the next. The lists are by training camera, and a optimizer
+    leaves the tensors on its device."""
+
+    frame: int
+    values: Tensor  # [N, fields], as a table's
+    velocities: Tensor  # [N, 3], a frame
+    dynamic_frames: Tensor  # [N] uint8: for how many more frames each is dynamic
+    colors: list[np.ndarray]  # [h, w, 3] uint8: each cell when it last changed
+    depths: list[np.ndarray]  # [h, w] float32: a few frames old
+
+    def to(self, device: torch.device) -> "FrameState":
+        tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
+
+
+@dataclass(frozen=True)
+class FrameReport:
+    moved: int = 0  # Gaussians that were dynamic; the rest are as they were, to the bit
+    recycled: int = 0
+    unplaced: int = 0  # spawn for which no spare was left
+    steps: int = 0
+    loss: float = 0.0  # over the windows
+
+
+class FrameOptimizer:
+    """A frame depends on nothing but the frame_state, its views, and these arguments."""
+
+    def __init__(
+        self, context: FrameContext, details: dict[str, Any], steps: int, seed: int
+    ) -> None:
+        """`details` are the scenes' other fields, and `steps` are for each frame."""
+        self._context, self._details, self._steps, self._seed = context, details, steps, seed
+        self._easel = Easel.of(context.stages.name, context.stages.kernels)
+
+    def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> FrameState:
+        """From the first frame's scene and training views."""
+        values = relocate.with_spares(Parameters.of(scene, scene.sh_degree).values[:], spares)
+        static_layers = torch.zeros(len(values), 3, dtype=torch.float32, device=values.device)
+        static = torch.zeros(len(values), dtype=torch.uint8, device=values.device)
+        return self.seen_through(FrameState(0, values, static_layers, static, [], []), views)
+
+    def seen_through(self, frame_state: FrameState, views: Sequence[View]) -> FrameState:
+        """With what it holds for each camera taken anew, from the training views of its frame."""
+        grids, renderer = (
+            [Grid.of(view.camera) for view in views],
+            self.renderer(frame_state.values),
+        )
+        background = self._context.background
+        colors = [grid.colors(view, background) for grid, view in zip(grids, views, strict=True)]
+        return replace(
+            frame_state, colors=colors, depths=[_depths(renderer, grid) for grid in grids]
+        )
+
+    def scene(self, values: Tensor) -> Gaussians:
+        return Gaussians(
+            means=values[:, MEAN],
+            quats=values[:, QUAT],
+            log_scales=values[:, LOG_SCALE],
+            logit_opacities=values[:, LOGIT.start],
+            sh=values[:, COLOR.start :].unflatten(1, (-1, 3)),
+            background=self._context.background,
+            **self._details,
+        )
+
+    def renderer(self, values: Tensor) -> Renderer:
+        return Renderer(self.scene(values), self._easel, self._context.near_plane)
+
+    def advance(
+        self, frame_state: FrameState, views: Sequence[View | None]
+    ) -> tuple[FrameState, FrameReport]:
+        """`views` are the training cameras' of the next frame, with None for any that is lost."""
+        observations = self._observe(frame_state, views)
+        frame_state = replace(frame_state.to(self._context.device), frame=frame_state.frame + 1)
+        if not observations:
+            return frame_state, FrameReport()
+        frame_state, report = self._optimize(
+            self._detect_changes(frame_state, observations), list(observations.values())
+        )
+        colors, depths = list(frame_state.colors), list(frame_state.depths)
+        renderer = self.renderer(frame_state.values)
+        for camera, observation in observations.items():
+            if not report.unplaced:  # or else the change static_layers counts in the next frame
+                colors[camera] = observation.remembered(colors[camera])
+            if (camera + frame_state.frame * hyperparameters.DEPTH_MAPS_PER_FRAME) % len(
+                views
+            ) < hyperparameters.DEPTH_MAPS_PER_FRAME:
+                depths[camera] = _depths(renderer, observation.grid)
+        return replace(frame_state, colors=colors, depths=depths), report
+
+    def _observe(
+        self, frame_state: FrameState, views: Sequence[View | None]
+    ) -> dict[int, Observation]:
+        """By camera. Most of the time goes on shrinking the photos, which frees the interpreter."""
+        background = self._context.background
+        with ThreadPoolExecutor(default_machine().threads) as pool:
+            jobs = {
+                camera: pool.submit(Observation.of, view, frame_state.colors[camera], background)
+                for camera, view in enumerate(views)
+                if view is not None
+            }
+        return {camera: job.result() for camera, job in jobs.items()}
+
+    def _detect_changes(
+        self, frame_state: FrameState, observations: dict[int, Observation]
+    ) -> FrameState:
+        used = ~relocate.is_spare(frame_state.values)
+        values = frame_state.values[:, GEOMETRY][used]
+        means, solid = values[:, MEAN], values[:, LOGIT.start] > hyperparameters.SOLID_LOGIT
+        seen = list(observations.values())
+        found = moved(means, solid, seen, [frame_state.depths[c] for c in observations])
+        if found.any():
+            distance = hyperparameters.NEIGHBOURHOOD * _cell_size(means[found], seen)
+            found = with_neighbours(means, found, distance)
+            found[found.clone()] = contained(values[found], distance)
+        dynamic_frames = frame_state.dynamic_frames.clamp_min(1) - 1
+        dynamic_frames[used.nonzero()[found, 0]] = hyperparameters.DYNAMIC_FRAMES
+        dynamic_frames *= used
+        return replace(
+            frame_state,
+            dynamic_frames=dynamic_frames,
+            velocities=frame_state.velocities * (dynamic_frames > 0)[:, None],
+        )
+
+    def _optimize(
+        self, frame_state: FrameState, observations: Sequence[Observation]
+    ) -> tuple[FrameState, FrameReport]:
+        context, random = self._context, np.random.default_rng([self._seed, frame_state.frame])
+        spare, is_dynamic = relocate.is_spare(frame_state.values), frame_state.dynamic_frames > 0
+        places, spares = is_dynamic.nonzero()[:, 0], spare.nonzero()[:, 0]
+        values = frame_state.values[places]
+        before = values[:, MEAN].clone()
+        values[:, MEAN] += hyperparameters.KEPT_SPEED * frame_state.velocities[places]
+        static = context.table(frame_state.values[~(is_dynamic | spare)])
+        expected = values[:, MEAN].T.contiguous()
+        views = [
+            make_windows(context, observation, static, expected) for observation in observations
+        ]
+        if not (views := [view for view in views if view.windows]):
+            return frame_state, FrameReport()
+        order = _shuffled(views, random)
+
+        dynamic, cell_size = context.table(values), 0.0
+        if len(places):
+            cell_size = _cell_size(before, observations)
+            track(context, dynamic, order, cell_size)
+            rotate(dynamic, before, cell_size)
+            self._apply_dome(dynamic)
+        wrong = relocate.wrong_cells(context, views, dynamic)
+        relocate.remove_floaters(views, wrong, dynamic)
+        new = relocate.spawn(views, wrong, values.shape[1], _distance(frame_state), random)
+        new, unplaced = new[: len(spares)], len(new[len(spares) :])
+        if not len(dynamic := Parameters.joined([dynamic, context.table(new)])):
+            return frame_state, FrameReport(unplaced=unplaced)
+        splits = relocate.split_count(len(dynamic), len(spares) - len(new), len(spare))
+        dynamic, loss = refine(context, dynamic, order, self._steps, splits)
+        self._apply_dome(dynamic)
+
+        values = relocate.finalize(dynamic)
+        added = spares[: len(values) - len(places)]
+        everyone, velocities = torch.cat([places, added]), _velocities(before, values, cell_size)
+        frame_state = replace(
+            frame_state,
+            values=frame_state.values.index_copy(0, everyone, values),
+            velocities=frame_state.velocities.index_copy(0, everyone, velocities),
+            dynamic_frames=frame_state.dynamic_frames.index_fill(
+                0, added, hyperparameters.DYNAMIC_FRAMES
+            ),
+        )
+        return frame_state, FrameReport(len(everyone), len(added), unplaced, self._steps, loss)
+
+    def _apply_dome(self, dynamic: Parameters) -> None:
+        if self._context.dome:
+            self._context.dome.apply(dynamic)
+
+
+def _shuffled(views: Sequence[WindowedView], random: np.random.Generator) -> Iterator[WindowedView]:
+    while True:
+        yield from (views[index] for index in random.permutation(len(views)))
+
+
+def _distance(frame_state: FrameState) -> float:
+    """How far the cameras are from what they see."""
+    depths = np.concatenate([depths[::4, ::4].ravel() for depths in frame_state.depths])
+    return float(np.median(drawn)) if len(drawn := depths[np.isfinite(depths)]) else 1.0
+
+
+def _cell_size(means: Tensor, observations: Sequence[Observation]) -> float:
+    """What a cell spans at these Gaussians, for a typical camera."""
+    sample = means[:: len(means) // 200 + 1].cpu().numpy()
+    cameras = [observation.grid.camera for observation in observations]
+    return float(np.median([np.linalg.norm(sample - c.position, axis=1) / c.fx for c in cameras]))
+
+
+def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
+    """Smoothed. Those that `values` has beyond `before` take their neighbours'."""
+    shifts, confidence = (values.new_zeros(len(values), width) for width in (3, 1))
+    if not len(before):
+        return shifts
+    shifts[: len(before)] = values[: len(before), MEAN] - before
+    confidence[: len(before)] = values[: len(before), LOGIT].sigmoid()
+    field = DeformationField(values[:, MEAN], hyperparameters.LEVELS[-1].spacing * cell_size)
+    return field.smoothed(shifts, confidence)
+
+
+def _depths(renderer: Renderer, grid: Grid) -> np.ndarray:
+    """Infinite where little is drawn."""
+    layers = renderer.draw(grid.camera, sh_degree=0, depth=True)
+    return layers.depth.masked_fill(layers.alpha < 0.5, torch.inf).cpu().numpy()
+
+
+def refine(
+    context: FrameContext,
+    dynamic: Parameters,
+    views: Iterator[WindowedView],
+    steps: int,
+    splits: int,
+) -> tuple[Parameters, float]:
+    """A step is one camera. Returns the table, up to `splits` longer, and the last steps' loss."""
+    stages, split_at, losses = context.stages, int(steps * hyperparameters.SPLIT_AT), []
+    for index, windowed in enumerate(islice(views, steps)):
+        if splits and index == split_at:
+            dynamic = split(dynamic, splits)
+        share = hyperparameters.FINAL_SHARE ** (index / steps)
+        rates = hyperparameters.RATES.scaled(share)
+        how = context.background, context.options, dynamic.sh_degree, SSIM_WEIGHT, rates
+        whole = windowed.observation.view.camera
+        for view, static_layers in windowed.windows:
+            camera = view.camera
+            step = Step(Target(view, camera), *how, statistics=bool(splits) and index < split_at)
+            composite = static_layers.draw(stages.kernels, context.project(dynamic, camera))
+            loss, v_image = stages.loss(composite.image, step)
+            # The loss is a mean, and a pixel should count alike in a window of any size.
+            area = camera.width * camera.height / (whole.width * whole.height)
+            sums = composite.backward(v_image.mul_(area), moments=True, absgrad=step.statistics)
+            stages.update(dynamic, step, sums)
+            losses.append((loss, area))
+    return dynamic, fmean(*zip(*losses[len(losses) * 3 // 4 :], strict=True))

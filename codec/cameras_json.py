@@ -15,17 +15,15 @@ import numpy as np
 from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.camera import Camera
 from ..splat.datasets.capture import View
-from ..splat.datasets.faces import Face, faces_of
-from ..splat.datasets.files import read_text
-from ..splat.datasets.layout import read_reconstruction
-from ..splat.datasets.lens import SHORTEST_FOCAL, Lens, lens_model, make_lens
-from ..splat.datasets.locate import locate_photos
-from ..splat.datasets.plan import fit_photos
+from ..splat.datasets.files import locate_photos, read_text
+from ..splat.datasets.formats import read_reconstruction
+from ..splat.datasets.lenses.models import SHORTEST_FOCAL, Lens, lens_model, make_lens
+from ..splat.datasets.lenses.virtual_cameras import VirtualCamera, virtual_cameras
+from ..splat.datasets.manifest import check_photos
 from ..splat.datasets.reconstruction import MAX_COORDINATE, PosedPhoto
-from ..splat.errors import InputError
+from ..splat.errors import InputError, require_known
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import atomic_file
-from ..splat.io.versions import require_known
 from .interchange.details import is_rotation
 from .interchange.splat_rows import SceneWarning
 
@@ -39,7 +37,9 @@ class NamedCamera:
     camera: Camera  # relative to the scene's origin
     photo: Path | None = None  # it may have moved since
     held_out: bool = False
-    face: Face | None = None  # how the view is resampled from the photo, if it is
+    virtual_camera: VirtualCamera | None = (
+        None  # how the view is resampled from the photo, if it is
+    )
 
 
 def cameras_beside(scene_path: Path) -> Path | None:
@@ -115,11 +115,11 @@ def _entry(index: int, view: View) -> dict[str, object]:
         "cy": float(camera.cy),
         "photo": str(view.path.absolute()),
         "held_out": view.held_out,
-        **({"lens": _lens_entry(view.face)} if view.face else {}),
+        **({"lens": _lens_entry(view.virtual_camera)} if view.virtual_camera else {}),
     }
 
 
-def _lens_entry(face: Face) -> dict[str, object]:
+def _lens_entry(face: VirtualCamera) -> dict[str, object]:
     """The photo's own camera, and the rotation from the view's frame to that one's."""
     lens = face.lens
     return {
@@ -132,7 +132,7 @@ def _lens_entry(face: Face) -> dict[str, object]:
     }
 
 
-def _face(entry: Any, camera: Camera) -> Face:
+def _face(entry: Any, camera: Camera) -> VirtualCamera:
     if not isinstance(entry, dict) or not isinstance(terms := entry.get("terms", {}), dict):
         raise ValueError('has a "lens" that is not an object with "terms"')
     width, height = (int(numbers(entry, key)) for key in ("width", "height"))
@@ -147,7 +147,7 @@ def _face(entry: Any, camera: Camera) -> Face:
     if "circle" in entry:
         lens = replace(lens, circle=float(numbers(entry, "circle")))
     turn = read_pose(entry | {"position": [0, 0, 0]})
-    return Face("", lens, replace(camera, world_to_camera=turn))
+    return VirtualCamera("", lens, replace(camera, world_to_camera=turn))
 
 
 def _named_camera(entry: Any, index: int, folder: Path) -> NamedCamera:
@@ -206,7 +206,7 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
             return list(chain(*bare))
         raise
     skipped = reconstruction.skipped()
-    fitted = fit_photos(photos, reconstruction.source, skipped, reconstruction.points)
+    fitted = check_photos(photos, reconstruction.source, skipped, reconstruction.points)
     notes += [f"Skipped {photo}." for photo in skipped]
     cameras = [one for item in fitted for one in _posed(item.photo, item.lens, item.photo.path)]
     if not cameras:
@@ -226,5 +226,5 @@ def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> list[NamedCamera
             photo.in_test_split,
             face if lens.distortion or lens.flipped else None,
         )
-        for face in faces_of(lens)
+        for face in virtual_cameras(lens)
     ]

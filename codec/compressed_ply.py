@@ -9,9 +9,9 @@ import torch
 from numpy.lib.recfunctions import unstructured_to_structured
 
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply_table import PlyTables, columns, field_names, is_ply, read_ply, write_ply
+from ..splat.io.ply import PlyTables, columns, field_names, is_ply, read_ply, write_ply
 from ..splat.morton import morton_order
-from ..splat.pieces import PIECE
+from ..splat.scene import PIECE
 from .interchange.export import Losses, exporting
 from .interchange.ply_comments import apply_comments, scene_comments
 from .interchange.prominence import Prominence

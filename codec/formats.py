@@ -8,9 +8,8 @@ from pathlib import Path
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply_table import MAX_HEADER_BYTES
-from ..splat.pieces import InPieces
-from ..splat.scene import Scene
+from ..splat.io.ply import MAX_HEADER_BYTES
+from ..splat.scene import InPieces, Scene
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
 from .interchange.plausibility import require_scene
 from .interchange.splat_rows import SplatRows

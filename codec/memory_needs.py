@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..splat.io.memory_limit import require_room
+from ..splat.io.memory import require_room
 from .refusals import gaussian_bytes, require_room_for_claim
 
 

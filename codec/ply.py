@@ -7,8 +7,8 @@ import numpy as np
 
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply_table import PlyTables, Vertices, is_ply, open_vertices, write_vertices
-from ..splat.pieces import PIECE, InPieces, Pieces
+from ..splat.io.ply import PlyTables, Vertices, is_ply, open_vertices, write_vertices
+from ..splat.scene import PIECE, InPieces, Pieces
 from .interchange.ply_comments import scene_comments
 from .interchange.splat_rows import SplatRows, account_for_dropped
 from .memory_needs import require_room_to_read

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from ..splat.errors import InputError
-from ..splat.io.memory_limit import require_room
+from ..splat.io.memory import require_room
 
 Document = TypeVar("Document")
 

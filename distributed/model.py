@@ -16,8 +16,8 @@ from ..splat.backends.parameters import Parameters
 from ..splat.backends.step import Evidence, Outcome, Step
 from ..splat.camera import Camera
 from ..splat.gaussians import Gaussians
-from ..splat.pieces import PIECE, InPieces, Pieces
 from ..splat.rendering.renderer import Easel, Renderer
+from ..splat.scene import PIECE, InPieces, Pieces
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
 from .photos import PhotoSender

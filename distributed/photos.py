@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..splat.backends.step import Target
 from ..splat.backends.targets import shrunk
 from ..splat.datasets.capture import View
-from ..splat.datasets.store import memory_budget
+from ..splat.datasets.memory import memory_budget
 from .messages import Photo
 from .plan import local_workers
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..splat.backends.parameters import LOG_SCALE, LOGIT, MEAN, Parameters
-from ..splat.pieces import PIECE
+from ..splat.scene import PIECE
 from ..splat.train.densify import absgrad
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager

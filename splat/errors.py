@@ -51,3 +51,10 @@ def arguments_spelled(spelling: Callable[[str, object], str]) -> Iterator[None]:
         yield
     finally:
         _spelling = before
+
+
+def require_known(path: str | PathLike[str], version: object, newest: int) -> None:
+    """`version` is whatever the file holds. Only a whole number counts, and none means 1."""
+    if isinstance(version, int) and version > newest:
+        cause = f"its format is version {version}, and {newest} is the newest known."
+        raise InputError(path, cause, "Upgrade tilesplat.")

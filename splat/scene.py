@@ -1,6 +1,8 @@
 """What can be drawn: plain Gaussians, or a packed scene that is drawn as it is stored."""
 
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,6 +11,9 @@ from ..raster.packed import PackedSplats
 from ..raster.records import Splats
 from .camera import Camera
 from .gaussians import Gaussians, Vector
+
+PIECE = 1 << 14  # Gaussians: a few megabytes
+Part = TypeVar("Part", covariant=True)
 
 
 class Scene(Protocol):
@@ -38,3 +43,21 @@ class Scene(Protocol):
     def splats(self, device: torch.device | None = None) -> Splats | PackedSplats: ...
 
     def unpacked(self) -> Gaussians: ...
+
+
+class InPieces(Protocol[Part]):
+    def __len__(self) -> int: ...
+
+    def pieces(self) -> Iterator[Part]: ...
+
+
+@dataclass(frozen=True)
+class Pieces(Generic[Part]):
+    count: int
+    read: Callable[[], Iterator[Part]]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def pieces(self) -> Iterator[Part]:
+        return self.read()

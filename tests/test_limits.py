@@ -10,7 +10,7 @@ from PIL import Image
 
 from tilesplat.codec import VideoWriter, ply, read_scene, write_scene
 from tilesplat.splat import Gaussians, InputError, load_capture
-from tilesplat.splat.io import memory_limit
+from tilesplat.splat.io import memory
 
 from support.scene_files import cloud
 
@@ -38,15 +38,15 @@ def limit_memory(tmp_path, monkeypatch):
     (tmp_path / "groups/job/step").mkdir(parents=True)
     (tmp_path / "groups/job/step/memory.max").write_text("max\n")
     (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(memory_limit, "_CGROUPS", tmp_path / "groups")
-    monkeypatch.setattr(memory_limit, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "groups")
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
 
     def limit(size):
         (tmp_path / "groups/job/memory.max").write_text(f"{size}\n")
-        memory_limit.total_memory.cache_clear()
+        memory.total_memory.cache_clear()
 
     yield limit
-    memory_limit.total_memory.cache_clear()
+    memory.total_memory.cache_clear()
 
 
 @pytest.mark.filterwarnings("ignore::tilesplat.codec.SceneWarning")

@@ -14,7 +14,7 @@ from PIL import Image
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.raster.cpu import machine
 from tilesplat.splat import InputError
-from tilesplat.splat.io import memory_limit
+from tilesplat.splat.io import memory
 
 from support import peaks
 from support.scene_files import cloud
@@ -115,7 +115,7 @@ def refuses(monkeypatch):
     def try_in(room, work, *arguments):
         total = room + PROGRAM
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=total))
-        memory_limit.total_memory.cache_clear()
+        memory.total_memory.cache_clear()
         try:
             work(*arguments)
         except InputError as error:
@@ -124,7 +124,7 @@ def refuses(monkeypatch):
         return False
 
     yield try_in
-    memory_limit.total_memory.cache_clear()
+    memory.total_memory.cache_clear()
 
 
 @pytest.mark.filterwarnings("ignore::tilesplat.codec.SceneWarning")

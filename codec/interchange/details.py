@@ -8,7 +8,7 @@ import numpy as np
 
 from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
-from ...splat.datasets.lens import LARGEST_PARAMETER, SHORTEST_FOCAL
+from ...splat.datasets.lenses.models import LARGEST_PARAMETER, SHORTEST_FOCAL
 from ...splat.gaussians import LARGEST, Vector
 from .splat_rows import SceneWarning
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...splat.camera import Camera
+from ...splat.errors import require_known
 from ...splat.gaussians import Gaussians, Vector
-from ...splat.io.versions import require_known
 from .details import usable_details
 from .splat_rows import FLAT_LOG_SCALE, SceneWarning
 

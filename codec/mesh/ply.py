@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply_table import (
+from ...splat.io.ply import (
     PlyTables,
     columns,
     field_names,

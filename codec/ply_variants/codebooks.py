@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...splat.io.ply_table import Vertices, field_names, held_vertices, read_ply
+from ...splat.io.ply import Vertices, field_names, held_vertices, read_ply
 from ..refusals import damaged, require_memory
 from .names import BASE_COLOR, MEANS, QUATS, REST_COUNTS, SCALES, require_properties, rest_names
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.io.ply_table import Vertices, column_picker, columns, field_names, white_level
+from ...splat.io.ply import Vertices, column_picker, columns, field_names, white_level
 from ..interchange import plausibility
 from ..interchange.details import origin_near
 from ..interchange.linear_colors import convert_to_srgb, note_linear_colors

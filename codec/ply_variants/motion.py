@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply_table import columns, field_names
+from ...splat.io.ply import columns, field_names
 from ..interchange.splat_rows import SplatRows, logit, note
 from .names import require_properties
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply_table import field_names
+from ...splat.io.ply import field_names
 
 MEANS = ["x", "y", "z"]
 BASE_COLOR = ["f_dc_0", "f_dc_1", "f_dc_2"]

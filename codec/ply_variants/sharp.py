@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.camera import Camera
-from ...splat.io.ply_table import Vertices, columns, field_names
+from ...splat.io.ply import Vertices, columns, field_names
 from ..interchange.details import usable_details
 from ..interchange.splat_rows import note
 

@@ -12,7 +12,7 @@ from ...splat import Gaussians, InputError, View
 from ...splat.io.atomic import atomic_file, atomic_files, clear_abandoned
 from ...splat.io.staging import claimed_folder, write_json
 from ...splat.io.video_file import is_video
-from ...splat.pieces import InPieces
+from ...splat.scene import InPieces
 from ..cameras_json import write_cameras
 from ..ply import write_in_pieces
 from .pictures import HeldOutPictures

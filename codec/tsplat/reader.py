@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ...splat.gaussians import Gaussians
-from ...splat.pieces import Pieces
+from ...splat.scene import Pieces
 from ..memory_needs import require_room_to_read
 from .container import MAGIC, decode_chunk, read_header, streams
 from .notes import scene_details

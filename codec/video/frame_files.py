@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...splat.datasets.files import name_list
-from ...splat.errors import InputError
-from ...splat.io.versions import require_known
+from ...splat.errors import InputError, require_known
 from ..formats import FORMATS, scene_file
 from .contents import FPS_RANGE
 from .frame_names import has_number, order_frames

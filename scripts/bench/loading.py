@@ -12,11 +12,10 @@ import numpy as np
 from PIL import Image
 
 from ...splat.backends.targets import ShrunkViews, target_of
-from ...splat.datasets import store
+from ...splat.datasets import memory
 from ...splat.datasets.load import load_capture
-from ...splat.datasets.survey import survey_capture
-from ...splat.io.memory import peak_memory_mb
-from ...splat.io.memory_limit import total_memory
+from ...splat.datasets.summary import summarize_capture
+from ...splat.io.memory import peak_memory_mb, total_memory
 from ..console.tables import Row
 
 PHOTOS, WIDTH, HEIGHT = 200, 4000, 3000
@@ -25,8 +24,8 @@ MEMORY = 8 << 30
 
 def loading_tables(photos: int) -> Iterator[tuple[str, list[Row]]]:
     """Run it in a process of its own: the peak is the process's."""
-    share = store.MEMORY_SHARE * min(1, MEMORY / total_memory())
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(store, "MEMORY_SHARE", share):
+    share = memory.MEMORY_SHARE * min(1, MEMORY / total_memory())
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(memory, "MEMORY_SHARE", share):
         _write_capture(Path(folder), photos)
         rows: list[Row] = []
         began = time.process_time()
@@ -37,7 +36,7 @@ def loading_tables(photos: int) -> Iterator[tuple[str, list[Row]]]:
             rows.append({"stage": stage, "CPU ms a photo": cost, "peak MB": peak_memory_mb() or 0})
             began = time.process_time()
 
-        survey = survey_capture(folder)
+        survey = summarize_capture(folder)
         done("survey")
         capture = load_capture(folder)
         done("load")

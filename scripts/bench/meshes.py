@@ -13,7 +13,7 @@ from ...codec.cameras_json import read_cameras
 from ...codec.mesh.formats import read_mesh
 from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
-from ...splat.datasets.layout import read_reconstruction
+from ...splat.datasets.formats import read_reconstruction
 from ...splat.errors import InputError
 from ...splat.mesh.records import Mesh
 from ...splat.mesh.toolkit import load_open3d

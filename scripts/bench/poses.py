@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from ...splat import load_capture
-from ...splat.datasets.locate import NoModelError
+from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.io.video_file import is_video
 from ..console.tables import Row
 from ..filming.mp4 import mp4_writer
@@ -45,7 +45,7 @@ def film(capture: Path, video: Path) -> Path:
 def _measure(path: Path, flags: tuple[str, ...]) -> Row:
     with tempfile.TemporaryDirectory() as scratch:
         footage = path
-        with suppress(NoModelError):
+        with suppress(NoPosesError):
             footage = path if is_video(path) else film(path, Path(scratch, "film.mp4"))
         start = time.perf_counter()
         metrics = run_training_command(footage, Path(scratch, "run"), "--eval", *flags)

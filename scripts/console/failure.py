@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from typer import Exit
 
 from ...splat.errors import InputError, WorkerError, arguments_spelled
-from ...splat.io.out_of_memory import as_memory_error
+from ...splat.io.memory import as_memory_error
 from .interruption import prompt_interruption
 from .progress import say
 

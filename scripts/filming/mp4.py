@@ -13,7 +13,7 @@ import imageio_ffmpeg
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.atomic.scratch import NO_ROOM
+from ...splat.io.atomic.writing import NO_ROOM
 from ...splat.io.shell import deaf_to_ctrl_c
 
 # Untagged video is shown with shifted colours. The index goes first, so that it streams.

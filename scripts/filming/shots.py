@@ -10,9 +10,9 @@ from ...codec.video.frame_files import frame_stem
 from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
 from ...splat.datasets.files import PHOTO_SUFFIXES
-from ...splat.datasets.resample import downscaled_size
+from ...splat.datasets.images.resize import downscaled_size
 from ...splat.errors import InputError
-from ...splat.io.memory_limit import require_room
+from ...splat.io.memory import require_room
 from ...splat.rendering.belonging import shows_anything
 from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from ...viewer.camera_path import read_path

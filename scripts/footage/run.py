@@ -15,10 +15,10 @@ from typer import Exit
 from ...codec import write_cameras, write_scene
 from ...splat import InputError, View
 from ...splat.backends.steppers import make_stepper
-from ...splat.datasets.digest import digest_of, is_of_other_loader, same_views
+from ...splat.datasets.capture import is_from_other_loader, same_views, views_digest
 from ...splat.datasets.files import name_list
 from ...splat.datasets.video.load import Footage, load_footage
-from ...splat.datasets.video.reels import Lost
+from ...splat.datasets.video.sources import MissingFrame
 from ...splat.dynamic.color_calibration import color_corrected, estimate_gains
 from ...splat.dynamic.compositor import FrameContext, stages_named
 from ...splat.dynamic.dome import DomeConstraint
@@ -132,7 +132,7 @@ class _Run:
             return None
         optimizer, self._latest = self._optimizer(position.near_plane), [*trainer.capture.views]
         memory = optimizer.begin(trainer.scene(), first.spares, trainer.capture.views)
-        state = State(memory, gains, position.near_plane, digest_of(capture.training_views), {})
+        state = State(memory, gains, position.near_plane, views_digest(capture.training_views), {})
         figures = {"steps": position.step, "train_seconds": position.seconds, "loss": position.loss}
         began -= start.state.seconds if start else 0
         with folder.beginning() as new:
@@ -160,10 +160,10 @@ class _Run:
     def _on_this_rig(self, state: State, optimizer: FrameOptimizer) -> State:
         """A state that another version saved may be of this footage, and yet of other views."""
         training = self._capture.training_views
-        digest, frame = digest_of(training), state.frame_state.frame
+        digest, frame = views_digest(training), state.frame_state.frame
         if same_views(state.rig, digest) and state.fits([view.camera for view in training]):
             return state
-        if is_of_other_loader(state.rig) and frame < len(self.footage):
+        if is_from_other_loader(state.rig) and frame < len(self.footage):
             gains = state.gains
             if len(gains) != len(training):
                 gains = estimate_gains(self._capture, np.random.default_rng(self._settings.seed))
@@ -200,22 +200,32 @@ class _Run:
         return verdict_on(found, [n for n in with_remedies(self._capture.notes) if n.remedy])
 
     def _advance(
-        self, optimizer: FrameOptimizer, state: State, views: Sequence[View | Lost], began: float
+        self,
+        optimizer: FrameOptimizer,
+        state: State,
+        views: Sequence[View | MissingFrame],
+        began: float,
     ) -> State:
-        frame, feeds = state.frame_state.frame + 1, self.footage.feeds
+        frame, feeds = state.frame_state.frame + 1, self.footage.streams
         training = [view for view, feed in zip(views, feeds, strict=True) if not feed.held_out]
-        if 2 * len(reasons := [v.reason for v in training if isinstance(v, Lost)]) >= len(training):
+        if 2 * len(reasons := [v.reason for v in training if isinstance(v, MissingFrame)]) >= len(
+            training
+        ):
             cause = f"frame {frame} is lost in {len(reasons)} cameras: {name_list(reasons, 2)}."
             remedy = "The frames before it are saved. Restore it, and go on with --resume."
             raise InputError(self.footage.source, cause, remedy)
-        lost = {f.name: v.reason for v, f in zip(views, feeds, strict=True) if isinstance(v, Lost)}
+        lost = {
+            f.name: v.reason
+            for v, f in zip(views, feeds, strict=True)
+            if isinstance(v, MissingFrame)
+        }
         for name, reason in lost.items():
             if name not in state.command["per_frame"][-1].get("lost", ()):
                 say(f"note: Frame {frame} goes without camera {name}: {reason}.")
 
         started = time.perf_counter()
         evened = [
-            None if isinstance(view, Lost) else color_corrected(view, gain)
+            None if isinstance(view, MissingFrame) else color_corrected(view, gain)
             for view, gain in zip(training, state.gains, strict=True)
         ]
         memory, report = optimizer.advance(state.frame_state, evened)
@@ -279,8 +289,8 @@ def _load(options: VideoOptions) -> Footage:
 
 
 def _next_frame(
-    frames: Iterator[list[View | Lost]], interrupted: Event
-) -> list[View | Lost] | None:
+    frames: Iterator[list[View | MissingFrame]], interrupted: Event
+) -> list[View | MissingFrame] | None:
     """Ctrl-C ends the video decoders too, so what they give after it means nothing."""
     try:
         views = next(frames, None)

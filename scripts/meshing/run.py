@@ -13,8 +13,7 @@ from ...codec.cameras_json import NamedCamera
 from ...codec.mesh.formats import check_writable, read_mesh, write_mesh
 from ...codec.mesh.placement import Placement
 from ...splat.errors import InputError
-from ...splat.io.memory import memory_errors, peak_memory_mb
-from ...splat.io.memory_limit import PROGRAM_BYTES, total_memory
+from ...splat.io.memory import PROGRAM_BYTES, memory_errors, peak_memory_mb, total_memory
 from ...splat.io.staging import staged, write_json
 from ...splat.mesh.audit import audit
 from ...splat.mesh.meshing import EmptyMeshError, Meshed, MeshSettings, Progress, make_mesh

@@ -11,9 +11,9 @@ import numpy as np
 
 from ...codec.cameras_json import NamedCamera, cameras_beside, given_cameras, read_cameras
 from ...codec.formats import read_in_pieces
-from ...splat.datasets.photos import UnreadableImageError
-from ...splat.datasets.resample import resize_area
-from ...splat.datasets.views import view_pixels
+from ...splat.datasets.images.decode import UnreadableImageError
+from ...splat.datasets.images.resize import resize_area
+from ...splat.datasets.images.views import view_pixels
 from ...splat.errors import InputError
 from ...splat.rendering.belonging import (
     SEEN_SHARE,
@@ -166,7 +166,7 @@ class _Pairing:
             if named.photo and named.photo.is_file():
                 size = named.camera.width, named.camera.height
                 with suppress(UnreadableImageError, InputError, OSError):
-                    pixels = view_pixels(named.photo, size, named.face, max(size))
+                    pixels = view_pixels(named.photo, size, named.virtual_camera, max(size))
                     yield index, resize_area(pixels, shrunk.width, shrunk.height)
 
     def _is_copy_of(self, original: Path) -> bool | None:

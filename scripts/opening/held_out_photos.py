@@ -8,13 +8,12 @@ import numpy as np
 
 from ...codec.cameras_json import NamedCamera
 from ...splat.datasets.capture import View
-from ...splat.datasets.files import name_list
-from ...splat.datasets.fit import FittedPhoto, fit_photo
-from ...splat.datasets.layout import read_reconstruction
-from ...splat.datasets.locate import locate_photos
-from ...splat.datasets.photos import UnreadableImageError, read_header
-from ...splat.datasets.resample import resize_area
-from ...splat.datasets.views import view_mask, view_pixels
+from ...splat.datasets.files import locate_photos, name_list
+from ...splat.datasets.formats import read_reconstruction
+from ...splat.datasets.images.checks import CheckedPhoto, check_photo
+from ...splat.datasets.images.decode import UnreadableImageError, read_header
+from ...splat.datasets.images.resize import resize_area
+from ...splat.datasets.images.views import view_mask, view_pixels
 from ...splat.errors import InputError
 from ..console.progress import say
 
@@ -36,7 +35,7 @@ class HeldOutPhotos:
 
     def view(self, named: NamedCamera) -> View:
         assert named.photo
-        size, face = (named.camera.width, named.camera.height), named.face
+        size, face = (named.camera.width, named.camera.height), named.virtual_camera
         try:
             pixels = view_pixels(named.photo, size, face, max(size))
             mask = view_mask(self._masked.get(named.photo.resolve()), size, face)
@@ -56,7 +55,7 @@ def _readable(photo: Path | None) -> bool:
         return False
 
 
-def _masked_in(capture: Path, paths: Sequence[Path]) -> dict[Path, FittedPhoto] | None:
+def _masked_in(capture: Path, paths: Sequence[Path]) -> dict[Path, CheckedPhoto] | None:
     """Those of the photos that have a mask, or None if this is not their capture."""
     with suppress(InputError, OSError, UnreadableImageError):
         reconstruction = read_reconstruction(capture, [])
@@ -64,6 +63,6 @@ def _masked_in(capture: Path, paths: Sequence[Path]) -> dict[Path, FittedPhoto] 
         if own := {path: photos[path] for path in paths if path in photos}:
             source = reconstruction.source
             return {
-                path: fit_photo(photo, source) for path, photo in own.items() if photo.mask_path
+                path: check_photo(photo, source) for path, photo in own.items() if photo.mask_path
             }
     return None

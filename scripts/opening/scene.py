@@ -14,9 +14,9 @@ from ...splat.backends.parameters import Parameters
 from ...splat.errors import InputError
 from ...splat.gaussians import DETAILS, Vector
 from ...splat.io.memory import memory_errors
-from ...splat.pieces import Pieces
 from ...splat.rendering.framing import Framing, frame_scene
 from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.scene import Pieces
 from ...splat.train.settings import MAX_SH_DEGREE
 from ..console.progress import say
 from ..system import check_environment

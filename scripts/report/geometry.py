@@ -9,8 +9,8 @@ import numpy as np
 from ...splat import View
 from ...splat.datasets.consistency.colors import MIN_SEEN, photo_agreement
 from ...splat.datasets.consistency.thumbnails import Thumbnail, as_thumbnail, project
+from ...splat.datasets.images.resize import resize_area
 from ...splat.datasets.reconstruction import Points
-from ...splat.datasets.resample import resize_area
 from ...splat.rendering.renderer import Renderer
 from .gallery import spread_sample
 

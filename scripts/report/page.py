@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ...codec.run.chart import chart
-from ...splat.datasets.world import ORIGIN_NOTE
+from ...splat.datasets.coordinates import ORIGIN_NOTE
 from ...splat.io.shell import command_line
 from ..console.progress import duration
 from ..training.capture import describe_solve

@@ -9,7 +9,7 @@ from ...codec.run.folder import RunFolder
 from ...raster.cpu.machine import default_machine
 from ...splat import Capture, InputError, load_capture
 from ...splat.datasets.demo import write_demo_capture
-from ...splat.datasets.locate import NoModelError
+from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.io.atomic import atomic_files
 from ...splat.sfm.record import Record, read_record
 from ...splat.sfm.solve import earlier_solve, is_solve_of, judged, solve
@@ -35,7 +35,7 @@ def capture_of(
             capture = _load(path, options)
             folder.refuse_input(path, capture.views)
             return capture, None
-        except NoModelError:
+        except NoPosesError:
             if was_solved is not None or not (unposed := find_unposed(path, folder.path)):
                 raise
         record = _solved(unposed, folder)

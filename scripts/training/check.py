@@ -11,18 +11,18 @@ import psutil
 from ...codec.run.folder import RunFolder
 from ...distributed.process_group import check_room
 from ...splat.backends.steppers import make_stepper
-from ...splat.datasets.consistency.first_scene import placed
-from ...splat.datasets.consistency.plans import posed_photos
+from ...splat.datasets.consistency.initial_scene import align_scene
+from ...splat.datasets.coordinates import choose_origin
 from ...splat.datasets.files import name_list
-from ...splat.datasets.loading_memory import loading_bytes
-from ...splat.datasets.locate import NoModelError
-from ...splat.datasets.photos import UnreadableImageError
-from ...splat.datasets.plan import HOLD_OUT_EVERY, CapturePlan
-from ...splat.datasets.resample import downscaled_size
-from ...splat.datasets.survey import Size, survey_capture
-from ...splat.datasets.world import choose_origin
+from ...splat.datasets.images.decode import UnreadableImageError
+from ...splat.datasets.images.resize import downscaled_size
+from ...splat.datasets.load import posed_photos
+from ...splat.datasets.manifest import HOLD_OUT_EVERY, Manifest
+from ...splat.datasets.memory import loading_bytes
+from ...splat.datasets.reconstruction import NoPosesError
+from ...splat.datasets.summary import Size, summarize_capture
 from ...splat.errors import InputError
-from ...splat.io.memory_limit import total_memory
+from ...splat.io.memory import total_memory
 from ...splat.io.video_file import open_video
 from ...splat.notes import Note
 from ...splat.sfm.job import Optics
@@ -56,7 +56,7 @@ class _Findings:
     notes: list[Note]
     photos: Photos
     unsolved: Unposed | None = None
-    plan: CapturePlan | None = None  # if it has poses
+    plan: Manifest | None = None  # if it has poses
 
 
 def check_capture(options: RunOptions, output: Path | None, spread: Spread) -> None:
@@ -101,7 +101,7 @@ def _check_initial_scene(path: str, found: _Findings) -> int:
         photos = posed_photos(plan)
         x, y, z = choose_origin(photos.cameras(), plan.points.positions).tolist()
         with naming_initial_scene(path):
-            placed(scene, photos, plan.points, (x, y, z), notes)
+            align_scene(scene, photos, plan.points, (x, y, z), notes)
     found.notes.extend(with_remedies(notes))
     return len(scene)
 
@@ -113,7 +113,7 @@ def _examine(path: Path, options: RunOptions, output: Path | None) -> _Findings:
             found.notes.extend(record.notes if record else ())
             return found
         unposed = find_unposed(path)
-    except NoModelError:
+    except NoPosesError:
         if not (unposed := find_unposed(path, output)):
             raise
     assert unposed is not None
@@ -127,7 +127,7 @@ def _examine(path: Path, options: RunOptions, output: Path | None) -> _Findings:
 
 
 def _of_capture(path: Path, options: RunOptions) -> _Findings:
-    survey = survey_capture(path, **options.loading())
+    survey = summarize_capture(path, **options.loading())
     lenses = ", ".join(f"{model} for {count} photos" for model, count in survey.lenses.items())
     facts = {
         "poses": f"{survey.layout}, in {survey.model}",
@@ -141,11 +141,11 @@ def _of_capture(path: Path, options: RunOptions) -> _Findings:
     }
     notes = with_remedies(survey.notes) + on_photo_count(survey.photos)
     share = survey.held_out / survey.photos
-    loading = loading_bytes(survey.plan)
-    masked = bool(survey.masks) or any(item.lens.distortion for item in survey.plan.photos)
+    loading = loading_bytes(survey.manifest)
+    masked = bool(survey.masks) or any(item.lens.distortion for item in survey.manifest.photos)
     sizes, pixel_bytes = survey.training_sizes, survey.pixel_bytes_in_memory
     photos = Photos(sizes, pixel_bytes, loading, share, masked=masked)
-    return _Findings(facts, notes, photos, plan=survey.plan)
+    return _Findings(facts, notes, photos, plan=survey.manifest)
 
 
 def _of_unposed(unposed: Unposed, options: RunOptions) -> _Findings:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ...codec.formats import read_in_pieces, read_scene
 from ...splat import Gaussians, InputError
-from ...splat.datasets.consistency.first_scene import FIRST_SCENE
-from ...splat.pieces import InPieces
+from ...splat.datasets.consistency.initial_scene import INITIAL_SCENE
+from ...splat.scene import InPieces
 
 
 def read_initial_scene(path: Path, whole: bool) -> InPieces[Gaussians]:
@@ -24,6 +24,6 @@ def naming_initial_scene(path: str | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if path and error.source == FIRST_SCENE:
+        if path and error.source == INITIAL_SCENE:
             raise InputError(path, error.cause, error.remedy) from error
         raise

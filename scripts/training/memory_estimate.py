@@ -21,9 +21,8 @@ from ...raster.cpu.machine import default_machine
 from ...splat import Camera, Capture, View
 from ...splat.backends.parameters import STATE_FIELDS, value_fields
 from ...splat.backends.step import Stepper
-from ...splat.datasets.loading_memory import PLAIN_BYTES, decoding_threads
-from ...splat.datasets.store import memory_budget
-from ...splat.io.memory_limit import PROGRAM_BYTES, require_room
+from ...splat.datasets.memory import PLAIN_BYTES, decoding_threads, memory_budget
+from ...splat.io.memory import PROGRAM_BYTES, require_room
 from ...splat.sfm.shots import MAX_READERS
 from ...splat.sfm.solve import MAX_THREADS as MAX_SOLVER_THREADS
 from ...splat.train import hyperparameters

@@ -48,7 +48,7 @@ class RunOptions:
         return self.given().get(name, _DEFAULTS.get(name))
 
     def loading(self) -> dict[str, Any]:
-        """The arguments of `load_capture` and `survey_capture` that the flags decide."""
+        """The arguments of `load_capture` and `summarize_capture` that the flags decide."""
         full_size = self.downscale is None
         return {
             "downscale": 1 if self.downscale is None else self.downscale,

@@ -16,7 +16,7 @@ from ...splat import Gaussians, InputError
 from ...splat.backends.steppers import make_stepper
 from ...splat.io.memory import memory_errors, runs_out_of_memory
 from ...splat.io.shell import command_line
-from ...splat.pieces import InPieces
+from ...splat.scene import InPieces
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from ...splat.train.model import OneDevice
 from ...splat.train.settings import Settings

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...raster.cpu.machine import default_machine
 from ...raster.rows import BLOCK, round_up
 from ..gaussians import Gaussians
-from ..pieces import PIECE
+from ..scene import PIECE
 from .cpu import _native
 
 # Fields of the values.

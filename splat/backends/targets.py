@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..datasets.capture import View
-from ..datasets.resample import downscaled_size, resize_area
-from ..datasets.store import memory_budget, release_pages
+from ..datasets.images.resize import downscaled_size, resize_area
+from ..datasets.memory import memory_budget, release_pages
 from .step import Target
 
 CACHE_SHARE = 0.5  # of the photos' budget: if they fit that, so does the ramp's largest level

@@ -1,13 +1,21 @@
 """A loaded capture: pinhole views with their photos, and seed points."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ..camera import Camera
+from ..errors import InputError
 from ..gaussians import Vector
-from .faces import Face
+from .lenses.virtual_cameras import VirtualCamera
+
+_REMEDY = "docs/api.md describes a Capture and a View."
+_MASK_STRIDE = 16  # a mask may be on disk, so most of it is read only if it is suspect
+# Raise it when the same files come to give other views: other sizes, poses or photos left out.
+LOADER_REVISION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +30,7 @@ class View:
     _: KW_ONLY
     held_out: bool = False
     source: str = ""  # the photo's name: `name`, unless this is one of several faces of the photo
-    face: Face | None = None  # how it was resampled from the photo, if it was
+    virtual_camera: VirtualCamera | None = None  # how it was resampled from the photo, if it was
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", self.source or self.name)
@@ -47,3 +55,59 @@ class Capture:
     @property
     def held_out_views(self) -> list[View]:
         return [view for view in self.views if view.held_out]
+
+
+def validate_capture(capture: Capture) -> None:
+    if not capture.training_views:
+        raise InputError("the capture", "it has no view to train on.", "Hold fewer out.")
+    points, colors = capture.points, capture.point_colors
+    if not (_is_array(points, np.floating) and points.shape[1:] == (3,)):
+        raise InputError("the capture", "its points are not an array [P, 3] of floats.", _REMEDY)
+    if not (_is_array(colors, np.uint8) and colors.shape == points.shape):
+        cause = f"its point_colors are not an array {list(points.shape)} of uint8."
+        raise InputError("the capture", cause, _REMEDY)
+    for view in capture.views:
+        if fault := _fault_of(view):
+            raise InputError(view.name, fault, _REMEDY)
+
+
+def _fault_of(view: View) -> str | None:
+    camera, pixels, mask = view.camera, view.pixels, view.mask
+    size, pose = (camera.height, camera.width), camera.world_to_camera
+    if not (pose.shape == (4, 4) and np.isfinite(pose).all()):
+        return "its world_to_camera is not a finite [4, 4] array."
+    if not (np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, *size) > 0):
+        return "its camera's focal lengths and size are not all positive and finite."
+    if not (_is_array(pixels, np.uint8) and pixels.shape in ((*size, 3), (*size, 4))):
+        return f"its pixels are not an array [{size[0]}, {size[1]}, 3 or 4] of uint8."
+    if mask is None:
+        return None
+    if not (_is_array(mask, np.uint8) and mask.shape == size):
+        return f"its mask is not an array {list(size)} of uint8."
+    if mask[::_MASK_STRIDE, ::_MASK_STRIDE].max() == 1 and mask.max() == 1:
+        return "its mask is of 0 and 1, where a pixel that counts needs 255."
+    return None
+
+
+def _is_array(value: object, kind: type[np.generic]) -> bool:
+    return isinstance(value, np.ndarray) and np.issubdtype(value.dtype, kind)
+
+
+def views_digest(views: Sequence[View], *, channels: bool = False) -> str:
+    """Of names, sizes, poses, and perhaps the counts of channels. Pixels are left out: decoders
+    differ in the last bit. Checkpoints hold the result, so its definition must never change."""
+    digest = hashlib.sha256()
+    for view in views:
+        digest.update(f"{view.name!a} {view.pixels.shape[: 3 if channels else 2]}".encode())
+        pose = view.camera.world_to_camera.round(6) + 0.0  # no negative zero
+        digest.update(pose.astype("<f4").tobytes())
+    return f"{LOADER_REVISION}:{digest.hexdigest()}"
+
+
+def same_views(saved: str, digest: str) -> bool:
+    return saved.rpartition(":")[2] == digest.rpartition(":")[2]
+
+
+def is_from_other_loader(saved: str) -> bool:
+    """If so, the same capture may have another digest. Those of revision 1 have no number."""
+    return not saved.startswith(f"{LOADER_REVISION}:")

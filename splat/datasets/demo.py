@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..io.ply_table import PlyTables, write_ply
+from ..io.ply import PlyTables, write_ply
 
 Array = np.ndarray
 Texture = Callable[[Array], Array]  # points in a solid's own frame to linear colours

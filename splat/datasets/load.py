@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -11,15 +11,18 @@ from itertools import chain
 import numpy as np
 
 from .capture import Capture, View
-from .consistency.plans import reconciled, without_strays
-from .fit import FittedPhoto
-from .lens import Lens
-from .loading_memory import loading_threads
-from .photos import UnreadableImageError
-from .plan import CapturePlan, plan_capture
-from .store import PixelStore, spill_note
-from .views import ViewMaker
-from .world import ORIGIN_NOTE, choose_origin, guess_up, survey_up
+from .consistency.check import reconcile
+from .consistency.matching import Matcher
+from .consistency.outliers import color_outliers, find_outliers
+from .consistency.poses import lack_parallax
+from .consistency.thumbnails import PosedPhotos, thumbnails_of
+from .coordinates import ORIGIN_NOTE, choose_origin, guess_up, survey_up
+from .images.checks import CheckedPhoto
+from .images.decode import UnreadableImageError
+from .images.views import ViewMaker
+from .lenses.models import Lens
+from .manifest import Manifest, build_manifest
+from .memory import PixelStore, loading_threads, spill_note
 
 Progress = Callable[[int, int], object]
 
@@ -41,10 +44,10 @@ def load_capture(
         max_side: raises `downscale` just enough that no view's side is longer than this.
         on_progress: called in this thread with the photos done and their total.
     """
-    plan = reconciled(plan_capture(path, downscale, max_side, hold_out))
+    plan = repaired_manifest(build_manifest(path, downscale, max_side, hold_out))
     with closing(PixelStore(plan.reconstruction.source, plan.pixel_bytes())) as store:
         loaded = _load_views(plan, ViewMaker(plan.downscale, store.keep), on_progress)
-    plan = without_strays(plan, loaded)
+    plan = without_outliers(plan, loaded)
     loaded = {item: loaded[item] for item in plan.photos}
     notes = plan.notes_on(list(loaded))
     if store.folder and store.spilled_bytes:
@@ -77,10 +80,10 @@ def load_capture(
 
 
 def _load_views(
-    plan: CapturePlan, maker: ViewMaker, on_progress: Progress | None
-) -> dict[FittedPhoto, list[View]]:
+    plan: Manifest, maker: ViewMaker, on_progress: Progress | None
+) -> dict[CheckedPhoto, list[View]]:
     """In the plan's order. Photos that cannot be decoded join its `skipped`."""
-    by_lens: dict[Lens, list[FittedPhoto]] = defaultdict(list)
+    by_lens: dict[Lens, list[CheckedPhoto]] = defaultdict(list)
     for item in plan.photos:
         by_lens[item.lens].append(item)
     loaded = {}
@@ -98,3 +101,46 @@ def _load_views(
     finally:
         pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
     return {item: loaded[item] for item in plan.photos if item in loaded}
+
+
+def posed_photos(plan: Manifest) -> PosedPhotos:
+    return PosedPhotos(
+        plan.reconstruction.source,
+        [item.photo.name for item in plan.photos],
+        [item.lens for item in plan.photos],
+        np.array([item.photo.world_to_camera for item in plan.photos]).reshape(-1, 4, 4),
+        thumbnails_of(plan.photos),
+        opengl_axes=plan.reconstruction.source.suffix.lower() == ".json",
+    )
+
+
+def repaired_manifest(plan: Manifest) -> Manifest:
+    """With poses and seed points that fit the photos. Raises InputError if there are none."""
+    photos = posed_photos(plan)
+    repaired, points = reconcile(photos, plan.points, Matcher(photos.thumbnails), plan.notes)
+    if lack_parallax(repaired, points):
+        plan.notes.append("All cameras stand in one place, so the scene's depth is a guess.")
+    if not points and plan.points:  # they are not to be counted as bad ones too
+        plan = replace(plan, reconstruction=replace(plan.reconstruction, points=points))
+    posed = [
+        replace(item, photo=replace(item.photo, world_to_camera=pose))
+        for item, pose in zip(plan.photos, repaired.poses, strict=True)
+    ]
+    return replace(plan, photos=posed, points=points)
+
+
+def without_outliers(
+    plan: Manifest, loaded: Mapping[CheckedPhoto, Sequence[View]] | None = None
+) -> Manifest:
+    """Misplaced cameras join `skipped`, and doubtful ones are named. Given the views of the photos
+    that loaded, it tries every one of them against the seed points."""
+    doubted = []
+    if loaded is not None:
+        plan = replace(plan, photos=list(loaded))
+        doubted = color_outliers(plan.points, list(loaded.values()))
+    photos = posed_photos(plan)
+    strays = find_outliers(photos, plan.points, Matcher(photos.thumbnails), doubted)
+    plan.notes.extend(strays.notes(photos.names))
+    plan.skipped.extend(f"{photos.names[i]} ({why})" for i, why in strays.misplaced.items())
+    kept = [item for index, item in enumerate(plan.photos) if index not in strays.misplaced]
+    return replace(plan, photos=kept)

@@ -6,12 +6,36 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError
 from ..gaussians import Vector
-from .bad_records import BadRecord, refuse_if_most
-from .lens import Lens
+from .lenses.models import Lens
 
 MAX_COORDINATE = 1e15  # beyond any unit of length in use; its square still fits float32
 _ROTATION_TOLERANCE = 0.02  # passes matrices printed to two decimals, and no real shear
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    """A photo, or a camera of footage, that is listed but cannot be used."""
+
+    name: str
+    error: InputError  # what the capture is refused with, if most records are bad
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.reason})"
+
+    @property
+    def reason(self) -> str:
+        return f"{Path(self.error.source).name}: {self.error.cause.rstrip('.')}"
+
+
+def refuse_if_most(bad: Sequence[BadRecord], good: int, noun: str = "photos") -> None:
+    """Then the fault lies with the export, and what is left of it cannot be trusted."""
+    if len(bad) <= good:
+        return
+    first = bad[0].error
+    extent = f" Of its {len(bad) + good} {noun}, {len(bad)} cannot be used." if bad[1:] else ""
+    raise InputError(first.source, first.cause + extent, first.remedy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +102,7 @@ def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = rotation, -rotation @ position
     return pose
+
+
+class NoPosesError(InputError):
+    """A folder has no poses at all. It may still hold photos, or a video, to solve them from."""

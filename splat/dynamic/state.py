@@ -37,7 +37,7 @@ class State:
     frame_state: FrameState
     gains: np.ndarray  # [training cameras, 3]
     near_plane: float
-    rig: str  # `digest_of` the training cameras, so that no other footage resumes it
+    rig: str  # `views_digest` the training cameras, so that no other footage resumes it
     command: dict[str, Any]  # kept for whoever drives the run
 
     def fits(self, cameras: Sequence[Camera]) -> bool:

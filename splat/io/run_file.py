@@ -1,16 +1,16 @@
 """What the files that runs are resumed from share: safetensors, with JSON in the metadata."""
 
 import json
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from ..errors import InputError
-from .tensor_file import open_tensors
 
 Run = TypeVar("Run")
 Measure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]  # a time, a length or a loss; never NaN
@@ -47,3 +47,12 @@ class RunFormat(NamedTuple):
     def refusal(self, path: Path, error: Exception, remedy: str = "") -> InputError:
         cause = str(error).partition("\n")[0].rstrip(".")
         return InputError(path, f"cannot be resumed: {cause}.", remedy or self.remedy)
+
+
+@contextmanager
+def open_tensors(path: Path, framework: str) -> Iterator[Any]:
+    """The library takes only names that are UTF-8, and on Linux a folder's need not be."""
+    with ExitStack() as stack:
+        if sys.platform == "linux" and not str(path).isprintable():
+            path = Path(f"/proc/self/fd/{stack.enter_context(path.open('rb')).fileno()}")
+        yield stack.enter_context(safe_open(path, framework))

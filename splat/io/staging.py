@@ -13,10 +13,9 @@ from pathlib import Path
 
 from ..errors import InputError, argument
 from .atomic import atomic_file, atomic_files, clear_abandoned, naming
-from .atomic.locks import BusyError, locked
-from .atomic.places import destination, is_stream
-from .atomic.scratch import NO_ROOM
-from .atomic.temporary import PATIENCE, lock_file
+from .atomic.permissions import destination, is_stream
+from .atomic.temporary import PATIENCE, BusyError, lock_file, locked
+from .atomic.writing import NO_ROOM
 
 SWAP_PATIENCE = 60.0  # seconds for another run to put its own files into the same folder
 

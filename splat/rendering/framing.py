@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
-from ..datasets.world import guess_up
+from ..datasets.coordinates import guess_up
 from ..scene import Scene
 from .subject import FEWEST_POINTS, Sample, guessed_up, reach, sample_of, subject_of
 

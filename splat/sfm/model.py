@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from ..datasets.colmap_binary import read_cameras, read_images, read_points
-from ..datasets.colmap_image import ColmapImage
 from ..datasets.files import read_bytes
-from ..datasets.lens import Lens
+from ..datasets.formats.colmap import (
+    ColmapImage,
+    read_binary_cameras,
+    read_binary_images,
+    read_binary_points,
+)
+from ..datasets.lenses.models import Lens
 from ..datasets.reconstruction import MAX_COORDINATE
 from ..errors import InputError
 
@@ -56,8 +60,8 @@ def spread(rows: np.ndarray, most: int) -> np.ndarray:
 
 def read_model(folder: Path) -> Model:
     """As the solver wrote it. The loader's readers go first, and refuse a damaged file."""
-    path, cameras = folder / "images.bin", read_cameras(folder / "cameras.bin")
-    images, points = read_images(path), read_points(folder / "points3D.bin").positions
+    path, cameras = folder / "images.bin", read_binary_cameras(folder / "cameras.bin")
+    images, points = read_binary_images(path), read_binary_points(folder / "points3D.bin").positions
     numbers = _point_numbers(read_bytes(folder / "points3D.bin"))
     names, lenses, poses, seen = [], [], [], [np.empty(0, _KEYPOINT)]
     for image, keypoints in zip(images, _keypoints(read_bytes(path)), strict=True):

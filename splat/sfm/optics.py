@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-from ..datasets.photos import SIDEWAYS, read_header
+from ..datasets.images.decode import SIDEWAYS, read_header
 from .job import Optics
 
 FULL_FRAME_DIAGONAL = 43.27  # millimetres

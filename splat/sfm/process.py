@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from ..errors import InputError, WorkerError
-from ..io.out_of_memory import says_out_of_memory
+from ..io.memory import says_out_of_memory
 from .job import JOB_FILE, OUTCOME_FILE, Job, Outcome
 
 Report = Callable[[str, int, int], object]  # a stage's title, the work done and its total

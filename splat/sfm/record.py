@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..io.versions import require_known
+from ..errors import require_known
 from ..notes import Note
 from .job import Failure
 from .unposed import RECORD_FILE

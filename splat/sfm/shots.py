@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ..datasets.files import name_list
-from ..datasets.photos import UnreadableImageError, decode_mask, decode_photo, read_header
+from ..datasets.images.decode import UnreadableImageError, decode_mask, decode_photo, read_header
 from ..io.video_file import Video, open_video
 from ..notes import Note
 from .job import Optics, Shot, copy_size

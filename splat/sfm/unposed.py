@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..datasets.files import PHOTO_SUFFIXES, FileFinder, name_list
-from ..datasets.locate import find_mask, mask_folders
-from ..datasets.video.panoptic import FILE_NAME as FOOTAGE_FILE
+from ..datasets.files import PHOTO_SUFFIXES, FileFinder, find_mask, mask_folders, name_list
+from ..datasets.video.formats import PANOPTIC_FILE
 from ..errors import InputError
 from ..io.video_file import VIDEO_SUFFIXES, is_video
 from ..notes import Note
@@ -48,7 +47,7 @@ def find_unposed(path: Path, output: Path | None = None) -> Unposed | None:
     """`path` is a video or a folder. Whatever lies in `output` is not input."""
     if is_video(path):
         return Unposed(path, {_printable(path.name): path}, {}, is_video=True)
-    if (path / FOOTAGE_FILE).is_file():
+    if (path / PANOPTIC_FILE).is_file():
         raise InputError(path, "is footage from several cameras.", "Train it with train-video.")
     everything = list(_walk(path, {output.resolve()} if output else set()))
     if model := next((file for file in everything if _MODEL_FILE.fullmatch(file.name)), None):

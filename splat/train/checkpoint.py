@@ -17,9 +17,8 @@ from ..backends.parameters import STATE_FIELDS, Parameters, value_fields
 from ..errors import InputError
 from ..gaussians import LARGEST
 from ..io.atomic import atomic_file
-from ..io.run_file import RunFormat
-from ..io.tensor_file import open_tensors
-from ..pieces import PIECE, InPieces, Pieces
+from ..io.run_file import RunFormat, open_tensors
+from ..scene import PIECE, InPieces, Pieces
 from .camera_opt.optimizer import PHOTO_FIELDS, are_possible
 from .schedule import TrainState
 from .settings import Settings

@@ -7,8 +7,8 @@ import torch
 
 from ..backends.parameters import Parameters
 from ..backends.step import Outcome, Step, Stepper
-from ..pieces import InPieces
 from ..rendering.renderer import Easel, Renderer, find_easel
+from ..scene import InPieces
 from .densify.absgrad import most_opaque, refined
 
 

@@ -19,15 +19,20 @@ from ..backends.parameters import Parameters
 from ..backends.step import Step, Stepper
 from ..backends.steppers import make_stepper
 from ..backends.targets import target_of
-from ..datasets.capture import Capture, View
-from ..datasets.consistency.first_scene import FIRST_SCENE, placed_in
-from ..datasets.digest import digest_of, is_of_other_loader, same_views
-from ..datasets.soundness import require_sound
+from ..datasets.capture import (
+    Capture,
+    View,
+    is_from_other_loader,
+    same_views,
+    validate_capture,
+    views_digest,
+)
+from ..datasets.consistency.initial_scene import INITIAL_SCENE, align_to_capture
 from ..errors import InputError
 from ..gaussians import Gaussians
 from ..io.memory import runs_out_of_memory
-from ..pieces import InPieces, Pieces
 from ..rendering.renderer import Renderer
+from ..scene import InPieces, Pieces
 from . import hyperparameters
 from .camera_opt.optimizer import CameraOptimizer
 from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -77,7 +82,7 @@ class Trainer:
     ) -> None:
         """The Gaussians live with `model`, or else on the one device of `stepper`."""
         began = time.perf_counter()
-        require_sound(capture)
+        validate_capture(capture)
         if isinstance(start, str | PathLike):
             start = read_checkpoint(start)
         self.capture, self.settings = capture, settings
@@ -87,7 +92,7 @@ class Trainer:
             raise InputError("--surface", "it needs the whole scene on one device.", remedy)
         self._views = capture.training_views
         self._schedule = Schedule(settings, self._views, self.model.pixels_per_second)
-        self._digest = digest_of(self._views, channels=True)
+        self._digest = views_digest(self._views, channels=True)
         self._order: tuple[int, Sequence[int]] = -1, []
         # A camera that is the same object from pass to pass is converted for the kernels once.
         self._target_of = functools.lru_cache(len(self._views))(target_of)
@@ -188,7 +193,7 @@ class Trainer:
     def _resume(self, start: Checkpoint) -> None:
         folder = self._views[0].path.parent
         self._is_reread = not same_views(start.capture, self._digest)
-        if self._is_reread and not is_of_other_loader(start.capture):
+        if self._is_reread and not is_from_other_loader(start.capture):
             cause = "its photos or cameras are not those that the checkpoint was trained on."
             raise InputError(folder, cause, "Resume with the original capture, or start a new run.")
         if (degree := start.settings.sh_degree) != self.settings.sh_degree:
@@ -240,8 +245,8 @@ class Trainer:
         dome = round(count * hyperparameters.SKY_SHARE)
         if given is not None:
             if not len(given):
-                raise InputError(FIRST_SCENE, "it is empty.", "Give one with Gaussians.")
-            given = placed_in(self.capture, given, self._placing_notes)
+                raise InputError(INITIAL_SCENE, "it is empty.", "Give one with Gaussians.")
+            given = align_to_capture(self.capture, given, self._placing_notes)
             return under_sky(given, self.capture, self.settings, dome) if sky else (given, 0)
         scene = seed_scene(self.capture, count, self._random(_SEEDS))
         if not len(scene):

@@ -9,7 +9,7 @@ from tilesplat.codec import write_cameras
 from tilesplat.codec.cameras_json import cameras_beside, given_cameras, read_cameras
 from tilesplat.scripts.opening.cameras import cameras_for
 from tilesplat.splat import InputError, load_capture
-from tilesplat.splat.datasets.views import view_pixels
+from tilesplat.splat.datasets.images.views import view_pixels
 
 from support.captures import make_model, write_colmap, write_transforms
 from support.room import fisheye, panorama, room_model
@@ -129,5 +129,5 @@ def test_faces_come_back_with_what_it_takes_to_show_their_photos(tmp_path, lens)
         for one, view in zip(found, views, strict=True):
             size = one.camera.width, one.camera.height
             np.testing.assert_allclose(
-                view_pixels(one.photo, size, one.face, 99), view.pixels, atol=1
+                view_pixels(one.photo, size, one.virtual_camera, 99), view.pixels, atol=1
             )

@@ -5,7 +5,7 @@ import pytest
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.splat import InputError
-from tilesplat.splat.io.ply_table import read_ply
+from tilesplat.splat.io.ply import read_ply
 
 from support.scene_files import assert_alike, cloud, round_trip
 

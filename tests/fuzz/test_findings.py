@@ -28,7 +28,7 @@ from tilesplat.scripts.footage.record import resumed_state
 from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat import InputError, Trainer
 from tilesplat.splat.datasets.files import FileFinder
-from tilesplat.splat.datasets.video.panoptic import read_panoptic
+from tilesplat.splat.datasets.video.formats import read_panoptic
 from tilesplat.splat.dynamic.state import read_state
 from tilesplat.splat.sfm.record import read_record
 from tilesplat.splat.train.checkpoint import read_checkpoint

@@ -43,9 +43,18 @@ def test_a_scene_keeps_its_gaussians_and_all_that_it_carries(suffix):
 
 def test_cameras_keep_their_poses_and_lenses():
     plain, bent = read_cameras(FROZEN / "cameras.json")
-    assert (plain.name, plain.held_out, plain.face, plain.camera.cx) == ("a.png", True, None, 19)
-    assert (bent.photo.name, bent.held_out, bent.face.lens.model) == ("b.png", False, "OPENCV")
-    assert dict(bent.face.lens.terms)["k1"] == 0.1
+    assert (plain.name, plain.held_out, plain.virtual_camera, plain.camera.cx) == (
+        "a.png",
+        True,
+        None,
+        19,
+    )
+    assert (bent.photo.name, bent.held_out, bent.virtual_camera.lens.model) == (
+        "b.png",
+        False,
+        "OPENCV",
+    )
+    assert dict(bent.virtual_camera.lens.terms)["k1"] == 0.1
     assert bent.camera.position.tolist() == [-1, -2, -3]
 
 

@@ -18,7 +18,7 @@ from tilesplat.distributed import messages, process_group
 from tilesplat.scripts.coding import conversion
 from tilesplat.scripts.training import run as training_run
 from tilesplat.scripts.training import saving
-from tilesplat.splat.datasets.video.reels import open_reel
+from tilesplat.splat.datasets.video.sources import open_source
 from tilesplat.splat.errors import InputError, WorkerError
 from tilesplat.splat.train.checkpoint import read_checkpoint
 
@@ -189,7 +189,7 @@ def test_names_that_are_not_unicode_go_through_every_command(tilesplat, capture,
 
 def test_a_video_that_has_dropped_frames_is_refused(tmp_path):
     rig.write_video(path := tmp_path / "cam00.mp4", 0, [0, 1, 0, 1, 0, 1])
-    assert open_reel(path, None).count == 6
+    assert open_source(path, None).count == 6
     data = bytearray(path.read_bytes())
     start = data.index(b"mdat") + 4
     for _ in range(4):  # past a note and three frames, each led by its length
@@ -197,7 +197,7 @@ def test_a_video_that_has_dropped_frames_is_refused(tmp_path):
     data[start : start + 4] = b"\xff" * 4
     path.write_bytes(data)
     with pytest.raises(InputError, match=r"cam00.mp4: is damaged: 5 of its 6 frames"):
-        open_reel(path, None)
+        open_source(path, None)
 
 
 def test_init_decodes_its_scene_once(train, monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ from tilesplat.scripts.report.gallery import compare
 from tilesplat.scripts.report.history import MAX_SAMPLES, History
 from tilesplat.scripts.training import check as capture_check
 from tilesplat.splat import Settings, Trainer, View
-from tilesplat.splat.datasets.views import ViewMaker
+from tilesplat.splat.datasets.images.views import ViewMaker
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.train.checkpoint import read_checkpoint
 from tilesplat.splat.train.trainer import Progress

@@ -12,8 +12,8 @@ from tilesplat.splat.io.atomic import (
     atomic_file,
     atomic_files,
     clear_abandoned,
-    locks,
     scratch_folder,
+    temporary,
 )
 
 fcntl = pytest.importorskip("fcntl")
@@ -62,10 +62,10 @@ def test_a_lock_has_one_holder(tmp_path, monkeypatch, platform):
             raise PermissionError(errno.EACCES, "Permission denied") from None
 
     monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(locking=locking, LK_NBLCK=2))
-    monkeypatch.setattr(locks, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(temporary, "sys", SimpleNamespace(platform=platform))
     for _ in range(2):
-        with locks.locked(tmp_path / "lock"), pytest.raises(locks.BusyError):
-            locks.locked(tmp_path / "lock").__enter__()
+        with temporary.locked(tmp_path / "lock"), pytest.raises(temporary.BusyError):
+            temporary.locked(tmp_path / "lock").__enter__()
     assert not list(tmp_path.iterdir())
 
 

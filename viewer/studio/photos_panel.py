@@ -8,7 +8,7 @@ from PIL import Image
 
 from ...splat.backends.losses.photometric import photo_over
 from ...splat.camera import Camera
-from ...splat.datasets.photos import UnreadableImageError
+from ...splat.datasets.images.decode import UnreadableImageError
 from ...splat.errors import InputError
 from ...splat.gaussians import Vector
 from ..pictures import on_canvas, to_bytes

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...splat.datasets.photos import UnreadableImageError
+from ...splat.datasets.images.decode import UnreadableImageError
 from ..clip import Clip
 from .page import Page
 from .source import FixedScene, Panel

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from ...codec.cameras_json import NamedCamera
-from ...splat.datasets.photos import UnreadableImageError
-from ...splat.datasets.views import view_pixels
+from ...splat.datasets.images.decode import UnreadableImageError
+from ...splat.datasets.images.views import view_pixels
 from ...splat.rendering.framing import Framing
 from ...splat.rendering.renderer import Renderer
 
@@ -69,7 +69,7 @@ class FixedScene:
         if named.photo is None:
             raise UnreadableImageError("none is listed; give the capture with --cameras")
         size = named.camera.width, named.camera.height
-        return view_pixels(named.photo, size, named.face, LONGEST_PHOTO_SIDE)
+        return view_pixels(named.photo, size, named.virtual_camera, LONGEST_PHOTO_SIDE)
 
     def panels(self, page: "Page") -> Sequence[Panel]:
         return []

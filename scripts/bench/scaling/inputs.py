@@ -17,7 +17,7 @@ from PIL import Image
 from ....codec import SceneWarning, VideoWriter, read_scene, write_scene
 from ....splat import Camera, Gaussians
 from ....splat.gaussians import SH_DC
-from ....splat.io.ply_table import PlyTables, write_ply
+from ....splat.io.ply import PlyTables, write_ply
 from ....splat.rendering.renderer import Renderer
 from ....viewer.pictures import to_bytes
 from ..generated_scene import generated_scene, orbit

@@ -10,7 +10,7 @@ from ....raster.cuda.arguments import Array
 from ....raster.cuda.device import Device, Kernel
 from ....raster.cuda.source import source
 from ...datasets.capture import View
-from ...datasets.store import release_pages
+from ...datasets.memory import release_pages
 from ..step import Target
 from .families import SHRINKING
 from .structs import ShrinkJob

@@ -1,12 +1,14 @@
 """Matching corners between neighbouring photos. The poses play no part in it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..lens import Lens
-from .thumbnails import SIDE, Thumbnail
+from ..lenses.models import Lens
+from .thumbnails import SAMPLED_PHOTOS, SIDE, Thumbnail, Thumbnails, evenly
 
 CORNERS = 400
 _WEAKEST = 2.0  # of a corner: its structure tensor's smaller eigenvalue, in grey levels squared
@@ -14,6 +16,20 @@ _PATCH = np.mgrid[-3:4, -3:4].reshape(2, -1).T  # in steps that follow the thumb
 _ALIKE = 0.7  # the least correlation of two patches
 _NEIGHBOURS, _SUPPORT = 8, 4  # so many of a true match's neighbours are so in both photos
 _STILL = 1.5  # pixels: what moves less is a watermark, a mask's edge or the room round a turntable
+MIN_MATCHES = 8  # in a pair
+_TOLERANCE = 0.015  # of a photo's side: about the degree that pose refinement mends
+_LEAST_TOLERANCE = 1.5  # pixels, as corners are found to the nearest one
+_MOST_TOLERANCE = 0.04  # radians, for the widest lenses
+_CLEAR_PARALLAX = 5  # tolerances
+_SHAPE_POINTS, _POINTS_A_PHOTO = (
+    50_000,
+    200,
+)  # of the other points: at least, and in a large capture
+_FEWEST, _MOST_TRIANGULATED = 60, 300  # places
+_NEAR = 0.06  # a gap; a capture's own scene has 0.01, and up to this under poses a degree off
+_LEAST_SHIFT = 0.03  # of the distance from the cameras
+_SLACK = 1.05  # a shift along a floor changes little, either way
+_BY_CHANCE = 4  # standard deviations, of the number of places that such a shift brings nearer
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,3 +88,127 @@ def match(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
     )
     own = own[(here[:, :, None] == there[:, None]).sum(axis=(1, 2)) >= _SUPPORT]
     return first.rays[own], second.rays[best[own]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two photos, and the rays in each camera's frame to what both show."""
+
+    first: int
+    second: int
+    first_rays: np.ndarray  # [M, 3]
+    second_rays: np.ndarray
+    tolerance: float  # radians
+
+    def errors(self, poses: np.ndarray) -> np.ndarray:
+        """Of each match, in tolerances: its distance from the stretch of the epipolar line that is
+        in front of both cameras. `poses` [N, 4, 4] are world to camera."""
+        first, second = poses[self.first], poses[self.second]
+        turn = second[:3, :3] @ first[:3, :3].T
+        epipole = second[:3, 3] - turn @ first[:3, 3]
+        far, seen = self.first_rays @ turn.T, self.second_rays
+        # As a point comes nearer, the second camera sees it move from `far` towards the epipole.
+        towards = epipole - far * (far @ epipole)[:, None]
+        length = np.linalg.norm(towards, axis=1)
+        towards /= length[:, None] + 1e-300
+        ahead, along = (seen * far).sum(axis=1), (seen * towards).sum(axis=1)
+        on_stretch = (along > 0) & (np.arctan2(along, ahead) < np.arctan2(length, far @ epipole))
+        across = np.sqrt(np.maximum(1 - ahead**2 - along**2, 0))
+        return np.where(on_stretch, across, np.linalg.norm(seen - far, axis=1)) / self.tolerance
+
+    def triangulated(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points [T, 3] of the matches that fit and have a clear depth, and their distances."""
+        first, second = (np.linalg.inv(poses[index]) for index in (self.first, self.second))
+        own, other = self.first_rays @ first[:3, :3].T, self.second_rays @ second[:3, :3].T
+        normals = np.cross(own, other)
+        parallax = np.linalg.norm(normals, axis=1)
+        clear = (self.errors(poses) < 1) & (parallax > _CLEAR_PARALLAX * self.tolerance)
+        baseline = second[:3, 3] - first[:3, 3]
+        distances = (np.cross(baseline, other) * normals).sum(axis=1)[clear] / parallax[clear] ** 2
+        return first[:3, 3] + own[clear] * distances[:, None], np.abs(distances)
+
+    def least_distances(self, poses: np.ndarray) -> np.ndarray:
+        """Roughly, of the matches that fit. Those with too little parallax may be further."""
+        first, second = (np.linalg.inv(poses[index]) for index in (self.first, self.second))
+        own, other = self.first_rays @ first[:3, :3].T, self.second_rays @ second[:3, :3].T
+        parallax = np.maximum(np.linalg.norm(own - other, axis=1), self.tolerance)
+        across = np.linalg.norm(np.cross(second[:3, 3] - first[:3, 3], other), axis=1)
+        return (across / parallax)[self.errors(poses) < 1]
+
+
+def errors_of(pairs: Iterable[Pair], poses: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.empty(0), *(pair.errors(poses) for pair in pairs)])
+
+
+def inlier_share(pairs: Iterable[Pair], poses: np.ndarray) -> float:
+    errors = errors_of(pairs, poses)
+    return np.count_nonzero(errors < 1) / max(len(errors), 1)
+
+
+class Matcher:
+    def __init__(self, thumbnails: Thumbnails) -> None:
+        @lru_cache(SAMPLED_PHOTOS)
+        def features(index: int) -> Features | None:
+            thumbnail = thumbnails(index)
+            return thumbnail and find_features(thumbnail)
+
+        self._features = features
+
+    def pairs(self, candidates: Iterable[tuple[int, int]]) -> list[Pair]:
+        """Those that show the same thing."""
+        pairs = []
+        for first, second in candidates:
+            own, other = self._features(first), self._features(second)
+            if own and other:
+                rays, lens = match(own, other), other.lens
+                if len(rays[0]) >= MIN_MATCHES:
+                    pixels = max(_TOLERANCE * max(lens.width, lens.height), _LEAST_TOLERANCE)
+                    pairs.append(Pair(first, second, *rays, min(pixels / lens.fx, _MOST_TOLERANCE)))
+        return pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    places: np.ndarray  # [S, 3]
+    distances: np.ndarray  # [S], from a camera
+
+    def gap(self, tree: KDTree, change: np.ndarray | None = None) -> float:
+        """The median distance to the tree's nearest point, as a share of that from the camera.
+        `change` [3, 3] turns the tree's points first."""
+        places = self.places if change is None else self.places @ change
+        return float(np.median(self._gaps(tree, places)))
+
+    def is_met_by(self, tree: KDTree) -> bool:
+        """Whether the tree's points are near, and no nearer if they are shifted along any axis."""
+        gaps = self._gaps(tree, self.places)
+        if (gap := float(np.median(gaps))) >= _NEAR:
+            return False
+        step = max(_LEAST_SHIFT, gap) * float(np.median(self.distances))
+        most = (len(gaps) + _BY_CHANCE * np.sqrt(len(gaps))) / 2
+        for shift in step * np.vstack([np.eye(3), -np.eye(3)]):
+            shifted = self._gaps(tree, self.places + shift)
+            if _SLACK * np.median(shifted) <= gap and np.count_nonzero(shifted < gaps) > most:
+                return False
+        return True
+
+    def _gaps(self, tree: KDTree, places: np.ndarray) -> np.ndarray:
+        reach = float(self.distances.max())  # a search from far outside visits every point
+        return tree.query(places, distance_upper_bound=reach)[0] / self.distances
+
+
+def shape_points(photo_count: int) -> int:
+    """How many points stand for a shape. A fixed number would be too sparse over a large one."""
+    return max(_SHAPE_POINTS, _POINTS_A_PHOTO * photo_count)
+
+
+def surface_of(places: np.ndarray, distances: np.ndarray) -> Surface | None:
+    """None if they are too few to tell anything."""
+    return Surface(places, np.maximum(distances, 1e-300)) if len(places) >= _FEWEST else None
+
+
+def triangulated(pairs: Sequence[Pair], poses: np.ndarray) -> Surface | None:
+    if not (found := [pair.triangulated(poses) for pair in pairs]):
+        return None
+    places, distances = map(np.concatenate, zip(*found, strict=True))
+    chosen = evenly(len(places), _MOST_TRIANGULATED)
+    return surface_of(places[chosen], distances[chosen])

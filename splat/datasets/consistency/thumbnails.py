@@ -1,21 +1,27 @@
 """Small copies of photos, which is all that the consistency checks look at."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 
+from ...camera import Camera
 from ..capture import View
-from ..distortion import Projection
-from ..fit import FittedPhoto
-from ..lens import Lens
-from ..photos import UnreadableImageError, decode_thumbnail
-from ..resample import resize_area
-from ..views import view_mask
+from ..images.checks import CheckedPhoto
+from ..images.decode import UnreadableImageError, decode_thumbnail
+from ..images.resize import resize_area
+from ..images.views import view_mask
+from ..lenses.distortion import Projection
+from ..lenses.models import Lens
+from ..lenses.virtual_cameras import plain_camera
+from ..reconstruction import Points
 
 SIDE = 256  # pixels: a quarter of a degree each, through an ordinary lens
 SAMPLED_PHOTOS = 8  # that points are held against, and that are kept in memory
+_SIGHT_PHOTOS = 64
+_BARELY_SEEN = 0.01  # of the points
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Thumbnail:
 Thumbnails = Callable[[int], Thumbnail | None]  # by a photo's index; None if it cannot be read
 
 
-def thumbnails_of(photos: Sequence[FittedPhoto]) -> Thumbnails:
+def thumbnails_of(photos: Sequence[CheckedPhoto]) -> Thumbnails:
     """Decodes each photo when it is first asked for."""
 
     @lru_cache(SAMPLED_PHOTOS)
@@ -85,3 +91,54 @@ def evenly(total: int, count: int) -> list[int]:
     """Up to `count` indices below `total`, one from the middle of each equal stretch."""
     count = min(count, total)
     return [(2 * index + 1) * total // (2 * count) for index in range(count)]
+
+
+@dataclass(frozen=True, eq=False)
+class PosedPhotos:
+    source: Path  # the file that the poses came from
+    names: Sequence[str]
+    lenses: Sequence[Lens]
+    poses: np.ndarray  # [N, 4, 4], world to camera
+    thumbnails: Thumbnails
+    opengl_axes: bool = False  # whether that file's cameras look along -z with +y up
+
+    @staticmethod
+    def of_views(views: Sequence[View], origin: np.ndarray) -> "PosedPhotos":
+        """Their cameras are relative to `origin`, and the result's are not."""
+        whole = [as_thumbnail(view) for view in views]
+        return PosedPhotos(
+            views[0].path.parent,
+            [view.name for view in views],
+            [thumbnail.lens for thumbnail in whole],
+            np.array([view.camera.relative_to(-origin).world_to_camera for view in views]),
+            cache(lambda i: shrink(views[i].pixels, whole[i].lens, views[i].mask)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def positions(self) -> np.ndarray:
+        return -np.einsum("nji,nj->ni", self.poses[:, :3, :3], self.poses[:, :3, 3])
+
+    def cameras(self) -> list[Camera]:
+        """Without their distortion."""
+        pairs = zip(self.lenses, self.poses, strict=True)
+        return [replace(plain_camera(lens), world_to_camera=pose) for lens, pose in pairs]
+
+    def sample(self) -> list[tuple[Thumbnail, np.ndarray]]:
+        """A few photos from all through the capture, each with its pose."""
+        chosen = ((self.thumbnails(i), self.poses[i]) for i in evenly(len(self), SAMPLED_PHOTOS))
+        return [(thumbnail, pose) for thumbnail, pose in chosen if thumbnail]
+
+    def see(self, points: Points) -> bool:
+        """Whether more than a stray few of them are in view of some camera."""
+        seen = np.zeros(len(points), bool)
+        for index in evenly(len(self), _SIGHT_PHOTOS):
+            seen[project(self.lenses[index], self.poses[index], points.positions)[0]] = True
+        return bool(seen.sum() > _BARELY_SEEN * len(points))
+
+    def turns_from(self, index: int) -> np.ndarray:
+        """How far each camera is turned from this one: the chord, which is 2 at half a turn."""
+        rotations = self.poses[:, :3, :3]
+        return np.linalg.norm(rotations - rotations[index], axis=(1, 2)) / np.sqrt(2)

@@ -7,32 +7,39 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
-from ..bad_records import BadRecord, refuse_if_most
 from ..capture import Capture, View
+from ..consistency.check import reconcile
+from ..consistency.matching import Matcher
+from ..consistency.outliers import find_outliers
+from ..consistency.thumbnails import PosedPhotos, shrink
+from ..coordinates import choose_origin, guess_up
 from ..files import name_list
-from ..llff import FILE_NAME as POSES_BOUNDS
-from ..locate import NoModelError
-from ..plan import HOLD_OUT_EVERY
-from ..world import choose_origin, guess_up
-from . import panoptic
-from .checking import reconciled
-from .feed import Feed, Opening, feeds_of, open_camera
-from .neural_video import read_neural_video
-from .posed import read_posed
-from .reels import ImageReel, Lost, Picture, Reel, VideoReel, open_reel
-from .rig import Rig, RigCamera
-from .timeline import synchronise
+from ..formats.llff import POSES_BOUNDS
+from ..manifest import HOLD_OUT_EVERY
+from ..reconstruction import BadRecord, NoPosesError, Points, refuse_if_most
+from .formats import PANOPTIC_FILE, Rig, RigCamera, read_neural_video, read_panoptic, read_posed
+from .sources import (
+    FrameSource,
+    ImageSequence,
+    MissingFrame,
+    Picture,
+    VideoFile,
+    open_source,
+    synchronise,
+)
+from .streams import CameraStream, OpenedCamera, open_camera, streams_of
 
 FEWEST_CAMERAS = 2
 _THREADS = min(8, os.cpu_count() or 1)
 _SAME_RATE = 0.002  # 29.97 passes for 30
 _LAYOUTS = (
-    f"{panoptic.FILE_NAME} with ims/, {POSES_BOUNDS} with videos, or a COLMAP model or a"
+    f"{PANOPTIC_FILE} with ims/, {POSES_BOUNDS} with videos, or a COLMAP model or a"
     " transforms.json with a video or a folder of frames for each image"
 )
 
@@ -41,19 +48,19 @@ _LAYOUTS = (
 class Footage:
     source: Path
     first: Capture  # of the first frame; a view is named after its camera
-    feeds: list[Feed]  # in the order of those views
+    streams: list[CameraStream]  # in the order of those views
     fps: float | None
 
     def __len__(self) -> int:
-        return len(self.feeds[0].numbers)
+        return len(self.streams[0].numbers)
 
-    def frames(self, start: int) -> Generator[list[View | Lost]]:
+    def frames(self, start: int) -> Generator[list[View | MissingFrame]]:
         """Each camera's view, for each frame from `start`. Only one frame is held at a time."""
         with ExitStack() as stack:
-            streams = [stack.enter_context(closing(feed.views(start))) for feed in self.feeds]
+            readers = [stack.enter_context(closing(stream.views(start))) for stream in self.streams]
             pool = stack.enter_context(ThreadPoolExecutor(_THREADS))
             for _ in range(start, len(self)):
-                yield list(pool.map(next, streams))
+                yield list(pool.map(next, readers))
 
 
 def load_footage(
@@ -84,104 +91,114 @@ def _load(
     _require_most(bad, len(cameras))
     _require_enough(len(cameras), rig, "lists")
     held_out = _held_out(cameras) if hold_out else set()
-    openings = _open(_reels(cameras, frames, bad), rig.source, frames, bad, notes)
-    _require_most(bad, len(openings))
+    usable = _open(_open_sources(cameras, frames, bad), rig.source, frames, bad, notes)
+    _require_most(bad, len(usable))
     notes += [f"Camera {record.name} is left out: {record.reason}." for record in bad]
-    openings, points = reconciled(openings, rig.points.finite(), rig.source, notes)
+    usable, points = _check_consistency(usable, rig.points.finite(), rig.source, notes)
     if downscale is None:
-        longest = max(max(opening.picture.shape[:2]) for opening in openings)
+        longest = max(max(opened.picture.shape[:2]) for opened in usable)
         downscale = float(math.ceil(longest / max_side) or 1)
         if downscale > 1:
             notes.append(f"Frames are downscaled by {downscale:g}, from {longest} pixels.")
-    feeds, pictures = [], []
-    for opening in openings:
-        own = feeds_of(opening, downscale)
-        feeds += [replace(feed, held_out=opening.posed.name in held_out) for feed in own]
-        pictures += [opening.picture] * len(own)
-    training = [feed.camera for feed in feeds if not feed.held_out]
+    streams, pictures = [], []
+    for opened in usable:
+        own = streams_of(opened, downscale)
+        streams += [replace(stream, held_out=opened.posed.name in held_out) for stream in own]
+        pictures += [opened.picture] * len(own)
+    training = [stream.camera for stream in streams if not stream.held_out]
     _require_enough(len(training), rig, "leaves for training")
     if not points:
         notes.append("The footage has no seed points.")
     origin = choose_origin(training, points.positions)
-    feeds = [replace(feed, camera=feed.camera.relative_to(origin)) for feed in feeds]
+    streams = [replace(stream, camera=stream.camera.relative_to(origin)) for stream in streams]
     first = Capture(
-        tuple(f.view(picture, f.numbers[0]) for f, picture in zip(feeds, pictures, strict=True)),
+        tuple(f.view(picture, f.numbers[0]) for f, picture in zip(streams, pictures, strict=True)),
         (points.positions - origin).astype(np.float32),
         points.colors,
         origin=tuple(origin.tolist()),
         up=guess_up(training, [1] * len(training)),
         notes=tuple(notes),
     )
-    timed = _usual_rate([feed.reel for feed in feeds])
-    return Footage(rig.source, first, feeds, timed and timed.fps)
+    timed = _usual_rate([stream.frame_source for stream in streams])
+    return Footage(rig.source, first, streams, timed and timed.fps)
 
 
-def _reels(
+def _open_sources(
     cameras: list[RigCamera], frames: int | None, bad: list[BadRecord]
-) -> dict[RigCamera, Reel]:
+) -> dict[RigCamera, FrameSource]:
     """Cameras whose frames cannot be opened, or come at another rate, are added to `bad`."""
     with ThreadPoolExecutor(_THREADS) as pool:
-        futures = {camera: pool.submit(_reel, camera, frames) for camera in cameras}
-    reels = {}
+        futures = {camera: pool.submit(_open_source, camera, frames) for camera in cameras}
+    sources = {}
     for camera, future in futures.items():
         try:
-            reels[camera] = future.result()
+            sources[camera] = future.result()
         except InputError as error:
             bad.append(BadRecord(camera.posed.name, error))
-    usual = _usual_rate([*reels.values()])
-    for camera, reel in [*reels.items()]:
-        if usual and reel.fps and not math.isclose(reel.fps, usual.fps, rel_tol=_SAME_RATE):
-            cause = f"has {reel.fps:g} frames a second, but {usual.path.name} has {usual.fps:g}."
-            error = InputError(reel.path, cause, "Convert the videos to one frame rate.")
+    usual = _usual_rate([*sources.values()])
+    for camera, frame_source in [*sources.items()]:
+        if (
+            usual
+            and frame_source.fps
+            and not math.isclose(frame_source.fps, usual.fps, rel_tol=_SAME_RATE)
+        ):
+            cause = f"has {frame_source.fps:g} frames a second,"
+            cause += f" but {usual.path.name} has {usual.fps:g}."
+            error = InputError(frame_source.path, cause, "Convert the videos to one frame rate.")
             bad.append(BadRecord(camera.posed.name, error))
-            del reels[camera]
-    _require_most(bad, len(reels))
-    return reels
+            del sources[camera]
+    _require_most(bad, len(sources))
+    return sources
 
 
 def _open(
-    opened: dict[RigCamera, Reel],
+    opened: dict[RigCamera, FrameSource],
     source: Path,
     frames: int | None,
     bad: list[BadRecord],
     notes: list[str],
-) -> list[Opening]:
+) -> list[OpenedCamera]:
     """Of the cameras that have a first frame. Those that it does not fit are added to `bad`."""
-    cameras, reels = [*opened], [*opened.values()]
+    cameras, sources = [*opened], [*opened.values()]
     with ThreadPoolExecutor(_THREADS) as pool:
-        listed = {c.posed.name: reel.numbers for c, reel in zip(cameras, reels, strict=True)}
+        listed = {
+            c.posed.name: frame_source.numbers
+            for c, frame_source in zip(cameras, sources, strict=True)
+        }
         timeline = [numbers[:frames] for numbers in synchronise(listed, notes).values()]
         if not timeline[0]:
             cause = "no frame is in more than half of the cameras."
             raise InputError(source, cause, "Number the frames alike in all of them.")
-        pictures = list(pool.map(_first_picture, reels, timeline))
+        pictures = list(pool.map(_first_picture, sources, timeline))
     if frames and len(timeline[0]) < frames:
         notes.append(f"The footage has only {len(timeline[0])} frames.")
-    openings, lost = [], []
-    for camera, reel, numbers, picture in zip(cameras, reels, timeline, pictures, strict=True):
-        if isinstance(picture, Lost):
+    usable, lost = [], []
+    for camera, frame_source, numbers, picture in zip(
+        cameras, sources, timeline, pictures, strict=True
+    ):
+        if isinstance(picture, MissingFrame):
             lost.append(picture.reason)
             why = f"for want of a first frame: {picture.reason}"
             notes.append(f"Camera {camera.posed.name} is left out, {why}.")
             continue
         try:
-            openings.append(open_camera(camera.posed, reel, numbers, picture))
+            usable.append(open_camera(camera.posed, frame_source, numbers, picture))
         except InputError as error:
             bad.append(BadRecord(camera.posed.name, error))
     if 2 * len(lost) >= len(cameras):
         cause = f"{len(lost)} cameras have no first frame: {name_list(lost, 2)}."
         raise InputError(source, cause, "Copy the footage again.")
-    return openings
+    return usable
 
 
-def _first_picture(reel: Reel, numbers: list[int | None]) -> Picture:
-    with closing(reel.pictures(numbers[:1])) as pictures:
+def _first_picture(frame_source: FrameSource, numbers: list[int | None]) -> Picture:
+    with closing(frame_source.pictures(numbers[:1])) as pictures:
         return next(pictures)
 
 
 def _read_rig(path: Path, notes: list[str]) -> Rig:
     for name, read in (
-        (panoptic.FILE_NAME, panoptic.read_panoptic),
+        (PANOPTIC_FILE, read_panoptic),
         (POSES_BOUNDS, read_neural_video),
     ):
         if (file := path if path.name == name else path / name).is_file():
@@ -194,13 +211,13 @@ def _read_rig(path: Path, notes: list[str]) -> Rig:
         raise InputError(path, cause, remedy)
     try:
         return read_posed(path, notes)
-    except NoModelError as error:
+    except NoPosesError as error:
         raise InputError(path, "holds no camera poses.", remedy) from error
 
 
-def _reel(camera: RigCamera, limit: int | None) -> Reel:
+def _open_source(camera: RigCamera, limit: int | None) -> FrameSource:
     path = camera.posed.path
-    return open_reel(path, limit) if camera.files is None else ImageReel(path, camera.files)
+    return open_source(path, limit) if camera.files is None else ImageSequence(path, camera.files)
 
 
 def _held_out(cameras: list[RigCamera]) -> set[str]:
@@ -221,12 +238,41 @@ def _require_most(bad: list[BadRecord], good: int) -> None:
         raise bad[0].error
 
 
-def _usual_rate(reels: list[Reel]) -> VideoReel | None:
+def _usual_rate(sources: list[FrameSource]) -> VideoFile | None:
     """The video with the median frame rate."""
-    videos = sorted((reel for reel in reels if isinstance(reel, VideoReel)), key=lambda r: r.fps)
+    videos = sorted(
+        (frame_source for frame_source in sources if isinstance(frame_source, VideoFile)),
+        key=lambda r: r.fps,
+    )
     return videos[len(videos) // 2] if videos else None
 
 
 def _natural(name: str) -> list[tuple[str, int]]:
     """So that 2 comes before 10."""
     return [(text, int(number or 0)) for text, number in re.findall(r"([^0-9]*)([0-9]*)", name)]
+
+
+def _check_consistency(
+    usable: list[OpenedCamera], points: Points, source: Path, notes: list[str]
+) -> tuple[list[OpenedCamera], Points]:
+    """With poses and seeds that fit the pictures, and without misplaced cameras."""
+    names, lenses = [one.posed.name for one in usable], [one.lens for one in usable]
+    photos = PosedPhotos(
+        source,
+        names,
+        lenses,
+        np.array([one.posed.world_to_camera for one in usable]),
+        cache(lambda index: shrink(usable[index].picture, lenses[index], usable[index].mask)),
+        opengl_axes=source.suffix.lower() == ".json" and source.name != PANOPTIC_FILE,
+    )
+    matcher = Matcher(photos.thumbnails)
+    photos, points = reconcile(photos, points, matcher, notes)
+    strays = find_outliers(photos, points, matcher)
+    notes += strays.notes(names)
+    notes += [f"Camera {names[i]} is left out: {why}." for i, why in strays.misplaced.items()]
+    kept = [
+        one._replace(posed=replace(one.posed, world_to_camera=pose))
+        for index, (one, pose) in enumerate(zip(usable, photos.poses, strict=True))
+        if index not in strays.misplaced
+    ]
+    return kept, points

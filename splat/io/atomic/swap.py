@@ -6,19 +6,29 @@ decides the swap: `settle` undoes one that was cut short before it, and complete
 """
 
 import errno
+import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .linked import deliver, set_apart
-from .moving import move, sync_file, sync_folders, sync_tree
-from .permissions import Permissions, inherit
-from .places import destination, is_stream, note_withdrawal, pour, reinstate
-from .temporary import is_folder
+from .permissions import (
+    Permissions,
+    destination,
+    inherit,
+    is_stream,
+    note_withdrawal,
+    pour,
+    reinstate,
+)
+from .temporary import discard, is_folder, reserved
 
 NEW, _OLD = "new", "old"
 _FIRST = "first"  # a file that holds the first one's name, for as long as the swap is under way
+_LINKED = "linked"
+_RECORD = "linked.json"  # of each: where it goes, and the size and time of what is there
 
 
 def swap(scratch: Path, names: Sequence[Path], obsolete: Sequence[Path]) -> None:
@@ -100,3 +110,106 @@ def _merge(source: Path, target: Path) -> None:
         for entry in sorted(source.iterdir()):
             _merge(entry, target / entry.name)
         sync_folders([target])
+
+
+@contextmanager
+def set_apart(new: Path, targets: Mapping[Path, Path]) -> Iterator[dict[Path, Path]]:
+    """`targets` are where the names lead. Yields, for `deliver`, copies of what is bound for other
+    disks, so that a full one fails the swap before anything has moved."""
+    scratch, folder = new.parent, new.parent.parent
+    record, copies, private = [], {}, {}
+    with ExitStack() as stack:
+        for number, (name, target) in enumerate(targets.items()):
+            move(new / name, waiting := scratch / _LINKED / str(number))
+            (new / name).symlink_to((folder / name).readlink(), waiting.is_dir())
+            record.append([_seen_from(folder, target), _fingerprint(target)])
+            if target.parent not in private:  # which also shows that it can be written to
+                private[target.parent] = stack.enter_context(reserved(target.parent))
+                private[target.parent].mkdir(0o700)
+            if target.parent.stat().st_dev != scratch.stat().st_dev:
+                copies[waiting] = private[target.parent] / waiting.name
+                copy_whole(waiting, copies[waiting])
+        if record:
+            (scratch / _RECORD).write_bytes(json.dumps(record).encode())
+            sync_file(scratch / _RECORD)
+            sync_folders([scratch / _LINKED])
+        yield copies
+
+
+def deliver(scratch: Path, copies: Mapping[Path, Path]) -> None:
+    """It can be run again after a kill, and then spares what has been changed since."""
+    if not (scratch / _RECORD).is_file():
+        return
+    for number, (place, before) in enumerate(json.loads((scratch / _RECORD).read_bytes())):
+        waiting, target = scratch / _LINKED / str(number), scratch.parent / place
+        if not waiting.exists():
+            continue
+        target.parent.stat()  # if its disk is away, everything waits for that to return
+        if _fingerprint(target) in (before, None):
+            inherit(ready := copies.get(waiting, waiting), target)
+            with reserved(target.parent) as old:
+                if is_folder(target):
+                    target.replace(old)
+                move(ready, target)
+            sync_folders([target.parent])
+        discard(waiting)
+
+
+def _seen_from(folder: Path, target: Path) -> str:
+    """Relative if it is inside, as the folder may be renamed before a killed swap is settled."""
+    folder = folder.resolve()
+    return str(target.relative_to(folder) if target.is_relative_to(folder) else target)
+
+
+def _fingerprint(path: Path) -> list[int] | None:
+    if not os.path.lexists(path):
+        return None
+    return [(status := path.lstat()).st_size, status.st_mtime_ns]
+
+
+def move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with reserved(target.parent) as private:  # through a link to another disk
+            private.mkdir(0o700)
+            copy_whole(source, private / target.name)
+            (private / target.name).replace(target)
+            sync_folders([target.parent])
+        discard(source)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    """With its permissions, and flushed. `target` must be in a private folder."""
+    if is_folder(source):
+        shutil.copytree(source, target, symlinks=True, copy_function=shutil.copyfile)
+    else:
+        shutil.copyfile(source, target, follow_symlinks=False)
+    sync_tree(target)
+    inherit(target, source)
+
+
+def sync_tree(top: Path) -> None:
+    for path in (top, *(top.rglob("*") if is_folder(top) else ())):
+        if not path.is_symlink():
+            sync_folders([path]) if path.is_dir() else sync_file(path)
+
+
+def sync_file(path: Path) -> None:
+    """Windows flushes only what is open for writing. Elsewhere it may be a read-only link."""
+    with path.open("rb+" if sys.platform == "win32" else "rb") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folders(folders: Iterable[Path]) -> None:
+    """Makes their renames outlast a power cut, where the system offers that."""
+    for folder in folders:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

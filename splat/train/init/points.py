@@ -13,7 +13,7 @@ from ...backends.parameters import GEOMETRY, LOG_SCALE, LOGIT, QUAT, Parameters
 from ...camera import Camera
 from ...datasets.capture import Capture
 from ...gaussians import SH_DC, Gaussians
-from ...pieces import PIECE, Pieces
+from ...scene import PIECE, Pieces
 from .. import hyperparameters
 from .plane_sweep import sweep_points, viewing_distance
 

@@ -14,7 +14,7 @@ from ...backends.targets import shrunk, target_of
 from ...camera import Camera
 from ...datasets.capture import Capture, View
 from ...gaussians import SH_DC, Gaussians, Vector
-from ...pieces import InPieces, Pieces
+from ...scene import InPieces, Pieces
 from ..settings import Settings
 
 SIDE = 128  # pixels: the photos are searched at this size

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from tilesplat.codec.cameras_json import given_cameras, read_cameras, write_cameras
 from tilesplat.splat import Settings, Trainer, load_capture
 from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.datasets.lens import LENS_MODELS
+from tilesplat.splat.datasets.lenses.models import LENS_MODELS
 from tilesplat.splat.datasets.video.load import load_footage
 
 from .. import containers

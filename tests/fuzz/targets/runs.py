@@ -21,7 +21,7 @@ from tilesplat.scripts.training.options import RunOptions
 from tilesplat.scripts.training.run import run_training
 from tilesplat.splat import Settings, Trainer, load_capture
 from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.datasets.views import view_pixels
+from tilesplat.splat.datasets.images.views import view_pixels
 from tilesplat.splat.dynamic.state import read_state
 from tilesplat.splat.rendering.framing import frame_scene, orbit
 from tilesplat.splat.sfm.record import read_record
@@ -188,7 +188,7 @@ def use_cameras(folder, random):
         assert_usable_camera(camera)
     for entry in entries[:2]:  # as the studio shows a photo beside its view
         size = entry.camera.width, entry.camera.height
-        assert max(view_pixels(folder / "photo.png", size, entry.face, 64).shape) <= 65
+        assert max(view_pixels(folder / "photo.png", size, entry.virtual_camera, 64).shape) <= 65
 
 
 def camera_path(m):

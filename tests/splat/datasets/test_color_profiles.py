@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from tilesplat.splat import load_capture
-from tilesplat.splat.datasets.photos import decode_mask, decode_photo
+from tilesplat.splat.datasets.images.decode import decode_mask, decode_photo
 
 from support.captures import make_model, save_image, write_colmap
 

@@ -10,15 +10,14 @@ from scipy.ndimage import gaussian_filter
 
 from tilesplat.splat import Gaussians, InputError, load_capture
 from tilesplat.splat.datasets.consistency.check import reconcile
-from tilesplat.splat.datasets.consistency.epipolar import Matcher
-from tilesplat.splat.datasets.consistency.first_scene import placed, placed_in
-from tilesplat.splat.datasets.consistency.plans import reconciled
-from tilesplat.splat.datasets.consistency.posed_photos import PosedPhotos
-from tilesplat.splat.datasets.consistency.thumbnails import Thumbnail
-from tilesplat.splat.datasets.lens import Lens
-from tilesplat.splat.datasets.plan import plan_capture
+from tilesplat.splat.datasets.consistency.initial_scene import align_scene, align_to_capture
+from tilesplat.splat.datasets.consistency.matching import Matcher
+from tilesplat.splat.datasets.consistency.thumbnails import PosedPhotos, Thumbnail
+from tilesplat.splat.datasets.lenses.models import Lens
+from tilesplat.splat.datasets.load import repaired_manifest
+from tilesplat.splat.datasets.manifest import build_manifest
 from tilesplat.splat.datasets.reconstruction import Points
-from tilesplat.splat.datasets.survey import survey_capture
+from tilesplat.splat.datasets.summary import summarize_capture
 from tilesplat.splat.gaussians import SH_DC
 
 from support.captures import Model, Shot, make_model, save_image, write_colmap
@@ -90,10 +89,10 @@ def test_a_first_scene_of_a_large_flat_survey_is_used_only_where_it_lies(relit):
     for seed in range(1, 5):
         own = cloud(40, seed)
         scene = scene_of(own.positions, 255 - own.colors if relit else own.colors)
-        assert placed(scene, photos, seeds, (0, 0, 0), notes) is scene and not notes
+        assert align_scene(scene, photos, seeds, (0, 0, 0), notes) is scene and not notes
     lifted = scene_of(own.positions + np.array([0, 0, 0.04 * SIDE]), 255 - own.colors)
     with pytest.raises(InputError, match="not in this capture's coordinates"):
-        placed(lifted, photos, seeds, (0, 0, 0), notes)
+        align_scene(lifted, photos, seeds, (0, 0, 0), notes)
 
 
 def test_a_first_scene_may_be_a_small_crop_of_a_real_one(data):
@@ -102,7 +101,7 @@ def test_a_first_scene_may_be_a_small_crop_of_a_real_one(data):
     for share in 0.001, 0.01, 0.1:
         inside = distances < np.quantile(distances, share)
         scene = scene_of(capture.points[inside], capture.point_colors[inside])
-        assert placed_in(capture, scene, notes) is scene and not notes
+        assert align_to_capture(capture, scene, notes) is scene and not notes
 
 
 def test_what_masks_hide_says_nothing_of_the_poses(tmp_path):
@@ -130,7 +129,7 @@ def test_a_step_aside_from_a_tight_group_of_cameras_is_not_far(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("read", [load_capture, survey_capture])
+@pytest.mark.parametrize("read", [load_capture, summarize_capture])
 def test_if_no_photo_can_be_read_the_poses_are_not_blamed(tmp_path, read):
     model = make_model(6)
     model.points, model.colors = np.tile(model.points, (20, 1)), np.tile(model.colors, (20, 1))
@@ -141,10 +140,10 @@ def test_if_no_photo_can_be_read_the_poses_are_not_blamed(tmp_path, read):
 
 
 def test_a_few_real_photos_from_one_side_are_not_repaired_by_chance(data):
-    plan = plan_capture(data / "bonsai", 1, None)
+    plan = build_manifest(data / "bonsai", 1, None)
     for first, count in (67, 2), (68, 1), (88, 2), (118, 2), (119, 4), (121, 2), (195, 1):
         few = replace(plan, photos=plan.photos[first : first + count], notes=[])
-        found = reconciled(few)
+        found = repaired_manifest(few)
         assert found.points is plan.points and not found.notes
         for kept, given in zip(found.photos, few.photos, strict=True):
             np.testing.assert_array_equal(kept.photo.world_to_camera, given.photo.world_to_camera)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tilesplat.splat import InputError, load_capture
-from tilesplat.splat.datasets.photos import decode_photo
+from tilesplat.splat.datasets.images.decode import decode_photo
 
 from support.captures import assert_same_views, make_model, save_image, write_colmap
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilesplat.splat import load_capture
-from tilesplat.splat.datasets.layout import read_reconstruction
+from tilesplat.splat.datasets.formats import read_reconstruction
 
 
 def observations(images_file):

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from tilesplat.splat import InputError, load_capture
 from tilesplat.splat.datasets.demo import write_demo_capture
-from tilesplat.splat.datasets.views import view_pixels
+from tilesplat.splat.datasets.images.views import view_pixels
 
 from support.captures import (
     assert_same_views,
@@ -92,7 +92,7 @@ def test_a_left_handed_world_takes_its_seeds_and_its_up_along(tmp_path):
 
 def test_k5_and_k6_mean_the_rational_model(tmp_path):
     write_transforms(tmp_path, make_model(1), lambda document: document.update(k4=0.1, k5=0.2))
-    lens = load_capture(tmp_path).views[0].face.lens
+    lens = load_capture(tmp_path).views[0].virtual_camera.lens
     expected = 19 + 50 * 0.5 / (1 + 0.1 * 0.5**2 + 0.2 * 0.5**4)
     assert lens.project(np.array([[0.5, 0, 1]]))[0, 0] == pytest.approx(expected)
 
@@ -192,7 +192,7 @@ def test_seeds_tell_an_orientation_that_the_size_does_not(tmp_path, tag, width, 
         save_image(view.path, np.array(stored), exif=tagged(tag))
     for view, wanted in zip(load_capture(tmp_path).views, expected, strict=True):
         np.testing.assert_array_equal(view.pixels, wanted.pixels)
-        again = view_pixels(view.path, (width, 48), view.face, 64)
+        again = view_pixels(view.path, (width, 48), view.virtual_camera, 64)
         np.testing.assert_array_equal(again, wanted.pixels)
 
 

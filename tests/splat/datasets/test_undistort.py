@@ -131,7 +131,7 @@ def test_a_barrel_lens_keeps_its_whole_photo_in_under_twice_the_pixels(
     fine = view.camera.resized(3 * view.camera.width, 3 * view.camera.height)
     counts = np.ones(view.pixels.shape[:2], bool) if view.mask is None else view.mask > 0
     rays = np.dstack([*tangents(fine), np.ones((fine.height, fine.width))])
-    x, y = view.face.lens.project(rays[counts.repeat(3, 0).repeat(3, 1)]).T
+    x, y = view.virtual_camera.lens.project(rays[counts.repeat(3, 0).repeat(3, 1)]).T
     kept = np.histogram2d(x, y, (WIDTH, HEIGHT), ((0, WIDTH), (0, HEIGHT)))[0] > 0
     folds = coefficients == [-0.3]  # r - 0.3 r^3 peaks at 0.7027, and no ray lands further out
     has_ray = (0.7 if folds else np.inf) > np.hypot(X, Y).T

@@ -9,8 +9,7 @@ import pytest
 
 from tilesplat.splat import InputError, load_capture
 from tilesplat.splat.datasets.video.load import load_footage
-from tilesplat.splat.datasets.video.reels import Lost
-from tilesplat.splat.datasets.video.timeline import synchronise
+from tilesplat.splat.datasets.video.sources import MissingFrame, synchronise
 
 from support import rig
 from support.captures import Model, Shot, save_image, write_colmap, write_transforms
@@ -124,7 +123,7 @@ def test_frames_are_undistorted_shrunk_and_masked_as_photos_are(tmp_path):
 def test_a_lost_frame_is_named_and_shifts_no_other(folders, damage, reason):
     damage(folders / "frames/cam1/f10.png")
     _, middle, last = load_footage(folders).frames(0)
-    assert isinstance(middle[1], Lost) and reason in middle[1].reason
+    assert isinstance(middle[1], MissingFrame) and reason in middle[1].reason
     np.testing.assert_array_equal(last[1].pixels, photo(1, 2))
 
 

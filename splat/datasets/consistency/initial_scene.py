@@ -1,0 +1,149 @@
+"""Whether a scene that training is to start from lies where the capture's cameras see it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ...errors import InputError
+from ...gaussians import SH_DC, Gaussians, Vector
+from ...scene import InPieces, Pieces
+from ...transform import transformed
+from ..capture import Capture
+from ..reconstruction import Points
+from .colors import (
+    CONVINCING,
+    agreement,
+    agreement_in_view,
+    has_true_colors,
+    likeness,
+    overrules,
+    sample_of,
+)
+from .matching import Matcher, Surface, shape_points, surface_of, triangulated
+from .poses import AXIS_CHANGES, describe_change, likely_pairs
+from .thumbnails import PosedPhotos
+
+INITIAL_SCENE = "the first scene"  # the source of its errors
+_SOLID = 0.25  # opacity; fainter Gaussians may have any colour
+_FEWEST_SOLID = 300  # fewer have no shape to judge
+_FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its home
+
+
+@dataclass(frozen=True, eq=False)
+class _Move:
+    """Takes a scene's means to linear @ mean + origin."""
+
+    linear: np.ndarray
+    origin: np.ndarray
+    description: str
+
+    def points(self, points: Points) -> Points:
+        return replace(points, positions=points.positions @ self.linear.T + self.origin)
+
+    def scene(self, scene: Gaussians) -> Gaussians:
+        x, y, z = self.origin.tolist()
+        return replace(transformed(scene, self.linear), origin=(x, y, z))
+
+
+def align_to_capture(
+    capture: Capture, scene: InPieces[Gaussians], notes: list[str]
+) -> InPieces[Gaussians]:
+    origin = np.array(capture.origin)
+    photos = PosedPhotos.of_views(capture.training_views, origin)
+    seeds = Points(capture.points + origin, capture.point_colors).finite()
+    return align_scene(scene, photos, seeds, capture.origin, notes)
+
+
+def align_scene(
+    scene: InPieces[Gaussians],
+    photos: PosedPhotos,
+    seeds: Points,
+    origin: Vector,
+    notes: list[str],
+) -> InPieces[Gaussians]:
+    """The scene, moved if one clear move makes it fit. Raises InputError if it lies elsewhere.
+
+    `photos` and `seeds` are in the capture's coordinates, with its `origin` added.
+    """
+    first, points = next(scene.pieces()), _centres(scene, 2 * shape_points(len(photos)))
+    as_given, *others = _moves(first, photos, np.array(origin))
+    sample, posed = sample_of(points), photos.sample()
+    colored = has_true_colors(sample)
+    if colored:
+        given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
+        if overrules(max(scores), given):
+            move = others[int(np.argmax(scores))]
+            notes.append(f"To fit the photos, the first scene is {move.description}.")
+            return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
+        if given >= CONVINCING or agreement_in_view(as_given.points(points), posed) >= CONVINCING:
+            return scene
+    # Photos that were edited, lit anew or posed roughly differ from it in colour, not in shape.
+    surface = _surface(photos, seeds) if colored and len(points) >= _FEWEST_SOLID else None
+    if surface and surface.is_met_by(KDTree(as_given.points(points).positions)):
+        return scene
+    if surface and _is_part(as_given.points(sample), photos, seeds):
+        return scene
+    is_seen = photos.see(as_given.points(sample))
+    if is_seen and not surface:
+        return scene
+    symptom = "it does not look like the photos from their cameras"
+    raise InputError(
+        INITIAL_SCENE,
+        f"it is not in this capture's coordinates: {symptom if is_seen else 'no camera sees it'}.",
+        "Start from a scene that was trained on these poses and not moved since, or from none."
+        " Each solve has coordinates of its own, and some trainers rescale theirs.",
+    )
+
+
+def _centres(scene: InPieces[Gaussians], count: int) -> Points:
+    """A sample of them, relative to the scene's origin, with their base colours."""
+    rows, random = [], np.random.default_rng(0)
+    for piece in scene.pieces():
+        wanted = min(len(piece), len(piece) * count // len(scene) + 1)
+        chosen = random.choice(len(piece), wanted, replace=False)
+        fields = piece.means[chosen], piece.sh[chosen, 0], piece.logit_opacities[chosen, None]
+        rows.append(np.hstack([field.detach().cpu().double().numpy() for field in fields]))
+    table = np.concatenate(rows)
+    solid = table[:, 6] > np.log(_SOLID / (1 - _SOLID))
+    table = table[solid] if np.count_nonzero(solid) >= _FEWEST_SOLID else table
+    colors = np.nan_to_num(0.5 + SH_DC * table[:, 3:6]).clip(0, 1)
+    return Points(table[:, :3], np.rint(255 * colors).astype(np.uint8)).finite()
+
+
+def _moves(scene: Gaussians, photos: PosedPhotos, origin: np.ndarray) -> Iterator[_Move]:
+    """The first is none."""
+    own, same = np.array(scene.origin), np.eye(3)
+    yield _Move(same, own, "")
+    for change in AXIS_CHANGES[1:]:
+        yield _Move(change, change @ own, f"turned from {describe_change(change)}")
+    if (own != origin).any():  # editors drop the comment that holds a survey's origin
+        yield _Move(same, origin, "given the capture's origin")
+    if home := scene.home:
+        for name, pose in zip(photos.names, photos.poses[:_FIRST_VIEWS], strict=False):
+            move = np.linalg.inv(pose) @ home.world_to_camera
+            yield _Move(move[:3, :3], move[:3, 3], f"moved to have {name} as its home")
+
+
+def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:
+    sample = sample_of(seeds)
+    if has_true_colors(sample) and (surface := _seen_from(photos, sample)):
+        return surface
+    return triangulated(Matcher(photos.thumbnails).pairs(likely_pairs(photos)), photos.poses)
+
+
+def _seen_from(photos: PosedPhotos, points: Points) -> Surface | None:
+    distances = KDTree(photos.positions).query(points.positions)[0]
+    return surface_of(points.positions, np.asarray(distances))
+
+
+def _is_part(centres: Points, photos: PosedPhotos, seeds: Points) -> bool:
+    """A crop is far from most of the seed points, but it lies on some, and has their colours."""
+    seeds, own = sample_of(seeds, shape_points(len(photos))), _seen_from(photos, centres)
+    if not (own and seeds):
+        return False
+    tree = KDTree(seeds.positions)
+    if not own.is_met_by(tree):
+        return False
+    return likeness(centres.colors, seeds.colors[tree.query(centres.positions)[1]]) >= CONVINCING

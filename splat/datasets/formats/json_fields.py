@@ -1,0 +1,95 @@
+"""The values of a JSON object, as people and other tools spell them."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError
+from ..files import read_text
+from ..reconstruction import MAX_COORDINATE
+
+_REMEDY = "Correct it, or export it again."
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'  # matched first, so that what is inside one stays
+_COMMENT = re.compile(_STRING + r"|//.*|/\*(?s:.*?)(?:\*/|\Z)")  # instant-ngp allows them
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")  # left by deleting the last frame
+_NOT_FINITE = re.compile(_STRING + r"|-?\b(?:nan\b(?:\(\w*\))?|inf\b|1\.#\w+)")  # as C prints them
+
+
+def read_json(path: Path) -> Any:
+    text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_text(path)))
+    try:
+        return json.loads(_NOT_FINITE.sub(lambda match: match[1] or "NaN", text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"is not valid JSON: {error}.", _REMEDY) from error
+
+
+@dataclass(frozen=True)
+class Fields:
+    """A JSON object whose values are checked as they are taken. Null counts as absent."""
+
+    source: Path
+    label: str
+    values: dict[str, Any]
+
+    def has(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def error(self, cause: str) -> InputError:
+        return InputError(self.source, f"{self.label} {cause}", _REMEDY)
+
+    def wrong(self, key: str, expected: str) -> InputError:
+        if not self.has(key):
+            return self.error(f"has no {key}.")
+        return self.error(f"has {key} = {json.dumps(self.values[key]):.60}; expected {expected}.")
+
+    def number(self, key: str) -> float | None:
+        if (number := _number(self.values.get(key))) is None and self.has(key):
+            raise self.wrong(key, "a finite number")
+        return number
+
+    def array(self, key: str, expected: str, *shapes: tuple[int, ...]) -> np.ndarray:
+        """Finite numbers, in one of `shapes`, or else in a plain list."""
+        value = self.values.get(key)
+        if isinstance(value, list):
+            rows = [[*map(_number, row)] if type(row) is list else _number(row) for row in value]
+            with suppress(ValueError):  # rows of different lengths
+                array = np.array(rows, np.float64)  # None becomes NaN
+                if np.isfinite(array).all() and (
+                    array.shape in shapes if shapes else array.ndim == 1
+                ):
+                    return array
+        raise self.wrong(key, expected)
+
+    def flag(self, key: str) -> bool:
+        value = self.values.get(key)
+        return (
+            value.strip().lower() not in ("", "false", "0") if type(value) is str else bool(value)
+        )
+
+    def text(self, key: str) -> str | None:
+        value = self.values.get(key)
+        if value is not None and not isinstance(value, str):
+            raise self.wrong(key, "a string")
+        return value
+
+    def items(self, key: str, expected: str, check: Callable[[Any], bool]) -> list[Any]:
+        value = self.values.get(key)
+        if value is not None and not (isinstance(value, list) and all(map(check, value))):
+            raise self.wrong(key, f"a list of {expected}")
+        return value or []
+
+
+def _number(value: Any) -> float | None:
+    """Quoted or not. None unless it is finite."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if abs(value) < MAX_COORDINATE else None

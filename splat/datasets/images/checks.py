@@ -1,0 +1,210 @@
+"""Checking a photo's header against its camera."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...errors import InputError
+from ..lenses.distortion import Projection
+from ..lenses.models import Lens
+from ..lenses.virtual_cameras import VirtualCamera, downscaled_cameras
+from ..reconstruction import PosedPhoto
+from .decode import (
+    SIDEWAYS,
+    UNDONE,
+    UPRIGHT,
+    PhotoHeader,
+    UnreadableImageError,
+    decode_thumbnail,
+    read_header,
+)
+
+Size = tuple[int, int]  # width, height
+
+# Learnt solvers work on copies whose sides are multiples of their patches, and report that size.
+_PATCHES = 14, 16
+_CROPPING_PATCH = 16  # DUSt3R and MASt3R crop about the centre; VGGT and its kin stretch
+_MOST_ROUNDING = 0.055  # of a side. The usual shapes of photos are further apart than this.
+_PHOTOS = 6  # looked at for each lens, so that something bright reaches all round the rim
+_SIDE = 256
+_RINGS = 128
+_BLACK = 24  # grey levels: above noise and flare
+_STRAY_SHARE = 0.03  # of a ring may be lit outside the circle, by glints and captions
+_RIM_SHARE = 0.25  # of the rim must be lit, or it is only a subject on a black ground
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedPhoto:
+    """A photo whose header has been checked against its camera."""
+
+    photo: PosedPhoto
+    lens: Lens  # at the photo's real size, after `turn`
+    turn: Image.Transpose | None  # what makes the stored pixels fit the camera
+    orientation: int  # the EXIF orientation that is left after `turn`
+    has_alpha: bool
+    header: PhotoHeader
+    rounded_from: tuple[int, int] | None = None  # its camera's size, if that is of another shape
+
+    def faces(self, downscale: float = 1) -> list[VirtualCamera]:
+        """With their lens and their cameras at the size that they train at."""
+        faces = downscaled_cameras(self.lens, downscale)
+        if not faces:
+            size = f"{self.lens.width}x{self.lens.height}"
+            raise InputError(
+                self.photo.path,
+                f"is {size}, too small to downscale by {downscale:g}.",
+                "Use a smaller factor.",
+            )
+        return faces
+
+
+def check_photo(photo: PosedPhoto, source: Path) -> CheckedPhoto:
+    """Poses belong to the stored pixels, unless only the upright photo fits the camera."""
+    header = read_header(photo.path)
+    width, height = header.size
+    lens = photo.lens if isinstance(photo.lens, Lens) else photo.lens(width, height)
+    turn, orientation = turn_to_fit(header, lens.width, lens.height)
+    size = (width, height) if turn is None else (height, width)
+    has_alpha = header.has_alpha or bool(photo.clear_levels)
+    fitted = CheckedPhoto(photo, lens.resized(*size), turn, orientation, has_alpha, header)
+    if not same_shape((lens.width, lens.height), size):
+        if (unrounded := unrounded_lens(lens, *size)) is None:
+            raise misfit_error(photo, source, (lens.width, lens.height), header.size)
+        fitted = replace(fitted, lens=unrounded, rounded_from=(lens.width, lens.height))
+    if photo.mask_path:
+        mask_turn(photo.mask_path, fitted)
+    return fitted
+
+
+def misfit_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> InputError:
+    change = "rotated" if same_shape((camera[1], camera[0]), found) else "cropped"
+    return InputError(
+        source,
+        f"the camera of {photo.name} is {camera[0]}x{camera[1]},"
+        f" but {photo.path} is {found[0]}x{found[1]}.",
+        f"Was the photo {change} after the poses were solved?"
+        " Restore it, or solve the poses again.",
+    )
+
+
+def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
+    """For a photo of that size, if a solver's rounding to whole patches explains the lens's."""
+    patch = max((p for p in _PATCHES if lens.width % p == lens.height % p == 0), default=0)
+    x, y = width / lens.width, height / lens.height
+    if abs(x / y - 1) > _MOST_ROUNDING or misfit(width, height, lens.width, lens.height) >= patch:
+        return None
+    stretched = lens.resized(width, height)
+    if abs(math.log(stretched.fx / stretched.fy)) < abs(math.log(lens.fx / lens.fy)):
+        return stretched  # it gives the photo squarer pixels than the camera has
+    if min(x, y) < 1:  # more likely the photo was cropped after the poses were solved
+        return None
+    short_side_is_cut = (y > x) == (width > height)
+    if patch != _CROPPING_PATCH or not short_side_is_cut or not math.isclose(lens.fx, lens.fy):
+        return stretched
+    scale = min(x, y)
+    cx = (lens.cx - lens.width / 2) * scale + width / 2
+    cy = (lens.cy - lens.height / 2) * scale + height / 2
+    return replace(stretched, fx=lens.fx * scale, fy=lens.fy * scale, cx=cx, cy=cy)
+
+
+def mask_turn(path: Path, fitted: CheckedPhoto) -> Image.Transpose | None:
+    """What makes a mask fit. It may have been drawn on the stored photo or on the upright one."""
+    full = fitted.lens.width, fitted.lens.height
+    try:
+        header = read_header(path)
+    except UnreadableImageError as error:
+        remedy = "Replace it, or remove it."
+        raise InputError(path, f"this mask cannot be read: {error}.", remedy) from error
+    (width, height), turn = header.size, None
+    if misfit(*full, height, width) < misfit(*full, width, height):
+        upright = fitted.orientation in SIDEWAYS
+        turn = SIDEWAYS[UNDONE[fitted.orientation]] if upright else fitted.turn
+    size = (height, width) if turn in SIDEWAYS.values() else (width, height)
+    if not any(shape and same_shape(shape, size) for shape in (full, fitted.rounded_from)):
+        raise InputError(
+            path,
+            f"this mask is {width}x{height}, but its photo is {full[0]}x{full[1]}.",
+            "A mask may be larger or smaller than its photo, but must have the same shape.",
+        )
+    return turn
+
+
+def turn_to_fit(header: PhotoHeader, width: int, height: int) -> tuple[Image.Transpose | None, int]:
+    """What makes a photo fit a camera of that size, and the orientation that is then left."""
+    is_sideways = misfit(height, width, *header.size) < misfit(width, height, *header.size)
+    if is_sideways and (header.orientation in SIDEWAYS or header.applied in SIDEWAYS):
+        return other_way_up(header)
+    return None, header.orientation
+
+
+def other_way_up(header: PhotoHeader) -> tuple[Image.Transpose | None, int]:
+    """The turn between a photo as it is stored and as it is shown, from the one that is decoded;
+    and the orientation that is then left."""
+    if header.orientation in UPRIGHT:
+        return UPRIGHT[header.orientation], 1
+    if header.applied in UPRIGHT:
+        return UPRIGHT[UNDONE[header.applied]], header.applied
+    return None, header.orientation
+
+
+def same_shape(first: Size, second: Size) -> bool:
+    """But for the rounding of whichever is smaller."""
+    small, large = sorted((first, second), key=sum)
+    is_close = abs(small[0] * large[1] / (small[1] * large[0]) - 1) <= _MOST_ROUNDING
+    return misfit(*first, *second) <= 1 or (is_close and misfit(*large, *small) <= 1)
+
+
+def misfit(camera_width: int, camera_height: int, width: int, height: int) -> float:
+    """How many pixels each side is from a size of the camera's shape. Rounding explains 1."""
+    return abs(width * camera_height - height * camera_width) / (camera_width + camera_height)
+
+
+def with_image_circles(photos: Sequence[CheckedPhoto]) -> list[CheckedPhoto]:
+    uses = Counter(photo.lens for photo in photos)
+    groups: dict[Hashable, list[CheckedPhoto]] = defaultdict(list)
+    for photo in photos:
+        lens = photo.lens
+        if lens.distortion.projection is Projection.PERSPECTIVE or lens.distortion.is_panorama:
+            continue
+        if lens.circle < math.inf:  # the capture states it
+            continue
+        # Where each photo was calibrated by itself, those of one size share a real lens.
+        groups[lens if uses[lens] > 1 else (lens.model, lens.width, lens.height)].append(photo)
+    changed = {}
+    for group in groups.values():
+        radius = _radius(group[:: math.ceil(len(group) / _PHOTOS)])
+        for photo in group:
+            changed[photo] = replace(photo, lens=replace(photo.lens, circle=radius / photo.lens.fx))
+    return [changed.get(photo, photo) for photo in photos]
+
+
+def _radius(photos: Sequence[CheckedPhoto]) -> float:
+    """In pixels from the principal point, or infinity."""
+    first = photos[0].lens
+    ring_width = max(first.width, first.height) / (2 * _RINGS)
+    lit_shares = np.zeros(2 * _RINGS)
+    seen_rings = 0
+    for photo in photos:
+        try:
+            lit = decode_thumbnail(photo.photo.path, photo.turn, _SIDE).max(axis=2) > _BLACK
+        except UnreadableImageError:
+            continue  # loading will say so
+        lens, (height, width) = photo.lens, lit.shape
+        x = (np.arange(width) + 0.5) * (lens.width / width) - lens.cx
+        y = ((np.arange(height) + 0.5) * (lens.height / height) - lens.cy) * (lens.fx / lens.fy)
+        rings = (np.hypot(x, y[:, None]) / ring_width).clip(0, 2 * _RINGS - 1).astype(int).ravel()
+        counts = np.bincount(rings, minlength=2 * _RINGS)
+        shares = np.bincount(rings, lit.ravel(), 2 * _RINGS) / np.maximum(counts, 1)
+        lit_shares, seen_rings = np.maximum(lit_shares, shares), max(seen_rings, int(rings.max()))
+    outer = int(np.flatnonzero(lit_shares > _STRAY_SHARE).max(initial=0))
+    # The rim fades, and is seldom quite centred: the circle ends where the fading starts.
+    rim = lit_shares[int(0.9 * outer) : outer + 1]
+    if outer >= 0.97 * seen_rings or rim.max() < _RIM_SHARE:
+        return math.inf
+    inner = int(0.9 * outer) + int(np.flatnonzero(rim >= 0.8 * rim.max()).max())
+    return inner * ring_width

@@ -2,7 +2,7 @@
 
 from .cameras_json import write_cameras
 from .formats import read_scene, write_scene
-from .interchange.splat_rows import SceneWarning
+from .interchange.arrays import SceneWarning
 from .video.reader import VideoReader
 from .video.writer import VideoWriter
 

@@ -24,8 +24,8 @@ from ..splat.datasets.reconstruction import MAX_COORDINATE, PosedPhoto
 from ..splat.errors import InputError, require_known
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import atomic_file
-from .interchange.details import is_rotation
-from .interchange.splat_rows import SceneWarning
+from .interchange.arrays import SceneWarning
+from .interchange.metadata import is_rotation
 
 FILE_NAME = "cameras.json"
 VERSION = 1  # not written; a later one goes in the first camera, since the list has no header

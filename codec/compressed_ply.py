@@ -12,20 +12,19 @@ from ..splat.gaussians import Gaussians
 from ..splat.io.ply import PlyTables, columns, field_names, is_ply, read_ply, write_ply
 from ..splat.morton import morton_order
 from ..splat.scene import PIECE
-from .interchange.export import Losses, exporting
-from .interchange.ply_comments import apply_comments, scene_comments
-from .interchange.prominence import Prominence
-from .interchange.quantised import (
+from .checks import damaged, require_room_to_read
+from .interchange.arrays import (
     COLOR_BOUNDS,
+    GaussianArrays,
     from_colors,
     from_smallest_three,
+    logit,
     to_colors,
     to_smallest_three,
 )
-from .interchange.splat_rows import SplatRows, logit
-from .memory_needs import require_room_to_read
-from .ply_variants.names import rest_names
-from .refusals import damaged
+from .interchange.export import ExportReport, Saliency, exporting
+from .interchange.metadata import apply_comments, scene_comments
+from .ply_variants.properties import rest_names
 
 NAME = "compressed PLY"
 
@@ -71,7 +70,7 @@ def read(path: Path) -> Gaussians:
     # Older files have no colour ranges.
     rgb = in_range(rgba[:, :3], _COLORS) if "min_r" in field_names(chunks) else rgba[:, :3]
     sh = np.hstack([from_colors(rgb), _higher_sh(path, ply.tables.get("sh"), count)])
-    rows = SplatRows(
+    rows = GaussianArrays(
         means=in_range(_unpack(position, 11, 10, 11), _AXES),
         quats=from_smallest_three(rotation >> 30, 2 * _unpack(rotation, 10, 10, 10) - 1),
         log_scales=in_range(_unpack(scale, 11, 10, 11), _SCALES),
@@ -84,27 +83,27 @@ def read(path: Path) -> Gaussians:
 
 
 def write(path: Path, scene: Gaussians) -> None:
-    with exporting(path, NAME, scene) as (rows, losses):
-        rows = losses.up_to_degree(rows, 3)
-        prominence = Prominence.of(rows)
-        order, padding = _chunk_order(rows, prominence)
-        tables = _tables(rows, order, math.log(prominence.radius), losses)
+    with exporting(path, NAME, scene) as (rows, report):
+        rows = report.up_to_degree(rows, 3)
+        saliency = Saliency.of(rows)
+        order, padding = _chunk_order(rows, saliency)
+        tables = _tables(rows, order, math.log(saliency.radius), report)
         tables["vertex"][padding] = 0
         write_ply(path, PlyTables(tables, scene_comments(scene)))
 
 
-def _chunk_order(rows: SplatRows, prominence: Prominence) -> tuple[np.ndarray, np.ndarray]:
+def _chunk_order(rows: GaussianArrays, saliency: Saliency) -> tuple[np.ndarray, np.ndarray]:
     """The Gaussian in each row of the file, and which rows only pad a chunk.
 
     A chunk is as coarse as it is wide, so far Gaussians go with their like, shell by shell. Where
     they are too few to fill a chunk and the rest is much nearer, clear Gaussians fill it.
     """
-    inwards = np.argsort(-prominence.distances, kind="stable")
-    distances = prominence.distances[inwards]
+    inwards = np.argsort(-saliency.distances, kind="stable")
+    distances = saliency.distances[inwards]
     order, padding, start = [np.empty(0, int)], [np.empty(0, bool)], 0
     while start < len(rows):
         outer, left = distances[start], distances[start:]
-        if outer <= _BULK * prominence.radius:
+        if outer <= _BULK * saliency.radius:
             count = len(left)
         else:
             shell = int((left * _DEPTH_OF_SHELL > outer).sum())
@@ -119,11 +118,11 @@ def _chunk_order(rows: SplatRows, prominence: Prominence) -> tuple[np.ndarray, n
 
 
 def _tables(
-    rows: SplatRows, order: np.ndarray, log_radius: float, losses: Losses
+    rows: GaussianArrays, order: np.ndarray, log_radius: float, report: ExportReport
 ) -> dict[str, np.ndarray]:
     flat, vast = log_radius - _LOG_SCALE_SPAN, log_radius + _LOG_SCALE_SPAN
-    log_scales = losses.clamped(np.maximum(rows.log_scales, flat), flat, vast, "log scales")
-    colors = losses.clamped(to_colors(rows.sh[:, 0]), *COLOR_BOUNDS, "colours")
+    log_scales = report.clamped(np.maximum(rows.log_scales, flat), flat, vast, "log scales")
+    colors = report.clamped(to_colors(rows.sh[:, 0]), *COLOR_BOUNDS, "colours")
     bounds, (position, scale, rgb) = zip(
         *(_in_chunks(values[order]) for values in (rows.means, log_scales, colors)), strict=True
     )
@@ -140,7 +139,7 @@ def _tables(
         "vertex": unstructured_to_structured(np.column_stack(words), names=_PACKED),
     }
     if rest := 3 * (rows.sh.shape[1] - 1):
-        higher = losses.clamped(rows.sh[:, 1:], -_SH_LIMIT, _SH_LIMIT, "SH")
+        higher = report.clamped(rows.sh[:, 1:], -_SH_LIMIT, _SH_LIMIT, "SH")
         levels = _sh_levels(higher)[order]
         levels = levels.transpose(0, 2, 1).reshape(len(order), rest)
         tables["sh"] = unstructured_to_structured(

@@ -7,12 +7,19 @@ import numpy as np
 
 from ..splat.gaussians import Gaussians
 from ..splat.io.atomic import atomic_file
-from .interchange.export import exporting
-from .interchange.prominence import Prominence
-from .interchange.quantised import LOG_SCALE_BOUNDS, from_colors, to_bytes, to_colors, unit_quats
-from .interchange.splat_rows import SceneWarning, SplatRows, log_scales_of, logit
-from .memory_needs import require_room_to_read
-from .refusals import damaged
+from .checks import damaged, require_room_to_read
+from .interchange.arrays import (
+    LOG_SCALE_BOUNDS,
+    GaussianArrays,
+    SceneWarning,
+    from_colors,
+    log_scales_of,
+    logit,
+    to_bytes,
+    to_colors,
+    unit_quats,
+)
+from .interchange.export import Saliency, exporting
 
 NAME = ".splat"
 
@@ -41,22 +48,22 @@ def read(path: Path) -> Gaussians:
     rgba = records["rgba"] / np.float32(255)
     sh = from_colors(rgba[:, None, :3])
     log_scales = log_scales_of(path, records["scale"])
-    rows = SplatRows(records["mean"], quats, log_scales, logit(rgba[:, 3]), sh)
+    rows = GaussianArrays(records["mean"], quats, log_scales, logit(rgba[:, 3]), sh)
     return rows.finite(path).gaussians()
 
 
 def write(path: Path, scene: Gaussians) -> None:
-    with exporting(path, NAME, scene) as (rows, losses):
-        rows = losses.up_to_degree(rows, 0)
+    with exporting(path, NAME, scene) as (rows, report):
+        rows = report.up_to_degree(rows, 0)
         if lost := [what for name, what in _CARRIED.items() if np.any(getattr(scene, name))]:
-            losses.note(f"drops {', '.join(lost)}")
-        colors = losses.clamped(to_colors(rows.sh[:, 0]), 0, 1, "colours", slack=1 / 255)
+            report.note(f"drops {', '.join(lost)}")
+        colors = report.clamped(to_colors(rows.sh[:, 0]), 0, 1, "colours", slack=1 / 255)
         records = np.empty(len(rows), _RECORD)
         records["mean"] = rows.means
-        records["scale"] = np.exp(losses.clamped(rows.log_scales, *LOG_SCALE_BOUNDS, "log scales"))
+        records["scale"] = np.exp(report.clamped(rows.log_scales, *LOG_SCALE_BOUNDS, "log scales"))
         records["rgba"] = to_bytes(255 * np.column_stack([colors, rows.opacities]))
         records["quat"] = to_bytes(128 * unit_quats(rows.quats) + 128)
         # Viewers draw a file while it arrives, so what shows most goes first.
-        order = np.argsort(-Prominence.of(rows).weights, kind="stable")
+        order = np.argsort(-Saliency.of(rows).weights, kind="stable")
         with atomic_file(path) as file:
             file.write(records[order].data)

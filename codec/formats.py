@@ -11,9 +11,9 @@ from ..splat.gaussians import Gaussians
 from ..splat.io.ply import MAX_HEADER_BYTES
 from ..splat.scene import InPieces, Scene
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
+from .checks import damaged
+from .interchange.arrays import GaussianArrays
 from .interchange.plausibility import require_scene
-from .interchange.splat_rows import SplatRows
-from .refusals import damaged
 from .video import records
 
 PathLike = str | os.PathLike[str]
@@ -98,7 +98,7 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     except OSError as error:
         raise _unreadable(path, error) from error
     if scene_format.needs_check:
-        require_scene(path, SplatRows.of(scene), len(scene))
+        require_scene(path, GaussianArrays.of(scene), len(scene))
     return scene
 
 

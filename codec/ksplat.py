@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..splat.gaussians import Gaussians
-from .interchange.quantised import from_colors
-from .interchange.splat_rows import SplatRows, joined, log_of, logit
-from .refusals import damaged, require_bytes, require_memory, too_new
+from .checks import damaged, require_bytes, require_memory, too_new
+from .interchange.arrays import GaussianArrays, from_colors, joined, log_of, logit
 
 NAME = ".ksplat"
 
@@ -85,7 +84,7 @@ def _in_buckets(path: Path, section: _Section, table: memoryview, steps: np.ndar
     return centres[buckets] + (steps - float(middle)) * (section.block_size / (2 * middle))
 
 
-def _rows(records: np.ndarray, means: np.ndarray, low: float, high: float) -> SplatRows:
+def _rows(records: np.ndarray, means: np.ndarray, low: float, high: float) -> GaussianArrays:
     rgba, higher = records["rgba"] / np.float32(255), records["sh"].astype(np.float32)
     if records["sh"].dtype == np.uint8:
         higher = low + higher * ((high - low) / 255)
@@ -94,4 +93,4 @@ def _rows(records: np.ndarray, means: np.ndarray, low: float, high: float) -> Sp
         band, higher = higher[:, : 3 * size], higher[:, 3 * size :]
         sh.append(band.reshape(len(records), 3, band.shape[1] // 3).transpose(0, 2, 1))
     quats = records["quat"].astype(np.float32)
-    return SplatRows(means, quats, log_of(records["scale"]), logit(rgba[:, 3]), np.hstack(sh))
+    return GaussianArrays(means, quats, log_of(records["scale"]), logit(rgba[:, 3]), np.hstack(sh))

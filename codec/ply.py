@@ -9,12 +9,16 @@ from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.io.ply import PlyTables, Vertices, is_ply, open_vertices, write_vertices
 from ..splat.scene import PIECE, InPieces, Pieces
-from .interchange.ply_comments import scene_comments
-from .interchange.splat_rows import SplatRows, account_for_dropped
-from .memory_needs import require_room_to_read
-from .ply_variants.codebooks import is_split_by_degree, merged_vertices
+from .checks import require_room_to_read
+from .interchange.arrays import GaussianArrays, report_dropped
+from .interchange.metadata import scene_comments
 from .ply_variants.decoder import Decoder
-from .ply_variants.names import REST_COUNTS, original_layout
+from .ply_variants.properties import (
+    REST_COUNTS,
+    is_split_by_degree,
+    merged_vertices,
+    original_layout,
+)
 
 _BLOCK_BYTES = 1 << 20  # of the file at a time: it is rearranged while it is in the cache
 
@@ -29,7 +33,7 @@ def read(path: Path) -> Gaussians:
 def _read_whole(path: Path, vertices: Vertices) -> Gaussians:
     decoder = Decoder(path, vertices)
     require_room_to_read(path, "PLY", vertices.count, decoder.degree)
-    rows, done = SplatRows.zeros(vertices.count, decoder.degree), 0
+    rows, done = GaussianArrays.zeros(vertices.count, decoder.degree), 0
     for table in vertices.slices(_block_rows(vertices.head.dtype)):
         done += decoder.fill(table, rows[done : done + len(table)])
     return decoder.scene_of(rows[:done].finite(path))
@@ -42,9 +46,9 @@ def read_in_pieces(path: Path) -> InPieces[Gaussians]:
         return read(path)
     decoder = Decoder(path, vertices)
 
-    def decoded() -> Iterator[SplatRows]:
+    def decoded() -> Iterator[GaussianArrays]:
         for table in vertices.slices(PIECE):
-            rows = SplatRows.zeros(len(table), decoder.degree)
+            rows = GaussianArrays.zeros(len(table), decoder.degree)
             yield rows[: decoder.fill(table, rows)]
 
     def pieces() -> Iterator[Gaussians]:
@@ -53,7 +57,7 @@ def read_in_pieces(path: Path) -> InPieces[Gaussians]:
     count = total = 0
     for rows in decoded():
         count, total = count + len(rows.drawable()), total + len(rows)
-    account_for_dropped(path, count, total)
+    report_dropped(path, count, total)
     return Pieces(count, pieces)
 
 
@@ -70,14 +74,14 @@ def write_in_pieces(path: Path, scene: InPieces[Gaussians]) -> None:
     write_vertices(path, len(scene), blocks())
 
 
-def _rows_to_write(path: Path, gaussians: Gaussians) -> SplatRows:
+def _rows_to_write(path: Path, gaussians: Gaussians) -> GaussianArrays:
     if gaussians.sh_degree >= len(REST_COUNTS):
         cause = f"the scene's SH degree is {gaussians.sh_degree}, and readers stop at 4."
         raise InputError(path, cause, "Keep the first 25 coefficients of `sh`.")
-    return SplatRows.of(gaussians).finite(path)
+    return GaussianArrays.of(gaussians).finite(path)
 
 
-def _blocks_of(rows: SplatRows, comments: tuple[str, ...]) -> Iterator[PlyTables]:
+def _blocks_of(rows: GaussianArrays, comments: tuple[str, ...]) -> Iterator[PlyTables]:
     """At least one, in the original order, which strict importers need. Each replaces the last."""
     rest, layout = rows.sh.shape[1] - 1, original_layout(rows.degree)
     room = np.zeros((_block_rows(layout), layout.itemsize // 4), "<f4")

@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from ..codec.cuda.video import VIDEO_KERNELS
+from ..codec.video.cuda import VIDEO_KERNELS
 from ..codec.video.devices import VIDEO_CHECKS
 from ..raster.backends import native_backends
 from ..raster.cpu.machine import usable_cores

@@ -79,3 +79,8 @@ class Camera:
         """World directions [..., 3] through pixel coordinates [..., 2], of camera z 1."""
         plane = (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
         return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1) @ self.rotation
+
+
+def downscaled_size(width: int, height: int, factor: float) -> tuple[int, int]:
+    """Halves round to even."""
+    return round(width / factor), round(height / factor)

@@ -1,7 +1,296 @@
 """Binary glTF with the KHR_gaussian_splatting extension."""
 
-from .container import NAME, recognises
-from .reader import read
-from .writer import write
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+
+from ...splat.errors import InputError
+from ...splat.gaussians import Gaussians
+from ...splat.srgb import to_linear
+from ...splat.transform import axis_signs, transformed
+from ..checks import damaged, require_room_to_read
+from ..interchange.arrays import (
+    LOG_SCALE_BOUNDS,
+    GaussianArrays,
+    convert_to_srgb,
+    from_colors,
+    joined,
+    log_scales_of,
+    logit,
+    note,
+    note_linear_colors,
+    report_dropped,
+    to_bytes,
+    to_colors,
+    unit_quats,
+)
+from ..interchange.export import ExportReport, exporting
+from ..interchange.metadata import apply_comments, origin_near, scene_comments
+from .container import (
+    AXES,
+    EXTENSION,
+    NAME,
+    POINTS,
+    SRGB,
+    TYPES,
+    Accessor,
+    Asset,
+    Buffer,
+    BufferView,
+    Document,
+    Glb,
+    Mesh,
+    Node,
+    Primitive,
+    Scene,
+    check_length,
+    load,
+    recognises,
+    save,
+    sh_attribute,
+)
+from .nodes import first_camera, placed_meshes
+
+_UNDERSTOOD = (EXTENSION, "KHR_mesh_quantization")
+_IRRELEVANT = ("KHR_materials_", "KHR_texture_", "EXT_texture_", "KHR_lights_")
+# Whether each is linear. The drafts had other names.
+_COLOR_SPACES = {
+    SRGB: False,
+    "bt.709": False,
+    "bt.709-srgb": False,
+    "srgb": False,
+    "lin_rec709_display": True,
+    "bt.709-linear": True,
+    "linear": True,
+}
+_INSTANCING = "EXT_mesh_gpu_instancing"
+_ORIGIN_SAMPLES = 1024
+
+Placed = tuple[Primitive, np.ndarray]  # with its matrix [3, 4] to the world, in PLY's axes
+_PREFIXES = f"{EXTENSION}:", "_"
+_OUTLIER_SHARE = 0.01  # of the opacities may lie outside 0..1 as bad Gaussians
+_VERTEX_DATA = 34962
+_UNSIGNED_BYTE, _FLOAT = 5121, 5126
+_FIXED_BYTES = 48  # of a Gaussian, besides its harmonics
 __all__ = ["NAME", "read", "recognises", "write"]
+
+
+def read(path: Path) -> Gaussians:
+    glb = load(path)
+    document = glb.document
+    for name in document.extensions_required:
+        if name not in _UNDERSTOOD and not name.startswith(_IRRELEVANT):
+            raise _unsupported(path, f"the extension {name}")
+    placed = [
+        (primitive, axis_signs(AXES) @ matrix[:3])
+        for mesh, matrix in placed_meshes(glb)
+        for primitive in mesh.primitives
+    ]
+    found = [(primitive, matrix) for primitive, matrix in placed if _holds_gaussians(primitive)]
+    if not found and (document.meshes or EXTENSION not in document.extensions_used):
+        cause = f"is a glTF model, but its scene holds no splats ({EXTENSION})."
+        raise InputError(path, cause, "Give a Gaussian splat scene.")
+    count = sum(_count(glb, primitive) for primitive, _ in found)
+    require_room_to_read(
+        path, "glTF", count, max((_sh_degree(primitive) for primitive, _ in found), default=0)
+    )
+    _note_what_is_not_kept(glb, found, len(placed) - len(found))
+    rows, shift = _placed_rows(glb, found)
+    extras = document.asset.extras
+    comments = extras.get("comments") if isinstance(extras, dict) else None
+    scene = apply_comments(path, rows.gaussians(), comments)
+    home = scene.home or first_camera(glb)
+    x, y, z = (shift + scene.origin).tolist()
+    return replace(scene, origin=(x, y, z), home=home and home.relative_to(shift))
+
+
+def _placed_rows(glb: Glb, found: list[Placed]) -> tuple[GaussianArrays, np.ndarray]:
+    """And what they are relative to. Nodes may put a scene too far out for float32."""
+    parts, total, shift = [], 0, None
+    for primitive, matrix in found:
+        linear, place = matrix[:, :3], matrix[:, 3]
+        if not np.linalg.det(linear):  # a scale of zero is how glTF hides a node
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):  # what overflows is counted
+            rows = _primitive_rows(glb, primitive)
+            if _COLOR_SPACES.get(_color_space(primitive)):
+                convert_to_srgb(rows.sh)
+            total, rows = total + len(rows), rows.drawable()
+        if not len(rows):
+            continue
+        if shift is None:
+            some = rows.means[:: max(1, len(rows) // _ORIGIN_SAMPLES)] @ linear.T + place
+            shift = origin_near(some) if place.any() else np.zeros(3)
+        x, y, z = (place - shift).tolist()
+        parts.append(GaussianArrays.of(transformed(rows.gaussians(), linear, (x, y, z))))
+    rows = joined(parts).drawable()
+    report_dropped(glb.path, len(rows), total)
+    return rows, np.zeros(3) if shift is None else shift
+
+
+def _note_what_is_not_kept(glb: Glb, found: list[Placed], others: int) -> None:
+    spaces = {_color_space(primitive) for primitive, _ in found}
+    if any(_COLOR_SPACES.get(space) for space in spaces):
+        note_linear_colors(glb.path)
+    for space in sorted(spaces - _COLOR_SPACES.keys()):
+        note(glb.path, f"its colour space {space!r} is not known, and was taken for sRGB.")
+    if others:
+        note(glb.path, f"left out {others:,} of its primitives, which are not Gaussians.")
+    if glb.document.animations:
+        note(glb.path, "is animated; this is the scene at rest.")
+    if _INSTANCING in glb.document.extensions_used:
+        note(glb.path, f"the copies that {_INSTANCING} makes were left out.")
+
+
+def _holds_gaussians(primitive: Primitive) -> bool:
+    marked = EXTENSION in (primitive.extensions or {}) or _attribute_name(primitive, "ROTATION")
+    return bool(marked) and primitive.mode == POINTS
+
+
+def _settings(primitive: Primitive) -> dict:
+    return (primitive.extensions or {}).get(EXTENSION, {})
+
+
+def _color_space(primitive: Primitive) -> str:
+    return str(_settings(primitive).get("colorSpace", SRGB)).lower()
+
+
+def _count(glb: Glb, primitive: Primitive) -> int:
+    """The most rows that decoding it will hold."""
+    if (kernel := _settings(primitive).get("kernel", "ellipse")) != "ellipse":
+        raise _unsupported(glb.path, f"the kernel {kernel}")
+    if (shape := _settings(primitive).get("shape", "ellipsoid")) != "ellipsoid":  # a draft's word
+        raise _unsupported(glb.path, f"the shape {shape}")
+    position = primitive.attributes.get("POSITION")
+    if position is None or glb.accessor(position).buffer_view is None:
+        for name in glb.document.extensions_used:
+            if "compression" in name:  # which leaves accessors empty
+                raise _unsupported(glb.path, f"the extension {name}")
+        raise damaged(glb.path, "has Gaussians without positions.")
+    counts = {glb.accessor(index).count for index in primitive.attributes.values()}
+    if len(counts) > 1:
+        raise damaged(glb.path, f"has attributes of {min(counts):,} and {max(counts):,} values.")
+    return max(*counts, 0 if primitive.indices is None else glb.accessor(primitive.indices).count)
+
+
+def _unsupported(path: Path, what: str) -> InputError:
+    remedy = f"Export it again uncompressed, with plain {EXTENSION}."
+    return InputError(path, f"is a glTF that needs {what}, which is not supported.", remedy)
+
+
+def _attribute_name(primitive: Primitive, suffix: str) -> str | None:
+    names = (prefix + suffix for prefix in _PREFIXES)
+    return next((name for name in names if name in primitive.attributes), None)
+
+
+def _sh_degree(primitive: Primitive) -> int:
+    return max((n for n in range(5) if _attribute_name(primitive, _sh(n, 0))), default=0)
+
+
+def _primitive_rows(glb: Glb, primitive: Primitive) -> GaussianArrays:
+    def stored(name: str, *widths: int) -> np.ndarray:
+        if name not in primitive.attributes:
+            raise damaged(glb.path, f"lacks the attribute {name}.")
+        values = glb.values(primitive.attributes[name])
+        if values.shape[1] not in widths:
+            raise damaged(glb.path, f"gives {name} {values.shape[1]} components, not {widths[0]}.")
+        return values
+
+    def attribute(suffix: str, width: int) -> np.ndarray:
+        return stored(_attribute_name(primitive, suffix) or f"{EXTENSION}:{suffix}", width)
+
+    def falls_back_on_color(suffix: str) -> bool:
+        return not _attribute_name(primitive, suffix) and "COLOR_0" in primitive.attributes
+
+    means = stored("POSITION", 3).astype(np.float32, copy=False)
+    quats = np.roll(attribute("ROTATION", 4).astype(np.float32, copy=False), 1, axis=1)
+    log_scales = log_scales_of(glb.path, attribute("SCALE", 3))
+    opacities = stored("COLOR_0", 4) if falls_back_on_color("OPACITY") else attribute("OPACITY", 1)
+    degree = _sh_degree(primitive)
+    sh = np.empty((len(means), (degree + 1) ** 2, 3), np.float32)
+    if falls_back_on_color(_sh(0, 0)):
+        sh[:, 0] = from_colors(_fractions(stored("COLOR_0", 3, 4)[:, :3]))
+    else:
+        sh[:, 0] = attribute(_sh(0, 0), 3)
+    for n in range(1, degree + 1):
+        for index in range(2 * n + 1):
+            sh[:, n * n + index] = attribute(_sh(n, index), 3)
+    rows = GaussianArrays(means, quats, log_scales, _logits(glb, _fractions(opacities[:, -1])), sh)
+    if primitive.indices is None:
+        return rows
+    chosen = glb.values(primitive.indices)[:, 0]
+    if chosen.dtype.kind != "u" or (chosen >= len(rows)).any():
+        raise damaged(glb.path, "has indices that do not point at its Gaussians.")
+    return rows[chosen]
+
+
+def _sh(degree: int, index: int) -> str:
+    return f"SH_DEGREE_{degree}_COEF_{index}"
+
+
+def _fractions(values: np.ndarray) -> np.ndarray:
+    """For what only makes sense normalised, even if its accessor does not say so."""
+    if values.dtype.kind == "f":
+        return values
+    return values.astype(np.float32) / np.float32(np.iinfo(values.dtype).max)
+
+
+def _logits(glb: Glb, opacities: np.ndarray) -> np.ndarray:
+    if (opacities < 0).sum() <= max(1, _OUTLIER_SHARE * len(opacities)):
+        return logit(opacities)
+    note(glb.path, "its opacities are often negative, so they were read as logits.")
+    return opacities
+
+
+def write(path: Path, scene: Gaussians) -> None:
+    check_length(path, len(scene) * (_FIXED_BYTES + 12 * (min(scene.sh_degree, 3) + 1) ** 2))
+    with exporting(path, NAME, scene) as (rows, report):
+        turned = transformed(report.up_to_degree(rows, 3).gaussians(), axis_signs(AXES))
+        comments = scene_comments(scene)
+        asset = Asset("2.0", "tilesplat", {"comments": comments} if comments else None)
+        document = Document(asset, extensions_used=(EXTENSION,), scene=0, scenes=(Scene(),))
+        # glTF forbids an empty accessor.
+        attributes = _attributes(GaussianArrays.of(turned), report) if len(rows) else {}
+        if attributes:
+            _describe(document, attributes)
+        save(path, document, list(attributes.values()))
+
+
+def _attributes(rows: GaussianArrays, report: ExportReport) -> dict[str, np.ndarray]:
+    log_scales = report.clamped(rows.log_scales, *LOG_SCALE_BOUNDS, "log scales")
+    srgb, opacities = to_colors(rows.sh[:, 0]).clip(0, 1), rows.opacities[:, None]
+    return {
+        "POSITION": rows.means,
+        "COLOR_0": to_bytes(
+            255 * np.hstack([to_linear(srgb), opacities])
+        ),  # for viewers of points alone
+        f"{EXTENSION}:ROTATION": np.roll(unit_quats(rows.quats), -1, axis=1),
+        f"{EXTENSION}:SCALE": np.exp(log_scales),
+        f"{EXTENSION}:OPACITY": opacities,
+        **{
+            sh_attribute(n, index): rows.sh[:, n * n + index]
+            for n in range(rows.degree + 1)
+            for index in range(2 * n + 1)
+        },
+    }
+
+
+def _describe(document: Document, attributes: dict[str, np.ndarray]) -> None:
+    type_names, offset = {width: name for name, width in TYPES.items()}, 0
+    for index, (name, array) in enumerate(attributes.items()):
+        is_bytes = array.dtype == np.uint8
+        kind = _UNSIGNED_BYTE if is_bytes else _FLOAT
+        accessor = Accessor(
+            kind, len(array), type_names[array.shape[1]], index, normalized=is_bytes
+        )
+        if name == "POSITION":
+            accessor.min, accessor.max = array.min(axis=0).tolist(), array.max(axis=0).tolist()
+        document.accessors += (accessor,)
+        document.buffer_views += (BufferView(0, array.nbytes, offset, target=_VERTEX_DATA),)
+        offset += array.nbytes
+    indices = {name: index for index, name in enumerate(attributes)}
+    settings = {EXTENSION: {"kernel": "ellipse", "colorSpace": SRGB}}
+    document.meshes = (Mesh([Primitive(indices, POINTS, extensions=settings)]),)
+    document.nodes, document.scenes = (Node(mesh=0),), (Scene((0,)),)
+    document.buffers = (Buffer(offset),)

@@ -1,14 +1,21 @@
 """Where a document's nodes put its meshes and cameras."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from ...splat.camera import Camera
 from ...splat.gaussians import LARGEST
-from ..refusals import damaged
-from .container import Glb
-from .document import Mesh, Node
+from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera
+from ...splat.transform import axis_signs
+from ..checks import damaged
+from ..interchange.metadata import valid_metadata
+from .container import AXES, Glb, Mesh, Node
+
+_CAMERA_AXES = "RUB"  # a glTF camera looks along its own -z
+_WIDEST = 16  # aspect ratio
 
 
 def placed_meshes(glb: Glb) -> Iterator[tuple[Mesh, np.ndarray]]:
@@ -54,3 +61,22 @@ def _matrix(node: Node) -> np.ndarray:
     matrix[:3, :3] = Rotation.from_quat(node.rotation).as_matrix() * node.scale
     matrix[:3, 3] = node.translation
     return matrix
+
+
+def first_camera(glb: Glb) -> Camera | None:
+    """The first perspective one in the default scene, in PLY's axes."""
+    for node, matrix in placed_nodes(glb):
+        if node.camera is None:
+            continue
+        lens = glb.item(glb.document.cameras, node.camera, "camera").perspective
+        to_world = axis_signs(AXES) @ matrix[:3]
+        lengths = np.linalg.norm(to_world[:, :3], axis=0)
+        if lens is None or not 1e-6 < lens.yfov < math.pi or not lengths.all():
+            continue
+        pose = np.eye(4)
+        pose[:3, :3] = (to_world[:, :3] / lengths @ axis_signs(_CAMERA_AXES)).T
+        pose[:3, 3] = -pose[:3, :3] @ to_world[:, 3]
+        aspect = min(max(lens.aspect_ratio or WIDTH / HEIGHT, 1 / _WIDEST), _WIDEST)
+        camera = centred_camera(pose, lens.yfov, round(HEIGHT * aspect), HEIGHT)
+        return valid_metadata(glb.path, {"home": camera}).get("home")
+    return None

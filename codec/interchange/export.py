@@ -3,18 +3,74 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ...splat.gaussians import Gaussians
-from ..memory_needs import require_room_to_write
-from .prominence import Prominence
-from .splat_rows import SceneWarning, SplatRows
+from ..checks import require_room_to_write
+from .arrays import GaussianArrays, SceneWarning
+
+PIXEL = 1e-3  # in radians
+NEGLIGIBLE = 1e-3  # of `Saliency.loss`; overlap hides most of it, so this draws at 45 dB or more
+_SAMPLES = 1 << 16
+_FILLS_THE_VIEW = 0.25  # a standard deviation, in radians
+_LARGEST_WEIGHT = 1000  # times the mean: one giant must not outvote everything else
 
 
-class Losses:
+@dataclass(frozen=True, eq=False)
+class Saliency:
+    centre: np.ndarray  # [3]
+    radius: float  # half of the Gaussians are within it; never zero
+    distances: np.ndarray  # [N], from the viewer: at least `radius`
+    blurs: np.ndarray  # [N]: how far a Gaussian can move before it looks like another
+    weights: np.ndarray  # [N], positive, summing to 1
+
+    @staticmethod
+    def of(rows: GaussianArrays) -> "Saliency":
+        if not len(rows):
+            return Saliency(np.zeros(3), 1.0, *np.empty((3, 0)))
+        step = max(1, len(rows) // _SAMPLES)
+        centre = np.quantile(rows.means[::step], 0.5, axis=0, method="lower").astype(np.float64)
+        offsets = rows.means - centre
+        distances = np.sqrt(np.einsum("nk,nk->n", offsets, offsets))
+        sizes = np.exp(np.sort(rows.log_scales, axis=1)[:, 1:].clip(-80, 80), dtype=np.float64)
+        spread = np.quantile(distances[::step], 0.5, method="higher")
+        radius = float(max(spread, np.median(sizes[::step, 1])))
+        distances = np.maximum(distances, radius)
+        angles = np.minimum(sizes / distances[:, None], _FILLS_THE_VIEW) + PIXEL / 2
+        weights = np.maximum(rows.opacities, 1 / 255) * angles[:, 0] * angles[:, 1]
+        weights = np.minimum(weights, _LARGEST_WEIGHT * np.exp(np.log(weights).mean()))
+        blurs = sizes[:, 0] + PIXEL * distances
+        return Saliency(centre, radius, distances, blurs, weights / weights.sum())
+
+    def loss(self, errors: np.ndarray | float) -> float:
+        """The share of the picture that is spoiled by moving each Gaussian by so much."""
+        return float((self.weights * np.minimum(errors / self.blurs, 1) ** 2).sum())
+
+    def shrinkage(self, reach: float) -> np.ndarray:
+        """The factors [N], at most 1, that bring everything within `reach` of the centre. What is
+        beyond half of it moves up to make room, so that the order in depth stays."""
+        if self.distances.max(initial=0) <= reach:
+            return np.ones_like(self.distances)
+        halves = np.maximum(2 * self.distances / reach, 1)
+        return (2 - 1 / (1 + np.log(halves))) / halves
+
+    def parallax(self, factors: np.ndarray) -> np.ndarray:
+        """How far `contracted` seems to move each Gaussian, to a viewer who is off the centre."""
+        return self.radius * (1 / factors - 1)
+
+    def contracted(self, rows: GaussianArrays, factors: np.ndarray) -> GaussianArrays:
+        """Nearer and smaller by the same factor, a far Gaussian looks as it did."""
+        far = np.flatnonzero(factors < 1)
+        means, log_scales = rows.means.copy(), rows.log_scales.copy()
+        means[far] = self.centre + (means[far] - self.centre) * factors[far, None]
+        log_scales[far] += np.log(factors[far, None])
+        return replace(rows, means=means, log_scales=log_scales)
+
+
+class ExportReport:
     def __init__(self) -> None:
         self.notes: list[str] = []
 
@@ -33,27 +89,29 @@ class Losses:
             self.note(f"clamps the {what} of {_some(count, len(values))} to {low:.3g}..{high:.3g}")
         return values.clip(low, high)
 
-    def up_to_degree(self, rows: SplatRows, degree: int) -> SplatRows:
+    def up_to_degree(self, rows: GaussianArrays, degree: int) -> GaussianArrays:
         if rows.degree > degree:
             self.note(f"drops view-dependent colour (SH) above degree {degree}, of {rows.degree}")
         return replace(rows, sh=rows.sh[:, : (degree + 1) ** 2])
 
-    def drawn_in(self, rows: SplatRows, prominence: Prominence, reach: float) -> SplatRows:
-        factors = prominence.shrinkage(reach)
+    def contracted(self, rows: GaussianArrays, saliency: Saliency, reach: float) -> GaussianArrays:
+        factors = saliency.shrinkage(reach)
         if not (count := (factors < 1).sum()):
             return rows
         self.note(f"draws {_some(count, len(rows))} nearer, to within {reach:.3g}")
-        return prominence.drawn_in(rows, factors)
+        return saliency.contracted(rows, factors)
 
 
 @contextmanager
-def exporting(path: Path, name: str, scene: Gaussians) -> Iterator[tuple[SplatRows, Losses]]:
+def exporting(
+    path: Path, name: str, scene: Gaussians
+) -> Iterator[tuple[GaussianArrays, ExportReport]]:
     """Yields the drawable Gaussians. Once the file is written, one warning lists all losses."""
     require_room_to_write(path, name, len(scene), scene.sh_degree)
-    losses = Losses()
-    yield SplatRows.of(scene).finite(path, losses.note), losses
-    if losses.notes:
-        message = f"{path}: writing {name} {'; '.join(losses.notes)}."
+    report = ExportReport()
+    yield GaussianArrays.of(scene).finite(path, report.note), report
+    if report.notes:
+        message = f"{path}: writing {name} {'; '.join(report.notes)}."
         warnings.warn(message, SceneWarning, stacklevel=5)
 
 

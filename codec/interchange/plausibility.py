@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from .quantised import LOG_SCALE_BOUNDS
-from .splat_rows import FLAT_LOG_SCALE, SplatRows
+from .arrays import FLAT_LOG_SCALE, LOG_SCALE_BOUNDS, GaussianArrays
 
 _SAMPLES = 4096
 _FEWEST = 32  # Gaussians, for their distribution to say anything
@@ -27,12 +26,12 @@ _SLIGHT_OVERSHOOT = 0.05  # if they are up to 1, which can
 _REMEDY = "Export the scene again as a standard 3D Gaussian splatting PLY."
 
 
-def require_scene(path: Path, rows: SplatRows, total: int) -> None:
-    if cause := objection(rows, total):
+def require_scene(path: Path, rows: GaussianArrays, total: int) -> None:
+    if cause := implausibility(rows, total):
         raise InputError(path, f"its values cannot be a scene: {cause}.", _REMEDY)
 
 
-def objection(rows: SplatRows, total: int) -> str | None:
+def implausibility(rows: GaussianArrays, total: int) -> str | None:
     """Why they can be no scene. `rows` must be drawable, and may be a sample of `total`."""
     if not len(rows):
         return None
@@ -57,7 +56,7 @@ def objection(rows: SplatRows, total: int) -> str | None:
     return None
 
 
-def has_linear_scales(rows: SplatRows) -> bool:
+def has_linear_scales(rows: GaussianArrays) -> bool:
     """Whether `log_scales` hold lengths. A large world's logarithms are all positive too."""
     values = rows.log_scales.astype(np.float64)
     values = values[values != FLAT_LOG_SCALE]
@@ -76,7 +75,7 @@ def has_linear_scales(rows: SplatRows) -> bool:
     return bool(top < reach and top > np.log(_ENGULFING * reach) and high >= 2 * low)
 
 
-def opaque_level(rows: SplatRows, suspected: bool) -> int:
+def opaque_level(rows: GaussianArrays, suspected: bool) -> int:
     """1 or 255 if `logit_opacities` hold opacities up to that, or else 0. If they are `suspected`
     to, they need not fill the range."""
     values = rows.logit_opacities
@@ -88,7 +87,7 @@ def opaque_level(rows: SplatRows, suspected: bool) -> int:
     return 255 if _within(values, 255) and high > _OPAQUE_LOGIT and (suspected or low < high) else 0
 
 
-def white_level(rows: SplatRows) -> int:
+def white_level(rows: GaussianArrays) -> int:
     """1 or 255 if the base harmonics hold colours up to that, or else 0."""
     base = rows.sh[:, 0]
     is_bright = len(rows) and np.quantile(base.max(axis=1), 0.75) > _WILD_SH

@@ -7,8 +7,8 @@ import numpy as np
 from ...splat.errors import InputError
 from ...splat.gaussians import LARGEST, Vector
 from ...splat.mesh.records import Mesh, Polygons
+from ..checks import damaged
 from ..gltf.container import recognises as is_glb
-from ..refusals import damaged
 from . import glb, obj, ply, stl
 from .placement import Placement
 

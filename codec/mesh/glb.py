@@ -13,10 +13,10 @@ import numpy as np
 from ...splat.errors import InputError
 from ...splat.mesh.records import Mesh, Polygons
 from ...splat.srgb import to_linear, to_srgb
-from ..gltf import document as gltf
+from ..checks import damaged
+from ..gltf import container as gltf
 from ..gltf.container import Glb, load, save
 from ..gltf.nodes import placed_meshes
-from ..refusals import damaged
 from .placement import Placement, recorded_placement
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6

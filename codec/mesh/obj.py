@@ -8,7 +8,7 @@ import numpy as np
 
 from ...splat.io.atomic import atomic_file
 from ...splat.mesh.records import Mesh, Polygons
-from ..refusals import damaged
+from ..checks import damaged
 from .placement import Placement
 
 _ROWS = 1 << 14  # formatted at once

@@ -14,7 +14,7 @@ from ...splat.io.ply import (
     write_triangles,
 )
 from ...splat.mesh.records import Mesh, Polygons
-from ..interchange.quantised import to_bytes
+from ..interchange.arrays import to_bytes
 from .placement import Placement
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.mesh.records import Polygons
-from ..refusals import damaged, require_bytes
+from ..checks import damaged, require_bytes
 
 _HEADER_BYTES = 84  # the last four count the triangles
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])

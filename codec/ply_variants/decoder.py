@@ -9,18 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
+from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
 from ...splat.io.ply import Vertices, column_picker, columns, field_names, white_level
 from ..interchange import plausibility
-from ..interchange.details import origin_near
-from ..interchange.linear_colors import convert_to_srgb, note_linear_colors
-from ..interchange.ply_comments import stated_details, with_details
-from ..interchange.quantised import from_colors
-from ..interchange.splat_rows import SplatRows, log_of, logit, note
+from ..interchange.arrays import (
+    GaussianArrays,
+    convert_to_srgb,
+    from_colors,
+    log_of,
+    logit,
+    note,
+    note_linear_colors,
+)
+from ..interchange.metadata import origin_near, parse_comments, valid_metadata, with_metadata
+from .dynamic import Moment, note_ignored_motion, refuse_other_models
 from .integers import quat_centre, require_known_ranges, with_halves
-from .motion import Moment, note_ignored_motion, refuse_other_models
-from .names import (
+from .properties import (
     BASE_COLOR,
     MEANS,
     PLAIN_COLOR,
@@ -32,16 +38,16 @@ from .names import (
     rest_names,
     with_original_names,
 )
-from .sharp import stated_by_sharp
 
 _OPACITIES = "opacity_linear", "opacity", "alpha"  # the first that is there counts
+_SHARP_KEYS = "extrinsic", "intrinsic", "image_size", "color_space"
 
 
 class Decoder:
     """Refuses a table that holds no scene, and warns once of all that it assumes."""
 
     def __init__(self, path: Path, vertices: Vertices) -> None:
-        self._path, self._details = path, stated_details(path, vertices.comments)
+        self._path, self._metadata = path, parse_comments(path, vertices.comments)
         named = with_original_names(vertices.head.dtype)
         refuse_other_models(path, head := np.empty(0, named))
         self._choose_properties(head)
@@ -52,12 +58,12 @@ class Decoder:
         require_known_ranges(path, sample, self._rest)
         self._quat_centre = quat_centre(path, sample) if self._is_turned else 0.0
 
-        home, self._is_linear_light = stated_by_sharp(path, vertices)
+        home, self._is_linear_light = _sharp_metadata(path, vertices)
         self._shift = np.zeros(3)
         if self._layout["x"].itemsize == 8:
             self._shift = origin_near(columns(sample, MEANS, np.float64))
         if home:
-            self._details.setdefault("home", home)
+            self._metadata.setdefault("home", home)
         if self._is_linear_light:
             note_linear_colors(path)
         self._moment = Moment.of(path, sample) if Moment.is_stated_by(head) else None
@@ -66,13 +72,13 @@ class Decoder:
 
         means, quats, scales, opacities, colors = (columns(sample, one) for one in self._groups)
         sh = colors.reshape(len(sample), (self.degree + 1) ** 2, 3)
-        rows = SplatRows(means, quats, scales, opacities[:, 0], sh)
+        rows = GaussianArrays(means, quats, scales, opacities[:, 0], sh)
         self._place(sample, rows)
         self._choose_domains(rows.drawable(), vertices)
         converted = rows[: self._convert(sample, rows)].drawable()
         plausibility.require_scene(path, converted, vertices.count)
 
-    def fill(self, table: np.ndarray, rows: SplatRows) -> int:
+    def fill(self, table: np.ndarray, rows: GaussianArrays) -> int:
         """Returns how many of the rows it has filled: all, unless the scene is a moving one."""
         table = table.view(self._layout)
         for pick, array in zip(self._pickers, vars(rows).values(), strict=True):
@@ -80,15 +86,15 @@ class Decoder:
         self._place(table, rows)
         return self._convert(table, rows)
 
-    def scene_of(self, rows: SplatRows) -> Gaussians:
-        scene = with_details(rows.gaussians(), self._details)
+    def scene_of(self, rows: GaussianArrays) -> Gaussians:
+        scene = with_metadata(rows.gaussians(), self._metadata)
         if not self._shift.any():
             return scene
         x, y, z = (self._shift + scene.origin).tolist()
         home = scene.home and scene.home.relative_to(self._shift)
         return replace(scene, origin=(x, y, z), home=home)
 
-    def _convert(self, table: np.ndarray, rows: SplatRows) -> int:
+    def _convert(self, table: np.ndarray, rows: GaussianArrays) -> int:
         """From the stored scales, opacities and colours to ours, in place."""
         log_scales, logits = rows.log_scales, rows.logit_opacities
         with np.errstate(all="ignore"):  # what is not finite is dropped later, and counted
@@ -138,7 +144,7 @@ class Decoder:
         self._groups = MEANS, quats, scales[:3], [opacity], color + self._rest
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _place(self, table: np.ndarray, rows: SplatRows) -> None:
+    def _place(self, table: np.ndarray, rows: GaussianArrays) -> None:
         """From the stored positions and rotations to ours, in place."""
         if self._shift.any():
             rows.means[:] = columns(table, MEANS, np.float64) - self._shift
@@ -147,7 +153,7 @@ class Decoder:
         elif self._quat_centre:
             rows.quats[:] = rows.quats / self._quat_centre - 1
 
-    def _choose_domains(self, stored: SplatRows, vertices: Vertices) -> None:
+    def _choose_domains(self, stored: GaussianArrays, vertices: Vertices) -> None:
         """`_opaque` and `_white` are the stored values that mean so, or 0 for logits and SH."""
         (opacity,), color = self._groups[3], self._groups[4][0]
         found = []
@@ -176,7 +182,7 @@ class Decoder:
             return
         # We write that layout, and a scene that was made in Python may have any values.
         is_original = vertices.head.dtype == original_layout(self.degree)
-        if is_original and not plausibility.objection(stored, vertices.count):
+        if is_original and not plausibility.implausibility(stored, vertices.count):
             self._has_linear_scales, self._opaque, self._white = False, 0, 0
             remedy = "If it looks wrong, export it again as a standard 3DGS PLY."
             note(self._path, f"was read as standard, but may store {signs}. {remedy}")
@@ -192,3 +198,43 @@ def _bake_filter(
         widened = np.logaddexp(2 * log_scales, 2 * np.log(np.abs(size))) / 2
         shrink = np.where(np.isneginf(log_scales), 0, log_scales - widened)  # a disc stays a disc
         return widened, logit(np.exp(shrink.sum(axis=1)) / (1 + np.exp(-logits)))
+
+
+def _sharp_metadata(path: Path, vertices: Vertices) -> tuple[Camera | None, bool]:
+    """The camera, and whether colours are linear."""
+    if set(_SHARP_KEYS).isdisjoint(vertices.elements):
+        return None, False
+    stated = {
+        key: columns(table, [key], np.float64)[:, 0]
+        for name, table in vertices.others().items()
+        for key in _SHARP_KEYS
+        if name != "vertex" and key in field_names(table)
+    }
+    is_linear = bool(np.any(stated.get("color_space", 0)))
+    if "intrinsic" not in stated:
+        return None, is_linear
+    try:
+        camera = _sharp_camera(stated)
+    except (ValueError, OverflowError):
+        note(path, "ignored the malformed camera that it states.")
+        return None, is_linear
+    return valid_metadata(path, {"home": camera}).get("home"), is_linear
+
+
+def _sharp_camera(stated: dict[str, np.ndarray]) -> Camera:
+    if not all(np.isfinite(values).all() for values in stated.values()):
+        raise ValueError
+    if "image_size" in stated:
+        fx, _, cx, _, fy, cy, _, _, _ = stated["intrinsic"].tolist()
+        width, height = stated["image_size"].tolist()
+    else:  # the older layout
+        fx, fy, width, height = stated["intrinsic"].tolist()
+        cx, cy = width / 2, height / 2
+    pose = np.eye(4)
+    extrinsic = stated.get("extrinsic", pose.flatten())
+    if len(extrinsic) == 12:  # the older layout, whose rotation is transposed
+        pose[:3] = extrinsic.reshape(3, 4)
+        pose[:3, :3] = pose[:3, :3].T.copy()
+    else:
+        pose[:3] = extrinsic.reshape(4, 4)[:3]
+    return Camera(pose, fx, fy, cx, cy, int(width), int(height))

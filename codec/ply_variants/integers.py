@@ -6,7 +6,7 @@ import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.io.ply import columns, field_names
-from .names import BASE_COLOR, MEANS, PLAIN_COLOR, QUATS, SCALES, layout_of
+from .properties import BASE_COLOR, MEANS, PLAIN_COLOR, QUATS, SCALES, layout_of
 
 _SURE = 0.98  # of the values must fit a reading; the others may be bad Gaussians
 _LARGEST_HALF = 100  # of a log scale, a logit or a colour

@@ -6,16 +6,17 @@ import zlib
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
+import msgspec
 import numpy as np
 import zstandard
 
 from ...splat.errors import InputError
 from ...splat.io.atomic import atomic_file
-from ..memory_needs import require_room_to_read
-from ..refusals import damaged, require_bytes, too_new
-from .gzip_note import header_with, read_note
+from ...splat.transform import axis_signs
+from ..checks import damaged, parse_json, require_bytes, require_room_to_read, too_new
+from ..interchange.arrays import note
 
 NAME = "SPZ"
 COLOR_UNIT = 0.15  # a byte's 0..1 is 0.5 plus this times the base SH coefficient
@@ -30,6 +31,14 @@ _BEST_GZIP_RATIO = 1032
 _MAX_EXTENSION_BYTES = 1 << 26
 _PIECE = 1 << 20
 _GZIP_FORMAT = 31  # zlib's name for it
+_HAS_EXTRA, _UNKNOWN_SYSTEM = 4, 255
+_GZIP_HEADER = struct.Struct("<3sBIBBH")  # RFC 1952's, with the length of the extra field
+_SUBFIELD = struct.Struct("<2sH")
+_OUR_SUBFIELD = b"TS"
+_CHECKSUM_BYTES = 4  # gzip's own covers only what is compressed
+STANDARD_AXES = "RUB"  # the specification's, and all that Niantic's library knows by default
+_AXES_EXTENSION, _OUR_EXTENSION = 0xADBE0003, 0x54530001  # "TS"
+_NUMBERED_AXES = (STANDARD_AXES, "LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +65,7 @@ def load(path: Path) -> Packed:
     with path.open("rb") as file:
         zipped = file.read(2) == _GZIP
         file.seek(0)
-        note = read_note(path, file) if zipped else None
+        note = _read_gzip_note(path, file) if zipped else None
         file.seek(0)
         try:
             with gzip.open(file) if zipped else file as stream:
@@ -80,7 +89,7 @@ def save(path: Path, packed: Packed) -> None:
     deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
     checksum = size = 0
     with atomic_file(path) as file:
-        file.write(header_with(packed.gzip_note or b"{}"))
+        file.write(_gzip_header(packed.gzip_note or b"{}"))
         for part in chain([header], (array.tobytes() for array in packed.arrays), records):
             checksum, size = zlib.crc32(part, checksum), size + len(part)
             file.write(deflate.compress(part))
@@ -172,3 +181,87 @@ def _records(path: Path, content: bytearray) -> dict[int, bytes]:
             raise damaged(path, "has an extension that is cut short.")
         records[kind] = bytes(content[start - length : start])
     return records
+
+
+def _gzip_header(note: bytes) -> bytes:
+    """What comes before the deflate stream."""
+    content = _checksum(note) + note
+    extra = _SUBFIELD.pack(_OUR_SUBFIELD, len(content)) + content
+    return _GZIP_HEADER.pack(b"\x1f\x8b\x08", _HAS_EXTRA, 0, 0, _UNKNOWN_SYSTEM, len(extra)) + extra
+
+
+def _read_gzip_note(path: Path, file: BinaryIO) -> bytes | None:
+    """From the start of a gzip file."""
+    _, flags, *_, length = _GZIP_HEADER.unpack(
+        file.read(_GZIP_HEADER.size).ljust(_GZIP_HEADER.size, b"\0")
+    )
+    extra = file.read(length) if flags & _HAS_EXTRA else b""
+    while len(extra) >= _SUBFIELD.size:
+        owner, size = _SUBFIELD.unpack_from(extra)
+        content, extra = extra[_SUBFIELD.size :][:size], extra[_SUBFIELD.size + size :]
+        if owner == _OUR_SUBFIELD:
+            note = content[_CHECKSUM_BYTES:]
+            if content[:_CHECKSUM_BYTES] != _checksum(note):
+                raise damaged(path, "has a note in its gzip header that fails its checksum.")
+            return note
+    return None
+
+
+def _checksum(note: bytes) -> bytes:
+    return zlib.crc32(note).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+class Notes(msgspec.Struct, omit_defaults=True):
+    unit: Annotated[float, msgspec.Meta(ge=1e-60, le=1e60)] = 1.0  # multiplies stored lengths
+    comments: tuple[str, ...] = ()  # as in PLY, in the stored axes and unit
+
+
+def axes_matrix(axes: str) -> np.ndarray:
+    try:
+        return axis_signs(axes)
+    except ValueError as error:
+        raise InputError("--spz-axes", f"{error}.", "The usual ones are RDF and RUB.") from error
+
+
+def states_axes(packed: Packed) -> bool:
+    return any(packed.extensions.get(_AXES_EXTENSION, b"")[:4]) or packed.gzip_note is not None
+
+
+def stated_axes(path: Path, packed: Packed) -> str:
+    """Warns if the file does not say, since nothing in the numbers can tell."""
+    number = int.from_bytes(packed.extensions.get(_AXES_EXTENSION, b"")[:4], "little")
+    if not states_axes(packed):
+        note(
+            path,
+            f"does not state its axes, so SPZ's standard {STANDARD_AXES} was assumed. Spark,"
+            " SuperSplat and splat-transform write RDF: if it is upside down, convert it with"
+            ' convert-scene --spz-axes RDF, or read it with spz_axes="RDF".',
+        )
+    if number >= len(_NUMBERED_AXES):
+        raise InputError(
+            path,
+            f"is stored in coordinate system number {number}, which is not supported.",
+            "Export it with RDF or RUB axes, or read it as it is with spz_axes RDF.",
+        )
+    return _NUMBERED_AXES[number]
+
+
+def stated_notes(path: Path, packed: Packed) -> Notes:
+    return parse_json(
+        path, packed.extensions.get(_OUR_EXTENSION) or packed.gzip_note or b"{}", Notes
+    )
+
+
+def encode_extensions(
+    axes: str, notes: Notes, has_origin: bool
+) -> tuple[dict[int, bytes], bytes | None]:
+    """The extensions, and the note for the gzip header.
+
+    Babylon.js takes the flag for extensions to mean antialiasing. So there are none unless the
+    stored positions need them to be understood, which other readers should get the chance to see.
+    """
+    text = msgspec.json.encode(notes)
+    if axes.upper() == STANDARD_AXES and notes.unit == 1 and not has_origin:
+        return {}, text
+    extensions = {_AXES_EXTENSION: struct.pack("<I", _NUMBERED_AXES.index(axes.upper(), 1))}
+    return extensions if notes == Notes() else extensions | {_OUR_EXTENSION: text}, None

@@ -13,10 +13,8 @@ import numpy as np
 from ...raster.packed import GROUP
 from ...raster.records import MAX_SH_DEGREE
 from ...splat.errors import InputError
-from ..refusals import damaged, require_bytes, too_new
-from .planes import Planes
-from .symbol_planes import Symbols
-from .texture_planes import BC1, BC7, MAX_GROUP_TEXTURES, Textures
+from ..checks import damaged, require_bytes, too_new
+from .planes import BC1, BC7, MAX_GROUP_TEXTURES, Planes, Symbols, Textures
 
 NAME = ".tsplat"
 MAGIC = b"TSPLAT\r\n"

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.spatial.transform import Rotation
 
 from ...raster.cpu.weighing import Weigher
+from ...raster.packed import GROUP, TEXELS
 from ...raster.records import Options
 from ...splat.camera import Camera
-from ...splat.gaussians import Gaussians
+from ...splat.gaussians import SH_DC, Gaussians
+from ...splat.morton import morton_order
 from ...splat.rendering.framing import Framing, field_of_view, look_at
 from ...splat.rendering.variety import most_unlike
 
@@ -22,18 +25,28 @@ LARGEST_SHARE = 0.01  # of a view, that one Gaussian is guessed to cover
 _FARTHEST = float(np.finfo(np.float32).max)
 _NO_DISTANCE = 1e-18  # its square is about the least float32
 _GOLDEN_TURN = math.pi * (3 - math.sqrt(5))
+CHUNK = 32 * GROUP  # about 150 kB: its tables are then 2% of it
+FIRST_TIER_SHARE = 1 / 64
+LARGEST_TIER_SHARE = 1 / 3  # more tiers suit each Gaussian better, but spread them more thinly
+LEAST_CONTRAST = (
+    0.25  # a Gaussian of the background's colour is missed less, but still hides others
+)
+COMPARED_COMPONENTS = 6
+# A group's whole width counts as this much colour. Without it, positions lose what colours gain.
+PLACE_AS_COLOR = 0.15
+_POWER_STEPS = 3
 
 
 @dataclass(frozen=True)
-class Caution:
+class ViewPrior:
     """People also look from where no camera stood. These are shares of a Gaussian's weight."""
 
     around: float  # is added for all other directions
     unseen: float  # of what its size and opacity suggest, is added even if no view sees it
 
 
-WITH_CAMERAS = Caution(around=0.15, unseen=0.2)
-WITHOUT_CAMERAS = Caution(around=0.7, unseen=0.4)
+WITH_CAMERAS = ViewPrior(around=0.15, unseen=0.2)
+WITHOUT_CAMERAS = ViewPrior(around=0.7, unseen=0.4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +61,7 @@ class Importance:
 
 
 def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing) -> Importance:
-    caution = WITH_CAMERAS if cameras else WITHOUT_CAMERAS
+    prior = WITH_CAMERAS if cameras else WITHOUT_CAMERAS
     views = _spread_out(cameras, VIEWS) if cameras else generated_views(framing, VIEWS)
     focals = np.array([math.sqrt(view.fx * view.fy) for view in views])
     positions = np.clip([view.position for view in views], -_FARTHEST, _FARTHEST).astype("f4")
@@ -73,7 +86,7 @@ def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing)
     areas = angles.prod(1) / angles.min(1).clip(1e-12)
     guess = np.square(opacities) * np.minimum(areas, LARGEST_SHARE) + 1e-20
     guess *= max(seen.sum(), 1e-3) / guess.sum()
-    around = caution.around * seen + caution.unseen * guess + 1e-4 * guess.mean()
+    around = prior.around * seen + prior.unseen * guess + 1e-4 * guess.mean()
     return Importance(positions, by_view, around, seen + around, pixel_sizes)
 
 
@@ -116,3 +129,45 @@ def _usual_distances(means: np.ndarray, positions: np.ndarray, least: float) -> 
         .clip(_NO_DISTANCE, 1 / _NO_DISTANCE)
         .astype("f4")
     )
+
+
+def chunks_of(scene: Gaussians, weights: np.ndarray) -> list[np.ndarray]:
+    """Each chunk's Gaussians. A tier covers the whole scene, and the first is a single chunk."""
+    means, colors = scene.means.numpy(), (0.5 + SH_DC * scene.sh[:, 0].numpy()).clip(0, 1)
+    contrast = np.abs(colors - np.array(scene.background, np.float32)).mean(1)
+    ranked = np.argsort(-weights * (LEAST_CONTRAST + contrast), kind="stable")
+    chunks, size, done = [], min(CHUNK, len(ranked) * FIRST_TIER_SHARE), 0
+    while done < len(ranked):
+        tier = ranked[done : done + math.ceil(size / GROUP) * GROUP]
+        tier = tier[morton_order(torch.from_numpy(means[tier])).numpy()]
+        groups, parts = math.ceil(len(tier) / GROUP), math.ceil(len(tier) / CHUNK)
+        chunks += np.split(tier, np.arange(1, parts) * groups // parts * GROUP)
+        done += len(tier)
+        size = min(done, len(ranked) * LARGEST_TIER_SHARE)
+    return chunks
+
+
+def alike_in_blocks(colors: np.ndarray, variations: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """An order of whole groups that keeps each Gaussian in its group. `variations` [N, K] is how
+    much of each component a Gaussian has.
+
+    Halves each group across its principal axis, and the halves again, down to blocks. A block's
+    Gaussians keep their order, so that their positions stay cheap.
+    """
+    places = means.reshape(-1, GROUP, 3).astype(np.float64)
+    places -= places[:, :1].copy()
+    places *= PLACE_AS_COLOR / places.std(1, keepdims=True).mean(2, keepdims=True).clip(1e-30)
+    parts = colors, variations[:, :COMPARED_COMPONENTS], places.reshape(-1, 3)
+    features = np.hstack(parts, dtype=np.float32)
+    order, size = np.arange(len(features)), GROUP
+    while size > TEXELS:
+        sets = features.take(order, 0).reshape(-1, size, features.shape[1])
+        mean = np.full((1, size), 1 / size, np.float32) @ sets
+        spread = sets.swapaxes(1, 2) @ sets / size - mean.swapaxes(1, 2) * mean
+        axis = spread.diagonal(0, 1, 2)[..., None]
+        for _ in range(_POWER_STEPS):
+            axis = spread @ (axis / np.abs(axis).max(1, keepdims=True).clip(1e-20))
+        ranks = (sets @ axis)[..., 0].argsort(1, kind="stable")
+        order = np.take_along_axis(order.reshape(-1, size), ranks, 1).ravel()
+        size //= 2
+    return np.sort(order.reshape(-1, TEXELS), 1).ravel()

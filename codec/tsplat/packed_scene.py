@@ -11,9 +11,9 @@ from ...raster.cpu.kernels import CpuKernels
 from ...raster.packed import GROUP_BLOCKS, LOG_SCALE, SYMBOLS, TEXELS, PackedSplats
 from ...splat.camera import Camera
 from ...splat.gaussians import DETAILS, Gaussians, Vector
-from ..interchange.splat_rows import OPAQUE_LOGIT
+from ..interchange.arrays import OPAQUE_LOGIT
 from .container import Chunk
-from .texture_planes import BASIS_UNIT
+from .planes import BASIS_UNIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +53,9 @@ class PackedScene:
         packed = self.packed
         logits = self.opacities.logit().clamp(-OPAQUE_LOGIT, OPAQUE_LOGIT)
         sh = CpuKernels().expand_harmonics(packed)
-        details = {name: getattr(self, name) for name in DETAILS}
+        metadata = {name: getattr(self, name) for name in DETAILS}
         return Gaussians(
-            self.means, packed.quats(), packed.values(LOG_SCALE), logits, sh, **details
+            self.means, packed.quats(), packed.values(LOG_SCALE), logits, sh, **metadata
         )
 
 

@@ -1,14 +1,16 @@
 """Finds the level of error at which a scene fills its budget of bytes."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 
+from ...raster.packed import GROUP_BLOCKS
+from .chunk_encoder import ChunkEncoder
 from .container import StoredChunk
-from .draft import Draft
-from .planning import Planner
+from .planes import BC1, BC7
 
 SAMPLED_CHUNKS = 4  # whose geometry stands for all, while the textures are being planned
 ATTEMPTS = 3  # at planning textures
@@ -16,29 +18,88 @@ PLAN_TOLERANCE = 0.05  # of the budget. Within this, the geometry makes up the d
 TOLERANCE = 0.01
 BYTES_PER_OCTAVE = 0.8  # of a Gaussian's 13 numbers, when the level halves: a first guess
 _MOST_TRIES = 24
+MOST_LAYERS = 4  # textures for one component: each holds what the ones before it missed
+# Measured on trained scenes: a deflated block's bits; and the share of the error that is left in
+# a channel that gets 2, 3 and 4 bits, or only rides along on another's line.
+BLOCK_BITS = {BC1: 45.0, BC7: 94.0}
+LEFT_BY_2, LEFT_BY_3, LEFT_BY_4, LEFT_BY_0 = 0.12, 0.022, 0.006, 0.78
+# Each Gaussian's own views hide more of the error than the chunk's metric knows.
+SHOWN = 0.6
+ERROR_PER_BIT = 2 * math.log(2)  # in levels: what one more bit gains anywhere else
+
+
+class Planner:
+    """For every group and component of a scene, from its `energies` [G, K, 3]."""
+
+    def __init__(self, energies: np.ndarray, formats: tuple[int, ...]) -> None:
+        self._stacks = [
+            stack
+            for layers in range(MOST_LAYERS + 1)
+            for stack in itertools.combinations_with_replacement(sorted(formats)[::-1], layers)
+        ]
+        left: dict[tuple[int, ...], np.ndarray] = {(): energies * np.float32(SHOWN)}
+        for stack in self._stacks[1:]:
+            left[stack] = _left_by(stack[-1], left[stack[:-1]])
+        self._errors = np.stack([left[stack].sum(-1) for stack in self._stacks], -1)
+        bits = [GROUP_BLOCKS * sum(BLOCK_BITS[kind] for kind in stack) for stack in self._stacks]
+        self._bits = np.array(bits, np.float32)
+        self._formats = np.array(
+            [(*s, *[0] * MOST_LAYERS)[:MOST_LAYERS] for s in self._stacks], "u1"
+        )
+
+    def expected_bytes(self, level: float) -> float:
+        return float(self._bits[self._choices(level)].sum(dtype=np.float64)) / 8
+
+    def formats(self, level: float) -> np.ndarray:
+        """[G, K, MOST_LAYERS], with zero for no texture."""
+        return self._formats[self._choices(level)]
+
+    def _choices(self, level: float) -> np.ndarray:
+        return (self._errors + self._bits * np.float32(ERROR_PER_BIT * level)).argmin(-1)
+
+
+def _left_by(kind: int, energies: np.ndarray) -> np.ndarray:
+    strongest = energies.argmax(-1)[..., None] == np.arange(3)
+    if kind == BC1:
+        return energies * np.where(strongest, LEFT_BY_2, LEFT_BY_0).astype(np.float32)
+    one_line = energies * np.where(strongest, LEFT_BY_4, LEFT_BY_0).astype(np.float32)
+    chroma = energies[..., 1:].argmax(-1)[..., None] + 1 == np.arange(3)
+    options = [one_line]
+    for grey, other in (LEFT_BY_3, LEFT_BY_2), (LEFT_BY_2, LEFT_BY_3):
+        options.append(
+            energies * np.where(chroma, other, [grey, LEFT_BY_0, LEFT_BY_0]).astype("f4")
+        )
+    stacked = np.stack(options)
+    return np.take_along_axis(stacked, stacked.sum(-1, keepdims=True).argmin(0)[None], 0)[0]
 
 
 class RateControl:
-    def __init__(self, drafts: Sequence[Draft], formats: tuple[int, ...], pool: Executor) -> None:
-        self._drafts, self._pool = drafts, pool
-        self._planner = Planner(np.concatenate([draft.energies for draft in drafts]), formats)
-        counts = np.cumsum([draft.count for draft in drafts])
+    def __init__(
+        self, encoders: Sequence[ChunkEncoder], formats: tuple[int, ...], pool: Executor
+    ) -> None:
+        self._encoders, self._pool = encoders, pool
+        self._planner = Planner(np.concatenate([encoder.energies for encoder in encoders]), formats)
+        counts = np.cumsum([encoder.count for encoder in encoders])
         self._count = int(counts[-1])
         marks = (np.arange(SAMPLED_CHUNKS) + 0.5) / SAMPLED_CHUNKS * self._count
-        self._sample = [drafts[index] for index in np.searchsorted(counts, marks)]
+        self._sample = [encoders[index] for index in np.searchsorted(counts, marks)]
         self._stored: dict[float, list[StoredChunk]] = {}
 
     def code_textures(self, level: float, formats: np.ndarray | None = None) -> None:
         """As planned for `level`, unless `formats` [G, K, layers] is given."""
         formats = self._planner.formats(level) if formats is None else formats
-        parts = np.split(formats, np.cumsum([len(draft.energies) for draft in self._drafts])[:-1])
-        list(self._pool.map(Draft.code_textures, self._drafts, parts, [level] * len(parts)))
+        parts = np.split(
+            formats, np.cumsum([len(encoder.energies) for encoder in self._encoders])[:-1]
+        )
+        list(
+            self._pool.map(ChunkEncoder.code_textures, self._encoders, parts, [level] * len(parts))
+        )
         self._stored = {}
 
     def chunks(self, level: float) -> list[StoredChunk]:
         """The geometry at `level`, with the textures as they were last coded."""
         if level not in self._stored:
-            stored = list(self._pool.map(lambda draft: draft.stored(level), self._drafts))
+            stored = list(self._pool.map(lambda encoder: encoder.stored(level), self._encoders))
             self._stored = {level: stored}
         return self._stored[level]
 

@@ -6,36 +6,36 @@ from ...raster.backends import gpu_or_none
 from ...raster.cuda.checked import Check
 from ...raster.cuda.loading import load_card
 from ...splat.gaussians import Gaussians
-from ..cpu.video import CpuVideo
-from ..cuda.video import VIDEO, CudaVideo
+from .backend import VideoBackend
+from .cpu import CpuVideo
+from .cuda import VIDEO, CudaVideo
 from .decoder import Decoder
 from .encoder import Encoder
-from .stages import Stages
-from .steps import DEFAULT_QUALITY
+from .quantisation import DEFAULT_QUALITY
 
 
-def stages_for(device: torch.device) -> Stages:
+def video_backend_for(device: torch.device) -> VideoBackend:
     """The CPU does the work for a device that cannot, and a warning says why if it is a GPU."""
-    found = gpu_or_none(lambda: card_stages(device)) if device.type == "cuda" else None
+    found = gpu_or_none(lambda: cuda_video_backend(device)) if device.type == "cuda" else None
     return found or CpuVideo()
 
 
-def stages_named(backend: str) -> Stages:
+def video_backend_named(backend: str) -> VideoBackend:
     """For auto, cpu or cuda, on torch's current card."""
     if backend == "cpu":
         return CpuVideo()
     gpu = torch.device("cuda")
-    return card_stages(gpu) if backend == "cuda" else stages_for(gpu)
+    return cuda_video_backend(gpu) if backend == "cuda" else video_backend_for(gpu)
 
 
-def card_stages(device: torch.device) -> CudaVideo:
+def cuda_video_backend(device: torch.device) -> CudaVideo:
     """Raises BackendUnavailableError."""
     card = load_card(device, VIDEO_CHECKS)
     card.require(VIDEO)
     return CudaVideo(card)
 
 
-def check_against_cpu(stages: Stages) -> None:
+def check_against_cpu(backend: VideoBackend) -> None:
     """On a key frame and two predicted ones, of more than one chunk."""
     random = torch.Generator().manual_seed(0)
     shapes = (3,), (4,), (3,), (), (4, 3)
@@ -43,7 +43,7 @@ def check_against_cpu(stages: Stages) -> None:
         torch.randn(1100, *shape, generator=random, dtype=torch.float32, device="cpu")
         for shape in shapes
     ]
-    coders = [(Encoder(s, DEFAULT_QUALITY, 3), Decoder(s)) for s in (CpuVideo(), stages)]
+    coders = [(Encoder(s, DEFAULT_QUALITY, 3), Decoder(s)) for s in (CpuVideo(), backend)]
     for number in range(3):
         means, quats, log_scales, logits, sh = (tensor * (1 + 0.01 * number) for tensor in first)
         frame = Gaussians(means, quats, log_scales, logits, sh)

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import layout
 from .layout import NUMBER_TABLES, NUMBER_TOKENS, TABLES, TOKENS
-from .steps import KNEES, LARGEST_CENTRE, LARGEST_STEP, SMALLEST_CENTRE, SMALLEST_STEP, Steps
+from .quantisation import KNEES, LARGEST_CENTRE, LARGEST_STEP, SMALLEST_CENTRE, SMALLEST_STEP, Steps
 
 _KEY_HEAD = struct.Struct("<HH")  # degree, knee
 _LONGEST_TABLES = np.where(np.arange(TABLES) < NUMBER_TABLES, NUMBER_TOKENS, TOKENS)

@@ -16,16 +16,14 @@ from torch import Tensor
 
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ..interchange.splat_rows import SceneWarning
-from ..refusals import require_memory
-from ..tsplat.notes import scene_details
+from ..checks import require_memory
+from ..interchange.arrays import SceneWarning
+from ..tsplat.metadata import decode_metadata
 from . import records
-from .contents import read_contents
 from .decoder import Decoder
-from .devices import stages_for
+from .devices import video_backend_for
 from .payload import BadFrameError
-from .positional import with_own_position
-from .records import KEY, PREDICTED, Record
+from .records import KEY, PREDICTED, Record, read_contents, with_own_position
 
 LOST_REMEDY = "Copy or download the file again."
 
@@ -65,7 +63,7 @@ class VideoReader:
             self._size, self._absolute = status.st_size, self._path.resolve()
             self._stamp = status.st_size, status.st_mtime_ns
             self._contents = read_contents(self._path, self._file, self._size)
-            self._details = self._read_details()
+            self._metadata = self._read_metadata()
         except BaseException:
             self.close()
             raise
@@ -132,7 +130,7 @@ class VideoReader:
 
     def _cursor(self) -> _Cursor:
         if (process := os.getpid()) not in self._cursors:
-            decoder = Decoder(stages_for(self._device), partial(require_memory, self._path))
+            decoder = Decoder(video_backend_for(self._device), partial(require_memory, self._path))
             self._cursors.setdefault(process, _Cursor(with_own_position(self._file), decoder))
         return self._cursors[process]
 
@@ -171,11 +169,11 @@ class VideoReader:
 
     def _scene(self, tensors: list[Tensor]) -> Gaussians:
         means, quats, log_scales, logits, sh = (tensor.to(self._device) for tensor in tensors)
-        return Gaussians(means, quats, log_scales, logits, sh, **self._details)
+        return Gaussians(means, quats, log_scales, logits, sh, **self._metadata)
 
-    def _read_details(self) -> dict[str, Any]:
+    def _read_metadata(self) -> dict[str, Any]:
         if self._contents.notes is not None:
-            return scene_details(self._path, self._contents.notes)
+            return decode_metadata(self._path, self._contents.notes)
         lost = "its frame rate, origin and home view are lost to damage, and later frames may be"
         warnings.warn(f"{self._path}: {lost}.", SceneWarning, stacklevel=3)
         return {}

@@ -2,9 +2,11 @@
 
 import os
 import warnings
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -13,15 +15,14 @@ from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.atomic import atomic_file
 from ...splat.rendering.framing import frame_scene
-from ..interchange.splat_rows import SceneWarning
-from ..tsplat.notes import notes_of
+from ..interchange.arrays import SceneWarning
+from ..tsplat.metadata import encode_metadata
 from . import records
-from .contents import DEFAULT_FPS, DESCRIPTION_HEAD, INDEX_ENTRY, checked_fps
-from .devices import stages_for
+from .devices import video_backend_for
 from .encoder import CodedFrame, Encoder
 from .layout import MOST_COUNT, MOST_DEGREE
-from .steps import DEFAULT_QUALITY, checked_quality
-from .write_behind import WriteBehind
+from .quantisation import DEFAULT_QUALITY, checked_quality
+from .records import DEFAULT_FPS, DESCRIPTION_HEAD, INDEX_ENTRY, checked_fps
 
 DEFAULT_KEY_INTERVAL = 30
 
@@ -77,8 +78,8 @@ class VideoWriter:
         # Taken until its frame is queued, so that none is predicted from one that is not.
         encoder, self._encoder = self._encoder, None
         if encoder is None:
-            stages = stages_for(self._device or frame.means.device)
-            encoder = Encoder(stages, self._quality, self._key_interval)
+            backend = video_backend_for(self._device or frame.means.device)
+            encoder = Encoder(backend, self._quality, self._key_interval)
         coded = encoder.encode(frame.moved_to(self._origin or frame.origin))
         if self._notes is None and len(frame):
             self._begin(frame)
@@ -130,7 +131,7 @@ class VideoWriter:
             self._closing.__exit__(kind, error, at)
 
     def _begin(self, first: Gaussians) -> None:
-        self._origin, self._notes = first.origin, notes_of(first, frame_scene(first))
+        self._origin, self._notes = first.origin, encode_metadata(first, frame_scene(first))
         self._file.write(records.START.pack(records.SIGNATURE, records.VERSION))
         self._describe(0)
         while self._leading:
@@ -148,3 +149,44 @@ class VideoWriter:
         if coded.key:
             self._index += np.array([(self._frames, offset)], INDEX_ENTRY).tobytes()
         self._frames += 1
+
+
+class WriteBehind:
+    """One append is under way at a time. If it fails, the next call raises its error, and the call
+    after that tries it again: what was accepted is never left out in silence."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[None] | None = None
+        self._offset = 0
+        self._parts: tuple[bytes | memoryview, ...] = ()  # until they are in the file
+
+    def append(self, *parts: bytes | memoryview) -> int:
+        """Returns their offset in the file. They must not change until they are written."""
+        self.wait()
+        self._offset, self._parts = self._file.tell(), parts
+        self._running = self._thread.submit(self._write)
+        return self._offset
+
+    def wait(self) -> None:
+        """Call it before any other use of the file."""
+        if running := self._running:
+            error = running.exception()
+            self._running = None
+            if error:
+                raise error
+        elif self._parts:
+            self._file.seek(self._offset)
+            self._write()
+
+    def __enter__(self) -> "WriteBehind":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._thread.shutdown()
+
+    def _write(self) -> None:
+        for part in self._parts:
+            self._file.write(part)
+        self._parts = ()

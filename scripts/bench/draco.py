@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...codec.interchange.splat_rows import SplatRows, logit
+from ...codec.interchange.arrays import GaussianArrays, logit
 from ...splat import Gaussians
 from ...splat.morton import morton_order
 
@@ -34,7 +34,7 @@ def draco_round_trip(scene: Gaussians, halvings: int) -> RoundTrip:
 def _round_trip(scene: Gaussians, halvings: int, sequential: bool) -> RoundTrip:
     import DracoPy
 
-    rows = SplatRows.of(scene)
+    rows = GaussianArrays.of(scene)
     unit = rows.quats / np.linalg.norm(rows.quats, axis=1, keepdims=True)
     values = {
         "quats": unit * np.where(unit[:, :1] < 0, -1, 1),
@@ -63,5 +63,5 @@ def _round_trip(scene: Gaussians, halvings: int, sequential: bool) -> RoundTrip:
     }
     logits = logit(found["opacities"][:, 0].clip(1e-4, 1 - 1e-4))
     sh = found["sh"].reshape(-1, *rows.sh.shape[1:])  # it merges Gaussians that are the same
-    result = SplatRows(np.array(cloud.points), found["quats"], found["log_scales"], logits, sh)
+    result = GaussianArrays(np.array(cloud.points), found["quats"], found["log_scales"], logits, sh)
     return RoundTrip(result.gaussians(scene), len(data), encoded - began, decoded - encoded)

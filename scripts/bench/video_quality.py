@@ -14,7 +14,7 @@ import numpy as np
 from ...codec import VideoReader, VideoWriter, read_scene
 from ...codec.run.chart import Point, chart
 from ...codec.video.frame_files import frame_files
-from ...codec.video.steps import DEFAULT_QUALITY
+from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat import Gaussians, InputError
 from ...splat.rendering.evaluation import decibels

@@ -10,10 +10,9 @@ import torch
 
 from ...codec import read_scene, tsplat, write_scene
 from ...codec.cameras_json import NamedCamera
+from ...codec.checks import require_room_to_convert
 from ...codec.formats import SceneFormat, input_format, open_scene, output_format
-from ...codec.memory_needs import require_room_to_convert
-from ...codec.spz.container import load
-from ...codec.spz.extensions import STANDARD_AXES, axes_matrix, states_axes
+from ...codec.spz.container import STANDARD_AXES, axes_matrix, load, states_axes
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...codec.interchange.splat_rows import OPAQUE_LOGIT
+from ...codec.interchange.arrays import OPAQUE_LOGIT
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.rendering.framing import Framing

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ...codec.tsplat.notes import notes_of, stored_framing
+from ...codec.tsplat.metadata import encode_metadata, stored_framing
 from ...splat.camera import Camera
 from ...splat.gaussians import DETAILS, Gaussians, Vector
 from ...splat.rendering.framing import Framing, frame_scene, shows_scene
@@ -42,7 +42,7 @@ class Presentation:
             bare = replace(bare, up=self.up, home=framing.home)
         if location:
             bare, framing = location.removed_from(bare), location.framing(framing)
-        return notes_of(bare, framing)
+        return encode_metadata(bare, framing)
 
 
 def _empty_like(scene: Scene) -> Gaussians:

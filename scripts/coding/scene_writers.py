@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from ...codec import write_scene
-from ...codec.refusals import gaussian_bytes
+from ...codec.checks import gaussian_bytes
 from ...splat import Gaussians
 
 MOST_FILES = 4  # enough to keep a disk busy while the next files are laid out

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from ...codec import VideoWriter
 from ...codec.video import records
-from ...codec.video.contents import DESCRIPTION_HEAD, Contents, read_contents
-from ...codec.video.steps import DEFAULT_QUALITY, QUALITY_PER_HALVING
+from ...codec.video.quantisation import DEFAULT_QUALITY, QUALITY_PER_HALVING
+from ...codec.video.records import DESCRIPTION_HEAD, Contents, read_contents
 from ...splat.errors import InputError
 from ...splat.io.atomic import scratch_folder
 from ...viewer.clip import Frames

@@ -11,11 +11,11 @@ import torch
 from typer import Exit
 
 from ...codec import VideoReader, VideoWriter, read_scene
-from ...codec.video.contents import DEFAULT_FPS
-from ...codec.video.devices import stages_named
+from ...codec.video.devices import video_backend_named
 from ...codec.video.frame_files import frame_files, frame_stem
+from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.reader import LOST_REMEDY, describe_lost
-from ...codec.video.steps import DEFAULT_QUALITY
+from ...codec.video.records import DEFAULT_FPS
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat.errors import InputError
 from ...splat.io.atomic import clear_abandoned
@@ -126,7 +126,7 @@ def _device(backend: str) -> torch.device:
     if backend not in ("auto", "cpu", "cuda"):
         raise InputError("--backend", f"{backend!r} codes no video.", "Choose auto, cpu or cuda.")
     with refusing_unavailable():
-        return stages_named(backend).device
+        return video_backend_named(backend).device
 
 
 def _frame_name(number: int) -> str:

@@ -8,9 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from ...codec.video.frame_files import frame_stem
 from ...raster.records import MAX_IMAGE_SIDE
-from ...splat.camera import Camera
+from ...splat.camera import Camera, downscaled_size
 from ...splat.datasets.files import PHOTO_SUFFIXES
-from ...splat.datasets.images.resize import downscaled_size
 from ...splat.errors import InputError
 from ...splat.io.memory import require_room
 from ...splat.rendering.belonging import shows_anything

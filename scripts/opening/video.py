@@ -12,9 +12,9 @@ from ...codec import VideoReader
 from ...codec.cameras_json import FILE_NAME
 from ...codec.run.folder import RunFolder
 from ...codec.video import records
-from ...codec.video.contents import DEFAULT_FPS
 from ...codec.video.frame_files import frame_files
 from ...codec.video.reader import LOST_REMEDY
+from ...codec.video.records import DEFAULT_FPS
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.memory import memory_errors

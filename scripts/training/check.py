@@ -11,11 +11,11 @@ import psutil
 from ...codec.run.folder import RunFolder
 from ...distributed.process_group import check_room
 from ...splat.backends.steppers import make_stepper
+from ...splat.camera import downscaled_size
 from ...splat.datasets.consistency.initial_scene import align_scene
 from ...splat.datasets.coordinates import choose_origin
 from ...splat.datasets.files import name_list
 from ...splat.datasets.images.decode import UnreadableImageError
-from ...splat.datasets.images.resize import downscaled_size
 from ...splat.datasets.load import posed_photos
 from ...splat.datasets.manifest import HOLD_OUT_EVERY, Manifest
 from ...splat.datasets.memory import loading_bytes

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import torch
 
-from ...codec.refusals import gaussian_bytes
+from ...codec.checks import gaussian_bytes
 from ...distributed.model import STEPS_PER_RANK
 from ...distributed.photos import KEPT_SHARE
 from ...distributed.plan import Plan, local_workers

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..camera import downscaled_size
 from ..datasets.capture import View
-from ..datasets.images.resize import downscaled_size, resize_area
+from ..datasets.images.resize import resize_area
 from ..datasets.memory import memory_budget, release_pages
 from .step import Target
 

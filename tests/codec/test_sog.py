@@ -9,8 +9,7 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import SceneWarning, read_scene, write_scene
-from tilesplat.codec.sog.codebook import fit_codebook
-from tilesplat.codec.sog.palette import fit_palette
+from tilesplat.codec.sog.kmeans import fit_codebook, fit_palette
 from tilesplat.splat import InputError
 
 from support.scene_files import (

@@ -16,9 +16,9 @@ from safetensors.torch import load_file, save_file
 
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
-from tilesplat.codec.cpu.video import CpuVideo
 from tilesplat.codec.mesh.formats import read_mesh
 from tilesplat.codec.spz import container as spz
+from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError

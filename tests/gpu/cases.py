@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from tilesplat.codec.cpu.video import CpuVideo
-from tilesplat.codec.cuda.video import CudaVideo
+from tilesplat.codec.video.cpu import CpuVideo
+from tilesplat.codec.video.cuda import CudaVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
-from tilesplat.codec.video.steps import DEFAULT_QUALITY
+from tilesplat.codec.video.quantisation import DEFAULT_QUALITY
 from tilesplat.raster.canvas import NativeCanvas
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cuda.checked import CheckedCard

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
-from tilesplat.codec.interchange.splat_rows import SplatRows, joined
+from tilesplat.codec.interchange.arrays import GaussianArrays, joined
 from tilesplat.codec.mesh.formats import read_mesh, write_mesh
 from tilesplat.codec.mesh.placement import Placement
 from tilesplat.scripts.bench import demo_surfaces, meshes
@@ -82,7 +82,7 @@ def test_a_sky_is_left_out_of_the_mesh_and_of_its_scores(tilesplat, run):
         torch.ones(600, *scene.sh.shape[1:]),
     )
     write_scene(
-        run / "scene.ply", joined([SplatRows.of(s) for s in (scene, dome)]).gaussians(scene)
+        run / "scene.ply", joined([GaussianArrays.of(s) for s in (scene, dome)]).gaussians(scene)
     )
     assert tilesplat("mesh-scene", run, "-o", out := run / "a.ply", *SMALL).code == 0
     assert np.abs(read_mesh(out).triangles().vertices).max() < 10

@@ -201,14 +201,14 @@ def test_a_video_that_has_dropped_frames_is_refused(tmp_path):
 
 
 def test_init_decodes_its_scene_once(train, monkeypatch, tmp_path):
-    def zeros(count, degree, usual=ply.SplatRows.zeros):
+    def zeros(count, degree, usual=ply.GaussianArrays.zeros):
         """Room for what is about to be decoded."""
         decoded.append(count)
         return usual(count, degree)
 
     decoded = []
     write_scene(tmp_path / "first.ply", cloud(70, 1))
-    monkeypatch.setattr(ply.SplatRows, "zeros", zeros)
+    monkeypatch.setattr(ply.GaussianArrays, "zeros", zeros)
     assert (train("--init", tmp_path / "first.ply").code, sum(decoded)) == (0, 70)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tilesplat.codec import VideoReader, write_scene
 from tilesplat.codec.video import records
-from tilesplat.codec.video.contents import DESCRIPTION_HEAD
+from tilesplat.codec.video.records import DESCRIPTION_HEAD
 from tilesplat.scripts.coding.sharing import Sharing
 from tilesplat.splat.rendering.framing import frame_scene, orbit
 from tilesplat.viewer.access import Address, Door

@@ -5,11 +5,6 @@ import numpy as np
 from ...backends.cpu import _native
 
 
-def downscaled_size(width: int, height: int, factor: float) -> tuple[int, int]:
-    """Halves round to even."""
-    return round(width / factor), round(height / factor)
-
-
 def resize_area(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     """Resizes uint8 [H, W] or [H, W, C]. The result is C-contiguous, and may be `pixels`."""
     pixels = np.ascontiguousarray(pixels)

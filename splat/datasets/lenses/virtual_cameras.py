@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch.nn.functional import grid_sample
 
-from ...camera import Camera
-from ..images.resize import downscaled_size
+from ...camera import Camera, downscaled_size
 from .distortion import Projection
 from .models import Lens
 

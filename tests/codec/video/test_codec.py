@@ -8,10 +8,10 @@ import torch
 from scipy.spatial import KDTree
 
 from tilesplat.codec import SceneWarning, VideoReader, read_scene
-from tilesplat.codec.cpu import video as cpu_video
-from tilesplat.codec.cpu.video import CpuVideo
-from tilesplat.codec.cuda.video import CudaVideo
+from tilesplat.codec.video import cpu as cpu_video
 from tilesplat.codec.video import devices
+from tilesplat.codec.video.cpu import CpuVideo
+from tilesplat.codec.video.cuda import CudaVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from tilesplat.codec import SceneWarning, VideoReader, VideoWriter, read_scene
-from tilesplat.codec.cpu.video import CpuVideo
 from tilesplat.codec.video import writer as writer_module
+from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError

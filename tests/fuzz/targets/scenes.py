@@ -9,7 +9,7 @@ import zstandard
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import read_in_pieces
-from tilesplat.codec.interchange.ply_comments import scene_comments
+from tilesplat.codec.interchange.metadata import scene_comments
 from tilesplat.codec.mesh.formats import read_mesh
 from tilesplat.splat.mesh.drawing import MeshRenderer
 

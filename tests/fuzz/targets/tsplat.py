@@ -10,7 +10,7 @@ import numpy as np
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import open_scene, read_in_pieces
-from tilesplat.codec.tsplat.notes import notes_of
+from tilesplat.codec.tsplat.metadata import encode_metadata
 from tilesplat.splat.rendering.framing import frame_scene
 
 from ..case import Subject
@@ -21,7 +21,7 @@ from support.scene_files import cloud
 @cache
 def _notes(detailed):
     scene = replace(cloud(9, 0), **DETAILS) if detailed else cloud(9, 0)
-    return json.loads(notes_of(scene, frame_scene(scene)))
+    return json.loads(encode_metadata(scene, frame_scene(scene)))
 
 
 def notes(m):

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from tilesplat.codec import VideoReader, VideoWriter
-from tilesplat.codec.cpu.video import CpuVideo
+from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import parse
 

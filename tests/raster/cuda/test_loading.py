@@ -5,14 +5,14 @@ import warnings
 import pytest
 import torch
 
-from tilesplat.codec.video.devices import stages_for
+from tilesplat.codec.video.devices import video_backend_for
 from tilesplat.raster import rasterization
 from tilesplat.raster.backends import FallbackWarning
 from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.dynamic.compositor import stages_named
+from tilesplat.splat.dynamic.compositor import video_backend_named
 from tilesplat.splat.rendering.renderer import find_easel
 
 from emulator.device import Emulator
@@ -56,7 +56,7 @@ def test_half_sized_updates_are_refused_in_one_process_and_in_the_stages(install
     with pytest.raises(InputError, match="change of the means"):
         make_stepper("cuda")
     with pytest.raises(BackendUnavailableError, match="change of the means"):
-        stages_named("cuda")
+        video_backend_named("cuda")
 
 
 def test_a_failed_check_of_drawing_or_of_video_is_no_reason_to_use_the_cpu(install):
@@ -65,7 +65,7 @@ def test_a_failed_check_of_drawing_or_of_video_is_no_reason_to_use_the_cpu(insta
         find_easel("auto")
     install(Faulty("store_rows", skipped))
     with pytest.raises(BackendUnavailableError, match="video codec"):
-        stages_for(torch.device("cuda"))
+        video_backend_for(torch.device("cuda"))
 
 
 def test_a_family_is_checked_when_python_first_reaches_it(install, tiny):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from tilesplat.codec.video.devices import stages_for
+from tilesplat.codec.video.devices import video_backend_for
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda import kernel_table
 from tilesplat.raster.cuda.arguments import Buffer
@@ -202,7 +202,7 @@ def test_a_kernel_that_no_check_has_run_is_never_launched():
 
 def test_a_check_runs_once_and_only_when_its_kernels_are_wanted(install, checks_run):
     install(Emulator(checked=False))
-    stages_for(torch.device("cuda"))
+    video_backend_for(torch.device("cuda"))
     assert checks_run == {("the video codec",): 1}
     checks_run.clear()
     arguments = call_arguments()

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tilesplat.codec import write_scene
 from tilesplat.codec.tsplat.container import decode_chunk, read_header, streams
-from tilesplat.codec.tsplat.texture_planes import BC1, BC7
+from tilesplat.codec.tsplat.planes import BC1, BC7
 from tilesplat.viewer.player.site import VIDEO_CODE, page_files
 
 from support.player import hosting, message, shiny_scene, tab

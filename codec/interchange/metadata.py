@@ -1,5 +1,4 @@
-"""What a scene carries besides its Gaussians, as PLY header comments. Other formats keep the same
-lines wherever they have room for text."""
+"""Checking what a file says of a scene besides its Gaussians, which are whole without it."""
 
 import math
 import re
@@ -11,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
+from ...splat.datasets.lenses.models import LARGEST_PARAMETER, SHORTEST_FOCAL
 from ...splat.errors import require_known
-from ...splat.gaussians import Gaussians, Vector
-from .details import usable_details
-from .splat_rows import FLAT_LOG_SCALE, SceneWarning
+from ...splat.gaussians import LARGEST, Gaussians, Vector
+from .arrays import FLAT_LOG_SCALE, SceneWarning
 
+ROTATION_TOLERANCE = 1e-2  # other tools round to a few digits
+_FAR_FROM_ZERO = 100  # radii of the scene; there, a step of float32 is 1e-5 of the radius
 VERSION = 1  # not written; a later one is the comment "tilesplat version N"
 _PREFIX = "tilesplat"
 # As Brush and Postshot write them. The last one counts.
@@ -32,6 +34,64 @@ _DISCS = "splatrendermode:2dgs"
 _OFFSET = re.compile(r"offset([xyz])[\s=:]+(\S+)")  # as XGRIDS's scanners georeference a scene
 # As Brush and nerfstudio write them.
 _UP_AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}
+
+
+def valid_metadata(path: Path, metadata: dict[str, Any]) -> dict[str, Any]:
+    """Of these keywords of `Gaussians`, those that make sense. A warning names the rest."""
+    unusable = [
+        name
+        for name, is_usable in _CHECKS.items()
+        if metadata.get(name) is not None and not is_usable(metadata[name])
+    ]
+    if unusable:
+        message = f"{path}: ignored the impossible {' and '.join(unusable)} that it states."
+        warnings.warn(message, SceneWarning, stacklevel=2)
+    return {name: value for name, value in metadata.items() if name not in unusable}
+
+
+def origin_near(points: np.ndarray) -> np.ndarray:
+    """Zero, or a round position among float64 points [N, 3] that float32 would blur."""
+    points = points[(np.abs(points) < LARGEST).all(axis=1)]
+    if not len(points):
+        return np.zeros(3)
+    centre = np.median(points, axis=0)
+    radius = float(np.median(np.linalg.norm(points - centre, axis=1))) or 1.0
+    if np.abs(centre).max() <= _FAR_FROM_ZERO * radius:
+        return np.zeros(3)
+    return centre.round(-int(np.floor(np.log10(radius)))) + 0.0  # no negative zero
+
+
+def is_rotation(matrix: np.ndarray) -> bool:
+    if not (np.abs(matrix) < 2).all():
+        return False
+    skew = np.abs(matrix @ matrix.T - np.eye(3)).max()
+    return bool(skew <= ROTATION_TOLERANCE and np.linalg.det(matrix) > 0)
+
+
+def _is_bounded(vector: Vector | np.ndarray) -> bool:
+    return bool(np.abs(vector).max() < LARGEST)
+
+
+def _is_direction(vector: Vector) -> bool:
+    return bool(1 / LARGEST < np.abs(vector).max() < LARGEST)
+
+
+def _is_camera(camera: Camera) -> bool:
+    return (
+        all(1 <= side <= MAX_IMAGE_SIDE for side in (camera.width, camera.height))
+        and min(camera.fx, camera.fy) >= SHORTEST_FOCAL
+        and np.abs(camera.intrinsics).max() < LARGEST_PARAMETER
+        and _is_bounded(camera.world_to_camera)
+        and (is_rotation(camera.rotation) or is_rotation(-camera.rotation))  # in mirrored axes
+    )
+
+
+_CHECKS = {
+    "origin": _is_bounded,
+    "up": _is_direction,
+    "home": _is_camera,
+    "background": _is_bounded,
+}
 
 
 def scene_comments(scene: Gaussians) -> tuple[str, ...]:
@@ -51,18 +111,18 @@ def scene_comments(scene: Gaussians) -> tuple[str, ...]:
 
 def apply_comments(path: Path, scene: Gaussians, comments: object) -> Gaussians:
     """`comments` may be anything that a JSON file held. Only a sequence of strings counts."""
-    return with_details(scene, stated_details(path, comments))
+    return with_metadata(scene, parse_comments(path, comments))
 
 
-def with_details(scene: Gaussians, details: dict[str, Any]) -> Gaussians:
-    """Given what `stated_details` returns."""
-    details = dict(details)
-    if details.pop("discs", False):  # whatever stands in the third scale was never trained
+def with_metadata(scene: Gaussians, metadata: dict[str, Any]) -> Gaussians:
+    """Given what `parse_comments` returns."""
+    metadata = dict(metadata)
+    if metadata.pop("discs", False):  # whatever stands in the third scale was never trained
         scene.log_scales[:, 2].clamp_(max=FLAT_LOG_SCALE)
-    return replace(scene, **details)
+    return replace(scene, **metadata)
 
 
-def stated_details(path: Path, comments: object) -> dict[str, Any]:
+def parse_comments(path: Path, comments: object) -> dict[str, Any]:
     """Keywords of `Gaussians`, and `discs` if the Gaussians are flat."""
     fields: dict[str, Any] = {}
     version, offset = VERSION, dict.fromkeys("xyz", 0.0)
@@ -73,7 +133,7 @@ def stated_details(path: Path, comments: object) -> dict[str, Any]:
                 case [prefix, "origin" | "up" | "background" as key, *words] if prefix == _PREFIX:
                     fields[key] = _vector(words)
                 case [prefix, "home", *words] if prefix == _PREFIX:
-                    fields["home"] = _camera(words)
+                    fields["home"] = _parse_camera(words)
                 case [prefix, "version", number] if prefix == _PREFIX:
                     version = int(number)
                 case ["vertical", "axis:", axis] if axis in _UP_AXES:
@@ -92,7 +152,7 @@ def stated_details(path: Path, comments: object) -> dict[str, Any]:
     require_known(path, version, VERSION)
     if any(offset.values()):
         fields.setdefault("origin", tuple(offset.values()))
-    return usable_details(path, fields)
+    return valid_metadata(path, fields)
 
 
 def _comment(key: str, numbers: Iterable[float]) -> str:
@@ -112,7 +172,7 @@ def _vector(words: Sequence[str]) -> Vector:
     return x, y, z
 
 
-def _camera(words: Sequence[str]) -> Camera:
+def _parse_camera(words: Sequence[str]) -> Camera:
     width, height, fx, fy, cx, cy, *pose = _numbers(words, 18)
     world_to_camera = np.array([*pose, 0, 0, 0, 1]).reshape(4, 4)
     return Camera(world_to_camera, fx, fy, cx, cy, int(width), int(height))

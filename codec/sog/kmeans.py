@@ -1,9 +1,4 @@
-"""The palette of view-dependent colours: weighted k-means, in levels.
-
-Comparing a million Gaussians with 65,536 entries takes minutes. So they are first put in groups,
-and each group is then clustered alone, with a share of the palette that follows its error. A round
-then costs a few hundred comparisons a Gaussian.
-"""
+"""The 256 numbers that best stand for many: weighted k-means in one dimension."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -15,6 +10,11 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
+_CODEBOOK_SIZE = 256
+_BINS_PER_UNIT = 2048  # of asinh(value), which is even near zero and still bounds the wildest
+_WIDEST = 0.1  # that one value may claim: the gap to an outlier needs no levels
+_CODEBOOK_ROUNDS = 20
+_EVEN_SHARE = 0.05  # of the weight, so that what shows little from afar is still sound close up
 _SMALLEST, _LARGEST = 1 << 10, 1 << 16  # a label has 16 bits
 _FIRST_SHARE = 30  # Gaussians an entry: a palette this small takes about a byte for each
 _GROWTH = 1.5, 4  # the least and the most, from one try to the next
@@ -28,6 +28,45 @@ _SCORES = 1 << 17  # as many as stay in the cache
 # BLAS keeps a product this small on one thread. Its threads spin while they wait for each other,
 # which made thousands of larger products several times slower on a busy machine.
 _ONE_THREAD = 1 << 18
+
+
+def fit_codebook(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For values [N, K] and weights [N]: the rising codebook [256], and indices [N, K] into it."""
+    if not values.size:
+        return np.zeros(_CODEBOOK_SIZE, np.float32), np.zeros(values.shape, np.uint8)
+    bins = np.rint(np.arcsinh(values) * _BINS_PER_UNIT).astype(np.intp).ravel()
+    bins -= bins.min()
+    each = (weights + _EVEN_SHARE * weights.mean()).repeat(values.shape[1])
+    masses = np.bincount(bins, each)
+    used = np.flatnonzero(masses)
+    points = np.bincount(bins, each * values.ravel())[used] / masses[used]
+    levels = points if len(points) <= _CODEBOOK_SIZE else _levels(points, masses[used])
+    nearest = np.zeros(len(masses), np.uint8)
+    nearest[used] = _nearest_level(levels, points)
+    codebook = np.pad(levels, (0, _CODEBOOK_SIZE - len(levels)), "edge")
+    return codebook.astype(np.float32), nearest[bins].reshape(values.shape)
+
+
+def _levels(points: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    # Levels are best spaced as the cube root of the density. Lloyd's rounds would take very long
+    # to get there from elsewhere. Both ends get a level, which a lone outlier then keeps.
+    widths = np.minimum(np.gradient(points), _WIDEST)
+    shares = np.cbrt(masses * widths**2).cumsum()
+    levels = np.interp(np.linspace(shares[0], shares[-1], _CODEBOOK_SIZE), shares, points)
+    for _ in range(_CODEBOOK_ROUNDS):
+        cells = _nearest_level(levels, points)
+        totals = np.bincount(cells, masses, _CODEBOOK_SIZE)
+        np.divide(
+            np.bincount(cells, masses * points, _CODEBOOK_SIZE),
+            totals,
+            out=levels,
+            where=totals > 0,
+        )
+    return levels
+
+
+def _nearest_level(levels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return np.searchsorted((levels[1:] + levels[:-1]) / 2, points)
 
 
 class _Clusters(NamedTuple):

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from ...raster.packed import COLOR, GROUP, ROOT_OPACITY
 from .importance import DILATION
-from .symbol_planes import Symbols, places_of
+from .planes import Symbols, places_of
 
 # Changing a Gaussian's outline shows as much as its colour differs from what lies behind it.
 # These times its weight are the squared error in a picture for a change of 1. They come from
@@ -65,7 +65,7 @@ def attributes_of(
     pixel_sizes: np.ndarray,
 ) -> Attributes:
     """`shapes` is quaternions and log scales. `colors` is along the stored axes."""
-    turns, log_scales = _plainest(*shapes)
+    turns, log_scales = _canonical_shapes(*shapes)
     values = np.vstack([turns.T, log_scales.T, np.sqrt(opacities), colors.T], dtype=np.float32)
     # On the screen, no axis is thinner than the dilation, nor than a tilted neighbour makes it.
     variances = np.exp(2 * log_scales.T.astype(np.float64))
@@ -86,7 +86,7 @@ def attributes_of(
     return Attributes(grouped, values, sensitivities, sharpness**-0.5, group_weights)
 
 
-def _plainest(quats: np.ndarray, log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _canonical_shapes(quats: np.ndarray, log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the 24 ways to write an ellipsoid: its axes from the longest down, and w the largest.
 
     Returns x, y and z over w, and the log scales.

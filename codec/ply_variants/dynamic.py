@@ -7,8 +7,8 @@ import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.io.ply import columns, field_names
-from ..interchange.splat_rows import SplatRows, logit, note
-from .names import require_properties
+from ..interchange.arrays import GaussianArrays, logit, note
+from .properties import require_properties
 
 _BY_FRAME = "Export one 3DGS PLY for each frame with the tool that made it."
 # By a property that only they have. Read as a still scene, each would be a wrong one.
@@ -76,7 +76,7 @@ class Moment:
         return Moment(time, tuple(terms), spin)
 
     @np.errstate(all="ignore")  # what is not finite is dropped later, and counted
-    def apply(self, table: np.ndarray, rows: SplatRows) -> np.ndarray:
+    def apply(self, table: np.ndarray, rows: GaussianArrays) -> np.ndarray:
         """Moves `rows` to this time. Returns which of them do not show at it."""
         elapsed, presence = _at(self.time, table)
         for power, term in enumerate(self.path_terms, 1):

@@ -54,7 +54,7 @@ def checked_quality(quality: float) -> float:
 
 def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
     coarseness = 2 ** ((DEFAULT_QUALITY - quality) / QUALITY_PER_HALVING)
-    centre, radius, size, remoteness = _survey(frame)
+    centre, radius, size, remoteness = _measure_scene(frame)
     voxel = min(coarseness, coarseness**2)  # finer still: an error swaps neighbours in depth
     move = min(radius / VOXELS_PER_RADIUS, size / VOXELS_PER_SIZE) * voxel
     move = min(max(move / 2**FRACTION, radius / 2 ** KNEES[-1], SMALLEST_STEP), LARGEST_STEP)
@@ -75,7 +75,7 @@ def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
     return Steps(frame.sh_degree, knee, floats)
 
 
-def _survey(frame: Gaussians) -> tuple[np.ndarray, float, float, float]:
+def _measure_scene(frame: Gaussians) -> tuple[np.ndarray, float, float, float]:
     """The middle of the scene, the radius of its core, the length of its small Gaussians, and how
     many of their own lengths its remote ones are from the middle."""
     every = (len(frame) // SAMPLE) | 1

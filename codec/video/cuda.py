@@ -1,4 +1,4 @@
-"""A card's `Stages` of splat video."""
+"""A card's `VideoBackend` of splat video."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +10,8 @@ from torch import Tensor
 from ...raster.cuda.arguments import Pointer, Struct, Unsigned
 from ...raster.cuda.device import Device, Family, Kernel
 from ...raster.cuda.source import source
-from ..video import layout
-from ..video.workspace import Job
+from . import layout
+from .backend import Job
 
 WARP = 32
 BLOCK_ROWS, TILE_THREADS, TILE_CHANNELS = 128, 512, 8  # as in tile.cuh
@@ -19,7 +19,7 @@ CODER_THREADS = 128  # three warps for the 85 channels of degree 4, and one for 
 PIECE_BYTES = 256  # as in checksum.cu
 
 _TREES, _ENCODE, _DECODE, _CHECKSUM = (
-    source(Path(__file__).with_name(f"{name}.cu"))
+    source(Path(__file__).parents[1] / "cuda" / f"{name}.cu")
     for name in ("trees", "encode", "decode", "checksum")
 )
 VIDEO = Family("the video codec")

@@ -10,8 +10,8 @@ from ...raster.records import MAX_IMAGE_SIDE
 from ...splat.camera import Camera
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.rendering.framing import Framing
-from ..interchange.details import usable_details
-from ..refusals import parse_json
+from ..checks import parse_json
+from ..interchange.metadata import valid_metadata
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_IMAGE_SIDE)]
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -48,7 +48,7 @@ class _FramingNote(msgspec.Struct):
     framing: _Framing
 
 
-def notes_of(scene: Gaussians, framing: Framing) -> bytes:
+def encode_metadata(scene: Gaussians, framing: Framing) -> bytes:
     """The framing is for readers that cannot wait for the whole scene to choose a view."""
     notes = {
         "origin": _floats(scene.origin),
@@ -67,13 +67,13 @@ def notes_of(scene: Gaussians, framing: Framing) -> bytes:
     return msgspec.json.encode(notes)
 
 
-def scene_details(path: Path, text: bytes) -> dict[str, Any]:
+def decode_metadata(path: Path, text: bytes) -> dict[str, Any]:
     """As the keywords of `Gaussians`."""
     notes = parse_json(path, text, _Notes)
-    details = msgspec.structs.asdict(notes)
+    metadata = msgspec.structs.asdict(notes)
     if notes.home:
-        details["home"] = _read_camera(notes.home)
-    return usable_details(path, details)
+        metadata["home"] = _read_camera(notes.home)
+    return valid_metadata(path, metadata)
 
 
 def stored_framing(text: bytes) -> Framing | None:

@@ -1,4 +1,4 @@
-"""The CPU's `Stages` of splat video."""
+"""The CPU's `VideoBackend` of splat video."""
 
 import math
 import weakref
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...raster.cpu._native import Machine
 from ...raster.cpu.machine import default_machine
-from ..video.workspace import Job
-from . import _native
+from ..cpu import _native
+from .backend import Job
 
 CACHE_LINE, HUGE_PAGES_FROM = 64, 4 << 20  # bytes
 MOST_SPARES = 5  # the tensors of one frame

@@ -12,10 +12,17 @@ import torch
 from scipy.special import expit
 
 from ...splat.errors import InputError
-from ...splat.gaussians import Gaussians
+from ...splat.gaussians import SH_DC, Gaussians
+from ...splat.srgb import to_srgb
 
 OPAQUE_LOGIT = 20.0  # stands for infinity: its sigmoid is 1 in float32
 FLAT_LOG_SCALE = -20.0  # stands for minus infinity, as in compressed PLY
+# Generous bounds, so that one wild value cannot take the resolution of a range that is shared.
+COLOR_BOUNDS = -4.0, 5.0
+LOG_SCALE_BOUNDS = -80.0, 80.0  # their exponentials are finite in float32
+# For each largest component, where the other three are.
+_OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+_DARKEST = 1 / 255  # linear; the sRGB curve's slope is taken no nearer to black
 
 
 class SceneWarning(UserWarning):
@@ -28,7 +35,7 @@ def note(path: Path, text: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class SplatRows:
+class GaussianArrays:
     """The tensors of `Gaussians`, as float32 arrays."""
 
     means: np.ndarray
@@ -38,20 +45,20 @@ class SplatRows:
     sh: np.ndarray
 
     @staticmethod
-    def of(scene: Gaussians) -> "SplatRows":
+    def of(scene: Gaussians) -> "GaussianArrays":
         tensors = (scene.means, scene.quats, scene.log_scales, scene.logit_opacities, scene.sh)
-        return SplatRows(*(t.detach().to("cpu", torch.float32).numpy() for t in tensors))
+        return GaussianArrays(*(t.detach().to("cpu", torch.float32).numpy() for t in tensors))
 
     @staticmethod
-    def zeros(count: int, degree: int) -> "SplatRows":
+    def zeros(count: int, degree: int) -> "GaussianArrays":
         shapes = (3,), (4,), (3,), (), ((degree + 1) ** 2, 3)
-        return SplatRows(*(np.zeros((count, *shape), np.float32) for shape in shapes))
+        return GaussianArrays(*(np.zeros((count, *shape), np.float32) for shape in shapes))
 
     def __len__(self) -> int:
         return len(self.means)
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "SplatRows":
-        return SplatRows(*(array[chosen] for array in vars(self).values()))
+    def __getitem__(self, chosen: np.ndarray | slice) -> "GaussianArrays":
+        return GaussianArrays(*(array[chosen] for array in vars(self).values()))
 
     @property
     def degree(self) -> int:
@@ -69,14 +76,14 @@ class SplatRows:
         }
         return Gaussians(**tensors) if like is None else replace(like, **tensors)
 
-    def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "SplatRows":
+    def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "GaussianArrays":
         """The drawable ones. Says what it drops to `report`, or else in a warning."""
         kept = self.drawable()
-        account_for_dropped(path, len(kept), len(self), report)
+        report_dropped(path, len(kept), len(self), report)
         return kept
 
     @np.errstate(invalid="ignore")  # a file may hold a NaN that signals
-    def drawable(self) -> "SplatRows":
+    def drawable(self) -> "GaussianArrays":
         """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows."""
         if self._is_all_drawable():
             return self
@@ -88,7 +95,7 @@ class SplatRows:
         keep = np.asarray(self.quats.any(axis=1))
         for array in arrays:
             keep &= np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
-        return SplatRows(*arrays) if keep.all() else SplatRows(*arrays)[keep]
+        return GaussianArrays(*arrays) if keep.all() else GaussianArrays(*arrays)[keep]
 
     def _is_all_drawable(self) -> bool:
         """Several times as fast as asking each row. A NaN is both the least and the greatest."""
@@ -97,7 +104,7 @@ class SplatRows:
         return bool(np.isfinite(ends).all() and any_of_four.all())
 
 
-def account_for_dropped(
+def report_dropped(
     path: Path, kept: int, total: int, report: Callable[[str], None] | None = None
 ) -> None:
     if kept == total:
@@ -137,14 +144,67 @@ def log_scales_of(path: Path, scales: np.ndarray) -> np.ndarray:
     return scales.astype(np.float32)
 
 
-def joined(parts: Sequence[SplatRows]) -> SplatRows:
+def joined(parts: Sequence[GaussianArrays]) -> GaussianArrays:
     """One after another, at the highest SH degree among them."""
     if len(parts) == 1:
         return parts[0]
     degree = max((part.degree for part in parts), default=0)
-    whole, start = SplatRows.zeros(sum(map(len, parts)), degree), 0
+    whole, start = GaussianArrays.zeros(sum(map(len, parts)), degree), 0
     for part in parts:
         for target, source in zip(vars(whole).values(), vars(part).values(), strict=True):
             target[start:][tuple(map(slice, source.shape))] = source
         start += len(part)
     return whole
+
+
+def to_bytes(values: np.ndarray) -> np.ndarray:
+    return np.rint(values.clip(0, 255)).astype(np.uint8)
+
+
+def to_colors(base_sh: np.ndarray) -> np.ndarray:
+    return 0.5 + SH_DC * base_sh
+
+
+def from_colors(colors: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # what is not finite is dropped later, and counted
+        return (colors - 0.5) / SH_DC
+
+
+def unit_quats(quats: np.ndarray) -> np.ndarray:
+    wide = quats.astype(np.float64)  # squares of float32 can overflow or vanish
+    return (wide / np.sqrt(np.einsum("nk,nk->n", wide, wide))[:, None]).astype(np.float32)
+
+
+def to_smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which component is the largest [N], and the others [N, 3] stretched to -1..1, with the sign
+    that makes the largest positive."""
+    quats = unit_quats(quats)
+    largest = np.abs(quats).argmax(axis=1)
+    signs = np.sign(np.take_along_axis(quats, largest[:, None], axis=1))
+    others = np.take_along_axis(quats, _OTHERS[largest], axis=1)
+    return largest, (others * signs * math.sqrt(2)).clip(-1, 1)
+
+
+def from_smallest_three(largest: np.ndarray, others: np.ndarray) -> np.ndarray:
+    smaller = others * np.float32(math.sqrt(0.5))
+    is_largest = largest[:, None] == np.arange(4)
+    quats = np.empty((len(largest), 4), np.float32)
+    quats[is_largest] = missing_component(smaller)
+    quats[~is_largest] = smaller.ravel()
+    return quats
+
+
+def missing_component(three: np.ndarray) -> np.ndarray:
+    """Of unit quaternions, taking it to be positive."""
+    return np.sqrt(np.maximum(0, 1 - np.einsum("nk,nk->n", three, three)))
+
+
+def convert_to_srgb(sh: np.ndarray) -> None:
+    """Exact for the base colour, and to first order for what depends on the view."""
+    linear = to_colors(sh[:, 0])
+    sh[:, 0] = from_colors(to_srgb(linear))
+    sh[:, 1:] *= 1.055 / 2.4 * np.maximum(linear, _DARKEST)[:, None] ** (1 / 2.4 - 1)
+
+
+def note_linear_colors(path: Path) -> None:
+    note(path, "its linear colours became sRGB, so they blend slightly differently.")

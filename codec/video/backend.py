@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...raster.cuda.arguments import Floats, Pointer, Struct
 from . import layout
-from .steps import Steps
+from .quantisation import Steps
 
 ROOM_TO_GROW = 1.25  # so that a count that varies does not allocate for every frame
 _STEP_FLOATS = 7 + layout.triples_of(layout.MOST_DEGREE)
@@ -130,3 +130,58 @@ class Job:
             steps=steps,
             inverse_steps=np.concatenate([steps[:3], 1 / steps[3:]]),
         )
+
+
+class VideoBackend(Protocol):
+    """Each stage may still be running when it returns. Copying a tensor to the host waits."""
+
+    device: torch.device
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
+
+    def result(self, *shape: int) -> Tensor:
+        """Room for one of a decoded frame's tensors."""
+        ...
+
+    def upload(self, array: np.ndarray) -> Tensor: ...
+
+    def host_bytes(self, size: int) -> Tensor:
+        """Memory of the host's, of the kind that the device copies to and from fastest."""
+        ...
+
+    def to_device(self, data: Tensor) -> Tensor:
+        """From `host_bytes`, which must not change until the next wait."""
+        ...
+
+    def to_host(self, data: Tensor) -> np.ndarray:
+        """Waits for the device's bytes."""
+        ...
+
+    def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
+        """Starts `zlib.crc32` of the device's bytes, which are aligned to 4. The result waits."""
+        ...
+
+    @property
+    def holds_values(self) -> bool:
+        """Whether it needs room for the whole frame's values between its kernels."""
+        ...
+
+    def order(self, job: Job) -> None:
+        """Voxelises a key frame, and sorts it."""
+        ...
+
+    def model(self, job: Job) -> None:
+        """From Gaussians to events, which it tallies."""
+        ...
+
+    def write(self, job: Job) -> None:
+        """From events to blocks, each in its own room."""
+        ...
+
+    def pack(self, job: Job) -> None:
+        """Puts the blocks end to end."""
+        ...
+
+    def read(self, job: Job) -> None:
+        """From blocks to coefficients, and on to Gaussians if the job has room for them."""
+        ...

@@ -21,7 +21,7 @@ TILE = 16
 
 
 def load_gsplat() -> Any:
-    """The module, with its kernels built. Raises BackendUnavailableError."""
+    """Returns the module, with its kernels built. Raises BackendUnavailableError."""
     require_gpu("gsplat")
     try:
         built = importlib.import_module("gsplat.cuda._backend")._C

@@ -21,7 +21,7 @@ SYMBOLS = 10
 
 @dataclass(frozen=True)
 class PackedSplats:
-    """B blocks in G groups, T textures, C chunks, and K harmonics above the first."""
+    """Shapes count B blocks in G groups, T textures, C chunks, and K harmonics above the first."""
 
     means: Tensor  # [B, 3, TEXELS] float32
     symbols: Tensor  # [B, SYMBOLS, TEXELS] int16
@@ -43,18 +43,18 @@ class PackedSplats:
         return replace(self, **moved)
 
     def only(self, chosen: Tensor) -> "PackedSplats":
-        """The others, where `chosen` [N] is false, become clear."""
+        """Returns a copy in which the Gaussians are transparent where `chosen` [N] is false."""
         padding = len(self.symbols) * TEXELS - self.count
         symbols = self.symbols.clone()
         symbols[:, ROOT_OPACITY] *= torch.nn.functional.pad(chosen, (0, padding)).view(-1, TEXELS)
         return replace(self, symbols=symbols)
 
     def positions(self) -> Tensor:
-        """[N, 3]."""
+        """Returns the means, [N, 3]."""
         return self._rows(self.means)
 
     def values(self, fields: slice) -> Tensor:
-        """[N, fields]."""
+        """Returns those fields, dequantised, as [N, fields]."""
         steps = self.steps[self.groups[:, 0].long(), fields].repeat_interleave(GROUP_BLOCKS, 0)
         return self._rows(self.symbols[:, fields] * steps[..., None])
 

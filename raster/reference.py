@@ -15,7 +15,7 @@ PATCH = 16  # pixels blended at once: it bounds memory, and does not show in the
 
 
 def rotation_matrices(quats: Tensor) -> Tensor:
-    """[N, 4] wxyz to [N, 3, 3], local to world."""
+    """Turns quaternions [N, 4], as wxyz, into matrices [N, 3, 3] from local to world."""
     w, x, y, z = (quats / quats.norm(dim=-1, keepdim=True)).unbind(-1)
     rows = [
         [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
@@ -26,7 +26,7 @@ def rotation_matrices(quats: Tensor) -> Tensor:
 
 
 def sh_basis(directions: Tensor, degree: int) -> Tensor:
-    """Real spherical harmonics of unit vectors [N, 3], as [N, (degree + 1)^2]."""
+    """Returns the real spherical harmonics of unit vectors [N, 3], as [N, (degree + 1)^2]."""
     x, y, z = directions.unbind(-1)
     cos, sin = [torch.ones_like(x)], [torch.zeros_like(x)]  # (x + iy)^m
     harmonics: dict[int, Tensor] = {}
@@ -48,7 +48,8 @@ def sh_basis(directions: Tensor, degree: int) -> Tensor:
 def _project(
     splats: Splats, chosen: Tensor, views: Views, camera: int, options: Options
 ) -> tuple[list[Tensor], Tensor]:
-    """The fields of `Footprints` for some Gaussians in one camera, and which are visible."""
+    """Returns the fields of `Footprints` for some Gaussians in one camera, and which are
+    visible."""
     view, intrinsics = views.viewmats[camera].double(), views.intrinsics[camera].detach().double()
     focal, centre = intrinsics.diagonal()[:2], intrinsics[:2, 2]
     size = intrinsics.new_tensor([views.width, views.height])
@@ -94,7 +95,8 @@ def _shade(splats: Splats, chosen: Tensor, views: Views, camera: int) -> Tensor:
 
 
 def _blend(offsets: Tensor, conics: Tensor, opacities: Tensor, colors: Tensor) -> Tensor:
-    """Offsets [P, G, 2] of pixels from Gaussians in depth order, to [P, D + 1]: colour, then T."""
+    """Takes the offsets [P, G, 2] of pixels from Gaussians in depth order. Returns [P, D + 1]: the
+    colour, then the transmittance."""
     dx, dy = offsets.unbind(-1)
     sigma = 0.5 * (conics[:, 0] * dx * dx + conics[:, 2] * dy * dy) + conics[:, 1] * dx * dy
     alpha = (opacities * torch.exp(-sigma)).clamp_max(MAX_ALPHA)

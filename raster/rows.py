@@ -26,12 +26,12 @@ def round_up(count: int) -> int:
 
 
 def row_floats(channels: int) -> int:
-    """Whole cache lines."""
+    """Returns a row's length, rounded up to whole cache lines."""
     return round_up(HEAD + channels)
 
 
 def camera_constants(width: int, height: int, options: Options) -> tuple[float, ...]:
-    """The last floats of a Camera."""
+    """Returns the last floats of the kernels' Camera."""
     values = (
         width,
         height,
@@ -47,7 +47,7 @@ def camera_constants(width: int, height: int, options: Options) -> tuple[float, 
 def camera_floats(
     viewmat: np.ndarray, intrinsics: np.ndarray, constants: tuple[float, ...]
 ) -> np.ndarray:
-    """A whole Camera, on the host."""
+    """Returns the kernels' whole Camera, on the host."""
     try:
         position = np.linalg.solve(viewmat[:3, :3].astype(float), -viewmat[:3, 3])
     except np.linalg.LinAlgError:
@@ -57,12 +57,13 @@ def camera_floats(
 
 
 def cell_floats(rays: np.ndarray, position: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """A Cell of math/cell.h. `box` is [2, 3], in the world."""
+    """Returns the Cell of math/cell.h. `box` is [2, 3], in world coordinates."""
     return np.concatenate([rays.ravel(), (box - position).ravel()], dtype=np.float32)
 
 
 def viewmat_gradients(viewmats: Tensor, v_poses: Tensor) -> Tensor:
-    """From the kernels' [C, POSE_FLOATS]. The position is the last column of the inverse."""
+    """Returns them from the kernels' sums, [C, POSE_FLOATS]. The camera's position is the last
+    column of the inverse."""
     inverses = torch.linalg.inv_ex(viewmats).inverse
     v_positions = torch.nn.functional.pad(v_poses[:, 12:, None], (3, 0, 0, 1))
     direct = torch.nn.functional.pad(v_poses[:, :12].unflatten(1, (3, 4)), (0, 0, 0, 1))
@@ -70,7 +71,7 @@ def viewmat_gradients(viewmats: Tensor, v_poses: Tensor) -> Tensor:
 
 
 def conics(shapes: Tensor) -> Tensor:
-    """The SHAPE columns [..., 3] to xx, xy and yy of the inverse covariance."""
+    """Turns the SHAPE columns [..., 3] into xx, xy and yy of the inverse covariance."""
     inverse_x, shear, inverse_y = shapes.unbind(-1)
     xx = inverse_x * inverse_x
     xy = -xx * shear

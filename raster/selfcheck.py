@@ -38,7 +38,8 @@ def random_scene(
     sh_degree: int = 3,
     seed: int = 0,
 ) -> tuple[Splats, Views]:
-    """Specks to screen-filling streaks, faint to opaque, some off screen and some behind."""
+    """Returns Gaussians from specks to screen-filling streaks and from faint to opaque, with some
+    off screen and some behind the camera."""
     generator = torch.Generator().manual_seed(seed)
 
     def normal(*shape: int) -> Tensor:
@@ -62,7 +63,8 @@ def random_scene(
 def draw_and_differentiate(
     backend: Rasterizer, splats: Splats, views: Views, options: Options
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """Colour and transmittance [C, H, W, D + 1], and the gradients of a fixed random loss."""
+    """Returns colour and transmittance [C, H, W, D + 1], and the gradients of a fixed random
+    loss."""
     generator = torch.Generator().manual_seed(0)
     channels = splats.channels + options.depth
     backgrounds = torch.rand(len(views.viewmats), channels, generator=generator, **_HOST)
@@ -90,7 +92,7 @@ def draw_and_differentiate(
 def agreement(
     found: tuple[Tensor, dict[str, Tensor]], expected: tuple[Tensor, dict[str, Tensor]]
 ) -> Agreement:
-    """Of two results of `draw_and_differentiate`."""
+    """Compares two results of `draw_and_differentiate`."""
     error = (found[0] - expected[0]).square().mean().item()
     gradient_errors = {
         name: ((found[1][name] - gradient).norm() / gradient.norm().clamp_min(1e-12)).item()

@@ -77,7 +77,7 @@ class CpuKernels:
         _native.project_packed(self.machine, *packed, *_lens(viewpoint), *_numpy(rows, boxes))
 
     def expand_harmonics(self, splats: PackedSplats) -> Tensor:
-        """[N, K, 3], at the degree that is stored."""
+        """Returns the SH coefficients [N, K, 3], at the degree that is stored."""
         sh = splats.means.new_empty(splats.count, splats.bases.shape[1] + 1, 3)
         _native.expand_harmonics(self.machine, _optional(splats.tensors), splats.count, sh.numpy())
         return sh

@@ -11,12 +11,12 @@ MAX_THREADS = 1024
 
 
 def instruction_sets() -> list[str]:
-    """What this processor can run, fastest first."""
+    """Returns those that this processor can run, fastest first."""
     return [isa.name for isa in supported_isas()]
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, less what a container's quota withholds."""
+    """Returns how many cores this process may use, within a container's CPU quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
@@ -31,7 +31,8 @@ def usable_cores() -> int:
 
 
 def make_machine(simd: str | None = None, threads: int | None = None) -> Machine:
-    """What is not given comes from TILESPLAT_SIMD and TILESPLAT_THREADS, or is the best here."""
+    """An argument that is not given comes from TILESPLAT_SIMD or TILESPLAT_THREADS, or else is the
+    best for this machine."""
     isas = {isa.name: isa for isa in supported_isas()}
     simd = simd or os.environ.get("TILESPLAT_SIMD") or next(iter(isas))
     if simd not in isas:
@@ -48,5 +49,5 @@ def default_machine() -> Machine:
 
 @functools.cache
 def _machine_of_process(pid: int) -> Machine:
-    """Keyed by process, because threads do not survive a fork."""
+    """It is cached by process, because threads do not survive a fork."""
     return make_machine()

@@ -1,4 +1,4 @@
-"""Opaque triangles through a depth buffer, as an engine draws them."""
+"""Rasterizes opaque triangles with a depth buffer, as a game engine does."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from .machine import default_machine
 
 @dataclass(frozen=True, eq=False)
 class Fragments:
-    """What each pixel's centre sees."""
+    """The nearest triangle at each pixel's centre."""
 
     faces: np.ndarray  # [H, W] int32, or -1
     weights: np.ndarray  # [H, W, 3] of the face's corners, or zeros

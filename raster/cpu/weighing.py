@@ -1,4 +1,4 @@
-"""How much each Gaussian adds to a view, without drawing it."""
+"""Measures how much each Gaussian contributes to a view, without drawing it."""
 
 import numpy as np
 
@@ -20,11 +20,9 @@ class Weigher:
         self._reach = np.empty((2, padded), np.float32)
 
     def weights(self, camera: np.ndarray, width: int, height: int) -> np.ndarray:
-        """[N]: the square of each one's share of a pixel, summed over the pixels.
-
-        Antialiasing spreads a small Gaussian thinly, which lowers that sum. It is scaled back up,
-        so a small view gives what a large one would.
-        """
+        """Returns each Gaussian's squared blending weight, summed over the pixels, as [N].
+        Antialiasing spreads a small Gaussian thinly, which lowers that sum, so it is scaled back
+        up: a small view then gives what a large one would."""
         projected, count = (self._rows, self._reach), len(self._opacities)
         _native.project(self._machine, self._gaussians, 0, camera, *projected)
         self._frame.bin(*projected, width, height)

@@ -19,7 +19,8 @@ _REPORT = "Report this as a bug, with what `tilesplat doctor` prints."
 
 
 def expect_close(what: str, found: Tensor, expected: Tensor, tolerance: float) -> None:
-    """`tolerance` is a share of the norm of `expected`. Of an update, pass the change."""
+    """Raises unless the error is within `tolerance` times the norm of `expected`. To check an
+    update, pass the change that it made."""
     expected = expected.double()
     error = ((found.cpu().double() - expected).norm() / expected.norm()).item()
     if not error <= tolerance:  # nor does a NaN pass, or a comparison of zeros
@@ -66,11 +67,11 @@ class CheckedCard(_WatchedCard):
         self._admitted: set[Kernel] = set()
 
     def add_checks(self, checks: Mapping[str, Check]) -> None:
-        """By the families' names."""
+        """Registers self-checks by the names of their families."""
         self._checks.update(checks)
 
     def require(self, family: Family) -> None:
-        """Checks now what would be checked at its first launch."""
+        """Runs the family's check now, rather than at its first launch."""
         if family.name not in self._checks:
             raise SelfCheckError("cuda", f"it has no self-check of {family.name}", _REPORT)
         if failure := self.failure_of(family):

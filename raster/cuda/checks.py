@@ -1,4 +1,5 @@
-"""The rasterizer's kernel families, each beside the CPU's kernels on a small fixed scene."""
+"""Self-checks that compare each family of the rasterizer's kernels with the CPU's, on small fixed
+scenes."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -187,8 +188,8 @@ def _few(
 
 
 def _crowd(channels: int, clipped: bool) -> tuple[Splats, Views, np.ndarray | None]:
-    """A haze so thin that light crosses several batches of it, and then solid Gaussians, at which
-    some pixels stop. So every wave of the blend shows in the picture."""
+    """Returns a haze so thin that light crosses several batches of it, before solid Gaussians at
+    which some pixels stop. So every kernel of the blend shows in the picture."""
     splats, views = random_scene(_CROWD, _CROWD_SIZE, sh_degree=0)
     means = 0.6 * splats.means
     hazy = means @ views.viewmats[0, 2, :3] < _HAZE_END
@@ -227,7 +228,7 @@ def _blend(
 def _row_gradients(
     kernels: Kernels, splats: Splats, views: Views, options: Options, cell: np.ndarray | None
 ) -> list[Tensor]:
-    """Of a squared distance from noise: with the absolute gradient, and without."""
+    """Returns the gradients of a squared distance from noise, with and without absgrad."""
     projection, channels = NativeProjection(kernels, splats, views, options), splats.channels
     rows = projection.rows[0]
     blended = _blend(kernels, rows, projection.boxes[0], views, channels, cell)

@@ -25,7 +25,7 @@ class CompileError(RuntimeError):
 
 @dataclass(frozen=True)
 class Resources:
-    """What one compiled kernel takes."""
+    """The registers and memory that one compiled kernel takes."""
 
     kernel: str
     registers: int
@@ -48,7 +48,7 @@ def architectures() -> list[str]:
 
 
 def compiled(source: Source, architecture: str) -> bytes:
-    """A cubin. The cache is keyed by the text, the options and NVRTC's version."""
+    """Returns a cubin. The cache is keyed by the text, the options and NVRTC's version."""
     text = source.text()
     key = repr((text, architecture, _OPTIONS, version()))
     return cached(key, lambda: compile_text(text, architecture)[0])
@@ -73,7 +73,7 @@ def resources(source: Source, architecture: str) -> list[Resources]:
 
 
 def compile_text(text: str, architecture: str, *more: str) -> tuple[bytes, str]:
-    """The cubin and the log, made afresh."""
+    """Returns the cubin and the log, without using the cache."""
     options = [f"--gpu-architecture={architecture}", *_OPTIONS, *more]
     if version() >= _FIRST_WITH_A_CACHE:
         options.append("--no-cache")

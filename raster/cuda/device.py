@@ -34,7 +34,7 @@ class Kernel:
     family: Family = NO_FAMILY
 
     def blocks_for(self, items: int) -> int:
-        """With a thread to an item."""
+        """Returns how many blocks give each item a thread."""
         return -(-items // self.threads)
 
 
@@ -81,13 +81,14 @@ class Device(Protocol):
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
 
     def upload(self, array: np.ndarray) -> Tensor:
-        """Without waiting for the queue."""
+        """Copies an array to the card, without waiting for the queue."""
         ...
 
     def pinned(self, size: int) -> Tensor:
-        """Page-locked bytes on the host, which the card copies to and from at full speed."""
+        """Returns page-locked host memory, which the card copies to and from at full speed."""
         ...
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
-        """Starts timing the queue. Calling the result stops it; calling that waits for seconds."""
+        """Starts timing the queue, and returns a function that stops it. That returns another,
+        which waits for the card and gives the seconds."""
         ...

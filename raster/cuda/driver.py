@@ -89,7 +89,7 @@ class _Mailbox:
 
 
 class _Readback:
-    """Of no bytes, it waits for nothing: the event is still as its last user left it, complete."""
+    """If it has no bytes, it waits for nothing: its event is still complete from its last use."""
 
     def __init__(self, box: _Mailbox, size: int, idle: list[_Mailbox]) -> None:
         self._box, self._size, self._idle = box, size, idle
@@ -139,7 +139,7 @@ class Card:
         pool.shutdown(wait=False)
 
     def load(self, kernel: Kernel) -> Any:
-        """With the context current."""
+        """Compiles and loads a kernel. The card's context must be current."""
         if kernel.source not in self._modules:
             ahead = self._cubins.pop(kernel.source, None)
             cubin = ahead.result() if ahead else compiled(kernel.source, self._architecture)

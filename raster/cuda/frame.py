@@ -44,7 +44,7 @@ _HEADER_WORDS = HEADER.size // 4
 
 
 class Report(NamedTuple):
-    """A frame's Header."""
+    """What the kernels counted in one frame: the Header of frame.cuh."""
 
     entries: int
     fullest_tile: int
@@ -59,7 +59,7 @@ class Report(NamedTuple):
 
     @staticmethod
     def of(data: bytes) -> "Report":
-        """From the first REPORT_BYTES of `data`."""
+        """Reads the first REPORT_BYTES of `data`."""
         return Report._make(HEADER.unpack_from(data))
 
 
@@ -78,7 +78,8 @@ class Capacity(NamedTuple):
         return Capacity(entries, (int(report.fullest_tile * headroom) // BATCH).bit_length())
 
     def holding(self, report: Report) -> "Capacity":
-        """Grows only when little room is left, so that buffers are seldom replaced."""
+        """Returns a capacity that holds the report too. It grows only when little room is left, so
+        that buffers are seldom replaced."""
         needed = Capacity.needed_by(report)
         tight = report.entries * HEADROOM**0.5 > self.entries
         passes = max(self.merge_passes, needed.merge_passes)
@@ -86,7 +87,7 @@ class Capacity(NamedTuple):
 
 
 def rounded_up(size: int) -> int:
-    """To one of eight sizes in each octave, so that similar views share a recording."""
+    """Rounds up to one of eight sizes in each octave, so that similar views share a recording."""
     step = 1 << max(size.bit_length() - 4, 0)
     return -(-size // step) * step
 
@@ -157,7 +158,7 @@ class Frame:
         launch.read_back(self.counters, REPORT_BYTES)
 
     def trainer_fields(self) -> tuple[Placeholder, Placeholder]:
-        """The header's `loss` and `rejected`."""
+        """Returns the header's `loss` and `rejected`."""
         return self.counters.words(_HEADER_WORDS - 2, 1), self.counters.words(_HEADER_WORDS - 1, 1)
 
     def bin(self, launch: Recording, rows: Array, boxes: Array) -> None:
@@ -192,8 +193,8 @@ class Frame:
         pictures: tuple[Array, Array],
         alpha: bool = False,
     ) -> None:
-        """Into the image and the transmittance, or with `alpha` one minus that. A background of
-        floats is three numbers."""
+        """Writes the image and the transmittance, or with `alpha` one minus that. The background is
+        an array on the card, three floats, or None for black."""
         kernels, (image, transmittance) = self.kernels, pictures
         self._blended = job = BlendJob(
             projected=self.projected,

@@ -52,7 +52,7 @@ def find_driver() -> Driver | None:
 
 
 def is_card_listed() -> bool:
-    """By nvidia-smi, which needs no CUDA library, and takes no notice of CUDA_VISIBLE_DEVICES."""
+    """Asks nvidia-smi, which needs no CUDA library, and takes no notice of CUDA_VISIBLE_DEVICES."""
     tool, visible = shutil.which("nvidia-smi"), os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     if not tool or not (visible[:1].isdecimal() or visible.startswith(("GPU-", "MIG-"))):
         return False

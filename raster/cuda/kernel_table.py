@@ -18,7 +18,7 @@ MEDIANS, PACKED, FOLDING = "median depth", "the projection of a .tsplat", "the f
 
 @dataclass(frozen=True)
 class Techniques:
-    """The defaults are the product. The rest is for the benchmark and the tests."""
+    """Switches for the benchmark and the tests. The product uses the defaults."""
 
     macro_size: tuple[int, int] = (64, 32)  # multiples of 16, with at most 32 fine tiles
     cull: bool = True
@@ -45,7 +45,8 @@ class FrameKernels:
 
 
 def drawing_family(techniques: Techniques, channels: int = 3, clipped: bool = False) -> Family:
-    """The budget is no part of a build. The least that leaves heads work leaves units the most."""
+    """The head's budget changes no code, so the check uses the smallest, which gives the units the
+    most work."""
     return Family(DRAWING, (replace(techniques, head_budget=1), channels, clipped))
 
 
@@ -109,7 +110,7 @@ FOLD = Kernel(source(_HERE / "fold.cu"), "fold", FOLD_TILE**2, Family(FOLDING))
 
 
 def usual_kernels() -> list[Kernel]:
-    """Every kernel, as built for each SH degree and for depth, colour, both, and a cell."""
+    """Returns every kernel, as built for each SH degree and for depth, colour, both, and a cell."""
     degrees = None, 0, 1, 2, 3, 4
     kernels = [projection_kernel(n, d) for d in degrees for n in ("project", "project_backward")]
     kernels += map(packed_kernel, degrees[1:])

@@ -19,7 +19,7 @@ _DRAWING = drawing_family(Techniques())
 
 
 def why_no_gpu() -> str | None:
-    """None if torch can use an NVIDIA card."""
+    """Returns the reason, or None if torch can use an NVIDIA card."""
     return None if torch.version.cuda and torch.cuda.is_available() else _obstacle().reason
 
 
@@ -36,7 +36,7 @@ def require_gpu(backend: str) -> None:
 
 
 def has_driver() -> bool:
-    """Of any maker's card."""
+    """Returns whether a GPU driver of any maker is installed."""
     return bool(shutil.which("nvidia-smi") or torch.cuda.is_available() or hardware.find_driver())
 
 
@@ -47,12 +47,14 @@ def drawing_kernels() -> list[Kernel]:
 
 
 def load_kernels(device: torch.device | None = None) -> CudaKernels:
-    """For that card, or else torch's current one. Raises BackendUnavailableError."""
+    """Returns the kernels for that card, or else for torch's current one. Raises
+    BackendUnavailableError."""
     return _kernels_of(_index_of(device))
 
 
 def load_card(device: torch.device | None, checks: Mapping[str, Check]) -> CheckedCard:
-    """It will launch the families that `checks` names. Raises BackendUnavailableError."""
+    """Returns a card that can launch the families that `checks` names. Raises
+    BackendUnavailableError."""
     require_gpu("cuda")
     loaded = _load(_index_of(device))
     if isinstance(loaded, BackendUnavailableError):
@@ -70,7 +72,7 @@ def _index_of(device: torch.device | None) -> int:
 
 @functools.cache
 def _kernels_of(index: int) -> CudaKernels:
-    """Shared, as they keep their recordings, and remember how much room recent views needed."""
+    """Callers share them, since they keep their recordings and the sizes of recent views."""
     card = load_card(torch.device("cuda", index), RASTER_CHECKS)
     card.compile_ahead(drawing_kernels())
     card.require(_DRAWING)

@@ -22,7 +22,8 @@ _BC7_MODES = (0x40, 0x7F), (0x30, 0x7F), (0xB0, 0xFF)  # 6, and 4 both ways: bit
 
 
 def random_packed(count: int, sh_degree: int) -> PackedSplats:
-    """Around the origin. Each group is a chunk of its own, with its own steps, gains and basis."""
+    """Returns a scene around the origin. Each group is a chunk of its own, with its own steps,
+    gains and basis."""
     random, groups = np.random.default_rng(0), -(-count // GROUP)
     blocks, textures = groups * GROUP_BLOCKS, len(_TEXTURES)
     symbols = random.integers(-20, 21, (blocks, SYMBOLS, TEXELS), np.int16)

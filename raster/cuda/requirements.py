@@ -1,5 +1,5 @@
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
-"""What stands between this machine and its card, and the command that installs what is missing."""
+"""Finds out why this machine cannot use its card, and which command installs what is missing."""
 
 import ctypes
 import os
@@ -24,7 +24,7 @@ _PROBE = 'extern "C" __global__ void probe() {}'
 
 
 def why_torch_has_no_card() -> BackendUnavailableError:
-    """A NoUsableGpuError, unless something can be installed that would make a card work."""
+    """Returns a NoUsableGpuError, unless something can be installed that would make a card work."""
     driver, build = hardware.find_driver(), f"torch {torch.__version__}"
     if driver is None and hardware.is_card_listed():
         return BackendUnavailableError(
@@ -78,7 +78,8 @@ def too_old(gpu: Gpu) -> str:
 
 
 def working_architecture(driver: Driver, gpu: Gpu) -> str:
-    """What to compile for, once the bindings and NVRTC have shown that they serve this card."""
+    """Returns the architecture to compile for, after checking that the bindings and NVRTC serve
+    this card."""
     version, known = load_compiler()
     if version[0] > driver.cuda[0]:
         reason = f"NVRTC {_dotted(version)} is too new for a driver for CUDA {_dotted(driver.cuda)}"
@@ -96,7 +97,8 @@ def working_architecture(driver: Driver, gpu: Gpu) -> str:
 
 
 def load_compiler() -> tuple[tuple[int, int], list[str]]:
-    """NVRTC's version and architectures. Raises BackendUnavailableError if it does not work."""
+    """Returns NVRTC's version and architectures. Raises BackendUnavailableError if it does not
+    work."""
     try:
         from . import compiler, driver  # noqa: F401
     except ImportError as error:
@@ -151,7 +153,7 @@ def _torch_for(driver: Driver, gpu: Gpu) -> str:
 
 
 def _reinstall(*arguments: str) -> str:
-    """The command, for this very environment. One that uv made has no pip."""
+    """Returns the install command for this very environment. One that uv made has no pip."""
     words = [sys.executable, "-m", "pip", "install", "--force-reinstall", *arguments]
     if not list(metadata.distributions(name="pip")):
         words = ["uv", "pip", "install", "--python", sys.executable, "--reinstall", *arguments]
@@ -169,5 +171,5 @@ def _dotted(version: tuple[int, int]) -> str:
 
 
 def _first_line(error: Exception) -> str:
-    """The bindings go on to list every folder that they searched."""
+    """The rest of the bindings' message lists every folder that they searched."""
     return (str(error).strip() or repr(error)).splitlines()[0][:200]

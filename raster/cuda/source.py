@@ -12,7 +12,8 @@ class Source(NamedTuple):
     defines: tuple[tuple[str, int], ...] = ()
 
     def text(self) -> str:
-        """With the project's headers pasted in, so that the text alone identifies a build."""
+        """Returns the source with the project's headers pasted in, so that the text alone
+        identifies a build."""
         lines = [f"#define {name} {value}" for name, value in self.defines]
         _paste(self.path, lines, set())
         return "\n".join(lines) + "\n"

@@ -24,7 +24,8 @@ class Work:
 
 
 def counted_work(card: Device, scene: Gaussians, camera: Camera) -> tuple[Work, Work]:
-    """Ours, counted by the kernels as they run, and the plain pipeline's on the same footprints."""
+    """Returns our work, counted by the kernels as they run, and the plain pipeline's on the same
+    footprints."""
     kernels, device = CudaKernels(card, Techniques(count=True)), card.torch_device
     projection = NativeProjection(kernels, scene.splats(device), camera.views(device), Options())
     rows, size = projection.rows[0], (camera.height, camera.width)
@@ -39,8 +40,9 @@ def counted_work(card: Device, scene: Gaussians, camera: Camera) -> tuple[Work, 
 
 
 def plain_work(f: Footprints, width: int, height: int) -> Work:
-    """A key for each tile in a Gaussian's opacity-aware box. A warp, which is two rows of a tile,
-    evaluates Gaussians until all its pixels have stopped, and adds for those that one blends."""
+    """The plain pipeline has a key for each tile in a Gaussian's opacity-aware box. A warp, which
+    is two rows of a tile, evaluates Gaussians until all its pixels have stopped, and makes atomic
+    additions for those that any pixel blends."""
     order = f.depths[0].argsort(stable=True)
     order = order[f.radii[0, order, 0] > 0]
     centres, conics, opacities = f.means2d[0, order], f.conics[0, order], f.opacities[0, order]

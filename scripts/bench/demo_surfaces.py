@@ -71,7 +71,7 @@ def distances_to_truth(points: np.ndarray) -> np.ndarray:
 
 
 def true_points(count: int, random: np.random.Generator) -> np.ndarray:
-    """Evenly by area, with about `count` on the table."""
+    """Samples the demo's surfaces evenly by area, with about `count` points on the table."""
     density = count / (math.pi * demo.TABLE_RADIUS**2)
     radii, angles = demo.TABLE_RADIUS * random.random(count) ** 0.5, random.random(count) * math.tau
     parts = [np.stack([radii * np.cos(angles), radii * np.sin(angles), np.zeros(count)])]

@@ -25,7 +25,8 @@ class RoundTrip:
 
 
 def draco_round_trip(scene: Gaussians, halvings: int) -> RoundTrip:
-    """By the smaller of its two methods: a k-d tree, or differences along a space-filling curve."""
+    """Codes the scene by whichever of Draco's methods is smaller: a k-d tree, or differences along
+    a space-filling curve."""
     ordered = scene.select(morton_order(scene.means))
     trips = [_round_trip(ordered, halvings, sequential) for sequential in (False, True)]
     return min(trips, key=lambda trip: trip.size)

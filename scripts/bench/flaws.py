@@ -36,7 +36,8 @@ def turned(view: View, random: np.random.Generator, degrees: float = 0.3) -> Vie
 
 
 def flawed(capture: Capture, flaw: Flaw) -> Capture:
-    """Held-out views stay true, so they judge the scene in the capture's own light and frame."""
+    """Spoils the training views alone, so that the held-out ones judge the scene in the capture's
+    own light and frame."""
     random = np.random.default_rng(1)
     return replace(
         capture, views=tuple(v if v.held_out else flaw(v, random) for v in capture.views)
@@ -44,7 +45,8 @@ def flawed(capture: Capture, flaw: Flaw) -> Capture:
 
 
 def sky_cover(trainer: Trainer) -> float:
-    """Of an outdoor capture: how much of the true sky near Gaussians hide, from new viewpoints."""
+    """Returns how much of an outdoor capture's true sky is hidden by near Gaussians, from new
+    viewpoints."""
     renderer = trainer.renderer()
     renderer.show_only(renderer.scene.means.norm(dim=1) < 5 * LAWN_RADIUS)
     cameras = [outdoor_camera(angle, 96, *place) for angle, *place in OFF_THE_RING]

@@ -18,7 +18,7 @@ SIZE_SPREAD = 0.8  # of the logarithm of a Gaussian's size
 
 
 def generated_scene(count: int) -> Gaussians:
-    """Around zero, with +y down. In Morton order, as a trained scene is written."""
+    """The scene lies around zero, with +y down. It is in Morton order, as a trained one is."""
     generator = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> torch.Tensor:

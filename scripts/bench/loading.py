@@ -48,7 +48,7 @@ def loading_tables(photos: int) -> Iterator[tuple[str, list[Row]]]:
 
 
 def _write_capture(folder: Path, photos: int) -> None:
-    """One JPEG, about as hard to decode as a real one, under many names."""
+    """Writes one JPEG, about as hard to decode as a real one, under many names."""
     coarse = np.random.default_rng(0).integers(0, 256, (HEIGHT // 12, WIDTH // 12, 3), np.uint8)
     Image.fromarray(coarse).resize((WIDTH, HEIGHT)).save(folder / "0.jpg", quality=90)
     for index in range(1, photos):

@@ -30,7 +30,8 @@ Tables = Iterator[tuple[str, list[Row]]]
 
 
 def demo_tables(runs: Sequence[Path] = (), steps: int = DEMO_STEPS) -> Tables:
-    """Runs of the demo, each against the first. With none given, a plain and a --surface run."""
+    """Compares runs of the demo with the first. With none given, it trains a plain and a --surface
+    run."""
     load_open3d()
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), []
@@ -63,7 +64,7 @@ def demo_row(run: Path, mesh: Mesh, report: dict[str, Any]) -> dict[str, Any]:
 
 
 def capture_tables(run: Path, capture: Path) -> Tables:
-    """A run of a real capture, against the points that were triangulated for its poses."""
+    """Measures a real capture's mesh against the points that were triangulated for its poses."""
     points = read_reconstruction(capture, []).points.finite().positions
     if not len(points):
         raise InputError(capture, "has no triangulated points.", "Give a COLMAP capture.")
@@ -85,14 +86,15 @@ def capture_tables(run: Path, capture: Path) -> Tables:
 
 
 def central_distance(mesh: Mesh, points: np.ndarray) -> float:
-    """The median, for the half of the points nearest to their middle, over that half's radius."""
+    """Returns the median distance to the mesh of the half of the points nearest to their middle,
+    over that half's radius."""
     away = np.linalg.norm(points - np.median(points, axis=0), axis=1)
     radius = np.median(away)
     return float(np.median(distances_to_mesh(mesh, points[away <= radius])) / radius)
 
 
 def mesh_of(run: Path, out: Path) -> tuple[Mesh, dict[str, Any]]:
-    """As the file holds it, and its report."""
+    """Returns the mesh as its file holds it, and its report."""
     say(f"Meshing {run}")
     began = time.perf_counter()
     run_command("mesh-scene", run.absolute(), "-o", out, "--overwrite")

@@ -12,7 +12,7 @@ LAWN_RADIUS = 12.0
 
 
 def outdoor_camera(angle: float, width: int, height: float = 1.2, distance: float = 5) -> Camera:
-    """On a ring around the balls, which stand on z = 0."""
+    """Returns a camera on a ring around the balls, which stand on z = 0."""
     eye = np.array([distance * math.cos(angle), distance * math.sin(angle), height])
     forward = (0, 0, 1.4) - eye
     forward /= np.linalg.norm(forward)
@@ -24,7 +24,7 @@ def outdoor_camera(angle: float, width: int, height: float = 1.2, distance: floa
 
 
 def trace(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-    """Colours [H, W, 3] and the points hit [H, W, 3], which are NaN on the sky."""
+    """Returns colours [H, W, 3] and the points hit [H, W, 3], which are NaN on the sky."""
     rays = camera.rays(np.indices((camera.height, camera.width))[::-1].transpose(1, 2, 0) + 0.5)
     rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
     eye = camera.position

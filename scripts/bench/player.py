@@ -172,14 +172,14 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Silent."""
+        """Keeps the server silent."""
 
 
 @contextmanager
 def _visit(
     browser: "Browser", files: Mapping[str, bytes], megabits: float | None
 ) -> Iterator[tuple["Page", _Link]]:
-    """With an empty cache."""
+    """Opens the page with an empty cache."""
     with (
         _Link(files, megabits) as link,
         browser.new_context(viewport={"width": WIDTH, "height": HEIGHT}) as context,

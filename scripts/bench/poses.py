@@ -28,7 +28,7 @@ def pose_tables(path: Path, *flags: str) -> Iterator[tuple[str, list[Row]]]:
 
 
 def film(capture: Path, video: Path) -> Path:
-    """As a shaky hand might. The photos must be of one size."""
+    """Films the photos as a shaky hand might. They must be of one size."""
     random = np.random.default_rng(0)
     views = load_capture(capture).views
     with mp4_writer(video, FPS) as append:

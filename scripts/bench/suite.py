@@ -172,7 +172,7 @@ def _downscale(options: BenchOptions) -> float:
 
 
 def _passed_on(options: BenchOptions, *names: str) -> list[str]:
-    """Those that were given, as flags for the command that is measured."""
+    """Returns the options that were given, as flags for the command that is measured."""
     given = {name: getattr(options, name) for name in names}
     return [f"--{name}={value}" for name, value in given.items() if value is not None]
 

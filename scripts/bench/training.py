@@ -23,7 +23,8 @@ from ..console.tables import Row
 
 
 def run_command(*arguments: str | Path) -> None:
-    """In a process of its own, so that its time and memory are its own. Shows only a failure."""
+    """Runs it in a process of its own, so that its time and memory are its own. Its output is shown
+    only if it fails."""
     command = [sys.executable, "-m", "tilesplat.scripts.cli", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
@@ -69,7 +70,7 @@ def score_scene(other: Path, capture: Capture) -> Row:
 def time_plot(
     name: str, ours: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]]
 ) -> str:
-    """Other tools' timed scenes are joined by folder, and named after it."""
+    """Other tools' timed scenes are joined into a line for each folder, which is named after it."""
     series: dict[str, list[Point]] = {}
     for row in *ours, *others:
         tool = Path(row["scene"]).absolute().parent.name if "scene" in row else "tilesplat"

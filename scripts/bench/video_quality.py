@@ -35,7 +35,7 @@ PREDICTED, ALONE, DRACO = "tsvideo", "tsvideo, coded alone", "Draco"
 
 
 class VideoBench:
-    """Of a folder of frames, or of one scene that is swayed. Pictures are compared on the first,
+    """Measures a folder of frames, or one scene that is swayed. Pictures are compared on the first,
     the middle and the last frame, which are also those that the codecs without prediction get."""
 
     def __init__(self, path: Path) -> None:

@@ -36,7 +36,7 @@ def video_training_tables(capture: Path, downscale: float | None, *flags: str) -
 
 
 def run_tables(capture: Path, output: Path, downscale: float | None = None) -> Tables:
-    """Of a finished run with --eval and the standard preset."""
+    """The run must be finished, with --eval and the standard preset."""
     folder = VideoFolder(output)
     metrics = json.loads(folder.metrics.read_text())
     first, *later = metrics["per_frame"]

@@ -77,7 +77,8 @@ def _saving_rows(group: ProcessGroup) -> Iterator[Row]:
 def _per_step(
     group: ProcessGroup, table: Parameters, cameras: Sequence[Camera], savings: frozenset[str]
 ) -> dict[str, float]:
-    """Means over the second pass: the first hands out the photos, and finds what is hidden."""
+    """Returns means over the second pass. The first hands out the photos, and finds what is
+    hidden."""
     scene, totals = ShardedModel(group, savings), []
     scene.fill(table)
     pixels = np.zeros((cameras[0].height, cameras[0].width, 3), np.uint8)
@@ -96,7 +97,7 @@ def _per_step(
 
 
 def _town() -> Gaussians:
-    """Solid houses one unit apart, on a floor, with +y down."""
+    """Returns solid houses one unit apart, on a floor, with +y down."""
     generator = torch.Generator().manual_seed(0)
     count, half = TOWN_GAUSSIANS, torch.tensor([0.3, 0.5, 0.3])
     places = torch.rand(count, 3, generator=generator) * 2 - 1
@@ -125,7 +126,8 @@ def _town_cameras() -> list[Camera]:
 
 
 def _memory_rows(workers: int, folder: Path) -> list[Row]:
-    """Peaks of whole runs of the command, from loading a scene to exporting it."""
+    """Measures the peak memory of whole runs of the command, from loading a scene to exporting
+    it."""
     write_demo_capture(folder / "photos", views=8, width=160, height=120, points=100)
     rows: list[Row] = []
     choices = (

@@ -29,7 +29,8 @@ _FLAGS = {"seconds": "time", "hold_out": "eval", "start": "init"}
 
 
 def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> Callable[..., None]:
-    """Notes that were added to an exception follow its remedy."""
+    """Wraps a command so that it fails with one message. Notes that were added to the exception
+    follow its remedy."""
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:

@@ -40,7 +40,7 @@ class Higs:
     def columns(
         self, subjects: Sequence[Subject], picture_of: Callable[[Subject], Tensor], rounds: int
     ) -> list[dict[str, Any]]:
-        """For each subject. `picture_of` draws it from its last camera."""
+        """Returns HiGS's figures for each subject. `picture_of` draws one from its last camera."""
         with tempfile.TemporaryDirectory() as temporary:
             folder, scenes = Path(temporary), {}
             for number, subject in enumerate(subjects):
@@ -84,7 +84,7 @@ def _write_views(path: Path, subject: Subject, picture: Tensor) -> None:
 
 
 def _best(results: list[dict[str, Any]]) -> dict[str, Any]:
-    """Its fastest settings with whole harmonics, and its fastest with compressed ones."""
+    """Returns its fastest settings with whole harmonics, and its fastest with compressed ones."""
     whole = [result for result in results if result["SH"] == "none"]
     lossy = [result for result in results if result["SH"] != "none"]
     columns = {}

@@ -29,7 +29,7 @@ Drawing = Callable[[], Tensor]  # a pass that returns its last picture, [1, H, W
 
 
 def calling(rasterization: Any, card: Device, subject: Subject) -> Drawing:
-    """Either tool's public call, unpacked, which gsplat documents as faster."""
+    """Draws through either tool's public call, unpacked, which gsplat documents as faster."""
     s = subject.scene.splats(card.torch_device)
     gaussians = s.means, s.quats, s.scales, s.opacities, s.colors[0]
     views = [camera.views(card.torch_device) for camera in subject.cameras]
@@ -72,7 +72,8 @@ def finding_medians(card: Device, subject: Subject) -> Pass:
 
 
 def steps_of(card: Device, subject: Subject) -> list[Step]:
-    """Towards the scene's own pictures, a little darker, with rates of zero."""
+    """Returns steps towards the scene's own pictures, a little darker, with learning rates of
+    zero."""
     scene, steps = subject.scene, []
     renderer = Renderer(scene, Easel.of("cuda", CudaKernels(card)))
     for camera in subject.cameras:
@@ -110,5 +111,5 @@ def stepping_in_shards(group: ProcessGroup, scene: Gaussians, steps: Sequence[St
 
 
 def agreement(found: Tensor, expected: Tensor) -> float:
-    """In decibels, of the pictures as they would be shown."""
+    """Returns the PSNR between two pictures, as they would be shown."""
     return -10 * (found.clamp(0, 1) - expected.clamp(0, 1)).square().mean().log10().item()

@@ -32,7 +32,7 @@ class Subject:
 
     @staticmethod
     def trained(scene: Gaussians, cameras: Sequence[Camera], plan: Plan) -> "Subject":
-        """From cameras spread over its capture, at the first one's size."""
+        """A trained scene is seen from cameras spread over its capture, at the first one's size."""
         chosen = [cameras[i * len(cameras) // plan.cameras] for i in range(plan.cameras)]
         return Subject("trained", scene, chosen).resized((chosen[0].width, chosen[0].height))
 
@@ -42,7 +42,7 @@ class Subject:
 
     @property
     def label(self) -> dict[str, object]:
-        """The first columns of its rows."""
+        """Returns the first columns of its rows."""
         size = "{}x{}".format(*self.size)
         return {"scene": self.name, "Gaussians": len(self.scene), "size": size}
 

@@ -64,7 +64,8 @@ class GpuBench:
         self._generated: dict[int, Subject] = {}
 
     def tables(self, only: Sequence[str] = ()) -> Iterator[tuple[str, list[Row]]]:
-        """All, or those so named. Nothing is timed on a card that draws wrongly."""
+        """Yields all tables, or those that `only` names. Nothing is timed on a card that draws
+        wrongly."""
         sections: dict[str, tuple[str, Callable[[], Iterator[Row]]]] = {
             "drawing": ("GPU drawing", self._drawing),
             "higs": ("GPU drawing, beside HiGS", self._beside_higs),
@@ -98,7 +99,7 @@ class GpuBench:
 
     @cached_property
     def _closer(self) -> list[Subject]:
-        """Those that are looked into."""
+        """Returns the subjects that the detailed tables cover."""
         return self._subjects([self._plan.counts[len(self._plan.counts) // 2]])
 
     @cached_property
@@ -146,7 +147,7 @@ class GpuBench:
             yield row
 
     def _blocks(self) -> Iterator[Row]:
-        """A .tsplat as it is stored, beside the same values unpacked."""
+        """Times a .tsplat as it is stored, beside the same values unpacked."""
         for subject in self._closer:
             with tempfile.TemporaryDirectory() as folder:
                 write_scene(path := Path(folder, "scene.tsplat"), subject.scene)
@@ -204,7 +205,8 @@ class GpuBench:
         yield from speed_rows(((count, 3),), frames)
 
     def _ranks(self) -> Iterator[Row]:
-        """All on this one card, so it shows what sharding costs, and not what more cards gain."""
+        """All ranks share this card, so the table shows what sharding costs, and not what more
+        cards gain."""
         subject, backend = self._closer[-1], self._card.torch_device.type
         work = subject.scene, passes.steps_of(self._card, subject)
         fused = self._timer.cost(partial(passes.stepping, self._card, *work))

@@ -19,7 +19,7 @@ WARM_UP_PASSES = 2  # kernels are compiled and checked in the first, and buffers
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one camera's work. Both are None if the card has too little memory."""
+    """The time and memory of one camera's work. Both are None if the card has too little memory."""
 
     milliseconds: float | None
     megabytes: int | None
@@ -61,8 +61,8 @@ class Timer:
         return Cost(median(laps[WARM_UP_PASSES:]) * 1e3 / self.cameras, peak)
 
     def by_kernel(self, once: Pass) -> dict[str, float]:
-        """Milliseconds on the card, however the kernels are launched. The profiler slows every
-        later launch of this process a little, so this comes after all other timing."""
+        """Returns each kernel's milliseconds on the card. The profiler slows every later launch of
+        this process a little, so this comes after all other timing."""
         for _ in range(WARM_UP_PASSES):
             once()
         if self.card.torch_device.type != "cuda":

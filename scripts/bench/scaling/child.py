@@ -64,7 +64,7 @@ def _cost_of(job: Job) -> Cost:
 
 
 def _spent() -> Cost:
-    """Without the program's own code, which is mapped in as it runs."""
+    """The memory leaves out the program's own code, which is mapped in as it runs."""
     times, code = os.times(), kernel_fact("/proc/self/status", "RssFile") or "0"
     megabytes = (peak_memory_mb() or 0) - round(int(code.split()[0]) * 1024 / 1e6)
     return Cost(time.process_time() + times.children_user + times.children_system, megabytes)

@@ -29,7 +29,7 @@ MOMENTS = 6  # distinct frames. A sequence goes back and forth over them, to spa
 
 @dataclass(frozen=True)
 class Size:
-    """None where it does not apply."""
+    """An input's dimensions. Those that do not apply are None."""
 
     gaussians: int | None = None
     pixels: int | None = None
@@ -39,7 +39,7 @@ class Size:
 
     @property
     def sides(self) -> tuple[int, int]:
-        """Four to three, and even."""
+        """Returns an even width and height, as four to three."""
         unit = round(math.sqrt((self.pixels or 0) / 48))
         return 8 * unit, 6 * unit
 
@@ -63,7 +63,8 @@ class Inputs:
         return path
 
     def capture(self, size: Size, distinct: int | None = None) -> Path:
-        """With as many seed points as Gaussians. Past `distinct` photos, the first ones repeat."""
+        """It has as many seed points as Gaussians. Past `distinct` photos, the first ones
+        repeat."""
 
         def write(folder: Path) -> None:
             renderer, cameras = Renderer(self._scene(PHOTOGRAPHED)), size.cameras()
@@ -78,7 +79,7 @@ class Inputs:
         return self._once("capture", size, write)
 
     def footage(self, size: Size) -> Path:
-        """A camera for each of the `photos`."""
+        """It has a camera for each of the `photos`."""
 
         def write(folder: Path) -> None:
             renderers = [Renderer(swayed(self._scene(PHOTOGRAPHED), n)) for n in range(MOMENTS)]
@@ -92,7 +93,7 @@ class Inputs:
         return self._once("footage", size, write)
 
     def frames(self, size: Size) -> Path:
-        """Of SH degree 0, as train-video writes them."""
+        """They are of SH degree 0, as train-video writes them."""
 
         def write(folder: Path) -> None:
             scene = self._scene(size.gaussians)
@@ -102,7 +103,7 @@ class Inputs:
         return self._once("frames", size, write)
 
     def video_path(self, size: Size) -> Path:
-        """Like `scene_path`."""
+        """Whoever measures the encoder leaves its file here, for the decoder."""
         return self._folder / f"video-{size.gaussians}-{size.frames}.tsvideo"
 
     def video(self, size: Size) -> Path:
@@ -113,7 +114,7 @@ class Inputs:
         return path
 
     def output(self) -> Path:
-        """An empty folder. What the last job wrote there is gone."""
+        """Returns an empty folder, after deleting what the last job wrote there."""
         shutil.rmtree(folder := self._folder / "output", ignore_errors=True)
         folder.mkdir()
         return folder

@@ -32,7 +32,7 @@ class Job:
 
 
 def training(inputs: Inputs, size: Size) -> Job:
-    """From a finished scene, whose steps cost what most of a long run's do."""
+    """It starts from a finished scene, whose steps cost what most of a long run's do."""
     return _training(inputs, size, steps=TRAINING_STEPS, init=inputs.scene(size))
 
 
@@ -41,7 +41,8 @@ def growing(inputs: Inputs, size: Size) -> Job:
 
 
 def training_pass(inputs: Inputs, size: Size) -> Job:
-    """With all the work that is done for each photo: its corrections, its score and its picture."""
+    """It includes all the work that is done for each photo: its corrections, its score and its
+    picture."""
     return _training(
         inputs, size, steps=size.photos, evaluate=True, exposure=True, refine_poses=True
     )
@@ -92,7 +93,7 @@ def decoding(inputs: Inputs, size: Size) -> Job:
 
 
 def meshing(inputs: Inputs, size: Size) -> Job:
-    """Of a capture, it reads only the cameras."""
+    """Meshing reads only the capture's cameras."""
     cameras = inputs.capture(Size(pixels=size.pixels, photos=size.photos), distinct=1)
     flags = {"cameras": cameras, "memory": (size.grid or 0) / 1000, **ON_THE_CPU}
     work = partial(mesh_scene, inputs.scene(size), out=inputs.output() / "mesh.glb", **flags)

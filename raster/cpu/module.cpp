@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "frame.h"
 #include "replay.h"
+#include "resize.h"
 #include "triangles.h"
 
 namespace tilesplat {
@@ -252,6 +253,15 @@ int run_replay(const Replay& replay, Address stream, const Replay::Addresses& ad
   return replay.run(stream, addresses, floats, {host, event});
 }
 
+void resize(const Array<const uint8_t>& source, const Array<uint8_t>& target) {
+  shaped(source, {kAnySize, kAnySize, kAnySize}, "source");
+  const size_t channels = source.shape(2);
+  shaped(target, {kAnySize, kAnySize, channels}, "target");
+  expect(source.size() > 0 && channels <= 4, "source");
+  resize_area({source.data(), target.data(), source.shape(0), source.shape(1), target.shape(0),
+               target.shape(1), channels});
+}
+
 }  // namespace
 }  // namespace tilesplat
 
@@ -295,6 +305,7 @@ NB_MODULE(_native, m) {
       .def("__init__", &make_replay)
       .def("add", &add_command)
       .def("run", &run_replay, ReleaseGil());
+  m.def("resize", &resize, ReleaseGil());
   m.def("idle_driver", &idle_driver);
   m.def("project", &project_arrays, ReleaseGil());
   m.def("project_packed", &project_packed_scene, ReleaseGil());

@@ -1,13 +1,19 @@
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
 """NVRTC, through cuda-bindings. It needs neither a card nor a toolkit."""
 
+import hashlib
+import os
 import re
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
 
-from .cache import cached
 from .source import Source
 
 _OPTIONS = (
@@ -17,6 +23,7 @@ _OPTIONS = (
     *("--ftz=true", "--prec-div=false", "--prec-sqrt=false"),
 )
 _FIRST_WITH_A_CACHE = 12, 9  # of its own. Earlier versions refuse the option that turns it off.
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class CompileError(RuntimeError):
@@ -51,7 +58,7 @@ def compiled(source: Source, architecture: str) -> bytes:
     """Returns a cubin. The cache is keyed by the text, the options and NVRTC's version."""
     text = source.text()
     key = repr((text, architecture, _OPTIONS, version()))
-    return cached(key, lambda: compile_text(text, architecture)[0])
+    return _cached(key, lambda: compile_text(text, architecture)[0])
 
 
 def resources(source: Source, architecture: str) -> list[Resources]:
@@ -100,3 +107,30 @@ def _checked(result: tuple[Any, ...]) -> list[Any]:
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise CompileError(f"NVRTC failed with {status.name}")
     return values
+
+
+def _cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """A cache that cannot be used only costs time. Each file starts with a digest of the rest,
+    since the driver would read past a short cubin."""
+    try:
+        path = _folder() / hashlib.sha256(key.encode()).hexdigest()
+    except RuntimeError:  # an account with no home folder
+        return make()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
+            return stored[_DIGEST_BYTES:]
+    made, partial = make(), path.with_suffix(f".{uuid.uuid4().hex}")
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(hashlib.sha256(made).digest() + made)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return made
+
+
+def _folder() -> Path:
+    named = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(named or Path.home() / ".cache", "tilesplat", "kernels")

@@ -1,12 +1,17 @@
-"""The CPU kernels, stage by stage, on training steps whose rates are zero."""
+"""Times the CPU kernels stage by stage, in steps whose rates are zero, and in `rasterization`."""
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import fmean
 
+import torch
+
+from ...raster import rasterization
 from ...raster.cpu.machine import default_machine, instruction_sets, make_machine
 from ...raster.records import Options
-from ...splat import Capture, Gaussians
+from ...splat import Camera, Capture, Gaussians
 from ...splat.backends.cpu.fused_step import CpuStepper
 from ...splat.backends.parameters import Parameters
 from ...splat.backends.step import LearningRates, Step
@@ -15,6 +20,9 @@ from ..console.tables import Row
 
 VIEWS = 8
 ROUNDS = 7  # variants take turns, and each stage's fastest time on each view counts
+DRAWING_CAMERAS = 6
+DRAWING_ROUNDS = 3  # the fastest counts: noise only ever adds time
+FULL_HD = 1920, 1080
 STILL = LearningRates(0, 0, 0, 0, 0, 0, beta1=0.9, beta2=0.99)
 RASTER_STAGES = "bin", "sort", "blend", "blend backward"
 TECHNIQUES: dict[str, dict[str, int]] = {
@@ -135,3 +143,39 @@ def _technique_row(name: str, profile: Profile, base: Profile) -> Row:
         "backward (ms)": profile.total(("blend backward",)),
         "relative time": profile.total(RASTER_STAGES) / base.total(RASTER_STAGES),
     }
+
+
+def drawing_rows(scene: Gaussians, capture: Capture) -> list[Row]:
+    own = [view.camera for view in capture.held_out_views[:DRAWING_CAMERAS]]
+    rows = []
+    for cameras in (own, [camera.resized(*FULL_HD) for camera in own]):
+        forward, both = (fmean(_time(scene, c, back) for c in cameras) for back in (False, True))
+        rows.append(
+            {
+                "size": f"{cameras[0].width}x{cameras[0].height}",
+                "Gaussians": len(scene),
+                "forward (ms)": forward * 1e3,
+                "frames a second": 1 / forward,
+                "with backward (ms)": both * 1e3,
+            }
+        )
+    return rows
+
+
+def _time(scene: Gaussians, camera: Camera, backward: bool) -> float:
+    tensors = scene.means, scene.quats, scene.scales, scene.opacities, scene.sh
+    means, quats, scales, opacities, sh = inputs = [
+        t.detach().requires_grad_(backward) for t in tensors
+    ]
+    views = camera.views()
+    lens = views.viewmats, views.intrinsics, views.width, views.height
+    times = []
+    for _ in range(DRAWING_ROUNDS):
+        start = time.perf_counter()
+        image = rasterization(
+            means, quats, scales, opacities, sh, *lens, sh_degree=scene.sh_degree
+        )[0]
+        if backward:
+            torch.autograd.grad(image, inputs, torch.ones_like(image))
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -20,7 +20,7 @@ from ...splat.scene import Scene
 from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
-from .drawing import FULL_HD
+from .cpu_kernels import FULL_HD
 
 SIZES = 10, 12, 14, 17, 24
 ROUNDS = 7  # the fastest counts: noise only ever adds time

@@ -5,6 +5,7 @@ the ground and far behind it, with sizes spread over orders of magnitude, and ma
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from ...splat.morton import morton_order
 SHARES = 0.5, 0.3, 0.2  # the subject, the ground, the backdrop
 SUBJECT_SHELLS = 200
 SIZE_SPREAD = 0.8  # of the logarithm of a Gaussian's size
+PERIOD = 60  # frames, of the sway
+BEND = 0.25  # radians, at the top of the scene
+SHIFT = 0.05  # of the scene's height
 
 
 def generated_scene(count: int) -> Gaussians:
@@ -59,3 +63,20 @@ def orbit(count: int, width: int, height: int) -> list[Camera]:
         pose[:3, 3] = -pose[:3, :3] @ position
         cameras.append(Camera(pose, 0.9 * width, 0.9 * width, width / 2, height / 2, width, height))
     return cameras
+
+
+def swayed(scene: Gaussians, frame: int) -> Gaussians:
+    """Returns one frame of a smooth motion in which the Gaussians keep their identity. The scene
+    bends about z, more the higher up it is, and shifts along z."""
+    phase = 2 * math.pi * frame / PERIOD
+    x, y, z = scene.means.unbind(1)
+    top, foot = y[:: len(y) // 4096 + 1].quantile(torch.tensor([0.02, 0.98])).tolist()
+    rise = ((foot - y) / (foot - top)).clamp(0, 1)
+    angle = BEND * math.sin(phase) * rise
+    cos, sin = angle.cos(), angle.sin()
+    shift = SHIFT * (foot - top) * math.sin(1.7 * phase) * rise.square()
+    means = [x * cos - (y - foot) * sin, foot + x * sin + (y - foot) * cos, z + shift]
+    c, s = (angle / 2).cos(), (angle / 2).sin()
+    w, i, j, k = scene.quats.unbind(1)
+    quats = [c * w - s * k, c * i - s * j, c * j + s * i, c * k + s * w]
+    return replace(scene, means=torch.stack(means, 1), quats=torch.stack(quats, 1))

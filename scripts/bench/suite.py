@@ -24,9 +24,7 @@ from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from ..opening.video import is_video
 from ..system import check_environment, describe_system
-from .command import DEFAULT_SECONDS, BenchOptions
-from .cpu_kernels import kernel_tables
-from .drawing import drawing_rows
+from .cpu_kernels import drawing_rows, kernel_tables
 from .flaws import FLAW_STEPS, flaw_tables
 from .formats import FormatBench, quality_plot
 from .gpu.higs import Higs
@@ -35,6 +33,7 @@ from .gpu.tables import USUAL, GpuBench, Peers
 from .host import host_rows
 from .loading import PHOTOS, loading_tables
 from .meshes import DEMO_STEPS, capture_tables, demo_tables
+from .options import DEFAULT_SECONDS, BenchOptions
 from .playback import playback_tables
 from .player import player_tables
 from .poses import pose_tables

@@ -26,7 +26,7 @@ from ..console.tables import Row
 from ..opening.cameras import cameras_for
 from ..opening.scene import file_of
 from .draco import draco_round_trip
-from .swaying import PERIOD, swayed
+from .generated_scene import PERIOD, swayed
 
 QUALITIES = 20.0, 35.0, DEFAULT_QUALITY, 65.0
 DRACO_HALVINGS = -3, -2, -1, 0, 1, 2

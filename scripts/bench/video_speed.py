@@ -13,8 +13,7 @@ from ...codec import VideoReader, VideoWriter, read_scene, write_scene
 from ...splat import Gaussians
 from ...splat.rendering.renderer import find_easel
 from ..console.tables import Row
-from .generated_scene import generated_scene
-from .swaying import swayed
+from .generated_scene import generated_scene, swayed
 
 SIZES = (100_000, 0), (30_000, 3), (300_000, 3)  # Gaussians, and the SH degree
 FRAMES = 31  # after the first, one key frame and all that may be predicted from one

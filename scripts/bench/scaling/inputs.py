@@ -20,8 +20,7 @@ from ....splat.gaussians import SH_DC
 from ....splat.io.ply import PlyTables, write_ply
 from ....splat.rendering.renderer import Renderer
 from ....viewer.pictures import to_bytes
-from ..generated_scene import generated_scene, orbit
-from ..swaying import swayed
+from ..generated_scene import generated_scene, orbit, swayed
 
 PHOTOGRAPHED = 20_000  # Gaussians: photos show the same scene, however many are trained
 MOMENTS = 6  # distinct frames. A sequence goes back and forth over them, to spare the disk.

@@ -7,7 +7,6 @@
 #include "../../../raster/cpu/arrays.h"
 #include "../../../raster/cpu/frame.h"
 #include "kernels.h"
-#include "resize.h"
 
 namespace tilesplat {
 namespace {
@@ -205,15 +204,6 @@ void gather(Machine& machine, const Array<float>& source, const Array<const int6
   });
 }
 
-void resize(const Array<const uint8_t>& source, const Array<uint8_t>& target) {
-  shaped(source, {kAnySize, kAnySize, kAnySize}, "source");
-  const size_t channels = source.shape(2);
-  shaped(target, {kAnySize, kAnySize, channels}, "target");
-  expect(source.size() > 0 && channels <= 4, "source");
-  resize_area({source.data(), target.data(), source.shape(0), source.shape(1), target.shape(0),
-               target.shape(1), channels});
-}
-
 }  // namespace
 }  // namespace tilesplat
 
@@ -233,6 +223,5 @@ NB_MODULE(_native, m) {
   m.def("surface_gradient", &surface_gradient, given, given, given, nb::arg().none(), given, given,
         given, given, given, ReleaseGil());
   m.def("tally", &tally, ReleaseGil());
-  m.def("resize", &resize, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...backends.cpu import _native
+from ....raster.cpu import _native
 
 
 def resize_area(pixels: np.ndarray, width: int, height: int) -> np.ndarray:

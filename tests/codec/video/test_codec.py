@@ -16,7 +16,7 @@ from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
-from tilesplat.scripts.bench.swaying import swayed
+from tilesplat.scripts.bench.generated_scene import swayed
 from tilesplat.splat import Gaussians
 from tilesplat.splat.transform import transformed
 

@@ -1,14 +1,12 @@
-"""`tilesplat bench`: its flags. suite.py does the work."""
+"""`tilesplat bench`: its flags. bench/suite.py does the work."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from ...splat.errors import InputError
-
-DEFAULT_SECONDS = 20.0
+from ..bench.options import DEFAULT_SECONDS, BenchOptions
 
 
 class _Suite(NamedTuple):
@@ -34,27 +32,6 @@ _SUITES = {
     "--video": _Suite("video coding: its speed, or a scene's size", "--scene --plot"),
     "--mesh": _Suite("meshes: the demo's, or a run's of its capture", "--scene CAPTURE --steps"),
 }
-
-
-@dataclass(frozen=True)
-class BenchOptions:
-    """Named after the flags. None means not given."""
-
-    suite: str
-    capture: Path | None
-    scene: Path | None
-    time: list[float] | None
-    steps: int | None
-    downscale: float | None
-    frames: int | None
-    photos: int | None
-    only: list[str]
-    higs: Path | None
-    compare: list[Path]
-    kernels: bool
-    workers: int | None
-    plot: Path | None
-    json: Path | None
 
 
 def _suite(flag: str, **more: Any) -> Any:
@@ -163,7 +140,7 @@ def bench(
         plot=plot,
         json=json,
     )
-    from .suite import run_suite
+    from ..bench.suite import run_suite
 
     run_suite(options)
 

@@ -10,31 +10,39 @@ if TYPE_CHECKING:
     from .datasets.capture import Capture, View
     from .datasets.load import load_capture
     from .gaussians import Gaussians
+    from .rendering.evaluation import Evaluation, evaluate
+    from .rendering.render import render
     from .train.settings import Settings
     from .train.trainer import Progress, Trainer
 
 __all__ = [
     "Camera",
     "Capture",
+    "Evaluation",
     "Gaussians",
     "InputError",
     "Progress",
     "Settings",
     "Trainer",
     "View",
+    "evaluate",
     "load_capture",
+    "render",
 ]
 
 # Imported on first use, so that a command can catch InputError without waiting for torch.
 _MODULES = {
     "Camera": ".camera",
     "Capture": ".datasets.capture",
+    "Evaluation": ".rendering.evaluation",
     "Gaussians": ".gaussians",
     "Progress": ".train.trainer",
     "Settings": ".train.settings",
     "Trainer": ".train.trainer",
     "View": ".datasets.capture",
+    "evaluate": ".rendering.evaluation",
     "load_capture": ".datasets.load",
+    "render": ".rendering.render",
 }
 
 

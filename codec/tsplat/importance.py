@@ -14,8 +14,7 @@ from ...raster.records import Options
 from ...splat.camera import Camera
 from ...splat.gaussians import SH_DC, Gaussians
 from ...splat.morton import morton_order
-from ...splat.rendering.framing import Framing, field_of_view, look_at
-from ...splat.rendering.variety import most_unlike
+from ...splat.rendering.framing import Framing, field_of_view, look_at, most_diverse
 
 VIEWS = 32  # most of the encoder's time goes on these
 LEAST_PIXELS = 200 * 150  # in a view. Large scenes get one for every two Gaussians.
@@ -98,7 +97,7 @@ def _coinciding(means: np.ndarray, position: np.ndarray) -> np.ndarray:
 
 def _spread_out(cameras: Sequence[Camera], count: int) -> list[Camera]:
     reach = float(np.linalg.norm(np.std([camera.position for camera in cameras], axis=0)))
-    return [cameras[index] for index in most_unlike(cameras, count, reach or 1.0)]
+    return [cameras[index] for index in most_diverse(cameras, count, reach or 1.0)]
 
 
 def generated_views(framing: Framing, count: int) -> list[Camera]:

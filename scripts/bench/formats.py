@@ -12,8 +12,7 @@ from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
 from ...codec.run.chart import Point, chart
 from ...splat import Camera, Capture, Gaussians, InputError
-from ...splat.rendering.evaluation import score
-from ...splat.rendering.fidelity import fidelity, judging_views
+from ...splat.rendering.evaluation import comparison_views, psnr_between, score
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer, find_easel
 from ...splat.scene import Scene
@@ -41,7 +40,7 @@ class FormatBench:
         self._cameras = cameras_to_fit(named)
         self._framing = frame_scene(self._scene, [one.camera for one in named])
         held_out = [one.camera for one in named if one.held_out]
-        self._views = judging_views(held_out or self._cameras, self._framing)
+        self._views = comparison_views(held_out or self._cameras, self._framing)
         self._source = self._renderer(self._scene)
 
     def quality_rows(self) -> list[Row]:
@@ -58,7 +57,7 @@ class FormatBench:
                 seconds, size = time.perf_counter() - began, path.stat().st_size
                 renderer = self._renderer(open_scene(path))
             row = {"file": name, SIZE: size / len(self._scene)}
-            row[ERROR] = fidelity(self._source, renderer, self._views)
+            row[ERROR] = psnr_between(self._source, renderer, self._views)
             if self._capture:
                 row["held-out loss (dB)"] = before - self._held_out_psnr(renderer)
             row["memory (bytes a Gaussian)"] = self._memory(renderer.scene)
@@ -79,7 +78,7 @@ class FormatBench:
                     "floats (ms)": plain * 1e3,
                     "time ratio": packed / plain,
                     "memory ratio": self._memory(blocks.scene) / self._memory(floats.scene),
-                    "agreement (dB)": fidelity(floats, blocks, views),
+                    "agreement (dB)": psnr_between(floats, blocks, views),
                 }
             )
         return rows

@@ -17,8 +17,7 @@ from ...codec.video.frame_files import frame_files
 from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat import Gaussians, InputError
-from ...splat.rendering.evaluation import decibels
-from ...splat.rendering.fidelity import judging_views
+from ...splat.rendering.evaluation import comparison_views, decibels
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer, find_easel
 from ..console.progress import say
@@ -52,7 +51,7 @@ class VideoBench:
         named = cameras_for(first, file, None, moving=True).named
         cameras = [one.camera for one in named if one.held_out] or [one.camera for one in named]
         self._framing, self._easel = frame_scene(first, cameras), find_easel()
-        self._views = judging_views(cameras, self._framing)[::2]
+        self._views = comparison_views(cameras, self._framing)[::2]
         self._judged = sorted({0, self._count // 2 - 1, self._count - 1} - {-1})
         self._pictures = [self._draw(self._frame(number)) for number in self._judged]
 

@@ -18,8 +18,7 @@ from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
 from ...splat.io.memory import memory_errors
 from ...splat.io.staging import claimed_file
-from ...splat.rendering.evaluation import MAX_PSNR
-from ...splat.rendering.fidelity import fidelity, fills, judging_views
+from ...splat.rendering.evaluation import MAX_PSNR, comparison_views, fills, psnr_between
 from ...splat.rendering.framing import Framing, frame_scene
 from ...splat.rendering.renderer import Renderer, find_easel
 from ..commands.convert_scene import ConvertOptions
@@ -54,7 +53,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
         before, after = (Renderer(one, easel, framing.near_plane) for one in (scene, result))
         views, kind = _views_to_judge_by(before, cameras, framing)
-        psnr = fidelity(before, after, views)
+        psnr = psnr_between(before, after, views)
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"
     print(f"Error against the source, drawn from {len(views)} {kind}: {error}")
     if "spz_axes" in output_format(target).options and "spz_axes" not in writing:
@@ -68,11 +67,11 @@ def _views_to_judge_by(
     """And what to call them."""
     held_out = [one.camera for one in cameras.named if one.held_out]
     if chosen := held_out or [one.camera for one in cameras.named]:
-        if fills(source, views := judging_views(chosen, framing)):
+        if fills(source, views := comparison_views(chosen, framing)):
             kind = "held-out cameras" if held_out else "of the cameras"
             return views, f"{kind} in {cameras.source}"
         framing = frame_scene(replace(source.scene.unpacked(), home=None), up=framing.up)
-    return judging_views((), framing), "views around it"
+    return comparison_views((), framing), "views around it"
 
 
 def cameras_to_fit(named: Sequence[NamedCamera]) -> list[Camera]:

@@ -12,7 +12,7 @@ from ...splat.camera import Camera, downscaled_size
 from ...splat.datasets.files import PHOTO_SUFFIXES
 from ...splat.errors import InputError
 from ...splat.io.memory import require_room
-from ...splat.rendering.belonging import shows_anything
+from ...splat.rendering.evaluation import shows_anything
 from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from ...viewer.camera_path import read_path
 from ...viewer.pictures import on_canvas

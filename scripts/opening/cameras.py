@@ -20,8 +20,8 @@ from ...splat.rendering.belonging import (
     Sighting,
     lies_on,
     looks_like_photos,
-    shows_anything,
 )
+from ...splat.rendering.evaluation import shows_anything
 from ...splat.rendering.framing import is_generated, near_plane_at
 from ...splat.rendering.renderer import Renderer, find_easel
 from ...splat.rendering.subject import sample_of

@@ -66,7 +66,11 @@ def validate_capture(capture: Capture) -> None:
     if not (_is_array(colors, np.uint8) and colors.shape == points.shape):
         cause = f"its point_colors are not an array {list(points.shape)} of uint8."
         raise InputError("the capture", cause, _REMEDY)
-    for view in capture.views:
+    validate_views(capture.views)
+
+
+def validate_views(views: Sequence[View]) -> None:
+    for view in views:
         if fault := _fault_of(view):
             raise InputError(view.name, fault, _REMEDY)
 

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
-from ..rendering.framing import Framing, field_of_view, look_at, orbit
+from ..rendering.framing import Framing, field_of_view, look_at, most_diverse, orbit
 from ..rendering.subject import sample_of, subject_of
-from ..rendering.variety import most_unlike
 from ..scene import Scene
 
 GENERATED_VIEWS, GENERATED_SIZE = 96, (1280, 960)  # the memory budget shrinks them
@@ -21,7 +20,7 @@ def spread_out(cameras: Sequence[Camera], count: int, radius: float) -> list[Cam
     """At most `count`, each as unlike the earlier ones as can be, in place and in aim."""
     if len(cameras) <= count:
         return list(cameras)
-    return [cameras[index] for index in sorted(most_unlike(cameras, count, radius))]
+    return [cameras[index] for index in sorted(most_diverse(cameras, count, radius))]
 
 
 def generated_cameras(scene: Scene, framing: Framing) -> list[Camera]:

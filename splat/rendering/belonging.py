@@ -18,8 +18,6 @@ from .subject import FEWEST_POINTS, STRAY_REACH
 PROJECTED_POINTS = 4000  # of the sample, for each of what may be thousands of cameras
 # A snapshot's first view has the pose that refinement had reached by then.
 HOME_SLACK = 0.03  # radians, and of the distance to the scene, and of the focal length
-FAINTEST = 2 / 255  # opacity that shows in a picture
-GLANCE_PIXELS = 48 * 48
 
 # Training leaves hardly a Gaussian outside all the pictures: under 1%, on six real captures.
 SEEN_SHARE, SEEN_MARGIN = 0.9, 0.15  # the margin is the rasterizer's, of the picture's side
@@ -77,11 +75,6 @@ class Sighting:
         inside = pixels_in_view(self.cameras[index], self.points)
         (left, top), (right, bottom) = inside.min(0).astype(int), inside.max(0).astype(int) + 1
         return slice(top, bottom), slice(left, right)
-
-
-def shows_anything(renderer: Renderer, camera: Camera) -> bool:
-    layers = renderer.draw(camera.within(GLANCE_PIXELS), sh_degree=0)
-    return bool(layers.alpha.max() >= FAINTEST)
 
 
 def looks_like_photos(

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
 from ..datasets.coordinates import guess_up
+from ..errors import InputError, argument
+from ..gaussians import Vector
 from ..scene import Scene
 from .subject import FEWEST_POINTS, Sample, guessed_up, reach, sample_of, subject_of
 
@@ -156,6 +160,38 @@ def orbit(framing: Framing, count: int, width: int = WIDTH, height: int = HEIGHT
     turns = Rotation.from_rotvec(np.outer(np.arange(count) * 2 * math.pi / count, up))
     lens = field_of_view(framing.home), width, height
     return [look_at(centre + offset, centre, up, *lens) for offset in turns.apply(start)]
+
+
+def most_diverse(cameras: Sequence[Camera], count: int, reach: float) -> list[int]:
+    """Returns the indices of at most `count` cameras, by farthest-point sampling of their positions
+    and directions. A move by `reach` counts as much as a turn by a radian."""
+    poses = np.array([[*camera.position / reach, *camera.rotation[2]] for camera in cameras])
+    chosen, gaps = [0], np.full(len(cameras), np.inf)
+    while len(chosen) < min(count, len(cameras)):
+        gaps = np.minimum(gaps, np.linalg.norm(poses - poses[chosen[-1]], axis=1))
+        gaps[chosen[-1]] = -1
+        chosen.append(int(gaps.argmax()))
+    return chosen
+
+
+def three_numbers(name: str, value: Any) -> Vector:
+    """Returns the caller's argument `name` as floats, or raises InputError."""
+    with suppress(TypeError, ValueError):
+        x, y, z = map(float, () if isinstance(value, str) else value)
+        if math.isfinite(x + y + z):
+            return x, y, z
+    cause = f"{value!r:.60} is not three finite numbers."
+    raise InputError(argument(name), cause, "Write it like (0, 0, 1).")
+
+
+def unit_up(up: Vector | None) -> Vector | None:
+    """Returns the caller's argument `up` with a length of 1, or raises InputError."""
+    if up is None:
+        return None
+    x, y, z = three_numbers("up", up)
+    if not (length := math.hypot(x, y, z)):
+        raise InputError(argument("up"), "it has no direction.", "Give a vector that is not zero.")
+    return (x, y, z) if math.isclose(length, 1) else (x / length, y / length, z / length)
 
 
 def _shows(camera: Camera, points: np.ndarray) -> bool:

@@ -5,14 +5,13 @@ import warnings
 import pytest
 import torch
 
-from tilesplat.codec.video.devices import video_backend_for
+from tilesplat.codec.video.devices import video_backend_for, video_backend_named
 from tilesplat.raster import rasterization
 from tilesplat.raster.backends import FallbackWarning
 from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.dynamic.compositor import video_backend_named
 from tilesplat.splat.rendering.renderer import find_easel
 
 from emulator.device import Emulator

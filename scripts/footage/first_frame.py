@@ -3,14 +3,10 @@
 from dataclasses import replace
 from threading import Event
 
-import numpy as np
-
-from ...splat import Capture, Settings
-from ...splat.backends.step import Stepper
-from ...splat.dynamic.color_calibration import estimate_gains
-from ...splat.dynamic.trainer import FirstFrame, fitted_count
-from ...splat.train.checkpoint import Checkpoint, write_checkpoint
-from ..console.progress import Meter, say
+from ...splat import Capture, Settings, Trainer
+from ...splat.dynamic.trainer import VideoTrainer, fitted_count
+from ...splat.train.checkpoint import write_checkpoint
+from ..console.progress import Meter
 from ..training.progress import describe_progress
 from ..training.saving import Saver
 from .folder import VideoFolder
@@ -26,28 +22,21 @@ def settings_of(options: VideoOptions) -> Settings:
     return Settings(steps=steps, seconds=first.time, max_gaussians=first.max_gaussians, **chosen)
 
 
-def prepare_first(
-    options: VideoOptions, capture: Capture, stepper: Stepper, start: Checkpoint | None
-) -> tuple[FirstFrame, np.ndarray]:
-    """And the cameras' gains."""
+def first_settings(options: VideoOptions, capture: Capture) -> Settings:
     settings = settings_of(options)
     count = settings.max_gaussians or fitted_count(capture, settings.steps or options.preset.steps)
-    gains = estimate_gains(capture, np.random.default_rng(settings.seed))
-    if (gains != 1).any():
-        spread = f"{gains.min():.2f} to {gains.max():.2f} times as bright as the median one"
-        say(f"note: The cameras record {spread}, and are evened out.")
-    return FirstFrame(capture, gains, replace(settings, max_gaussians=count), stepper, start), gains
+    return replace(settings, max_gaussians=count)
 
 
-def saver_of(first: FirstFrame, options: VideoOptions, folder: VideoFolder) -> Saver:
+def saver_of(first: Trainer, options: VideoOptions, folder: VideoFolder) -> Saver:
     def write() -> None:
-        checkpoint = replace(first.trainer.checkpoint(), command={"options": options.given()})
+        checkpoint = replace(first.checkpoint(), command={"options": options.given()})
         write_checkpoint(folder.first_checkpoint, checkpoint)
 
-    return Saver(first.trainer, write, CHECKPOINT_INTERVAL, is_resumed=False)
+    return Saver(first, write, CHECKPOINT_INTERVAL, is_resumed=False)
 
 
-def train_first(first: FirstFrame, saver: Saver, interrupted: Event) -> None:
+def train_first(first: VideoTrainer, saver: Saver, interrupted: Event) -> None:
     """Until it is finished or interrupted. Either way it leaves a checkpoint."""
     with Meter("First frame") as meter:
         for progress in first.steps():
@@ -59,5 +48,3 @@ def train_first(first: FirstFrame, saver: Saver, interrupted: Event) -> None:
             saver.save()
         except OSError as error:
             saver.wait_and_save(error, interrupted)
-    for note in first.trainer.notes():
-        say(f"note: {note}")

@@ -1,4 +1,5 @@
-"""Making the cameras of a rig agree on colour. Otherwise each gets a tinted veil of Gaussians."""
+"""Makes the cameras of a rig agree on colour. Otherwise training puts a veil of tinted Gaussians in
+front of each."""
 
 from dataclasses import replace
 
@@ -12,16 +13,16 @@ from ..train.init.plane_sweep import sweep_points
 SIDE = 100  # pixels: colours are compared this blurred, so that a point need not be exact
 FEWEST_POINTS, MOST_POINTS = 1000, 5000
 USABLE_LEVELS = 16, 240  # darker is mostly noise, and brighter may be clipped
-FEWEST_SHARED = 20  # points, for a camera's gain to be believed
-# How far a sample may be from its point's colour, in logs, round after round. Further ones are
-# taken to show something in front of the point.
+FEWEST_SHARED = 20  # points that other cameras see too, for a camera's gain to be trusted
+# The scale of the robust weights in each round of the fit, in log colour. A sample that is further
+# from its point's colour is taken to show something in front of the point.
 TOLERANCES = np.geomspace(0.5, 0.06, 40)
 NEGLIGIBLE = 0.02  # cameras that all agree this well are left alone
 SHOULDER = 6  # the power by which a correction fades towards white, which stays white
 
 
 def estimate_gains(capture: Capture, random: np.random.Generator) -> np.ndarray:
-    """[training cameras, 3]: how much brighter than the median camera each one records."""
+    """Returns how much brighter than the median camera each one records, [training cameras, 3]."""
     views = capture.training_views
     points = random.permutation(capture.points)[:MOST_POINTS]
     if len(points) < FEWEST_POINTS:
@@ -42,7 +43,7 @@ def estimate_gains(capture: Capture, random: np.random.Generator) -> np.ndarray:
 
 
 def color_corrected(view: View, gain: np.ndarray) -> View:
-    """As the median camera would have recorded it."""
+    """Returns the view as the median camera would have recorded it."""
     if (gain == 1).all():
         return view
     levels = np.arange(256) / 255
@@ -53,7 +54,8 @@ def color_corrected(view: View, gain: np.ndarray) -> View:
 
 
 def _log_colors(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[P, 3], and which of them [P] say something."""
+    """Returns the logarithm of the colour [P, 3] at each point, and which of them [P] are
+    usable."""
     small = shrunk(target_of(view, max(view.pixels.shape) / SIDE))
     size = np.array([small.camera.width, small.camera.height])
     places, depths = small.camera.project(points)

@@ -101,16 +101,16 @@ class FrameContext:
     def options(self) -> Options:
         return Options(self.near_plane)
 
-    def table(self, values: Tensor) -> Parameters:
+    def parameters(self, values: Tensor) -> Parameters:
         """On the device, with an optimizer that starts afresh."""
         return Parameters.from_rows(torch.nn.functional.pad(values, (0, STATE_FIELDS))).to(
             self.device
         )
 
-    def project(self, table: Parameters, camera: Camera, coarse: bool = False) -> Projected:
+    def project(self, parameters: Parameters, camera: Camera, coarse: bool = False) -> Projected:
         """On a `coarse` grid Gaussians are smaller than a cell, and must not be fattened."""
-        if not len(table):
+        if not len(parameters):
             rows = torch.empty(0, layout.row_floats(3), device=self.device, dtype=torch.float32)
             return Projected(rows, rows.new_empty(self.stages.kernels.box_fields, 0))
         options = Options(self.near_plane, antialiased=coarse)
-        return Projected(*self.stages.project(table, camera, options, table.sh_degree))
+        return Projected(*self.stages.project(parameters, camera, options, parameters.sh_degree))

@@ -1,4 +1,4 @@
-"""From one frame's scene to the next one's."""
+"""Turns one frame's scene into the next one's: detect change, track, relocate, and refine."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,70 +18,57 @@ from ..datasets.capture import View
 from ..gaussians import Gaussians
 from ..rendering.renderer import Easel, Renderer
 from ..train.hyperparameters import SSIM_WEIGHT
-from . import hyperparameters, relocate
+from . import hyperparameters as hp
+from . import relocate
 from .change_detection import Observation, contained, moved, with_neighbours
 from .compositor import FrameContext
 from .deformation import DeformationField
 from .grid import Grid
 from .relocate import split
+from .state import FrameState
 from .tracking import rotate, track
 from .windows import WindowedView, make_windows
 
 
 @dataclass(frozen=True)
-class FrameState:
-    """All that a frame leaves to the next. The lists are by training camera, and a optimizer
-    leaves the tensors on its device."""
-
-    frame: int
-    values: Tensor  # [N, fields], as a table's
-    velocities: Tensor  # [N, 3], a frame
-    dynamic_frames: Tensor  # [N] uint8: for how many more frames each is dynamic
-    colors: list[np.ndarray]  # [h, w, 3] uint8: each cell when it last changed
-    depths: list[np.ndarray]  # [h, w] float32: a few frames old
-
-    def to(self, device: torch.device) -> "FrameState":
-        tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
-        return replace(self, **tensors)
-
-
-@dataclass(frozen=True)
 class FrameReport:
-    moved: int = 0  # Gaussians that were dynamic; the rest are as they were, to the bit
-    recycled: int = 0
-    unplaced: int = 0  # spawn for which no spare was left
+    """A frame's figures. The names are keys of metrics.json."""
+
+    moved: int = 0  # dynamic Gaussians; the others keep every bit
+    recycled: int = 0  # spares that were put to use
+    unplaced: int = 0  # new Gaussians for which no spare was left
     steps: int = 0
     loss: float = 0.0  # over the windows
 
 
 class FrameOptimizer:
-    """A frame depends on nothing but the frame_state, its views, and these arguments."""
+    """Keeps nothing between frames: each depends only on a state, its views, and these
+    arguments."""
 
     def __init__(
         self, context: FrameContext, details: dict[str, Any], steps: int, seed: int
     ) -> None:
-        """`details` are the scenes' other fields, and `steps` are for each frame."""
+        """`details` are the scenes' fields that are not tensors, and `steps` are for each frame."""
         self._context, self._details, self._steps, self._seed = context, details, steps, seed
         self._easel = Easel.of(context.stages.name, context.stages.kernels)
 
     def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> FrameState:
-        """From the first frame's scene and training views."""
+        """Returns the state after the first frame, from its scene and its training views."""
         values = relocate.with_spares(Parameters.of(scene, scene.sh_degree).values[:], spares)
-        static_layers = torch.zeros(len(values), 3, dtype=torch.float32, device=values.device)
-        static = torch.zeros(len(values), dtype=torch.uint8, device=values.device)
-        return self.seen_through(FrameState(0, values, static_layers, static, [], []), views)
+        velocities = torch.zeros(len(values), 3, dtype=torch.float32, device=values.device)
+        countdown = torch.zeros(len(values), dtype=torch.uint8, device=values.device)
+        return self.with_references(FrameState(0, values, velocities, countdown, [], []), views)
 
-    def seen_through(self, frame_state: FrameState, views: Sequence[View]) -> FrameState:
-        """With what it holds for each camera taken anew, from the training views of its frame."""
+    def with_references(self, state: FrameState, views: Sequence[View]) -> FrameState:
+        """Returns the state with each camera's reference colours and depth map measured afresh,
+        from the training views of the state's own frame."""
         grids, renderer = (
             [Grid.of(view.camera) for view in views],
-            self.renderer(frame_state.values),
+            self.renderer(state.values),
         )
         background = self._context.background
         colors = [grid.colors(view, background) for grid, view in zip(grids, views, strict=True)]
-        return replace(
-            frame_state, colors=colors, depths=[_depths(renderer, grid) for grid in grids]
-        )
+        return replace(state, colors=colors, depths=[_depths(renderer, grid) for grid in grids])
 
     def scene(self, values: Tensor) -> Gaussians:
         return Gaussians(
@@ -98,80 +85,79 @@ class FrameOptimizer:
         return Renderer(self.scene(values), self._easel, self._context.near_plane)
 
     def advance(
-        self, frame_state: FrameState, views: Sequence[View | None]
+        self, state: FrameState, views: Sequence[View | None]
     ) -> tuple[FrameState, FrameReport]:
-        """`views` are the training cameras' of the next frame, with None for any that is lost."""
-        observations = self._observe(frame_state, views)
-        frame_state = replace(frame_state.to(self._context.device), frame=frame_state.frame + 1)
+        """Trains the next frame on its training `views`, in which None stands for a missing one."""
+        observations = self._observe(state, views)
+        state = replace(state.to(self._context.device), frame=state.frame + 1)
         if not observations:
-            return frame_state, FrameReport()
-        frame_state, report = self._optimize(
-            self._detect_changes(frame_state, observations), list(observations.values())
+            return state, FrameReport()
+        state, report = self._optimize(
+            self._detect_changes(state, observations), list(observations.values())
         )
-        colors, depths = list(frame_state.colors), list(frame_state.depths)
-        renderer = self.renderer(frame_state.values)
+        colors, depths = list(state.colors), list(state.depths)
+        renderer = self.renderer(state.values)
         for camera, observation in observations.items():
             if not report.unplaced:  # or else the change static_layers counts in the next frame
-                colors[camera] = observation.remembered(colors[camera])
-            if (camera + frame_state.frame * hyperparameters.DEPTH_MAPS_PER_FRAME) % len(
-                views
-            ) < hyperparameters.DEPTH_MAPS_PER_FRAME:
+                colors[camera] = observation.next_reference(colors[camera])
+            turn = (camera + state.frame * hp.DEPTH_MAPS_PER_FRAME) % len(views)
+            if turn < hp.DEPTH_MAPS_PER_FRAME:
                 depths[camera] = _depths(renderer, observation.grid)
-        return replace(frame_state, colors=colors, depths=depths), report
+        return replace(state, colors=colors, depths=depths), report
 
-    def _observe(
-        self, frame_state: FrameState, views: Sequence[View | None]
-    ) -> dict[int, Observation]:
-        """By camera. Most of the time goes on shrinking the photos, which frees the interpreter."""
+    def _observe(self, state: FrameState, views: Sequence[View | None]) -> dict[int, Observation]:
+        """Returns the observations by camera. Threads help, since most of the time goes on
+        shrinking the photos, which releases the GIL."""
         background = self._context.background
         with ThreadPoolExecutor(default_machine().threads) as pool:
             jobs = {
-                camera: pool.submit(Observation.of, view, frame_state.colors[camera], background)
+                camera: pool.submit(Observation.of, view, state.colors[camera], background)
                 for camera, view in enumerate(views)
                 if view is not None
             }
         return {camera: job.result() for camera, job in jobs.items()}
 
     def _detect_changes(
-        self, frame_state: FrameState, observations: dict[int, Observation]
+        self, state: FrameState, observations: dict[int, Observation]
     ) -> FrameState:
-        used = ~relocate.is_spare(frame_state.values)
-        values = frame_state.values[:, GEOMETRY][used]
-        means, solid = values[:, MEAN], values[:, LOGIT.start] > hyperparameters.SOLID_LOGIT
+        """Returns the state with the Gaussians that have moved marked as dynamic."""
+        used = ~relocate.is_spare(state.values)
+        values = state.values[:, GEOMETRY][used]
+        means, solid = values[:, MEAN], values[:, LOGIT.start] > hp.SOLID_LOGIT
         seen = list(observations.values())
-        found = moved(means, solid, seen, [frame_state.depths[c] for c in observations])
+        found = moved(means, solid, seen, [state.depths[c] for c in observations])
         if found.any():
-            distance = hyperparameters.NEIGHBOURHOOD * _cell_size(means[found], seen)
+            distance = hp.NEIGHBOURHOOD * _cell_size(means[found], seen)
             found = with_neighbours(means, found, distance)
             found[found.clone()] = contained(values[found], distance)
-        dynamic_frames = frame_state.dynamic_frames.clamp_min(1) - 1
-        dynamic_frames[used.nonzero()[found, 0]] = hyperparameters.DYNAMIC_FRAMES
+        dynamic_frames = state.dynamic_frames.clamp_min(1) - 1
+        dynamic_frames[used.nonzero()[found, 0]] = hp.DYNAMIC_FRAMES
         dynamic_frames *= used
         return replace(
-            frame_state,
+            state,
             dynamic_frames=dynamic_frames,
-            velocities=frame_state.velocities * (dynamic_frames > 0)[:, None],
+            velocities=state.velocities * (dynamic_frames > 0)[:, None],
         )
 
     def _optimize(
-        self, frame_state: FrameState, observations: Sequence[Observation]
+        self, state: FrameState, observations: Sequence[Observation]
     ) -> tuple[FrameState, FrameReport]:
-        context, random = self._context, np.random.default_rng([self._seed, frame_state.frame])
-        spare, is_dynamic = relocate.is_spare(frame_state.values), frame_state.dynamic_frames > 0
+        context, random = self._context, np.random.default_rng([self._seed, state.frame])
+        spare, is_dynamic = relocate.is_spare(state.values), state.dynamic_frames > 0
         places, spares = is_dynamic.nonzero()[:, 0], spare.nonzero()[:, 0]
-        values = frame_state.values[places]
+        values = state.values[places]
         before = values[:, MEAN].clone()
-        values[:, MEAN] += hyperparameters.KEPT_SPEED * frame_state.velocities[places]
-        static = context.table(frame_state.values[~(is_dynamic | spare)])
+        values[:, MEAN] += hp.KEPT_SPEED * state.velocities[places]
+        static = context.parameters(state.values[~(is_dynamic | spare)])
         expected = values[:, MEAN].T.contiguous()
         views = [
             make_windows(context, observation, static, expected) for observation in observations
         ]
         if not (views := [view for view in views if view.windows]):
-            return frame_state, FrameReport()
+            return state, FrameReport()
         order = _shuffled(views, random)
 
-        dynamic, cell_size = context.table(values), 0.0
+        dynamic, cell_size = context.parameters(values), 0.0
         if len(places):
             cell_size = _cell_size(before, observations)
             track(context, dynamic, order, cell_size)
@@ -179,26 +165,24 @@ class FrameOptimizer:
             self._apply_dome(dynamic)
         wrong = relocate.wrong_cells(context, views, dynamic)
         relocate.remove_floaters(views, wrong, dynamic)
-        new = relocate.spawn(views, wrong, values.shape[1], _distance(frame_state), random)
+        new = relocate.spawn(views, wrong, values.shape[1], _distance(state), random)
         new, unplaced = new[: len(spares)], len(new[len(spares) :])
-        if not len(dynamic := Parameters.joined([dynamic, context.table(new)])):
-            return frame_state, FrameReport(unplaced=unplaced)
+        if not len(dynamic := Parameters.joined([dynamic, context.parameters(new)])):
+            return state, FrameReport(unplaced=unplaced)
         splits = relocate.split_count(len(dynamic), len(spares) - len(new), len(spare))
         dynamic, loss = refine(context, dynamic, order, self._steps, splits)
         self._apply_dome(dynamic)
 
         values = relocate.finalize(dynamic)
         added = spares[: len(values) - len(places)]
-        everyone, velocities = torch.cat([places, added]), _velocities(before, values, cell_size)
-        frame_state = replace(
-            frame_state,
-            values=frame_state.values.index_copy(0, everyone, values),
-            velocities=frame_state.velocities.index_copy(0, everyone, velocities),
-            dynamic_frames=frame_state.dynamic_frames.index_fill(
-                0, added, hyperparameters.DYNAMIC_FRAMES
-            ),
+        trained, velocities = torch.cat([places, added]), _velocities(before, values, cell_size)
+        state = replace(
+            state,
+            values=state.values.index_copy(0, trained, values),
+            velocities=state.velocities.index_copy(0, trained, velocities),
+            dynamic_frames=state.dynamic_frames.index_fill(0, added, hp.DYNAMIC_FRAMES),
         )
-        return frame_state, FrameReport(len(everyone), len(added), unplaced, self._steps, loss)
+        return state, FrameReport(len(trained), len(added), unplaced, self._steps, loss)
 
     def _apply_dome(self, dynamic: Parameters) -> None:
         if self._context.dome:
@@ -210,32 +194,33 @@ def _shuffled(views: Sequence[WindowedView], random: np.random.Generator) -> Ite
         yield from (views[index] for index in random.permutation(len(views)))
 
 
-def _distance(frame_state: FrameState) -> float:
-    """How far the cameras are from what they see."""
-    depths = np.concatenate([depths[::4, ::4].ravel() for depths in frame_state.depths])
+def _distance(state: FrameState) -> float:
+    """Returns the median distance from the cameras to what they see."""
+    depths = np.concatenate([depths[::4, ::4].ravel() for depths in state.depths])
     return float(np.median(drawn)) if len(drawn := depths[np.isfinite(depths)]) else 1.0
 
 
 def _cell_size(means: Tensor, observations: Sequence[Observation]) -> float:
-    """What a cell spans at these Gaussians, for a typical camera."""
+    """Returns the width of a cell at these Gaussians, for a typical camera."""
     sample = means[:: len(means) // 200 + 1].cpu().numpy()
     cameras = [observation.grid.camera for observation in observations]
     return float(np.median([np.linalg.norm(sample - c.position, axis=1) / c.fx for c in cameras]))
 
 
 def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
-    """Smoothed. Those that `values` has beyond `before` take their neighbours'."""
+    """Returns the smoothed shifts since `before`. Gaussians that were added since then take their
+    neighbours'."""
     shifts, confidence = (values.new_zeros(len(values), width) for width in (3, 1))
     if not len(before):
         return shifts
     shifts[: len(before)] = values[: len(before), MEAN] - before
     confidence[: len(before)] = values[: len(before), LOGIT].sigmoid()
-    field = DeformationField(values[:, MEAN], hyperparameters.LEVELS[-1].spacing * cell_size)
+    field = DeformationField(values[:, MEAN], hp.LEVELS[-1].spacing * cell_size)
     return field.smoothed(shifts, confidence)
 
 
 def _depths(renderer: Renderer, grid: Grid) -> np.ndarray:
-    """Infinite where little is drawn."""
+    """Returns a depth map on the grid, which is infinite where little is drawn."""
     layers = renderer.draw(grid.camera, sh_degree=0, depth=True)
     return layers.depth.masked_fill(layers.alpha < 0.5, torch.inf).cpu().numpy()
 
@@ -247,13 +232,13 @@ def refine(
     steps: int,
     splits: int,
 ) -> tuple[Parameters, float]:
-    """A step is one camera. Returns the table, up to `splits` longer, and the last steps' loss."""
-    stages, split_at, losses = context.stages, int(steps * hyperparameters.SPLIT_AT), []
+    """Returns the parameters, up to `splits` longer, and the loss of the last steps."""
+    stages, split_at, losses = context.stages, int(steps * hp.SPLIT_AT), []
     for index, windowed in enumerate(islice(views, steps)):
         if splits and index == split_at:
             dynamic = split(dynamic, splits)
-        share = hyperparameters.FINAL_SHARE ** (index / steps)
-        rates = hyperparameters.RATES.scaled(share)
+        share = hp.FINAL_SHARE ** (index / steps)
+        rates = hp.RATES.scaled(share)
         how = context.background, context.options, dynamic.sh_degree, SSIM_WEIGHT, rates
         whole = windowed.observation.view.camera
         for view, static_layers in windowed.windows:

@@ -1,4 +1,4 @@
-"""A camera's picture as a coarse grid of cells, and where points fall on it."""
+"""A camera's picture as a coarse grid of cells, and the projection of points onto it."""
 
 import math
 from dataclasses import dataclass
@@ -13,10 +13,12 @@ from torch import Tensor
 from ..camera import Camera
 from ..datasets.capture import View
 from ..gaussians import Vector
-from . import hyperparameters
+from . import hyperparameters as hp
 
 
 class GridHits(NamedTuple):
+    """Where P points fall on a grid."""
+
     cells: Tensor  # [P] int64: indices into the flattened grid; any valid one where not `inside`
     depths: Tensor  # [P]
     inside: Tensor  # [P]
@@ -34,7 +36,7 @@ class Grid:
     @staticmethod
     def of(camera: Camera) -> "Grid":
         sides = camera.width, camera.height
-        cell = min(math.ceil(max(sides) / hyperparameters.GRID_SIDE), *sides)
+        cell = min(math.ceil(max(sides) / hp.GRID_SIDE), *sides)
         lens = (length / cell for length in (camera.fx, camera.fy, camera.cx, camera.cy))
         width, height = (side // cell for side in sides)
         return Grid(cell, Camera(camera.world_to_camera, *lens, width, height))  # pyright: ignore
@@ -44,7 +46,7 @@ class Grid:
         return self.camera.height, self.camera.width
 
     def colors(self, view: View, background: Vector) -> np.ndarray:
-        """[h, w, 3] uint8."""
+        """Returns the mean colour of each cell over `background`, as [h, w, 3] uint8."""
         colors = self._means(view.pixels[..., :3])
         if view.pixels.shape[2] == 3:
             return colors
@@ -52,16 +54,16 @@ class Grid:
         return (colors + behind).clip(0, 255).astype(np.uint8)
 
     def counted(self, view: View) -> np.ndarray:
-        """[h, w]: the cells that the view's mask keeps whole."""
+        """Returns the cells [h, w] of which the view's mask keeps every pixel."""
         return np.ones(self.shape, bool) if view.mask is None else self._means(view.mask) == 255
 
     def locate(self, points: Tensor) -> GridHits:
-        """`points` is [3, P] float32, on any device."""
+        """Projects `points`, which are [3, P] float32 on any device."""
         camera = self.camera
         matrix = (camera.intrinsics @ camera.world_to_camera[:3]).astype(np.float32)
-        if points.is_cpu:  # numpy's product is the faster
+        if points.is_cpu:  # numpy's matrix product is the faster there
             x, y, depths = torch.from_numpy(matrix[:, :3] @ points.numpy() + matrix[:, 3:])
-        else:  # a card's may be set to a lower precision
+        else:  # a GPU's matrix product may be set to a lower precision
             columns = points.new_tensor(matrix.T)[..., None]
             x, y, depths = (columns[:3] * points[:, None]).sum(0) + columns[3]
         x, y = x / depths, y / depths
@@ -69,14 +71,14 @@ class Grid:
         return GridHits(((y.int() * camera.width + x.int()) * inside).long(), depths, inside)
 
     def nearest(self, hits: GridHits, chosen: Tensor) -> np.ndarray:
-        """[h, w]: the least depth of the `chosen` points in each cell, or infinity."""
+        """Returns the least depth [h, w] of the `chosen` points in each cell, or infinity."""
         depths = hits.depths.where(chosen & hits.inside, torch.inf)
         least = depths.new_full(self.shape, torch.inf)
         least.view(-1).scatter_reduce_(0, hits.cells, depths, "amin")
         return least.cpu().numpy()
 
     def farthest(self, hits: GridHits) -> Tensor:
-        """[h, w]: the greatest depth of the points in each cell, or zero."""
+        """Returns the greatest depth [h, w] of the points in each cell, or zero."""
         most = hits.depths.new_zeros(self.shape)
         most.view(-1).scatter_reduce_(0, hits.cells, hits.depths * hits.inside, "amax")
         return most
@@ -87,5 +89,5 @@ class Grid:
 
 
 def dilated(cells: np.ndarray, reach: int) -> np.ndarray:
-    """Each cell takes the greatest value within `reach`."""
+    """Returns the greatest value within `reach` of each cell."""
     return ndimage.maximum_filter(cells, 2 * reach + 1, mode="nearest")

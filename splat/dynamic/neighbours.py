@@ -1,4 +1,4 @@
-"""Which points lie near which, on the device that holds them."""
+"""Neighbour searches among points, on the device that holds them."""
 
 import itertools
 from typing import NamedTuple
@@ -50,8 +50,8 @@ class Voxels(NamedTuple):
         return torch.bincount(self.of_points, weights, minlength=len(self.keys)).double()
 
     def around(self, chosen: Tensor, radius: int) -> tuple[Tensor, Tensor]:
-        """Returns [len(chosen), offsets] twice: the voxels within `radius` of each chosen one, and
-        which of those entries are real, since most voxels are empty."""
+        """Returns the voxels within `radius` of each chosen one, and which of those entries exist,
+        since most voxels are empty. Both are [len(chosen), offsets]."""
         steps = itertools.product(range(-radius, radius + 1), repeat=3)
         offsets = [step for step in steps if sum(axis * axis for axis in step) <= radius**2]
         wanted = self.keys[chosen, None] + _keys(self.keys.new_tensor(offsets))

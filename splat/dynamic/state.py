@@ -1,8 +1,9 @@
-"""What it takes to go on after any frame, in one safetensors file. docs/formats.md
-specifies it."""
+"""What it takes to resume after any frame, and its safetensors file, which docs/formats.md
+specifies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,15 +11,17 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from msgspec import Meta
+from safetensors import SafetensorError
 from safetensors.numpy import save
+from torch import Tensor
 
 from ..backends.parameters import value_fields
 from ..camera import Camera
 from ..datasets.reconstruction import MAX_COORDINATE
 from ..io.atomic import atomic_file
-from ..io.run_file import Measure, RunFormat
+from ..io.run_file import Measure, RunFormat, open_tensors
+from ..train import checkpoint
 from ..train.settings import MAX_SH_DEGREE
-from .frame_optimizer import FrameState
 from .grid import Grid
 
 FORMAT = "tilesplat-motion"
@@ -33,15 +36,34 @@ _LARGEST_GAIN = 1e6
 
 
 @dataclass(frozen=True)
+class FrameState:
+    """All that one frame passes to the next. The lists have an entry for each training camera, and
+    the tensors stay on the device that trained them."""
+
+    frame: int
+    values: Tensor  # [N, fields], as in Parameters
+    velocities: Tensor  # [N, 3], per frame
+    dynamic_frames: Tensor  # [N] uint8: for how many more frames each Gaussian is dynamic
+    colors: list[np.ndarray]  # [h, w, 3] uint8: each cell's colour when it last changed
+    depths: list[np.ndarray]  # [h, w] float32: depth maps, up to a few frames old
+
+    def to(self, device: torch.device) -> "FrameState":
+        tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
+
+
+@dataclass(frozen=True)
 class State:
+    """A frame's state, with what stays the same throughout a run."""
+
     frame_state: FrameState
     gains: np.ndarray  # [training cameras, 3]
     near_plane: float
     rig: str  # `views_digest` the training cameras, so that no other footage resumes it
-    command: dict[str, Any]  # kept for whoever drives the run
+    command: dict[str, Any]  # a JSON record that is stored for the program that drives the run
 
     def fits(self, cameras: Sequence[Camera]) -> bool:
-        """Whether it remembers a grid of the right size for each."""
+        """Returns whether the state has a grid of the right size for each camera."""
         return [d.shape for d in self.frame_state.depths] == [Grid.of(c).shape for c in cameras]
 
 
@@ -99,8 +121,16 @@ def read_state(path: Path) -> State:
     return State(frame_state, gains, run.near_plane, run.rig, run.command)
 
 
+def read_state_or_checkpoint(path: Path) -> State | checkpoint.Checkpoint:
+    """Reads what `VideoTrainer.save` wrote, which is a checkpoint until the first frame is done."""
+    name = None
+    with suppress(OSError, SafetensorError), open_tensors(path, "np") as file:
+        name = (file.metadata() or {}).get("format")
+    return checkpoint.read_checkpoint(path) if name == checkpoint.FORMAT else read_state(path)
+
+
 def _array(file: Any, name: str, kind: str, *shape: int | None) -> np.ndarray:
-    """None stands for any size."""
+    """Returns a tensor of the file, if it has that type and shape. None stands for any size."""
     stored = file.get_slice(name)
     sizes = stored.get_shape()
     fits = len(sizes) == len(shape) and all(

@@ -1,8 +1,8 @@
-"""Moving the Gaussians that are dynamic to where the photos show them, without changing their looks.
+"""Moves the dynamic Gaussians to where the photos show them, without changing their appearance.
 
-One Gaussian feels the pull of a pixel or two, and a hand can move thirty in a frame. So they move
-together, by a field whose nodes pool their gradients, against blurred photos: first with few nodes
-and much blur, then with more and less.
+One Gaussian's gradient reaches a pixel or two, and a hand can move thirty in a frame. So they move
+together, by a deformation field whose nodes pool their gradients, against blurred photos. The
+search goes from coarse to fine: first with few nodes and much blur, then with more and less.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from torch import Tensor
 from ...raster import rows as layout
 from ..backends.parameters import GEOMETRY, LOGIT, MEAN, QUAT, Parameters
 from ..camera import Camera
-from . import hyperparameters
+from . import hyperparameters as hp
 from .compositor import FrameContext
 from .deformation import DeformationField
 from .windows import WindowedView
@@ -24,37 +24,37 @@ from .windows import WindowedView
 def track(
     context: FrameContext, dynamic: Parameters, views: Iterator[WindowedView], cell_size: float
 ) -> None:
-    """In place. `cell_size` is what a cell spans in the world, and `views` does not end."""
-    for level in hyperparameters.LEVELS:
+    """Moves the means in place. `cell_size` is a cell's width in the world, and `views` is
+    endless."""
+    for level in hp.LEVELS:
         start = dynamic.values[MEAN]
         field = DeformationField(start, level.spacing * cell_size)
         shifts, momentum = np.zeros((2, len(field.nodes), 3), np.float32)
         energy = np.zeros(len(field.nodes))
-        for update in range(hyperparameters.UPDATES):
+        for update in range(hp.UPDATES):
             gradients = np.array(
                 [
                     _node_gradients(
                         context, dynamic, next(views), field, field.nodes + shifts, level.blur
                     )
-                    for _ in range(hyperparameters.VIEWS_PER_UPDATE)
+                    for _ in range(hp.VIEWS_PER_UPDATE)
                 ]
             )
             # A node takes a full stride where the cameras agree, and little where they do not.
             energy += (np.square(gradients).sum(2).mean(0) - energy) / (update + 1)
-            momentum += (gradients.mean(0) - momentum) * (1 - hyperparameters.MOMENTUM)
-            scale = np.sqrt(energy + hyperparameters.DAMPING * np.median(energy)).clip(1e-30)
-            stride = level.stride * hyperparameters.FINAL_STRIDE ** (
-                (update / (hyperparameters.UPDATES - 1)) ** 2
-            )
+            momentum += (gradients.mean(0) - momentum) * (1 - hp.MOMENTUM)
+            scale = np.sqrt(energy + hp.DAMPING * np.median(energy)).clip(1e-30)
+            stride = level.stride * hp.FINAL_STRIDE ** ((update / (hp.UPDATES - 1)) ** 2)
             shifts -= stride * cell_size * momentum / scale[:, None]
-            dynamic.values[MEAN] = start + field.spread(shifts)
+            dynamic.values[MEAN] = start + field.interpolate(shifts)
 
 
 def rotate(dynamic: Parameters, before: Tensor, cell_size: float) -> None:
-    """Turns each Gaussian as its surroundings have turned since they were at `before` [N, 3]."""
+    """Rotates each Gaussian as its neighbourhood has rotated since the means were `before`
+    [N, 3]."""
     values = dynamic.values[GEOMETRY]
     means, confidence = values[:, MEAN], values[:, LOGIT].sigmoid()
-    field = DeformationField(means, hyperparameters.ROTATION_SPACING * cell_size)
+    field = DeformationField(means, hp.ROTATION_SPACING * cell_size)
     halves = (field.rotations((means + before) / 2, means - before, confidence) / 2).float()
     real, vector = values[:, QUAT].split([1, 3], 1)
     turned = (
@@ -72,9 +72,9 @@ def _node_gradients(
     nodes: np.ndarray,
     blur: float,
 ) -> np.ndarray:
-    """[nodes, 3]: the gradient of the squared, blurred difference from one photo."""
+    """Returns the gradient [nodes, 3] of the squared, blurred difference from one photo."""
     composite, residual = view.draw_coarse(context, dynamic)
-    residual = residual.clamp_(-hyperparameters.LARGEST_RESIDUAL, hyperparameters.LARGEST_RESIDUAL)
+    residual = residual.clamp_(-hp.LARGEST_RESIDUAL, hp.LARGEST_RESIDUAL)
     if blur:
         down, across = (_blurring(side, blur, residual.device) for side in residual.shape[1:])
         residual = (down @ residual @ across).mul_(view.weights)
@@ -84,8 +84,8 @@ def _node_gradients(
 
 
 def _in_world(on_screen: np.ndarray, points: np.ndarray, camera: Camera) -> np.ndarray:
-    """The gradient by `points`, from that by their projections, times the square of their depth:
-    the cameras count alike, though a near one has more pixels on a point."""
+    """Returns the gradient by `points`, given that by their projections. It is scaled by their
+    squared depth, so that cameras count alike although a near one has more pixels on a point."""
     local = points @ camera.rotation.T + camera.world_to_camera[:3, 3]
     sideways = on_screen * (camera.fx, camera.fy)
     forward = -(sideways * local[:, :2]).sum(1, keepdims=True)
@@ -94,7 +94,7 @@ def _in_world(on_screen: np.ndarray, points: np.ndarray, camera: Camera) -> np.n
 
 @lru_cache(maxsize=32)
 def _blurring(side: int, sigma: float, device: torch.device) -> Tensor:
-    """Two blurs in one: the difference's, and its gradient's."""
+    """Returns a matrix that applies two Gaussian blurs in one: the residual's, and its adjoint."""
     places = torch.arange(side, dtype=torch.float32, device="cpu")
     offsets = places - places[:, None]
     weights = (offsets.square() / (-4 * sigma**2)).exp()

@@ -1,66 +1,268 @@
-"""The first frame: the ordinary trainer, on cameras that were made to agree."""
+"""The loop over a footage's frames: the first is trained in full, and each later one starts from
+the one before."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..backends.step import Stepper
-from ..datasets.capture import Capture
-from ..train import hyperparameters as first_recipe
+from ..backends.steppers import make_stepper
+from ..datasets.capture import Capture, View, is_from_other_loader, same_views, views_digest
+from ..datasets.files import name_list
+from ..datasets.video.load import Footage
+from ..datasets.video.sources import MissingFrame
+from ..errors import InputError, argument
+from ..gaussians import Gaussians
+from ..rendering.renderer import Renderer
 from ..train.checkpoint import Checkpoint
+from ..train.hyperparameters import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN
 from ..train.model import OneDevice
+from ..train.resume import shows_views
 from ..train.settings import Settings
-from ..train.trainer import Progress, Trainer
-from . import hyperparameters
-from .color_calibration import color_corrected
+from ..train.trainer import Progress, Trainer, _one_torch_thread
+from . import hyperparameters as hp
+from .color_calibration import color_corrected, estimate_gains
+from .compositor import FrameContext, stages_named
 from .dome import DomeConstraint
+from .frame_optimizer import FrameOptimizer
+from .state import State, read_state_or_checkpoint, write_state
 
-DOME_EVERY = 5  # steps: the wall creeps by less than a lens's width in so many
+MAX_FRAME_STEPS = 10**9
+_USUAL_LOSS = 0.05  # of a trained frame: a saved state has only the loss over its windows
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame that has just been trained."""
+
+    number: int
+    figures: dict[str, Any]  # under their keys in metrics.json
+    training_views: list[View]  # colour-corrected, and without those that are missing
+    held_out_views: list[View]
 
 
 def fitted_count(capture: Capture, steps: int) -> int:
-    """How many Gaussians the scenes have, spares included, unless the user says."""
+    """Returns the default number of Gaussians in a frame, spares included."""
     pixels = [view.camera.width * view.camera.height for view in capture.training_views]
-    trainable = hyperparameters.GAUSSIANS_FACTOR * math.sqrt(steps * sum(pixels) / len(pixels))
-    resolved = sum(pixels) / first_recipe.PIXELS_PER_GAUSSIAN
-    return round(max(min(trainable, resolved), first_recipe.MIN_GAUSSIANS))
+    trainable = hp.GAUSSIANS_FACTOR * math.sqrt(steps * sum(pixels) / len(pixels))
+    return round(max(min(trainable, sum(pixels) / PIXELS_PER_GAUSSIAN), MIN_GAUSSIANS))
 
 
-class FirstFrame:
-    """Leaves room for the spares in `settings.max_gaussians`. `gains` are `estimate_gains`'s."""
+class VideoTrainer:
+    """Trains a scene for each frame of `footage`.
+
+    The budget in `settings` is the first frame's, and each later frame takes `frame_steps` steps.
+    `start` is a scene for the first frame to start from, or a file that `save` wrote. docs/api.md
+    lists what is promised; the rest serves `train-video`, and may change.
+    """
 
     def __init__(
         self,
-        capture: Capture,
-        gains: np.ndarray,
+        footage: Footage,
         settings: Settings,
-        stepper: Stepper,
-        start: Checkpoint | None = None,
+        start: Gaussians | Checkpoint | State | str | PathLike[str] | None = None,
+        *,
+        frame_steps: int = hp.FRAME_STEPS,
+        backend: str = "auto",
     ) -> None:
-        count = settings.max_gaussians
-        assert count is not None
-        self._spares = int(count * hyperparameters.SPARE_SHARE)
-        # Later frames must see through the cameras that this one was fitted to, so none is altered.
-        settings = replace(
-            settings, max_gaussians=count - self._spares, exposure=False, refine_poses=False
-        )
-        views = tuple(map(color_corrected, capture.training_views, gains))
-        self._model = OneDevice(stepper)
-        self._dome = DomeConstraint.of([view.camera for view in views], capture.up)
-        self.trainer = Trainer(replace(capture, views=views), settings, start, model=self._model)
+        _check_arguments(footage, settings, frame_steps)
+        self.footage, self.settings, self._frame_steps = footage, settings, int(frame_steps)
+        self._stepper = make_stepper(backend)
+        self.backend_name, self.device = self._stepper.name, self._stepper.device
+        cameras = [view.camera for view in footage.first.training_views]
+        self._dome = DomeConstraint.of(cameras, footage.first.up)
+        self._notes: list[str] = []
+        self._missing: set[str] = set()  # the cameras that the latest frame went without
+        self.first: Trainer | None = None  # trains the first frame, and is then let go
+        if isinstance(start, str | PathLike):
+            start = read_state_or_checkpoint(Path(start))
+        if isinstance(start, State):
+            self._optimizer = self._make_optimizer(start.near_plane)
+            self._state = self._resumed(start)
+        else:
+            self._prepare_first(start)
 
     @property
-    def spares(self) -> int:
-        """Fewer, if the scene has not grown to its limit."""
-        share = hyperparameters.SPARE_SHARE / (1 - hyperparameters.SPARE_SHARE)
-        return min(self._spares, math.ceil(len(self._model) * share))
+    def frames_done(self) -> int:
+        return 0 if self.first else self._state.frame_state.frame + 1
 
     def steps(self) -> Iterator[Progress]:
-        trainer = self.trainer
-        for progress in trainer.steps():
-            if self._dome and (progress.step % DOME_EVERY == 1 or trainer.finished):
-                trainer.checkpoint()  # waits for the steps that are static_layers running
+        """Trains the first frame, and yields after each step. `scenes` does whatever is left."""
+        if not (first := self.first):
+            return
+        for progress in first.steps():
+            if self._dome and (progress.step % hp.DOME_EVERY == 1 or first.finished):
+                first.checkpoint()  # waits for the steps that are still running
                 self._dome.apply(self._model.table())
             yield progress
+
+    def scenes(self) -> Iterator[Gaussians]:
+        """Trains the frames that are left, and yields each one's scene."""
+        with closing(self.frames()) as frames:
+            yield from (self.scene() for _ in frames)
+
+    def frames(self, should_stop: Callable[[], bool] = lambda: False) -> Generator[Frame]:
+        """Trains the frames that are left. `should_stop` is asked before each later frame."""
+        if self.first:
+            yield self._finish_first(self.first)
+        with closing(self.footage.frames(self.frames_done)) as frames:
+            while not should_stop():
+                # Ctrl-C ends the video decoders too, so what they give after it means nothing.
+                try:
+                    views = next(frames, None)
+                except InputError:
+                    if should_stop():
+                        return
+                    raise
+                if views is None or should_stop():
+                    return
+                yield self._advance(views)
+
+    def scene(self) -> Gaussians:
+        """Returns a copy of the latest frame's Gaussians, on the CPU."""
+        if self.first:
+            return self.first.scene()
+        return self._optimizer.scene(self._state.frame_state.values.to("cpu", copy=True))
+
+    def renderer(self) -> Renderer:
+        """Returns a renderer of the latest frame, on the device that trains it."""
+        if self.first:
+            return self.first.renderer()
+        return self._optimizer.renderer(self._state.frame_state.values)
+
+    def state(self) -> State:
+        """Returns what the next frame starts from. The first frame must be finished."""
+        return self._state
+
+    def save(self, path: str | PathLike[str], *, command: dict[str, Any] | None = None) -> None:
+        """Writes a file to resume from, replacing any at `path` atomically.
+
+        `command` is a JSON record that is stored for the program that drives the trainer.
+        """
+        if self.first:
+            self.first.save(path, command=command)
+        else:
+            write_state(Path(path), replace(self._state, command=command or {}))
+
+    def notes(self) -> list[str]:
+        """Returns what was compensated for or went wrong so far. The list only grows."""
+        return list(self._notes)
+
+    def _prepare_first(self, start: Gaussians | Checkpoint | None) -> None:
+        capture, settings = self.footage.first, self.settings
+        self._gains = gains = self._estimate_gains()
+        if (gains != 1).any():
+            spread = f"{gains.min():.2f} to {gains.max():.2f} times as bright as the median one"
+            self._notes.append(f"The cameras record {spread}, and are evened out.")
+        count = settings.max_gaussians or fitted_count(capture, settings.steps or hp.FIRST_STEPS)
+        self._most_spares = int(count * hp.SPARE_SHARE)
+        settings = replace(
+            settings, max_gaussians=count - self._most_spares, exposure=False, refine_poses=False
+        )
+        views = tuple(map(color_corrected, capture.training_views, gains))
+        self._model = OneDevice(self._stepper)
+        self.first = Trainer(replace(capture, views=views), settings, start, model=self._model)
+
+    def _finish_first(self, first: Trainer) -> Frame:
+        for _ in self.steps():
+            pass
+        capture, scene, done = self.footage.first, first.scene(), first.state
+        # A scene that has not grown to its limit gets fewer spares.
+        share = hp.SPARE_SHARE / (1 - hp.SPARE_SHARE)
+        spares = min(self._most_spares, math.ceil(len(scene) * share))
+        self._optimizer = self._make_optimizer(done.near_plane)
+        with _one_torch_thread():
+            frame_state = self._optimizer.begin(scene, spares, first.capture.views)
+        digest = views_digest(capture.training_views)
+        self._state = State(frame_state, self._gains, done.near_plane, digest, {})
+        self._notes += first.notes()
+        self.first = None
+        figures = {"steps": done.step, "train_seconds": done.seconds, "loss": done.loss}
+        return Frame(0, figures, list(first.capture.views), list(capture.held_out_views))
+
+    def _advance(self, views: Sequence[View | MissingFrame]) -> Frame:
+        number, training = self.frames_done, self._training(views)
+        if 2 * len(why := [v.reason for v in training if not isinstance(v, View)]) >= len(training):
+            cause = f"frame {number} is lost in {len(why)} cameras: {name_list(why, 2)}."
+            remedy = "The frames before it are finished. Restore it, and resume the run."
+            raise InputError(self.footage.source, cause, remedy)
+        began = time.perf_counter()
+        corrected = [
+            color_corrected(view, gain) if isinstance(view, View) else None
+            for view, gain in zip(training, self._state.gains, strict=True)
+        ]
+        with _one_torch_thread():
+            frame_state, report = self._optimizer.advance(self._state.frame_state, corrected)
+        self._state = replace(self._state, frame_state=frame_state)
+        figures = {**asdict(report), "train_seconds": time.perf_counter() - began}
+        if missing := self._note_missing(number, views):
+            figures["lost"] = missing
+        held_out = [view for view in views if isinstance(view, View) and view.held_out]
+        return Frame(number, figures, [view for view in corrected if view], held_out)
+
+    def _note_missing(self, number: int, views: Sequence[View | MissingFrame]) -> list[str]:
+        """Returns the cameras that lack this frame. Each is noted once for a run of frames."""
+        pairs = zip(self.footage.first.views, views, strict=True)
+        reasons = {first.name: view.reason for first, view in pairs if not isinstance(view, View)}
+        for name, reason in reasons.items():
+            if name not in self._missing:
+                self._notes.append(f"Frame {number} goes without camera {name}: {reason}.")
+        self._missing = set(reasons)
+        return list(reasons)
+
+    def _training(self, views: Sequence[View | MissingFrame]) -> list[View | MissingFrame]:
+        pairs = zip(self.footage.first.views, views, strict=True)
+        return [view for first, view in pairs if not first.held_out]
+
+    def _resumed(self, state: State) -> State:
+        """Checks that `state` is of this footage. Another version of the loader may have made other
+        views of it, and then what the state holds for each camera is measured again."""
+        first, saved = self.footage.first.training_views, state.frame_state
+        digest = views_digest(first)
+        if same_views(state.rig, digest) and state.fits([view.camera for view in first]):
+            return state
+        if is_from_other_loader(state.rig) and saved.frame < len(self.footage):
+            gains = state.gains if len(state.gains) == len(first) else self._estimate_gains()
+            with closing(self.footage.frames(saved.frame)) as frames:
+                latest = self._training(next(frames))
+            views = [
+                color_corrected(view if isinstance(view, View) else substitute, gain)
+                for view, substitute, gain in zip(latest, first, gains, strict=True)
+            ]
+            if shows_views(self._optimizer.renderer(saved.values), views, _USUAL_LOSS):
+                saved = self._optimizer.with_references(saved, views)
+                return replace(state, frame_state=saved, gains=gains, rig=digest)
+        cause = "its cameras are not those that the run began with."
+        remedy = "Resume with the original footage, or start a new run."
+        raise InputError(self.footage.source, cause, remedy)
+
+    def _estimate_gains(self) -> np.ndarray:
+        return estimate_gains(self.footage.first, np.random.default_rng(self.settings.seed))
+
+    def _make_optimizer(self, near_plane: float) -> FrameOptimizer:
+        capture, settings = self.footage.first, self.settings
+        stages = stages_named(self.backend_name)
+        context = FrameContext(stages, near_plane, settings.background, self._dome)
+        home = capture.training_views[0].camera
+        details = {"origin": capture.origin, "up": capture.up, "home": home}
+        return FrameOptimizer(context, details, self._frame_steps, settings.seed)
+
+
+def _check_arguments(footage: Footage, settings: Settings, frame_steps: int) -> None:
+    if not isinstance(footage, Footage):
+        cause = f"it is a {type(footage).__name__}, and not footage."
+        raise InputError("footage", cause, "Give what load_footage returns.")
+    if not (isinstance(frame_steps, Integral) and 1 <= frame_steps <= MAX_FRAME_STEPS):
+        remedy = f"Give a whole number from 1 to {MAX_FRAME_STEPS:,}."
+        raise InputError(argument("frame_steps"), f"{frame_steps!r} is out of range.", remedy)
+    for name in "exposure", "refine_poses":
+        if getattr(settings, name):
+            cause = "every frame of a video must be seen through the same, uncorrected cameras."
+            raise InputError(argument(name, True), cause, "Leave it out.")

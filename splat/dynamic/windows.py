@@ -1,4 +1,5 @@
-"""The parts of a photo in which something moves. Nothing else is drawn, or compared."""
+"""The windows of a photo: the rectangles in which something moves. Nothing else is drawn or
+compared."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 from ...raster import rows as layout
 from ..backends.parameters import Parameters
 from ..datasets.capture import View
-from . import hyperparameters
+from . import hyperparameters as hp
 from .change_detection import Observation
 from .compositor import Composite, FrameContext, StaticLayers, drawn
 from .grid import dilated
@@ -20,23 +21,23 @@ _REACHES = 1, 2, 4, 8, 16, 32  # in cells: a Gaussian's own is rounded up to one
 
 
 class Window(NamedTuple):
-    view: View  # a crop
+    view: View  # cropped to the window
     static_layers: StaticLayers
 
 
 @dataclass(frozen=True)
 class WindowedView:
-    """One camera's share of a frame's work."""
+    """One camera's view of a frame, prepared for tracking and refining."""
 
     observation: Observation
     windows: list[Window]
-    # The same, on the camera's grid:
+    # These are on the camera's grid, for tracking.
     static_layers: StaticLayers
     colors: Tensor  # [3, h, w], from 0 to 1
     weights: Tensor  # [h, w]: 1 in the windows
 
     def draw_coarse(self, context: FrameContext, dynamic: Parameters) -> tuple[Composite, Tensor]:
-        """The picture on the grid, and how far [3, h, w] it is above the photo."""
+        """Returns the picture on the grid, and its residual [3, h, w] against the photo."""
         grid = self.observation.grid
         projected = context.project(dynamic, grid.camera, grid.cell > 1)
         composite = self.static_layers.draw(context.stages.kernels, projected)
@@ -46,7 +47,8 @@ class WindowedView:
 def make_windows(
     context: FrameContext, observation: Observation, static: Parameters, dynamic: Tensor
 ) -> WindowedView:
-    """`dynamic` is [3, P]: where the Gaussians that are dynamic were, and are expected to be."""
+    """Finds a view's windows, and draws the static Gaussians in them. `dynamic` [3, P] is where the
+    dynamic ones are predicted to be."""
     view, grid, device = observation.view, observation.grid, context.device
     farthest = grid.farthest(grid.locate(dynamic))
 
@@ -87,8 +89,9 @@ def make_windows(
 
 
 def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> Tensor:
-    """For each footprint: the depth of the farthest mover that it may overlap, or zero."""
-    maps = [_dilated(farthest, reach + hyperparameters.WINDOW_MARGIN) for reach in _REACHES]
+    """Returns, for each footprint, the depth of the farthest dynamic Gaussian that it may overlap,
+    or zero."""
+    maps = [_dilated(farthest, reach + hp.WINDOW_MARGIN) for reach in _REACHES]
     maps.append(farthest.max().expand_as(farthest))
     height, width = farthest.shape
     rows, columns = y.clamp(0, height - 1).long(), x.clamp(0, width - 1).long()
@@ -106,12 +109,13 @@ def _dilated(depths: Tensor, reach: int) -> Tensor:
 
 
 def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, slice]]:
-    """Rectangles that do not overlap, around both, but for specks of change."""
-    labels = _labels(dilated(occupied | changed, hyperparameters.WINDOW_MARGIN))
+    """Returns disjoint rectangles around the occupied and the changed cells. Specks of change are
+    left out."""
+    labels = _labels(dilated(occupied | changed, hp.WINDOW_MARGIN))
     moving, changes = (
         np.bincount(labels[cells], minlength=labels.max() + 1) for cells in (occupied, changed)
     )
-    kept = (moving > 0) | (changes >= hyperparameters.SMALLEST_WINDOW)
+    kept = (moving > 0) | (changes >= hp.SMALLEST_WINDOW)
     covered, boxes = kept[labels], []
     while boxes != (boxes := ndimage.find_objects(_labels(covered))):
         for box in boxes:
@@ -120,7 +124,7 @@ def _regions(occupied: np.ndarray, changed: np.ndarray) -> list[tuple[slice, sli
 
 
 def _labels(cells: np.ndarray) -> np.ndarray:
-    """Each connected patch has a number, from 1."""
+    """Numbers the connected components, from 1."""
     labels = np.empty(cells.shape, np.int32)
     ndimage.label(cells, output=labels)
     return labels

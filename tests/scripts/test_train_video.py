@@ -13,7 +13,7 @@ from tilesplat.scripts.footage import run as video_training
 from tilesplat.scripts.footage.options import VideoOptions
 from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat.dynamic import hyperparameters
-from tilesplat.splat.dynamic.trainer import FirstFrame
+from tilesplat.splat.dynamic.trainer import VideoTrainer
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.rendering.renderer import Renderer
 
@@ -77,7 +77,7 @@ def test_a_held_out_camera_informs_nothing(tilesplat, clip, finished, tmp_path):
 def test_a_run_that_is_stopped_in_every_way_ends_with_the_same_bytes(
     tilesplat, monkeypatch, clip, finished, tmp_path
 ):
-    steps, write_state = FirstFrame.steps, video_training.write_state
+    steps, write_state = VideoTrainer.steps, video_training.write_state
 
     def interrupting(self):
         for progress in steps(self):
@@ -91,7 +91,7 @@ def test_a_run_that_is_stopped_in_every_way_ends_with_the_same_bytes(
         write_state(path, state)
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(FirstFrame, "steps", interrupting)
+    monkeypatch.setattr(VideoTrainer, "steps", interrupting)
     monkeypatch.setattr(video_training, "write_state", terminating_then_dying)
     result = tilesplat("train-video", clip, "-o", tmp_path, *FLAGS)
     for done in 0, 1, 2:

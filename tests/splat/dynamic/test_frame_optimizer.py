@@ -132,8 +132,8 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(states):
     frame_state, context = states[2], FrameContext(stages_named("cpu"), 0.01, BLACK)
     is_dynamic = near(frame_state, rig.ball(2), 1.3 * rig.BALL_RADIUS)
     dynamic, static = (
-        context.table(frame_state.values[is_dynamic]),
-        context.table(frame_state.values[~is_dynamic]),
+        context.parameters(frame_state.values[is_dynamic]),
+        context.parameters(frame_state.values[~is_dynamic]),
     )
     means, hidden = frame_state.values[is_dynamic][:, MEAN].T, 0.0
     for view in views(2):

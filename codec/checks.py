@@ -54,7 +54,7 @@ def require_room_for_claim(path: Path, count: int, needed: float) -> None:
 def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> Document:
     """Checks types and limits too. Keys that `shape` does not have are ignored."""
     try:
-        return msgspec.json.decode(bytes(text).removeprefix(b"\xef\xbb\xbf"), type=shape)
+        return msgspec.json.decode(str(text, "utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, f"has a JSON description that is not valid: {error}.") from error
 

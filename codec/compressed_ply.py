@@ -9,7 +9,8 @@ import torch
 from numpy.lib.recfunctions import unstructured_to_structured
 
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply import PlyTables, columns, field_names, is_ply, read_ply, write_ply
+from ..splat.io.columns import columns, field_names
+from ..splat.io.ply import PlyTables, is_ply, read_ply, write_ply
 from ..splat.morton import morton_order
 from ..splat.scene import PIECE
 from .checks import damaged, require_room_to_read

@@ -5,14 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply import (
-    PlyTables,
-    columns,
-    field_names,
-    read_polygons,
-    vertex_colors,
-    write_triangles,
-)
+from ...splat.io.columns import columns, field_names, vertex_colors
+from ...splat.io.ply import PlyTables, read_polygons, write_triangles
 from ...splat.mesh.records import Mesh, Polygons
 from ..interchange.arrays import to_bytes
 from .placement import Placement

@@ -12,7 +12,8 @@ import numpy as np
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.io.ply import Vertices, column_picker, columns, field_names, white_level
+from ...splat.io.columns import column_picker, columns, field_names, white_level
+from ...splat.io.ply import Vertices
 from ..interchange import plausibility
 from ..interchange.arrays import (
     GaussianArrays,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply import columns, field_names
+from ...splat.io.columns import columns, field_names
 from ..interchange.arrays import GaussianArrays, logit, note
 from .properties import require_properties
 

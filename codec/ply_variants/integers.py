@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply import columns, field_names
+from ...splat.io.columns import columns, field_names
 from .properties import BASE_COLOR, MEANS, PLAIN_COLOR, QUATS, SCALES, layout_of
 
 _SURE = 0.98  # of the values must fit a reading; the others may be bad Gaussians

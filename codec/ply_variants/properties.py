@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ...splat.errors import InputError
-from ...splat.io.ply import Vertices, field_names, held_vertices, read_ply
+from ...splat.io.columns import field_names
+from ...splat.io.ply import PlyTables, Vertices, read_ply
 from ..checks import damaged, require_memory
 
 MEANS = ["x", "y", "z"]
@@ -126,7 +127,9 @@ def merged_vertices(path: Path) -> Vertices:
         for index, name in enumerate(rest):
             codebook = f"features_rest_{index // 3}"
             rows[highest[index]] = _decoded(path, group[name], centres, codebook)
-    return held_vertices(count, merged[:0], lambda: merged, ply.comments, ("vertex",))
+    return Vertices.in_memory(
+        lambda: PlyTables({"vertex": merged}), count, merged[:0], ply.comments, ("vertex",)
+    )
 
 
 def _decoded(

@@ -1,6 +1,6 @@
 """Finding and reading a capture's files, which were often named on another system."""
 
-import codecs
+import json
 import os
 import re
 import unicodedata
@@ -26,6 +26,7 @@ PHOTO_SUFFIXES = (
     *HEIC_SUFFIXES,
 )
 PHOTO_FOLDERS = ("images", "input", "photos", "frames", "image", "imgs", "rgb", "color")
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps bytes that are not UTF-8
 _DEEPEST = 200  # folders in a path that is searched for; each takes a frame of Python's stack
 
 
@@ -39,15 +40,19 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """The text with LF line ends, from UTF-8 or from the encodings that Windows saves."""
-    raw = read_bytes(path)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", "replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", "replace")
+    """Returns a file's text, with LF line ends. It is UTF-8, or the UTF-16 that Windows tools save.
+
+    No legacy code page is guessed. Other bytes are kept as they are in the system's file names, so
+    they do no harm in a comment, and `locate_photos` refuses them in a name that it cannot find.
+    """
+    content = read_bytes(path)
+    try:
+        text = content.decode(json.detect_encoding(content), "surrogateescape")
+    except UnicodeDecodeError as error:
+        cause = (
+            f"is not valid {error.encoding.upper()} text: {error.reason} at byte {error.start:,}."
+        )
+        raise InputError(path, cause, "Copy it again, or save it as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -134,6 +139,8 @@ def locate_photos(
         raise InputError(reconstruction.source, "lists no photos.", "Solve the poses again.")
     finder = FileFinder()
     paths = [finder.photo(photo.path) for photo in listed]
+    if reconstruction.source.suffix.lower() != ".bin":
+        _refuse_legacy_names(reconstruction, finder)
     paths = _with_converted(listed, paths, finder, notes)
     if not any(paths):
         paths = _reduced_copies(reconstruction, finder, notes)
@@ -168,6 +175,17 @@ def locate_photos(
     if masks and not any(photo.mask_path for photo in located.values()):
         notes.append(f"No file in {masks[0]} is named after a photo, so none is masked.")
     return sorted(located.values(), key=lambda photo: photo.name)
+
+
+def _refuse_legacy_names(reconstruction: Reconstruction, finder: FileFinder) -> None:
+    """A name in a legacy code page could mean several files, so it is not passed off as missing."""
+    for photo in reconstruction.photos:
+        for path in filter(None, (photo.path, photo.mask_path)):
+            listed = str(path).removeprefix(f"{reconstruction.root}{os.sep}")
+            shown, undecoded = _UNDECODED.subn("\N{REPLACEMENT CHARACTER}", listed)
+            if undecoded and not finder.photo(path):
+                cause = f"is not UTF-8, so it is unclear which file it means by {shown}."
+                raise InputError(reconstruction.source, cause, "Save it as UTF-8.")
 
 
 def _with_mask(photo: PosedPhoto, folders: list[Path], finder: FileFinder) -> PosedPhoto:

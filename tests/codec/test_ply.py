@@ -1,4 +1,5 @@
 import math
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.splat import Camera, Gaussians, InputError
+from tilesplat.splat.io.ply import open_vertices, read_ply, read_polygons
 
 from support.scene_files import TENSORS
 
@@ -195,3 +197,18 @@ def test_real_scene_is_written_back_byte_for_byte(data, tmp_path):
     original = data / "scenes/inria_sh3.ply"
     write_scene(tmp_path / "a.ply", read_scene(original))
     assert (tmp_path / "a.ply").read_bytes() == original.read_bytes()
+
+
+def test_half_floats_are_read_beside_lists_and_after_an_edited_header(tmp_path):
+    header = ["\ufeffply ", "format binary_big_endian 1.0", "element vertex 3", "property half x"]
+    header += ["property list uchar int ids", "property int64 id", "element face 1"]
+    header += ["property list uchar int vertex_indices", "end_header\n"]
+    rows = [struct.pack(f">eB{n}iq", n / 2, n, *range(n), 2**60 + n) for n in range(3)]
+    path = tmp_path / "a.ply"
+    path.write_bytes(
+        b"".join(["\r\n".join(header).encode(), *rows, struct.pack(">B3i", 3, 2, 1, 0)])
+    )
+    vertices, corners, sizes = read_polygons(path)
+    for table in vertices, read_ply(path).tables["vertex"], open_vertices(path).sample():
+        assert table.tolist() == [(n / 2, 2**60 + n) for n in range(3)]
+    assert (corners.tolist(), sizes.tolist()) == ([2, 1, 0], [3])

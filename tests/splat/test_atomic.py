@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,14 +53,6 @@ def test_without_locks_writing_works_and_nothing_is_taken_for_abandoned(tmp_path
 
 @pytest.mark.parametrize("platform", ["linux", "win32"])
 def test_a_lock_has_one_holder(tmp_path, monkeypatch, platform):
-    def locking(descriptor, mode, size):
-        """As Windows documents it."""
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PermissionError(errno.EACCES, "Permission denied") from None
-
-    monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(locking=locking, LK_NBLCK=2))
     monkeypatch.setattr(temporary, "sys", SimpleNamespace(platform=platform))
     for _ in range(2):
         with temporary.locked(tmp_path / "lock"), pytest.raises(temporary.BusyError):

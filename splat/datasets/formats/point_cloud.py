@@ -8,7 +8,8 @@ import numpy as np
 
 from ...errors import InputError
 from ...gaussians import SH_DC
-from ...io.ply import columns, field_names, open_vertices, read_ply, vertex_colors
+from ...io.columns import columns, field_names, vertex_colors
+from ...io.ply import open_vertices, read_ply
 from ..files import FileFinder
 from ..reconstruction import NO_POINTS, Points
 

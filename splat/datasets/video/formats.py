@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...io.columns import white_level
 from ...io.memory import require_room
-from ...io.ply import white_level
 from ..files import listed_path, name_list, read_text
 from ..formats import read_reconstruction
 from ..formats.llff import parse_npy, posed_rows, read_cameras

@@ -76,14 +76,21 @@ def locked(path: Path, patience: float = 0) -> Iterator[bool]:
 
 
 def _try_to_hold(path: Path) -> tuple[int, bool] | None:
+    """Returns the open file and whether it is really locked, or None if another process has it."""
+    from filelock import lock_descriptor  # slow to import, and a command's --help needs no lock
+
     descriptor = _open(path)
     with ExitStack() as giving_up:
         giving_up.callback(os.close, descriptor)
         try:
-            is_exclusive = _lock(descriptor)
+            if not (is_exclusive := lock_descriptor(descriptor, blocking=False)):
+                return None
+        except OSError:  # the file system has no locks
+            is_exclusive = False
+        try:
             if not os.path.samestat(os.fstat(descriptor), path.stat()):
                 return None  # its last holder removed it after it was opened here
-        except (BlockingIOError, PermissionError, FileNotFoundError):
+        except (PermissionError, FileNotFoundError):
             return None
         giving_up.pop_all()
     return descriptor, is_exclusive
@@ -97,20 +104,3 @@ def _open(path: Path) -> int:
         if not os.path.lexists(path):
             raise
         return os.open(path, os.O_RDONLY | plain)  # another user's, in a shared folder
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):  # the two systems' ways to say that it is held
-        raise
-    except OSError:
-        return False
-    return True

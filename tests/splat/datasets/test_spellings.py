@@ -72,3 +72,21 @@ def test_other_separators_are_refused_with_their_line(tmp_path, model, name, old
     path.write_text(re.sub(old, new, path.read_text()))
     with pytest.raises(InputError, match=rf"{name}: line 2: expected .* found .*{new}"):
         load_capture(tmp_path)
+
+
+def test_a_legacy_code_page_is_harmless_in_a_comment_and_refused_in_a_name(tmp_path, model):
+    model.shots[1].name = "café.png"
+    path = write_colmap(tmp_path, model, text=True) / "sparse/0/images.txt"
+    text = path.read_text("utf-8")
+    path.write_bytes("# Modèle\n".encode("cp1252") + text.encode())
+    assert_same_views(load_capture(tmp_path), model)
+    path.write_bytes(text.encode("cp1252"))
+    with pytest.raises(InputError, match=r"images.txt: is not UTF-8.*caf\ufffd.png.\nSave it as"):
+        load_capture(tmp_path)
+
+
+def test_utf_16_that_ends_inside_a_character_is_refused(tmp_path, model):
+    path = write_colmap(tmp_path, model, text=True) / "sparse/0/cameras.txt"
+    path.write_bytes(path.read_text().encode("utf-16")[:-1])
+    with pytest.raises(InputError, match=r"cameras.txt: is not valid UTF-16"):
+        load_capture(tmp_path)

@@ -1,4 +1,4 @@
-"""Everything that the ranks say to each other goes through here, and is counted."""
+"""All communication between ranks goes through here, and its bytes are counted by purpose."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,12 +10,13 @@ from torch import Tensor
 
 
 def int_tensor(numbers: Sequence[int]) -> Tensor:
-    """As they are sent, whatever torch's default device is."""
+    """Returns the numbers as they are sent: int64 on the host, whatever torch's default device
+    is."""
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
 
 
 class Communicator:
-    """Without torch.distributed running, it is a single rank that talks to nobody."""
+    """One rank's end of a torch.distributed group. If none is running, it is a group of one."""
 
     def __init__(
         self, device: torch.device, group: "dist.ProcessGroup | None" = None, is_nccl: bool = False
@@ -25,9 +26,9 @@ class Communicator:
         running = dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank(group) if running else 0
         self.size = dist.get_world_size(group) if running else 1
-        self.timeout: timedelta | None = None  # with one send_receive, if less than the group's own
+        self.timeout: timedelta | None = None  # of one transfer, if shorter than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
-        self.calls = 0  # it stops rising when the ranks are stuck
+        self.calls = 0  # the watchdog sees this stop rising when the ranks are stuck
 
     @property
     def ranks(self) -> range:
@@ -36,7 +37,7 @@ class Communicator:
     def send_receive(
         self, purpose: str, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]
     ) -> None:
-        """Sends to and receives from other ranks, which know the sizes too."""
+        """Sends and receives tensors, by rank. Both ends must know their sizes."""
         self.calls += 1
         leaving = {r: t.to(self.device).contiguous() for r, t in outgoing.items() if t.numel()}
         arriving = {r: t.to(self.device) for r, t in incoming.items() if t.numel()}
@@ -53,7 +54,8 @@ class Communicator:
                 incoming[rank].copy_(tensor)
 
     def all_to_all(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        """Gives each of those ranks its rows, and gets any number of like rows from each."""
+        """Sends each rank in `outgoing` its rows, and returns the rows that each sent back. Their
+        number need not be known beforehand."""
         others = {rank: rows for rank, rows in outgoing.items() if rank != self.rank}
         counts = {rank: int_tensor([0]) for rank in others}
         self.send_receive(
@@ -68,10 +70,11 @@ class Communicator:
     def all_gather(
         self, purpose: str, rows: Tensor, among: Iterable[int] | None = None
     ) -> list[Tensor]:
-        """Everyone's rows, in the order of `ranks`."""
+        """Returns the rows of each rank in `among`, in that order. By default that is all ranks."""
         return list(self.all_to_all(purpose, dict.fromkeys(among or self.ranks, rows)).values())
 
     def all_reduce(self, purpose: str, tensor: Tensor) -> Tensor:
+        """Returns the sum of `tensor` over all ranks."""
         if self.size == 1 and not self.is_nccl:
             return tensor
         self.calls += 1

@@ -1,4 +1,4 @@
-"""Pictures as lists of tiles, so that a layer can leave out those that it does not need."""
+"""Pictures as lists of tiles, so that a layer can leave out the tiles that it does not need."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,10 @@ from ..raster.rows import FOLD_TILE
 
 @dataclass(frozen=True)
 class Layer:
-    """What some part of space adds to a view."""
+    """What some part of space contributes to a view."""
 
     tiles: Tensor  # [n, FOLD_TILE ** 2, D + 1]: a premultiplied colour, then the transmittance
-    places: Tensor  # [n] int64
+    places: Tensor  # [n] int64: the tiles' indices in the picture
 
     @staticmethod
     def of(tiles: Tensor, chosen: Tensor) -> "Layer":
@@ -21,7 +21,7 @@ class Layer:
         return Layer(tiles[places], places)
 
     def packed(self) -> Tensor:
-        """A row for each tile. A float32 holds any tile's place exactly."""
+        """Returns a row for each tile, ending in its place, which a float32 holds exactly."""
         return torch.cat([self.tiles.flatten(1), self.places[:, None].float()], 1)
 
     @staticmethod
@@ -30,14 +30,17 @@ class Layer:
         return Layer(tiles, rows[:, -1].long())
 
     def fold_gradient(self, shade: Tensor, v_color: Tensor) -> None:
-        """`shade` [tiles, pixels] is what lies behind this layer, dotted with the gradient
-        `v_color` of the picture. It becomes what lies behind the layer in front."""
+        """Takes one step of the backward pass, from behind this layer to in front of it.
+
+        `shade` [tiles, pixels] is the colour behind the layer, dotted with the picture's gradient
+        `v_color`. It is updated in place to include the layer.
+        """
         own = (self.tiles[..., :-1] * v_color[self.places]).sum(-1)
         shade[self.places] = own.addcmul_(self.tiles[..., -1], shade[self.places])
 
 
 def covered(tiles: Tensor) -> Tensor:
-    """Whether each tile has anything in it."""
+    """Returns whether each tile has anything in it."""
     return tiles[..., -1].amin(1) < 1
 
 
@@ -50,7 +53,7 @@ class Tiling:
         return self._rows * self._columns
 
     def clear(self, channels: int) -> Tensor:
-        """The tiles of a layer with nothing in it."""
+        """Returns the tiles of an empty layer."""
         tiles = torch.zeros(
             len(self), FOLD_TILE**2, channels + 1, dtype=torch.float32, device=self._device
         )
@@ -58,7 +61,7 @@ class Tiling:
         return tiles
 
     def split(self, picture: Tensor, outside: float = 0.0) -> Tensor:
-        """[H, W, C] to tiles."""
+        """Cuts a picture [H, W, C] into tiles, which hold `outside` beyond its edges."""
         margins = 0, 0, 0, -self._width % FOLD_TILE, 0, -self._height % FOLD_TILE
         padded = torch.nn.functional.pad(picture, margins, value=outside)
         squares = padded.reshape(self._rows, FOLD_TILE, self._columns, FOLD_TILE, -1)

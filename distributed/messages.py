@@ -1,4 +1,5 @@
-"""What rank 0 tells the others to do, and what they answer. None of it is pickled."""
+"""The messages from rank 0 to the other ranks, and their answers. They are msgpack: nothing is
+pickled."""
 
 from typing import Any
 
@@ -20,7 +21,7 @@ class Message(msgspec.Struct, tag=True, frozen=True):
 
 
 class Prepare(Message, frozen=True):
-    """The first order: the part of the plan that all ranks must share."""
+    """The first message: the part of the plan that all ranks must share."""
 
     version: str
     backend: str
@@ -34,19 +35,28 @@ class Readiness(msgspec.Struct, frozen=True):
     refusal: tuple[str, str, str] | None = None
 
 
+class Select(Message, frozen=True):
+    """Chooses the scene that later messages apply to, and frees the `unused` ones."""
+
+    scene: int
+    unused: list[int]
+
+
 class Begin(Message, frozen=True):
+    """Makes the selected scene an empty one."""
+
     sh_degree: int
     savings: frozenset[str]
 
 
 class Receive(Message, frozen=True):
-    """Rank 0 then sends that rank a piece of a table."""
+    """Announces that rank 0 sends that rank some Gaussians."""
 
     rank: int
 
 
 class Rebalance(Message, frozen=True):
-    """Moves the Gaussians to their cells. With a count, only the most opaque stay."""
+    """Moves the Gaussians to their cells. With a count, only that many of the most opaque stay."""
 
     count: int | None = None
 
@@ -72,6 +82,8 @@ class CameraSpec(msgspec.Struct, frozen=True):
 
 
 class DrawSpec(msgspec.Struct, frozen=True):
+    """How to project a view."""
+
     camera_spec: CameraSpec
     options: Options
     sh_degree: int
@@ -115,7 +127,7 @@ class Draw(Message, frozen=True):
 
 
 class Fetch(Message, frozen=True):
-    """That rank then sends rank 0 every `stride`th Gaussian of a page, from `start` to `stop`."""
+    """Asks that rank to send rank 0 every `stride`th Gaussian of a page, from `start` to `stop`."""
 
     rank: int
     page: int
@@ -129,7 +141,7 @@ class Stop(Message, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """A rank's state after an order."""
+    """A rank's state after a message."""
 
     counts: list[int]  # of each page
     bounds: list[list[list[float]]]
@@ -138,8 +150,8 @@ class Report(msgspec.Struct, frozen=True):
     peak_memory_mb: int | None
 
 
-AnyMessage = Begin | Receive | Rebalance | Refine | Photo | Train | Draw | Fetch | Stop
-REPORTED = Rebalance, Refine, Train, Draw  # the orders that every rank answers with a Report
+AnyMessage = Select | Begin | Receive | Rebalance | Refine | Photo | Train | Draw | Fetch | Stop
+REPORTED = Rebalance, Refine, Train, Draw  # the messages that every rank answers with a Report
 
 
 def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:

@@ -1,5 +1,6 @@
 """A scene that lives on many ranks, as rank 0 sees it: the trainer's `Model`."""
 
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,11 +21,12 @@ from ..splat.rendering.renderer import Easel, Renderer
 from ..splat.scene import PIECE, InPieces, Pieces
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
+from .partition import Partition
 from .photos import PhotoSender
-from .process_group import ProcessGroup, check_room
+from .plan import STEPS_PER_RANK, check_room
+from .process_group import ProcessGroup
 from .routing import may_show
 
-STEPS_PER_RANK = 4  # in one order: the ranks all meet only between orders
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
 
@@ -40,9 +42,13 @@ class ShardedModel:
         self._waiting: list[Step] = []
         self._photos = PhotoSender(group.size, group.send_photo)
         self._steps = self._rounds = 0
+        self._reports: list[messages.Report] = []
+        self._partition: Partition | None = None
+        self._number = next(group.scene_numbers)
+        weakref.finalize(self, group.unused_scenes.append, self._number)
 
     def __len__(self) -> int:
-        return sum(sum(report.counts) for report in self._group.reports)
+        return sum(sum(report.counts) for report in self._reports)
 
     def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
         group, dealt = self._group, [0] * self._group.size
@@ -53,13 +59,13 @@ class ShardedModel:
         begun = False
         for piece in table.pieces():
             if not begun:
-                group.broadcast(messages.Begin(piece.sh_degree, self._savings))
+                self._broadcast(messages.Begin(piece.sh_degree, self._savings))
                 begun, self._photos = True, PhotoSender(group.size, group.send_photo)
             for rows in piece.rows().split(share):
                 rank = dealt.index(min(dealt))
-                group.broadcast(messages.Receive(rank), rows)
+                self._broadcast(messages.Receive(rank), rows)
                 dealt[rank] += len(rows)
-        group.broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
+        self._broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
 
     def start(self, step: Step) -> None:
         self._waiting.append(step)
@@ -67,11 +73,13 @@ class ShardedModel:
     def outcomes(self, wait: bool) -> list[Outcome]:
         wait = wait or not self._steps  # the first, so that there is a loss to show
         if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._group.size):
-            steps, specs = self._waiting, [self._spec(step) for step in self._waiting]
+            with self._group.lock:
+                self._group.select(self._number)  # for the photos
+                steps, specs = self._waiting, [self._spec(step) for step in self._waiting]
             rounds = _in_rounds(specs)
             order, self._waiting = [index for together in rounds for index in together], []
             self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
-            rows = self._group.broadcast(messages.Train([specs[index] for index in order])).numpy()
+            rows = self._broadcast(messages.Train([specs[index] for index in order])).numpy()
             return [_outcome(steps[index], row) for index, row in zip(order, rows, strict=True)]
         return []
 
@@ -79,10 +87,10 @@ class ShardedModel:
         self._waiting = []
 
     def refine(self, count: int, fade: float) -> None:
-        self._group.broadcast(messages.Refine(count, fade))
+        self._broadcast(messages.Refine(count, fade))
 
     def keep_most_opaque(self, count: int) -> None:
-        self._group.broadcast(messages.Rebalance(count))
+        self._broadcast(messages.Rebalance(count))
 
     def table(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
@@ -98,14 +106,12 @@ class ShardedModel:
 
     def renderer_of(self, sample: Gaussians, near_plane: float) -> Renderer:
         kernels = self._group.worker.stages.kernels
-        easel = Easel(
-            self.name, rasterizer_of(kernels), _ShardedCanvas(self._group), kernels.device
-        )
+        easel = Easel(self.name, rasterizer_of(kernels), _ShardedCanvas(self), kernels.device)
         return Renderer(sample, easel, near_plane)
 
     def figures(self) -> dict[str, Any]:
         """Totals so far, for metrics.json and the benchmark."""
-        reports = self._group.reports
+        reports = self._reports
         sent = sum((Counter(report.sent) for report in reports), self._group.control.sent)
         work = sum((Counter(report.work) for report in reports), Counter())
         work["most resident"] = max(report.work["most resident"] for report in reports)
@@ -116,14 +122,24 @@ class ShardedModel:
             "work": {"steps": self._steps, "rounds": self._rounds, **work},
         }
 
+    def _broadcast(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor:
+        group = self._group
+        with group.lock:
+            group.select(self._number)
+            try:
+                return group.broadcast(message, rows)
+            finally:  # a deferred Ctrl-C comes after the message has had its effect
+                if isinstance(message, messages.REPORTED):
+                    self._reports, self._partition = group.reports, group.worker.shard.partition
+
     def _fetched(self, stride: int = 1) -> Iterator[Parameters]:
-        for rank, report in enumerate(self._group.reports):
+        for rank, report in enumerate(self._reports):
             for page, count in enumerate(report.counts):
                 for start in range(0, count, PIECE * stride):
                     order = messages.Fetch(
                         rank, page, start, min(count, start + PIECE * stride), stride
                     )
-                    yield Parameters.from_rows(self._group.broadcast(order))
+                    yield Parameters.from_rows(self._broadcast(order))
 
     def _spec(self, step: Step) -> messages.StepSpec:
         draw = messages.DrawSpec(
@@ -136,11 +152,11 @@ class ShardedModel:
 
     def _ranks_for(self, camera: Camera) -> list[int]:
         """Those that own a Gaussian that may show, and those in whose space it may."""
-        group, partition = self._group, self._group.worker.shard.partition
+        group, partition = self._group, self._partition
         if "consolidation" not in self._savings or not partition:
             return list(range(group.size))
         spaces, needed = np.array([partition.box_of(rank) for rank in range(group.size)]), set()
-        for rank, report in enumerate(group.reports):
+        for rank, report in enumerate(self._reports):
             bounds = np.array(report.bounds).reshape(-1, 1, 2, 3)
             overlaps = np.maximum(bounds, spaces)[:, :, 0], np.minimum(bounds, spaces)[:, :, 1]
             if (shown := may_show(camera, np.stack(overlaps, 2)).any(0)).any():
@@ -180,8 +196,8 @@ class _ShardedCanvas:
 
     packed, local = False, False
 
-    def __init__(self, group: ProcessGroup) -> None:
-        self._group = group
+    def __init__(self, model: ShardedModel) -> None:
+        self._model = model
 
     def draw(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
@@ -191,5 +207,5 @@ class _ShardedCanvas:
             view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height)
         )
         draw = messages.DrawSpec(lens, options, splats.sh_degree or 0)
-        drawn = self._group.broadcast(messages.Draw(draw, background.tolist()))[None]
+        drawn = self._model._broadcast(messages.Draw(draw, background.tolist()))[None]
         return Picture(*torch.tensor_split(drawn, [len(background)], -1))

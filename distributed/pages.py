@@ -1,4 +1,4 @@
-"""A rank's Gaussians, a cell to a page. Only so many are on the device at a time."""
+"""Paging: a rank keeps each cell's Gaussians in a page, and only some pages on its device."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from ..raster.rows import BLOCK
 from ..splat.backends.parameters import Columns, Parameters
 from .routing import NOWHERE
 
+_FILE_NUMBERS = itertools.count()  # several scenes may page to one folder
+
 
 @dataclass(eq=False)
 class Page:
@@ -21,68 +23,82 @@ class Page:
 
 
 class Pager:
-    """Without a `limit`, all pages stay on the device. Otherwise they wait in files in `folder`,
-    or without one in the host's memory."""
+    """A least-recently-used cache of at most `limit` Gaussians on the device.
+
+    The other pages wait in files in `folder`, or without one in the host's memory. Without a
+    `limit`, all pages stay on the device.
+    """
 
     def __init__(self, device: torch.device, limit: int | None, folder: Path | None) -> None:
         self._device, self._limit, self._folder = device, limit, folder
         self._resident: dict[Page, Parameters] = {}  # the least recently used first
-        self._names, self._fields = itertools.count(), (0, 0)
+        self._fields = 0, 0  # of the values and of the state
         self.most_resident = self.paged_in = 0  # Gaussians
 
-    def add(self, table: Parameters) -> Page:
+    def add(self, parameters: Parameters) -> Page:
         if self._limit is None:
-            return Page(len(table), table.to(self._device))
-        table = table.to(torch.device("cpu"))
-        if self._folder is None or not len(table):
-            return Page(len(table), table)
-        path = self._folder / f"{next(self._names)}.page"
-        self._fields = table.values.blocks.shape[1], table.state.blocks.shape[1]
+            return Page(len(parameters), parameters.to(self._device))
+        parameters = parameters.to(torch.device("cpu"))
+        if self._folder is None or not len(parameters):
+            return Page(len(parameters), parameters)
+        path = self._folder / f"{next(_FILE_NUMBERS)}.page"
+        self._fields = parameters.values.blocks.shape[1], parameters.state.blocks.shape[1]
         with path.open("wb") as file:  # in full now: a full disk would kill a later mapped write
-            for columns in table.values, table.state:
+            for columns in parameters.values, parameters.state:
                 file.write(columns.blocks.contiguous().numpy().data)
-        return Page(len(table), path)
+        return Page(len(parameters), path)
 
     def resident(self, page: Page, change: bool = False) -> Parameters:
-        """On the device, until the next call."""
-        table = self._resident.pop(page, None)
-        if table is None:
+        """Returns the page on the device, valid until the next call. Set `change` to write to
+        it."""
+        parameters = self._resident.pop(page, None)
+        if parameters is None:
             while self._resident and self._count() + page.count > (self._limit or np.inf):
                 self._evict(next(iter(self._resident)))
-            table = self._at_home(page).to(self._device)
+            parameters = self._at_home(page).to(self._device)
             self.paged_in += page.count if self._limit else 0
-        self._resident[page] = table
+        self._resident[page] = parameters
         self.most_resident = max(self.most_resident, self._count())
         page.changed |= change
-        return table
+        return parameters
 
     def read(self, page: Page) -> Parameters:
-        """Wherever it is. This takes no room on the device."""
+        """Returns the page from wherever it is, without taking room on the device."""
         return self._resident.get(page) or self._at_home(page)
 
     def take(self, page: Page) -> Parameters:
-        """The page is gone afterwards."""
+        """Removes the page, and returns its Gaussians."""
         self._evict(page)
-        table = self._at_home(page)
+        parameters = self._at_home(page)
         if isinstance(page.home, Path):
-            table = table.copy()
+            parameters = parameters.copy()
             page.home.unlink()
         page.home = Path()
-        return table
+        return parameters
+
+    def evict_all(self) -> None:
+        for page in list(self._resident):
+            self._evict(page)
+
+    def discard(self, page: Page) -> None:
+        self._resident.pop(page, None)
+        if isinstance(page.home, Path) and page.home.is_file():
+            page.home.unlink()
 
     def _count(self) -> int:
         return sum(page.count for page in self._resident)
 
     def _evict(self, page: Page) -> None:
-        table = self._resident.pop(page, None)
-        if table is not None and page.changed and self._limit and self._device.type != "cpu":
+        parameters = self._resident.pop(page, None)
+        if parameters is not None and page.changed and self._limit and self._device.type != "cpu":
             home = self._at_home(page)
-            home.values.blocks.copy_(table.values.blocks)
-            home.state.blocks.copy_(table.state.blocks)
+            home.values.blocks.copy_(parameters.values.blocks)
+            home.state.blocks.copy_(parameters.state.blocks)
         page.changed = False
 
     def _at_home(self, page: Page) -> Parameters:
-        """A file is mapped, so a CPU works on it in place, and reads only the blocks in view."""
+        """Maps a page's file, so that a CPU works on it in place and reads only the blocks in
+        view."""
         if isinstance(page.home, Parameters):
             return page.home
         floats = torch.from_numpy(np.memmap(page.home, np.float32, "r+"))

@@ -1,4 +1,5 @@
-"""Space, cut by a k-d tree into boxes. Each rank has a run of them that forms one box too."""
+"""A k-d tree that cuts space into boxes, called cells. Each rank's cells together form a box
+too."""
 
 from dataclasses import dataclass
 
@@ -14,22 +15,23 @@ SAMPLES_PER_CELL = 4096  # so a cell is within a few percent of its share
 @dataclass(frozen=True)
 class _Cut:
     axis: int
-    plane: float  # what is on it belongs above
+    plane: float  # a point on it belongs to the cell above
     middle: int  # the first cell above
 
 
 class Partition:
     def __init__(self, points: np.ndarray, weights: np.ndarray, ranks: int, per_rank: int) -> None:
-        """Gives each cell an equal share of the weight."""
+        """Cuts space so that each cell has an equal share of the points' weight."""
         self.per_rank = per_rank
-        self.boxes = np.empty((ranks * per_rank, 2, 3), np.float32)  # the outer planes are infinite
+        self.boxes = np.empty((ranks * per_rank, 2, 3), np.float32)  # the outer ones are unbounded
         self._cuts: dict[range, _Cut] = {}
         everywhere = np.array([[-np.inf] * 3, [np.inf] * 3], np.float32)
         self._cut(range(len(self.boxes)), everywhere, points, weights)
 
     @staticmethod
     def agreed(comm: Communicator, sample: Tensor, count: int, per_rank: int) -> "Partition":
-        """Every rank gives a `sample` [S, 3] of its `count` means, and gets the same cells."""
+        """Returns the same partition on every rank. Each gives a `sample` [S, 3] of its `count`
+        means."""
         weighted = torch.nn.functional.pad(sample.cpu(), (0, 1), value=count / max(len(sample), 1))
         samples = torch.cat(comm.all_gather("balance", weighted)).numpy()
         samples = samples[np.isfinite(samples).all(1)]
@@ -43,15 +45,15 @@ class Partition:
         return np.stack([boxes[:, 0].min(0), boxes[:, 1].max(0)])
 
     def locate(self, points: Tensor) -> Tensor:
-        """The cell of each point [N, 3]."""
+        """Returns the cell of each point [N, 3]."""
         cells = torch.zeros(len(points), dtype=torch.int64, device=points.device)
         for span, cut in self._cuts.items():  # parents come first
             cells[(cells == span.start) & (points[:, cut.axis] >= cut.plane)] = cut.middle
         return cells
 
     def front_to_back(self, eye: np.ndarray, cells: range | None = None) -> list[int]:
-        """Every ray from `eye` crosses the cells that it meets in this order, because it can pass
-        a plane only away from the eye's side."""
+        """Returns the cells in an order that holds for every ray from `eye`, since a ray can cross
+        a splitting plane only away from the eye's side."""
         cells = range(len(self.boxes)) if cells is None else cells
         if (cut := self._cuts.get(cells)) is None:
             return list(cells)
@@ -80,7 +82,7 @@ class Partition:
 
 
 def thinned(rows: Tensor, most: int) -> Tensor:
-    """Spread evenly over all the rows."""
+    """Returns at most `most` of the rows, evenly spaced."""
     places = torch.linspace(
         0, len(rows) - 1, min(most, len(rows)), dtype=torch.float64, device="cpu"
     )

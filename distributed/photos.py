@@ -1,4 +1,4 @@
-"""Rank 0's account of which rank holds which photo."""
+"""Getting the photos to the ranks: rank 0 sends them, and each rank caches what fits."""
 
 from collections.abc import Callable
 
@@ -9,25 +9,28 @@ from ..splat.backends.targets import shrunk
 from ..splat.datasets.capture import View
 from ..splat.datasets.memory import memory_budget
 from .messages import Photo
-from .plan import local_workers
-
-KEPT_SHARE = 0.5  # of the photos' budget, for all the ranks of a machine together
+from .plan import KEPT_SHARE, local_workers
 
 Size = tuple[int, int]
 
 
 class PhotoSender:
-    """A rank keeps the first photos that fit its share, and is sent the rest for every step. Photos
-    come in shuffled passes, so evicting the oldest would drop each before it was needed again."""
+    """Rank 0's record of which rank has which photo.
+
+    A rank keeps the first photos that fit its share of memory, and is sent the others for every
+    step. Photos come in shuffled passes, so evicting the oldest would drop each before it was
+    needed again.
+    """
 
     def __init__(self, size: int, send: Callable[[Photo, list[int]], None]) -> None:
         neighbours = local_workers(size)
         self._send, self._room = send, [memory_budget() * KEPT_SHARE / neighbours] * size
         self._numbers: dict[View, int] = {}
-        self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(size)]  # and bytes
+        self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(size)]  # and its bytes
 
     def send(self, target: Target, ranks: list[int]) -> int:
-        """Sends it to those that lack it at that size. Returns the number that they know it by."""
+        """Sends the photo to the ranks that lack it at that size. Returns the number that they know
+        it by."""
         number = self._numbers.setdefault(target.view, len(self._numbers))
         size = target.camera.width, target.camera.height
         if lacking := [rank for rank in ranks if self._kept[rank].get(number, [None])[0] != size]:
@@ -51,7 +54,8 @@ class PhotoSender:
 
 
 class PhotoCache:
-    """A batch's photos all arrive before its first step, and it may need one at several sizes."""
+    """The photos that one rank holds. All of a batch's photos arrive before its first step, and it
+    may need one of them at several sizes."""
 
     def __init__(self) -> None:
         self._kept: dict[int, Photo] = {}  # by view, at the latest size

@@ -1,5 +1,6 @@
-"""How a job is to be spread, and the refusal of what cannot work, before anything starts."""
+"""How a job is shared among workers. What cannot work is refused here, before anything starts."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +9,21 @@ import torch
 import torch.distributed as dist
 
 from ..splat.backends.steppers import training_backend
-from ..splat.errors import InputError
+from ..splat.datasets.memory import memory_budget
+from ..splat.errors import InputError, argument
 from ..splat.rendering.renderer import find_easel
+from .shard import CELL_SHARE
 
+MAX_WORKERS = 1024
 MIN_RESIDENT = 256
+MAX_CELLS = 256  # of a rank, at the start: each costs a pass over the picture
+STEPS_PER_RANK = 4  # in one batch: all the ranks synchronise only between batches
+KEPT_SHARE = 0.5  # of the photos' memory budget, for the caches of all a machine's ranks together
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Rank 0 decides it, from its flags and its checkpoint. The others are told."""
+    """Rank 0 makes the plan, and tells the other ranks."""
 
     workers: int
     backend: str  # cpu or cuda
@@ -31,13 +38,25 @@ class Plan:
         usual = self.backend == "cuda" and self.workers > 1
         return self.transport == "nccl" if self.transport else usual
 
+    @property
+    def local_workers(self) -> int:
+        return local_workers(self.workers)
+
+    def check_room(self, count: int) -> None:
+        check_room(count, self.workers, self.max_resident)
+
+    def photo_copy_bytes(self, photo_bytes: float, largest_pixels: int) -> float:
+        """Returns the memory that this machine's workers take for their copies of the photos."""
+        here, batch = self.local_workers, 3 * largest_pixels * STEPS_PER_RANK * self.workers
+        return here * min(photo_bytes, memory_budget() * KEPT_SHARE / here + batch)
+
 
 def under_torchrun() -> bool:
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
 
 
 def local_workers(workers: int) -> int:
-    """How many of the job's are on this machine."""
+    """Returns how many of the job's workers are on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if under_torchrun() else workers
 
 
@@ -53,49 +72,63 @@ def make_plan(
         launched = int(os.environ["WORLD_SIZE"])
         if workers not in (None, launched):
             cause = f"it is {workers}, but torchrun started {launched} processes."
-            raise InputError("--workers", cause, "Leave the flag out.")
+            raise InputError(argument("workers"), cause, "Leave it out.")
         workers = launched
     workers = workers or 1
-    if max_resident is not None and max_resident < MIN_RESIDENT:
-        cause = f"{max_resident} is too few."
-        raise InputError("--max-resident", cause, f"Give at least {MIN_RESIDENT}.")
     if workers > 1 and not (dist.is_available() and dist.is_gloo_available()):
         cause = "this build of torch has no gloo, which the workers talk through."
-        raise InputError("--workers", cause, "Leave the flag out, or install another build.")
+        raise InputError(argument("workers"), cause, "Leave it out, or install another build.")
     if backend in ("auto", "cuda") and _card_count():
         require_cards(workers)
         if under_torchrun():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     name = training_backend(backend) if trains else find_easel(backend).name
     if name not in ("cpu", "cuda"):
-        raise InputError("--backend", f"{name} cannot draw a part of a scene.", "Use cpu or cuda.")
+        raise InputError(
+            argument("backend"), f"{name} cannot draw a part of a scene.", "Use cpu or cuda."
+        )
     return Plan(workers, name, max_resident, page_folder(name, pages, scratch))
 
 
+def check_room(count: int, workers: int, max_resident: int | None) -> None:
+    """Checks that a scene of `count` Gaussians can be paged within the limit."""
+    least = math.ceil(count / workers / (CELL_SHARE * MAX_CELLS))
+    if max_resident and max_resident < least:
+        cause = f"{max_resident:,} is too few for a scene of {count:,} Gaussians."
+        remedy = f"Give {least:,} or more, or add {argument('workers')}."
+        raise InputError(argument("max_resident"), cause, remedy)
+
+
 def require_cards(workers: int) -> None:
-    """That this machine's part of a job of `workers` can run on its GPUs."""
+    """Checks that this machine's part of a job of `workers` can run on its GPUs."""
     here, cards = local_workers(workers), _card_count()
     if not cards:
-        remedy = "Give every machine one, or add --backend cpu."
-        raise InputError("--backend", "the job runs on GPUs, and this machine has none.", remedy)
+        remedy = f"Give every machine one, or add {argument('backend', 'cpu')}."
+        raise InputError(
+            argument("backend"), "the job runs on GPUs, and this machine has none.", remedy
+        )
     if here > cards:
         cause = f"{here} workers need a GPU each, and this machine has {cards}."
-        remedy = "Use fewer. To fit a larger scene on each, add --max-resident."
-        raise InputError("--workers", cause, remedy)
+        remedy = f"Use fewer. To fit a larger scene on each, add {argument('max_resident')}."
+        raise InputError(argument("workers"), cause, remedy)
     if workers > 1 and not dist.is_nccl_available():
+        paging = argument("max_resident")
         cause = "GPUs talk through NCCL, which this build of torch lacks, as all for Windows do."
-        remedy = "Use one GPU, with --max-resident for a large scene, or run under Linux or WSL 2."
-        raise InputError("--workers", cause, remedy)
+        remedy = f"Use one GPU, with {paging} for a large scene, or run under Linux or WSL 2."
+        raise InputError(argument("workers"), cause, remedy)
 
 
 def page_folder(backend: str, pages: Path | None, scratch: Path) -> str | None:
-    """A CPU's own memory is no place to page to, so without `pages` it uses `scratch`."""
+    """Returns the folder to page to, or None for the host's memory. A CPU gains nothing by paging
+    to its own memory, so without `pages` it uses `scratch`."""
     if pages and not (pages.is_dir() and os.access(pages, os.W_OK)):
-        raise InputError(pages, "is not a folder that can be written to.", "Check --page-dir.")
+        cause = "is not a folder that can be written to."
+        raise InputError(pages, cause, f"Check {argument('page_dir')}.")
     folder = pages or (scratch if backend == "cpu" else None)
     return folder and str(folder.absolute())
 
 
 def _card_count() -> int:
-    """torch counts AMD's cards as CUDA's, and the kernels do not run on those."""
+    """Returns the number of NVIDIA GPUs. torch counts AMD's too, and the kernels do not run on
+    those."""
     return 0 if torch.version.hip else torch.cuda.device_count()

@@ -1,10 +1,11 @@
-"""The ranks as a team: joining up, taking orders from rank 0, and breaking up."""
+"""Starting the ranks, sending them rank 0's messages, and stopping them."""
 
+import itertools
 import json
-import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -24,29 +25,20 @@ from ..splat.errors import InputError, WorkerError
 from ..splat.io.atomic import scratch_folder
 from ..splat.io.memory import memory_errors
 from ..splat.rendering.renderer import refusing_unavailable
+from ..splat.train.trainer import _one_torch_thread
 from . import messages
 from .comm import Communicator, int_tensor
 from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
-from .processes import WorkerProcesses, leave_with_parent
+from .processes import WorkerProcesses
 from .rendezvous import Membership, joined
-from .shard import CELL_SHARE
 from .watchdog import Watchdog, gist
 from .worker import Worker
 
 WORK_TIMEOUT = timedelta(minutes=10)  # for a rank that is alive but never answers
-MAX_CELLS = 256  # of a rank, at the start. Each costs a pass over the picture.
-
-
-def check_room(count: int, workers: int, max_resident: int | None) -> None:
-    """That a scene of `count` Gaussians can be paged."""
-    least = math.ceil(count / workers / (CELL_SHARE * MAX_CELLS))
-    if max_resident and max_resident < least:
-        cause = f"{max_resident:,} is too few for a scene of {count:,} Gaussians."
-        raise InputError("--max-resident", cause, f"Give {least:,} or more, or add --workers.")
 
 
 class ProcessGroup:
-    """Rank 0's hold on all the ranks."""
+    """Rank 0's handle on all the ranks, itself included."""
 
     def __init__(
         self,
@@ -57,13 +49,25 @@ class ProcessGroup:
     ) -> None:
         self.worker, self.control, self._processes = worker, control, processes
         self._watchdog = watchdog or Watchdog()
-        control.timeout = WORK_TIMEOUT  # only the processes ever wait idle
+        control.timeout = WORK_TIMEOUT  # only the other ranks ever wait idle
         self.size, self.reports = control.size, [worker.report()]
-        self._others, self._failure = list(range(1, self.size)), None
+        self._others = list(range(1, self.size))
+        self._failure: WorkerError | None = None
+        self.lock = threading.RLock()  # held from `select` until the scene's messages are sent
+        self.scene_numbers, self._selected = itertools.count(), 0
+        self.unused_scenes: list[int] = []  # the ranks free these at the next `select`
+
+    def select(self, scene: int) -> None:
+        """Makes the messages that follow apply to that scene."""
+        if scene != self._selected or self.unused_scenes:
+            unused = [self.unused_scenes.pop() for _ in range(len(self.unused_scenes))]
+            self._selected = scene
+            self.broadcast(messages.Select(scene, unused))
 
     def broadcast(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor:
-        """Returns what the message makes, if anything."""
-        with self._together():
+        """Has every rank handle a message, and returns rank 0's result. `rows` go with a
+        Receive."""
+        with self._collective():
             messages.send(self.control, "orders", message, self._others)
             made = self.worker.handle(message, rows)
             if isinstance(message, messages.REPORTED):
@@ -72,41 +76,64 @@ class ProcessGroup:
         return torch.empty(0, dtype=torch.float32, device="cpu") if made is None else made
 
     def send_photo(self, photo: messages.Photo, ranks: list[int]) -> None:
-        with self._together():
+        with self._collective():
             messages.send(self.control, "photos", photo, [rank for rank in ranks if rank])
             if 0 in ranks:
                 self.worker.handle(photo)
 
     def stop(self) -> bool:
-        """Returns whether every rank has been told to stop."""
+        """Tells every rank to stop, and returns whether that worked."""
         if self._failure is None:
             with suppress(WorkerError):
                 self._processes.expect_exits()
                 self.broadcast(messages.Stop())
         if self._failure:
-            self._watchdog.report(self._failure)
-        return self._failure is None
+            self._watchdog.report(self._failure.cause)
+            return False
+        remedy = "Read or save the scene before the cluster is closed."
+        self._failure = WorkerError("the workers that held this scene have stopped", remedy)
+        return True
 
     @contextmanager
-    def _together(self) -> Iterator[None]:
-        """Once an message has failed half-way, the ranks are out of step for good."""
+    def _collective(self) -> Iterator[None]:
+        """Guards work that all ranks do. If it fails half-way, they are out of step for good."""
         if self._failure:
-            raise WorkerError(self._failure)
-        self._failure = "the workers were interrupted in the middle of a task"
-        try:
-            with _failing(0, self._watchdog), self._watchdog.timing(self.worker.comm, WORK_TIMEOUT):
-                yield
-        except WorkerError as error:
-            self._failure = error.cause
-            raise
-        self._failure = None
+            raise WorkerError(self._failure.cause, self._failure.remedy)
+        with _deferring_ctrl_c(), _one_torch_thread():
+            self._failure = WorkerError("the workers were interrupted in the middle of a task")
+            timing = self._watchdog.timing(self.worker.comm, WORK_TIMEOUT)
+            try:
+                with _failing(0, self._watchdog), timing:
+                    yield
+            except WorkerError as error:
+                self._failure = WorkerError(error.cause)
+                raise
+            self._failure = None
+
+
+@contextmanager
+def _deferring_ctrl_c() -> Iterator[None]:
+    """Raises a first KeyboardInterrupt only after the block, so that the scene can still be saved.
+    A program with a handler of its own keeps it."""
+    usual, pressed = signal.default_int_handler, []
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not usual:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: pressed.append(signal.signal(signal.SIGINT, usual)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if pressed:
+        raise KeyboardInterrupt
 
 
 @contextmanager
 def start_group(plan: Plan) -> Iterator[ProcessGroup]:
-    """As rank 0. Starts the other ranks on this machine, unless torchrun has."""
+    """Runs rank 0. It starts the other ranks on this machine, unless torchrun has."""
     with ExitStack() as stack:
-        if plan.max_resident and plan.page_folder:  # it outlasts the processes, however they end
+        if plan.max_resident and plan.page_folder:  # it outlasts the workers, however they end
             plan = replace(plan, page_folder=str(stack.enter_context(_pages(plan.page_folder))))
         processes, store_file = stack.enter_context(WorkerProcesses()), None
         watchdog = stack.enter_context(Watchdog(processes.cause))
@@ -114,8 +141,8 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
             store_file = stack.enter_context(scratch_folder()) / "store_file"
             for rank in range(1, plan.workers):
                 # Unlike msgspec, json takes a path that is not Unicode.
-                argument = json.dumps([rank, plan.workers, plan.page_folder, str(store_file)])
-                processes.start(__name__, argument)
+                job = json.dumps([rank, plan.workers, plan.page_folder, str(store_file)])
+                processes.start(str(__package__), job)
         with _failing(0, watchdog):
             member = stack.enter_context(
                 joined(0, plan.workers, store_file, WORK_TIMEOUT, watchdog)
@@ -132,7 +159,8 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
 def serve(
     rank: int, size: int, pages: Path | None, scratch: Path, store_file: Path | None = None
 ) -> None:
-    """As any other rank, until rank 0 is done. Of the plan, only where it pages is its own."""
+    """Runs any other rank, until rank 0 is done. It takes all but its page folder from rank 0's
+    plan."""
     torch.set_num_threads(1)
     watchdog = Watchdog()
     with ExitStack() as stack, _failing(rank, watchdog):
@@ -157,12 +185,12 @@ def serve(
 
 @contextmanager
 def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
-    """Names the first cause of a failure, and tells it to the others before they lose touch."""
+    """Names the first cause of a failure, and reports it to the others before they lose touch."""
     try:
         with memory_errors():
             yield
     except MemoryError as error:
-        cause = f"worker {rank} ran out of memory; add workers, or lower --max-resident"
+        cause = f"worker {rank} ran out of memory; add workers, or page more of the scene"
         watchdog.report(cause)
         raise WorkerError(cause) from error
     except RuntimeError as error:
@@ -179,7 +207,8 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
 
 
 def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) -> Stages:
-    """Rank 0's stages. If any rank cannot follow the plan, all refuse it, before NCCL starts."""
+    """Returns rank 0's back end. If any rank cannot follow the plan, all refuse it before NCCL
+    starts."""
     others, control.timeout = list(range(1, control.size)), WORK_TIMEOUT
     message = messages.Prepare(
         version("tilesplat"), plan.backend, plan.max_resident, plan.transport
@@ -197,7 +226,7 @@ def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) 
 
 
 def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[Plan, Stages]:
-    """Another rank's side of `_prepare_all`."""
+    """Does another rank's part of `_prepare_all`."""
     message: messages.Prepare = messages.receive(control, 0, messages.Prepare)
     prepared, answer = None, messages.Readiness()
     try:
@@ -227,7 +256,7 @@ def _worker(plan: Plan, stages: Stages, member: Membership, watchdog: Watchdog) 
             folder = stack.enter_context(_pages(plan.page_folder))
         comm = member.data_comm(plan.uses_nccl, stages.kernels.device)
         with watchdog.timing(comm, WORK_TIMEOUT):
-            comm.all_reduce("orders", int_tensor([0]))  # NCCL wants ranks in its first operation
+            comm.all_reduce("orders", int_tensor([0]))  # NCCL's first operation needs all ranks
         yield Worker(comm, stages, plan.max_resident, folder)
 
 
@@ -246,9 +275,3 @@ def _stages(plan: Plan, rank: int) -> Stages:
             return load_stages()
     fair = max(1, usable_cores() // local_workers(plan.workers))
     return CpuStages(make_machine(threads=None if "TILESPLAT_THREADS" in os.environ else fair))
-
-
-if __name__ == "__main__":
-    with leave_with_parent() as argument:
-        _rank, _size, _folder, _store_file = json.loads(argument)
-        serve(_rank, _size, _folder and Path(_folder), Path(), Path(_store_file))

@@ -1,4 +1,5 @@
-"""The other ranks' processes on this machine. None outlives rank 0, and rank 0 outlives none."""
+"""The other ranks' processes on this machine. They end with rank 0, and all end if one of them
+does."""
 
 import os
 import signal
@@ -41,7 +42,7 @@ class WorkerProcesses:
                 pass
 
     def start(self, module: str, argument: str) -> None:
-        """Ctrl-C reaches rank 0 alone, which then saves."""
+        """Starts a process that Ctrl-C does not reach, so that rank 0 can still save."""
         command = [sys.executable, "-P", "-m", module, argument]
         pipe = subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, **deaf_to_ctrl_c())
@@ -51,7 +52,7 @@ class WorkerProcesses:
         self._ending.set()
 
     def cause(self) -> str | None:
-        """Why one of them has ended before its time, if one has."""
+        """Returns why one of the processes has ended early, if one has."""
         return self._cause
 
     def _watch(self) -> None:
@@ -60,9 +61,8 @@ class WorkerProcesses:
             if not ended:
                 continue
             causes = [_cause_of_end(rank, process) for rank, process in ended]
-            self._cause = min(
-                causes, key=lambda cause: " stopped: " in cause
-            )  # others' echoes last
+            # A worker that "stopped" has only lost touch with the one that failed.
+            self._cause = min(causes, key=lambda cause: " stopped: " in cause)
             for process in self._processes:
                 process.kill()
             return
@@ -71,7 +71,7 @@ class WorkerProcesses:
 def _cause_of_end(rank: int, process: "subprocess.Popen[str]") -> str:
     if process.returncode < 0:
         name = signal.Signals(-process.returncode).name
-        hint = ", perhaps for want of memory" if name == "SIGKILL" else ""
+        hint = ", perhaps because memory ran out" if name == "SIGKILL" else ""
         return f"worker {rank} was killed by {name}{hint}"
     if process.returncode in _WINDOWS_OUT_OF_MEMORY:
         return f"worker {rank} ran out of memory"
@@ -81,7 +81,8 @@ def _cause_of_end(rank: int, process: "subprocess.Popen[str]") -> str:
 
 @contextmanager
 def leave_with_parent() -> Iterator[str]:
-    """For a process that `WorkerProcesses` started. Yields its argument, and reports its failure."""
+    """Runs a process that `WorkerProcesses` started: yields its argument, reports its failure, and
+    exits when its parent does."""
 
     def wait_for_parent() -> None:
         os.read(sys.stdin.fileno(), 1)  # nothing is ever written: this returns when the pipe closes

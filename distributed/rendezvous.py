@@ -22,14 +22,14 @@ from .comm import Communicator
 from .plan import local_workers
 from .watchdog import Watchdog, exit_at_once
 
-IDLE_TIMEOUT = timedelta(days=24)  # between orders: a run may be paused, or a viewer left open
+IDLE_TIMEOUT = timedelta(days=24)  # between messages: a run may pause, or a viewer stay open
 NCCL_MARGIN = timedelta(minutes=2)  # torch's timeout aborts the process, so the watchdog goes first
 _LOOPBACK = "127.0.0.1"
 _CPU = torch.device("cpu")
 
 
 class Membership:
-    """One rank's. `control` carries orders."""
+    """One rank's place in the job. `control` carries rank 0's messages, over gloo."""
 
     def __init__(self, control: Communicator, timeout: timedelta) -> None:
         self.control, self._timeout = control, timeout
@@ -37,7 +37,7 @@ class Membership:
         self.all_stopped = False  # whether every rank is known to be leaving too
 
     def data_comm(self, by_nccl: bool, device: torch.device) -> Communicator:
-        """Every rank calls this, with the same choice."""
+        """Returns the communicator for tensors. Every rank calls this, with the same choice."""
         if not by_nccl:  # gloo sends only from the host's memory
             return Communicator(device if self.control.size == 1 else _CPU)
         self.uses_nccl = True
@@ -50,7 +50,7 @@ class Membership:
 def joined(
     rank: int, size: int, store_file: Path | None, timeout: timedelta, watchdog: Watchdog
 ) -> Iterator[Membership]:
-    """The ranks meet in the file `store_file`, or without one where their launcher says."""
+    """Joins the other ranks through `store_file`, or without one where their launcher says."""
     if size == 1 and store_file is None:
         yield Membership(Communicator(_CPU), timeout)
         return
@@ -89,7 +89,8 @@ def _launcher_store(rank: int, size: int, one_machine: bool, timeout: timedelta)
 
 @contextmanager
 def _on_loopback() -> Iterator[None]:
-    """Left to themselves, gloo and NCCL listen on the address that the machine's name has."""
+    """Keeps gloo and NCCL off the network. By default they listen on the address of the machine's
+    name."""
     before = dict(os.environ)
     interface = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
     settings = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}

@@ -13,16 +13,16 @@ from ..splat.camera import Camera
 # This covers both for lenses up to WIDEST_SLOPE, which is a field of view of 98 degrees.
 BOUND_DEVIATIONS = 6.0
 WIDEST_SLOPE = 1.15
-EDGE_PIXELS = 3  # the dilation's reach
+EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
 NOWHERE = np.array([[np.inf] * 3, [-np.inf] * 3])
 
 
 @dataclass(frozen=True)
 class Frustum:
-    """A camera, as rays."""
+    """A camera, as an eye and the rays through its pixels."""
 
     eye: np.ndarray  # [3]
-    rays: np.ndarray  # [3, 3]: times (x, y, 1), the world's direction of camera z 1
+    rays: np.ndarray  # [3, 3]: maps a pixel (x, y, 1) to its ray in the world, at depth 1
     width: int
     height: int
 
@@ -34,13 +34,15 @@ class Frustum:
         return Frustum(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
 
     def cell(self, box: np.ndarray) -> np.ndarray:
+        """Returns the floats that make the blend clip to `box`."""
         return layout.cell_floats(self.rays, self.eye, box)
 
     def route(self, heads: Tensor, reach: Tensor, boxes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Pairs of a Gaussian and a cell, for `heads` [N, HEAD] with their `reach` [N, 2].
+        """Returns the indices of pairs of a Gaussian and a cell that may blend it.
 
+        `heads` [N, HEAD] are projected Gaussians, and `reach` [N, 2] their half-extents in pixels.
         A Gaussian is blended at points that all have its depth, within the rectangle around its
-        footprint. It goes to every cell that the box around those points meets.
+        footprint. It goes to every cell that the bounding box of those points meets.
         """
         centres, depths = heads[:, layout.CENTRE], heads[:, layout.DEPTH, None]
         first = (centres - reach).clamp_min(0)
@@ -58,7 +60,7 @@ class Frustum:
 
 
 def bounds_of(means: Tensor, log_scales: Tensor) -> np.ndarray:
-    """[2, 3]: around everywhere that the Gaussians can show."""
+    """Returns the corners [2, 3] of a box around everywhere that the Gaussians can show."""
     if not len(means):
         return NOWHERE
     reach = BOUND_DEVIATIONS * log_scales.amax(1, keepdim=True).exp()
@@ -67,7 +69,7 @@ def bounds_of(means: Tensor, log_scales: Tensor) -> np.ndarray:
 
 
 def may_show(camera: Camera, bounds: np.ndarray) -> np.ndarray:
-    """Whether anything within each of `bounds` [..., 2, 3] can reach the picture."""
+    """Returns whether anything within each of `bounds` [..., 2, 3] can reach the picture."""
     filled = np.asarray((bounds[..., 0, :] <= bounds[..., 1, :]).all(-1))
     lens, size = np.array([camera.fx, camera.fy]), np.array([camera.width, camera.height])
     principal = np.array([camera.cx, camera.cy])

@@ -23,15 +23,15 @@ from .comm import Communicator
 POLL_SECONDS = 0.5
 BLAME_SECONDS = 2.0  # a connection breaks a moment before its cause is known
 GRACE_SECONDS = 20.0  # for the main thread to notice a failure by itself, and to clear up
-NCCL_GRACE_SECONDS = 2.0  # it never will, and torch may abort the process without our message
+NCCL_GRACE_SECONDS = 2.0  # under NCCL it never notices, and torch may abort without our message
 _CAUSE = "failure"
-_RESUME = "To go on with a training run, add --resume to its command."
+_RESUME = "A training run can go on from its last checkpoint: for a command, add --resume."
 
 
 class Watchdog:
     def __init__(self, local_cause: Callable[[], str | None] = lambda: None) -> None:
-        """`local_cause` tells of the ranks that this process has started."""
-        self.store: dist.Store | None = None  # where ranks that a launcher started leave word
+        """`local_cause` returns why a rank that this process started has ended, if one has."""
+        self.store: dist.Store | None = None  # where a launcher's ranks report a failure
         self._local_cause, self._left = local_cause, threading.Event()
         self._timed: tuple[Communicator, timedelta] | None = None
         self._told_at: float | None = None
@@ -49,7 +49,8 @@ class Watchdog:
 
     @contextmanager
     def timing(self, comm: Communicator, limit: timedelta) -> Iterator[None]:
-        """Inside the block, an NCCL comm may not stand still for `limit`. gloo times itself."""
+        """Ends the process if an NCCL communicator stalls for `limit` within the block. gloo has a
+        timeout of its own."""
         self._timed = (comm, limit) if comm.is_nccl else None
         try:
             yield
@@ -57,14 +58,15 @@ class Watchdog:
             self._timed = None
 
     def report(self, cause: str) -> None:
-        """Tells the other ranks. The first cause stays, since the later ones are its echoes."""
+        """Tells the other ranks of a failure. The first cause is kept, since later ones follow from
+        it."""
         if self.store is not None:
             with suppress(RuntimeError):  # the store has gone with its machine
                 self.store.compare_set(_CAUSE, "", cause.encode(errors="replace").decode())
                 self._told_at = self._told_at or time.monotonic()
 
     def first_cause(self) -> str | None:
-        """Why the ranks lost touch, if another has said so or is about to."""
+        """Returns why the ranks lost touch, if another rank has reported it or does so soon."""
         deadline = time.monotonic() + (BLAME_SECONDS if self._thread.is_alive() else 0)
         while (cause := self._cause()) is None and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS / 5)
@@ -103,12 +105,12 @@ class Watchdog:
 
 
 def gist(error: Exception) -> str:
-    """Without the place in gloo's source that leads its messages, or the advice after them."""
+    """Returns a message of gloo's without its source location or its advice."""
     return re.sub(r"^\[.*?\] ", "", str(error)).partition("\n")[0].partition(". ")[0]
 
 
 def exit_at_once() -> NoReturn:
-    """Without destructors: NCCL's wait for the other ranks."""
+    """Exits without running destructors, since NCCL's wait for the other ranks."""
     for stream in sys.stdout, sys.stderr:
         with suppress(OSError, ValueError):  # nobody reads it any more
             stream.flush()

@@ -1,6 +1,7 @@
 """One rank at work. Rank 0 is one too, and carries out its own orders as it gives them."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,17 +25,34 @@ from .shard import Shard
 MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave room for drift
 
 
+@dataclass
+class _Scene:
+    """What a rank keeps for one scene."""
+
+    shard: Shard
+    savings: frozenset[str]
+    photos: PhotoCache = field(default_factory=PhotoCache)
+    # By view and size: the tiles in which nearer ranks hid this one, when it was last trained.
+    hidden: dict[tuple[int, tuple[int, int]], Tensor] = field(default_factory=dict)
+    work: Counter[str] = field(default_factory=Counter)
+    context: ShardContext | None = None
+    unmeasured_steps: int = 0
+
+
 class Worker:
     def __init__(
         self, comm: Communicator, stages: Stages, limit: int | None, folder: Path | None
     ) -> None:
         self.comm, self.stages, self.limit, self._folder = comm, stages, limit, folder
-        self._work: Counter[str] = Counter()
+        self._scenes: dict[int, _Scene] = {}
+        self._selected = 0
         self._begin(messages.Begin(0, frozenset()))
 
     def handle(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor | None:
         """On rank 0, `rows` goes with a Receive, and the result is what the message makes."""
         match message:
+            case messages.Select():
+                self._select(message)
             case messages.Begin():
                 self._begin(message)
             case messages.Receive(rank):
@@ -48,7 +66,7 @@ class Worker:
             case messages.Refine(count, fade):
                 self.shard.refine(count, fade)
             case messages.Photo():
-                self._photos.add(message)
+                self._scene.photos.add(message)
             case messages.Train(specs):
                 return self._train(specs)
             case messages.Draw(draw, background):
@@ -65,21 +83,42 @@ class Worker:
 
     def report(self) -> messages.Report:
         pages, pager = self.shard.pages, self.shard.pager
-        work = {**self._work, "most resident": pager.most_resident, "paged in": pager.paged_in}
+        work = {
+            **self._scene.work,
+            "most resident": pager.most_resident,
+            "paged in": pager.paged_in,
+        }
         counts, bounds = [page.count for page in pages], [page.bounds.tolist() for page in pages]
         return messages.Report(counts, bounds, dict(self.comm.sent), work, peak_memory_mb())
 
+    @property
+    def shard(self) -> Shard:
+        return self._scene.shard
+
+    @property
+    def _scene(self) -> _Scene:
+        return self._scenes[self._selected]
+
     def _begin(self, message: messages.Begin) -> None:
+        self._free(self._selected)
         pager = Pager(self.stages.kernels.device, self.limit, self._folder)
-        self.shard = Shard(self.comm, pager, self.limit, message.sh_degree)
-        self._savings, self._row_floats = message.savings, self.shard.row_floats
-        self._photos = PhotoCache()
-        self._hidden: dict[tuple[int, tuple[int, int]], Tensor] = {}
-        self._context: ShardContext | None = None
-        self._unmeasured_steps = 0
+        shard = Shard(self.comm, pager, self.limit, message.sh_degree)
+        self._scenes[self._selected] = _Scene(shard, message.savings)
+
+    def _select(self, message: messages.Select) -> None:
+        for number in message.unused:
+            self._free(number)
+        if self._selected != message.scene and self._selected in self._scenes:
+            self.shard.pager.evict_all()  # the limit holds for all scenes together
+        self._selected = message.scene
+
+    def _free(self, number: int) -> None:
+        if scene := self._scenes.pop(number, None):
+            for page in scene.shard.pages:
+                scene.shard.pager.discard(page)
 
     def _pass(self, rows: Tensor | None, source: int, target: int) -> Tensor:
-        nothing = torch.empty(0, self._row_floats, dtype=torch.float32, device="cpu")
+        nothing = torch.empty(0, self.shard.row_floats, dtype=torch.float32, device="cpu")
         if self.comm.rank not in (source, target):
             return nothing
         if self.comm.rank == source:
@@ -94,9 +133,9 @@ class Worker:
         for spec, outcome in zip(specs, outcomes, strict=True):
             if self.comm.rank in spec.ranks:
                 self._train_step(spec, outcome)
-        self._photos.end_batch()
-        self._unmeasured_steps += len(specs)
-        if self._unmeasured_steps >= MEASURE_EVERY:
+        self._scene.photos.end_batch()
+        self._scene.unmeasured_steps += len(specs)
+        if self._scene.unmeasured_steps >= MEASURE_EVERY:
             self._measure()
         return self.comm.all_reduce("orders", outcomes)
 
@@ -106,9 +145,9 @@ class Worker:
         view, pages = self._projected(spec.draw, spec.ranks, 3)
         key = spec.view, spec.draw.camera_spec.size
         background = torch.tensor(spec.background, dtype=torch.float32, device=device)
-        image, _ = view.draw(background, True, self._hidden.get(key))
-        if "transmittance" in self._savings:
-            self._hidden[key] = view.hidden
+        image, _ = view.draw(background, True, self._scene.hidden.get(key))
+        if "transmittance" in self._scene.savings:
+            self._scene.hidden[key] = view.hidden
         first = self.comm.rank == spec.ranks[0]
         found = image.new_zeros(evidence.FLOATS) if step.measure else None
         loss, v_image = self.stages.loss(image, step, found if first else None)
@@ -124,7 +163,7 @@ class Worker:
 
     def _draw(self, draw: messages.DrawSpec, background: list[float]) -> Tensor:
         """[H, W, D + 1]: the colours, then the transmittance."""
-        if self._unmeasured_steps:
+        if self._scene.unmeasured_steps:
             self._measure()
         view, _ = self._projected(draw, list(self.comm.ranks), len(background))
         behind = torch.tensor(background, dtype=torch.float32, device=self.stages.kernels.device)
@@ -145,22 +184,22 @@ class Worker:
     def _current_context(self) -> ShardContext:
         partition = self.shard.partition
         assert partition, "settle the Gaussians first"
-        if not (self._context and self._context.partition is partition):
-            paged, all_tiles = self.limit is not None, "geometric" not in self._savings
+        if not (self._scene.context and self._scene.context.partition is partition):
+            paged, all_tiles = self.limit is not None, "geometric" not in self._scene.savings
             kernels = self.stages.kernels
-            self._context = ShardContext(
-                self.comm, kernels, partition, paged, all_tiles, self._work
+            self._scene.context = ShardContext(
+                self.comm, kernels, partition, paged, all_tiles, self._scene.work
             )
-            self._hidden = {}  # that was behind other planes
-        return self._context
+            self._scene.hidden = {}  # that was behind other planes
+        return self._scene.context
 
     def _measure(self) -> None:
         self.shard.measure()
-        self._unmeasured_steps = 0
+        self._scene.unmeasured_steps = 0
 
     def _step_of(self, spec: messages.StepSpec) -> Step:
         camera, draw = spec.draw.camera_spec.camera(), spec.draw
-        photo = self._photos.get(spec.view, draw.camera_spec.size)
+        photo = self._scene.photos.get(spec.view, draw.camera_spec.size)
         pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
         mask = photo.mask and np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2])
         view = View("", Path(), camera, pixels, mask if isinstance(mask, np.ndarray) else None)

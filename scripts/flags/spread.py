@@ -1,20 +1,18 @@
 """The flags that spread a scene over several devices, or past one device's memory."""
 
 import enum
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Option
 
-from ...splat.errors import InputError
 from ..console.progress import say
 
 if TYPE_CHECKING:
-    from ...distributed.model import ShardedModel
+    from ...distributed import Cluster
     from ...distributed.plan import Plan
 
 MAX_WORKERS = 1024
@@ -49,12 +47,6 @@ class Spread:
     page_dir: Path | None = None
     without: tuple[Saving, ...] = ()
 
-    def __post_init__(self) -> None:
-        if self.page_dir and self.max_resident is None:
-            raise InputError("--page-dir", "it is for --max-resident.", "Add that, or drop this.")
-        if self.without and (self.workers or 1) == 1 and "RANK" not in os.environ:
-            raise InputError("--without", "it is for --workers.", "Add that, or drop this.")
-
     def flags(self) -> list[str]:
         given = {name: value for name, value in vars(self).items() if value and name != "without"}
         pairs = [*given.items(), *(("without", saving) for saving in self.without)]
@@ -62,48 +54,28 @@ class Spread:
             word for name, value in pairs for word in ("--" + name.replace("_", "-"), str(value))
         ]
 
-    def fills_this_machine(self) -> bool:
-        """Whether all the Gaussians are on its devices at once."""
-        from ...distributed.plan import under_torchrun
-
-        return self.max_resident is None and not under_torchrun()
-
-    def follow(self, scratch: Path) -> None:
-        """A process that torchrun started as any rank but 0 works from here, and then exits."""
-        from ...distributed.plan import under_torchrun
-        from ...distributed.process_group import serve
-        from ..system import check_environment
-
-        if under_torchrun() and (rank := int(os.environ["RANK"])):
-            check_environment()
-            serve(rank, int(os.environ["WORLD_SIZE"]), self.page_dir, scratch)
-            raise Exit(0)
-
-    @contextmanager
-    def scene(
-        self, backend: str, scratch: Path, trains: bool = False
-    ) -> Iterator["ShardedModel | None"]:
-        """An empty one, or None if one device is to hold it all. A CPU pages to `scratch`."""
-        if (plan := self.plan(backend, scratch, trains)) is None:
-            yield None
-            return
-        from ...distributed.model import ShardedModel
-        from ...distributed.plan import local_workers, under_torchrun
-        from ...distributed.process_group import start_group
-        from ...raster.cpu.machine import usable_cores
-
-        if under_torchrun() and (here := local_workers(plan.workers)) > (cores := usable_cores()):
-            remedy = "Under Slurm, give --cpus-per-task to sbatch and to srun."
-            say(f"warning: {here} workers share {cores} of this machine's cores. {remedy}")
-        with start_group(plan) as group:
-            yield ShardedModel(group, frozenset(s.value for s in Saving if s not in self.without))
-
-    def plan(self, backend: str, scratch: Path, trains: bool = False) -> "Plan | None":
-        """None if one device is to hold it all. Refuses what cannot work, and starts nothing."""
-        from ...distributed.plan import make_plan, under_torchrun
+    def cluster(self, backend: str | None, scratch: Path, training: bool = False) -> "Cluster":
+        """Returns the cluster that the flags describe, not yet started."""
+        from ...distributed import Cluster
         from ..system import check_environment
 
         check_environment()
-        if (self.workers or 1) == 1 and self.max_resident is None and not under_torchrun():
-            return None
-        return make_plan(self.workers, backend, self.max_resident, self.page_dir, scratch, trains)
+        paging = {"max_resident": self.max_resident, "page_dir": self.page_dir}
+        cluster = Cluster(self.workers, **paging, without=self.without)
+        return cluster.for_run(backend, scratch, training)
+
+    def fills_this_machine(self) -> bool:
+        return self.cluster(None, Path()).fills_this_machine
+
+    def follow(self, scratch: Path) -> None:
+        self.cluster(None, scratch).serve_if_worker()
+
+    @contextmanager
+    def scene(self, backend: str, scratch: Path, trains: bool = False) -> Iterator[Any]:
+        with self.cluster(backend, scratch, trains) as cluster:
+            for note in cluster.notes():
+                say(f"warning: {note.with_remedy()}")
+            yield cluster.new_model() if cluster.is_needed else None
+
+    def plan(self, backend: str, scratch: Path, trains: bool = False) -> "Plan | None":
+        return self.cluster(backend, scratch, trains).plan()

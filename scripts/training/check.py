@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from ...codec.run.folder import RunFolder
-from ...distributed.process_group import check_room
+from ...distributed.plan import check_room
 from ...splat.backends.steppers import make_stepper
 from ...splat.camera import downscaled_size
 from ...splat.datasets.consistency.initial_scene import align_scene

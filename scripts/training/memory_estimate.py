@@ -14,9 +14,7 @@ import psutil
 import torch
 
 from ...codec.checks import gaussian_bytes
-from ...distributed.model import STEPS_PER_RANK
-from ...distributed.photos import KEPT_SHARE
-from ...distributed.plan import Plan, local_workers
+from ...distributed.plan import KEPT_SHARE, STEPS_PER_RANK, Plan, local_workers
 from ...raster.cpu.machine import default_machine
 from ...splat import Camera, Capture, View
 from ...splat.backends.parameters import STATE_FIELDS, value_fields

@@ -28,7 +28,7 @@ def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeyp
         trainer = Trainer(tiny, Settings(steps=25, max_gaussians=200), model=model)
         for _ in trainer.steps():
             pass
-        return trainer.scene(), len(worker._photos)
+        return trainer.scene(), len(worker._scene.photos)
 
     expected, everything = trained()
     room = 2.5 * tiny.views[0].pixels.nbytes
@@ -60,7 +60,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
             for step in batch[start : start + together]:
                 scene.start(step)
             losses += [outcome.loss for outcome in scene.outcomes(wait=True)]
-            assert len(worker._photos) <= (len(steps) if room else 0)
+            assert len(worker._scene.photos) <= (len(steps) if room else 0)
         return losses, Parameters.joined(list(scene.table().pieces())).rows()
 
     (expected, wanted), (losses, rows) = trained(1), trained(7)

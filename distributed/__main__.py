@@ -1,0 +1,12 @@
+"""A worker's process, as `process_group.start_group` starts it."""
+
+import json
+from pathlib import Path
+
+from .process_group import serve
+from .processes import leave_with_parent
+
+if __name__ == "__main__":
+    with leave_with_parent() as job:
+        rank, size, page_folder, store_file = json.loads(job)
+        serve(rank, size, page_folder and Path(page_folder), Path(), Path(store_file))

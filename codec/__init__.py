@@ -1,4 +1,7 @@
-"""Scene files and splat video."""
+"""Scene files, splat video, and the folders of training runs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .cameras_json import write_cameras
 from .formats import read_scene, write_scene
@@ -6,11 +9,42 @@ from .interchange.arrays import SceneWarning
 from .video.reader import VideoReader
 from .video.writer import VideoWriter
 
+if TYPE_CHECKING:
+    from .run.check import check_capture
+    from .run.results import write_run
+    from .run.scene_run import SceneRun
+    from .run.verdict import RunResult
+    from .run.video_run import VideoRun
+
 __all__ = [
+    "RunResult",
+    "SceneRun",
     "SceneWarning",
     "VideoReader",
+    "VideoRun",
     "VideoWriter",
+    "check_capture",
     "read_scene",
     "write_cameras",
+    "write_run",
     "write_scene",
 ]
+
+# These are imported on first use, so that reading a file does not wait for the trainers.
+_MODULES = {
+    "RunResult": ".run.verdict",
+    "SceneRun": ".run.scene_run",
+    "VideoRun": ".run.video_run",
+    "check_capture": ".run.check",
+    "write_run": ".run.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -21,7 +21,7 @@ from .commands.train_scene import train_scene
 from .commands.train_video import train_video
 from .commands.view_scene import view_scene
 from .console.failure import failing_plainly
-from .console.notes import NotePrinter
+from .console.notes import NotePrinter, printing_logs
 
 COMMANDS = {
     "train-scene": train_scene,
@@ -122,7 +122,7 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a file's name need not be Unicode
             stream.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), printing_logs():
         warnings.showwarning = NotePrinter()
         app()
 

@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from .camera import Camera
     from .datasets.capture import Capture, View
     from .datasets.load import load_capture
+    from .datasets.video.load import load_footage
     from .gaussians import Gaussians
     from .rendering.evaluation import Evaluation, evaluate
     from .rendering.render import render
+    from .sfm.solve import SolvedCapture, solve_poses
     from .train.settings import Settings
     from .train.trainer import Progress, Trainer
 
@@ -23,11 +25,14 @@ __all__ = [
     "InputError",
     "Progress",
     "Settings",
+    "SolvedCapture",
     "Trainer",
     "View",
     "evaluate",
     "load_capture",
+    "load_footage",
     "render",
+    "solve_poses",
 ]
 
 # Imported on first use, so that a command can catch InputError without waiting for torch.
@@ -38,11 +43,14 @@ _MODULES = {
     "Gaussians": ".gaussians",
     "Progress": ".train.trainer",
     "Settings": ".train.settings",
+    "SolvedCapture": ".sfm.solve",
     "Trainer": ".train.trainer",
     "View": ".datasets.capture",
     "evaluate": ".rendering.evaluation",
     "load_capture": ".datasets.load",
+    "load_footage": ".datasets.video.load",
     "render": ".rendering.render",
+    "solve_poses": ".sfm.solve",
 }
 
 

@@ -1,5 +1,6 @@
 """Remarks for the user that do not stop the work."""
 
+from datetime import timedelta
 from typing import Self
 
 
@@ -21,3 +22,12 @@ class Note(str):
 
     def with_remedy(self) -> str:
         return f"{self} {self.remedy}".rstrip()
+
+    def labelled(self) -> str:
+        """Returns the note as a line to show, which begins with "warning:" or "note:"."""
+        return f"{'warning' if self.remedy else 'note'}: {self.with_remedy()}"
+
+
+def duration(seconds: float) -> str:
+    """Returns a time as MM:SS, with the hours in front if there are any."""
+    return str(timedelta(seconds=round(min(seconds, 1e9)))).removeprefix("0:")

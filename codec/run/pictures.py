@@ -1,4 +1,5 @@
-"""held-out/, where a run puts each render beside its photo, and where users keep pictures too."""
+"""The folder held-out/, where a run puts each render beside its photo. Users keep pictures there
+too, so a run marks its own."""
 
 import os
 import zlib
@@ -40,7 +41,7 @@ class HeldOutPictures:
         self.path = path
 
     def write(self, photo_name: str, pixels: np.ndarray, replace: bool = False) -> None:
-        """Under the first of its names that is free, or that is ours if it may `replace` one."""
+        """Writes under the first free name. With `replace`, it may take a marked picture's name."""
         path = next(
             path
             for path in self._names(photo_name)
@@ -54,13 +55,14 @@ class HeldOutPictures:
             Image.fromarray(pixels).save(file, "PNG", **options)
 
     def written(self, metrics: Path) -> list[Path]:
-        """The pictures that runs put here. `metrics` is the last run's metrics.json."""
+        """Returns the pictures that runs put here. `metrics` is the last run's metrics.json."""
         found = sorted(path for path in self.path.rglob("*.png") if path.is_file())
         marked = [path for path in found if self._is_marked(path)]
         return marked or sorted(self._listed_in(metrics).intersection(found))
 
     def _names(self, photo_name: str) -> Iterator[Path]:
-        """a.jpg and a.png are different photos, and a.png may also be a file of the user's."""
+        """Yields ever longer names, since a.jpg and a.png are different photos, and a.png may also
+        be a file of the user's."""
         path = self.path / photo_name
         return (path.with_name(path.name + ".png" * n) for n in count(path.suffix != ".png"))
 
@@ -73,7 +75,7 @@ class HeldOutPictures:
         return False
 
     def _listed_in(self, metrics: Path) -> set[Path]:
-        """Those of a run that was stored by version 1.0, which marked none."""
+        """Returns the pictures of a run of version 1.0, which marked none."""
         try:
             run = msgspec.json.decode(metrics.read_bytes(), type=_Metrics)
         except (OSError, ValueError, RecursionError):

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
-from ...codec.run.chart import Point, chart
+from ...codec.run.plots import Point, chart
 from ...splat import Camera, Capture, Gaussians, InputError
 from ...splat.rendering.evaluation import comparison_views, psnr_between, score
 from ...splat.rendering.framing import frame_scene

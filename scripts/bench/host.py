@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...codec.run.history import History
+from ...codec.run.saving import Saver
+from ...codec.run.scene_run import CHECKPOINT_INTERVAL, train_steps
 from ...raster import rasterization
 from ...raster.cpu import _native
 from ...raster.cuda.device import Command, Kernel, Launch, Replay
@@ -22,11 +25,7 @@ from ...splat import Capture, Settings, Trainer, View
 from ...splat.backends import evidence
 from ...splat.backends.cuda.fused_step import CudaStepper
 from ..console.tables import Row
-from ..report.history import History
-from ..report.run import Run
-from ..training.options import RunOptions
-from ..training.run import CHECKPOINT_INTERVAL, run_steps
-from ..training.saving import Saver
+from ..console.training import show_steps
 from .generated_scene import generated_scene, orbit
 
 STEPS, CALLS = 5000, 2000
@@ -114,8 +113,8 @@ def _training(settings: Settings) -> IdleCard:
     stepper = CudaStepper(card)
     stepper.name = "cpu"  # which then draws the few pictures that score the run's progress
     trainer = Trainer(capture, settings, generated_scene(_GAUSSIANS), stepper=stepper)
-    saver = Saver(trainer, lambda: None, CHECKPOINT_INTERVAL, is_resumed=False)
-    run_steps(Run(trainer, RunOptions(), History(), None, None), lambda _: None, saver, Event())
+    saver = Saver(trainer, lambda: None, CHECKPOINT_INTERVAL)
+    show_steps("Training", train_steps(trainer, History(), saver, Event()))
     return card
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from typer import Exit
 
 from ...codec import read_scene
-from ...codec.run.chart import Point, chart
 from ...codec.run.folder import RunFolder
+from ...codec.run.plots import Point, chart
 from ...splat import Capture
 from ...splat.rendering.evaluation import score
 from ...splat.rendering.renderer import Renderer

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from ...codec import VideoReader, VideoWriter, read_scene
-from ...codec.run.chart import Point, chart
+from ...codec.run.plots import Point, chart
 from ...codec.video.frame_files import frame_files
 from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL

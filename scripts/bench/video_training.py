@@ -10,14 +10,14 @@ import numpy as np
 from scipy import ndimage
 
 from ...codec import read_scene
+from ...codec.run.folder import VideoFolder
+from ...codec.run.options import VIDEO_PRESETS
 from ...splat import View
 from ...splat.datasets.video.load import load_footage
 from ...splat.rendering.evaluation import decibels
 from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
-from ..footage.folder import VideoFolder
-from ..footage.options import PRESETS, PresetName
 from .training import run_command
 
 SAMPLES = 7  # frames that are looked at closely, spread over the run
@@ -63,7 +63,7 @@ def _frame_rows(
     capture: Path, folder: VideoFolder, count: int, downscale: float | None
 ) -> list[Row]:
     """Most of a picture is still, and would hide a blurred performer from its PSNR."""
-    max_side = PRESETS[PresetName.standard].max_side
+    max_side = VIDEO_PRESETS["standard"].max_side
     footage = load_footage(
         capture, frames=count, downscale=downscale, max_side=max_side, hold_out=True
     )

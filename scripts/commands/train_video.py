@@ -1,4 +1,4 @@
-"""`train-video`: its flags. footage/run.py does the work."""
+"""`train-video`: trains a scene for each frame of multi-camera footage."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...splat.errors import InputError
+from ..console.interruption import deferred_interruption
+from ..console.progress import amount, say
 from ..flags import training
 from ..flags.vectors import parse_background, parse_up
-from ..footage.options import VideoOptions
-from ..training.options import RunOptions
 from .importing import quickly
 
 
@@ -26,6 +26,7 @@ def train_video(
     evaluate: Annotated[
         bool, Option("--eval", help="Hold out the test cameras, and score every frame on those.")
     ] = False,
+    lpips: training.Lpips = False,
     preset: training.Preset = None,
     steps: Annotated[int | None, Option(metavar="N", help="Steps for the first frame.")] = None,
     time: Annotated[
@@ -51,23 +52,50 @@ def train_video(
     """Train a scene for each frame of multi-camera footage."""
     if not (capture or resume):
         raise InputError("CAPTURE", "none is given.", "Name the footage's folder.")
-    training.refuse_both(resume, overwrite)
-    first = RunOptions(
-        capture=training.remembered(capture),
-        preset=preset,
+    with quickly():
+        from ...codec import VideoRun
+        from ..console.training import (
+            advising,
+            print_scores,
+            print_verdict,
+            show_frames,
+            show_steps,
+        )
+        from ..system import check_environment
+
+    check_environment()
+    run = VideoRun(
+        capture,
+        output=output,
+        resume=resume,
+        overwrite=overwrite,
+        frames=frames,
+        hold_out=evaluate,
+        lpips=lpips,
+        preset=preset and preset.value,
         steps=steps,
-        time=time,
+        seconds=time,
+        frame_steps=frame_steps,
         max_gaussians=max_gaussians,
         downscale=downscale,
         sh_degree=sh_degree,
-        eval=evaluate or None,
         seed=seed,
         background=None if background is None else parse_background(background),
         up=None if up is None else parse_up(up),
         backend=backend,
     )
-    options = VideoOptions(first, frames, frame_steps)
-    with quickly():
-        from ..footage.run import run_video_training
-
-    run_video_training(options, output.expanduser(), resume=resume, overwrite=overwrite)
+    folder = run.folder
+    resuming = ["train-video", "-o", folder.path, "--resume"]
+    with run, deferred_interruption() as stop, advising(run, resuming):
+        show_steps("First frame", run.steps(stop=stop))
+        show_frames(run.frames(stop=stop), len(run.trainer.footage))
+        result = run.finish(stop=stop)
+    metrics = result.metrics
+    done = amount(metrics["frames"], "frame")
+    if not result.verdict:
+        say(f"The run is finished, at {done}.\nTo go on, give a larger --frames.")
+    summary = f"{done} of {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s"
+    print(f"{folder.frames}: {summary}")
+    print_scores(folder.pictures, metrics)
+    if result.verdict:
+        print_verdict(result)

@@ -55,7 +55,7 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
                 _leave(f"error: {error}.", error, 2)
             raise
         except KeyboardInterrupt as error:
-            _leave("Stopped.", error, 1)
+            _leave(str(error) or "Stopped.", error, 1)
 
     return run
 
@@ -66,7 +66,8 @@ def _as_flag(name: str, value: object) -> str:
     flag = _FLAGS.get(name, name).replace("_", "-")
     if value is None or isinstance(value, bool):
         return f"--no-{flag}" if value is False else f"--{flag}"
-    return f"--{flag} {value}"
+    text = ",".join(f"{x:g}" for x in value) if isinstance(value, tuple) else value
+    return f"--{flag} {text}"
 
 
 def cause_of(error: OSError) -> str:

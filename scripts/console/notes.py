@@ -1,8 +1,32 @@
-"""Python's warnings, printed as notes."""
+"""Printing Python's warnings as notes, and the library's log."""
 
+import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from .progress import say
+
+
+class _LogPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def printing_logs() -> Iterator[None]:
+    """Inside the block, each line that the library logs is printed as it is."""
+    logger, printer = logging.getLogger("tilesplat"), _LogPrinter()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(printer)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 class NotePrinter:

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from datetime import timedelta
 from types import TracebackType
 
 BAR_INTERVAL = 0.1  # seconds between updates
@@ -14,10 +13,6 @@ LINE_INTERVAL = 5.0
 def say(message: str) -> None:
     with suppress(OSError):  # a log on a full disk, or a closed terminal, must not end the work
         print(message, file=sys.stderr, flush=True)
-
-
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(min(seconds, 1e9)))).removeprefix("0:")
 
 
 def amount(count: int, noun: str) -> str:

@@ -1,12 +1,16 @@
 """The flags of the commands that train."""
 
-from pathlib import Path
+from enum import StrEnum
 from typing import Annotated
 
 from typer import Option
 
-from ...splat.errors import InputError
-from ..training.presets import PresetName
+
+class PresetName(StrEnum):
+    draft = "draft"
+    standard = "standard"
+    best = "best"
+
 
 OUTPUT = Option("--output", "-o", metavar="DIR", help="The folder for the results.")
 Preset = Annotated[PresetName | None, Option(help="Steps and picture size.  [default: standard]")]
@@ -23,6 +27,7 @@ Background = Annotated[
 Up = Annotated[
     str | None, Option(metavar="AXIS", help="Up, as z, -y or X,Y,Z.  [default: guessed]")
 ]
+Lpips = Annotated[bool, Option("--lpips", help="With --eval, score LPIPS too. Needs the extra.")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in DIR.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in DIR.")]
 
@@ -32,13 +37,3 @@ RefinePoses = Annotated[bool | None, Option(help="Correct small errors in the ph
 Antialiased = Annotated[bool | None, Option(help="Train a scene that holds up at any distance.")]
 Sky = Annotated[bool | None, Option(help="Keep the sky far away.")]
 Surface = Annotated[bool, Option("--surface", help="Flatten Gaussians onto surfaces, for a mesh.")]
-
-
-def refuse_both(resume: bool, overwrite: bool) -> None:
-    if resume and overwrite:
-        raise InputError("--resume", "it keeps what --overwrite discards.", "Give one of them.")
-
-
-def remembered(path: Path | None) -> str | None:
-    """As a checkpoint keeps it, so that the run resumes from any working folder."""
-    return path and str(path.expanduser().absolute())

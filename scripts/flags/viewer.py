@@ -1,8 +1,10 @@
 """The flags of every command that serves a page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -11,6 +13,7 @@ from ...viewer.access import DEFAULT_HOST, DEFAULT_PORT, Address, Door
 
 if TYPE_CHECKING:
     from ...splat.mesh.drawing import MeshRenderer
+    from ...splat.train.trainer import Progress, Trainer
     from ...viewer.player.site import Content
     from ...viewer.studio.source import Source
     from ...viewer.studio.studio import Studio
@@ -63,6 +66,19 @@ class ViewerOptions:
         with Studio(source, door, mesh) as studio, self._browser(door):
             self.announce(door)
             yield studio
+
+    @contextmanager
+    def watching(
+        self, trainer: "Trainer", file: Path, save: Callable[[], None], stop: Event
+    ) -> Iterator[Callable[["Progress"], None]]:
+        """Yields what to call after each step."""
+        from ...viewer.studio.live import LiveRun
+        from ..console.progress import say
+
+        run = LiveRun(trainer, file, save, say)
+        with self.studio(run) as studio:
+            yield lambda progress: run.between_steps(progress, studio, stop)
+            run.end(studio)
 
     @contextmanager
     def player(self, files: Mapping[str, "Content"]) -> Iterator[None]:

@@ -18,10 +18,11 @@ from ...splat.io.staging import staged, write_json
 from ...splat.mesh.audit import audit
 from ...splat.mesh.meshing import EmptyMeshError, Meshed, MeshSettings, Progress, make_mesh
 from ...splat.mesh.toolkit import load_open3d
+from ...splat.notes import duration
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ..commands.mesh_scene import MeshOptions
-from ..console.progress import Stages, duration, say
+from ..console.progress import Stages, say
 from ..opening.cameras import cameras_for
 from ..opening.held_out_photos import HeldOutPhotos
 from ..opening.scene import OpenedScene, open_to_draw

@@ -21,10 +21,10 @@ SWAP_PATIENCE = 60.0  # seconds for another run to put its own files into the sa
 
 
 @contextmanager
-def claimed_folder(folder: Path, label: str = "") -> Iterator[None]:
+def claimed_folder(folder: Path, label: str = "", entry: str = "") -> Iterator[None]:
     """Creates and locks a folder that the block fills as it goes. A new one that stays empty is
-    removed again."""
-    with _made(folder, label), _claimed(folder, "", label):
+    removed again. With `entry`, only that name in the folder is locked."""
+    with _made(folder, label), _claimed(folder, entry, label):
         yield
 
 

@@ -11,13 +11,67 @@ import imageio_ffmpeg
 from PIL import Image
 
 from ..errors import InputError
-from .video_color import VideoColor
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts"),
     *(".mpg", ".mpeg", ".3gp", ".wmv", ".flv", ".mxf"),
 )
 _REMEDY = "Copy it from the camera again, or export it as an H.264 MP4."
+
+
+_HDR = {"smpte2084": "PQ", "arib-std-b67": "HLG"}
+_WIDE_PRIMARIES = {"bt2020": "BT.2020", "smpte432": "Display P3", "smpte431": "DCI-P3"}
+_UNTAGGED = "unknown", "reserved"
+_STANDARD_DEFINITION = 576, 1024  # the most that its shorter and its longer side have
+_SRGB = "iec61966-2-1"
+# The pixel format's brackets hold the matrix, primaries and transfer, or one name for all three.
+_TAGS = re.compile(r"[(,] ?(?:([\w-]+)/([\w-]+)/([\w-]+)|(bt709|bt470bg|smpte170m|smpte240m))[,)]")
+# HDR's reference white of 203 nits (ITU-R BT.2408) becomes 1. Up to half of that stays linear, and
+# the rest, to 1000 nits, rolls off. The curve is fixed, so a surface keeps its colour throughout.
+# Without agamma=0, zscale takes a short cut through HLG that oversaturates.
+_TO_LINEAR = "zscale=tin={}:pin={}:t=linear:npl=203:agamma=0,format=gbrpf32le,zscale=p=bt709"
+_TONE_MAP = "tonemap=mobius:param=0.5:peak=4.93:desat=0"
+
+
+@dataclass(frozen=True)
+class VideoColor:
+    """A video's colour tags, in ffmpeg's names, and the filters that convert it to sRGB. ffmpeg
+    applies a tagged matrix and range by itself."""
+
+    matrix: str | None  # to assume, if none is tagged
+    primaries: str
+    transfer: str
+
+    @staticmethod
+    def of(stream: str, size: tuple[int, int], by_ffmpeg: bool) -> "VideoColor":
+        """`stream` is the line in which ffmpeg describes it."""
+        tags = _TAGS.search(stream)
+        matrix, primaries, transfer = (tags and (tags[4] or tags[n]) for n in (1, 2, 3))
+        if not primaries or primaries in _UNTAGGED:
+            primaries = "bt2020" if transfer in _HDR else "bt709"
+        assumed = None
+        if (not matrix or matrix in _UNTAGGED) and re.search(r", (yuv|uyvy|yuyv|nv)", stream):
+            # Cameras and players take HD for BT.709. ffmpeg encodes RGB by BT.601 at any size.
+            is_hd = min(size) > _STANDARD_DEFINITION[0] or max(size) > _STANDARD_DEFINITION[1]
+            assumed = "bt709" if is_hd and not by_ffmpeg else "smpte170m"
+            assumed = "bt2020nc" if primaries == "bt2020" else assumed
+        # Ordinary video is shown on the screens that photos are, so its curve counts as theirs.
+        return VideoColor(assumed, primaries, transfer if transfer in _HDR else _SRGB)
+
+    def filters(self) -> list[str]:
+        filters = [f"setparams=colorspace={self.matrix}"] if self.matrix else []
+        if self.transfer in _HDR or self.primaries in _WIDE_PRIMARIES:
+            filters.append(_TO_LINEAR.format(self.transfer, self.primaries))
+            filters += [_TONE_MAP] * (self.transfer in _HDR)
+            filters.append(f"zscale=t={_SRGB}:agamma=0,format=gbrp")
+        return filters
+
+    def facts(self) -> list[str]:
+        if self.transfer in _HDR:
+            return [f"{_HDR[self.transfer]} HDR, tone-mapped"]
+        if self.primaries in _WIDE_PRIMARIES:
+            return [f"converted from {_WIDE_PRIMARIES[self.primaries]}"]
+        return []
 
 
 @dataclass(frozen=True)
@@ -34,7 +88,7 @@ class Video:
 
     @property
     def frame_count(self) -> int:
-        """An estimate."""
+        """The count of frames, estimated from the duration."""
         return round(self.seconds * self.fps)
 
     def describe(self) -> str:
@@ -43,13 +97,13 @@ class Video:
         return ", ".join(facts + self.color.facts())
 
     def previews(self, side: int) -> Generator[Image.Image]:
-        """Every frame, in grey, at most `side` pixels a side."""
+        """Yields every frame in grey, at most `side` pixels a side."""
         scale = min(side / max(self.width, self.height), 1)
         size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
         return self._decode([f"scale={size[0]}:{size[1]}:flags=area"], "L", size)
 
     def frames(self, numbers: Sequence[int]) -> Generator[Image.Image]:
-        """Those frames, in colour. `numbers` ascend."""
+        """Yields the frames with these numbers, which must ascend, in colour."""
         filters = [f"select='{_is_one_of(numbers)}'", *self.color.filters()]
         filters.append(f"scale={self.width}:{self.height}:flags=accurate_rnd+full_chroma_int")
         return self._decode(filters, "RGB", (self.width, self.height))
@@ -84,7 +138,7 @@ def is_video(path: Path) -> bool:
 
 
 def open_video(path: Path) -> Video:
-    """Reads its header only."""
+    """Describes a video from its header, without decoding it."""
     said = subprocess.run(_reading(path), capture_output=True, check=False).stderr
     text = said.decode(errors="replace")
     streams = re.split(r"^  Stream #", text, flags=re.MULTILINE)[1:]
@@ -122,7 +176,8 @@ def _reading(path: Path) -> list[str]:
 
 
 def _is_one_of(numbers: Sequence[int]) -> str:
-    """As a search tree, because ffmpeg limits how deep an expression may nest."""
+    """Returns an ffmpeg expression that selects these frames. It is a binary search, because
+    ffmpeg limits how deep an expression may nest."""
     if len(numbers) == 1:
         return f"eq(n,{numbers[0]})"
     if numbers[-1] - numbers[0] == len(numbers) - 1:

@@ -1,6 +1,6 @@
-"""Solving poses for photos or a video that come without any.
+"""Structure from motion: solving camera poses for photos or a video that come without any.
 
-`unposed` finds the input, `selection` picks frames, `shots` prepares them, `process` runs `solver`
-on them in a process of its own, `judgement` weighs the model, and `solve` puts the steps together
-and keeps the result.
+`solve` runs the steps and stores the result. `inputs` finds the files, `keyframes` picks among
+them, `images` makes working copies, `process` runs `solver` on those in a process of its own, and
+`diagnostics` checks the model by its `parallax` and `uncertainty`.
 """

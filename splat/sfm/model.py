@@ -1,4 +1,4 @@
-"""A solved model with its tracks, which loading a capture has no use for."""
+"""Reading a solved model with its tracks, which the capture loader skips."""
 
 import struct
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ _KEYPOINT = np.dtype([("xy", "<f8", 2), ("point", "<i8")])
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """N shots, P points, and the O observations of a point in a shot, ordered by point."""
+class SparseModel:
+    """N images, P points, and the O observations of a point in an image, ordered by point."""
 
     names: list[str]
-    lenses: list[Lens]  # each shot's
+    lenses: list[Lens]  # each image's
     poses: np.ndarray  # [N, 3, 4], world to camera
     points: np.ndarray  # [P, 3]
-    shot_of: np.ndarray  # [O]
+    image_of: np.ndarray  # [O]
     point_of: np.ndarray  # [O]
     pixels: np.ndarray  # [O, 2]
 
@@ -40,31 +40,34 @@ class Model:
         return -np.einsum("nji,nj->ni", self.poses[:, :, :3], self.poses[:, :, 3])
 
     def observations(self) -> csr_array:
-        """[N, P]: one more than each observation's index."""
-        numbers = 1 + np.arange(len(self.shot_of))
+        """Returns an [N, P] matrix that holds one more than each observation's index."""
+        numbers = 1 + np.arange(len(self.image_of))
         shape = len(self.names), len(self.points)
-        return csr_array((numbers, (self.shot_of, self.point_of)), shape)
+        return csr_array((numbers, (self.image_of, self.point_of)), shape)
 
     def overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The pairs of shots that share points, both ways round, and how many they share."""
+        """Returns the pairs of images that share points, both ways round, and their counts."""
         seen = self.observations().astype(bool).astype(np.int32)
         shared = coo_array(seen @ seen.T)
         others = shared.row != shared.col
         return shared.row[others], shared.col[others], shared.data[others]
 
 
-def spread(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most that many of them, evenly spaced."""
+def subsample(rows: np.ndarray, most: int) -> np.ndarray:
+    """Returns at most `most` rows, evenly spaced."""
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.intp)]
 
 
-def read_model(folder: Path) -> Model:
-    """As the solver wrote it. The loader's readers go first, and refuse a damaged file."""
+def read_model(folder: Path) -> SparseModel:
+    """Reads the solver's binary model. The loader's readers go first, to refuse a damaged file."""
     path, cameras = folder / "images.bin", read_binary_cameras(folder / "cameras.bin")
-    images, points = read_binary_images(path), read_binary_points(folder / "points3D.bin").positions
+    records, points = (
+        read_binary_images(path),
+        read_binary_points(folder / "points3D.bin").positions,
+    )
     numbers = _point_numbers(read_bytes(folder / "points3D.bin"))
     names, lenses, poses, seen = [], [], [], [np.empty(0, _KEYPOINT)]
-    for image, keypoints in zip(images, _keypoints(read_bytes(path)), strict=True):
+    for image, keypoints in zip(records, _keypoints(read_bytes(path)), strict=True):
         if not isinstance(image, ColmapImage) or not isinstance(
             lens := cameras.get(image.camera_id), Lens
         ):
@@ -74,13 +77,13 @@ def read_model(folder: Path) -> Model:
         poses.append(image.world_to_camera(path)[:3])
         seen.append(keypoints[keypoints["point"] >= 0])
     every = np.concatenate(seen)
-    shot_of = np.repeat(np.arange(len(names)), [len(some) for some in seen[1:]])
+    image_of = np.repeat(np.arange(len(names)), [len(some) for some in seen[1:]])
     point_of = np.array([numbers.get(number, -1) for number in every["point"].tolist()], np.intp)
-    # Two keypoints of one shot can share a point. One of them is enough.
-    order = np.unique(point_of * len(names) + shot_of, return_index=True)[1]
+    # Two keypoints of one image can share a point. One of them is enough.
+    order = np.unique(point_of * len(names) + image_of, return_index=True)[1]
     order = order[point_of[order] >= 0]
-    model = Model(
-        names, lenses, np.array(poses), points, shot_of[order], point_of[order], every["xy"][order]
+    model = SparseModel(
+        names, lenses, np.array(poses), points, image_of[order], point_of[order], every["xy"][order]
     )
     if not (
         len(order) and np.isfinite(model.pixels).all() and (np.abs(points) < MAX_COORDINATE).all()
@@ -105,7 +108,7 @@ def _keypoints(data: bytes) -> list[np.ndarray]:
 
 
 def _point_numbers(data: bytes) -> dict[int, int]:
-    """Each id's place in the file."""
+    """Maps each point's id to its index in the file."""
     numbers, offset, place = {}, _COUNT.size, 0
     while offset < len(data):
         numbers[_COUNT.unpack_from(data, offset)[0]] = place

@@ -1,7 +1,7 @@
-"""Whether the camera moved enough for depth, or only turned.
+"""Measuring whether the camera moved enough to give depth, or only rotated.
 
 A solver may explain a turn as a wrong focal length and a curved path before a made-up surface, with
-wide triangulation angles and a small error. So the matches themselves are asked too: can a turn
+wide triangulation angles and a small error. So the matches themselves are tested: can a turn
 alone, with any lens, account for them? A slide along a flat subject is the limit of a turn with an
 ever longer lens, so the two are measured side by side.
 """
@@ -11,21 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .model import Model, spread
+from .model import SparseModel, subsample
 
-SHOTS, MATCHES = 30, 150  # that are sampled; the answer is one for the whole capture
-LEAST_SHARED, LEAST_SHARE = 15, 0.05  # points in common, and of a shot's own, for a pair to count
-# Of the points and of the shots. Sky and far hills have no parallax in any capture.
+IMAGES, MATCHES = 30, 150  # that are sampled; the answer is one for the whole capture
+LEAST_SHARED, LEAST_SHARE = 15, 0.05  # points in common, and of an image's own, for a pair to count
+# It is taken over points and over images, as sky and far hills have no parallax in any capture.
 PERCENTILE = 75
-FOCALS = (
-    0.3,
-    0.5,
-    0.8,
-    1.3,
-    2.0,
-    4.0,
-    10.0,
-)  # over the longer side: where the search starts and ends
+# Focal lengths, over the longer side. The search starts at the best, and stays within them.
+FOCALS = 0.3, 0.5, 0.8, 1.3, 2.0, 4.0, 10.0
 ENDLESS_FOCAL = 1000.0
 _OUTLIER = 0.002  # of the longer side: larger errors count for less in the fit
 _MOST_DISTORTION, _MOST_EVALUATIONS = 1.0, 30
@@ -33,24 +26,24 @@ _MOST_DISTORTION, _MOST_EVALUATIONS = 1.0, 30
 
 @dataclass(frozen=True)
 class Parallax:
-    """Between each shot and the one that sees its points from furthest aside. In degrees."""
+    """Angles in degrees, between each image and the partner with the widest baseline."""
 
     angle: float  # of triangulation, as the model has it
     turn: float  # between the two directions of view, likewise
-    model_error: float  # what the model leaves of the matches unexplained,
-    turn_error: float  # and a turn on the spot,
-    slide_error: float  # and a slide along a flat subject
+    model_error: float  # the matches' residual under the model
+    turn_error: float  # under a pure rotation
+    slide_error: float  # under a translation along a flat subject
 
 
 @dataclass(frozen=True, eq=False)
 class _Pair:
-    shots: tuple[int, int]
+    images: tuple[int, int]
     observations: np.ndarray  # [2, M]
     angle: float
 
 
-def measure_parallax(model: Model) -> Parallax | None:
-    """None if no two shots have points enough in common."""
+def measure_parallax(model: SparseModel) -> Parallax | None:
+    """Returns None if no two images have enough points in common."""
     if not (pairs := _widest_pairs(model)):
         return None
     turns = _Turns(model, pairs)
@@ -62,7 +55,7 @@ def measure_parallax(model: Model) -> Parallax | None:
         each = [np.percentile(np.linalg.norm(error, axis=-1), PERCENTILE) for error in errors]
         return float(np.degrees(np.percentile(each, PERCENTILE) * np.median(fields)))
 
-    cosines = np.clip([np.dot(*model.poses[list(pair.shots), 2, :3]) for pair in pairs], -1, 1)
+    cosines = np.clip([np.dot(*model.poses[list(pair.images), 2, :3]) for pair in pairs], -1, 1)
     return Parallax(
         angle=float(np.percentile([pair.angle for pair in pairs], PERCENTILE)),
         turn=float(np.percentile(np.degrees(np.arccos(cosines)), PERCENTILE)),
@@ -72,31 +65,31 @@ def measure_parallax(model: Model) -> Parallax | None:
     )
 
 
-def _widest_pairs(model: Model) -> list[_Pair]:
+def _widest_pairs(model: SparseModel) -> list[_Pair]:
     seen, (first, second, shared) = model.observations(), model.overlaps()
     enough = shared >= np.maximum(LEAST_SHARED, LEAST_SHARE * np.diff(seen.indptr)[first])
-    rows = [slice(*seen.indptr[shot : shot + 2]) for shot in range(len(model.names))]
+    rows = [slice(*seen.indptr[image : image + 2]) for image in range(len(model.names))]
     centres = model.centres
 
     def pair_of(a: int, b: int) -> _Pair:
         points, *places = np.intersect1d(seen.indices[rows[a]], seen.indices[rows[b]], True, True)
         both = np.array([seen.data[rows[n]][at] - 1 for n, at in zip((a, b), places, strict=True)])
-        u, v = (model.points[points] - centres[shot] for shot in (a, b))
+        u, v = (model.points[points] - centres[image] for image in (a, b))
         angles = np.arctan2(np.linalg.norm(np.cross(u, v), axis=1), (u * v).sum(1))
         angle = float(np.degrees(np.percentile(angles, PERCENTILE)))
-        return _Pair((a, b), spread(both.T, MATCHES).T, angle)
+        return _Pair((a, b), subsample(both.T, MATCHES).T, angle)
 
     return [
         max((pair_of(a, b) for b in second[enough & (first == a)]), key=lambda pair: pair.angle)
-        for a in spread(np.unique(first[enough]), SHOTS)
+        for a in subsample(np.unique(first[enough]), IMAGES)
     ]
 
 
-def _reprojection_errors(model: Model, pair: _Pair) -> np.ndarray:
-    """[M, 4], in longer sides. Both shots' count, as they do in the error of a turn."""
+def _reprojection_errors(model: SparseModel, pair: _Pair) -> np.ndarray:
+    """Returns both images' errors, [M, 4], as shares of the picture's longer side."""
     errors = []
-    for shot, observations in zip(pair.shots, pair.observations, strict=True):
-        lens, pose = model.lenses[shot], model.poses[shot]
+    for image, observations in zip(pair.images, pair.observations, strict=True):
+        lens, pose = model.lenses[image], model.poses[image]
         pixels = lens.project(
             model.points[model.point_of[observations]] @ pose[:, :3].T + pose[:, 3]
         )
@@ -108,13 +101,13 @@ class _Turns:
     """Explains each pair by a turn. The parameters are two terms of radial distortion, and the
     logarithm of each lens's focal length over its longer side."""
 
-    def __init__(self, model: Model, pairs: list[_Pair]) -> None:
+    def __init__(self, model: SparseModel, pairs: list[_Pair]) -> None:
         numbers: dict[tuple[float, ...], int] = {}
         self._pairs = []
         for pair in pairs:
             sides = []
-            for shot, observations in zip(pair.shots, pair.observations, strict=True):
-                lens = model.lenses[shot]
+            for image, observations in zip(pair.images, pair.observations, strict=True):
+                lens = model.lenses[image]
                 number = numbers.setdefault((lens.width, lens.height, lens.fx), len(numbers))
                 centred = model.pixels[observations] - (lens.cx, lens.cy)
                 sides.append((number, centred / max(lens.width, lens.height)))
@@ -138,7 +131,8 @@ class _Turns:
         return np.append(terms, focals)
 
     def errors(self, parameters: np.ndarray) -> list[np.ndarray]:
-        """For each pair [M, 3], in longer sides: between the rays, once they are turned to meet."""
+        """Returns each pair's gaps between rays after the best rotation, [M, 3], as shares of the
+        picture's longer side."""
         (k1, k2), focals, errors = parameters[:2], np.exp(parameters[2:]), []
         for sides in self._pairs:
             rays, gains = [], []

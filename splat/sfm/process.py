@@ -1,4 +1,4 @@
-"""Running the solver in a process of its own, and hearing from it."""
+"""Running the solver in a process of its own, and passing on its progress."""
 
 import errno
 import json
@@ -7,7 +7,6 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,9 +15,7 @@ import msgspec
 
 from ..errors import InputError, WorkerError
 from ..io.memory import says_out_of_memory
-from .job import JOB_FILE, OUTCOME_FILE, Job, Outcome
-
-Report = Callable[[str, int, int], object]  # a stage's title, the work done and its total
+from .protocol import JOB_FILE, OUTCOME_FILE, Job, OnProgress, Outcome
 
 INSTALL = "Install the extra `poses` with pip install '.[poses]', or just: pip install pycolmap"
 _WITHOUT_WHEEL = (
@@ -37,7 +34,7 @@ def require_solver(source: Path) -> None:
         raise InputError(source, cause, INSTALL if has_wheel else _WITHOUT_WHEEL)
 
 
-def run_solver(job: Job, work: Path, report: Report) -> Outcome:
+def run_solver(job: Job, work: Path, on_progress: OnProgress) -> Outcome:
     """`work` holds the working copies. However this ends, the process has ended too."""
     (work / JOB_FILE).write_bytes(msgspec.json.encode(job))
     # The solver shares out pairs among its own threads, so BLAS must not start more.
@@ -52,7 +49,7 @@ def run_solver(job: Job, work: Path, report: Report) -> Outcome:
         try:
             for line in process.stdout or ():
                 with suppress(json.JSONDecodeError):  # a library's own chatter
-                    report(*json.loads(line))
+                    on_progress(*json.loads(line))
             process.wait()
         finally:
             process.kill()

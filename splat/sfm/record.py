@@ -7,8 +7,8 @@ import msgspec
 
 from ..errors import require_known
 from ..notes import Note
-from .job import Failure
-from .unposed import RECORD_FILE
+from .inputs import RECORD_FILE
+from .protocol import Failure
 
 VERSION = 1
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 31)]
@@ -23,11 +23,11 @@ class _StoredNote(msgspec.Struct):
     remedy: str = ""
 
 
-class Record(_Versioned, frozen=True):
+class SolveRecord(_Versioned, frozen=True):
     source: str  # for people; the next two identify it
     stamp: str
     digest: str
-    shots: _Count  # photos or frames that were given to the solver
+    images: _Count = msgspec.field(name="shots")  # photos or frames that were given to the solver
     registered: _Count
     unregistered: dict[str, Failure]
     points: int
@@ -35,35 +35,26 @@ class Record(_Versioned, frozen=True):
     mapper: str
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
     notes: list[Note]  # for the user, each time that the capture is used
-    weak: bool | None = None  # None until the model has been judged
-    doubtful: list[str] = []  # the shots that may be misplaced
-
-    @property
-    def share(self) -> float:
-        return self.registered / max(self.shots, 1)
-
-    @property
-    def is_weak(self) -> bool:
-        """Whether the poses may spoil the scene. A warning among the notes then says why."""
-        return bool(self.weak)
+    weak: bool | None = None  # None until the model has been diagnosed
+    doubtful: list[str] = []  # the images that may be misplaced
 
 
-def read_record(capture: Path) -> Record | None:
-    """None if it is absent or damaged: the poses are then solved again. A newer one is refused,
-    so that they are not."""
+def read_record(capture: Path) -> SolveRecord | None:
+    """Returns None if the file is absent or damaged, so that the poses are solved again. A newer
+    version's file is refused instead, so that its poses are not replaced."""
     path = capture / RECORD_FILE
     try:
         text = path.read_bytes()
         require_known(path, msgspec.json.decode(text, type=_Versioned).version, VERSION)
-        record = msgspec.json.decode(text, type=Record, dec_hook=_decode_note)
+        record = msgspec.json.decode(text, type=SolveRecord, dec_hook=_decode_note)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     return record if record.version == VERSION else None
 
 
-def write_record(capture: Path, record: Record) -> None:
+def write_record(capture: Path, record: SolveRecord) -> None:
     notes = [_StoredNote(str(note), note.remedy) for note in record.notes]
-    text = msgspec.json.encode(msgspec.structs.asdict(record) | {"notes": notes})
+    text = msgspec.json.encode(msgspec.structs.replace(record, notes=notes))
     (capture / RECORD_FILE).write_bytes(msgspec.json.format(text) + b"\n")
 
 

@@ -1,127 +1,210 @@
-"""From footage to a COLMAP capture in a folder of its own, which appears whole or not at all."""
+"""Solving poses into a COLMAP capture in a folder of its own, which appears whole or not at all."""
 
 import os
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..errors import InputError
+from ...raster.cpu.machine import default_machine
+from ..errors import InputError, argument
 from ..io.atomic import atomic_files, scratch_folder
-from .job import COPIES, MODEL, Job
-from .judgement import MOVE, Judgement, judge
+from ..io.staging import claimed_folder
+from ..io.video_file import VIDEO_SUFFIXES, is_video
+from ..notes import Note, duration
+from .diagnostics import MOVE, Diagnosis, diagnose, failure_notes, noun_of, too_few, unsolvable
+from .images import ImagePreparer
+from .inputs import MIN_PHOTOS, RECORD_FILE, Inputs, find_inputs
 from .model import read_model
-from .process import Report, require_solver, run_solver
-from .record import VERSION, Record, read_record, write_record
-from .shots import ShotMaker
-from .unposed import MIN_PHOTOS, RECORD_FILE, VIDEO_SUFFIXES, Unposed
-from .verdict import failure_notes, noun_of, too_few, unsolvable
+from .process import require_solver, run_solver
+from .protocol import COPIES, MODEL, Job, OnProgress
+from .record import VERSION, SolveRecord, read_record, write_record
 
 MAX_THREADS = 16  # each takes about 200 MB to find features
 
 
-def earlier_solve(unposed: Unposed, capture: Path) -> Record | None:
-    """That of `capture`, if it is whole and was made from this very footage. Like a new solve, it
-    is refused if the footage shows no depth."""
+@dataclass(frozen=True)
+class SolvedCapture:
+    """A folder of photos with solved poses. It stands for its `path` in `load_capture`."""
+
+    path: Path
+    images: int  # the photos or frames that were given to the solver
+    registered: int  # how many of those have a pose
+    unregistered: dict[str, str]  # why each of the others has none, by its name
+    points: int
+    reprojection_error: float  # the mean, in pixels
+    seconds: float
+    weak: bool  # whether the poses may spoil the scene; one of the notes then says why
+    doubtful: tuple[str, ...]  # the images that may be misplaced
+    notes: tuple[Note, ...]
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def summary(self) -> str:
+        share = self.registered / max(self.images, 1)
+        took = duration(self.seconds)
+        return (
+            f"{self.registered} of {self.images} registered ({share:.0%}) in {took}, with"
+            f" {self.points:,} points that reproject within {self.reprojection_error:.2f} px"
+        )
+
+
+def solve_poses(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    on_progress: OnProgress | None = None,
+) -> SolvedCapture:
+    """Solves camera poses for a folder of photos or a video, and writes a capture to `output`.
+
+    If `output` already holds a solve of the same files, that is returned. A solve of other files is
+    replaced only with `overwrite`. `on_progress(stage, done, total)` is called as the work goes on.
+    """
+    source, output = Path(source).expanduser(), Path(output).expanduser().resolve()
+    remedy = "Give a folder of photos, or a video."
+    if not (source.is_dir() or is_video(source)):
+        cause = "it is neither a folder nor a video." if source.exists() else "does not exist."
+        raise InputError(source, cause, remedy)
+    if (inputs := find_inputs(source, output)) is None:
+        raise InputError(source, "it holds no photos and no video.", remedy)
+    _check_room(inputs, output)
+    with claimed_folder(output.parent, entry=output.name):
+        if solved := earlier_solve(inputs, output):
+            return solved
+        if (output / RECORD_FILE).is_file() and not overwrite:
+            cause = "it holds an earlier solve, which is not a whole one of these files."
+            remedy = f"Choose another folder, or replace it with {argument('overwrite', True)}."
+            raise InputError(output, cause, remedy)
+        return solve(inputs, output, on_progress or (lambda *_: None))
+
+
+def solve(inputs: Inputs, capture: Path, on_progress: OnProgress) -> SolvedCapture:
+    """Replaces any earlier solve in `capture`. The caller keeps other runs out of that folder."""
+    require_solver(inputs.path)
+    _check_room(inputs, capture)
+    threads = default_machine().threads
+    with atomic_files(capture.parent) as stage, scratch_folder(capture.parent) as work:
+        (new := stage.path / capture.name).mkdir()
+        record = _solve_in(work, new, inputs, threads, on_progress)
+        stage.commit([Path(capture.name)])
+    return _solved(record, capture)
+
+
+def earlier_solve(inputs: Inputs, capture: Path) -> SolvedCapture | None:
+    """Returns the solve in `capture`, if it is whole and was made from these very files. Like a
+    new solve, it is refused if they show no depth."""
     record = read_record(capture)
-    if not (record and is_solve_of(unposed, capture)):
+    if not (record and is_solve_of(inputs, capture)):
         return None
-    return _accepted(record, capture, unposed) if record.weak is None else record
+    return _solved(_accepted(record, capture, inputs) if record.weak is None else record, capture)
 
 
-def is_solve_of(unposed: Unposed, capture: Path) -> bool:
+def is_solve_of(inputs: Inputs, capture: Path) -> bool:
     record = read_record(capture)
     if not (record and _is_whole(capture, record)):
         return False
-    return record.stamp == unposed.stamp() or record.digest == unposed.digest()
+    return record.stamp == inputs.stamp() or record.digest == inputs.digest()
 
 
-def judged(record: Record, capture: Path) -> Record:
-    """For a capture that is used whatever its model is like: a lack of depth is a warning too."""
-    if record.weak is not None:
-        return record
-    noun = "frames" if Path(record.source).suffix.lower() in VIDEO_SUFFIXES else "photos"
-    try:
-        return _with(record, _judge(record, capture, noun))
-    except InputError:  # a model without tracks cannot be judged, and loading refuses a damaged one
-        return record
+def read_solve(capture: Path) -> SolvedCapture | None:
+    """Returns the solve in `capture`, if there is one, whatever it was made from. It is used
+    whatever its model is like, so a lack of depth is only a warning."""
+    if (record := read_record(capture)) is None:
+        return None
+    if record.weak is None:
+        noun = "frames" if Path(record.source).suffix.lower() in VIDEO_SUFFIXES else "photos"
+        # A model without tracks cannot be diagnosed, and the loader refuses a damaged one.
+        with suppress(InputError):
+            record = _with(record, _diagnose(record, capture, noun))
+    return _solved(record, capture)
 
 
-def solve(unposed: Unposed, capture: Path, threads: int, report: Report) -> Record:
-    """Replaces an earlier solve in `capture`. The caller keeps other runs out of its parent."""
-    require_solver(unposed.path)
-    _check_room(unposed, capture)
-    capture.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_files(capture.parent) as stage, scratch_folder(capture.parent) as work:
-        (new := stage.path / capture.name).mkdir()
-        record = _solve_in(work, new, unposed, threads, report)
-        stage.commit([Path(capture.name)])
-    return record
+def _solved(record: SolveRecord, capture: Path) -> SolvedCapture:
+    return SolvedCapture(
+        path=capture,
+        images=record.images,
+        registered=record.registered,
+        unregistered={name: failure.value for name, failure in record.unregistered.items()},
+        points=record.points,
+        reprojection_error=record.reprojection_error,
+        seconds=record.seconds,
+        weak=bool(record.weak),
+        doubtful=tuple(record.doubtful),
+        notes=tuple(record.notes),
+    )
 
 
-def _solve_in(work: Path, capture: Path, unposed: Unposed, threads: int, report: Report) -> Record:
-    began, notes = time.monotonic(), list(unposed.notes)
-    stamp, digest = unposed.stamp(), unposed.digest()
-    shots = ShotMaker(capture, work / COPIES, threads, report, notes).shots(unposed)
-    if len(shots) < MIN_PHOTOS:
-        raise too_few(unposed, len(shots), notes)
-    outcome = run_solver(Job(shots, min(threads, MAX_THREADS)), work, report)
-    registered = len(shots) - len(outcome.failures)
+def _solve_in(
+    work: Path, capture: Path, inputs: Inputs, threads: int, on_progress: OnProgress
+) -> SolveRecord:
+    began, notes = time.monotonic(), list(inputs.notes)
+    stamp, digest = inputs.stamp(), inputs.digest()
+    images = ImagePreparer(capture, work / COPIES, threads, on_progress, notes).prepare(inputs)
+    if len(images) < MIN_PHOTOS:
+        raise too_few(inputs, len(images), notes)
+    outcome = run_solver(Job(images, min(threads, MAX_THREADS)), work, on_progress)
+    registered = len(images) - len(outcome.failures)
     if not registered:
-        raise unsolvable(unposed, outcome)
+        raise unsolvable(inputs, outcome)
     (capture / "sparse").mkdir()
     (work / MODEL).rename(capture / "sparse" / "0")
     for name in outcome.failures:
         (capture / "images" / name).unlink()
-    record = Record(
+    record = SolveRecord(
         version=VERSION,
-        source=os.fsencode(unposed.path).decode(errors="replace"),
+        source=os.fsencode(inputs.path).decode(errors="replace"),
         stamp=stamp,
         digest=digest,
-        shots=len(shots),
+        images=len(images),
         registered=registered,
         unregistered=outcome.failures,
         points=outcome.points,
         reprojection_error=outcome.error,
         mapper=outcome.mapper,
         seconds=time.monotonic() - began,
-        notes=notes + failure_notes(outcome, noun_of(unposed)),
+        notes=notes + failure_notes(outcome, noun_of(inputs)),
         doubtful=outcome.contradicted,
     )
-    record = _accepted(record, capture, unposed)
+    record = _accepted(record, capture, inputs)
     write_record(capture, record)
     return record
 
 
-def _accepted(record: Record, capture: Path, unposed: Unposed) -> Record:
-    judgement = _judge(record, capture, noun_of(unposed))
-    if judgement.no_depth:
-        raise InputError(unposed.path, f"{judgement.no_depth}.", MOVE)
-    return _with(record, judgement)
+def _accepted(record: SolveRecord, capture: Path, inputs: Inputs) -> SolveRecord:
+    diagnosis = _diagnose(record, capture, noun_of(inputs))
+    if diagnosis.no_depth:
+        raise InputError(inputs.path, f"{diagnosis.no_depth}.", MOVE)
+    return _with(record, diagnosis)
 
 
-def _judge(record: Record, capture: Path, noun: str) -> Judgement:
-    return judge(read_model(capture / "sparse" / "0"), record.shots, record.doubtful, noun)
+def _diagnose(record: SolveRecord, capture: Path, noun: str) -> Diagnosis:
+    return diagnose(read_model(capture / "sparse" / "0"), record.images, record.doubtful, noun)
 
 
-def _with(record: Record, judgement: Judgement) -> Record:
-    notes, weak = [*judgement.warnings, *record.notes], bool(judgement.warnings)
-    return replace(record, notes=notes, weak=weak, doubtful=judgement.doubtful)
+def _with(record: SolveRecord, diagnosis: Diagnosis) -> SolveRecord:
+    notes, weak = [*diagnosis.warnings, *record.notes], bool(diagnosis.warnings)
+    return replace(record, notes=notes, weak=weak, doubtful=diagnosis.doubtful)
 
 
-def _check_room(unposed: Unposed, capture: Path) -> None:
-    if unposed.path.resolve() == capture.parent.resolve():
+def _check_room(inputs: Inputs, capture: Path) -> None:
+    another = f"{argument('output')} another folder"
+    if inputs.path.resolve() == capture.parent.resolve():
         cause = "it is the input, which is never written to."
-        raise InputError(capture.parent, cause, "Give -o another folder.")
-    if unposed.path.resolve().is_relative_to(capture.resolve()):
+        raise InputError(capture.parent, cause, f"Give {another}.")
+    if inputs.path.resolve().is_relative_to(capture.resolve()):
         cause = "it holds the input, and the solved capture would replace it."
-        raise InputError(capture, cause, "Give -o another folder.")
-    if os.path.lexists(capture) and not (capture / RECORD_FILE).is_file():
+        raise InputError(capture, cause, f"Give {another}.")
+    is_empty = capture.is_dir() and not any(capture.iterdir())
+    if os.path.lexists(capture) and not (is_empty or (capture / RECORD_FILE).is_file()):
         cause = "the solved capture goes here, and this is something else."
-        raise InputError(capture, cause, "Move it away, or give -o another folder.")
+        raise InputError(capture, cause, f"Move it away, or give {another}.")
 
 
-def _is_whole(capture: Path, record: Record) -> bool:
+def _is_whole(capture: Path, record: SolveRecord) -> bool:
     model = [capture / "sparse" / "0" / f"{name}.bin" for name in ("cameras", "images", "points3D")]
     images = sum(len(names) for _, _, names in os.walk(capture / "images"))
     return all(file.is_file() for file in model) and images >= record.registered

@@ -11,8 +11,8 @@ from pathlib import Path
 from PIL import Image
 
 from tilesplat.codec import write_scene
+from tilesplat.codec.run.saving import Saver
 from tilesplat.codec.video import writer
-from tilesplat.scripts.training.saving import Saver
 from tilesplat.splat.dynamic import hyperparameters
 
 from support import rig

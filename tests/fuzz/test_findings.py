@@ -17,15 +17,14 @@ from safetensors.torch import load_file, save_file
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.codec.mesh.formats import read_mesh
+from tilesplat.codec.run.folder import VideoFolder
+from tilesplat.codec.run.options import SceneOptions, VideoOptions
+from tilesplat.codec.run.video_metrics import read_resumable_state
 from tilesplat.codec.spz import container as spz
 from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.payload import BadFrameError
-from tilesplat.scripts.footage.folder import VideoFolder
-from tilesplat.scripts.footage.options import VideoOptions
-from tilesplat.scripts.footage.record import resumed_state
-from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat import InputError, Trainer
 from tilesplat.splat.datasets.files import FileFinder
 from tilesplat.splat.datasets.video.formats import read_panoptic
@@ -236,7 +235,7 @@ def test_a_state_without_its_frame_s_figures_is_refused(tmp_path, figures):
     folder = VideoFolder(tmp_path)
     changed(STATE, folder.state, lambda run, _: run["command"].update(per_frame=figures))
     with pytest.raises(InputError, match="safetensors: cannot be resumed"):
-        resumed_state(folder)
+        read_resumable_state(folder)
 
 
 def test_a_run_goes_on_without_the_gaussians_that_are_damaged(tiny, tmp_path):
@@ -262,10 +261,10 @@ def test_degenerate_evidence_teaches_no_correction(tiny):
         *({"sh_degree": 9}, {"background": 1}, {"frames": "x"}, {"backend": "x"}),
     ],
 )
-def test_damaged_saved_flags_are_blamed_on_their_file(saved):
-    with pytest.raises(InputError, match="file: its flags are damaged"):
-        VideoOptions(RunOptions()).resuming(saved, Path("file"), True)
+def test_damaged_saved_options_are_blamed_on_their_file(saved):
+    with pytest.raises(InputError, match="file: its options are damaged"):
+        VideoOptions().resuming(saved, Path("file"))
 
 
 def test_a_saved_path_need_not_be_unicode():
-    assert RunOptions().resuming({"capture": "\udcff"}, Path()).capture == "\udcff"
+    assert SceneOptions().resuming({"capture": "\udcff"}, Path()).capture == "\udcff"

@@ -14,12 +14,12 @@ from datetime import timedelta
 import pytest
 
 from tilesplat.codec import ply, read_scene, write_scene
+from tilesplat.codec.run import saving, scene_run
 from tilesplat.distributed import messages, process_group
 from tilesplat.scripts.coding import conversion
-from tilesplat.scripts.training import run as training_run
-from tilesplat.scripts.training import saving
 from tilesplat.splat.datasets.video.sources import open_source
 from tilesplat.splat.errors import InputError, WorkerError
+from tilesplat.splat.train import trainer
 from tilesplat.splat.train.checkpoint import read_checkpoint
 
 from support import rig
@@ -44,13 +44,13 @@ def fill_disk(monkeypatch):
     """Makes checkpoints fail, for as long as `is_full` says so of the attempt's number."""
 
     def fill(is_full):
-        def write(path, checkpoint, usual=training_run.write_checkpoint):
+        def write(path, checkpoint, usual=trainer.write_checkpoint):
             if attempts.append(path) or is_full(len(attempts)):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
             usual(path, checkpoint)
 
         attempts = []
-        monkeypatch.setattr(training_run, "write_checkpoint", write)
+        monkeypatch.setattr(trainer, "write_checkpoint", write)
         monkeypatch.setattr(saving.Saver, "is_due", lambda _: True)
 
     return fill
@@ -94,12 +94,12 @@ def test_a_long_run_that_is_stopped_waits_for_room_until_it_is_stopped_again(
             signal.raise_signal(signal.SIGINT)
         return attempt < 4 or not is_freed
 
-    def write(run, folder, usual=training_run._write_checkpoint):
+    def write(run, usual=scene_run.SceneRun._write_checkpoint):
         run.trainer.state.seconds += 3600
-        usual(run, folder)
+        usual(run)
 
     fill_disk(is_full)
-    monkeypatch.setattr(training_run, "_write_checkpoint", write)
+    monkeypatch.setattr(scene_run.SceneRun, "_write_checkpoint", write)
     monkeypatch.setattr(saving, "RETRY_SECONDS", 0)
     result = train()
     assert result.code == 1 and "of training is unsaved" in result.err
@@ -233,7 +233,7 @@ def test_check_heeds_paging_and_the_first_scene(tilesplat, tiny_folder, tmp_path
 def test_running_out_of_memory_advises_only_the_command_s_own_flags(
     tilesplat, train, monkeypatch, tmp_path
 ):
-    for module, name in (conversion, "read_scene"), (training_run, "capture_of"):
+    for module, name in (conversion, "read_scene"), (scene_run, "capture_of"):
         monkeypatch.setattr(module, name, lambda *_: bytes(1 << 60))
     write_scene(tmp_path / "a.ply", cloud(5, 0))
     result = tilesplat("convert-scene", tmp_path / "a.ply", tmp_path / "b.ply")

@@ -7,9 +7,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from tilesplat.scripts.report.gallery import compare
-from tilesplat.scripts.report.history import MAX_SAMPLES, History
-from tilesplat.scripts.training import check as capture_check
+from tilesplat.codec.run import check as capture_check
+from tilesplat.codec.run.gallery import compare
+from tilesplat.codec.run.history import MAX_SAMPLES, History
 from tilesplat.splat import Settings, Trainer, View
 from tilesplat.splat.datasets.images.views import ViewMaker
 from tilesplat.splat.rendering.evaluation import score

@@ -13,11 +13,10 @@ import pytest
 from PIL import Image, ImageFilter
 from scipy.spatial.transform import Rotation
 
-from tilesplat.splat import Camera, load_capture
+from tilesplat.splat import Camera, InputError, load_capture, solve_poses
+from tilesplat.splat.errors import WorkerError
 from tilesplat.splat.sfm import process
 from tilesplat.splat.sfm.model import read_model
-from tilesplat.splat.sfm.solve import solve
-from tilesplat.splat.sfm.unposed import find_unposed
 
 from support.footage import (
     FOCAL,
@@ -64,7 +63,7 @@ def solved(tmp_path_factory):
     (photos / "a/cut.jpg").write_bytes(whole[: len(whole) // 2])
     (photos / "a/empty.jpg").touch()
     Image.fromarray((blotches(9, (120, 160)) * 255).astype("u1")).save(photos / "elsewhere.png")
-    solve(find_unposed(photos), root / "run/solved-capture", 1, lambda *_: None)
+    solve_poses(photos, root / "run/solved-capture")
     return root
 
 
@@ -96,6 +95,49 @@ def test_every_photo_of_a_bare_folder_gets_its_true_pose(solved):
     inside = (x >= 0) & (x < view.camera.width) & (y >= 0) & (y < view.camera.height)
     gaps = view.pixels[y[inside], x[inside]].astype(int) - capture.point_colors[inside]
     assert inside.sum() > 100 and np.median(np.abs(gaps)) < 10
+
+
+def test_python_gets_the_earlier_solve_again_and_replaces_another_only_when_asked(
+    solved, solver, tmp_path
+):
+    shutil.copytree(solved, tmp_path, dirs_exist_ok=True)
+    photos, output = tmp_path / "photos", tmp_path / "run/solved-capture"
+    solver("raise SystemExit('asked to solve')")
+    found = solve_poses(str(photos), str(output))
+    assert (found.images, found.registered, found.weak) == (8, 7, False)
+    assert found.unregistered == {"elsewhere.png": "unmatched"}
+    assert any("elsewhere.png" in note and "Add views" in note.remedy for note in found.notes)
+    assert tuple(view.name for view in load_capture(found).views) == NAMES
+    (photos / "a/1.jpg").unlink()
+    before = snapshot(output)
+    with pytest.raises(InputError, match="overwrite=True"):
+        solve_poses(photos, output)
+    stages = set()
+    with pytest.raises(WorkerError, match="asked to solve"):
+        solve_poses(photos, output, overwrite=True, on_progress=lambda s, *_: stages.add(s))
+    assert (snapshot(output), stages) == (before, {"Reading photos"})
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "said"),
+    [
+        ("absent", "out", "does not exist"),
+        ("photos/1.jpg", "out", "neither a folder nor a video"),
+        ("mine", "out", "no photos"),
+        ("posed", "out", "is part of a model"),
+        ("photos", "photos", "holds the input"),
+        ("photos", "photos/out", "never written to"),
+        ("photos", "mine", "something else"),
+    ],
+)
+def test_python_refuses_a_wrong_source_or_output_and_writes_nothing(tmp_path, source, output, said):
+    for name in "photos/1.jpg", "mine/notes.txt", "posed/transforms.json":
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match=said):
+        solve_poses(tmp_path / source, tmp_path / output)
+    assert snapshot(tmp_path) == before
 
 
 def test_what_was_left_out_is_named_with_a_reason_and_the_input_is_untouched(train, tmp_path):

@@ -14,7 +14,7 @@ from PIL import Image
 from tilesplat.codec import read_scene
 from tilesplat.codec.run.folder import RunFolder
 from tilesplat.raster import rasterization
-from tilesplat.scripts.training import run as training_run
+from tilesplat.splat.train import trainer
 
 from support.commands import BIN
 from support.forking import Forked
@@ -114,7 +114,7 @@ def test_a_save_that_runs_out_of_memory_is_tried_again(train, monkeypatch, failu
             torch.empty(2**60, dtype=torch.uint8)
 
     attempts = []
-    monkeypatch.setattr(training_run, "write_checkpoint", write)
+    monkeypatch.setattr(trainer, "write_checkpoint", write)
     result = train("--steps", 2)
     assert result.code == code
     assert ("out of memory" in result.err) == bool(code)

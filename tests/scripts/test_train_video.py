@@ -1,18 +1,17 @@
 """`train-video` as a command. tests/splat/dynamic checks the quality of its frames."""
 
 import json
+import shlex
 import shutil
 import signal
 
 import pytest
 
-from tilesplat.codec import read_scene
+from tilesplat.codec import VideoRun, read_scene
 from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.scripts.bench.video_training import run_tables
-from tilesplat.scripts.footage import run as video_training
-from tilesplat.scripts.footage.options import VideoOptions
-from tilesplat.scripts.training.options import RunOptions
 from tilesplat.splat.dynamic import hyperparameters
+from tilesplat.splat.dynamic import trainer as video_training
 from tilesplat.splat.dynamic.trainer import VideoTrainer
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.rendering.renderer import Renderer
@@ -39,9 +38,8 @@ def clip(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, clip):
     output = tmp_path_factory.mktemp("finished")
-    first = RunOptions(str(clip), steps=30, max_gaussians=700, backend="cpu", eval=True)
-    options = VideoOptions(first, frame_steps=4)
-    video_training.run_video_training(options, output, resume=False, overwrite=False)
+    options = {"steps": 30, "frame_steps": 4, "max_gaussians": 700, "backend": "cpu"}
+    VideoRun(clip, output=output, hold_out=True, **options).finish()
     return output
 
 
@@ -103,6 +101,16 @@ def test_a_run_that_is_stopped_in_every_way_ends_with_the_same_bytes(
     assert tilesplat("train-video", "-o", tmp_path, "--resume").code == 0
     assert frames_of(tmp_path) == frames_of(finished)
     assert len(list((tmp_path / "held-out/4").iterdir())) == 2
+
+
+def test_an_unfinished_run_s_next_command_keeps_its_flags_and_trains_for_longer(
+    tilesplat, clip, tmp_path
+):
+    kept = "--max-gaussians 50 --downscale 2.0 --eval --up 0,0,-1 --backend cpu --frames 1"
+    result = tilesplat("train-video", clip, "-o", tmp_path, "--steps", 2, *kept.split())
+    words = shlex.split(result.out.splitlines()[-1].removeprefix("Next: "))
+    start = ["train-video", str(clip), "-o", str(tmp_path), "--overwrite", "--steps", "1000"]
+    assert words == start + kept.split()
 
 
 def test_results_are_replaced_only_when_asked(tilesplat, clip, finished, tmp_path):

@@ -19,7 +19,7 @@ from pathlib import Path
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
-        "tilesplat.scripts.training.run",
+        "tilesplat.codec.run.scene_run",
         "tilesplat.distributed.model",
         "tilesplat.viewer.studio.studio",
         "torch.fx.experimental.symbolic_shapes",  # which autograd imports on first use

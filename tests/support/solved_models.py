@@ -48,12 +48,12 @@ def write_model(folder, cameras, points, allowed=True, focal=FOCAL):
     return folder
 
 
-def keep_as_1_0_did(capture, unposed, registered):
+def keep_as_1_0_did(capture, inputs, registered):
     """Adds the images/ and the solve.json of a capture whose model has not been judged."""
     (capture / "images").mkdir()
-    for name, path in list(unposed.files.items())[:registered]:
+    for name, path in list(inputs.files.items())[:registered]:
         (capture / "images" / name).write_bytes(path.read_bytes())
-    record = {"version": 1, "source": "photos", "stamp": unposed.stamp(), "digest": ""}
-    record |= {"shots": len(unposed.files), "registered": registered, "unregistered": {}}
+    record = {"version": 1, "source": "photos", "stamp": inputs.stamp(), "digest": ""}
+    record |= {"shots": len(inputs.files), "registered": registered, "unregistered": {}}
     record |= {"points": 500, "reprojection_error": 0.3, "mapper": "global", "seconds": 9}
     (capture / "solve.json").write_text(json.dumps(record | {"notes": []}))

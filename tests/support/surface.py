@@ -12,7 +12,7 @@ from tilesplat.codec.tsplat import TEXTURES
 from tilesplat.raster.backends import BACKEND_NAMES
 from tilesplat.scripts import cli
 from tilesplat.scripts.flags.spread import Saving
-from tilesplat.scripts.training.presets import PresetName
+from tilesplat.scripts.flags.training import PresetName
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = "raster", "splat", "codec", "distributed", "viewer", "scripts"

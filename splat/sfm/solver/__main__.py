@@ -8,14 +8,13 @@ import threading
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pycolmap
 
-from ..job import JOB_FILE, MODEL, OUTCOME_FILE, Job, Outcome
-from .agreement import agreement_of
-from .export import full_size_model
+from ..protocol import JOB_FILE, MODEL, OUTCOME_FILE, InputImage, Job, Outcome
 from .features import DATABASE, extract_features
-from .mapping import failures, map_shots
-from .matching import match_shots
+from .mapping import agreement_of, failures, map_images
+from .matching import match_images
 
 
 def main() -> None:
@@ -24,14 +23,14 @@ def main() -> None:
     pycolmap.logging.logtostderr = True  # and not to files in the temporary folder
     pycolmap.set_random_seed(0)
     job = msgspec.json.decode(Path(JOB_FILE).read_bytes(), type=Job)
-    extract_features(job, _report)
+    extract_features(job, _print_progress)
     with pycolmap.Database.open(DATABASE) as database:
-        graph = match_shots(database, job.threads, _report)
-    model, mapper = map_shots(graph, job.threads, _report)
-    outcome = Outcome({job.shots[i].name: why for i, why in failures(graph, model).items()})
+        graph = match_images(database, job.threads, _print_progress)
+    model, mapper = map_images(graph, job.threads, _print_progress)
+    outcome = Outcome({job.images[i].name: why for i, why in failures(graph, model).items()})
     if model is not None:
-        contradicted = [job.shots[i].name for i in agreement_of(model).contradicted]
-        model = full_size_model(model, job.shots)
+        contradicted = [job.images[i].name for i in agreement_of(model).contradicted]
+        model = _full_size_model(model, job.images)
         Path(MODEL).mkdir()
         model.write_binary(MODEL)
         error = model.compute_mean_reprojection_error()
@@ -39,7 +38,33 @@ def main() -> None:
     Path(OUTCOME_FILE).write_bytes(msgspec.json.encode(outcome))
 
 
-def _report(stage: str, done: int, total: int) -> None:
+def _full_size_model(
+    small: pycolmap.Reconstruction, images: list[InputImage]
+) -> pycolmap.Reconstruction:
+    """Converts a model of the working copies into one of the photos themselves."""
+    model = pycolmap.Reconstruction()
+    for number in sorted(small.reg_image_ids()):
+        image, entry = small.image(number), images[number - 1]
+        if not model.exists_camera(image.camera_id):
+            model.add_camera_with_trivial_rig(_enlarged(small.camera(image.camera_id), entry))
+        keypoints = np.array([point.xy for point in image.points2D]) / entry.scale
+        named = pycolmap.Image(entry.name, keypoints, image.camera_id, number)
+        model.add_image_with_trivial_frame(named, image.cam_from_world())
+    for number in sorted(small.point3D_ids()):
+        point = small.point3D(number)
+        model.add_point3D(point.xyz, point.track, point.color)
+    model.update_point_3d_errors()
+    return model
+
+
+def _enlarged(camera: pycolmap.Camera, entry: InputImage) -> pycolmap.Camera:
+    params = np.array(camera.params)
+    params[camera.focal_length_idxs() + camera.principal_point_idxs()] /= entry.scale
+    size = {"width": entry.prior.width, "height": entry.prior.height}
+    return pycolmap.Camera(camera_id=camera.camera_id, model=camera.model, params=params, **size)
+
+
+def _print_progress(stage: str, done: int, total: int) -> None:
     print(json.dumps([stage, done, total]), flush=True)
 
 

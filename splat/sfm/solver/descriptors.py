@@ -1,6 +1,6 @@
-"""Comparing SIFT descriptors by matrix products: feature with feature, and shot with shot.
+"""Comparing SIFT descriptors by matrix products: feature with feature, and image with image.
 
-Both use a small vocabulary that is learned from the shots themselves, so none is downloaded.
+Both use a small vocabulary that is learned from the images themselves, so none is downloaded.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,8 @@ MIN_COSINE = 0.76  # COLMAP's limit of 0.7 radians
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """One shot's descriptors, filed by word, so that a search reads a tenth of them."""
+    """An inverted index of one image's descriptors by visual word, so that
+    a search reads a tenth of them."""
 
     rows: np.ndarray  # [N, 128] float32, of unit length
     home: np.ndarray  # [N]: each row's nearest word
@@ -31,12 +32,12 @@ class Index:
         return Index(rows, nearest[:, 0].copy(), [g // FILINGS for g in _by_word(nearest.ravel())])
 
 
-def learn_words(shots: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """[WORDS, 128], by k-means on a sample of the descriptors of `count` shots."""
+def learn_words(images: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Learns a vocabulary, [WORDS, 128], by k-means on descriptors from `count` images."""
     random = np.random.default_rng(0)
-    words = _unit(random.random((WORDS, 128)))  # these stay if the shots have too few features
+    words = _unit(random.random((WORDS, 128)))  # these stay if the images have too few features
     samples = _unit(
-        np.concatenate([s[random.permutation(len(s))[: SAMPLES // count + 1]] for s in shots])
+        np.concatenate([s[random.permutation(len(s))[: SAMPLES // count + 1]] for s in images])
     )
     words[: len(samples)] = random.permutation(samples)[:WORDS]
     for _ in range(ROUNDS):
@@ -45,15 +46,15 @@ def learn_words(shots: Iterable[np.ndarray], count: int) -> np.ndarray:
 
 
 def match(first: Index, second: Index) -> np.ndarray:
-    """[M, 2] rows that are clearly each other's nearest."""
+    """Returns the mutual nearest neighbours that pass the ratio test, [M, 2]."""
     partners = _nearest(first, np.arange(len(first.rows)), second)
     rows = np.flatnonzero(partners >= 0)
     rows = rows[_nearest(second, partners[rows], first) == rows]
     return np.column_stack([rows, partners[rows]]).astype(np.uint32)
 
 
-def likeness(shots: Iterable[np.ndarray], words: np.ndarray) -> np.ndarray:
-    """[shots, shots]: how alike they look, by VLAD (Jégou et al., 2010)."""
+def similarity(images: Iterable[np.ndarray], words: np.ndarray) -> np.ndarray:
+    """Returns how similar each two images are, [N, N], by VLAD (Jégou et al., 2010)."""
 
     def signature(descriptors: np.ndarray) -> np.ndarray:
         rows = _unit(descriptors)
@@ -61,13 +62,13 @@ def likeness(shots: Iterable[np.ndarray], words: np.ndarray) -> np.ndarray:
         # Each word counts alike, or a repeated pattern would outvote the rest.
         return _unit(members @ rows - members.sum(axis=1, keepdims=True) * words).ravel()
 
-    signatures = np.array([signature(shot) for shot in shots])
+    signatures = np.array([signature(image) for image in images])
     signatures = _unit(signatures - signatures.mean(axis=0))
     return signatures @ signatures.T
 
 
 def _nearest(source: Index, asked: np.ndarray, target: Index) -> np.ndarray:
-    """For each row asked, the target's nearest, or -1 if none stands out from the rest."""
+    """Returns the target's nearest row to each row asked, or -1 where the ratio test fails."""
     nearest = np.full(len(asked), -1)
     for places, candidates in zip(_by_word(source.home[asked]), target.filed, strict=True):
         if len(places) and len(candidates):
@@ -82,13 +83,13 @@ def _nearest(source: Index, asked: np.ndarray, target: Index) -> np.ndarray:
 
 
 def _by_word(words: np.ndarray) -> Sequence[np.ndarray]:
-    """For each word, the places that hold it."""
+    """Returns, for each word, the indices that hold it."""
     ends = np.bincount(words, minlength=WORDS).cumsum()
     return np.split(np.argsort(words.astype(np.uint8), kind="stable"), ends[:-1])
 
 
 def _membership(rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-    """[words, rows]: 1 where the word is the row's nearest."""
+    """Returns a [words, rows] matrix that is 1 where the word is the row's nearest."""
     return (np.arange(len(words))[:, None] == (rows @ words.T).argmax(axis=1)).astype(np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Matching pairs of shots, and keeping the matches that one relative pose explains."""
+"""Matching pairs of images, and keeping the matches that one relative pose explains."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pycolmap
 
-from . import Report
-from .descriptors import Index, learn_words, likeness, match
-from .pairs import Graph, Pair, first_pairs, further_pairs
+from ..protocol import OnProgress
+from .descriptors import Index, learn_words, match, similarity
+from .pairs import Pair, ViewGraph, first_pairs, further_pairs
 
 MIN_INLIERS = 20  # chance and repeated patterns give fewer
 MIN_TRIALS = 25  # of RANSAC, which goes on for as long as its confidence needs
 BATCH = 16  # pairs for each thread between reports
-CACHED_SHOTS = 96  # at 3 MB each
+CACHED_IMAGES = 96  # at 3 MB each
 
 
 class _Features(NamedTuple):
@@ -23,20 +23,20 @@ class _Features(NamedTuple):
     descriptors: Index
 
 
-def match_shots(database: pycolmap.Database, threads: int, report: Report) -> Graph:
-    def descriptors(shot: int) -> np.ndarray:
-        return np.array(database.read_descriptors(shot + 1).data).reshape(-1, 128)
+def match_images(database: pycolmap.Database, threads: int, on_progress: OnProgress) -> ViewGraph:
+    def descriptors(index: int) -> np.ndarray:
+        return np.array(database.read_descriptors(index + 1).data).reshape(-1, 128)
 
-    @lru_cache(CACHED_SHOTS)
-    def features(shot: int) -> _Features:
-        camera = database.read_camera(database.read_image(shot + 1).camera_id)
-        points = database.read_keypoints(shot + 1)[:, :2].astype(np.float64).reshape(-1, 2)
-        return _Features(camera, points, Index.of(descriptors(shot), words))
+    @lru_cache(CACHED_IMAGES)
+    def features(index: int) -> _Features:
+        camera = database.read_camera(database.read_image(index + 1).camera_id)
+        points = database.read_keypoints(index + 1)[:, :2].astype(np.float64).reshape(-1, 2)
+        return _Features(camera, points, Index.of(descriptors(index), words))
 
     def try_pairs(title: str, pairs: list[Pair]) -> None:
         size = BATCH * threads
         for start in range(0, len(pairs), size):
-            report(title, start, len(pairs))
+            on_progress(title, start, len(pairs))
             batch = pairs[start : start + size]
             found = pool.map(
                 _relate, *([features(pair[side]) for pair in batch] for side in (0, 1))
@@ -48,12 +48,12 @@ def match_shots(database: pycolmap.Database, threads: int, report: Report) -> Gr
                         database.write_matches(first + 1, second + 1, matches)
                         database.write_two_view_geometry(first + 1, second + 1, geometry)
         if pairs:
-            report(title, len(pairs), len(pairs))
+            on_progress(title, len(pairs), len(pairs))
 
     count = database.num_images()
-    graph = Graph([database.num_keypoints_for_image(shot + 1) for shot in range(count)])
+    graph = ViewGraph([database.num_keypoints_for_image(index + 1) for index in range(count)])
     words = learn_words(map(descriptors, range(count)), count)
-    alike = likeness(map(descriptors, range(count)), words)
+    alike = similarity(map(descriptors, range(count)), words)
     with ThreadPoolExecutor(threads) as pool:
         try_pairs("Matching", first_pairs(alike))
         try_pairs("Matching strays", further_pairs(alike, graph))

@@ -1,4 +1,4 @@
-"""Which pairs of shots to match. Their number grows with the shots, not with their square."""
+"""Choosing pairs of images to match. Their number grows with the images, not with their square."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,60 +9,60 @@ from scipy.sparse.csgraph import connected_components
 
 Pair = tuple[int, int]  # the lower index first
 
-NEXT = 2  # each shot is tried with this many that follow it,
-ALIKE = 6  # with this many more that look most like it,
+NEXT = 2  # each image is tried with this many that follow it,
+ALIKE = 6  # with this many more that most resemble it,
 FAR_ALIKE = 2  # and with this many that were taken at another time, which close loops
 FAR = 12  # places in the order
-FEW_LINKS = 3  # a shot with fewer is tried with more
-RETRIES = 10  # for each such shot, and for each shot outside the largest group
+FEW_LINKS = 3  # an image with fewer is tried with more
+RETRIES = 10  # for each such image, and for each image outside the largest group
 
 
 @dataclass
-class Graph:
-    features: list[int]  # how many each shot has
+class ViewGraph:
+    features: list[int]  # how many each image has
     inliers: dict[Pair, int] = field(default_factory=dict)  # of each pair tried; 0 if it failed
 
     def __len__(self) -> int:
         return len(self.features)
 
     def links(self) -> np.ndarray:
-        """[L, 2]: the pairs that overlap."""
+        """Returns the pairs that overlap, [L, 2]."""
         return np.array([pair for pair, n in self.inliers.items() if n], np.intp).reshape(-1, 2)
 
     def degrees(self) -> np.ndarray:
         return np.bincount(self.links().ravel(), minlength=len(self))
 
     def groups(self) -> np.ndarray:
-        """A label for each shot, the same for those that are linked however indirectly."""
+        """Labels each image with its connected component."""
         links = self.links()
         matrix = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(self), len(self)))
         return connected_components(matrix, directed=False)[1]
 
 
-def first_pairs(likeness: np.ndarray) -> list[Pair]:
+def first_pairs(similarity: np.ndarray) -> list[Pair]:
     pairs: set[Pair] = set()
-    places = np.arange(len(likeness))
-    for shot, row in enumerate(likeness):
-        gaps = np.abs(places - shot)
-        pairs |= _with(shot, places[shot + 1 : shot + 1 + NEXT])
-        pairs |= _with(shot, _best(row, gaps > NEXT, ALIKE))
-        pairs |= _with(shot, _best(row, gaps > FAR, FAR_ALIKE))
+    places = np.arange(len(similarity))
+    for image, row in enumerate(similarity):
+        gaps = np.abs(places - image)
+        pairs |= _with(image, places[image + 1 : image + 1 + NEXT])
+        pairs |= _with(image, _best(row, gaps > NEXT, ALIKE))
+        pairs |= _with(image, _best(row, gaps > FAR, FAR_ALIKE))
     return sorted(pairs)
 
 
-def further_pairs(likeness: np.ndarray, graph: Graph) -> list[Pair]:
-    """Untried pairs that may join stray groups and weakly held shots to the rest."""
+def further_pairs(similarity: np.ndarray, graph: ViewGraph) -> list[Pair]:
+    """Returns untried pairs that may join stray groups and weakly held images to the rest."""
     groups, degrees = graph.groups(), graph.degrees()
     largest = np.bincount(groups).argmax()
     untried = ~np.eye(len(graph), dtype=bool)
     for first, second in graph.inliers:
         untried[first, second] = untried[second, first] = False
     pairs: set[Pair] = set()
-    for shot, row in enumerate(likeness):
-        if groups[shot] != largest:
-            pairs |= _with(shot, _best(row, untried[shot] & (groups != groups[shot]), RETRIES))
-        elif degrees[shot] < FEW_LINKS:
-            pairs |= _with(shot, _best(row, untried[shot], RETRIES))
+    for image, row in enumerate(similarity):
+        if groups[image] != largest:
+            pairs |= _with(image, _best(row, untried[image] & (groups != groups[image]), RETRIES))
+        elif degrees[image] < FEW_LINKS:
+            pairs |= _with(image, _best(row, untried[image], RETRIES))
     return sorted(pairs)
 
 
@@ -71,5 +71,5 @@ def _best(row: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
     return candidates[np.argsort(-row[candidates], kind="stable")[:count]]
 
 
-def _with(shot: int, others: Iterable[int]) -> set[Pair]:
-    return {(min(shot, int(other)), max(shot, int(other))) for other in others}
+def _with(image: int, others: Iterable[int]) -> set[Pair]:
+    return {(min(image, int(other)), max(image, int(other))) for other in others}

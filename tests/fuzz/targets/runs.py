@@ -1,7 +1,6 @@
 """What a run leaves in its folder: read, and resumed from."""
 
 import contextlib
-import io
 import json
 import tempfile
 from dataclasses import replace
@@ -12,19 +11,14 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
+from tilesplat.codec import SceneRun, VideoRun
 from tilesplat.codec.cameras_json import read_cameras, write_cameras
-from tilesplat.scripts.flags.spread import Spread
-from tilesplat.scripts.footage.options import VideoOptions
-from tilesplat.scripts.footage.run import run_video_training
-from tilesplat.scripts.training.capture import describe_solve
-from tilesplat.scripts.training.options import RunOptions
-from tilesplat.scripts.training.run import run_training
 from tilesplat.splat import Settings, Trainer, load_capture
 from tilesplat.splat.backends.cpu.fused_step import CpuStepper
 from tilesplat.splat.datasets.images.views import view_pixels
 from tilesplat.splat.dynamic.state import read_state
 from tilesplat.splat.rendering.framing import frame_scene, orbit
-from tilesplat.splat.sfm.record import read_record
+from tilesplat.splat.sfm.solve import read_solve
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 from tilesplat.viewer.camera_path import read_path
 
@@ -56,12 +50,6 @@ def scratch(files):
     with tempfile.TemporaryDirectory() as name:
         lay_out(Path(name), files)
         yield Path(name)
-
-
-@contextlib.contextmanager
-def quietly():
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        yield
 
 
 def opened(path):
@@ -109,11 +97,11 @@ def use_checkpoint(folder, random):
 
 @cache
 def scene_run():
-    with scratch(capture_files(captures.colmap_text)) as folder, quietly():
-        given = {"max_gaussians": 40, "backend": "cpu", "eval": True, "up": (0.0, 0.0, 1.0)}
+    with scratch(capture_files(captures.colmap_text)) as folder:
+        given = {"max_gaussians": 40, "backend": "cpu", "hold_out": True, "up": (0.0, 0.0, 1.0)}
         given |= {"preset": "draft", "downscale": 1.0, "background": (0.0, 0.5, 1.0), "seed": 1}
-        options = RunOptions(str(folder / "capture"), steps=3, sh_degree=1, sky=False, **given)
-        run_training(options, folder / "run", None, Spread(), resume=False, overwrite=False)
+        given |= {"steps": 3, "sh_degree": 1, "sky": False}
+        SceneRun(folder / "capture", output=folder / "run", **given).finish()
         metadata, arrays = opened(folder / "run" / CHECKPOINT)
     metadata["run"]["command"]["history"]["samples"] = [
         [step, 0.1 * step, 0.3, 40] for step in (1, 2)
@@ -127,16 +115,14 @@ def train_scene(m):
 
 
 def resume_scene(folder, random):
-    options = RunOptions(str(folder / "capture"), steps=5)
-    with quietly():
-        run_training(options, folder / "run", None, Spread(), resume=True, overwrite=False)
+    SceneRun(folder / "capture", output=folder / "run", resume=True, steps=5).finish()
 
 
 @cache
 def video_run():
-    with scratch(capture_files(captures.panoptic)) as folder, quietly():
-        first = RunOptions(str(folder / "capture"), steps=3, max_gaussians=40, backend="cpu")
-        run_video_training(VideoOptions(first, 1, 2), folder / "run", resume=False, overwrite=False)
+    with scratch(capture_files(captures.panoptic)) as folder:
+        given = {"steps": 3, "max_gaussians": 40, "backend": "cpu", "frames": 1, "frame_steps": 2}
+        VideoRun(folder / "capture", output=folder / "run", **given).finish()
         return opened(folder / "run" / STATE)
 
 
@@ -147,9 +133,9 @@ def train_video(m):
 
 
 def resume_video(folder, random):
-    options = VideoOptions(RunOptions(str(folder / "capture")), frames=2, frame_steps=2)
-    with quietly():
-        run_video_training(options, folder / "run", resume=True, overwrite=False)
+    VideoRun(
+        folder / "capture", output=folder / "run", resume=True, frames=2, frame_steps=2
+    ).finish()
 
 
 @cache
@@ -214,9 +200,9 @@ def solve_json(m):
 
 
 def use_record(folder, random):
-    if (record := read_record(folder)) is None:
+    if (solved := read_solve(folder)) is None:
         raise RefusedError("the poses are solved again")
-    assert describe_solve(record)
+    assert solved.summary()
 
 
 SUBJECTS = (

@@ -4,7 +4,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from tilesplat.splat import InputError
 from tilesplat.splat.io.video_file import open_video
-from tilesplat.splat.sfm.selection import FEWEST, MOST, Look, pick_frames, pick_photos
+from tilesplat.splat.sfm.keyframes import FEWEST, MOST, FrameStats, pick_frames, pick_photos
 
 from support.footage import blotches, ffmpeg, write_phone_video, write_video
 
@@ -51,13 +51,15 @@ def test_a_video_that_is_cut_short_gives_what_it_has_or_is_refused(tmp_path):
 
 
 def pan(places, blurred=(), gains=None):
-    """Looks of a camera that slides along a wall."""
-    looks = []
+    """The statistics of frames from a camera that slides along a wall."""
+    stats = []
     for index, place in enumerate(places):
         frame = WALL.transform((96, 96), Image.Transform.AFFINE, (1, 0, place, 0, 1, 0), 2)
         frame = frame.filter(ImageFilter.BoxBlur((5, 0))) if index in blurred else frame
-        looks.append(Look.of(ImageEnhance.Brightness(frame).enhance(gains[index] if gains else 1)))
-    return looks
+        stats.append(
+            FrameStats.of(ImageEnhance.Brightness(frame).enhance(gains[index] if gains else 1))
+        )
+    return stats
 
 
 def test_frames_are_spread_by_movement_and_not_by_time_or_exposure():

@@ -1,0 +1,120 @@
+"""Loading a run's input: its capture, which is solved first if it has no poses, and any scene that
+it starts from."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from ...splat import Capture, Gaussians, InputError, load_capture
+from ...splat.datasets.consistency.initial_scene import INITIAL_SCENE
+from ...splat.datasets.demo import write_demo_capture
+from ...splat.datasets.reconstruction import NoPosesError
+from ...splat.errors import argument
+from ...splat.io.atomic import atomic_files
+from ...splat.io.video_file import is_video
+from ...splat.scene import InPieces
+from ...splat.sfm.inputs import Inputs, find_inputs
+from ...splat.sfm.protocol import OnProgress
+from ...splat.sfm.solve import SolvedCapture, earlier_solve, is_solve_of, read_solve, solve
+from ..formats import read_in_pieces, read_scene
+from .folder import RunFolder
+from .options import SceneOptions
+from .run import RunStopped, log_notes, log_warnings
+
+_log = logging.getLogger(__name__)
+
+
+def capture_of(
+    options: SceneOptions, folder: RunFolder, was_solved: bool | None, on_progress: OnProgress
+) -> tuple[Capture, SolvedCapture | None]:
+    """Returns the capture, and its solve if the input had no poses. `was_solved` says whether it
+    had none when the run began, and is None for a new run."""
+
+    def load(path: Path) -> Capture:
+        loading = partial(on_progress, "Loading")
+        capture = load_capture(path, **options.loading(), on_progress=loading)
+        log_notes(capture.notes)
+        return capture
+
+    path = folder.demo_capture if options.demo or not options.capture else Path(options.capture)
+    if options.demo:
+        _write_demo(folder)
+    if was_solved:
+        solved = _resumed_solve(path, folder)
+    elif was_solved is None and is_video(path) and (inputs := find_inputs(path)):
+        solved = _solve(inputs, folder, on_progress)
+    else:
+        try:
+            capture = load(path)
+            folder.refuse_input(path, capture.views)
+            return capture, None
+        except NoPosesError:
+            if was_solved is not None or not (inputs := find_inputs(path, folder.path)):
+                raise
+        solved = _solve(inputs, folder, on_progress)
+    _log.info("Poses: %s.", solved.summary())
+    log_warnings(solved.notes)
+    return load(solved.path), solved
+
+
+def given_solve(options: SceneOptions) -> SolvedCapture | None:
+    """Returns the capture's solve, if it was solved beforehand. Its warnings still hold."""
+    is_folder = options.capture and Path(options.capture).is_dir()
+    return read_solve(Path(options.capture or "")) if is_folder else None
+
+
+def read_initial_scene(path: str, whole: bool) -> InPieces[Gaussians]:
+    """Unless it is read `whole`, a PLY takes one more pass, to count its Gaussians first."""
+    scene = read_scene(path) if whole else read_in_pieces(Path(path))
+    if not len(scene):
+        remedy = f"Choose another scene, or drop {argument('start')}."
+        raise InputError(path, "it holds no Gaussians.", remedy)
+    return scene
+
+
+@contextmanager
+def naming_initial_scene(path: str | None) -> Iterator[None]:
+    """Adds the file's name to the trainer's refusal of an initial scene, which lacks it."""
+    try:
+        yield
+    except InputError as error:
+        if path and error.source == INITIAL_SCENE:
+            raise InputError(path, error.cause, error.remedy) from error
+        raise
+
+
+def _write_demo(folder: RunFolder) -> None:
+    _log.info("Ray-tracing the demo capture")
+    with atomic_files(folder.path) as stage:
+        write_demo_capture(stage.path / folder.demo_capture.name)
+        stage.commit(stage.files())
+
+
+def _resumed_solve(path: Path, folder: RunFolder) -> SolvedCapture:
+    """Never solves again, since new poses would not be those that the checkpoint was trained on."""
+    kept, again = folder.solved_capture, f"start again with {argument('overwrite', True)}"
+    if (solved := read_solve(kept)) is None:
+        cause = "the poses that this run was started with are not here."
+        raise InputError(kept, cause, f"Restore them, or {again}.")
+    try:
+        inputs = find_inputs(path, folder.path)
+        changed = not (inputs and is_solve_of(inputs, kept))
+    except (InputError, OSError):  # it has a model now, or it has gone
+        changed = os.path.lexists(path)
+    if changed:
+        fact = f"{path} has changed, and the run goes on with {kept}."
+        log_notes([f"{fact} To use it as it is now, {again}."])
+    return solved
+
+
+def _solve(inputs: Inputs, folder: RunFolder, on_progress: OnProgress) -> SolvedCapture:
+    if solved := earlier_solve(inputs, folder.solved_capture):
+        _log.info("The input is unchanged, so the poses in %s are used again.", solved.path)
+        return solved
+    try:
+        return solve(inputs, folder.solved_capture, on_progress)
+    except KeyboardInterrupt as error:
+        raise RunStopped("Stopped before the poses were solved. Start the run again.") from error

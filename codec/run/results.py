@@ -1,0 +1,187 @@
+"""The end of a scene's run: writing the scene, its cameras, its scores and its report."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from statistics import fmean
+from threading import Event
+from typing import Any
+
+from ...splat.errors import InputError
+from ...splat.io.memory import memory_errors, peak_memory_mb
+from ...splat.notes import Note
+from ...splat.rendering.evaluation import Lpips, score
+from ...splat.rendering.renderer import Renderer
+from ...splat.sfm.protocol import OnProgress
+from ...splat.train.camera_opt.alignment import aligned_score
+from ...splat.train.trainer import Trainer
+from .folder import RunFolder
+from .gallery import Gallery, compare, sample_views
+from .history import History
+from .options import SceneOptions
+from .report import Provenance, report_page
+from .run import lpips_for, one_torch_thread
+from .verdict import (
+    BASELINE_VIEWS,
+    GOOD_PSNR,
+    Grade,
+    RunResult,
+    Scores,
+    on_photo_count,
+    on_scores,
+    verdict_on,
+)
+
+SAMPLED_VIEWS = 8  # training views that are scored, when none is held out
+
+
+def write_run(
+    output: str | PathLike[str], trainer: Trainer, *, overwrite: bool = False, lpips: bool = False
+) -> RunResult:
+    """Writes a trainer's scene as it is now into the folder `output`, with its cameras, its scores
+    on any held-out views and its report. `Trainer.save` writes a checkpoint; this does not."""
+    if not trainer.state.step:
+        remedy = "Run `for progress in trainer.steps()` first."
+        raise InputError("the trainer", "it has not taken a step.", remedy)
+    folder, views = RunFolder(Path(output).expanduser()), trainer.capture.views
+    options = replace(
+        SceneOptions.of_settings(trainer.settings),
+        hold_out=bool(trainer.capture.held_out_views) or None,
+        lpips=lpips or None,
+    )
+    if photos := [view for view in views if view.path.is_file()]:  # a user's own may have no files
+        folder.refuse_input(photos[0].path.parent, photos)
+    with one_torch_thread(), folder.claimed(), memory_errors():
+        folder.refuse_other_uses()
+        if not overwrite:
+            folder.refuse_to_replace_results()
+        network = lpips_for(options, trainer.capture.held_out_views)
+        provenance = Provenance(options, History())
+        result = write_results(trainer, folder, provenance, network, lambda *_: None, Event())
+    assert result is not None
+    return result
+
+
+def write_results(
+    trainer: Trainer,
+    folder: RunFolder,
+    provenance: Provenance,
+    lpips: Lpips | None,
+    on_progress: OnProgress,
+    stop: Event,
+) -> RunResult | None:
+    """Returns None if `stop` is set first. metrics.json is written last."""
+    capture, scene = trainer.capture, trainer.scene_in_pieces()
+    folder.write_scene(scene, trainer.views())
+    renderer, tested, trained = trainer.renderer(), Gallery(), Gallery()
+    metrics = _training_metrics(trainer, len(scene), provenance)
+
+    held_out = _score_held_out(trainer, renderer, folder, tested, lpips, on_progress, stop)
+    if held_out:
+        measures = [name for name in held_out[0] if name != "name"]
+        metrics |= {name: fmean(view[name] for view in held_out) for name in measures}
+        metrics["held_out"] = held_out
+    sample = sample_views(capture.training_views, BASELINE_VIEWS if held_out else SAMPLED_VIEWS)
+    for view in sample:
+        if stop.is_set():
+            return None
+        trained.add(view.name, *compare(renderer, view, trainer.camera_optimizer))
+
+    posed = [view for view in trainer.views() if not view.held_out]
+    fit = fmean(trained.psnrs.values())
+    scores = Scores.of(renderer, posed, sample, fit, metrics.get("psnr"), trainer.state.step)
+    notes = _notes(trainer, provenance, scores, tested if held_out else trained)
+    weak_poses = bool(provenance.poses and provenance.poses.weak)
+    verdict = verdict_on(scores, [note for note in notes if note.remedy], weak_poses)
+    metrics |= {"verdict": verdict.grade.value, "peak_memory_mb": peak_memory_mb()}
+
+    def result_in(output: Path) -> RunResult:
+        command = _next_command(trainer, provenance, scores, verdict.grade, output)
+        return RunResult.of(output, metrics, verdict, command)
+
+    page = report_page(trainer, provenance, result_in(Path()), folder.path, notes, trained, tested)
+    folder.write_report(page)
+    folder.write_metrics(metrics)
+    return result_in(folder.path)
+
+
+def _training_metrics(trainer: Trainer, count: int, provenance: Provenance) -> dict[str, Any]:
+    metrics: dict[str, Any] = {
+        "gaussians": count,
+        "steps": trainer.state.step,
+        "train_seconds": trainer.state.seconds,
+        "backend": trainer.model.name,
+        "loss": trainer.state.loss,
+    }
+    if worker_figures := getattr(trainer.model, "figures", None):  # only a sharded model has them
+        metrics["workers"] = worker_figures()
+    if solved := provenance.solved:
+        names = "registered", "reprojection_error", "seconds"
+        metrics["poses"] = {"shots": solved.images} | {n: getattr(solved, n) for n in names}
+    return metrics
+
+
+def _score_held_out(
+    trainer: Trainer,
+    renderer: Renderer,
+    folder: RunFolder,
+    gallery: Gallery,
+    lpips: Lpips | None,
+    on_progress: OnProgress,
+    stop: Event,
+) -> list[dict[str, Any]]:
+    """Returns each held-out view's scores. Its picture goes to the folder and to the gallery."""
+    views, scores = trainer.capture.held_out_views, []
+    # If the training photos needed corrections, a held-out one has an error of its own too.
+    is_corrected = bool(trainer.camera_optimizer.notes())
+    # Compressing a picture takes as long as drawing the next, and needs only one core.
+    with ThreadPoolExecutor(1) as writer:
+        written = writer.submit(lambda: None)
+        for view in views:
+            if stop.is_set():
+                break
+            found = score(renderer, view, lpips=lpips)
+            pair = found.side_by_side()
+            written.result()
+            written = writer.submit(folder.write_picture, view.name, pair)
+            gallery.add(view.name, found.psnr, pair)
+            scores.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
+            if lpips:
+                scores[-1]["lpips"] = found.lpips
+            if is_corrected:
+                scores[-1]["aligned_psnr"] = aligned_score(renderer, view).psnr
+            on_progress("Scoring", len(scores), len(views))
+        written.result()
+    return scores
+
+
+def _notes(trainer: Trainer, provenance: Provenance, scores: Scores, shown: Gallery) -> list[Note]:
+    """Gathers the run's notes, without the warnings that a good score disproves."""
+    holds_up = (scores.held_out or 0) >= GOOD_PSNR
+    photos = len({view.path for view in trainer.capture.views})
+    return [
+        *on_scores(scores, shown.psnrs),
+        *(provenance.poses.notes if provenance.poses else ()),
+        *map(Note.of, [*trainer.capture.notes, *trainer.notes()]),
+        *(() if holds_up else on_photo_count(photos)),
+    ]
+
+
+def _next_command(
+    trainer: Trainer, provenance: Provenance, scores: Scores, grade: Grade, output: Path
+) -> list[object]:
+    options = provenance.options
+    if not (options.capture or options.demo):  # `write_run` leaves nothing to resume or repeat
+        return ["view-scene", output]
+    if grade is Grade.unfinished:
+        return ["train-scene", "-o", output, "--resume", "--steps", scores.enough_steps]
+    if grade is Grade.failed and not provenance.poses:
+        # Given the photos alone, a run solves their poses.
+        photos = os.path.commonpath([view.path.parent for view in trainer.capture.views])
+        if not Path(options.capture or photos).resolve().is_relative_to(photos):
+            kept = {n: getattr(options, n) for n in ("preset", "steps", "seconds", "downscale")}
+            flags = SceneOptions(**kept).as_flags()
+            return ["train-scene", Path(photos), "-o", output, "--overwrite", *flags]
+    return ["view-scene", output]

@@ -1,0 +1,200 @@
+"""A scene's resumable run: loading or solving the capture, training with checkpoints, scoring."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from ...splat.backends.steppers import make_stepper
+from ...splat.errors import InputError, argument
+from ...splat.io.memory import memory_errors
+from ...splat.sfm.protocol import OnProgress
+from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.trainer import Progress, Trainer
+from .cluster import Cluster, cluster_for
+from .folder import RunFolder
+from .history import History, Probe
+from .loading import capture_of, given_solve, naming_initial_scene, read_initial_scene
+from .memory import refuse_initial_scene, refuse_too_large, refuse_too_many
+from .options import SceneOptions
+from .report import Provenance
+from .results import write_results
+from .run import Run, RunStopped, log_notes, log_warnings, lpips_for
+from .saving import Saver
+from .verdict import RunResult
+
+CHECKPOINT_INTERVAL = 60.0  # seconds: the most that a crash can lose
+
+
+class SceneRun(Run):
+    """Trains a capture into the folder `output`, as `train-scene` does. `options` are its flags.
+
+    Entering the run loads the capture, and solves its poses if it has none. Then `steps` trains,
+    with a checkpoint every minute, and `finish` writes the scene, its scores and its report.
+    `on_progress(stage, done, total)` follows the solving, the loading and the scoring.
+    """
+
+    trainer: Trainer  # once the run is open
+
+    def __init__(
+        self,
+        capture: str | PathLike[str] | None = None,
+        *,
+        output: str | PathLike[str],
+        resume: bool = False,
+        overwrite: bool = False,
+        losses: Sequence[Callable[..., Any]] = (),
+        cluster: Cluster | None = None,
+        on_progress: OnProgress | None = None,
+        **options: Any,
+    ) -> None:
+        if options.get("demo"):
+            options["hold_out"] = True
+        self._given = self._options = SceneOptions.of(capture=capture, **options)
+        demo = argument("demo", True)
+        if self._options.demo and capture:
+            raise InputError(demo, "it makes its own capture.", f"Drop {demo}, or the capture.")
+        if not (self._options.demo or capture or resume):
+            raise InputError(
+                "the capture", "none is given.", f"Name a folder or a video, or try {demo}."
+            )
+        self.folder = RunFolder(Path(output).expanduser())
+        super().__init__(self.folder, self._options, resume, overwrite)
+        self._losses, self._cluster = losses, cluster
+        self._on_progress = on_progress or (lambda *_: None)
+
+    def __enter__(self) -> Self:
+        if cluster := cluster_for(self._cluster, self._options, self.folder.path):
+            cluster.serve_if_worker()  # only the first rank may claim the folder
+        return super().__enter__()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a resumed run has nothing left to train or to write."""
+        changes_results = self._given.up or self._given.lpips
+        return self.trainer.finished and self.folder.is_exported() and not changes_results
+
+    def steps(self, *, stop: Event | None = None) -> Iterator[Progress]:
+        """Trains until the budget is spent or `stop` is set, and then writes a checkpoint."""
+        self._require_open()
+        stop = stop or Event()
+        with memory_errors():
+            if self._is_shared and not self.can_resume:  # with more processes, more can fail
+                self.save()
+            yield from train_steps(self.trainer, self._provenance.history, self._saver, stop)
+            try:
+                self.save()
+            except OSError as error:
+                if self.trainer.finished and self._rescue_scene():
+                    scene = self.folder.scene
+                    error.add_note(f"The trained scene is whole, in {scene}, but has no scores.")
+                    raise
+                self._saver.wait_and_save(error, stop)
+        self._has_ended = self.trainer.finished or stop.is_set()
+        log_notes(self.trainer.notes())
+
+    def finish(self, *, stop: Event | None = None) -> RunResult:
+        """Trains whatever is left, and writes the results. Outside a `with` block, it opens and
+        closes the run itself. If `stop` is set meanwhile, it saves and raises RunStopped."""
+        with self._opened():
+            return self._finish(stop or Event())
+
+    def save(self) -> None:
+        """Writes the checkpoint now."""
+        self._require_open()
+        self._saver.save()
+
+    def _open(self, stack: ExitStack) -> None:
+        start = self._read_checkpoint() if self._resume else None
+        options, settings = self._options, self._options.settings()
+        stored = start.command if start else {}
+        cluster = cluster_for(self._cluster, options, self.folder.path)
+        plan = cluster.plan() if cluster else None
+        self._is_shared = plan is not None
+        backend: Any = cluster.backend if cluster else options.value("backend")
+        on_host = (plan.backend if plan else make_stepper(backend).device.type) == "cpu"
+        if cluster and plan:
+            backend = stack.enter_context(cluster)
+            log_warnings(cluster.notes())
+        is_resident = cluster is None or cluster.fills_this_machine
+        if on_host and is_resident:
+            refuse_too_many(settings, plan.workers if plan else 1)
+        first = None
+        if options.start and start is None:
+            first = read_initial_scene(options.start, whole=not self._is_shared)
+            if is_resident:
+                refuse_initial_scene(options.start, len(first), settings)
+        was_solved = bool(stored.get("solved")) if start else None
+        capture, solved = capture_of(options, self.folder, was_solved, self._on_progress)
+        if on_host:
+            refuse_too_large(capture.views)
+        self._lpips = lpips_for(options, capture.held_out_views)
+        capture = replace(capture, up=options.up or capture.up)
+        with naming_initial_scene(options.start):
+            self.trainer = Trainer(capture, settings, start or first, backend=backend)
+        self._provenance = Provenance(
+            options, History.of(stored), solved, solved or given_solve(options)
+        )
+        self._saver = Saver(self.trainer, self._write_checkpoint, CHECKPOINT_INTERVAL)
+        self._has_ended = False
+
+    def _finish(self, stop: Event) -> RunResult:
+        if not (self._has_ended and (self.trainer.finished or stop.is_set())):
+            for _ in self.steps(stop=stop):
+                pass
+        result = self.trainer.finished and write_results(
+            self.trainer, self.folder, self._provenance, self._lpips, self._on_progress, stop
+        )
+        if not result:
+            raise RunStopped(f"Stopped at step {self.trainer.state.step}, and saved.")
+        return result
+
+    def _read_checkpoint(self) -> Checkpoint:
+        """Also takes on the options that it stores."""
+        path = self.folder.checkpoint
+        if not path.is_file():
+            raise self._nothing_to_resume(path, "checkpoint")
+        checkpoint = read_checkpoint(path)
+        stored = checkpoint.command
+        if not stored:  # `Trainer.save` wrote it, so it does not say how the capture was loaded
+            if not self._given.capture:
+                cause = "it was saved by a Trainer, and does not name its capture."
+                raise InputError(path, cause, "Give the capture, and the options that load it.")
+            loading = {n: getattr(self._given, n) for n in ("preset", "downscale", "hold_out")}
+            stored = replace(SceneOptions.of_settings(checkpoint.settings), **loading).stored()
+        self._options = self._given.resuming(stored, path)
+        return checkpoint
+
+    def _write_checkpoint(self) -> None:
+        history, solved = self._provenance.history, self._provenance.solved
+        command = self._options.stored() | history.stored() | {"solved": bool(solved)}
+        self.trainer.save(self.folder.checkpoint, command=command)
+        self.can_resume = True
+
+    def _rescue_scene(self) -> bool:
+        """Tries to write the scene, which is smaller than its checkpoint and so may still fit."""
+        replaced_run = [] if self.can_resume else [self.folder.checkpoint]
+        try:
+            self.folder.write_scene(
+                self.trainer.scene_in_pieces(), self.trainer.views(), replaced_run
+            )
+        except OSError:
+            return False
+        return True
+
+
+def train_steps(
+    trainer: Trainer, history: History, saver: Saver, stop: Event
+) -> Iterator[Progress]:
+    """Yields the trainer's steps, recording its curves and saving it at intervals."""
+    probe = Probe(trainer, history)
+    for progress in trainer.steps():
+        history.add(progress)
+        yield progress
+        if stop.is_set():
+            break
+        probe.offer(progress)
+        saver.save_if_due()

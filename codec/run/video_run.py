@@ -1,0 +1,228 @@
+"""A video's resumable run: the first frame in full, and then each frame from the one before."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from statistics import fmean
+from threading import Event
+from typing import Any
+
+from ...splat import View
+from ...splat.backends.steppers import make_stepper
+from ...splat.datasets.files import name_list
+from ...splat.datasets.video.load import Footage, load_footage
+from ...splat.dynamic.state import State
+from ...splat.dynamic.trainer import Frame, VideoTrainer, fitted_count
+from ...splat.errors import InputError
+from ...splat.io.memory import memory_errors
+from ...splat.notes import Note
+from ...splat.rendering.evaluation import score
+from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.trainer import Progress
+from ..cameras_json import write_cameras
+from ..formats import write_scene
+from .folder import VideoFolder
+from .gallery import sample_views
+from .memory import refuse_too_large, refuse_too_many
+from .options import VideoOptions
+from .run import Run, RunStopped, log_notes, lpips_for
+from .saving import Saver
+from .verdict import BASELINE_VIEWS, Grade, RunResult, Scores, verdict_on
+from .video_metrics import Figures, FrameMetrics, read_resumable_state, score_frame
+
+CHECKPOINT_INTERVAL = 30.0  # seconds of the first frame: the most that a crash can lose
+_log = logging.getLogger(__name__)
+
+
+class VideoRun(Run):
+    """Trains footage into the folder `output`, as `train-video` does. `options` are its flags.
+
+    Entering the run loads the footage. Then `steps` trains the first frame, `frames` trains and
+    writes each frame, and `finish` does whatever is left and gives the verdict.
+    """
+
+    trainer: VideoTrainer  # once the run is open
+
+    def __init__(
+        self,
+        footage: str | PathLike[str] | None = None,
+        *,
+        output: str | PathLike[str],
+        resume: bool = False,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> None:
+        if not (footage or resume):
+            raise InputError("the footage", "none is given.", "Name the footage's folder.")
+        self._options = VideoOptions.of(capture=footage, **options)
+        self.folder = VideoFolder(Path(output).expanduser())
+        super().__init__(self.folder, self._options, resume, overwrite)
+
+    def steps(self, *, stop: Event | None = None) -> Iterator[Progress]:
+        """Trains what is left of the first frame, unless `stop` is set, and saves a checkpoint."""
+        self._require_open()
+        if not (saver := self._saver):
+            return
+        stop = stop or Event()
+        with memory_errors():
+            saver.save()
+            for progress in self.trainer.steps():
+                if stop.is_set():
+                    break
+                yield progress
+                saver.save_if_due()
+            try:
+                saver.save()
+            except OSError as error:
+                saver.wait_and_save(error, stop)
+        if self.trainer.first and self.trainer.first.finished:
+            self._saver = None
+
+    def frames(self, *, stop: Event | None = None) -> Iterator[Figures]:
+        """Trains and writes the frames that are left, until `stop` is set. Yields each one's entry
+        of `per_frame` in metrics.json."""
+        stop = stop or Event()
+        self._require_open()
+        for _ in () if stop.is_set() else self.steps(stop=stop):
+            pass
+        if (first := self.trainer.first) and not first.finished:
+            return
+        began = time.perf_counter() - (first.state.seconds if first else 0)
+        with memory_errors(), closing(self.trainer.frames(stop.is_set)) as frames:
+            for frame in frames:
+                self._log_new_notes()
+                self._latest_views = frame.training_views
+                if frame.number:
+                    figures = self._write_frame(self.folder, frame, began)
+                else:
+                    with self.folder.beginning() as new:
+                        write_cameras(new.cameras, self.trainer.footage.first.views)
+                        figures = self._write_frame(new, frame, began)
+                if self._metrics.is_due:
+                    self._write_metrics()
+                yield figures
+                began = time.perf_counter()
+
+    def finish(self, *, stop: Event | None = None) -> RunResult:
+        """Trains whatever is left, and gives the verdict. Outside a `with` block, it opens and
+        closes the run itself. If `stop` is set meanwhile, it saves and raises RunStopped."""
+        with self._opened():
+            return self._finish(stop or Event())
+
+    def _open(self, stack: ExitStack) -> None:
+        start = self._read_saved() if self._resume else None
+        options, settings = self._options, self._options.settings()
+        on_host = make_stepper(options.value("backend")).device.type == "cpu"
+        if on_host:
+            refuse_too_many(settings, remedy="Give fewer.")
+        footage = self._load()
+        self.folder.refuse_input(Path(options.capture or ""), footage.first.views)
+        if on_host:
+            refuse_too_large(footage.first.views)
+        self._lpips = lpips_for(options, footage.first.held_out_views)
+        preset = options.chosen_preset
+        count = settings.max_gaussians or fitted_count(
+            footage.first, settings.steps or preset.steps
+        )
+        self.trainer = VideoTrainer(
+            footage,
+            replace(settings, max_gaussians=count),
+            start,
+            frame_steps=options.frame_steps or preset.frame_steps,
+            backend=options.value("backend"),
+        )
+        first = self.trainer.first
+        self._saver = first and Saver(first, self._write_checkpoint, CHECKPOINT_INTERVAL)
+        unwritten = start.command["per_frame"] if isinstance(start, State) else ()
+        self._metrics = FrameMetrics(self.folder, unwritten)
+        self._latest_views: list[View] = []  # of the last frame that was trained since opening
+        self._logged_notes = 0
+        self._log_new_notes()
+
+    def _finish(self, stop: Event) -> RunResult:
+        for _ in self.frames(stop=stop):
+            pass
+        done, count = self.trainer.frames_done, len(self.trainer.footage)
+        metrics = self._write_metrics() if done else {}
+        if done < count:
+            raise RunStopped(f"Stopped after {done} of {count} frames, and saved.")
+        if not (views := self._latest_views):
+            return RunResult(self.folder.path, metrics, verdict=None)
+        renderer, sample = self.trainer.renderer(), sample_views(views, BASELINE_VIEWS)
+        fit = fmean(score(renderer, view).psnr for view in sample)
+        steps = metrics["per_frame"][0]["steps"]
+        scores = Scores.of(renderer, views, sample, fit, metrics.get("psnr"), steps)
+        notes = map(Note.of, self.trainer.footage.first.notes)
+        verdict = verdict_on(scores, [note for note in notes if note.remedy])
+        output = self.folder.path
+        command = ["encode-video", output, "-o", output / "video.tsvideo"]
+        if verdict.grade is Grade.unfinished:  # a finished first frame cannot be trained further
+            flags = replace(self._options, steps=scores.enough_steps, seconds=None).as_flags()
+            command = ["train-video", self._options.capture, "-o", output, "--overwrite", *flags]
+        return RunResult.of(output, metrics, verdict, command)
+
+    def _read_saved(self) -> State | Checkpoint:
+        """Also takes on the options that it stores."""
+        folder, fixed = self.folder, ()
+        if folder.first_checkpoint.is_file():  # then any state is that of the run which it replaces
+            path, saved = folder.first_checkpoint, read_checkpoint(folder.first_checkpoint)
+        elif folder.state.is_file():
+            path, saved = folder.state, read_resumable_state(folder)
+            fixed = "steps", "seconds", "up"
+            written = map(folder.frame, range(saved.frame_state.frame + 1))
+            if gone := [file.name for file in written if not file.is_file()]:
+                log_notes([f"Earlier frames are missing: {name_list(gone)}."])
+        else:
+            raise self._nothing_to_resume(folder.state, "run")
+        self._options = self._options.resuming(saved.command.get("options", {}), path, fixed)
+        return saved
+
+    def _load(self) -> Footage:
+        options = self._options
+        _log.info("Reading the footage")
+        footage = load_footage(
+            Path(options.capture or ""),
+            frames=options.frames,
+            downscale=options.downscale,
+            max_side=options.chosen_preset.max_side,
+            hold_out=bool(options.hold_out),
+        )
+        log_notes(footage.first.notes)
+        return replace(footage, first=replace(footage.first, up=options.up or footage.first.up))
+
+    def _stored_options(self) -> dict[str, Any]:
+        """The SH degree is always stored, since a video's default is not a scene's."""
+        return {"sh_degree": self._options.value("sh_degree")} | self._options.stored()
+
+    def _write_checkpoint(self) -> None:
+        self.trainer.save(self.folder.first_checkpoint, command={"options": self._stored_options()})
+        self.can_resume = True
+
+    def _write_frame(self, folder: VideoFolder, frame: Frame, began: float) -> Figures:
+        """The state is written after the frame, so every frame that it counts as done is there."""
+        trainer = self.trainer
+        folder.frames.mkdir(exist_ok=True)
+        write_scene(folder.frame(frame.number), trainer.scene())
+        is_last = frame.number + 1 == len(trainer.footage)
+        scores = score_frame(trainer.renderer(), frame, folder, is_last, self._lpips)
+        seconds = time.perf_counter() - began
+        figures = {"frame": frame.number, "seconds": seconds, **frame.figures, **scores}
+        self._metrics.unwritten.append(figures)
+        command = {"options": self._stored_options(), "per_frame": self._metrics.unwritten}
+        trainer.save(folder.state, command=command)
+        figures["seconds"] = time.perf_counter() - began
+        return figures
+
+    def _write_metrics(self) -> Figures:
+        trainer = self.trainer
+        count = len(trainer.state().frame_state.values)
+        return self._metrics.write(count, trainer.footage.fps, trainer.backend_name)
+
+    def _log_new_notes(self) -> None:
+        notes = self.trainer.notes()
+        log_notes(notes[self._logged_notes :])
+        self._logged_notes = len(notes)

@@ -1,1 +1,0 @@
-"""What `train-video` does."""

@@ -1,1 +1,0 @@
-"""What `train-scene` does: options, capture, run, export."""

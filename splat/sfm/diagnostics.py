@@ -1,0 +1,149 @@
+"""Telling the user how a solve went: whether the model is sound, weak or without depth, and why
+some images got no pose. A small reprojection error shows none of that, since a model with few
+constraints fits them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..datasets.files import name_list
+from ..errors import InputError
+from ..notes import Note
+from .inputs import MIN_PHOTOS, Inputs
+from .model import SparseModel
+from .parallax import Parallax, measure_parallax
+from .protocol import Failure, Outcome
+from .uncertainty import loose_images
+
+# A turn explains the matches if it leaves under this share of what a slide leaves. Turns measure up
+# to two thirds, and slides along a wall 1.
+TURN_OVER_SLIDE = 0.85
+# The model's cameras turn on the spot if they turn by this many times their parallax. A hand's sway
+# gives 15, and circling a subject before a far background up to 4.
+TURN_OVER_PARALLAX = 6.0
+# What a turn leaves unexplained, over what the model does. It is near 1 on a tripod. Up to the
+# first, solvers make depth up; up to the second, there is some, as from a phone at arm's length.
+NO_DEPTH_ERROR, LITTLE_DEPTH_ERROR = 3.0, 5.0
+# With a long lens, a slide fits as well as a turn. Then it is a turn if that fits as closely as on
+# a tripod, and the model's cameras turn by this many times their parallax.
+TRIPOD_ERROR, TRIPOD_TURN = 1.5, 2.0
+# Triangulation angles, in degrees. A hand that sways by 5 cm in a room gives 2, and the cameras of
+# a small forward-facing capture give 6.
+NO_DEPTH_ANGLE, LITTLE_DEPTH_ANGLE = 1.0, 3.0
+NO_DEPTH_TURNING_ANGLE, LITTLE_DEPTH_TURNING_ANGLE = 3.0, 5.0
+LEAST_SHARE = 2 / 3  # of the images that get a pose; with fewer, those are seldom well placed
+MOST_NAMED = 20  # solve.json lists them all
+
+MOVE = (
+    "Depth comes only from seeing a surface from several places."
+    " Shoot it again, and step sideways between views."
+)
+
+
+_EXPLANATIONS = {
+    Failure.featureless: (
+        "too little detail to match",
+        "That happens with blur, darkness, sky and plain walls. Keep something textured in view.",
+    ),
+    Failure.unmatched: (
+        "nothing in common with any other",
+        "That happens after a jump in viewpoint, zoom or light, or if they show another scene."
+        " Add views in between, each overlapping the last by two thirds.",
+    ),
+    Failure.apart: (
+        "they match each other, but not the largest group",
+        "That happens when a capture has a gap, or holds two scenes."
+        " Add views that lead from one group to the other, or give each its own folder.",
+    ),
+    Failure.unplaced: (
+        "they match others, but no position fits",
+        "That happens when the camera turns on the spot, or the subject moves, mirrors or repeats."
+        " Step sideways between views, and keep the subject still.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    no_depth: str | None  # why nothing can be made of the images
+    warnings: list[Note]  # why the model is weak, if it is
+    doubtful: list[str]  # the images that may be misplaced
+
+
+def diagnose(model: SparseModel, images: int, contradicted: Sequence[str], noun: str) -> Diagnosis:
+    """`images` counts those given to the solver, and `noun` is what messages call them.
+    `contradicted` names the images whose poses do not fit their matches."""
+    parallax, placed, warnings = measure_parallax(model), len(model.names), []
+    if parallax and (cause := _no_depth(parallax)):
+        warning = Note(f"The model is weak, and its depth is made up: {cause}.", MOVE)
+        return Diagnosis(f"the {noun} show no depth: {cause}", [warning], [])
+    if parallax and (cause := _little_depth(parallax)):
+        warnings.append(Note(f"The model is weak, and its depth may be wrong: {cause}.", MOVE))
+    suspects = {*contradicted, *(model.names[image] for image in loose_images(model))}
+    if doubtful := [name for name in model.names if name in suspects]:
+        fact = (
+            f"The model is weak: the matches do not pin down {len(doubtful)} of the {placed} poses,"
+            f" which may be several degrees off: {name_list(doubtful, MOST_NAMED)}."
+        )
+        remedy = "Add views between them and the rest, each overlapping the last by two thirds."
+        warnings.append(Note(fact, remedy))
+    if placed < LEAST_SHARE * images:
+        fact = f"The model is weak: it holds only {placed} of the {images} {noun}."
+        warnings.append(Note(fact, "Take views in smaller steps, of one still scene."))
+    return Diagnosis(None, warnings, doubtful)
+
+
+def _no_depth(parallax: Parallax) -> str | None:
+    if _turned(parallax, NO_DEPTH_ERROR, NO_DEPTH_TURNING_ANGLE):
+        return "the camera was turning on the spot, which gives no parallax"
+    if parallax.angle < NO_DEPTH_ANGLE:
+        return f"the camera stayed on the spot, with {parallax.angle:.1f}° of parallax"
+    return None
+
+
+def _little_depth(parallax: Parallax) -> str | None:
+    if _turned(parallax, LITTLE_DEPTH_ERROR, LITTLE_DEPTH_TURNING_ANGLE):
+        return "the camera was mostly turning on the spot, which gives little parallax"
+    if parallax.angle < LITTLE_DEPTH_ANGLE:
+        return f"the camera hardly moved, with {parallax.angle:.1f}° of parallax"
+    return None
+
+
+def _turned(parallax: Parallax, error_ratio: float, angle: float) -> bool:
+    """Whether the camera only rotated. The model's triangulation angles count only when they are
+    small, since a made-up depth has wide ones."""
+    pivots = parallax.turn > TURN_OVER_PARALLAX * parallax.angle
+    beats_slide = parallax.turn_error < TURN_OVER_SLIDE * parallax.slide_error
+    fits = parallax.turn_error < error_ratio * parallax.model_error
+    on_tripod = (
+        parallax.turn_error < TRIPOD_ERROR * parallax.model_error
+        and parallax.turn > TRIPOD_TURN * parallax.angle
+    )
+    return on_tripod or (fits and (beats_slide or pivots)) or (pivots and parallax.angle < angle)
+
+
+def failure_notes(outcome: Outcome, noun: str) -> list[Note]:
+    notes = []
+    for failure, (cause, remedy) in _EXPLANATIONS.items():
+        if names := [name for name, why in outcome.failures.items() if why == failure]:
+            fact = f"No pose for {len(names)} of the {noun} ({cause}): {name_list(names)}."
+            notes.append(Note(fact, remedy))
+    return notes
+
+
+def unsolvable(inputs: Inputs, outcome: Outcome) -> InputError:
+    reasons = list(outcome.failures.values())
+    commonest = max(Failure, key=reasons.count)
+    cause, remedy = _EXPLANATIONS[commonest]
+    count = f"{reasons.count(commonest)} of {len(reasons)} {noun_of(inputs)}"
+    return InputError(inputs.path, f"no poses could be solved ({count}: {cause}).", remedy)
+
+
+def too_few(inputs: Inputs, usable: int, notes: list[Note]) -> InputError:
+    needed = f"at least {MIN_PHOTOS} different {noun_of(inputs)}"
+    cause = f"solving poses takes {needed}, and it has {usable}."
+    remedy = "Walk around the subject and take 20 or more views, each overlapping the last."
+    return InputError(inputs.path, " ".join([cause, *map(Note.with_remedy, notes)]), remedy)
+
+
+def noun_of(inputs: Inputs) -> str:
+    return "frames" if inputs.is_video else "photos"

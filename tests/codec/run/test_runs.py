@@ -1,0 +1,187 @@
+"""Runs from Python. The commands' tests cover what the two share."""
+
+import json
+import logging
+import shutil
+import signal
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from tilesplat.codec import SceneRun, VideoRun, check_capture, read_scene, write_run
+from tilesplat.codec.run import run as runs
+from tilesplat.splat import InputError, Settings, Trainer, evaluate, load_capture
+from tilesplat.splat.notes import Note
+
+from support import rig
+from support.training import same_scene
+
+BRIEF = {"steps": 12, "max_gaussians": 200, "backend": "cpu"}
+
+
+def trained(capture, steps=12, **more):
+    trainer = Trainer(capture, Settings(steps=12, max_gaussians=200), backend="cpu", **more)
+    for _ in islice(trainer.steps(), steps):
+        pass
+    return trainer
+
+
+def gaussians_in(folder):
+    return (folder / "scene.ply").read_bytes().partition(b"end_header")[2]
+
+
+def test_a_run_gives_the_command_s_files_and_leaves_the_process_as_it_was(
+    tilesplat, tiny_folder, tmp_path, capsys
+):
+    def state():
+        return torch.get_num_threads(), *map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))
+
+    stages, usual = {}, torch.get_num_threads()
+    torch.set_num_threads(2)
+    before = state()
+    result = SceneRun(
+        str(tiny_folder),
+        output=tmp_path / "python",
+        hold_out=True,
+        on_progress=lambda stage, *_: stages.update({stage: state()[1:]}),
+        **BRIEF,
+    ).finish()
+    after = state()
+    torch.set_num_threads(usual)
+    assert (after, stages) == (before, {"Loading": before[1:], "Scoring": before[1:]})
+    assert capsys.readouterr() == ("", "")
+    flags = "--steps", 12, "--max-gaussians", 200, "--backend", "cpu", "--eval"
+    tilesplat("train-scene", tiny_folder, "-o", command := tmp_path / "command", *flags)
+    assert {p.name for p in result.path.rglob("*")} == {p.name for p in command.rglob("*")}
+    assert gaussians_in(result.path) == gaussians_in(command)
+    assert result.metrics == json.loads((result.path / "metrics.json").read_text())
+    assert result.verdict == "unfinished" and "resume=True" in result.warnings[0].remedy
+
+
+def test_leaving_the_loop_saves_and_the_command_resumes_to_the_same_scene(
+    tilesplat, tiny_folder, tmp_path
+):
+    options = BRIEF | {"steps": np.int64(12), "background": [0, 0, 0], "up": np.array([0, 0, 2])}
+    with SceneRun(tiny_folder, output=tmp_path, **options) as run:
+        assert [progress.step for progress in islice(run.steps(), 5)] == [1, 2, 3, 4, 5]
+        with pytest.raises(InputError, match="another run"):
+            SceneRun(output=tmp_path, resume=True).finish()
+    with SceneRun(output=tmp_path, resume=True, background=(0, 0, 0)) as run:
+        assert run.trainer.state.step == 5
+    assert tilesplat("train-scene", "-o", tmp_path, "--resume").code == 0
+    scene = read_scene(tmp_path)
+    assert same_scene(scene, trained(load_capture(tiny_folder)).scene()) and scene.up == (0, 0, 1)
+
+
+def test_an_exception_in_the_loop_keeps_the_earlier_checkpoint(tiny_folder, tmp_path):
+    with pytest.raises(KeyboardInterrupt), SceneRun(tiny_folder, output=tmp_path, **BRIEF) as run:
+        for progress in run.steps():
+            if progress.step == 4:
+                raise KeyboardInterrupt
+            run.save()
+    with SceneRun(output=tmp_path, resume=True) as run:
+        assert run.trainer.state.step == 3
+
+
+def test_a_run_resumes_what_a_trainer_saved_once_it_is_given_the_capture(
+    tiny, tiny_folder, tmp_path
+):
+    trained(tiny, steps=5).save(tmp_path / "checkpoint.safetensors")
+    with pytest.raises(InputError, match="does not name its capture"):
+        SceneRun(output=tmp_path, resume=True).finish()
+    SceneRun(tiny_folder, output=tmp_path, resume=True, hold_out=True, backend="cpu").finish()
+    assert same_scene(read_scene(tmp_path), trained(tiny).scene())
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"preset": "quick"}, "preset: there is no preset 'quick'"),
+        ({"downscale": "2"}, "downscale: '2' is not a factor"),
+        ({"up": "z"}, "up: 'z' is no direction"),
+        ({"up": (0, 0, 0)}, "is no direction"),
+        ({"steps": 1.5}, "out of range"),
+        ({"start": [1]}, "start: it is a list"),
+        ({"demo": True}, "Drop demo=True"),
+        ({"lpips": True}, "Add hold_out=True"),
+        ({"resume": True, "overwrite": True}, "resume=True: it keeps"),
+        ({"resume": True}, "leave resume=True out"),
+    ],
+)
+def test_a_wrong_option_is_refused_by_its_python_name(tiny_folder, tmp_path, options, said):
+    with pytest.raises(InputError, match=said):
+        SceneRun(tiny_folder, output=tmp_path / "run", **BRIEF | options).finish()
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_unknown_option_or_a_closed_run_is_a_programming_error(tiny_folder, tmp_path):
+    with pytest.raises(TypeError, match=r"'time' is not among the options: .*seconds"):
+        SceneRun(tiny_folder, output=tmp_path, time=3)
+    with pytest.raises(TypeError, match="'surface'"):
+        VideoRun(tiny_folder, output=tmp_path, surface=True)
+    with pytest.raises(ValueError, match="with SceneRun"):
+        next(SceneRun(tiny_folder, output=tmp_path).steps())
+
+
+def test_write_run_scores_a_trainer_and_replaces_results_only_when_asked(tiny, tmp_path):
+    notes = Note("A lens was guessed.", "Calibrate it."), "Nothing else happened."
+    with pytest.raises(InputError, match="has not taken a step"):
+        write_run(tmp_path, trained(tiny, steps=0))
+    trainer = trained(replace(tiny, notes=notes))
+    trainer.save(tmp_path / "checkpoint.safetensors")
+    result = write_run(str(tmp_path), trainer)
+    scene = read_scene(tmp_path)
+    assert same_scene(scene, trainer.scene()) and len([*(tmp_path / "held-out").iterdir()]) == 2
+    assert result.metrics["psnr"] == pytest.approx(evaluate(scene, tiny.held_out_views).psnr, 1e-3)
+    assert notes[0] in result.warnings and notes[1] not in result.warnings
+    page = (tmp_path / "report.html").read_text()
+    assert all(text in page for text in (*notes, "Calibrate it.", "view-scene ."))
+    with pytest.raises(InputError, match="overwrite=True"):
+        write_run(tmp_path, trainer)
+    with pytest.raises(InputError, match="never written to"):
+        write_run(tiny.views[0].path.parent, trainer, overwrite=True)
+    assert write_run(tmp_path, trainer, overwrite=True).metrics["psnr"] == result.metrics["psnr"]
+    assert (tmp_path / "checkpoint.safetensors").exists()
+
+
+def test_lpips_can_be_added_to_a_finished_run_and_to_a_video(
+    tilesplat, tiny_folder, tmp_path, monkeypatch
+):
+    scores = iter([0.25, 0.75, 0.125, 0.375])  # the real network is half a gigabyte
+    monkeypatch.setattr(runs, "load_lpips", lambda _: lambda *_: next(scores))
+    SceneRun(tiny_folder, output=tmp_path / "run", hold_out=True, **BRIEF).finish()
+    assert (
+        "LPIPS 0.500" in tilesplat("train-scene", "-o", tmp_path / "run", "--resume", "--lpips").out
+    )
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert [view["lpips"] for view in metrics["held_out"]] == [0.25, 0.75]
+    assert "Held-out LPIPS" in (tmp_path / "run/report.html").read_text()
+    clip = rig.write_panoptic(tmp_path / "clip", 2)
+    options = BRIEF | {"frame_steps": 1, "hold_out": True, "lpips": True}
+    with VideoRun(clip, output=tmp_path / "video", **options) as run:
+        assert [figures["lpips"] for figures in run.frames()] == [0.125, 0.375]
+        assert run.finish().metrics["lpips"] == 0.25
+
+
+def test_a_run_logs_its_notes(tiny_folder, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "tilesplat")
+    capture = shutil.copytree(tiny_folder, tmp_path / "capture")
+    (capture / "images/view_003.png").unlink()
+    SceneRun(capture, output=tmp_path / "run", **BRIEF).finish()
+    assert any(line.startswith("note: ") and "view_003" in line for line in caplog.messages)
+
+
+def test_check_capture_gives_the_estimate_and_the_refusal_that_a_run_would_meet(
+    tiny_folder, tmp_path
+):
+    found = check_capture(str(tiny_folder), max_gaussians=5000, downscale=2, backend="cpu")
+    assert (found.gaussians, found.error) == (5000, None)
+    assert found.facts["training size"] == "32x24 (12 views)"
+    huge = {"max_gaussians": 2 * 10**9, "backend": "cpu"}
+    found = check_capture(tiny_folder, **huge)
+    with pytest.raises(InputError) as refusal:
+        SceneRun(tiny_folder, output=tmp_path, **huge).finish()
+    assert str(found.error) == str(refusal.value) and found.memory_bytes > 10**12

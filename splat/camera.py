@@ -12,7 +12,8 @@ from ..raster.rows import camera_constants, camera_floats
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """Looks along +z with +y down. The first pixel's centre is at (0.5, 0.5)."""
+    """A pinhole camera that looks along +z with +y down. The first pixel's centre is at (0.5,
+    0.5)."""
 
     world_to_camera: np.ndarray  # [4, 4] float64
     fx: float
@@ -39,36 +40,36 @@ class Camera:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
 
     def views(self, device: torch.device | None = None) -> Views:
-        """As the rasterizer takes it."""
+        """Returns the camera in the form that the rasterizer takes."""
         matrices = self.world_to_camera[None], self.intrinsics[None]
         view, intrinsics = (torch.tensor(m, dtype=torch.float32, device=device) for m in matrices)
         return Views(view, intrinsics, self.width, self.height)
 
     def floats(self, options: Options) -> np.ndarray:
-        """As the kernels take it."""
+        """Returns the camera in the form that the kernels take."""
         constants = camera_constants(self.width, self.height, options)
         return camera_floats(self.world_to_camera, self.intrinsics, constants)
 
     def resized(self, width: int, height: int) -> "Camera":
-        """The same field of view on another grid of pixels."""
+        """Returns a camera with the same field of view and another size in pixels."""
         x, y = width / self.width, height / self.height
         return Camera(
             self.world_to_camera, self.fx * x, self.fy * y, self.cx * x, self.cy * y, width, height
         )
 
     def within(self, pixels: float) -> "Camera":
-        """Shrunk, if need be, to about that many pixels."""
+        """Returns the camera, shrunk if necessary to about this many pixels."""
         shrink = min(1.0, math.sqrt(pixels / (self.width * self.height)))
         return self.resized(math.ceil(self.width * shrink), math.ceil(self.height * shrink))
 
     def relative_to(self, origin: np.ndarray) -> "Camera":
-        """The same camera in a world whose zero is moved to `origin`."""
+        """Returns the same camera in coordinates whose zero is at `origin`."""
         moved = self.world_to_camera.copy()
         moved[:3, 3] += self.rotation @ origin
         return replace(self, world_to_camera=moved)
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Pixel coordinates [..., 2] and camera z [...] of world points [..., 3]."""
+        """Returns the pixel coordinates [..., 2] and camera z [...] of world points [..., 3]."""
         local = points @ self.rotation.T + self.world_to_camera[:3, 3]
         depth = local[..., 2]
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -76,11 +77,12 @@ class Camera:
         return pixels, depth
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
-        """World directions [..., 3] through pixel coordinates [..., 2], of camera z 1."""
+        """Returns the world directions [..., 3] through pixels [..., 2], scaled to a camera z of
+        1."""
         plane = (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
         return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1) @ self.rotation
 
 
 def downscaled_size(width: int, height: int, factor: float) -> tuple[int, int]:
-    """Halves round to even."""
+    """Returns a size divided by `factor`. Halves round to even."""
     return round(width / factor), round(height / factor)

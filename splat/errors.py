@@ -54,7 +54,8 @@ def arguments_spelled(spelling: Callable[[str, object], str]) -> Iterator[None]:
 
 
 def require_known(path: str | PathLike[str], version: object, newest: int) -> None:
-    """`version` is whatever the file holds. Only a whole number counts, and none means 1."""
+    """Refuses a file that a later tilesplat wrote. `version` is whatever the file holds: only a
+    whole number counts, and none means 1."""
     if isinstance(version, int) and version > newest:
         cause = f"its format is version {version}, and {newest} is the newest known."
         raise InputError(path, cause, "Upgrade tilesplat.")

@@ -13,14 +13,14 @@ from .camera import Camera
 
 Vector = tuple[float, float, float]
 
-DETAILS = "origin", "up", "home", "antialiased", "background"  # the fields that are no tensors
-LARGEST = 1e30  # of any value: float32 has room for little more
+DETAILS = "origin", "up", "home", "antialiased", "background"  # the fields besides tensors
+LARGEST = 1e30  # the limit on any value; float32 holds little more
 SH_DC = 0.28209479177387814  # the constant spherical harmonic: colour = 0.5 + SH_DC * sh[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
-    """A scene: N Gaussians as a 3DGS PLY stores them, and what it takes to show them."""
+    """A scene: N Gaussians as a 3DGS PLY stores them, and the metadata that a viewer needs."""
 
     means: Tensor  # [N, 3], relative to `origin`
     quats: Tensor  # [N, 4], wxyz, any length
@@ -53,7 +53,7 @@ class Gaussians:
         return len(self.means)
 
     def moved_to(self, origin: Vector) -> "Gaussians":
-        """The same scene, with its means relative to another origin."""
+        """Returns the same scene, with its means relative to another origin."""
         if origin == self.origin:
             return self
         shift = np.subtract(origin, self.origin)
@@ -62,7 +62,7 @@ class Gaussians:
         return replace(self, means=means, origin=origin, home=home)
 
     def splats(self, device: torch.device | None = None) -> Splats:
-        """As the rasterizer takes them."""
+        """Returns the activated values that the rasterizer takes."""
         tensors = self.means, self.quats, self.scales, self.opacities, self.sh[None]
         means, quats, scales, opacities, sh = (tensor.to(device) for tensor in tensors)
         return Splats(means, quats, scales, opacities, sh, self.sh_degree)
@@ -74,7 +74,7 @@ class Gaussians:
         yield self
 
     def select(self, chosen: Tensor) -> "Gaussians":
-        """By a mask [N], or by indices."""
+        """Returns the Gaussians of a mask [N], or of indices, as a new scene."""
         names = "means", "quats", "log_scales", "logit_opacities", "sh"
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 

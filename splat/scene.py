@@ -1,4 +1,4 @@
-"""What can be drawn: plain Gaussians, or a packed scene that is drawn as it is stored."""
+"""The interfaces to a scene: one that can be drawn, and one that is streamed in pieces."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ Part = TypeVar("Part", covariant=True)
 
 
 class Scene(Protocol):
-    """The members mean what they do in `Gaussians`."""
+    """Plain Gaussians, or a packed scene that is drawn as it is stored. The members mean what they
+    do in `Gaussians`."""
 
     @property
     def origin(self) -> Vector: ...
@@ -46,6 +47,8 @@ class Scene(Protocol):
 
 
 class InPieces(Protocol[Part]):
+    """Gaussians that may be too many to hold at once, handed over a few at a time."""
+
     def __len__(self) -> int: ...
 
     def pieces(self) -> Iterator[Part]: ...
@@ -53,6 +56,8 @@ class InPieces(Protocol[Part]):
 
 @dataclass(frozen=True)
 class Pieces(Generic[Part]):
+    """An `InPieces` whose `read` starts a new pass over the pieces."""
+
     count: int
     read: Callable[[], Iterator[Part]]
 

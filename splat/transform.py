@@ -17,7 +17,8 @@ _AXES = "RL", "DU", "FB"  # the first letters are the axes of PLY, and of our sc
 
 
 def axis_signs(axes: str) -> np.ndarray:
-    """The matrix to or from axes such as "RUB": +x points right, +y up and +z back."""
+    """Returns the matrix to or from axes such as "RUB", where +x points right, +y up and +z
+    back."""
     if len(axes) != 3 or any(a not in pair for a, pair in zip(axes.upper(), _AXES, strict=True)):
         raise ValueError(f"{axes!r} is not R or L, then D or U, then F or B")
     return np.diag(
@@ -26,8 +27,11 @@ def axis_signs(axes: str) -> np.ndarray:
 
 
 def transformed(scene: Gaussians, linear: np.ndarray, shift: Vector = (0, 0, 0)) -> Gaussians:
-    """The scene whose points p, `origin` included, are at linear @ p + shift. `linear` [3, 3] must
-    be invertible. Under an uneven stretch, colour and the home camera follow its rotation."""
+    """Returns the scene with each point p, `origin` included, moved to linear @ p + shift.
+
+    `linear` [3, 3] must be invertible. Under a non-uniform scale, view-dependent colour and the
+    home camera follow its rotation.
+    """
     if (linear == np.eye(3)).all() and not any(shift):
         return scene
     left, stretches, right = np.linalg.svd(linear)
@@ -79,7 +83,8 @@ def _stretched_shapes(scene: Gaussians, linear: np.ndarray) -> tuple[Tensor, Ten
 
 
 def _turned_sh(sh: Tensor, turn: np.ndarray, degree: int) -> Tensor:
-    """Each degree's functions are mixed among themselves, so a least-squares fit is exact."""
+    """Rotates spherical harmonics. A rotation mixes only functions of one degree, so a
+    least-squares fit is exact."""
     directions = np.random.default_rng(0).normal(size=(_FIT_DIRECTIONS, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     new, old = (

@@ -1,6 +1,7 @@
-"""Reading captures.
+"""Loading captures and footage.
 
-`layout` finds the poses, `colmap` or `transforms` reads them into a `Reconstruction`, `plan`
-fits each photo to its camera, `photos` decodes it to sRGB, `views` turns it into a pinhole `View`,
-and `load` puts the steps together.
+`formats` reads a file of poses into a `Reconstruction`. `manifest` finds its photos and checks each
+header against its camera, and `consistency` tests cameras, seed points and photos against each
+other. `images` then decodes the photos and, with `lenses`, undistorts them into pinhole views.
+`load` runs these steps and returns a `Capture`. `video` does the same for synchronised footage.
 """

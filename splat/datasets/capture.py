@@ -1,4 +1,5 @@
-"""A loaded capture: pinhole views with their photos, and seed points."""
+"""A loaded capture: pinhole views with their photos, and seed points. Also the checks on a capture
+that a program built itself, and the digest that identifies its views."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,14 +14,15 @@ from ..gaussians import Vector
 from .lenses.virtual_cameras import VirtualCamera
 
 _REMEDY = "docs/api.md describes a Capture and a View."
-_MASK_STRIDE = 16  # a mask may be on disk, so most of it is read only if it is suspect
-# Raise it when the same files come to give other views: other sizes, poses or photos left out.
+_MASK_STRIDE = 16  # a mask may be on disk, so it is read in full only if a sample is suspect
+# Raise this when the same files start to give other views: other sizes, poses or skipped photos.
 LOADER_REVISION = 2
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A photo, or one face of a very wide one: undistorted, and at the size that it trains at."""
+    """A training or test picture, undistorted and at its training size. It is a whole photo, or one
+    cubemap-like face of a very wide photo."""
 
     name: str  # unique in the capture; relative, with forward slashes, extension included
     path: Path
@@ -38,7 +40,7 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    """Photos with poses."""
+    """Photos with poses, and the seed points that training starts from."""
 
     views: tuple[View, ...]  # in the order of their photos' names
     points: np.ndarray  # [P, 3] float32, relative to `origin`; P may be 0
@@ -58,6 +60,7 @@ class Capture:
 
 
 def validate_capture(capture: Capture) -> None:
+    """Raises InputError if a capture that a program built is malformed. A loaded one never is."""
     if not capture.training_views:
         raise InputError("the capture", "it has no view to train on.", "Hold fewer out.")
     points, colors = capture.points, capture.point_colors
@@ -76,6 +79,7 @@ def validate_views(views: Sequence[View]) -> None:
 
 
 def _fault_of(view: View) -> str | None:
+    """Returns what is wrong with a view, or None."""
     camera, pixels, mask = view.camera, view.pixels, view.mask
     size, pose = (camera.height, camera.width), camera.world_to_camera
     if not (pose.shape == (4, 4) and np.isfinite(pose).all()):
@@ -98,8 +102,11 @@ def _is_array(value: object, kind: type[np.generic]) -> bool:
 
 
 def views_digest(views: Sequence[View], *, channels: bool = False) -> str:
-    """Of names, sizes, poses, and perhaps the counts of channels. Pixels are left out: decoders
-    differ in the last bit. Checkpoints hold the result, so its definition must never change."""
+    """Returns a hash of the views' names, sizes and poses, and optionally their channel counts.
+
+    Pixels are left out, since decoders differ in the last bit. Checkpoints store the result, so its
+    definition must never change.
+    """
     digest = hashlib.sha256()
     for view in views:
         digest.update(f"{view.name!a} {view.pixels.shape[: 3 if channels else 2]}".encode())
@@ -109,9 +116,11 @@ def views_digest(views: Sequence[View], *, channels: bool = False) -> str:
 
 
 def same_views(saved: str, digest: str) -> bool:
+    """Compares two digests, whichever loader revisions made them."""
     return saved.rpartition(":")[2] == digest.rpartition(":")[2]
 
 
 def is_from_other_loader(saved: str) -> bool:
-    """If so, the same capture may have another digest. Those of revision 1 have no number."""
+    """Returns whether another revision of the loader made the digest, in which case the same
+    capture may now have a different one. Digests of revision 1 carry no number."""
     return not saved.startswith(f"{LOADER_REVISION}:")

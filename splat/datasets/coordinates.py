@@ -1,4 +1,4 @@
-"""A capture's frame of reference: where its zero should be, and which way is up."""
+"""Choosing a capture's origin, and estimating which way is up."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ _TOPS = {3: (0, 1), 4: (0, 1), 5: (-1, 0), 6: (-1, 0), 7: (1, 0), 8: (1, 0)}
 
 
 def choose_origin(cameras: Sequence[Camera], points: np.ndarray) -> np.ndarray:
-    """Zero, or a round position near the cameras if float32 would lose detail out there."""
+    """Returns zero, or a round position near the cameras if they are so far from zero that float32
+    would lose detail."""
     positions = np.array([camera.position for camera in cameras])
     centre = np.median(positions, axis=0)
     distance = float(np.abs(centre).max())
@@ -36,7 +37,8 @@ def choose_origin(cameras: Sequence[Camera], points: np.ndarray) -> np.ndarray:
 
 
 def guess_up(cameras: Sequence[Camera], orientations: Sequence[int]) -> Vector:
-    """People tilt cameras up and down but rarely roll them, so up is across their horizons."""
+    """Estimates the up direction. People tilt cameras but rarely roll them, so up is perpendicular
+    to the cameras' horizons. `orientations` are the photos' EXIF tags."""
     rotations = np.array([camera.rotation for camera in cameras])
     in_photo = np.array([_TOPS.get(orientation, (0, -1)) for orientation in orientations])
     tops = np.einsum("ni,nij->nj", in_photo, rotations[:, :2])
@@ -52,7 +54,8 @@ def guess_up(cameras: Sequence[Camera], orientations: Sequence[int]) -> Vector:
     return x, y, z
 
 
-def survey_up(cameras: Sequence[Camera], origin: np.ndarray) -> Vector | None:
-    """A georeferenced survey that looks straight down has no horizons, but its z is height."""
+def aerial_up(cameras: Sequence[Camera], origin: np.ndarray) -> Vector | None:
+    """Returns the up direction of a georeferenced aerial survey, or None for any other capture.
+    Cameras that look straight down have no horizons, but the survey's z axis is height."""
     down = np.median([camera.rotation[2, 2] for camera in cameras])
     return (0.0, 0.0, -math.copysign(1, down)) if origin.any() and abs(down) > _STEEP else None

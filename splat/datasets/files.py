@@ -1,42 +1,49 @@
-"""Finding and reading a capture's files, which were often named on another system."""
+"""Finding and reading a capture's files, photos and masks, which were often named on another
+operating system."""
 
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
+from ..notes import Note
 from .lenses.models import Lens
 from .reconstruction import PosedPhoto, Reconstruction
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 # In order of preference, for paths that come without an extension.
-PHOTO_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".avif",
-    *HEIC_SUFFIXES,
-)
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif")
+PHOTO_SUFFIXES += HEIC_SUFFIXES
 PHOTO_FOLDERS = ("images", "input", "photos", "frames", "image", "imgs", "rgb", "color")
 _UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps bytes that are not UTF-8
+_PROBLEMS = {  # what can be wrong with a listed photo, and the remedy
+    "are missing and were skipped": (
+        "Restore them, under the names that they had when the poses were solved."
+    ),
+    "repeat an earlier one and were skipped": "List each photo once.",
+    "name a mask that is missing, and are used whole": "Restore the masks, or correct their paths.",
+}
 _DEEPEST = 200  # folders in a path that is searched for; each takes a frame of Python's stack
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def refusing_unreadable(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns an OSError into an InputError that names its file, or else `path`."""
     try:
-        return path.read_bytes()
+        yield
     except OSError as error:
-        raise InputError(
-            path, f"cannot be read: {error.strerror}.", "Check the file and its permissions."
-        ) from error
+        cause, remedy = f"cannot be read: {error.strerror}.", "Check the path and its permissions."
+        raise InputError(Path(error.filename or path), cause, remedy) from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with refusing_unreadable(path):
+        return path.read_bytes()
 
 
 def read_text(path: Path) -> str:
@@ -57,7 +64,7 @@ def read_text(path: Path) -> str:
 
 
 def listed_path(folder: Path, listed: str) -> Path:
-    """Where a path written in a model points, whichever slashes it has."""
+    """Resolves a path that a pose file lists, with either kind of slash."""
     return folder / listed.replace("\\", "/")
 
 
@@ -66,7 +73,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def entries(folder: Path) -> list[Path]:
-    """In name order, without what systems and archivers hide there."""
+    """Lists a folder in name order, without the hidden files of systems and archivers."""
     found = folder.iterdir() if folder.is_dir() else ()
     return sorted(path for path in found if not path.name.startswith((".", "__MACOSX")))
 
@@ -76,7 +83,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 
 def name_list(names: Sequence[str], limit: int = 8) -> str:
-    """Names for a message, cut off where nobody would read on."""
+    """Joins names for a message, and cuts a long list short."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
@@ -96,7 +103,7 @@ class FileFinder:
         return found if found and found.is_dir() else None
 
     def converted(self, path: Path) -> Path | None:
-        """The photo that has this one's name, but another photo's extension."""
+        """Finds the photo that has the same name with another extension."""
         stem = str(path).removesuffix(path.suffix)
         return self.photo(Path(stem)) if path.suffix else None
 
@@ -122,6 +129,21 @@ class FileFinder:
         return folder / name if name else None
 
 
+def first_file(folder: Path, *names: str) -> Path | None:
+    """Returns the first of these files that exists in `folder`, in any case of letters."""
+    return next(filter(None, map(FileFinder().file, (folder / name for name in names))), None)
+
+
+def passed_over_note(error: InputError, what: str = "") -> Note:
+    """Reports an optional file that could not be read."""
+    return Note(f"Passed over {what}{error.source}: {error.cause}", "To use it, export it again.")
+
+
+def reduced_copies_note(folder: Path) -> Note:
+    fact = f"The full-size photos are absent; using those in {folder.name}/."
+    return Note(fact, "For more detail, restore the photos in images/.")
+
+
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -129,10 +151,8 @@ def _fold(name: str) -> str:
 def locate_photos(
     reconstruction: Reconstruction, notes: list[str], missing: list[str] | None = None
 ) -> list[PosedPhoto]:
-    """The photos that exist, in name order, with their real paths and unique names.
-
-    The names of the others are added to `missing`.
-    """
+    """Returns the listed photos that exist, in name order, with their real paths, their masks and
+    unique names. The names of the others are added to `missing`."""
     missing = [] if missing is None else missing
     listed = reconstruction.photos
     if not listed:
@@ -164,16 +184,15 @@ def locate_photos(
                 masks_missing.append(name)
             located[path] = replace(masked, name=_claim(name, names))
 
-    for problem, affected in (
-        ("are missing and were skipped", missing),
-        ("repeat an earlier one and were skipped", repeated),
-        ("name a mask that is missing, and are used whole", masks_missing),
-    ):
+    for problem, affected in zip(_PROBLEMS, (missing, repeated, masks_missing), strict=True):
         if affected:
             count = f"{len(affected)} of {len(listed)} listed photos"
-            notes.append(f"{count} {problem}: {name_list(sorted(affected))}.")
+            notes.append(
+                Note(f"{count} {problem}: {name_list(sorted(affected))}.", _PROBLEMS[problem])
+            )
     if masks and not any(photo.mask_path for photo in located.values()):
-        notes.append(f"No file in {masks[0]} is named after a photo, so none is masked.")
+        fact = f"No file in {masks[0]} is named after a photo, so none is masked."
+        notes.append(Note(fact, "Name each mask after its photo, as in a.jpg.png or a.png."))
     return sorted(located.values(), key=lambda photo: photo.name)
 
 
@@ -189,7 +208,7 @@ def _refuse_legacy_names(reconstruction: Reconstruction, finder: FileFinder) -> 
 
 
 def _with_mask(photo: PosedPhoto, folders: list[Path], finder: FileFinder) -> PosedPhoto:
-    """Where the mask that it names is gone, a reduced copy may be left."""
+    """Finds a photo's mask. If the one that it names is gone, a reduced copy may remain."""
     mask = photo.mask_path and finder.photo(photo.mask_path)
     mask = mask or find_mask(photo.name, photo.path, folders, finder)
     dynamic = photo.path.with_name(f"dynamic_mask_{photo.path.stem}.png")  # instant-ngp's
@@ -201,7 +220,7 @@ def _with_mask(photo: PosedPhoto, folders: list[Path], finder: FileFinder) -> Po
 def _with_converted(
     listed: list[PosedPhoto], paths: list[Path | None], finder: FileFinder, notes: list[str]
 ) -> list[Path | None]:
-    """Fills gaps with photos that have changed their format, unless another entry owns them."""
+    """Replaces missing photos by copies in another format, unless another entry lists those."""
     taken, filled = set(paths), []
     for photo, path in zip(listed, paths, strict=True):
         other = None if path else finder.converted(photo.path)
@@ -214,15 +233,14 @@ def _with_converted(
 def _reduced_copies(
     reconstruction: Reconstruction, finder: FileFinder, notes: list[str]
 ) -> list[Path | None]:
-    """The photos in the largest of images_2, images_4 and so on that has any."""
+    """Returns the photos in the largest of images_2, images_4 and so on that has any."""
     root, listed = reconstruction.root, reconstruction.photos
-    folders = [path for path in subfolders(root) if re.fullmatch(r"images_[0-9]+", path.name)]
-    if all(isinstance(photo.lens, Lens) for photo in listed):  # or there is no size to scale from
-        for folder in sorted(folders, key=lambda path: int(path.name.removeprefix("images_"))):
+    if all(isinstance(photo.lens, Lens) for photo in listed):  # otherwise no size is stated
+        for folder in scaled_folders(root, "images(?=_)"):
             copies = [folder / _safe_name(photo.name, photo.path) for photo in listed]
             paths = [finder.photo(copy) or finder.converted(copy) for copy in copies]
             if any(paths):
-                notes.append(f"The full-size photos are absent; using those in {folder.name}/.")
+                notes.append(reduced_copies_note(folder))
                 return paths
     raise InputError(
         reconstruction.source,
@@ -232,13 +250,14 @@ def _reduced_copies(
 
 
 def _safe_name(listed: str, path: Path) -> str:
-    """Outputs are named after photos, so a name must not lead out of a folder."""
+    """Returns a name that cannot lead out of a folder, since outputs are named after photos."""
     folders = listed.replace("\\", "/").split("/")[:-1]
     kept = [part for part in folders if part not in ("", ".", "..") and ":" not in part]
     return "/".join([*kept, path.name])
 
 
 def _claim(name: str, taken: set[str]) -> str:
+    """Returns `name`, numbered if it is already taken, and adds the result to `taken`."""
     unique, copy = PurePosixPath(name), 1
     while str(unique) in taken:
         copy += 1
@@ -247,17 +266,23 @@ def _claim(name: str, taken: set[str]) -> str:
     return str(unique)
 
 
-def mask_folders(root: Path) -> list[Path]:
-    """masks/ or mask/, and then their reduced copies, the largest first."""
-    found = {
+def scaled_folders(root: Path, name: str) -> list[Path]:
+    """Returns the folder whose name matches the pattern `name`, and then its reduced copies such as
+    images_2, the largest first."""
+    factors = {
         path: int(match[1] or 0)
         for path in subfolders(root)
-        if (match := re.fullmatch(r"masks?(?:_([0-9]+))?", path.name, re.IGNORECASE))
+        if (match := re.fullmatch(rf"{name}(?:_([0-9]+))?", path.name, re.IGNORECASE))
     }
-    return sorted(found, key=found.__getitem__)
+    return sorted(factors, key=factors.__getitem__)
+
+
+def mask_folders(root: Path) -> list[Path]:
+    return scaled_folders(root, "masks?")
 
 
 def find_mask(name: str, path: Path, folders: list[Path], finder: FileFinder) -> Path | None:
+    """Finds the mask of the photo with this name and path, under any tool's naming scheme."""
     candidates = []
     for same in (folder / name for folder in folders):
         tagged = same.with_name(f"{same.stem}_mask.png")  # Metashape's

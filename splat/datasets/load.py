@@ -10,13 +10,14 @@ from itertools import chain
 
 import numpy as np
 
+from ..notes import Note
 from .capture import Capture, View
 from .consistency.check import reconcile
 from .consistency.matching import Matcher
 from .consistency.outliers import color_outliers, find_outliers
 from .consistency.poses import lack_parallax
 from .consistency.thumbnails import PosedPhotos, thumbnails_of
-from .coordinates import ORIGIN_NOTE, choose_origin, guess_up, survey_up
+from .coordinates import ORIGIN_NOTE, aerial_up, choose_origin, guess_up
 from .images.checks import CheckedPhoto
 from .images.decode import UnreadableImageError
 from .images.views import ViewMaker
@@ -44,16 +45,16 @@ def load_capture(
         max_side: raises `downscale` just enough that no view's side is longer than this.
         on_progress: called in this thread with the photos done and their total.
     """
-    plan = repaired_manifest(build_manifest(path, downscale, max_side, hold_out))
-    with closing(PixelStore(plan.reconstruction.source, plan.pixel_bytes())) as store:
-        loaded = _load_views(plan, ViewMaker(plan.downscale, store.keep), on_progress)
-    plan = without_outliers(plan, loaded)
-    loaded = {item: loaded[item] for item in plan.photos}
-    notes = plan.notes_on(list(loaded))
+    manifest = repaired_manifest(build_manifest(path, downscale, max_side, hold_out))
+    with closing(PixelStore(manifest.reconstruction.source, manifest.pixel_bytes())) as store:
+        loaded = _load_views(manifest, ViewMaker(manifest.downscale, store.keep), on_progress)
+    manifest = without_outliers(manifest, loaded)
+    loaded = {item: loaded[item] for item in manifest.photos}
+    notes = manifest.all_notes(list(loaded))
     if store.folder and store.spilled_bytes:
         notes.append(spill_note(store.spilled_bytes, store.folder))
-    held_out = plan.held_out(list(loaded)) if hold_out else set()
-    points = plan.points
+    held_out = manifest.held_out(list(loaded)) if hold_out else set()
+    points = manifest.points
     cameras = [
         replace(views[0].camera, world_to_camera=item.photo.world_to_camera)
         for item, views in loaded.items()
@@ -72,75 +73,86 @@ def load_capture(
         points=(points.positions - origin).astype(np.float32),
         point_colors=points.colors,
         origin=(x, y, z),
-        up=plan.reconstruction.up
-        or survey_up(cameras, origin)
+        up=manifest.reconstruction.up
+        or aerial_up(cameras, origin)
         or guess_up(cameras, [item.orientation for item in loaded]),
         notes=tuple(notes),
     )
 
 
 def _load_views(
-    plan: Manifest, maker: ViewMaker, on_progress: Progress | None
+    manifest: Manifest, maker: ViewMaker, on_progress: Progress | None
 ) -> dict[CheckedPhoto, list[View]]:
-    """In the plan's order. Photos that cannot be decoded join its `skipped`."""
+    """Decodes the photos in parallel, and returns their views in the manifest's order. Photos that
+    cannot be decoded are added to its `skipped`."""
     by_lens: dict[Lens, list[CheckedPhoto]] = defaultdict(list)
-    for item in plan.photos:
+    for item in manifest.photos:
         by_lens[item.lens].append(item)
     loaded = {}
-    pool = ThreadPoolExecutor(loading_threads(plan))
+    pool = ThreadPoolExecutor(loading_threads(manifest))
     try:
         futures = {item: pool.submit(maker.views, item) for item in chain(*by_lens.values())}
         for done, (item, future) in enumerate(futures.items(), start=1):
             try:
                 loaded[item] = future.result()
             except UnreadableImageError as error:
-                plan.skipped.append(f"{item.photo.name} ({error})")
+                manifest.skipped.append(f"{item.photo.name} ({error})")
                 error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold pixels
             if on_progress:
                 on_progress(done, len(futures))
     finally:
         pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
-    return {item: loaded[item] for item in plan.photos if item in loaded}
+    return {item: loaded[item] for item in manifest.photos if item in loaded}
 
 
-def posed_photos(plan: Manifest) -> PosedPhotos:
+def posed_photos(manifest: Manifest) -> PosedPhotos:
+    """Returns the manifest's photos in the form that the consistency checks take."""
     return PosedPhotos(
-        plan.reconstruction.source,
-        [item.photo.name for item in plan.photos],
-        [item.lens for item in plan.photos],
-        np.array([item.photo.world_to_camera for item in plan.photos]).reshape(-1, 4, 4),
-        thumbnails_of(plan.photos),
-        opengl_axes=plan.reconstruction.source.suffix.lower() == ".json",
+        manifest.reconstruction.source,
+        [item.photo.name for item in manifest.photos],
+        [item.lens for item in manifest.photos],
+        np.array([item.photo.world_to_camera for item in manifest.photos]).reshape(-1, 4, 4),
+        thumbnails_of(manifest.photos),
+        opengl_axes=manifest.reconstruction.source.suffix.lower() == ".json",
     )
 
 
-def repaired_manifest(plan: Manifest) -> Manifest:
-    """With poses and seed points that fit the photos. Raises InputError if there are none."""
-    photos = posed_photos(plan)
-    repaired, points = reconcile(photos, plan.points, Matcher(photos.thumbnails), plan.notes)
+def repaired_manifest(manifest: Manifest) -> Manifest:
+    """Returns the manifest with poses and seed points that agree with the photos. Raises InputError
+    if they disagree and no repair is clear."""
+    photos = posed_photos(manifest)
+    repaired, points = reconcile(
+        photos, manifest.points, Matcher(photos.thumbnails), manifest.notes
+    )
     if lack_parallax(repaired, points):
-        plan.notes.append("All cameras stand in one place, so the scene's depth is a guess.")
-    if not points and plan.points:  # they are not to be counted as bad ones too
-        plan = replace(plan, reconstruction=replace(plan.reconstruction, points=points))
+        fact = "All cameras stand in one place, so the scene's depth is a guess."
+        manifest.notes.append(
+            Note(fact, "It holds up only from there. Step sideways between photos.")
+        )
+    if not points and manifest.points:  # or the dropped points would be counted as not finite
+        manifest = replace(manifest, reconstruction=replace(manifest.reconstruction, points=points))
     posed = [
         replace(item, photo=replace(item.photo, world_to_camera=pose))
-        for item, pose in zip(plan.photos, repaired.poses, strict=True)
+        for item, pose in zip(manifest.photos, repaired.poses, strict=True)
     ]
-    return replace(plan, photos=posed, points=points)
+    return replace(manifest, photos=posed, points=points)
 
 
 def without_outliers(
-    plan: Manifest, loaded: Mapping[CheckedPhoto, Sequence[View]] | None = None
+    manifest: Manifest, loaded: Mapping[CheckedPhoto, Sequence[View]] | None = None
 ) -> Manifest:
-    """Misplaced cameras join `skipped`, and doubtful ones are named. Given the views of the photos
-    that loaded, it tries every one of them against the seed points."""
+    """Skips photos whose cameras are misplaced, and notes the doubtful ones. Given the `loaded`
+    views, it also tests each of them against the seed points."""
     doubted = []
     if loaded is not None:
-        plan = replace(plan, photos=list(loaded))
-        doubted = color_outliers(plan.points, list(loaded.values()))
-    photos = posed_photos(plan)
-    strays = find_outliers(photos, plan.points, Matcher(photos.thumbnails), doubted)
-    plan.notes.extend(strays.notes(photos.names))
-    plan.skipped.extend(f"{photos.names[i]} ({why})" for i, why in strays.misplaced.items())
-    kept = [item for index, item in enumerate(plan.photos) if index not in strays.misplaced]
-    return replace(plan, photos=kept)
+        manifest = replace(manifest, photos=list(loaded))
+        doubted = color_outliers(manifest.points, list(loaded.values()))
+    photos = posed_photos(manifest)
+    outliers = find_outliers(photos, manifest.points, Matcher(photos.thumbnails), doubted)
+    manifest.notes.extend(outliers.notes(photos.names))
+    manifest.skipped.extend(
+        Note(f"{photos.names[i]} ({why})", "To use it, solve the poses again.")
+        for i, why in outliers.misplaced.items()
+    )
+    kept = [item for index, item in enumerate(manifest.photos) if index not in outliers.misplaced]
+    return replace(manifest, photos=kept)

@@ -1,4 +1,7 @@
-"""What loading a capture will do, decided from its poses and its photos' headers."""
+"""The manifest of a capture: which photos will be loaded, turned which way and at what size.
+
+It is decided from the poses and the photos' headers, before any photo is decoded in full.
+"""
 
 import math
 import os
@@ -8,12 +11,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...raster.records import MAX_IMAGE_SIDE
-from ..errors import InputError
+from ..errors import InputError, argument
+from ..notes import Note
 from .consistency.colors import CLEARLY_BETTER, STANDS_OUT, agreement, sample_of
 from .consistency.thumbnails import SAMPLED_PHOTOS, evenly, thumbnails_of
-from .files import locate_photos, name_list
+from .files import locate_photos, name_list, refusing_unreadable
 from .formats import read_reconstruction
-from .images.checks import CheckedPhoto, check_photo, misfit_error, other_way_up, with_image_circles
+from .images.checks import (
+    CheckedPhoto,
+    check_photo,
+    other_way_up,
+    size_mismatch_error,
+    with_image_circles,
+)
 from .images.decode import SIDEWAYS, UPRIGHT, UnreadableImageError
 from .lenses.models import Lens
 from .lenses.virtual_cameras import virtual_cameras
@@ -32,20 +42,23 @@ class Manifest:
     skipped: list[str]  # "name (reason)"; decoding may add to it
     notes: list[str]
 
-    def notes_on(self, usable: Sequence[CheckedPhoto]) -> list[str]:
-        """All that there is to tell, once it is known which photos can be used."""
+    def all_notes(self, usable: Sequence[CheckedPhoto]) -> list[str]:
+        """Returns every note for the user, given the photos that turned out to be usable."""
         if not usable:
             raise InputError(
                 self.reconstruction.source,
                 f"none of its photos can be used: {name_list(self.skipped, 3)}.",
                 "Copy the photos again, and check their masks.",
             )
-        notes = [*self.notes, *(f"Skipped {photo}." for photo in sorted(self.skipped))]
+        notes, usual = [*self.notes], "To use it, correct or replace it, or solve the poses again."
+        notes += [
+            Note(f"Skipped {one}.", Note.of(one).remedy or usual) for one in sorted(self.skipped)
+        ]
         facts = {
             "have a mask": [item.photo.mask_path is not None for item in usable],
             "were turned to fit their cameras": [item.turn is not None for item in usable],
             "have an EXIF orientation, which is not applied": [
-                item.turn is None and is_open(item) for item in usable
+                item.turn is None and has_ambiguous_orientation(item) for item in usable
             ],
             "have a camera whose size the solver rounded, and it was fitted to them": [
                 item.rounded_from is not None for item in usable
@@ -63,25 +76,25 @@ class Manifest:
         notes += _color_notes(usable)
         listed = len(self.reconstruction.points)
         if dropped := listed - len(self.points):
-            notes.append(
-                f"Dropped {dropped} of {listed} seed points, which are not finite numbers."
-            )
+            fact = f"Dropped {dropped} of {listed} seed points, which are not finite numbers."
+            notes.append(Note(fact, "Export the model again."))
         if not self.points:
             notes.append("With no seed points to use, they will be estimated from the photos.")
         return notes
 
     def pixel_bytes(self) -> int:
-        """The most that the views' pixels and masks can take."""
+        """Returns an upper bound on the bytes of the views' pixels and masks."""
         total, lenses = 0, set()
         for item in self.photos:
             has_own_mask = item.photo.mask_path is not None
             first_of_lens = bool(item.lens.distortion) and item.lens not in lenses
             lenses.add(item.lens)
-            pixels = sum(f.camera.width * f.camera.height for f in item.faces(self.downscale))
+            pixels = item.view_area(self.downscale)
             total += pixels * (3 + item.has_alpha + has_own_mask + first_of_lens)
         return total
 
     def held_out(self, usable: Sequence[CheckedPhoto]) -> set[CheckedPhoto]:
+        """Returns the test photos: the capture's own split, or else every 8th."""
         own_split = {item for item in usable if item.photo.in_test_split}
         # Some exporters list every photo under every split.
         held_out = own_split if 0 < len(own_split) < len(usable) else set(usable[::HOLD_OUT_EVERY])
@@ -94,59 +107,64 @@ class Manifest:
         return held_out
 
 
+def check_downscale(downscale: float) -> None:
+    if not 1 <= downscale < math.inf:
+        cause = f"{downscale} is not a factor of 1 or more."
+        raise InputError(argument("downscale"), cause, "Try 1 or 2.")
+
+
 def build_manifest(
     path: str | os.PathLike[str], downscale: float, max_side: int | None, hold_out: bool = False
 ) -> Manifest:
-    if not 1 <= downscale < math.inf:
-        raise InputError("downscale", f"{downscale} is not a factor of 1 or more.", "Try 1 or 2.")
+    """Reads the poses, finds the photos and checks their headers. The arguments are those of
+    `load_capture`."""
+    check_downscale(downscale)
     if max_side is not None and not max_side >= 1:
-        raise InputError("max_side", f"{max_side} is not a length in pixels.", "Try 1600.")
+        raise InputError(
+            argument("max_side"), f"{max_side} is not a length in pixels.", "Try 1600."
+        )
     notes: list[str] = []
     missing: list[str] = []
-    try:
+    with refusing_unreadable(path):
         reconstruction = read_reconstruction(Path(path).expanduser(), notes)
         photos = locate_photos(reconstruction, notes, missing)
-    except OSError as error:
-        raise InputError(
-            error.filename or path,
-            f"cannot be read: {error.strerror}.",
-            "Check the path and its permissions.",
-        ) from error
 
     if hold_out and (spare := sum(photo.in_no_split for photo in photos)):
         notes.append(f"{spare} of {len(photos)} photos are for neither training nor testing.")
         photos = [photo for photo in photos if not photo.in_no_split]
     skipped = reconstruction.skipped()
-    fitted = check_photos(photos, reconstruction.source, skipped, reconstruction.points)
-    factor = _limit_size(fitted, downscale, max_side, notes)
-    _refuse_undrawable(fitted, factor)
+    checked = check_photos(photos, reconstruction.source, skipped, reconstruction.points)
+    factor = _limit_size(checked, downscale, max_side, notes)
+    _refuse_undrawable(checked, factor)
     points = reconstruction.points.finite()
-    return Manifest(reconstruction, fitted, points, factor, missing, skipped, notes)
+    return Manifest(reconstruction, checked, points, factor, missing, skipped, notes)
 
 
 def check_photos(
     photos: Sequence[PosedPhoto], source: Path, skipped: list[str], points: Points = NO_POINTS
 ) -> list[CheckedPhoto]:
-    """Those that cannot be read, or do not fit their camera or mask, are added to `skipped`."""
-    fitted, bad = [], []
+    """Checks each photo's header. Photos that cannot be read, or that do not match their camera or
+    mask, are added to `skipped`."""
+    checked, bad = [], []
     for photo in photos:
         try:
-            fitted.append(check_photo(photo, source))
+            checked.append(check_photo(photo, source))
         except UnreadableImageError as error:
             skipped.append(f"{photo.name} ({error})")
         except InputError as error:
             bad.append(BadRecord(photo.name, error))
-    # A solver rounds the camera of every photo. Among photos that fit it, one has been cropped.
-    exact = {_camera_size(item) for item in fitted if not item.rounded_from}
-    for item in fitted:
+    # A solver rounds every photo's camera alike. If other photos match that size exactly, this one
+    # was cropped afterwards.
+    exact = {_camera_size(item) for item in checked if not item.rounded_from}
+    for item in checked:
         if item.rounded_from and item.rounded_from in exact:
             found = item.lens.width, item.lens.height
-            error = misfit_error(item.photo, source, item.rounded_from, found)
+            error = size_mismatch_error(item.photo, source, item.rounded_from, found)
             bad.append(BadRecord(item.photo.name, error))
-    fitted = [item for item in fitted if not (item.rounded_from and item.rounded_from in exact)]
-    refuse_if_most(bad, len(fitted))
+    checked = [item for item in checked if not (item.rounded_from and item.rounded_from in exact)]
+    refuse_if_most(bad, len(checked))
     skipped += map(str, bad)
-    return with_image_circles(with_orientations(fitted, points))
+    return with_image_circles(with_orientations(checked, points))
 
 
 def _camera_size(item: CheckedPhoto) -> tuple[int, int]:
@@ -162,29 +180,31 @@ def _color_notes(usable: Sequence[CheckedPhoto]) -> list[str]:
         share = f"{spaces.total()} of {len(usable)} photos"
         notes.append(f"{share} are converted to sRGB, from {name_list([*spaces], 3)}.")
     if damaged := [name for name, header in headers.items() if header.has_damaged_profile]:
-        share = f"{len(damaged)} of {len(usable)} photos"
-        notes.append(
-            f"{share} have a damaged colour profile, and are taken as sRGB: {name_list(damaged)}."
-        )
+        fact = f"{len(damaged)} of {len(usable)} photos have a damaged colour profile, and are"
+        notes.append(Note(f"{fact} taken as sRGB: {name_list(damaged)}.", "Export them again."))
     return notes
 
 
-def _refuse_undrawable(fitted: list[CheckedPhoto], downscale: float) -> None:
-    for item in {item.lens: item for item in fitted}.values():
+def _refuse_undrawable(checked: list[CheckedPhoto], downscale: float) -> None:
+    for item in {item.lens: item for item in checked}.values():
         longest = max(
-            max(face.camera.width, face.camera.height) for face in virtual_cameras(item.lens)
+            max(virtual.camera.width, virtual.camera.height)
+            for virtual in virtual_cameras(item.lens)
         )
         if round(longest / downscale) > MAX_IMAGE_SIDE:
             cause = f"is {longest:,} pixels long, and a view may have {MAX_IMAGE_SIDE:,} a side."
-            remedy = f"Give --downscale {math.ceil(longest / MAX_IMAGE_SIDE)} or more."
+            remedy = f"Give {argument('downscale', math.ceil(longest / MAX_IMAGE_SIDE))} or more."
             raise InputError(item.photo.path, cause, remedy)
 
 
 def _limit_size(
-    fitted: list[CheckedPhoto], downscale: float, max_side: int | None, notes: list[str]
+    checked: list[CheckedPhoto], downscale: float, max_side: int | None, notes: list[str]
 ) -> float:
+    """Returns the downscale factor, raised if necessary so that no side exceeds `max_side`."""
     cameras = [
-        face.camera for lens in {item.lens for item in fitted} for face in virtual_cameras(lens)
+        virtual.camera
+        for lens in {item.lens for item in checked}
+        for virtual in virtual_cameras(lens)
     ]
     longest = max((max(camera.width, camera.height) for camera in cameras), default=0)
     if max_side is None or round(longest / downscale) <= max_side:
@@ -195,22 +215,28 @@ def _limit_size(
 
 
 def with_orientations(photos: Sequence[CheckedPhoto], points: Points) -> list[CheckedPhoto]:
-    """Turns the photos whose orientation is open, if the seeds or the other photos call for it."""
+    """Decides whether poses belong to the stored or to the upright pixels, where sizes cannot tell.
+
+    A half turn or a mirror keeps a photo's shape, and so does any turn of a square photo. COLMAP
+    solves the stored pixels, while tools that read through OpenCV solve the upright ones. The seed
+    points' colours decide, or else the photos whose shape does tell.
+    """
     # Decoders show HEIC and TIFF upright, and the rest as stored, so each kind is judged by itself.
     turned: dict[CheckedPhoto, CheckedPhoto] = {}
     for is_shown in False, True:
         tagged = [one for one in photos if _tag(one, is_shown) in UPRIGHT]
         telling = [one for one in tagged if _shape_tells(one, is_shown)]
         others = {one: _turned(one) for one in tagged if not _shape_tells(one, is_shown)}
-        verdict = _fit_better(others, points)
+        verdict = _agree_better(others, points)
         if verdict is None:
             verdict = 2 * sum(one.turn is not None for one in telling) > len(telling)
         turned |= others if verdict else {}
     return [turned.get(photo, photo) for photo in photos]
 
 
-def is_open(photo: CheckedPhoto) -> bool:
-    """Whether it has a tag that its decoder leaves to us, and that its size cannot confirm."""
+def has_ambiguous_orientation(photo: CheckedPhoto) -> bool:
+    """Returns whether the photo has an EXIF orientation that its decoder does not apply, and that
+    its size cannot confirm."""
     return _tag(photo, False) in UPRIGHT and not _shape_tells(photo, False)
 
 
@@ -229,8 +255,9 @@ def _turned(photo: CheckedPhoto) -> CheckedPhoto:
     )
 
 
-def _fit_better(others: dict[CheckedPhoto, CheckedPhoto], points: Points) -> bool | None:
-    """Whether the seeds have the colours of the values rather than the keys. None if unclear."""
+def _agree_better(others: dict[CheckedPhoto, CheckedPhoto], points: Points) -> bool | None:
+    """Returns whether the seed points' colours match the turned photos (the values) better than the
+    unturned ones (the keys), or None if that is unclear."""
     if not (others and points):
         return None
     sample = sample_of(points.finite())

@@ -1,4 +1,5 @@
-"""Where a capture's pixels are kept: in memory up to a budget, and past it in a mapped file."""
+"""The memory of a capture's photos. Pixels stay in memory up to a budget and spill to a mapped file
+beyond it. The same budget limits how many photos are decoded at once."""
 
 import mmap
 import os
@@ -15,34 +16,35 @@ import numpy as np
 from PIL import Image
 
 from ...raster.cpu.machine import default_machine
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..io.memory import total_memory
+from ..notes import Note
 from .images.checks import CheckedPhoto
 from .manifest import Manifest
 
-MEMORY_SHARE = 0.25  # of the machine's; the Gaussians and the pictures in flight need the rest
+MEMORY_SHARE = 0.25  # of the machine's memory; training needs the rest
 _SPARE_DISK = 1 << 30  # left free, for the run's own results
-_REMEDY = "Use smaller photos (--downscale), or set TMPDIR to a folder on a disk with room."
 MAX_THREADS = 16
 IN_FLIGHT_SHARE = 0.25  # of the photos' budget, for those that are being decoded
 # Bytes for each pixel of a photo.
 STORED_BYTES = 4  # Pillow's picture, which pads RGB
-PLAIN_BYTES = STORED_BYTES + 3  # and the array that is made of it
+PLAIN_BYTES = STORED_BYTES + 3  # with the array that is made from it
 _COEFFICIENT_BYTES = 2  # for each sample of a progressive JPEG, until its last scan
 _DECODER_BYTES = {"WEBP": 12, "AVIF": 7, "HEIF": 7, "JPEG2000": 16}  # their own whole copies
 _MASK_BYTES = 5  # a mask's picture, its array, and its thresholding
 # Bytes for each pixel of an undistorted view.
 _MAP_BYTES = 9  # where it lies in the photo, and whether it does
-_MAPS_KEPT = 2  # ViewMaker's, of the latest lenses
+_MAPS_KEPT = 2  # ViewMaker keeps the maps of this many lenses
 
 
 def memory_budget() -> int:
-    """The bytes that photos may take in memory."""
+    """Returns the bytes that photos may take in memory."""
     return int(total_memory() * MEMORY_SHARE)
 
 
 def spill_folder(source: Path, needed: int) -> Path:
-    """A temporary folder with room for `needed` bytes, on a real disk. `source` is for messages."""
+    """Returns a temporary folder on a real disk with room for `needed` bytes. `source` is named in
+    the error if there is none."""
     usual = Path(tempfile.gettempdir())
     rooms = {}
     for folder in usual, Path("/var/tmp"), Path("~/.cache").expanduser():
@@ -53,23 +55,27 @@ def spill_folder(source: Path, needed: int) -> Path:
     room = ", ".join(f"{folder} has {max(free, 0) / 1e9:.1f}" for folder, free in rooms.items())
     cause = f"its photos do not fit in memory, and need {needed / 1e9:.1f} GB of temporary space"
     raise InputError(
-        source, f"{cause}: {room or f'{usual} is no disk that can be written'}.", _REMEDY
+        source, f"{cause}: {room or f'{usual} is no disk that can be written'}.", _no_room_remedy()
     )
 
 
-def spill_note(size: int, folder: Path) -> str:
-    return (
-        f"{size / 1e9:.1f} GB of photos do not fit in memory, and are kept in a temporary file in"
-        f" {folder}; --downscale would train faster."
-    )
+def spill_note(size: int, folder: Path) -> Note:
+    fact = f"{size / 1e9:.1f} GB of photos do not fit in memory, and are kept in a temporary file"
+    return Note(f"{fact} in {folder}.", f"A larger {argument('downscale')} would train faster.")
+
+
+def _no_room_remedy() -> str:
+    smaller = f"Use smaller photos ({argument('downscale')})"
+    return f"{smaller}, or set TMPDIR to a folder on a disk with room."
 
 
 class _Spill(mmap.mmap):
-    """The file's mapping, which lives as long as an array does."""
+    """The mapping of a spill file, which lives as long as any array in it."""
 
 
 class PixelStore:
-    """Takes arrays from any thread. The file has no name, so it goes when the process does."""
+    """Holds the views' pixels, and accepts them from any thread. Its file has no name, so it
+    disappears with the process."""
 
     def __init__(self, source: Path, expected_bytes: int) -> None:
         self._room = memory_budget()
@@ -81,7 +87,7 @@ class PixelStore:
         self._spill: tuple[BinaryIO, _Spill] | None = None
 
     def keep(self, array: np.ndarray) -> np.ndarray:
-        """`array`, or an equal one that lies in the file. It is uint8 and contiguous."""
+        """Returns `array`, or an equal one in the spill file. It must be uint8 and contiguous."""
         with self._lock:
             full = self.spilled_bytes + array.nbytes > self._capacity
             if self.folder is None or array.nbytes <= self._room or full:
@@ -93,10 +99,10 @@ class PixelStore:
                 cause = (
                     f"the photos that do not fit in memory cannot be kept here: {error.strerror}."
                 )
-                raise InputError(self.folder, cause, _REMEDY) from error
+                raise InputError(self.folder, cause, _no_room_remedy()) from error
 
     def close(self) -> None:
-        """The arrays stay valid."""
+        """Closes the spill file. Its arrays stay valid."""
         if self._spill:
             with suppress(OSError):  # a failed write has been reported
                 self._spill[0].close()
@@ -115,9 +121,9 @@ class PixelStore:
 
 
 def release_pages(array: np.ndarray) -> None:
-    """If `array` lies in a store's file, hands all that was read of the file back to the system.
+    """If `array` lies in a spill file, returns that file's cached pages to the system.
 
-    The system would take it when short, but until then it would count as this process's memory.
+    The system would reclaim them when short, but until then they count as this process's memory.
     """
     if isinstance(array.base, _Spill) and hasattr(mmap, "MADV_DONTNEED"):
         array.base.madvise(mmap.MADV_DONTNEED)
@@ -134,27 +140,29 @@ def _is_in_memory(folder: Path) -> bool:
 
 
 def decoding_threads(photo_count: int, bytes_each: float) -> int:
+    """Returns how many photos of `bytes_each` may be decoded at once."""
     room = int(memory_budget() * IN_FLIGHT_SHARE / max(bytes_each, 1))
     return max(1, min(MAX_THREADS, default_machine().threads, photo_count, room))
 
 
-def loading_threads(plan: Manifest) -> int:
-    return decoding_threads(len(plan.photos), _most_for_one(plan))
+def loading_threads(manifest: Manifest) -> int:
+    return decoding_threads(len(manifest.photos), _most_for_one(manifest))
 
 
-def loading_bytes(plan: Manifest) -> int:
-    """At the peak, when every thread has one of the costliest photos."""
-    of_lenses = {item.lens: item for item in plan.photos if item.lens.distortion}.values()
-    maps = sorted(_MAP_BYTES * _view_pixels(item, plan.downscale) for item in of_lenses)
-    each = _most_for_one(plan)
-    threads = decoding_threads(len(plan.photos), each)
+def loading_bytes(manifest: Manifest) -> int:
+    """Returns the peak memory of loading, apart from the finished views. It is reached when every
+    thread decodes one of the costliest photos."""
+    of_lenses = {item.lens: item for item in manifest.photos if item.lens.distortion}.values()
+    maps = sorted(_MAP_BYTES * item.view_area(manifest.downscale) for item in of_lenses)
+    each = _most_for_one(manifest)
+    threads = decoding_threads(len(manifest.photos), each)
     return threads * each + sum(maps[-max(_MAPS_KEPT, threads) :])
 
 
 def decoding_bytes(path: Path, pixels: int, has_alpha: bool) -> int:
-    """Of `decode_photo`, with its result."""
+    """Returns the peak memory of `decode_photo`, its result included."""
     each = PLAIN_BYTES + has_alpha
-    with suppress(OSError), Image.open(path) as image:  # a damaged one is told of elsewhere
+    with suppress(OSError), Image.open(path) as image:  # a damaged one is reported elsewhere
         each = max(each, STORED_BYTES + _DECODER_BYTES.get(image.format or "", 0))
         if image.info.get("progressive"):
             each = max(each, STORED_BYTES + _COEFFICIENT_BYTES * _samples(image))
@@ -164,17 +172,19 @@ def decoding_bytes(path: Path, pixels: int, has_alpha: bool) -> int:
 
 
 def _samples(jpeg: Image.Image) -> float:
-    """For each pixel. Chroma usually has fewer than luma."""
+    """Returns a JPEG's samples per pixel. Chroma usually has fewer than luma."""
     counts = [across * down for _, across, down, _ in getattr(jpeg, "layer", [])] or [1]
     return sum(counts) / max(counts)
 
 
-def _most_for_one(plan: Manifest) -> int:
-    return max((_for_one(item, plan.downscale) for item in _largest(plan.photos)), default=0)
+def _most_for_one(manifest: Manifest) -> int:
+    return max(
+        (_for_one(item, manifest.downscale) for item in _largest(manifest.photos)), default=0
+    )
 
 
 def _largest(photos: Iterable[CheckedPhoto]) -> Iterable[CheckedPhoto]:
-    """One of each kind, so that few files are opened again."""
+    """Returns the largest photo of each kind, so that few files are opened again."""
     return {
         (item.photo.path.suffix.lower(), item.has_alpha, item.photo.mask_path is None): item
         for item in sorted(photos, key=lambda item: item.lens.width * item.lens.height)
@@ -182,12 +192,9 @@ def _largest(photos: Iterable[CheckedPhoto]) -> Iterable[CheckedPhoto]:
 
 
 def _for_one(item: CheckedPhoto, downscale: float) -> int:
-    """The larger of its stages: decoding, and reading the mask. Undistorting works in tiles."""
+    """Returns the memory to load one photo: the larger of decoding it and reading its mask.
+    Undistorting works in tiles, and needs little."""
     pixels, channels = item.lens.width * item.lens.height, 3 + item.has_alpha
     resized = channels * pixels / downscale**2
     masking = _MASK_BYTES * pixels * (item.photo.mask_path is not None)
     return round(max(decoding_bytes(item.photo.path, pixels, item.has_alpha), resized + masking))
-
-
-def _view_pixels(item: CheckedPhoto, downscale: float) -> int:
-    return sum(face.camera.width * face.camera.height for face in item.faces(downscale))

@@ -1,4 +1,7 @@
-"""What a pose file says, whatever its format, before any photo is opened."""
+"""What a file of poses says, whatever its format, before any photo is opened.
+
+A bad record costs only its own photo. The capture is refused only when most records are bad.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +33,8 @@ class BadRecord:
 
 
 def refuse_if_most(bad: Sequence[BadRecord], good: int, noun: str = "photos") -> None:
-    """Then the fault lies with the export, and what is left of it cannot be trusted."""
+    """Raises the first record's error if most records are bad. The export itself is then at fault,
+    and the rest of it cannot be trusted."""
     if len(bad) <= good:
         return
     first = bad[0].error
@@ -40,10 +44,12 @@ def refuse_if_most(bad: Sequence[BadRecord], good: int, noun: str = "photos") ->
 
 @dataclass(frozen=True, eq=False)
 class PosedPhoto:
+    """A photo as a file of poses lists it."""
+
     name: str
     path: Path  # as listed: the file may be missing, or spelled a little differently
     world_to_camera: np.ndarray  # [4, 4] float64
-    lens: Lens | Callable[[int, int], Lens]  # of the photo's size, where the file states none
+    lens: Lens | Callable[[int, int], Lens]  # a function of the photo's size, if none is stated
     mask_path: Path | None = None
     in_test_split: bool = False
     in_no_split: bool = False  # the capture lists its training photos, and this is not one
@@ -53,6 +59,8 @@ class PosedPhoto:
 
 @dataclass(frozen=True, eq=False)
 class Points:
+    """A coloured point cloud."""
+
     positions: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
     source: Path | None = None  # the file that they were read from
@@ -70,12 +78,14 @@ NO_POINTS = Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))
 
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
+    """The posed photos and the seed points of one file of poses."""
+
     source: Path  # the file that lists the photos
     root: Path  # the folder that holds images/ and masks/
     photos: list[PosedPhoto]
     points: Points
     layout: str = "COLMAP"  # the format's name, for the user
-    bad: Sequence[BadRecord] = ()  # listed besides `photos`; never more than those
+    bad: Sequence[BadRecord] = ()  # the unusable records; never more than `photos`
     up: Vector | None = None  # where the file states it
 
     def __post_init__(self) -> None:
@@ -86,15 +96,13 @@ class Reconstruction:
         return len(self.photos) + len(self.bad)
 
     def skipped(self) -> list[str]:
-        """The bad records, as "name (reason)"."""
+        """Returns the bad records, each as "name (reason)"."""
         return [str(record) for record in self.bad]
 
 
 def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None:
-    """From columns right, down and forward. Some exporters leave a uniform scale in them.
-
-    None if they stretch or mirror.
-    """
+    """Returns a [4, 4] pose from a camera's position and its right, down and forward columns, or
+    None if those stretch or mirror. A uniform scale, which some exporters leave, is removed."""
     left, stretch, right = np.linalg.svd(axes)
     rotation = (left @ right).T
     if stretch[2] <= stretch[0] * (1 - _ROTATION_TOLERANCE) or np.linalg.det(rotation) < 0:
@@ -105,4 +113,7 @@ def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None
 
 
 class NoPosesError(InputError):
-    """A folder has no poses at all. It may still hold photos, or a video, to solve them from."""
+    """A folder has no camera poses. It may still hold photos or a video to solve them from."""
+
+
+Reader = Callable[[list[str]], Reconstruction]  # reads a format that was found, and adds its notes

@@ -14,12 +14,12 @@ _BRIGHTEST_FRACTION = 8  # floats that pass 1 by less are bright colours, and no
 
 
 def field_names(table: np.ndarray) -> tuple[str, ...]:
-    """The names of the properties that hold one number per row."""
+    """Returns the names of a table's columns."""
     return table.dtype.names or ()
 
 
 def columns(table: np.ndarray, names: Sequence[str], dtype: type = np.float32) -> np.ndarray:
-    """The named properties side by side, [rows, names]."""
+    """Returns the named columns side by side, [rows, names]."""
     result = np.empty((len(table), len(names)), dtype)
     column_picker(table.dtype, names, dtype)(table, result)
     return result
@@ -28,7 +28,8 @@ def columns(table: np.ndarray, names: Sequence[str], dtype: type = np.float32) -
 def column_picker(
     layout: np.dtype, names: Sequence[str], dtype: type = np.float32
 ) -> Callable[[np.ndarray, np.ndarray], None]:
-    """What copies the named properties of a table of that layout into an array [rows, names]."""
+    """Returns a function that copies the named columns of a table with this layout into an array
+    [rows, names]."""
     known = {str(name): field for name, field in (layout.fields or {}).items()}
     kind, fields = np.dtype(dtype), [known[name] for name in names]
     places = np.array([field[1] // kind.itemsize for field in fields], np.intp)
@@ -51,7 +52,7 @@ def column_picker(
 
 
 def vertex_colors(table: np.ndarray) -> np.ndarray | None:
-    """The red, green and blue properties as [rows, 3] in 0..1, if there are any."""
+    """Returns the red, green and blue columns as [rows, 3] from 0 to 1, if there are any."""
     spelled = {name.lower(): name for name in reversed(field_names(table))}
     for channels in _CHANNELS:
         if set(channels) <= spelled.keys():
@@ -62,7 +63,7 @@ def vertex_colors(table: np.ndarray) -> np.ndarray | None:
 
 
 def white_level(colors: np.ndarray, stored_as: np.dtype) -> int:
-    """Whether finite colours go up to 1, 255 or 65,535. One wild float does not decide."""
+    """Returns the value that means white: 1, 255 or 65,535. A single wild float does not decide."""
     if stored_as.kind != "f":
         return 65535 if colors.max(initial=0) > 255 else 255
     peak = np.quantile(colors, 0.999, method="lower") if colors.size else 0

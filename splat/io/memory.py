@@ -1,4 +1,8 @@
-"""How much memory has been used, and running out of it as one kind of error."""
+"""How much memory this process may use and has used, and recognising that it has run out.
+
+Linux and macOS grant any allocation and kill the process later, so a large job asks first. This
+module imports nothing heavy, because importing torch is one of the things that can run out.
+"""
 
 import errno
 import re
@@ -37,7 +41,7 @@ _WINDOWS_ERRORS = 8, 14, 1455
 
 @contextmanager
 def memory_errors() -> Iterator[None]:
-    """Turns the libraries' and the systems' ways of saying it into MemoryError."""
+    """Turns every library's and system's out-of-memory error into MemoryError."""
     try:
         yield
     except (RuntimeError, OSError, ImportError) as error:
@@ -47,7 +51,7 @@ def memory_errors() -> Iterator[None]:
 
 
 def runs_out_of_memory(work: Callable[[], object]) -> bool:
-    """By the time this returns, whatever the failed work held has been freed."""
+    """Runs `work`, and returns whether it ran out of memory. Whatever it held is freed by then."""
     try:
         with memory_errors():
             work()
@@ -57,7 +61,7 @@ def runs_out_of_memory(work: Callable[[], object]) -> bool:
 
 
 def peak_memory_mb() -> int | None:
-    """The most that this process has had resident, in millions of bytes."""
+    """Returns this process's peak resident memory, in millions of bytes."""
     # On Linux, getrusage would count the parent's memory from before this program started.
     if kibibytes := kernel_fact("/proc/self/status", "VmHWM"):
         return round(int(kibibytes.split()[0]) * 1024 / 1e6)
@@ -71,6 +75,7 @@ def peak_memory_mb() -> int | None:
 
 
 def kernel_fact(file: str, name: str) -> str | None:
+    """Returns the value of a "name: value" line in a file of /proc, if there is one."""
     with suppress(OSError):
         if found := re.search(rf"^{name}\s*:\s*(.+)$", Path(file).read_text(), re.MULTILINE):
             return found[1]
@@ -79,7 +84,7 @@ def kernel_fact(file: str, name: str) -> str | None:
 
 @cache
 def total_memory() -> int:
-    """In bytes: the machine's, or the lower limit of a container or a batch job."""
+    """Returns the machine's memory in bytes, or the lower limit of a container or a batch job."""
     total = psutil.virtual_memory().total
     for limit in _limit_files():
         with suppress(OSError, ValueError):  # no such group, or no limit
@@ -88,14 +93,16 @@ def total_memory() -> int:
 
 
 def require_room(source: str | PathLike[str], job: str, needed: float, remedy: str) -> None:
-    """`job` is the subject of a sentence: "a picture of 9x9". The program is counted too."""
+    """Raises InputError unless `needed` bytes fit in memory beside the program itself. `job` is the
+    subject of the message's sentence, such as "a picture of 9x9"."""
     if (needed := needed + PROGRAM_BYTES) > (total := total_memory()):
         cause = f"{job} would need {needed / 1e9:,.1f} GB of memory"
         raise InputError(source, f"{cause}; this machine has {total / 1e9:,.1f} GB.", remedy)
 
 
 def _limit_files() -> Iterator[Path]:
-    """A container's limit is at the top of the control groups, and a batch job's further down."""
+    """Yields the files that may hold a limit. A container's is at the top of the control groups,
+    and a batch job's is further down."""
     groups = ["/"]
     with suppress(OSError):
         groups += re.findall(r"^\d+:(?:memory)?:(/.*)", _OWN_CGROUPS.read_text(), re.M)
@@ -106,12 +113,12 @@ def _limit_files() -> Iterator[Path]:
 
 
 def says_out_of_memory(text: str) -> bool:
-    """For a library's message, or another program's log."""
+    """Returns whether a library's message, or another program's log, reports a lack of memory."""
     return bool(_ON_GPU.search(text) or _ON_HOST.search(text))
 
 
 def as_memory_error(error: BaseException) -> MemoryError | None:
-    """None if it is about something else."""
+    """Returns the error as a MemoryError if it reports a lack of memory, or else None."""
     if isinstance(error, MemoryError):
         return error
     if isinstance(error, OSError) and error.errno:  # its text may hold any file's name

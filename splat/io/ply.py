@@ -322,8 +322,9 @@ def _read_body(
 
 
 def _read_text_rows(lines: Iterable[str], name: str, layout: np.dtype, count: int) -> np.ndarray:
-    """The floats of a bad row are NaN, for the caller to drop and count. Raises ValueError if the
-    rows end early, or if most are bad."""
+    """Reads an ASCII element, many times as fast as plyfile. The floats of a bad row become NaN,
+    for the caller to drop and count. Raises ValueError if the rows end early, or if most are
+    bad."""
     rows = (line for line in lines if not line.isspace())
     table, width, bad = np.empty(count, layout), len(layout.names or ()), 0
     for first in range(0, count, _BLOCK_ROWS):
@@ -344,7 +345,7 @@ def _read_text_rows(lines: Iterable[str], name: str, layout: np.dtype, count: in
 
 
 def _parse_by_value(lines: list[str], table: np.ndarray) -> int:
-    """Returns how many rows are bad."""
+    """Fills `table` from lines that numpy refused, and returns how many rows are bad."""
     names = table.dtype.names or ()
     values = np.full((len(lines), len(names)), np.nan)
     bad = np.ones(len(lines), bool)
@@ -364,7 +365,7 @@ def _parse_by_value(lines: list[str], table: np.ndarray) -> int:
 
 
 def _number(word: str) -> float | None:
-    """Also with a decimal comma, and in the ways that Windows prints infinities and NaNs."""
+    """Parses a number, also with a decimal comma or as Windows prints infinities and NaNs."""
     word = word.lower()
     if "#inf" in word:
         return -math.inf if word.startswith("-") else math.inf

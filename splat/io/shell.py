@@ -1,4 +1,4 @@
-"""What differs between Windows' console and the others."""
+"""Command lines and child processes, which differ between Windows and other systems."""
 
 import shlex
 import subprocess
@@ -8,13 +8,14 @@ from typing import Any
 
 
 def command_line(words: Iterable[object]) -> str:
-    """For the user to paste."""
+    """Returns a quoted command line for the user to paste."""
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     return join([str(word) for word in words])
 
 
 def deaf_to_ctrl_c() -> dict[str, Any]:
-    """Popen's keywords for a process that only its parent stops."""
+    """Returns Popen's keywords for a child that ignores Ctrl-C, so that only its parent stops
+    it."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}

@@ -1,5 +1,8 @@
-"""The order of the checks. Seed points that land on their own colours vouch for everything, and
-are quick to try. Failing that, photos are matched, which tests the cameras by themselves."""
+"""The order of the consistency checks, and the check of the focal length.
+
+Seed points that project onto pixels of their own colour confirm everything, and are quick to test.
+Failing that, features are matched between photos, which tests the cameras alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,18 +28,19 @@ from .thumbnails import PosedPhotos, Thumbnail
 # What the true focal length may be, over the stated one. Those near 1 are left to the other checks.
 _FACTORS = [2 ** (step / 16) for step in range(-53, 54) if abs(step) > 1]
 _COARSE_FACTORS = 2 ** (np.arange(-32, 33) / 8)  # matches tell them apart less finely
-_OCTAVE = 8  # of those
+_OCTAVE = 8  # steps of `_COARSE_FACTORS` in a factor of two
 _FEWEST_MATCHES = 500
 _PRECISE_MEDIAN = 0.18  # tolerances, for the median match; true lenses and poses give 0.1 to 0.14
-_GAIN = 1.4  # times less than under the stated focal length, and than an octave to either side
+_GAIN = 1.4  # how much lower the error must be than as stated, and an octave away
 
 
 def reconcile(
     photos: PosedPhotos, points: Points, matcher: Matcher, notes: list[str]
 ) -> tuple[PosedPhotos, Points]:
-    """Repairs what has one clear repair, with a note, and raises InputError for the rest."""
+    """Returns the photos and points with any clear repair applied, and notes the repair. Raises
+    InputError for a fault that has none."""
     if not photos:
-        return photos, points  # loading will say why there are none
+        return photos, points  # loading reports why there are none
     sample, posed = sample_of(points), photos.sample()
     scores = color_scores(photos, sample) if posed and has_true_colors(sample) else None
     if scores is not None:
@@ -61,7 +65,8 @@ def reconcile(
 
 
 def refuse_focal_by_colors(photos: PosedPhotos, sample: Points, to_beat: float) -> None:
-    """If the seed points land on their own colours only through a longer or shorter lens."""
+    """Raises InputError if the seed points land on their own colours only with another focal
+    length, as when it is given in other units or for another size of photo."""
     posed = photos.sample()
     scores = [
         agreement(sample, ((_zoomed_thumbnail(t, f), pose) for t, pose in posed)) for f in _FACTORS
@@ -71,7 +76,7 @@ def refuse_focal_by_colors(photos: PosedPhotos, sample: Points, to_beat: float) 
 
 
 def refuse_focal_by_matches(photos: PosedPhotos, pairs: Sequence[Pair]) -> None:
-    """If the matches are precise only through another lens."""
+    """Raises InputError if the matches are precise only with another focal length."""
     errors = errors_of(pairs, photos.poses)
     if len(errors) < _FEWEST_MATCHES or (given := np.median(errors)) < _PRECISE_MEDIAN:
         return

@@ -1,4 +1,4 @@
-"""Whether coloured points land on pixels of their own colour."""
+"""Colour agreement: the correlation between points' colours and the pixels that they project to."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,23 +9,23 @@ from scipy.spatial import KDTree
 from ..reconstruction import Points
 from .thumbnails import Thumbnail, project
 
-# Correlations. Real captures reach 0.45 to 0.75, and half that with poses a degree off.
+# Thresholds on agreement. Real captures reach 0.45 to 0.75, or half that with poses a degree off.
 CONVINCING = 0.35
 _BEYOND_DOUBT = 0.45  # seen from one side, a wrong turn of a round table has scored 0.36
 FAINT = 0.15  # wrong poses and misplaced points seldom reach this
-STANDS_OUT = 0.2  # no chance, if no other placing of the points comes near it
-CLEARLY_BETTER = 1.4  # times; a round table, turned, keeps two thirds of its score
+STANDS_OUT = 0.2  # not chance, provided that no alternative comes close
+CLEARLY_BETTER = 1.4  # a ratio; a round table keeps two thirds of its score when rotated
 MAX_POINTS = 3000
 _MAX_PROJECTED = 2_000_000  # to find those in view
 MIN_SEEN = 20  # points in a photo; fewer correlate by chance
 _MIN_SEEN_IN_ALL = 150  # on fewer, one of a hundred wrong readings convinces by chance
-_CELLS = 24  # along a photo, in each of which the nearest points hide the others
-_HIDDEN = 1.2  # times the distance of a cell's nearest point
-_PATCHES = 6  # along a photo, whose mean colours are taken out
+_CELLS = 24  # depth-test cells along a photo's side
+_HIDDEN = 1.2  # a point this many times as far as its cell's nearest is occluded
+_PATCHES = 6  # patches along a photo's side, whose mean colours are subtracted
 
 
 def sample_of(points: Points, count: int = MAX_POINTS) -> Points:
-    """The same on each run."""
+    """Returns a random sample of the points, which is the same on every run."""
     if len(points) <= count:
         return points
     chosen = np.random.default_rng(0).choice(len(points), count, replace=False)
@@ -37,25 +37,29 @@ def turned(points: Points, turn: np.ndarray) -> Points:
 
 
 def has_true_colors(points: Points) -> bool:
-    """Whether neighbours are alike, as on real surfaces. Grey or random colours prove nothing."""
+    """Returns whether neighbouring points have similar colours, as on real surfaces. Grey or random
+    colours prove nothing."""
     if len(points) < MIN_SEEN:
         return False
     nearest = np.asarray(KDTree(points.positions).query(points.positions, k=2)[1])[:, 1]
-    return likeness(points.colors, points.colors[nearest]) > max(0.1, 4 / np.sqrt(len(points)))
+    return color_correlation(points.colors, points.colors[nearest]) > max(
+        0.1, 4 / np.sqrt(len(points))
+    )
 
 
-def likeness(first: np.ndarray, second: np.ndarray) -> float:
-    """The correlation of two lists of colours [N, 3]."""
+def color_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Returns the correlation of two lists of colours [N, 3]."""
     return _correlation(first - first.mean(axis=0), second - second.mean(axis=0))
 
 
 def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> float:
-    """The correlation of the points' colours with their pixels', or 0 if few are in view."""
+    """Returns the correlation of the points' colours with their pixels', or 0 if few are in
+    view."""
     return _compared(points, thumbnail, pose)[0]
 
 
 def _compared(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> tuple[float, int]:
-    """That correlation, and the number of points that it rests on."""
+    """Returns `photo_agreement`, and the number of points that it rests on."""
     seen, pixels = project(thumbnail.lens, pose, points.positions)
     if len(seen) < MIN_SEEN:
         return 0.0, 0
@@ -79,7 +83,8 @@ def _compared(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> tuple[f
 
 
 def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) -> float:
-    """Over photos with their poses: the mean of the better half, as some see few of the points."""
+    """Returns the mean agreement of the better half of the posed photos, since some photos see few
+    of the points."""
     found = sorted(_compared(points, *photo) for photo in photos)
     better = found[len(found) // 2 :]
     if sum(count for _, count in better) < _MIN_SEEN_IN_ALL:
@@ -88,12 +93,13 @@ def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) ->
 
 
 def overrules(other: float, given: float) -> bool:
-    """Whether, by their agreements alone, another reading may take the given one's place."""
+    """Returns whether an alternative's agreement is high enough to replace the given reading."""
     return other >= max(CONVINCING if given < FAINT else _BEYOND_DOUBT, CLEARLY_BETTER * given)
 
 
 def agreement_in_view(points: Points, photos: Sequence[tuple[Thumbnail, np.ndarray]]) -> float:
-    """Of a sample of those that the photos see. Of a large scene, each sees few of any other."""
+    """Returns the agreement of a sample of only those points that the photos see. In a large scene,
+    each photo sees little of a uniform sample."""
     points = sample_of(points, _MAX_PROJECTED)
     seen = np.zeros(len(points), bool)
     for thumbnail, pose in photos:
@@ -102,5 +108,5 @@ def agreement_in_view(points: Points, photos: Sequence[tuple[Thumbnail, np.ndarr
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    """Of values whose means are zero."""
+    """Returns the correlation of two arrays whose means are zero."""
     return float((a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) + 1e-9))

@@ -1,4 +1,4 @@
-"""Whether a scene that training is to start from lies where the capture's cameras see it."""
+"""Testing whether a scene that training starts from is in the capture's coordinates."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from ...errors import InputError
 from ...gaussians import SH_DC, Gaussians, Vector
+from ...notes import Note
 from ...scene import InPieces, Pieces
 from ...transform import transformed
 from ..capture import Capture
@@ -16,13 +17,13 @@ from .colors import (
     CONVINCING,
     agreement,
     agreement_in_view,
+    color_correlation,
     has_true_colors,
-    likeness,
     overrules,
     sample_of,
 )
 from .matching import Matcher, Surface, shape_points, surface_of, triangulated
-from .poses import AXIS_CHANGES, describe_change, likely_pairs
+from .poses import AXIS_CHANGES, MISREAD_REMEDY, describe_change, likely_pairs
 from .thumbnails import PosedPhotos
 
 INITIAL_SCENE = "the first scene"  # the source of its errors
@@ -32,8 +33,8 @@ _FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its ho
 
 
 @dataclass(frozen=True, eq=False)
-class _Move:
-    """Takes a scene's means to linear @ mean + origin."""
+class _Alignment:
+    """A candidate transform, which takes a scene's means to linear @ mean + origin."""
 
     linear: np.ndarray
     origin: np.ndarray
@@ -50,6 +51,7 @@ class _Move:
 def align_to_capture(
     capture: Capture, scene: InPieces[Gaussians], notes: list[str]
 ) -> InPieces[Gaussians]:
+    """Runs `align_scene` against a loaded capture."""
     origin = np.array(capture.origin)
     photos = PosedPhotos.of_views(capture.training_views, origin)
     seeds = Points(capture.points + origin, capture.point_colors).finite()
@@ -63,19 +65,21 @@ def align_scene(
     origin: Vector,
     notes: list[str],
 ) -> InPieces[Gaussians]:
-    """The scene, moved if one clear move makes it fit. Raises InputError if it lies elsewhere.
+    """Returns the scene, transformed if one clear transform aligns it with the photos. Raises
+    InputError if it lies elsewhere.
 
-    `photos` and `seeds` are in the capture's coordinates, with its `origin` added.
+    `photos` and `seeds` are in absolute coordinates, with the capture's `origin` added.
     """
     first, points = next(scene.pieces()), _centres(scene, 2 * shape_points(len(photos)))
-    as_given, *others = _moves(first, photos, np.array(origin))
+    as_given, *others = _candidate_alignments(first, photos, np.array(origin))
     sample, posed = sample_of(points), photos.sample()
     colored = has_true_colors(sample)
     if colored:
         given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
         if overrules(max(scores), given):
             move = others[int(np.argmax(scores))]
-            notes.append(f"To fit the photos, the first scene is {move.description}.")
+            fact = f"To fit the photos, the first scene is {move.description}."
+            notes.append(Note(fact, MISREAD_REMEDY))
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
         if given >= CONVINCING or agreement_in_view(as_given.points(points), posed) >= CONVINCING:
             return scene
@@ -98,7 +102,7 @@ def align_scene(
 
 
 def _centres(scene: InPieces[Gaussians], count: int) -> Points:
-    """A sample of them, relative to the scene's origin, with their base colours."""
+    """Returns a sample of the means, relative to the scene's origin, with their base colours."""
     rows, random = [], np.random.default_rng(0)
     for piece in scene.pieces():
         wanted = min(len(piece), len(piece) * count // len(scene) + 1)
@@ -112,18 +116,20 @@ def _centres(scene: InPieces[Gaussians], count: int) -> Points:
     return Points(table[:, :3], np.rint(255 * colors).astype(np.uint8)).finite()
 
 
-def _moves(scene: Gaussians, photos: PosedPhotos, origin: np.ndarray) -> Iterator[_Move]:
-    """The first is none."""
+def _candidate_alignments(
+    scene: Gaussians, photos: PosedPhotos, origin: np.ndarray
+) -> Iterator[_Alignment]:
+    """Yields the transforms to try, starting with the identity."""
     own, same = np.array(scene.origin), np.eye(3)
-    yield _Move(same, own, "")
+    yield _Alignment(same, own, "")
     for change in AXIS_CHANGES[1:]:
-        yield _Move(change, change @ own, f"turned from {describe_change(change)}")
+        yield _Alignment(change, change @ own, f"turned from {describe_change(change)}")
     if (own != origin).any():  # editors drop the comment that holds a survey's origin
-        yield _Move(same, origin, "given the capture's origin")
+        yield _Alignment(same, origin, "given the capture's origin")
     if home := scene.home:
         for name, pose in zip(photos.names, photos.poses[:_FIRST_VIEWS], strict=False):
             move = np.linalg.inv(pose) @ home.world_to_camera
-            yield _Move(move[:3, :3], move[:3, 3], f"moved to have {name} as its home")
+            yield _Alignment(move[:3, :3], move[:3, 3], f"moved to have {name} as its home")
 
 
 def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:
@@ -139,11 +145,15 @@ def _seen_from(photos: PosedPhotos, points: Points) -> Surface | None:
 
 
 def _is_part(centres: Points, photos: PosedPhotos, seeds: Points) -> bool:
-    """A crop is far from most of the seed points, but it lies on some, and has their colours."""
+    """Returns whether the scene is a crop. A crop is far from most seed points, but lies on some
+    and shares their colours."""
     seeds, own = sample_of(seeds, shape_points(len(photos))), _seen_from(photos, centres)
     if not (own and seeds):
         return False
     tree = KDTree(seeds.positions)
     if not own.is_met_by(tree):
         return False
-    return likeness(centres.colors, seeds.colors[tree.query(centres.positions)[1]]) >= CONVINCING
+    return (
+        color_correlation(centres.colors, seeds.colors[tree.query(centres.positions)[1]])
+        >= CONVINCING
+    )

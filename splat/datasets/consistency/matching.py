@@ -1,4 +1,8 @@
-"""Matching corners between neighbouring photos. The poses play no part in it."""
+"""Matching features between photos, and measuring the matches against the cameras.
+
+Matching ignores the poses. The epipolar error of the matches then tests the poses, and triangulated
+matches give a surface to test other points against.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,17 +18,15 @@ CORNERS = 400
 _WEAKEST = 2.0  # of a corner: its structure tensor's smaller eigenvalue, in grey levels squared
 _PATCH = np.mgrid[-3:4, -3:4].reshape(2, -1).T  # in steps that follow the thumbnail's size
 _ALIKE = 0.7  # the least correlation of two patches
-_NEIGHBOURS, _SUPPORT = 8, 4  # so many of a true match's neighbours are so in both photos
-_STILL = 1.5  # pixels: what moves less is a watermark, a mask's edge or the room round a turntable
+_NEIGHBOURS, _SUPPORT = 8, 4  # of a true match's 8 neighbours, 4 stay so in the other photo
+_STILL = 1.5  # pixels; what moves less is a watermark, a mask's edge or a fixed backdrop
 MIN_MATCHES = 8  # in a pair
 _TOLERANCE = 0.015  # of a photo's side: about the degree that pose refinement mends
 _LEAST_TOLERANCE = 1.5  # pixels, as corners are found to the nearest one
 _MOST_TOLERANCE = 0.04  # radians, for the widest lenses
 _CLEAR_PARALLAX = 5  # tolerances
-_SHAPE_POINTS, _POINTS_A_PHOTO = (
-    50_000,
-    200,
-)  # of the other points: at least, and in a large capture
+# A shape is sampled with at least this many points, and with this many for each photo.
+_SHAPE_POINTS, _POINTS_A_PHOTO = 50_000, 200
 _FEWEST, _MOST_TRIANGULATED = 60, 300  # places
 _NEAR = 0.06  # a gap; a capture's own scene has 0.01, and up to this under poses a degree off
 _LEAST_SHIFT = 0.03  # of the distance from the cameras
@@ -41,7 +43,7 @@ class Features:
 
 
 def find_features(thumbnail: Thumbnail) -> Features:
-    """Shi and Tomasi's corners, each described by the colours around it."""
+    """Finds Shi-Tomasi corners, and describes each by the colours around it."""
     from scipy.ndimage import gaussian_filter, maximum_filter  # most captures need no matching
 
     step = 2 if max(thumbnail.pixels.shape) > SIDE / 2 else 1
@@ -54,9 +56,7 @@ def find_features(thumbnail: Thumbnail) -> Features:
         inner = slice(border, -border), slice(border, -border)
         strength[inner] = ((a + c) / 2 - np.hypot((a - c) / 2, b))[inner]
     is_peak = (strength == maximum_filter(strength, 2 * step + 1)) & (strength > _WEAKEST)
-    if (
-        thumbnail.mask is not None
-    ):  # what is hidden may have moved, as a room round a turntable does
+    if thumbnail.mask is not None:  # what is masked may have moved, like a turntable's room
         is_peak &= thumbnail.mask
     peaks = np.argwhere(is_peak)[np.argsort(-strength[is_peak], kind="stable")[:CORNERS]]
     pixels = peaks[:, ::-1] + 0.5
@@ -70,16 +70,16 @@ def find_features(thumbnail: Thumbnail) -> Features:
 
 
 def match(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
-    """The rays [M, 3] in each photo of corners that are each other's best, and move as those
-    around them do."""
+    """Returns the rays [M, 3], in each photo, of corners that are mutual nearest neighbours and
+    that move as the corners around them do."""
     none = np.empty((0, 3)), np.empty((0, 3))
     if not (len(first.pixels) and len(second.pixels)):
         return none
-    likeness = first.descriptors @ second.descriptors.T
-    best = likeness.argmax(axis=1)
-    mutual = likeness.argmax(axis=0)[best] == np.arange(len(best))
+    similarity = first.descriptors @ second.descriptors.T
+    best = similarity.argmax(axis=1)
+    mutual = similarity.argmax(axis=0)[best] == np.arange(len(best))
     moved = np.linalg.norm(first.pixels - second.pixels[best], axis=1) > _STILL
-    own = np.flatnonzero(mutual & moved & (likeness.max(axis=1) > _ALIKE))
+    own = np.flatnonzero(mutual & moved & (similarity.max(axis=1) > _ALIKE))
     if len(own) <= 2 * _NEIGHBOURS:  # among so few, any two are neighbours by chance
         return none
     here, there = (
@@ -92,7 +92,7 @@ def match(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Two photos, and the rays in each camera's frame to what both show."""
+    """Two photos, and the rays of their matches in each camera's frame."""
 
     first: int
     second: int
@@ -101,8 +101,8 @@ class Pair:
     tolerance: float  # radians
 
     def errors(self, poses: np.ndarray) -> np.ndarray:
-        """Of each match, in tolerances: its distance from the stretch of the epipolar line that is
-        in front of both cameras. `poses` [N, 4, 4] are world to camera."""
+        """Returns each match's distance, in units of `tolerance`, from the part of the epipolar
+        line that lies in front of both cameras. `poses` [N, 4, 4] are world to camera."""
         first, second = poses[self.first], poses[self.second]
         turn = second[:3, :3] @ first[:3, :3].T
         epipole = second[:3, 3] - turn @ first[:3, 3]
@@ -117,7 +117,8 @@ class Pair:
         return np.where(on_stretch, across, np.linalg.norm(seen - far, axis=1)) / self.tolerance
 
     def triangulated(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points [T, 3] of the matches that fit and have a clear depth, and their distances."""
+        """Returns the points [T, 3] of the inlier matches that have enough parallax, and their
+        distances from the first camera."""
         first, second = (np.linalg.inv(poses[index]) for index in (self.first, self.second))
         own, other = self.first_rays @ first[:3, :3].T, self.second_rays @ second[:3, :3].T
         normals = np.cross(own, other)
@@ -128,7 +129,8 @@ class Pair:
         return first[:3, 3] + own[clear] * distances[:, None], np.abs(distances)
 
     def least_distances(self, poses: np.ndarray) -> np.ndarray:
-        """Roughly, of the matches that fit. Those with too little parallax may be further."""
+        """Returns a rough lower bound on the distance of each inlier match. Those with too little
+        parallax may be further away."""
         first, second = (np.linalg.inv(poses[index]) for index in (self.first, self.second))
         own, other = self.first_rays @ first[:3, :3].T, self.second_rays @ second[:3, :3].T
         parallax = np.maximum(np.linalg.norm(own - other, axis=1), self.tolerance)
@@ -146,6 +148,8 @@ def inlier_share(pairs: Iterable[Pair], poses: np.ndarray) -> float:
 
 
 class Matcher:
+    """Matches pairs of photos, and caches their features."""
+
     def __init__(self, thumbnails: Thumbnails) -> None:
         @lru_cache(SAMPLED_PHOTOS)
         def features(index: int) -> Features | None:
@@ -155,7 +159,7 @@ class Matcher:
         self._features = features
 
     def pairs(self, candidates: Iterable[tuple[int, int]]) -> list[Pair]:
-        """Those that show the same thing."""
+        """Returns the candidate pairs that have enough matches."""
         pairs = []
         for first, second in candidates:
             own, other = self._features(first), self._features(second)
@@ -169,17 +173,20 @@ class Matcher:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
+    """Points that are known to lie on the scene's surfaces."""
+
     places: np.ndarray  # [S, 3]
     distances: np.ndarray  # [S], from a camera
 
     def gap(self, tree: KDTree, change: np.ndarray | None = None) -> float:
-        """The median distance to the tree's nearest point, as a share of that from the camera.
-        `change` [3, 3] turns the tree's points first."""
+        """Returns the median distance to the tree's nearest point, as a fraction of the distance
+        from the camera. `change` [3, 3] rotates the tree's points first."""
         places = self.places if change is None else self.places @ change
         return float(np.median(self._gaps(tree, places)))
 
     def is_met_by(self, tree: KDTree) -> bool:
-        """Whether the tree's points are near, and no nearer if they are shifted along any axis."""
+        """Returns whether the tree's points are near, and come no nearer if shifted along any
+        axis."""
         gaps = self._gaps(tree, self.places)
         if (gap := float(np.median(gaps))) >= _NEAR:
             return False
@@ -197,12 +204,13 @@ class Surface:
 
 
 def shape_points(photo_count: int) -> int:
-    """How many points stand for a shape. A fixed number would be too sparse over a large one."""
+    """Returns how many points represent a shape. A fixed number would be too sparse for a large
+    scene."""
     return max(_SHAPE_POINTS, _POINTS_A_PHOTO * photo_count)
 
 
 def surface_of(places: np.ndarray, distances: np.ndarray) -> Surface | None:
-    """None if they are too few to tell anything."""
+    """Returns a surface, or None if the points are too few to tell anything."""
     return Surface(places, np.maximum(distances, 1e-300)) if len(places) >= _FEWEST else None
 
 

@@ -1,4 +1,5 @@
-"""Single cameras that are far from all others, see nothing, or do not fit their photos."""
+"""Outlier cameras: single ones that are far from all others, see nothing, or contradict their
+photos."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
+from ...notes import Note
 from ..capture import View
 from ..files import name_list
 from ..reconstruction import Points
@@ -15,12 +17,12 @@ from .poses import likely_pairs
 from .thumbnails import PosedPhotos, as_thumbnail, project
 
 _FEWEST_PHOTOS = 4  # among fewer, none is the odd one
-_MOST_SUSPECTS = 32  # of a kind, and a quarter of the photos: more are the capture's own nature
+_MOST_SUSPECTS = 32  # per kind, and at most a quarter of the photos; more are no outliers
 _FAR = 4  # times the radius that holds three quarters of the cameras
 _SPECK = 0.1  # of a photo's side: a scene that looks smaller is not what the photo shows
 _QUICK_POINTS, _THOROUGH_POINTS = 500, 100_000
 _BLIND = 0.01  # of the points that the typical camera sees
-_AT_ODDS = 0.35  # of the typical photo's agreement with the points
+_OUTLIER_AGREEMENT = 0.35  # of the typical photo's agreement with the points
 _NEIGHBOURS = 6
 _TURNED_AWAY = 1.0  # the chord of 60 degrees, from every neighbour
 _STRONG_PAIR = 40  # matches; fewer may come of a repeating pattern
@@ -31,7 +33,7 @@ _FAR_OFF = 5  # tolerances, for a pair's median match
 @dataclass
 class Outliers:
     misplaced: dict[int, str] = field(default_factory=dict)  # why each cannot be used
-    far: list[int] = field(default_factory=list)  # these two may yet be right
+    far: list[int] = field(default_factory=list)  # this and `blind` are only reported
     blind: list[int] = field(default_factory=list)
 
     def notes(self, names: Sequence[str]) -> list[str]:
@@ -39,12 +41,15 @@ class Outliers:
         notes = []
         for fault, indices in faults.items():
             if listed := name_list([names[index] for index in indices]):
-                notes.append(f"The camera of {'each of ' * (len(indices) > 1)}{listed} {fault}.")
+                fact = f"The camera of {'each of ' * (len(indices) > 1)}{listed} {fault}."
+                notes.append(
+                    Note(fact, "If that is a mistake, remove the photo or solve the poses again.")
+                )
         return notes
 
 
 def color_outliers(points: Points, photos: Sequence[Sequence[View]]) -> list[int]:
-    """Which of the photos, each given as its views, show the points' colours worst by far."""
+    """Returns the photos, each given as its views, whose colour agreement is by far the worst."""
     sample = sample_of(points, 2 * _QUICK_POINTS)
     if not photos or not has_true_colors(sample):
         return []
@@ -56,16 +61,17 @@ def color_outliers(points: Points, photos: Sequence[Sequence[View]]) -> list[int
     )
     worst = np.argsort(scores)[: min(_MOST_SUSPECTS, len(photos) // 4)]
     usual = np.median(scores)
-    return worst[scores[worst] < _AT_ODDS * usual].tolist() if usual >= FAINT else []
+    return worst[scores[worst] < _OUTLIER_AGREEMENT * usual].tolist() if usual >= FAINT else []
 
 
 def find_outliers(
     photos: PosedPhotos, points: Points, matcher: Matcher, doubted: Collection[int] = ()
 ) -> Outliers:
-    """Geometry picks the suspects, besides those `doubted`, and their photos decide."""
-    strays = Outliers()
+    """Picks suspects by their geometry, adds those that are `doubted`, and judges each by its
+    photo."""
+    outliers = Outliers()
     if len(photos) < _FEWEST_PHOTOS:
-        return strays
+        return outliers
     positions = photos.positions
     found = KDTree(positions).query(positions, k=min(1 + _NEIGHBOURS, len(photos)))
     distances, neighbours = (np.asarray(array)[:, 1:] for array in found)
@@ -86,7 +92,7 @@ def find_outliers(
     turns = np.linalg.norm(rotations[neighbours] - rotations[:, None], axis=(2, 3)) / np.sqrt(2)
     turned = _few(np.flatnonzero(turns.min(axis=1) > _TURNED_AWAY), photos)
     if not (suspects := far | blind | turned | _few(doubted, photos)):
-        return strays
+        return outliers
 
     sample = sample_of(points)
     colored = has_true_colors(sample)
@@ -107,24 +113,25 @@ def find_outliers(
         is_speck = 2 * radius / max(gaps[index], 1e-300) * lens.fx < _SPECK * lens.width
         if index in far and (refuted or is_speck or index in blind):
             times = f"{gaps[index] / radius:,.0f} times as far from the others as they are spread"
-            strays.misplaced[index] = f"its camera is {times}"
+            outliers.misplaced[index] = f"its camera is {times}"
         elif refuted:
             looks = "sees nothing of the scene" if index in blind else "does not fit it"
-            strays.misplaced[index] = f"its camera {looks}, though other photos show the same"
+            outliers.misplaced[index] = f"its camera {looks}, though other photos show the same"
         elif index in far:
-            strays.far.append(index)
+            outliers.far.append(index)
         elif index in blind and not fits:
-            strays.blind.append(index)
-    return strays
+            outliers.blind.append(index)
+    return outliers
 
 
 def _least_distance(pairs: Sequence[Pair], poses: np.ndarray) -> float:
-    """Of the subject from the cameras, by the matches that fit. Zero if there are none."""
+    """Estimates the subject's distance from the cameras by the inlier matches, or returns 0."""
     found = np.concatenate([np.empty(0), *(pair.least_distances(poses) for pair in pairs)])
     return float(np.median(found)) if len(found) else 0.0
 
 
 def _few(indices: Collection[int] | np.ndarray, photos: PosedPhotos) -> set[int]:
+    """Returns the indices, or none if they are too many to be outliers."""
     return set(map(int, indices)) if len(indices) <= min(_MOST_SUSPECTS, len(photos) / 4) else set()
 
 
@@ -143,7 +150,7 @@ def _blind(photos: PosedPhotos, targets: Points) -> list[int]:
 
 
 def _common_focus(photos: PosedPhotos) -> Points:
-    """Stands in for seed points: the point nearest to all the cameras' axes."""
+    """Returns the point nearest to all the optical axes, as a substitute for seed points."""
     positions, axes = photos.positions, photos.poses[:, 2, :3]
     across = np.eye(3) - axes[:, :, None] * axes[:, None]
     focus = np.median(positions, axis=0)

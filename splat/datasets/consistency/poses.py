@@ -1,4 +1,5 @@
-"""Whether the poses fit the photos, and under which convention."""
+"""Testing whether the poses agree with the photos, under their format's convention or under one of
+the others that exporters commonly use by mistake."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,17 +8,18 @@ from itertools import permutations, product
 import numpy as np
 
 from ...errors import InputError
+from ...notes import Note
 from ..reconstruction import Points
 from .colors import CLEARLY_BETTER, CONVINCING, agreement, sample_of
 from .matching import Pair, errors_of, inlier_share
 from .thumbnails import PosedPhotos, evenly
 
-# Shares of the matches that fit the poses. Real photos reach 0.8 to 0.95. Repeating patterns seen
-# from far apart leave 0.3, and so do poses two or three degrees off. Chance gives under 0.2.
+# Inlier ratios of the matches. Real photos reach 0.8 to 0.95. Repeating patterns seen from far
+# apart leave 0.3, and so do poses two or three degrees off. Chance gives under 0.2.
 CERTAIN, CONFIRMED, DOUBTFUL = 0.75, 0.4, 0.2
 _ENOUGH_MATCHES = 150  # to call poses wrong
 _ENOUGH_GAINED = 20  # matches, to call other poses better
-_BETTER_ODDS = 3  # of a match fitting them
+_BETTER_ODDS = 3  # how much another convention must raise the odds of an inlier
 _EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
 _FAR_OFF = 3.7  # tolerances, for the median match; poses two degrees off stay under 3
 _SURE_PAIR, _SURE_PAIRS = 100, 3  # matches, and pairs with that many
@@ -27,6 +29,7 @@ _RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have
 _OPENCV_TO_OPENGL = np.diag([1.0, -1, -1])  # between OpenCV's camera axes and OpenGL's
 _DIRECTIONS = ("right", "left"), ("down", "up"), ("forward", "back")
 _AXES_NAMES = {"right, down, forward": "OpenCV's", "right, up, back": "OpenGL's"}
+MISREAD_REMEDY = "Other tools may misread the file."
 
 
 def _axis_changes() -> Iterator[np.ndarray]:
@@ -48,7 +51,7 @@ def describe_change(change: np.ndarray) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Convention:
-    """Another reading of the same numbers."""
+    """An alternative reading of the numbers in a file of poses."""
 
     assumed_axes: np.ndarray  # [3, 3]: columns x, y and z of the format's camera, in ours
     axes: np.ndarray  # likewise, of the writer's
@@ -56,7 +59,7 @@ class Convention:
     translation_inverted: bool
 
     def applied(self, poses: np.ndarray) -> np.ndarray:
-        """`poses` [N, 4, 4], world to camera, were read by the format's rules."""
+        """Rereads world-to-camera `poses` [N, 4, 4], which were read by the format's own rules."""
         rotations = poses[:, :3, :3].transpose(0, 2, 1)
         positions = -rotations @ poses[:, :3, 3:]
         stored = rotations @ self.assumed_axes
@@ -81,7 +84,7 @@ class Convention:
 
 
 def other_conventions(opengl_axes: bool) -> list[Convention]:
-    """For a format with those axes or with OpenCV's, the commonest first."""
+    """Lists the alternatives for a format with OpenGL's or OpenCV's axes, the commonest first."""
     assumed = _OPENCV_TO_OPENGL if opengl_axes else np.eye(3)
     usual = [assumed, _OPENCV_TO_OPENGL @ assumed]
     rare = [turn for turn in AXIS_TURNS if not any((turn == axes).all() for axes in usual)]
@@ -96,7 +99,8 @@ def _describe_axes(axes: np.ndarray) -> str:
 
 
 def likely_pairs(photos: PosedPhotos) -> list[tuple[int, int]]:
-    """Neighbours by pose, by name, and by rotation alone, which no convention changes."""
+    """Returns pairs of photos that are neighbours by pose, by name, or by rotation alone, which no
+    convention changes."""
     positions = photos.positions
     spread = np.median(np.linalg.norm(positions - np.median(positions, axis=0), axis=1)) or 1
     pairs = set()
@@ -112,7 +116,7 @@ def likely_pairs(photos: PosedPhotos) -> list[tuple[int, int]]:
 
 
 def convention_by_colors(photos: PosedPhotos, points: Points, to_beat: float) -> Convention | None:
-    """The one under which the seed points land on their own colours, if there is one."""
+    """Returns the convention under which the seed points land on their own colours, if any."""
     conventions = other_conventions(photos.opengl_axes)
     thumbnails, poses = zip(*photos.sample(), strict=True)
     scores = [
@@ -127,7 +131,8 @@ def convention_by_colors(photos: PosedPhotos, points: Points, to_beat: float) ->
 def convention_by_matches(
     photos: PosedPhotos, pairs: Sequence[Pair], seeds_disagree: bool, notes: list[str]
 ) -> Convention | None:
-    """One that fits the matches far better than the format's own. Refuses poses that none mends."""
+    """Returns a convention that fits the matches far better than the format's own, if any. Raises
+    InputError for poses that no convention repairs."""
     errors, given = errors_of(pairs, photos.poses), inlier_share(pairs, photos.poses)
     if given >= CERTAIN or not pairs:
         return None
@@ -148,8 +153,8 @@ def convention_by_matches(
         return _first_best(conventions, shares)
     if len(errors) < _ENOUGH_MATCHES or given >= DOUBTFUL:
         return None
-    # A repeating pattern gives false matches under the best of poses. So it takes pairs with too
-    # many matches to be false, or the seed points as a second witness.
+    # A repeating pattern gives false matches even under true poses. A refusal therefore needs pairs
+    # with too many matches to be false, or seed points that disagree too.
     sure = [np.median(p.errors(photos.poses)) for p in pairs if len(p.first_rays) >= _SURE_PAIR]
     if len(sure) < _SURE_PAIRS and not seeds_disagree:
         return None
@@ -160,15 +165,18 @@ def convention_by_matches(
             f"its cameras do not fit its photos: only {fit} cameras put them, and no other"
             " convention of axes or matrices does much better.",
             "Check that each pose is listed with its own photo, and that the focal length and the"
-            " principal point are in pixels of the stated size. Or give train-scene a folder of"
-            " the photos alone, and it will solve their poses.",
+            " principal point are in pixels of the stated size. Or solve the poses again: give"
+            " train-scene or solve_poses a folder of the photos alone.",
         )
-    notes.append(f"The cameras fit the photos only roughly: {fit} cameras put them.")
+    fact = f"The cameras fit the photos only roughly: {fit} cameras put them."
+    notes.append(
+        Note(fact, "Check the focal length and the principal point, or solve the poses again.")
+    )
     return None
 
 
 def lack_parallax(photos: PosedPhotos, points: Points) -> bool:
-    """Whether several cameras stand so close together that no photo shows any depth."""
+    """Returns whether the cameras stand so close together that no photo shows any depth."""
     positions = photos.positions
     if len(positions) < 2:
         return False
@@ -178,10 +186,11 @@ def lack_parallax(photos: PosedPhotos, points: Points) -> bool:
 
 
 def reread(photos: PosedPhotos, convention: Convention, notes: list[str]) -> PosedPhotos:
-    notes.append(
+    fact = (
         f"The poses in {photos.source.name} fit the photos only if they are {convention},"
         " so they are read that way."
     )
+    notes.append(Note(fact, MISREAD_REMEDY))
     return replace(photos, poses=convention.applied(photos.poses))
 
 

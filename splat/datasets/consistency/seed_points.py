@@ -1,4 +1,4 @@
-"""Whether the seed points are where the cameras see the scene, and what to do if not."""
+"""Testing whether the seed points lie where the cameras see the scene, and repairing them."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ...errors import InputError
+from ...notes import Note
 from ..reconstruction import NO_POINTS, Points
 from .colors import CLEARLY_BETTER, FAINT, STANDS_OUT, agreement, sample_of, turned
 from .matching import Pair, errors_of, shape_points, triangulated
-from .poses import AXIS_CHANGES, DOUBTFUL, describe_change
+from .poses import AXIS_CHANGES, DOUBTFUL, MISREAD_REMEDY, describe_change
 from .thumbnails import PosedPhotos
 
 FEW_POINTS = 100  # so few do little, wherever they are
@@ -20,23 +21,26 @@ _PRECISE = 0.4  # tolerances, for the median match that fits; noisy poses give a
 
 
 def color_scores(photos: PosedPhotos, sample: Points) -> np.ndarray:
-    """For each of `AXIS_CHANGES`, the first of which changes nothing."""
+    """Returns the colour agreement under each of `AXIS_CHANGES`, the first of which is the
+    identity."""
     posed = photos.sample()
     return np.array([agreement(turned(sample, change), posed) for change in AXIS_CHANGES])
 
 
 def best_change(scores: np.ndarray) -> int:
-    """Zero, unless another is clearly better."""
+    """Returns the index of a clearly better change of axes, or else 0."""
     return int(scores.argmax()) if scores.max() >= CLEARLY_BETTER * scores[0] else 0
 
 
 def changed(points: Points, change: int, notes: list[str]) -> Points:
+    """Applies the change of axes with this index, and notes it."""
     if not change:
         return points
-    notes.append(
+    fact = (
         f"The seed points{_in_file(points)} are in other axes than the cameras, so they are turned"
         f" to fit: {describe_change(AXIS_CHANGES[change])}."
     )
+    notes.append(Note(fact, MISREAD_REMEDY))
     return turned(points, AXIS_CHANGES[change])
 
 
@@ -47,7 +51,8 @@ def checked_by_matches(
     scores: np.ndarray | None,
     notes: list[str],
 ) -> Points:
-    """For points that their `color_scores`, if they have true colours, did not vouch for."""
+    """Tests points whose colours were inconclusive against triangulated matches. Returns them
+    unchanged, rotated or dropped. `scores` are their `color_scores`, if they have true colours."""
     if len(points) < FEW_POINTS:
         return points
     if scores is not None:
@@ -72,10 +77,11 @@ def checked_by_matches(
             " little in common to tell which of the two is wrong.",
             "Export both again from one solve. If the cameras are right, remove the points.",
         )
-    notes.append(
+    fact = (
         f"The seed points{_in_file(points)} are not where the cameras see the scene, so they are"
         " left out."
     )
+    notes.append(Note(fact, "For a better start, export the points with the poses."))
     return NO_POINTS
 
 
@@ -84,7 +90,8 @@ def _second(scores: np.ndarray) -> float:
 
 
 def _gaps(photos: PosedPhotos, pairs: Sequence[Pair], points: Points) -> np.ndarray | None:
-    """For each of `AXIS_CHANGES`, or None if too few matches have a clear depth."""
+    """Returns the gap to the triangulated surface under each of `AXIS_CHANGES`, or None if too few
+    matches have enough parallax."""
     if not (surface := triangulated(pairs, photos.poses)):
         return None
     tree = KDTree(sample_of(points, shape_points(len(photos))).positions)

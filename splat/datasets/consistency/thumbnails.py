@@ -1,4 +1,4 @@
-"""Small copies of photos, which is all that the consistency checks look at."""
+"""The input of the consistency checks: small copies of photos, with their poses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from ..lenses.virtual_cameras import plain_camera
 from ..reconstruction import Points
 
 SIDE = 256  # pixels: a quarter of a degree each, through an ordinary lens
-SAMPLED_PHOTOS = 8  # that points are held against, and that are kept in memory
+SAMPLED_PHOTOS = 8  # how many are compared with points, and cached
 _SIGHT_PHOTOS = 64
 _BARELY_SEEN = 0.01  # of the points
 
@@ -31,7 +31,7 @@ class Thumbnail:
     mask: np.ndarray | None = None  # [H, W] bool: the pixels that count
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
-        """Unit rays [N, 3] in the camera's frame through pixel coordinates [N, 2], or NaN."""
+        """Returns unit rays [N, 3] in the camera's frame through pixels [N, 2], or NaN."""
         lens = self.lens
         u, v = ((pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)).T
         if not lens.distortion.is_panorama:
@@ -45,7 +45,7 @@ Thumbnails = Callable[[int], Thumbnail | None]  # by a photo's index; None if it
 
 
 def thumbnails_of(photos: Sequence[CheckedPhoto]) -> Thumbnails:
-    """Decodes each photo when it is first asked for."""
+    """Returns a function that decodes each photo when it is first asked for."""
 
     @lru_cache(SAMPLED_PHOTOS)
     def thumbnail(index: int) -> Thumbnail | None:
@@ -54,13 +54,14 @@ def thumbnails_of(photos: Sequence[CheckedPhoto]) -> Thumbnails:
             pixels = decode_thumbnail(item.photo.path, item.turn, SIDE)
             return shrink(pixels, item.lens, view_mask(item, pixels.shape[1::-1], None))
         except UnreadableImageError:
-            return None  # loading will say so
+            return None  # loading reports it
 
     return thumbnail
 
 
 def shrink(pixels: np.ndarray, lens: Lens, mask: np.ndarray | None) -> Thumbnail:
-    """`pixels` [H, W, 3 or 4] and `mask` may be of any size of the lens's shape."""
+    """Makes a thumbnail. `pixels` [H, W, 3 or 4] and `mask` may have any size of the lens's
+    shape."""
     factor = max(1, max(pixels.shape[:2]) / SIDE)
     height, width = (max(1, round(side / factor)) for side in pixels.shape[:2])
     kept = None if mask is None else resize_area(mask, width, height) == 255
@@ -68,14 +69,14 @@ def shrink(pixels: np.ndarray, lens: Lens, mask: np.ndarray | None) -> Thumbnail
 
 
 def as_thumbnail(view: View) -> Thumbnail:
-    """At the view's own size, without a copy."""
+    """Wraps a view at its own size, without a copy."""
     camera = view.camera
     lens = Lens(camera.width, camera.height, camera.fx, camera.fy, camera.cx, camera.cy)
     return Thumbnail(view.pixels[..., :3], lens)
 
 
 def project(lens: Lens, pose: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices [S] of the points [P, 3] in a photo's view, and their pixels [S, 2]."""
+    """Returns the indices [S] of the points [P, 3] that a photo sees, and their pixels [S, 2]."""
     local = points @ pose[:3, :3].T + pose[:3, 3]
     with np.errstate(all="ignore"):
         if lens.distortion:
@@ -88,13 +89,15 @@ def project(lens: Lens, pose: np.ndarray, points: np.ndarray) -> tuple[np.ndarra
 
 
 def evenly(total: int, count: int) -> list[int]:
-    """Up to `count` indices below `total`, one from the middle of each equal stretch."""
+    """Returns up to `count` evenly spaced indices below `total`."""
     count = min(count, total)
     return [(2 * index + 1) * total // (2 * count) for index in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
 class PosedPhotos:
+    """The photos of a capture, or the first frame of footage."""
+
     source: Path  # the file that the poses came from
     names: Sequence[str]
     lenses: Sequence[Lens]
@@ -104,7 +107,7 @@ class PosedPhotos:
 
     @staticmethod
     def of_views(views: Sequence[View], origin: np.ndarray) -> "PosedPhotos":
-        """Their cameras are relative to `origin`, and the result's are not."""
+        """Wraps views whose cameras are relative to `origin`. The result's poses are absolute."""
         whole = [as_thumbnail(view) for view in views]
         return PosedPhotos(
             views[0].path.parent,
@@ -122,23 +125,24 @@ class PosedPhotos:
         return -np.einsum("nji,nj->ni", self.poses[:, :3, :3], self.poses[:, :3, 3])
 
     def cameras(self) -> list[Camera]:
-        """Without their distortion."""
+        """Returns the cameras, without their distortion."""
         pairs = zip(self.lenses, self.poses, strict=True)
         return [replace(plain_camera(lens), world_to_camera=pose) for lens, pose in pairs]
 
     def sample(self) -> list[tuple[Thumbnail, np.ndarray]]:
-        """A few photos from all through the capture, each with its pose."""
+        """Returns a few photos from all through the capture, each with its pose."""
         chosen = ((self.thumbnails(i), self.poses[i]) for i in evenly(len(self), SAMPLED_PHOTOS))
         return [(thumbnail, pose) for thumbnail, pose in chosen if thumbnail]
 
     def see(self, points: Points) -> bool:
-        """Whether more than a stray few of them are in view of some camera."""
+        """Returns whether more than a few of the points are in view of some camera."""
         seen = np.zeros(len(points), bool)
         for index in evenly(len(self), _SIGHT_PHOTOS):
             seen[project(self.lenses[index], self.poses[index], points.positions)[0]] = True
         return bool(seen.sum() > _BARELY_SEEN * len(points))
 
     def turns_from(self, index: int) -> np.ndarray:
-        """How far each camera is turned from this one: the chord, which is 2 at half a turn."""
+        """Returns each camera's rotation from this one as a chord length, which is 2 for half a
+        turn."""
         rotations = self.poses[:, :3, :3]
         return np.linalg.norm(rotations - rotations[index], axis=(1, 2)) / np.sqrt(2)

@@ -1,4 +1,8 @@
-"""A registered image, as both forms of a COLMAP model store it."""
+"""COLMAP models, in binary and in text.
+
+A binary file is a 64-bit count followed by unpadded little-endian records. A text file has a record
+on each line, and a second line of observations for each image.
+"""
 
 import math
 import re
@@ -11,7 +15,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ..files import PHOTO_FOLDERS, FileFinder, listed_path, name_list, read_bytes, read_text
+from ...notes import Note
+from ..files import (
+    PHOTO_FOLDERS,
+    FileFinder,
+    first_file,
+    listed_path,
+    name_list,
+    passed_over_note,
+    read_bytes,
+    read_text,
+)
 from ..lenses.models import Lens, lens_model, make_lens
 from ..reconstruction import (
     MAX_COORDINATE,
@@ -23,7 +37,6 @@ from ..reconstruction import (
 )
 from .point_cloud import find_point_cloud, read_point_cloud
 
-_SUFFIXES = ".bin", ".txt"  # COLMAP prefers binary too
 _SAMPLED_NAMES = 200  # enough to tell which folder holds the photos
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")  # id, model, width, height; the parameters follow
@@ -34,11 +47,13 @@ _TRACK_ENTRY_BYTES = 8
 _STATED_COUNT = re.compile(r"^# Number of \w+: (\d{1,18})", re.MULTILINE)
 # How Microsoft's C library prints what is not finite: -nan(ind), 1.#INF, -1.#IND00.
 _NOT_FINITE = re.compile(r"[-+]?(nan\(\w*\)|1\.#\w+)", re.IGNORECASE)
-_REMEDY = "Correct that line, or export the model again from COLMAP."
+_TEXT_REMEDY = "Correct that line, or export the model again from COLMAP."
 
 
 @dataclass(frozen=True)
 class ColmapImage:
+    """A registered image, as both forms of a model store it."""
+
     name: str
     camera_id: int
     pose: tuple[float, ...]  # world to camera: qw qx qy qz tx ty tz
@@ -65,12 +80,12 @@ class ColmapImage:
 
 
 def holds_model(folder: Path) -> bool:
-    """Whether there is a model in the folder, or part of one."""
+    """Returns whether the folder holds a model, or part of one."""
     return any(_model_file(folder, stem) for stem in ("cameras", "images"))
 
 
 def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconstruction:
-    """Reads the model that registers the most photos. They are in `root`, or in a folder of it."""
+    """Reads the model that registers the most photos. The photos are in `root` or a subfolder."""
     source, images = _largest(models, notes)
     cameras = _required_file(source.parent, "cameras")
     lenses = (read_binary_cameras if _is_binary(cameras) else _read_text_cameras)(cameras)
@@ -124,7 +139,7 @@ def _photo_folder(root: Path, model: Path, names: Sequence[str], notes: list[str
 
 
 def read_images(folder: Path) -> tuple[Path, list[ColmapImage | BadRecord]]:
-    """The file that lists the photos of the model in `folder`, and its records."""
+    """Returns the file that lists the photos of the model in `folder`, and its records."""
     source = _required_file(folder, "images")
     return source, (read_binary_images if _is_binary(source) else _read_text_images)(source)
 
@@ -141,21 +156,23 @@ def _largest(
             errors.append(error)
     if not registered:
         raise errors[0]
-    notes += [f"Passed over a model: {error.source}: {error.cause}" for error in errors]
+    notes += [passed_over_note(error, "a model: ") for error in errors]
     sources = list(registered)
     best = max(sources, key=lambda source: len(registered[source]))
     if len(sources) > 1:
         everything = {image.name for images in registered.values() for image in images}
         left_out = sorted(everything - {image.name for image in registered[best]})
+        fact = f"Using {best.parent}, which has the most photos ({len(registered[best])}) of"
+        fact += f" {len(sources)} models"
+        remedy = "Add photos that bridge the gap between the models, and solve the poses again."
         notes.append(
-            f"Using {best.parent}, which has the most photos ({len(registered[best])}) of"
-            f" {len(sources)} models" + (f"; left out: {name_list(left_out)}." if left_out else ".")
+            Note(f"{fact}; left out: {name_list(left_out)}.", remedy) if left_out else f"{fact}."
         )
     return best, registered[best]
 
 
 def read_points(folder: Path) -> Points:
-    """Those of the model in `folder`, if there are any."""
+    """Returns the points of the model in `folder`, which may be none."""
     points = NO_POINTS
     path = _model_file(folder, "points3D")
     if path and path.stat().st_size:
@@ -170,8 +187,7 @@ def _is_binary(path: Path) -> bool:
 
 
 def _model_file(folder: Path, stem: str) -> Path | None:
-    paths = (folder / f"{stem}{suffix}" for suffix in _SUFFIXES)
-    return next(filter(None, map(FileFinder().file, paths)), None)
+    return first_file(folder, f"{stem}.bin", f"{stem}.txt")  # COLMAP prefers binary too
 
 
 def _required_file(folder: Path, stem: str) -> Path:
@@ -185,8 +201,8 @@ def _required_file(folder: Path, stem: str) -> Path:
     return path
 
 
-class _Records:
-    """A cursor over one file that refuses to pass its end."""
+class _BinaryRecords:
+    """A cursor over a binary file that refuses to pass its end."""
 
     def __init__(self, path: Path, kind: str, min_record_bytes: int) -> None:
         self.path = path
@@ -228,8 +244,9 @@ class _Records:
 
 
 def read_binary_cameras(path: Path) -> dict[int, Lens | InputError]:
-    """An unknown model refuses the file, since it hides where the next record starts."""
-    records = _Records(path, "cameras", _CAMERA.size)
+    """Returns each camera's lens, or why it is unusable. An unknown camera model refuses the whole
+    file, since the next record's offset is then unknown."""
+    records = _BinaryRecords(path, "cameras", _CAMERA.size)
     lenses: dict[int, Lens | InputError] = {}
     for _ in range(records.count):
         camera_id, number, width, height = records.take(_CAMERA)
@@ -246,7 +263,7 @@ def read_binary_cameras(path: Path) -> dict[int, Lens | InputError]:
 
 
 def read_binary_images(path: Path) -> list[ColmapImage | BadRecord]:
-    records = _Records(path, "images", _IMAGE.size + 1 + _COUNT.size)
+    records = _BinaryRecords(path, "images", _IMAGE.size + 1 + _COUNT.size)
     images = []
     for _ in range(records.count):
         _, *pose, camera_id = records.take(_IMAGE)
@@ -258,7 +275,7 @@ def read_binary_images(path: Path) -> list[ColmapImage | BadRecord]:
 
 def read_binary_points(path: Path) -> Points:
     fixed_bytes = _POINT.itemsize + _COUNT.size
-    records = _Records(path, "points", fixed_bytes)
+    records = _BinaryRecords(path, "points", fixed_bytes)
     # Tracks vary in length, so one walk finds the records and numpy then gathers them.
     starts, offset = [], records.offset
     try:
@@ -277,8 +294,8 @@ def read_binary_points(path: Path) -> Points:
     return Points(table["xyz"][:, 0].copy(), table["rgb"][:, 0].copy(), path)
 
 
-class _Lines:
-    """The lines of one file that hold data. Errors name the current one."""
+class _TextLines:
+    """Iterates over a text file's lines of data. Its errors name the current line."""
 
     def __init__(self, path: Path, layout: str) -> None:
         self.path = path
@@ -294,7 +311,7 @@ class _Lines:
                 yield self.line
 
     def error(self, cause: str) -> InputError:
-        return InputError(self.path, f"line {self.number}: {cause}", _REMEDY)
+        return InputError(self.path, f"line {self.number}: {cause}", _TEXT_REMEDY)
 
     def malformed(self) -> InputError:
         shown = self.line if len(self.line) <= 80 else self.line[:77] + "..."
@@ -330,14 +347,14 @@ def _are_numbers(fields: Iterable[str]) -> bool:
 
 
 def _identifier(field: str) -> int:
-    """A script that keeps its table in floats writes 7.0."""
+    """Parses an ID. Scripts that keep their tables in floats write 7.0."""
     if not (value := _number(field)).is_integer():
         raise ValueError(field)
     return int(value)
 
 
 def _read_text_cameras(path: Path) -> dict[int, Lens | InputError]:
-    lines = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]")
+    lines = _TextLines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]")
     lenses: dict[int, Lens | InputError] = {}
     nameless = []
     for line in lines:
@@ -359,7 +376,7 @@ def _read_text_cameras(path: Path) -> dict[int, Lens | InputError]:
     return lenses
 
 
-def _parse_lens(lines: _Lines, label: str, fields: list[str]) -> Lens:
+def _parse_lens(lines: _TextLines, label: str, fields: list[str]) -> Lens:
     try:
         name, *rest = fields
         width, height, *numbers = map(_number, rest)
@@ -374,7 +391,7 @@ def _parse_lens(lines: _Lines, label: str, fields: list[str]) -> Lens:
 
 
 def _read_text_images(path: Path) -> list[ColmapImage | BadRecord]:
-    lines = _Lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")
+    lines = _TextLines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")
     images: list[ColmapImage | BadRecord] = []
     after_pose = False
     for line in lines:
@@ -404,14 +421,16 @@ def _parse_image(line: str) -> ColmapImage:
 
 
 def _is_observations(line: str) -> bool:
-    """Whether the line is numbers alone: triples of X, Y and POINT3D_ID, or too many for a pose."""
+    """Returns whether a line is all numbers: triples of X, Y and POINT3D_ID, or more than a pose
+    has."""
     fields = line.split()
     return (len(fields) % 3 == 0 or len(fields) > 12) and _are_numbers((*fields[:12], fields[-1]))
 
 
 def _read_text_points(path: Path) -> Points:
-    """A line that cannot be read gives a point that is not finite."""
-    lines = _Lines(path, "POINT3D_ID X Y Z R G B ERROR TRACK[]")
+    """Reads points3D.txt. A malformed line gives a NaN point, which is dropped and counted
+    later."""
+    lines = _TextLines(path, "POINT3D_ID X Y Z R G B ERROR TRACK[]")
     rows, malformed = [], []
     for line in lines:
         try:

@@ -1,6 +1,7 @@
-"""Seed points from the COLMAP model that a file of poses was made from.
+"""Seed points from the COLMAP model that a file of poses was converted from.
 
-Converters turn, centre and scale the cameras, and seldom say how. The cameras themselves do.
+Converters rotate, centre and scale the cameras and seldom record how, so the transform is recovered
+by aligning the two sets of cameras.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ...errors import InputError
+from ..files import passed_over_note
 from ..reconstruction import NO_POINTS, Points, PosedPhoto
 from .colmap import ColmapImage, holds_model, read_images, read_points
 
@@ -21,7 +23,8 @@ _TOLERANCE = 0.01  # of the cameras' spread: another solve of the same photos is
 
 
 def find_source_points(root: Path, photos: Sequence[PosedPhoto], notes: list[str]) -> Points:
-    """In the coordinates of `photos`, from the first model whose cameras can be moved onto them."""
+    """Returns the points of the first model whose cameras align with `photos`, in the coordinates
+    of `photos`."""
     for folder in filter(holds_model, (root / place for place in _PLACES)):
         try:
             matrix = _similarity(*_paired_positions(folder, photos))
@@ -29,18 +32,19 @@ def find_source_points(root: Path, photos: Sequence[PosedPhoto], notes: list[str
                 notes.append(f"Using the seed points in {folder}.")
                 return moved(points, matrix)
         except InputError as error:
-            notes.append(f"Passed over {error.source}: {error.cause}")
+            notes.append(passed_over_note(error))
     return NO_POINTS
 
 
 def moved(points: Points, matrix: np.ndarray) -> Points:
-    """`matrix` is [3, 4] or [4, 4]."""
+    """Applies an affine `matrix`, [3, 4] or [4, 4], to the points."""
     with np.errstate(all="ignore"):
         return replace(points, positions=points.positions @ matrix[:3, :3].T + matrix[:3, 3])
 
 
 def _paired_positions(folder: Path, photos: Sequence[PosedPhoto]) -> tuple[np.ndarray, np.ndarray]:
-    """[N, 3] each: of the photos that both list, in the model and in `photos`."""
+    """Returns the camera positions [N, 3] of the photos that both list: in the model, and in
+    `photos`."""
     source, images = read_images(folder)
     poses = {_key(photo.name): photo.world_to_camera for photo in photos}
     pairs = []
@@ -57,7 +61,8 @@ def _key(name: str) -> str:
 
 
 def _similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray | None:
-    """[3, 4]: the rotation, scale and shift that takes one to the other, if exactly one does."""
+    """Returns the similarity transform [3, 4] from `source` to `target`, or None unless exactly one
+    fits."""
     if len(source) < _FEWEST_CAMERAS:
         return None
     before, after = source - source.mean(axis=0), target - target.mean(axis=0)

@@ -1,4 +1,4 @@
-"""The values of a JSON object, as people and other tools spell them."""
+"""Reading JSON and its values leniently, as people and other tools write them."""
 
 import json
 import re
@@ -22,6 +22,7 @@ _NOT_FINITE = re.compile(_STRING + r"|-?\b(?:nan\b(?:\(\w*\))?|inf\b|1\.#\w+)") 
 
 
 def read_json(path: Path) -> Any:
+    """Parses JSON that may have comments, trailing commas and C's spellings of NaN."""
     text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_text(path)))
     try:
         return json.loads(_NOT_FINITE.sub(lambda match: match[1] or "NaN", text))
@@ -54,7 +55,7 @@ class Fields:
         return number
 
     def array(self, key: str, expected: str, *shapes: tuple[int, ...]) -> np.ndarray:
-        """Finite numbers, in one of `shapes`, or else in a plain list."""
+        """Returns an array of finite numbers that has one of `shapes`, or else is a flat list."""
         value = self.values.get(key)
         if isinstance(value, list):
             rows = [[*map(_number, row)] if type(row) is list else _number(row) for row in value]
@@ -86,7 +87,7 @@ class Fields:
 
 
 def _number(value: Any) -> float | None:
-    """Quoted or not. None unless it is finite."""
+    """Returns a finite number, quoted or not, or else None."""
     if isinstance(value, str):
         with suppress(ValueError):
             value = float(value)

@@ -2,8 +2,8 @@
 
 import io
 import math
-import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 
@@ -11,9 +11,23 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...errors import InputError
-from ..files import entries, photos_in, read_bytes, subfolders
+from ..files import (
+    entries,
+    first_file,
+    photos_in,
+    read_bytes,
+    reduced_copies_note,
+    scaled_folders,
+)
 from ..lenses.models import Lens, lens_model, make_lens
-from ..reconstruction import MAX_COORDINATE, BadRecord, PosedPhoto, Reconstruction, world_to_camera
+from ..reconstruction import (
+    MAX_COORDINATE,
+    BadRecord,
+    PosedPhoto,
+    Reader,
+    Reconstruction,
+    world_to_camera,
+)
 from .colmap_points import find_source_points
 from .point_cloud import find_point_cloud
 
@@ -23,24 +37,28 @@ _REMEDY = "Export it again, or give the COLMAP model that it was made from."
 Row = tuple[np.ndarray, Lens] | InputError  # a pose, world to camera, and a lens; or why not
 
 
-def read_llff(path: Path, notes: list[str]) -> Reconstruction:
+def find(path: Path) -> Reader | None:
+    """Returns a reader for a .npy file, or for a folder that holds poses_bounds.npy."""
+    is_given = path.is_file() and path.suffix.lower() == ".npy"
+    file = path if is_given else first_file(path, POSES_BOUNDS)
+    return file and partial(read, file)
+
+
+def read(path: Path, notes: list[str]) -> Reconstruction:
     cameras = read_cameras(path)
-    folders = {
-        folder: int(match[1] or 0)
-        for folder in subfolders(path.parent)
-        if (match := re.fullmatch(r"images(?:_([0-9]+))?", folder.name, re.IGNORECASE))
-    }
-    found = {folder: photos_in(folder) for folder in sorted(folders, key=folders.__getitem__)}
+    found = {folder: photos_in(folder) for folder in scaled_folders(path.parent, "images")}
     for folder, files in found.items():
         if len(files) == len(cameras):
-            if folders[folder]:
-                notes.append(f"The full-size photos are absent; using those in {folder.name}/.")
-            photos, bad = posed_rows(cameras, {file.name: file for file in files})
+            if "_" in folder.name:
+                notes.append(reduced_copies_note(folder))
+            photos, bad = paired_rows(cameras, {file.name: file for file in files})
             root = path.parent
             points = find_source_points(root, photos, notes) or find_point_cloud([root], notes)
             return Reconstruction(path, root, photos, points, "LLFF", bad)
     if any(entry.suffix.lower() == ".mp4" for entry in entries(path.parent)) and not found:
-        raise InputError(path, "holds the poses of videos, not of photos.", "Use train-video.")
+        raise InputError(
+            path, "holds the poses of videos, not of photos.", "Use train-video or load_footage."
+        )
     counts = ", ".join(f"{folder.name}/ has {len(files)}" for folder, files in found.items())
     raise InputError(
         path,
@@ -49,10 +67,10 @@ def read_llff(path: Path, notes: list[str]) -> Reconstruction:
     )
 
 
-def posed_rows(
+def paired_rows(
     rows: Sequence[Row], files: Mapping[str, Path]
 ) -> tuple[list[PosedPhoto], list[BadRecord]]:
-    """Pairs the rows with `files`, which are by name and in their order."""
+    """Pairs the rows in order with `files`, which maps names to paths."""
     photos, bad = [], []
     for row, (name, file) in zip(rows, files.items(), strict=True):
         if isinstance(row, InputError):
@@ -92,7 +110,10 @@ def _camera(path: Path, label: str, row: np.ndarray) -> tuple[np.ndarray, Lens]:
 
 
 def parse_npy(content: bytes) -> np.ndarray:
-    """As float64. Damage raises ValueError, and nothing is ever unpickled."""
+    """Parses a .npy file as float64. Damage raises ValueError, and nothing is ever unpickled.
+
+    numpy's own readers would allocate whatever a header claims.
+    """
     file = io.BytesIO(content)
     is_old = npy.read_magic(file) == (1, 0)
     try:  # the header is parsed as Python

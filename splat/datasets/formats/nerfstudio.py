@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from ...errors import InputError
 from ...gaussians import Vector
-from ..files import FileFinder, listed_path
+from ...notes import Note
+from ..files import FileFinder, first_file, listed_path, passed_over_note
 from ..lenses.distortion import Projection
 from ..lenses.models import Lens, lens_model, make_lens
 from ..reconstruction import (
@@ -20,6 +22,7 @@ from ..reconstruction import (
     BadRecord,
     Points,
     PosedPhoto,
+    Reader,
     Reconstruction,
     world_to_camera,
 )
@@ -28,6 +31,7 @@ from .colmap_points import find_source_points, moved
 from .json_fields import Fields, read_json
 from .point_cloud import find_point_cloud, read_point_cloud
 
+FILE_NAMES = "transforms.json", "transforms_train.json"
 _MATRIX = "transform_matrix"
 _MATRIX_SHAPES = (4, 4), (3, 4), (4, 3), (16,), (12,)
 _ROWS = "4 rows of 4 finite numbers"
@@ -62,15 +66,24 @@ class _Frame:
     is_test: bool  # by the list that it stands in
 
 
-def read_transforms(path: Path, test_split: Path | None, notes: list[str]) -> Reconstruction:
-    """Reads `path`, and with it the frames of `test_split` as the test split."""
+def find(path: Path) -> Reader | None:
+    """Returns a reader for a JSON file, or for a folder that holds one of `FILE_NAMES`."""
+    is_given = path.is_file() and path.suffix.lower() == ".json"
+    file = path if is_given else first_file(path, *FILE_NAMES)
+    return file and partial(read, file)
+
+
+def read(path: Path, notes: list[str]) -> Reconstruction:
+    """Reads a transforms file. The frames of a transforms_test.json or transforms_val.json beside a
+    file of the usual name become the test split."""
     document = _read_document(path)
     bad: list[BadRecord] = []
     frames = [
         *_frames(document, "frames", False, bad),
         *_frames(document, "test_frames", True, bad),
     ]
-    if test_split:
+    test_split = first_file(path.parent, "transforms_test.json", "transforms_val.json")
+    if test_split and path.name.lower() in FILE_NAMES:
         frames += _frames(_read_document(test_split), "frames", True, bad)
     frames = _by_rows(frames, notes)
     world = np.eye(4)
@@ -80,10 +93,11 @@ def read_transforms(path: Path, test_split: Path | None, notes: list[str]) -> Re
             f"The matrices of {path.name} mirror, as in a left-handed world: z is negated."
         )
     if len(times := {str(frame.fields.values.get("time")) for frame in frames} - {"None"}) > 1:
-        notes.append(
+        fact = (
             f"Each frame of {path.name} has a time, {len(times)} in all. They are trained as one"
             " still scene, so whatever moves will blur."
         )
+        notes.append(Note(fact, "Keep the photos of one moment, or mask what moves."))
     photos, splits = [], _Splits(document)
     for frame in frames:
         try:
@@ -118,7 +132,7 @@ def _frames(document: Fields, key: str, is_test: bool, bad: list[BadRecord]) -> 
 
 
 def _name(listed: str) -> str:
-    """The path below images/, which is what a COLMAP model of the same photos calls it."""
+    """Returns the path below images/, which is what a COLMAP model of the same photos calls it."""
     return ("/" + listed.replace("\\", "/")).split("/images/", 1)[-1]
 
 
@@ -143,7 +157,8 @@ def _is_affine(matrix: np.ndarray) -> bool:
 
 
 def _by_rows(frames: list[_Frame], notes: list[str]) -> list[_Frame]:
-    """The file is judged whole, since a camera at zero looks the same by rows as by columns."""
+    """Transposes matrices that were written by columns. The whole file decides, since a camera at
+    the origin looks valid both ways."""
     by_rows = sum(_is_affine(frame.matrix) for frame in frames)
     if by_rows >= sum(_is_affine(frame.matrix.T) for frame in frames):
         return frames
@@ -157,18 +172,13 @@ class _Splits:
     def __init__(self, document: Fields) -> None:
         self._folder = document.source.parent
         self._training, test, validation = (
-            {
-                *map(
-                    self._key,
-                    document.items(f"{split}_filenames", "paths", lambda v: type(v) is str),
-                )
-            }
-            for split in ("train", "test", "val")
+            set(map(self._key, document.items(key, "paths", lambda value: type(value) is str)))
+            for key in ("train_filenames", "test_filenames", "val_filenames")
         )
         self._scored = test or validation
 
     def of(self, listed: str) -> tuple[bool, bool]:
-        """Whether the photo is in the test split, and whether it is in none."""
+        """Returns whether a photo is in the test split, and whether it is in no split."""
         key = self._key(listed)
         untrained = bool(self._training) and key not in self._training
         in_test = key in self._scored if self._scored else untrained
@@ -216,7 +226,8 @@ def _points(
     if listed and (path := FileFinder().file(listed_path(folder, listed))):
         return moved(read_point_cloud(path), world)
     if listed:
-        notes.append(f"{document.source.name} names the point cloud {listed}, which is missing.")
+        fact = f"{document.source.name} names the point cloud {listed}, which is missing."
+        notes.append(Note(fact, "Training starts better with the points of the pose solver."))
     is_stated = document.has("applied_transform")
     return (
         (is_stated and moved(_nerfstudio_points(document, notes), world))
@@ -227,7 +238,8 @@ def _points(
 
 
 def _nerfstudio_points(document: Fields, notes: list[str]) -> Points:
-    """nerfstudio leaves its COLMAP model here, and says how it moved the cameras from there."""
+    """Reads the points of the COLMAP model that nerfstudio leaves beside the file, and applies the
+    transform that it recorded."""
     model, applied = document.source.parent / "colmap/sparse/0", _OLD_APPLIED_TRANSFORM
     try:
         if points := read_points(model):
@@ -236,13 +248,14 @@ def _nerfstudio_points(document: Fields, notes: list[str]) -> Points:
             points = moved(points, applied * (document.number("applied_scale") or 1))
             notes.append(f"Using the seed points in {model}.")
     except InputError as error:
-        notes.append(f"Passed over the seed points in {model}: {error.source}: {error.cause}")
+        notes.append(passed_over_note(error, f"the seed points in {model}: "))
         return NO_POINTS
     return points
 
 
 def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Lens]:
-    """A function of the photo's size, unless the file states both sides."""
+    """Returns a frame's lens. Unless the file states both sides, it returns a function from the
+    photo's size to the lens."""
     frame = replace(own, values=_merged(_respelled(document), _respelled(own)))
     flagged = (name for flag, name in _MODEL_FLAGS.items() if frame.flag(flag))
     name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
@@ -283,7 +296,8 @@ def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Len
 
 
 def _respelled(fields: Fields) -> dict[str, Any]:
-    """Its values, under nerfstudio's keys too. Those win where it has both."""
+    """Returns the values with other tools' keys translated to nerfstudio's, which take
+    precedence."""
     values = {key: value for key, value in fields.values.items() if value is not None}
     others = {usual: values[key] for key, usual in _OTHER_SPELLINGS.items() if key in values}
     for key in filter(fields.has, _MATRIX_KEYS):

@@ -10,7 +10,7 @@ from ...errors import InputError
 from ...gaussians import SH_DC
 from ...io.columns import columns, field_names, vertex_colors
 from ...io.ply import open_vertices, read_ply
-from ..files import FileFinder
+from ..files import FileFinder, passed_over_note
 from ..reconstruction import NO_POINTS, Points
 
 # In any case of letters. Sparse clouds come before dense ones, which are slow to read.
@@ -31,12 +31,14 @@ _USUAL_NAMES = (
 )
 _BASE_COLOR = ["f_dc_0", "f_dc_1", "f_dc_2"]
 _OF_SPLATS = {"f_dc_0", "scale_0", "rot_0", "packed_position"}
-# The original 3DGS writes its random start into a capture that has no points: this grey, this cube.
+# The original 3DGS saves its random initial points into the capture. They have this grey, and lie
+# in this cube.
 _RANDOM_GREY, _RANDOM_REACH = 127, 1.3001
 
 
 def find_point_cloud(folders: Iterable[Path], notes: list[str]) -> Points:
-    """The first under a usual name. Nobody asked for it, so a bad one only gets a note."""
+    """Reads the first cloud that has a usual name. No file asked for it, so a bad one only gets a
+    note."""
     finder = FileFinder()
     places = (folder / name for folder, name in product(dict.fromkeys(folders), _USUAL_NAMES))
     for path in filter(None, map(finder.file, places)):
@@ -49,12 +51,13 @@ def find_point_cloud(folders: Iterable[Path], notes: list[str]) -> Points:
                 notes.append(f"Using the seed points in {path}.")
                 return points
         except InputError as error:
-            notes.append(f"Passed over {error.source}: {error.cause}")
+            notes.append(passed_over_note(error))
     return NO_POINTS
 
 
 def read_point_cloud(path: Path) -> Points:
-    """A cloud's points, a mesh's vertices or a splat scene's centres; grey if without colour."""
+    """Reads a cloud's points, a mesh's vertices or a splat scene's centres. Points without colours
+    are grey."""
     for table in map(_respelled, read_ply(path).tables.values()):
         if {"x", "y", "z"} <= set(field_names(table)):
             colors = np.rint(_colors(table).clip(0, 1) * 255).astype(np.uint8)
@@ -65,7 +68,7 @@ def read_point_cloud(path: Path) -> Points:
 
 
 def _respelled(table: np.ndarray) -> np.ndarray:
-    """In lower case, and without the prefixes that CloudCompare adds."""
+    """Returns the table with lower-case names, without the prefixes that CloudCompare adds."""
     values = {}
     for name in field_names(table):
         usual, column = name.lower().removeprefix("scalar_").removeprefix("scal_"), table[name]
@@ -79,7 +82,7 @@ def _respelled(table: np.ndarray) -> np.ndarray:
 
 
 def _colors(table: np.ndarray) -> np.ndarray:
-    """[P, 3], from 0 to 1."""
+    """Returns the points' colours [P, 3], from 0 to 1."""
     if (colors := vertex_colors(table)) is not None:
         return colors
     names = set(field_names(table))

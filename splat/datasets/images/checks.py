@@ -1,4 +1,4 @@
-"""Checking a photo's header against its camera."""
+"""Checking a photo's header against its camera, and finding a fisheye's image circle."""
 
 import math
 from collections import Counter, defaultdict
@@ -34,7 +34,7 @@ _PHOTOS = 6  # looked at for each lens, so that something bright reaches all rou
 _SIDE = 256
 _RINGS = 128
 _BLACK = 24  # grey levels: above noise and flare
-_STRAY_SHARE = 0.03  # of a ring may be lit outside the circle, by glints and captions
+_FLARE_SHARE = 0.03  # of a ring may be lit outside the circle, by glints and captions
 _RIM_SHARE = 0.25  # of the rim must be lit, or it is only a subject on a black ground
 
 
@@ -44,44 +44,49 @@ class CheckedPhoto:
 
     photo: PosedPhoto
     lens: Lens  # at the photo's real size, after `turn`
-    turn: Image.Transpose | None  # what makes the stored pixels fit the camera
+    turn: Image.Transpose | None  # aligns the stored pixels with the camera
     orientation: int  # the EXIF orientation that is left after `turn`
     has_alpha: bool
     header: PhotoHeader
-    rounded_from: tuple[int, int] | None = None  # its camera's size, if that is of another shape
+    rounded_from: tuple[int, int] | None = None  # the camera's size, if a solver rounded it
 
-    def faces(self, downscale: float = 1) -> list[VirtualCamera]:
-        """With their lens and their cameras at the size that they train at."""
-        faces = downscaled_cameras(self.lens, downscale)
-        if not faces:
-            size = f"{self.lens.width}x{self.lens.height}"
-            raise InputError(
-                self.photo.path,
-                f"is {size}, too small to downscale by {downscale:g}.",
-                "Use a smaller factor.",
-            )
-        return faces
+    def virtual_cameras(self, downscale: float = 1) -> list[VirtualCamera]:
+        """Returns the cameras of its views, at the training size."""
+        return required_cameras(self.lens, downscale, self.photo.path)
+
+    def view_area(self, downscale: float) -> int:
+        """Returns the number of pixels in all of its views."""
+        return sum(one.camera.width * one.camera.height for one in self.virtual_cameras(downscale))
+
+
+def required_cameras(lens: Lens, downscale: float, source: Path) -> list[VirtualCamera]:
+    """Like `downscaled_cameras`, but refuses a picture that downscaling would make vanish."""
+    if not (virtuals := downscaled_cameras(lens, downscale)):
+        cause = f"is {lens.width}x{lens.height}, too small to downscale by {downscale:g}."
+        raise InputError(source, cause, "Use a smaller factor.")
+    return virtuals
 
 
 def check_photo(photo: PosedPhoto, source: Path) -> CheckedPhoto:
-    """Poses belong to the stored pixels, unless only the upright photo fits the camera."""
+    """Matches a photo to its camera. Poses belong to the stored pixels, unless only the upright
+    photo has the camera's shape."""
     header = read_header(photo.path)
     width, height = header.size
     lens = photo.lens if isinstance(photo.lens, Lens) else photo.lens(width, height)
     turn, orientation = turn_to_fit(header, lens.width, lens.height)
     size = (width, height) if turn is None else (height, width)
     has_alpha = header.has_alpha or bool(photo.clear_levels)
-    fitted = CheckedPhoto(photo, lens.resized(*size), turn, orientation, has_alpha, header)
+    checked = CheckedPhoto(photo, lens.resized(*size), turn, orientation, has_alpha, header)
     if not same_shape((lens.width, lens.height), size):
         if (unrounded := unrounded_lens(lens, *size)) is None:
-            raise misfit_error(photo, source, (lens.width, lens.height), header.size)
-        fitted = replace(fitted, lens=unrounded, rounded_from=(lens.width, lens.height))
+            raise size_mismatch_error(photo, source, (lens.width, lens.height), header.size)
+        checked = replace(checked, lens=unrounded, rounded_from=(lens.width, lens.height))
     if photo.mask_path:
-        mask_turn(photo.mask_path, fitted)
-    return fitted
+        mask_turn(photo.mask_path, checked)
+    return checked
 
 
-def misfit_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> InputError:
+def size_mismatch_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> InputError:
     change = "rotated" if same_shape((camera[1], camera[0]), found) else "cropped"
     return InputError(
         source,
@@ -93,10 +98,14 @@ def misfit_error(photo: PosedPhoto, source: Path, camera: Size, found: Size) -> 
 
 
 def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
-    """For a photo of that size, if a solver's rounding to whole patches explains the lens's."""
+    """Returns the lens for a photo of this size, if the lens's own size is that of a copy that a
+    learnt solver rounded to whole patches. Otherwise returns None."""
     patch = max((p for p in _PATCHES if lens.width % p == lens.height % p == 0), default=0)
     x, y = width / lens.width, height / lens.height
-    if abs(x / y - 1) > _MOST_ROUNDING or misfit(width, height, lens.width, lens.height) >= patch:
+    if (
+        abs(x / y - 1) > _MOST_ROUNDING
+        or shape_mismatch(width, height, lens.width, lens.height) >= patch
+    ):
         return None
     stretched = lens.resized(width, height)
     if abs(math.log(stretched.fx / stretched.fy)) < abs(math.log(lens.fx / lens.fy)):
@@ -112,20 +121,21 @@ def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
     return replace(stretched, fx=lens.fx * scale, fy=lens.fy * scale, cx=cx, cy=cy)
 
 
-def mask_turn(path: Path, fitted: CheckedPhoto) -> Image.Transpose | None:
-    """What makes a mask fit. It may have been drawn on the stored photo or on the upright one."""
-    full = fitted.lens.width, fitted.lens.height
+def mask_turn(path: Path, checked: CheckedPhoto) -> Image.Transpose | None:
+    """Returns the turn that aligns a mask, which was drawn on the stored or on the upright
+    photo."""
+    full = checked.lens.width, checked.lens.height
     try:
         header = read_header(path)
     except UnreadableImageError as error:
         remedy = "Replace it, or remove it."
         raise InputError(path, f"this mask cannot be read: {error}.", remedy) from error
     (width, height), turn = header.size, None
-    if misfit(*full, height, width) < misfit(*full, width, height):
-        upright = fitted.orientation in SIDEWAYS
-        turn = SIDEWAYS[UNDONE[fitted.orientation]] if upright else fitted.turn
+    if shape_mismatch(*full, height, width) < shape_mismatch(*full, width, height):
+        upright = checked.orientation in SIDEWAYS
+        turn = SIDEWAYS[UNDONE[checked.orientation]] if upright else checked.turn
     size = (height, width) if turn in SIDEWAYS.values() else (width, height)
-    if not any(shape and same_shape(shape, size) for shape in (full, fitted.rounded_from)):
+    if not any(shape and same_shape(shape, size) for shape in (full, checked.rounded_from)):
         raise InputError(
             path,
             f"this mask is {width}x{height}, but its photo is {full[0]}x{full[1]}.",
@@ -135,16 +145,19 @@ def mask_turn(path: Path, fitted: CheckedPhoto) -> Image.Transpose | None:
 
 
 def turn_to_fit(header: PhotoHeader, width: int, height: int) -> tuple[Image.Transpose | None, int]:
-    """What makes a photo fit a camera of that size, and the orientation that is then left."""
-    is_sideways = misfit(height, width, *header.size) < misfit(width, height, *header.size)
+    """Returns the turn that gives a photo the shape of a camera, and the EXIF orientation that then
+    remains."""
+    is_sideways = shape_mismatch(height, width, *header.size) < shape_mismatch(
+        width, height, *header.size
+    )
     if is_sideways and (header.orientation in SIDEWAYS or header.applied in SIDEWAYS):
         return other_way_up(header)
     return None, header.orientation
 
 
 def other_way_up(header: PhotoHeader) -> tuple[Image.Transpose | None, int]:
-    """The turn between a photo as it is stored and as it is shown, from the one that is decoded;
-    and the orientation that is then left."""
+    """Returns the turn from the decoded photo to its other form, stored or upright, and the EXIF
+    orientation that then remains."""
     if header.orientation in UPRIGHT:
         return UPRIGHT[header.orientation], 1
     if header.applied in UPRIGHT:
@@ -153,18 +166,21 @@ def other_way_up(header: PhotoHeader) -> tuple[Image.Transpose | None, int]:
 
 
 def same_shape(first: Size, second: Size) -> bool:
-    """But for the rounding of whichever is smaller."""
+    """Returns whether two sizes have one aspect ratio, up to the rounding of the smaller."""
     small, large = sorted((first, second), key=sum)
     is_close = abs(small[0] * large[1] / (small[1] * large[0]) - 1) <= _MOST_ROUNDING
-    return misfit(*first, *second) <= 1 or (is_close and misfit(*large, *small) <= 1)
+    return shape_mismatch(*first, *second) <= 1 or (
+        is_close and shape_mismatch(*large, *small) <= 1
+    )
 
 
-def misfit(camera_width: int, camera_height: int, width: int, height: int) -> float:
-    """How many pixels each side is from a size of the camera's shape. Rounding explains 1."""
+def shape_mismatch(camera_width: int, camera_height: int, width: int, height: int) -> float:
+    """Returns how many pixels each side is from the camera's aspect ratio. Rounding explains 1."""
     return abs(width * camera_height - height * camera_width) / (camera_width + camera_height)
 
 
 def with_image_circles(photos: Sequence[CheckedPhoto]) -> list[CheckedPhoto]:
+    """Finds the circle outside which each fisheye's photos are black. Few captures record it."""
     uses = Counter(photo.lens for photo in photos)
     groups: dict[Hashable, list[CheckedPhoto]] = defaultdict(list)
     for photo in photos:
@@ -184,7 +200,7 @@ def with_image_circles(photos: Sequence[CheckedPhoto]) -> list[CheckedPhoto]:
 
 
 def _radius(photos: Sequence[CheckedPhoto]) -> float:
-    """In pixels from the principal point, or infinity."""
+    """Returns the image circle's radius in pixels, or infinity if there is none."""
     first = photos[0].lens
     ring_width = max(first.width, first.height) / (2 * _RINGS)
     lit_shares = np.zeros(2 * _RINGS)
@@ -193,7 +209,7 @@ def _radius(photos: Sequence[CheckedPhoto]) -> float:
         try:
             lit = decode_thumbnail(photo.photo.path, photo.turn, _SIDE).max(axis=2) > _BLACK
         except UnreadableImageError:
-            continue  # loading will say so
+            continue  # loading reports it
         lens, (height, width) = photo.lens, lit.shape
         x = (np.arange(width) + 0.5) * (lens.width / width) - lens.cx
         y = ((np.arange(height) + 0.5) * (lens.height / height) - lens.cy) * (lens.fx / lens.fy)
@@ -201,7 +217,7 @@ def _radius(photos: Sequence[CheckedPhoto]) -> float:
         counts = np.bincount(rings, minlength=2 * _RINGS)
         shares = np.bincount(rings, lit.ravel(), 2 * _RINGS) / np.maximum(counts, 1)
         lit_shares, seen_rings = np.maximum(lit_shares, shares), max(seen_rings, int(rings.max()))
-    outer = int(np.flatnonzero(lit_shares > _STRAY_SHARE).max(initial=0))
+    outer = int(np.flatnonzero(lit_shares > _FLARE_SHARE).max(initial=0))
     # The rim fades, and is seldom quite centred: the circle ends where the fading starts.
     rim = lit_shares[int(0.9 * outer) : outer + 1]
     if outer >= 0.97 * seen_rings or rim.max() < _RIM_SHARE:

@@ -1,4 +1,8 @@
-"""Converting colours to sRGB, from primaries and a transfer curve as ITU-T H.273 numbers them."""
+"""Converting photos to sRGB.
+
+A photo states its colour space in an ICC profile, in ITU-T H.273 code points, in PNG chunks or in
+EXIF.
+"""
 
 import io
 import struct
@@ -10,6 +14,8 @@ from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
+
+from ...srgb import to_linear
 
 Array = np.ndarray
 Curve = Callable[[Array], Array]  # from a signal in 0..1 to light, where white is 1
@@ -42,17 +48,18 @@ _PNG_SIGNATURE_BYTES = 8
 _SRGB_GAMMAS = 0.44, 0.47  # writers state 1 / 2.2, however rounded, and mean sRGB
 _SAME_CHROMATICITY = 0.005
 _ADOBE_GAMMA = 563 / 256
+_ENCODED = np.searchsorted(
+    to_linear((np.arange(255) + 0.5) / 255), np.linspace(0, 1, _LIGHT_LEVELS + 1)
+).astype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
 class Conversion:
+    """A conversion of pixels from one colour space to sRGB."""
+
     name: str  # of the space that it converts from, for the user
     mode: str  # Pillow's name for the channels that it takes
     apply: Callable[[Array], Array]  # [H, W, C] uint8 or uint16, to sRGB [H, W, 3] uint8
-
-
-def srgb_curve(signal: Array) -> Array:
-    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
 
 def power_curve(gamma: float) -> Curve:
@@ -66,7 +73,7 @@ def _pq_curve(signal: Array) -> Array:
 
 
 def _hlg_curve(signal: Array) -> Array:
-    """To the scene's light, from 0 to 1."""
+    """Converts an HLG signal to scene light, from 0 to 1."""
     bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
     return np.where(signal <= 0.5, signal * signal / 3, bright)
 
@@ -80,22 +87,19 @@ _CURVES = {
     17: ("gamma 2.6", power_curve(2.6)),
     18: ("HLG", _hlg_curve),
 }
-_ENCODED = np.searchsorted(
-    srgb_curve((np.arange(255) + 0.5) / 255), np.linspace(0, 1, _LIGHT_LEVELS + 1)
-).astype(np.uint8)
 
 
 def from_code_points(primaries: int, transfer: int) -> Conversion | None:
-    """None for sRGB."""
+    """Returns the conversion for H.273 code points, or None if they mean sRGB."""
     if primaries not in _PRIMARIES and transfer not in _CURVES:
         return None
     gamut, chromaticities = _PRIMARIES.get(primaries, ("sRGB", SRGB))
-    curve_name, curve = _CURVES.get(transfer, ("", srgb_curve))
+    curve_name, curve = _CURVES.get(transfer, ("", to_linear))
     return from_primaries(f"{gamut} {curve_name}".strip(), chromaticities, curve)
 
 
 def from_primaries(name: str, chromaticities: Chromaticities, curve: Curve) -> Conversion:
-    """White stays white, and a colour that sRGB lacks is clipped to its gamut."""
+    """Returns a conversion that keeps white, and clips colours that sRGB lacks to its gamut."""
     (source, white), (target, d65) = _to_xyz(chromaticities), _to_xyz(SRGB)
     adapted = np.linalg.solve(
         _BRADFORD, _BRADFORD * ((_BRADFORD @ d65) / (_BRADFORD @ white))[:, None]
@@ -106,7 +110,7 @@ def from_primaries(name: str, chromaticities: Chromaticities, curve: Curve) -> C
 
 
 def _to_xyz(chromaticities: Chromaticities) -> tuple[Array, Array]:
-    """The matrix from linear RGB, and the XYZ of white."""
+    """Returns the matrix from linear RGB to XYZ, and the XYZ of white."""
     x, y = np.reshape(chromaticities, (4, 2)).T
     columns = np.array([x, y, 1 - x - y])
     white, primaries = columns[:, 0] / y[0], columns[:, 1:]
@@ -126,7 +130,8 @@ def _convert(matrix: Array, lights: Array, curve: Curve, levels: Array) -> Array
 
 
 def _roll_off(brightest: Array) -> Array:
-    """The gain of a Möbius curve, which leaves the knee at slope 1 and takes the peak to 1."""
+    """Returns the gain of the tone curve: a Möbius curve that leaves the knee at slope 1 and maps
+    the peak to 1."""
     brightest = np.maximum(brightest, _KNEE)
     bend = 1 / (1 - _KNEE) - 1 / (_PEAK_NITS / _WHITE_NITS - _KNEE)
     above = brightest - _KNEE
@@ -141,7 +146,7 @@ class DamagedProfileError(Exception):
 
 
 def conversion_of(image: Image.Image, path: Path) -> Conversion | None:
-    """None if the photo is in sRGB, or does not say. No pixel is decoded."""
+    """Returns a photo's conversion, or None if it is sRGB or does not say. No pixel is decoded."""
     info = image.info
     if image.format == "PNG" and len(points := dict(_png_chunks(path)).get(b"cICP", b"")) >= 2:
         return _from_code_points(points[0], points[1])
@@ -160,7 +165,8 @@ def conversion_of(image: Image.Image, path: Path) -> Conversion | None:
 
 
 def _takes(conversion: Conversion, image: Image.Image) -> bool:
-    """Grey pixels may have an RGB profile, but not the other way round."""
+    """Returns whether a profile suits the pixels. Grey pixels may have an RGB profile, but RGB
+    pixels may not have a grey one."""
     if conversion.mode == "L":
         return Image.getmodebase(image.mode) == "L"
     return (conversion.mode == "CMYK") == (image.mode == "CMYK")
@@ -226,7 +232,7 @@ def _changes_nothing(conversion: Conversion) -> bool:
 
 
 def _png_chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
-    """The kind and the first bytes of each chunk before the pixels. Pillow drops cICP."""
+    """Yields the type and first bytes of each chunk before the pixels, since Pillow drops cICP."""
     with path.open("rb") as file:
         place = _PNG_SIGNATURE_BYTES
         while file.seek(place) and len(head := file.read(12)) == 12 and head[4:8] != b"IDAT":
@@ -235,10 +241,10 @@ def _png_chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _nclx(image: Image.Image, path: Path) -> tuple[int, int] | None:
-    """The code points of HEIC and AVIF: primaries, and transfer curve."""
+    """Returns the code points of a HEIC or AVIF photo: its primaries and its transfer curve."""
     if stated := image.info.get("nclx_profile"):
         return int(stated["color_primaries"]), int(stated["transfer_characteristics"])
-    if image.format == "AVIF":  # Pillow keeps them to itself. The main picture's come first.
+    if image.format == "AVIF":  # Pillow does not expose them. The main picture's are first.
         with path.open("rb") as file:
             box = file.read(_HEAD_BYTES).partition(b"colrnclx")[2]
         return struct.unpack_from(">HH", box) if len(box) >= 4 else None
@@ -254,7 +260,7 @@ def _from_png_chunks(gamma: float | None, stated: tuple[float, ...] | None) -> C
     usual_gamut = np.allclose(chromaticities, SRGB, atol=_SAME_CHROMATICITY)
     if usual_curve and usual_gamut:
         return None
-    curve = power_curve(1 / gamma) if gamma else srgb_curve
+    curve = power_curve(1 / gamma) if gamma else to_linear
     try:
         with np.errstate(all="raise", under="ignore"):
             return from_primaries("their stated gamma and primaries", chromaticities, curve)
@@ -263,7 +269,8 @@ def _from_png_chunks(gamma: float | None, stated: tuple[float, ...] | None) -> C
 
 
 def _states_adobe_rgb(image: Image.Image) -> bool:
-    """Cameras embed no profile: they call the space uncalibrated, under DCF's option R03."""
+    """Detects Adobe RGB in EXIF. Cameras embed no profile for it: they mark the colour space as
+    uncalibrated, with DCF's option R03."""
     if "exif" not in image.info:
         return False
     try:

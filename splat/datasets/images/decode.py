@@ -1,4 +1,4 @@
-"""Decoding photos to 8-bit sRGB, and masks."""
+"""Decoding photos to 8-bit sRGB, and decoding masks."""
 
 import io
 import os
@@ -44,7 +44,7 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 
 class UnreadableImageError(Exception):
-    """A file is empty, cut short or no image. Its text is the reason."""
+    """A file is empty, cut short or not an image. The message is the reason."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PhotoHeader:
 
 
 class _BoundedFile(io.BufferedReader):
-    """A plain `read` first allocates all that a damaged chunk claims to hold."""
+    """A file whose `read` never allocates more than its size, whatever a damaged chunk claims."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))
@@ -87,7 +87,8 @@ def read_header(path: Path) -> PhotoHeader:
 
 
 def decode_photo(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
-    """sRGB [H, W, 3] uint8, or [H, W, 4] with premultiplied colour if any pixel is not opaque."""
+    """Returns sRGB [H, W, 3] uint8, or [H, W, 4] with premultiplied colour if any pixel is not
+    opaque. `turn` is applied to the stored pixels."""
     with ExitStack() as stack:
         image = stack.enter_context(_open(path))
         conversion, low_bytes = _conversion(image, path), None
@@ -110,7 +111,7 @@ def decode_thumbnail(path: Path, turn: Image.Transpose | None, side: int) -> np.
 
 
 def decode_mask(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
-    """[H, W] uint8, 0 or 255: from alpha if there is any, or else from brightness."""
+    """Returns [H, W] uint8 of 0 or 255, from alpha if there is any, or else from brightness."""
     with _open(path) as image:
         if image.mode in ("1", "L") or _is_deep(image):
             level = np.asarray(image if turn is None else image.transpose(turn))
@@ -122,13 +123,14 @@ def decode_mask(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
 
 
 def _conversion(image: Image.Image, path: Path) -> Conversion | None:
-    with suppress(DamagedProfileError):  # its header tells of that
+    with suppress(DamagedProfileError):  # `read_header` reports it
         return conversion_of(image, path)
     return None
 
 
 def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
-    """If it has 16-bit colour: its tiles, changed to decode the byte that Pillow drops."""
+    """For 16-bit colour, returns the image's tiles, changed to decode the low byte that Pillow
+    drops."""
     tiles = []
     for tile in image.tile:
         raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
@@ -169,7 +171,7 @@ def _is_opaque(image: Image.Image) -> bool:
 
 
 def _band(stored: Image.Image, turn: Image.Transpose | None, top: int, bottom: int) -> Image.Image:
-    """Those rows of the turned picture."""
+    """Returns the rows from `top` to `bottom` of the turned picture."""
     is_sideways = turn in SIDEWAYS.values()
     if turn in _BACKWARDS:
         length = stored.width if is_sideways else stored.height
@@ -181,7 +183,7 @@ def _band(stored: Image.Image, turn: Image.Transpose | None, top: int, bottom: i
 
 
 def _levels(band: Image.Image, low_bytes: Image.Image | None, mode: str) -> np.ndarray:
-    """[H, W, C] in the channels of `mode`: uint16 if the file is that deep, or else uint8."""
+    """Returns [H, W, C] in the channels of `mode`, as uint16 for a 16-bit file or else as uint8."""
     if _is_deep(band):
         return np.rint(_grey_levels(band) * 257).astype(np.uint16)[..., None].repeat(len(mode), 2)
     levels = np.atleast_3d(np.asarray(_in_mode(band, mode)))
@@ -201,22 +203,24 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greyscale to white."""
+    """Scales 16-bit and float greyscale to 8 bits. Pillow's own conversion would clip it to
+    white."""
     return (
         Image.fromarray(np.rint(_grey_levels(image)).astype(np.uint8)) if _is_deep(image) else image
     )
 
 
 def _grey_levels(deep: Image.Image) -> np.ndarray:
-    """Floats from 0 to 255."""
+    """Returns a 16-bit or float greyscale image as floats from 0 to 255."""
     levels = np.asarray(deep, np.float32) * (255 if deep.mode == "F" else 1 / 257)
     return np.nan_to_num(levels).clip(0, 255)
 
 
 def _check_jpeg_is_whole(path: Path, image: Image.Image) -> None:
-    """A cut JPEG decodes without complaint if zeros, or an end marker, were put after the cut.
+    """Refuses a truncated JPEG that was padded with zeros or given an end marker.
 
-    Where there are signs of that, it is decoded again without them, and then it runs out.
+    Such a file decodes without complaint. If it shows signs of that, it is decoded again without
+    the padding, and then runs out of data.
     """
     image.load()
     with path.open("rb") as file:
@@ -253,7 +257,8 @@ def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 
 def _refuse_format(path: Path, reads_heic: bool) -> None:
-    """A sound file that cannot be decoded must not pass for a damaged one."""
+    """Refuses an unsupported format by name, so that a valid file does not pass for a damaged
+    one."""
     suffix = path.suffix.lower()
     if suffix in HEIC_SUFFIXES and not reads_heic:
         cause = "is a HEIC photo, and the decoder for those is not installed."
@@ -265,7 +270,8 @@ def _refuse_format(path: Path, reads_heic: bool) -> None:
 
 @cache
 def _prepare_pillow() -> bool:
-    """Returns whether it reads HEIC."""
+    """Raises Pillow's size limit and registers the HEIC decoder. Returns whether that is
+    installed."""
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     try:

@@ -21,40 +21,36 @@ class ViewMaker:
     """Makes the views of one capture, from any number of threads."""
 
     def __init__(self, downscale: float, keep: Keep = lambda array: array) -> None:
-        """Each finished array goes through `keep`."""
+        """Every finished array is passed through `keep`, which may move it to disk."""
         self._downscale, self._keep = downscale, keep
         self._lock = threading.Lock()
         # Photos come lens by lens.
         self._maps = lru_cache(maxsize=2)(partial(_LensMaps, downscale, keep))
 
-    def view(self, fitted: CheckedPhoto) -> View:
-        """The first of `views`, which is the only one of an ordinary lens."""
-        return self.views(fitted)[0]
-
-    def views(self, fitted: CheckedPhoto) -> list[View]:
-        """Faces that show nothing are left out."""
-        photo, faces = fitted.photo, fitted.faces(self._downscale)
-        lens = faces[0].lens
-        pixels = _cleared(decode_photo(photo.path, fitted.turn), photo.clear_levels)
+    def views(self, checked: CheckedPhoto) -> list[View]:
+        """Returns a photo's views, one for each virtual camera that sees an unmasked pixel."""
+        photo, virtuals = checked.photo, checked.virtual_cameras(self._downscale)
+        lens = virtuals[0].lens
+        pixels = _cleared(decode_photo(photo.path, checked.turn), photo.clear_levels)
         pixels = resize_area(pixels, lens.width, lens.height)
-        mask = _read_mask(fitted, lens.width, lens.height)
+        mask = _read_mask(checked, lens.width, lens.height)
         with self._lock:
-            maps = self._maps(fitted.lens)
+            maps = self._maps(checked.lens)
         views = []
-        for face, (undistortion, valid) in zip(faces, maps.get(), strict=True):
+        for virtual, (undistortion, valid) in zip(virtuals, maps.get(), strict=True):
             kept = valid if mask is None else undistortion.mask(mask) if undistortion else mask
             if kept is not None and not kept.any():
                 continue
             if kept is not None and kept is not valid:
                 kept = None if kept.all() else self._keep(kept)
             view = View(
-                face.view_name(photo.name),
+                virtual.view_name(photo.name),
                 photo.path,
-                face.posed(photo.world_to_camera),
+                virtual.posed(photo.world_to_camera),
                 self._keep(undistortion.photo(pixels) if undistortion else pixels),
                 kept,
                 source=photo.name,
-                virtual_camera=face if undistortion or lens.flipped else None,
+                virtual_camera=virtual if undistortion or lens.flipped else None,
             )
             views.append(view)
         if not views:
@@ -63,7 +59,8 @@ class ViewMaker:
 
 
 class _LensMaps:
-    """What the photos of one lens share. The first thread to ask makes it, and the others wait."""
+    """The undistortion maps that the photos of one lens share. The first thread to ask builds them,
+    while the others wait."""
 
     def __init__(self, downscale: float, keep: Keep, lens: Lens) -> None:
         self._faces, self._keep = downscaled_cameras(lens, downscale), keep
@@ -71,21 +68,21 @@ class _LensMaps:
         self._maps: list[tuple[Undistortion | None, np.ndarray | None]] = []
 
     def get(self) -> list[tuple[Undistortion | None, np.ndarray | None]]:
-        """For each face, its resampling and the mask of what the lens sees."""
+        """Returns, for each virtual camera, its undistortion and the mask of what the lens sees."""
         with self._lock:
-            self._maps = self._maps or [self._make(face) for face in self._faces]
+            self._maps = self._maps or [self._make(virtual) for virtual in self._faces]
         return self._maps
 
-    def _make(self, face: VirtualCamera) -> tuple[Undistortion | None, np.ndarray | None]:
-        if not face.lens.distortion:
+    def _make(self, virtual: VirtualCamera) -> tuple[Undistortion | None, np.ndarray | None]:
+        if not virtual.lens.distortion:
             return None, None
-        undistortion = Undistortion(face.lens, face.camera)
+        undistortion = Undistortion(virtual.lens, virtual.camera)
         valid = undistortion.mask(None)
         return undistortion, None if valid is None else self._keep(valid)
 
 
 def _cleared(pixels: np.ndarray, levels: tuple[int, ...]) -> np.ndarray:
-    """With the pixels of those greys made transparent."""
+    """Makes the pixels of these grey levels transparent."""
     if not levels:
         return pixels
     if pixels.shape[2] == 3:
@@ -95,44 +92,50 @@ def _cleared(pixels: np.ndarray, levels: tuple[int, ...]) -> np.ndarray:
     return pixels
 
 
-def _read_mask(fitted: CheckedPhoto, width: int, height: int) -> np.ndarray | None:
-    """The photo's own, at that size. A bad one costs the photo, which has something to hide."""
-    if (path := fitted.photo.mask_path) is None:
+def _read_mask(checked: CheckedPhoto, width: int, height: int) -> np.ndarray | None:
+    """Reads a photo's mask at this size. A bad mask costs the photo, since it has something to
+    hide."""
+    if (path := checked.photo.mask_path) is None:
         return None
     try:
-        mask = decode_mask(path, mask_turn(path, fitted))
+        mask = decode_mask(path, mask_turn(path, checked))
     except UnreadableImageError as error:
         raise UnreadableImageError(f"{path.name}: this mask cannot be read: {error}") from error
-    mask = ~mask if fitted.photo.mask_is_inverted else mask
+    mask = ~mask if checked.photo.mask_is_inverted else mask
     # A pixel counts only if everything that was averaged into it does.
     return (resize_area(mask, width, height) == 255) * np.uint8(255)
 
 
 def view_mask(
-    fitted: CheckedPhoto | None, size: tuple[int, int], face: VirtualCamera | None
+    checked: CheckedPhoto | None, size: tuple[int, int], virtual: VirtualCamera | None
 ) -> np.ndarray | None:
-    """The mask of a view of `size` again: what its lens sees, less what its photo's mask hides."""
-    mask = fitted and _read_mask(fitted, *((face.lens.width, face.lens.height) if face else size))
-    if face and face.lens.distortion:
-        return Undistortion(face.lens, face.camera.resized(*size)).mask(mask)
+    """Rebuilds the mask of a view of `size`: what its lens sees, less what its photo's mask
+    hides."""
+    mask = checked and _read_mask(
+        checked, *((virtual.lens.width, virtual.lens.height) if virtual else size)
+    )
+    if virtual and virtual.lens.distortion:
+        return Undistortion(virtual.lens, virtual.camera.resized(*size)).mask(mask)
     return mask
 
 
 def view_pixels(
-    path: Path, size: tuple[int, int], face: VirtualCamera | None, longest: int
+    path: Path, size: tuple[int, int], virtual: VirtualCamera | None, longest: int
 ) -> np.ndarray:
-    """A view of `size` again, from its photo, with as much detail as fits `longest` pixels."""
+    """Rebuilds a view of `size` from its photo, at up to `longest` pixels a side."""
     header = read_header(path)
-    turn, _ = turn_to_fit(header, *((face.lens.width, face.lens.height) if face else size))
-    if face and face.lens.flipped:
+    turn, _ = turn_to_fit(header, *((virtual.lens.width, virtual.lens.height) if virtual else size))
+    if virtual and virtual.lens.flipped:
         turn, _ = other_way_up(header)
     pixels = decode_photo(path, turn)
     height, width = pixels.shape[:2]
-    gain = width / face.lens.width if face else width / size[0]  # the photo's size over the view's
+    gain = (
+        width / virtual.lens.width if virtual else width / size[0]
+    )  # the photo's size over the view's
     shrink = max(1, gain * max(size) / longest)
     width, height = (max(1, round(side / shrink)) for side in (width, height))
     pixels = resize_area(pixels, width, height)
-    if face is None or not face.lens.distortion:
+    if virtual is None or not virtual.lens.distortion:
         return pixels
-    camera = face.camera.resized(*(max(1, round(side * gain / shrink)) for side in size))
-    return Undistortion(face.lens.resized(width, height), camera).photo(pixels)
+    camera = virtual.camera.resized(*(max(1, round(side * gain / shrink)) for side in size))
+    return Undistortion(virtual.lens.resized(width, height), camera).photo(pixels)

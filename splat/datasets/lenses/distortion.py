@@ -1,7 +1,7 @@
-"""Where a lens puts a ray: an ideal projection, then polynomial corrections.
+"""Lens distortion: an ideal projection, followed by polynomial corrections.
 
-Rays are x, y and z in the camera's frame, of any length. They land on a plane whose unit is the
-focal length and whose zero is the principal point.
+Rays are x, y and z in the camera's frame, of any length. They land on the normalised image plane,
+whose unit is the focal length and whose origin is the principal point.
 """
 
 import math
@@ -29,7 +29,7 @@ class Projection(Enum):
 
 @dataclass(frozen=True)
 class Distortion:
-    """All that sets a lens apart from a pinhole. False if nothing does."""
+    """How a lens differs from a pinhole. It is false if it does not differ."""
 
     numerator: tuple[float, ...] = ()  # of the radial gain: coefficients of r^2, r^4, ...
     denominator: tuple[float, ...] = ()
@@ -50,7 +50,8 @@ class Distortion:
         return self.projection in (Projection.EQUIRECTANGULAR, Projection.EQUAL_AREA)
 
     def apply(self, x: Array, y: Array, z: Array | float = 1.0) -> tuple[Array, Array]:
-        """Where the rays land. NaN where the model folds back onto pixels that saw others."""
+        """Returns where the rays land, or NaN where the model folds back onto other rays'
+        pixels."""
         off_axis = np.sqrt(x * x + y * y)
         if self.is_panorama:
             latitude = np.arctan2(y, np.sqrt(x * x + z * z))
@@ -73,12 +74,12 @@ class Distortion:
             )
 
     def rough_rays(self, u: Array, v: Array) -> Array:
-        """Unit rays [..., 3] that land on (u, v), to about 1e-4, or NaN where none does."""
+        """Inverts `apply` to about 1e-4. Returns unit rays [..., 3], or NaN where no ray lands."""
         rays = self._radial_rays(u, v)
         if not any((self.p1, self.p2, *self.prism_x, *self.prism_y)):
             return rays
         aim_u, aim_v = u, v
-        for _ in range(_CORRECTIONS):  # aims off by as much as the other terms moved the last try
+        for _ in range(_CORRECTIONS):  # fixed-point iteration on the remaining terms
             landed_u, landed_v = self.apply(*np.moveaxis(rays, -1, 0))
             aim_u, aim_v = aim_u + u - landed_u, aim_v + v - landed_v
             better = self._radial_rays(aim_u, aim_v)
@@ -86,7 +87,7 @@ class Distortion:
         return rays
 
     def _radial_rays(self, u: Array, v: Array) -> Array:
-        """With only the radial terms undone."""
+        """Inverts only the radial terms."""
         angles, radii = _profile(self)
         radius = np.hypot(u, v)
         angle = np.interp(radius, radii, angles, right=np.nan)
@@ -95,7 +96,7 @@ class Distortion:
 
     @property
     def central_gain(self) -> float:
-        """How much larger than a pinhole of its focal length it draws what is straight ahead."""
+        """The magnification on the optical axis, relative to a pinhole of the same focal length."""
         return 1.0 if self.is_panorama else float(self._ideal_scale(np.array(1e-6), 1.0))
 
     def _ideal_scale(self, off_axis: Array, z: Array | float) -> Array:
@@ -123,7 +124,7 @@ class Distortion:
 
 @lru_cache(maxsize=16)
 def _profile(distortion: Distortion) -> tuple[Array, Array]:
-    """Angles from the axis and the radii at which they land, for as long as those rise."""
+    """Returns angles from the axis and the radii at which they land, for as long as those rise."""
     angles = np.linspace(0, math.pi, _PROFILE_ANGLES, endpoint=False)
     if distortion.projection is Projection.PERSPECTIVE:
         angles = angles / 2

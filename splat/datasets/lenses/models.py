@@ -1,4 +1,4 @@
-"""Camera models: which there are, and what their parameters mean."""
+"""COLMAP's camera models, and what their parameters mean."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ class Lens:
     model: str = "PINHOLE"  # COLMAP's name for it
     terms: tuple[tuple[str, float], ...] = ()  # the model's coefficients, by name
     circle: float = math.inf  # in focal lengths: past this radius, a fisheye's photos are black
-    flipped: bool = False  # it fits its photo with an EXIF orientation that the size cannot reveal
+    flipped: bool = False  # its photo needs an EXIF turn that sizes cannot reveal
 
     def resized(self, width: int, height: int) -> "Lens":
         x, y = width / self.width, height / self.height
@@ -36,7 +36,7 @@ class Lens:
         return replace(self, width=width, height=height, **scaled)
 
     def project(self, rays: np.ndarray) -> np.ndarray:
-        """Pixel coordinates [N, 2] of rays or points [N, 3] in the camera's frame, or NaN."""
+        """Projects rays or points [N, 3] in the camera's frame to pixels [N, 2], or to NaN."""
         u, v = self.distortion.apply(*rays.T)
         return np.column_stack([u * self.fx + self.cx, v * self.fy + self.cy])
 
@@ -121,7 +121,8 @@ SHORTEST_FOCAL, LARGEST_PARAMETER = 1e-3, 1e12  # likewise
 
 
 def lens_model(source: Path, camera: str, key: str | int) -> LensModel:
-    """The model with this name or number. `camera` says whose it is, for messages."""
+    """Returns the model with this name or COLMAP number. `source` and `camera` are for the
+    error."""
     if model := _MODELS.get(key.strip().upper() if isinstance(key, str) else key):
         return model
     raise InputError(
@@ -134,7 +135,8 @@ def lens_model(source: Path, camera: str, key: str | int) -> LensModel:
 def make_lens(
     source: Path, camera: str, model: LensModel, size: tuple[int, int], values: Coefficients
 ) -> Lens:
-    """A checked lens from named parameters: f or fx and fy, cx, cy, and the model's own."""
+    """Validates named parameters (f or fx and fy, cx, cy, and the model's own), and returns their
+    lens."""
     if model.is_panorama:  # it covers the sphere, whatever else is said
         width, height = size
         values = dict(fx=width / math.tau, fy=height / math.pi, cx=width / 2, cy=height / 2)

@@ -1,4 +1,7 @@
-"""The pinhole cameras that stand in for a lens: one if that will do, or else several faces."""
+"""Virtual pinhole cameras that replace a distorted lens, and resampling photos for them.
+
+An ordinary lens gets one. A fisheye or a panorama gets several, like the faces of a cubemap.
+"""
 
 import math
 from collections.abc import Iterator
@@ -15,14 +18,15 @@ from ...camera import Camera, downscaled_size
 from .distortion import Projection
 from .models import Lens
 
-# A pinhole of the photo's size and intrinsics is used if it misses only this share of the photo,
-# not counting a rim of this share of each side. Views of the photos' size are worth that much.
+# A pinhole with the photo's own size and intrinsics is preferred if it misses at most this fraction
+# of the photo, ignoring a rim of this fraction of each side.
 MAX_LOST, _RIM = 0.002, 0.001
-# Pixels of an ordinary lens's one view, over its photo's. Up to here it is not cut into faces,
-# however wide it is, as a pinhole is not.
+# An ordinary lens keeps a single view, however wide, if that has at most this many times the
+# photo's pixels.
 MAX_GROWTH = 2.0
-# Near the angle at which a polynomial folds back, it stretches the corners' tips without limit.
-# Each side of a view may cut off this share of the rays, if that saves this share of its pixels.
+# Near the angle at which a polynomial folds back, it stretches the corners without limit. Each side
+# of a view may drop the first fraction of the rays, if that saves the second fraction of its
+# pixels.
 _TIPS, _WORTH_TRIMMING = 0.0015, 0.1
 MAX_TANGENT = 1.2  # 50 degrees from a face's axis; further out, pixels stretch and splats bend
 MIN_FACE_SHARE = 0.02  # of the photo: a sliver is not worth a training step
@@ -44,7 +48,7 @@ _REACH = 3  # pixels: past what a bicubic sample reads
 
 @dataclass(frozen=True, eq=False)
 class VirtualCamera:
-    """How a pinhole view is made from a photo."""
+    """A pinhole camera that shares its centre with a photo's real camera."""
 
     name: str  # empty if the photo has no other
     lens: Lens  # the photo's
@@ -59,24 +63,26 @@ class VirtualCamera:
 
 
 def plain_camera(lens: Lens) -> Camera:
-    """The pinhole with the lens's own size and intrinsics."""
+    """Returns the pinhole camera with the lens's own size and intrinsics."""
     return Camera(np.eye(4), lens.fx, lens.fy, lens.cx, lens.cy, lens.width, lens.height)
 
 
 def downscaled_cameras(lens: Lens, factor: float) -> list[VirtualCamera]:
-    """The lens and each camera are shrunk alike. None are left if the photo would vanish."""
+    """Returns the virtual cameras with their lens and themselves shrunk by `factor`, or none if the
+    photo would vanish."""
     size = downscaled_size(lens.width, lens.height, factor)
-    faces = []
-    for face in virtual_cameras(lens) if min(size) else ():
-        width, height = downscaled_size(face.camera.width, face.camera.height, factor)
-        camera = face.camera.resized(max(width, 1), max(height, 1))
-        faces.append(VirtualCamera(face.name, lens.resized(*size), camera))
-    return faces
+    virtuals = []
+    for virtual in virtual_cameras(lens) if min(size) else ():
+        width, height = downscaled_size(virtual.camera.width, virtual.camera.height, factor)
+        camera = virtual.camera.resized(max(width, 1), max(height, 1))
+        virtuals.append(VirtualCamera(virtual.name, lens.resized(*size), camera))
+    return virtuals
 
 
 @lru_cache(maxsize=4096)
 def virtual_cameras(lens: Lens) -> tuple[VirtualCamera, ...]:
-    """Faces are as sharp at their centres as the photo is at its own."""
+    """Returns the fewest pinhole cameras that cover a lens. Each is as sharp at its centre as the
+    photo is at its own."""
     if lens.distortion.is_panorama:
         side = max(1, round(2 * max(lens.fx, lens.fy)))
         half = side / 2
@@ -105,7 +111,7 @@ def virtual_cameras(lens: Lens) -> tuple[VirtualCamera, ...]:
 
 
 def _seen_rays(lens: Lens) -> np.ndarray:
-    """Unit rays [N, 3], evenly spread over the part of the photo that holds a picture."""
+    """Returns unit rays [N, 3], evenly spread over the part of the photo that holds a picture."""
     u = (np.linspace(0, lens.width, _SAMPLES) - lens.cx) / lens.fx
     v = (np.linspace(0, lens.height, _SAMPLES) - lens.cy) / lens.fy
     u, v = np.meshgrid(u, v)
@@ -113,15 +119,15 @@ def _seen_rays(lens: Lens) -> np.ndarray:
     return rays[np.isfinite(rays[..., 2]) & (np.hypot(u, v) <= lens.circle)]
 
 
-def _is_enough(face: VirtualCamera, rays: np.ndarray) -> bool:
-    pixels, depth = face.camera.project(rays)
-    size = np.array([face.lens.width, face.lens.height])
+def _is_enough(virtual: VirtualCamera, rays: np.ndarray) -> bool:
+    pixels, depth = virtual.camera.project(rays)
+    size = np.array([virtual.lens.width, virtual.lens.height])
     shown = (np.abs(pixels / size - 0.5) <= 0.5 + _RIM).all(axis=1) & (depth > 0)
     return shown.mean() >= 1 - MAX_LOST
 
 
 def _partitions(rays: np.ndarray) -> Iterator[_Parts]:
-    """Ways to share the rays out, fewest faces first."""
+    """Yields ways to divide the rays among cameras, fewest cameras first."""
     yield {"": (_AHEAD, rays)}
     x, y = rays[:, 0], rays[:, 1]
     # Halves overlap by a sample, so that no strip between them is lost.
@@ -136,7 +142,8 @@ def _partitions(rays: np.ndarray) -> Iterator[_Parts]:
 
 
 def _without_slivers(parts: _Parts, total: int) -> _Parts:
-    """A sliver's rays go to the faces that can take them. If some are left, it stays."""
+    """Gives the rays of very small parts to other parts. One stays if too many rays are left
+    over."""
     kept = {name: part for name, part in parts.items() if len(part[1]) >= MIN_FACE_SHARE * total}
     for name in [name for name in parts if name not in kept]:
         axis, left = parts[name]
@@ -149,7 +156,7 @@ def _without_slivers(parts: _Parts, total: int) -> _Parts:
 
 
 def _is_within(axis: np.ndarray, rays: np.ndarray) -> np.ndarray:
-    """[N]: whether each ray is near enough to the axis of a face."""
+    """Returns, for each ray, whether it is close enough to a virtual camera's axis."""
     local = rays @ _facing(axis)[:3, :3].T
     return np.abs(local[:, :2]).max(axis=1) <= MAX_TANGENT * local[:, 2]
 
@@ -159,7 +166,8 @@ def _area(camera: Camera) -> int:
 
 
 def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray, tips: float = 0) -> Camera:
-    """The smallest view along `axis` that shows the rays, but for the share `tips` on each side."""
+    """Returns the smallest camera along `axis` that sees the rays, except for the fraction `tips`
+    on each side."""
     pose = _facing(axis)
     local = rays @ pose[:3, :3].T
     focal = np.array([lens.fx, lens.fy]) * lens.distortion.central_gain
@@ -167,9 +175,9 @@ def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray, tips: float = 0) -
     focal = focal.clip(1e-3, 2 * max(lens.width, lens.height))
     pixels = local[:, :2] / local[:, 2:] * focal
     low, high = np.quantile(pixels, [tips, 1 - tips], axis=0)
-    # What lies between samples. Those of a whole photo lie on its very edges.
+    # The margin covers what lies between samples. Those of a whole photo reach its edges.
     margin = np.array([lens.width, lens.height]) / _SAMPLES * (len(rays) < _SAMPLES**2 and not tips)
-    # Whole pixels from the photo's own, so that resampling leaves its centre sharp.
+    # Align with the photo's pixel grid, so that resampling keeps the centre sharp.
     phase = np.array([lens.cx, lens.cy]) % 1
     low = np.floor(low - margin + phase) - phase
     high = np.maximum(np.ceil(high + margin + phase) - phase, low + 1)
@@ -178,7 +186,7 @@ def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray, tips: float = 0) -
 
 
 def _facing(axis: np.ndarray) -> np.ndarray:
-    """[4, 4]: turns the photo's camera to look along `axis`, keeping its horizon level."""
+    """Returns the [4, 4] rotation that turns the photo's camera to `axis`, with a level horizon."""
     yaw = math.atan2(axis[0], axis[2])
     right = np.array([math.cos(yaw), 0, -math.sin(yaw)])
     forward = axis / np.linalg.norm(axis)
@@ -196,7 +204,8 @@ class _Tile:
 
 
 class Undistortion:
-    """Where each pixel of a pinhole view lies in the photos of one lens."""
+    """A map from each pixel of a pinhole view into the photos of one lens. It works in tiles, so
+    that its temporary floats stay in the cache."""
 
     def __init__(self, lens: Lens, camera: Camera | None = None) -> None:
         """`camera` is posed in the lens's frame. By default it has the lens's intrinsics."""
@@ -213,14 +222,16 @@ class Undistortion:
         self._valid = None if valid.all() else valid
 
     def photo(self, pixels: np.ndarray) -> np.ndarray:
-        """Bicubic, since bilinear would blur the photo in rings. Black where it saw nothing."""
+        """Resamples a photo, in black where the lens saw nothing. It is bicubic, since bilinear
+        sampling would blur the photo in rings."""
         result = self._sample(pixels, "bicubic")
-        if result.shape[2] == 4:  # ringing must not outshine alpha
+        if result.shape[2] == 4:  # ringing must not lift premultiplied colour above alpha
             np.minimum(result[..., :3], result[..., 3:], out=result[..., :3])
         return result
 
     def mask(self, mask: np.ndarray | None) -> np.ndarray | None:
-        """The pixels that the photo saw, and to which no masked pixel contributes."""
+        """Returns the mask of the pixels that the lens saw and to which no masked pixel
+        contributes, or None if that is all of them."""
         if mask is None:
             return self._valid
         # Shrunk by a pixel, the bilinear footprint covers the bicubic one.
@@ -232,7 +243,7 @@ class Undistortion:
         return (self._sample(shrunk[..., None], "bilinear")[..., 0] == 255) * np.uint8(255)
 
     def _locate(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The photo's pixel coordinates for a tile, and whether the photo saw them."""
+        """Returns the photo's pixel coordinates for a tile, and whether the lens saw each."""
         lens, camera = self._lens, self._camera
         x = (np.arange(camera.width)[None, columns] + 0.5 - camera.cx) / camera.fx
         y = (np.arange(camera.height)[rows, None] + 0.5 - camera.cy) / camera.fy
@@ -243,7 +254,7 @@ class Undistortion:
             u, v = u * lens.fx + lens.cx, v * lens.fy + lens.cy
         if not lens.distortion.is_panorama:
             seen &= (u >= 0) & (u <= lens.width) & (v >= 0) & (v <= lens.height)
-        if seen.any():  # the rest read some pixel that is read anyway
+        if seen.any():  # unseen pixels point at one that is read anyway
             u, v = np.where(seen, u, u[seen][0]), np.where(seen, v, v[seen][0])
         return u, v, seen
 

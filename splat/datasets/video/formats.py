@@ -1,4 +1,5 @@
-"""What a layout says of the cameras, before any frame is opened."""
+"""The layouts that footage comes in: Neural 3D Video's, Dynamic 3D Gaussians', and a posed capture
+whose images name the cameras."""
 
 import json
 import zipfile
@@ -16,7 +17,7 @@ from ...io.columns import white_level
 from ...io.memory import require_room
 from ..files import listed_path, name_list, read_text
 from ..formats import read_reconstruction
-from ..formats.llff import parse_npy, posed_rows, read_cameras
+from ..formats.llff import paired_rows, parse_npy, read_cameras
 from ..formats.point_cloud import find_point_cloud
 from ..lenses.models import Lens, lens_model, make_lens
 from ..reconstruction import (
@@ -46,13 +47,16 @@ class RigCamera:
 
 @dataclass(frozen=True, eq=False)
 class Rig:
+    """What a layout says of its cameras, before any frame is opened."""
+
     source: Path  # the file that lists the cameras
     cameras: list[RigCamera]
     points: Points
-    bad: Sequence[BadRecord] = ()  # cameras that are listed besides those
+    bad: Sequence[BadRecord] = ()  # the listed cameras that cannot be used
 
 
 def read_neural_video(path: Path, notes: list[str]) -> Rig:
+    """Reads poses_bounds.npy, which has a row for each camNN.mp4 that exists."""
     rows = read_cameras(path)
     sources = find_sources(path.parent) or find_sources(path.parent / "videos")
     # Other tools leave folders of pictures beside the cameras'.
@@ -62,7 +66,7 @@ def read_neural_video(path: Path, notes: list[str]) -> Rig:
         [name for name in sources if name.lower().startswith("cam")],
     ):
         if len(names) == len(rows):
-            posed, bad = posed_rows(rows, {name: sources[name] for name in names})
+            posed, bad = paired_rows(rows, {name: sources[name] for name in names})
             cameras = [RigCamera(replace(p, in_test_split=p.name == _TEST_CAMERA)) for p in posed]
             return Rig(path, cameras, find_point_cloud([path.parent], notes), bad)
     raise InputError(
@@ -74,6 +78,7 @@ def read_neural_video(path: Path, notes: list[str]) -> Rig:
 
 
 def read_panoptic(path: Path, notes: list[str]) -> Rig:
+    """Reads Dynamic 3D Gaussians' train_meta.json, test_meta.json, ims/ and init_pt_cld.npz."""
     cameras = _panoptic_cameras(path, held_out=False)
     if (test := path.with_name("test_meta.json")).is_file():
         tests = _panoptic_cameras(test, held_out=True)
@@ -164,6 +169,10 @@ def _panoptic_points(path: Path) -> Points:
 
 
 def read_posed(path: Path, notes: list[str]) -> Rig:
+    """Reads a COLMAP model or a transforms.json of one moment.
+
+    The image cam3.jpg, or cam3/0000.jpg, stands for the video cam3.mp4 or the folder cam3/.
+    """
     model = read_reconstruction(path, notes)
     listing = cache(find_sources)
     cameras: dict[Path, PosedPhoto] = {}
@@ -204,7 +213,7 @@ def read_posed(path: Path, notes: list[str]) -> Rig:
 
 
 def _names(photo: PosedPhoto) -> list[str]:
-    """What its camera may be called, likeliest first."""
+    """Returns what the photo's camera may be called, the likeliest name first."""
     listed = PurePosixPath(photo.name.replace("\\", "/"))
     folders = photo.path.parts[-3:-1] if photo.path.parent.name == "images" else ()
     names = (

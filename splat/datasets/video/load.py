@@ -12,16 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, argument
+from ...notes import Note
 from ..capture import Capture, View
 from ..consistency.check import reconcile
 from ..consistency.matching import Matcher
 from ..consistency.outliers import find_outliers
 from ..consistency.thumbnails import PosedPhotos, shrink
 from ..coordinates import choose_origin, guess_up
-from ..files import name_list
+from ..files import name_list, refusing_unreadable
 from ..formats.llff import POSES_BOUNDS
-from ..manifest import HOLD_OUT_EVERY
+from ..manifest import HOLD_OUT_EVERY, check_downscale
 from ..reconstruction import BadRecord, NoPosesError, Points, refuse_if_most
 from .formats import PANOPTIC_FILE, Rig, RigCamera, read_neural_video, read_panoptic, read_posed
 from .sources import (
@@ -46,8 +47,10 @@ _LAYOUTS = (
 
 @dataclass(frozen=True, eq=False)
 class Footage:
+    """Synchronised footage from fixed cameras. Its length is the number of frames."""
+
     source: Path
-    first: Capture  # of the first frame; a view is named after its camera
+    first: Capture  # the first frame; each view is named after its camera
     streams: list[CameraStream]  # in the order of those views
     fps: float | None
 
@@ -55,7 +58,7 @@ class Footage:
         return len(self.streams[0].numbers)
 
     def frames(self, start: int) -> Generator[list[View | MissingFrame]]:
-        """Each camera's view, for each frame from `start`. Only one frame is held at a time."""
+        """Yields every camera's view of each frame from `start`. One frame is held at a time."""
         with ExitStack() as stack:
             readers = [stack.enter_context(closing(stream.views(start))) for stream in self.streams]
             pool = stack.enter_context(ThreadPoolExecutor(_THREADS))
@@ -64,21 +67,32 @@ class Footage:
 
 
 def load_footage(
-    path: Path,
+    path: str | os.PathLike[str],
     *,
     frames: int | None = None,
     downscale: float | None = None,
     max_side: float = math.inf,
     hold_out: bool = False,
 ) -> Footage:
-    """At most `frames`. Without `downscale`, pictures are shrunk to `max_side`."""
-    if downscale is not None and not 1 <= downscale < math.inf:
-        raise InputError("--downscale", f"{downscale} is not a factor of 1 or more.", "Try 1 or 2.")
-    try:
-        return _load(path, frames, downscale, max_side, hold_out)
-    except OSError as error:
-        cause, remedy = f"cannot be read: {error.strerror}.", "Check the path and its permissions."
-        raise InputError(error.filename or path, cause, remedy) from error
+    """Opens synchronised footage in any known layout. Bad input raises InputError.
+
+    Args:
+        path: the footage's folder, or its file of poses.
+        frames: the most frames to use. By default, all of them.
+        downscale: divides each side of each frame; at least 1.
+        max_side: without `downscale`, frames shrink by a whole factor until no side exceeds this.
+        hold_out: marks the layout's own test cameras, or else every 8th camera, as held out.
+    """
+    if downscale is not None:
+        check_downscale(downscale)
+    if frames is not None and frames < 1:
+        raise InputError(argument("frames"), f"{frames} is too few.", "Give 1 or more.")
+    if not max_side >= 1:
+        raise InputError(
+            argument("max_side"), f"{max_side} is not a length in pixels.", "Try 1600."
+        )
+    with refusing_unreadable(path):
+        return _load(Path(path).expanduser(), frames, downscale, max_side, hold_out)
 
 
 def _load(
@@ -93,7 +107,7 @@ def _load(
     held_out = _held_out(cameras) if hold_out else set()
     usable = _open(_open_sources(cameras, frames, bad), rig.source, frames, bad, notes)
     _require_most(bad, len(usable))
-    notes += [f"Camera {record.name} is left out: {record.reason}." for record in bad]
+    notes += [_left_out_note(record.name, record.reason) for record in bad]
     usable, points = _check_consistency(usable, rig.points.finite(), rig.source, notes)
     if downscale is None:
         longest = max(max(opened.picture.shape[:2]) for opened in usable)
@@ -126,7 +140,8 @@ def _load(
 def _open_sources(
     cameras: list[RigCamera], frames: int | None, bad: list[BadRecord]
 ) -> dict[RigCamera, FrameSource]:
-    """Cameras whose frames cannot be opened, or come at another rate, are added to `bad`."""
+    """Opens each camera's frames. Cameras that fail, or have another frame rate, are added to
+    `bad`."""
     with ThreadPoolExecutor(_THREADS) as pool:
         futures = {camera: pool.submit(_open_source, camera, frames) for camera in cameras}
     sources = {}
@@ -139,11 +154,10 @@ def _open_sources(
     for camera, frame_source in [*sources.items()]:
         if (
             usual
-            and frame_source.fps
-            and not math.isclose(frame_source.fps, usual.fps, rel_tol=_SAME_RATE)
+            and (rate := frame_source.fps)
+            and not math.isclose(rate, usual.fps, rel_tol=_SAME_RATE)
         ):
-            cause = f"has {frame_source.fps:g} frames a second,"
-            cause += f" but {usual.path.name} has {usual.fps:g}."
+            cause = f"has {rate:g} frames a second, but {usual.path.name} has {usual.fps:g}."
             error = InputError(frame_source.path, cause, "Convert the videos to one frame rate.")
             bad.append(BadRecord(camera.posed.name, error))
             del sources[camera]
@@ -158,7 +172,8 @@ def _open(
     bad: list[BadRecord],
     notes: list[str],
 ) -> list[OpenedCamera]:
-    """Of the cameras that have a first frame. Those that it does not fit are added to `bad`."""
+    """Returns the cameras that have a first frame. Those that it does not match are added to
+    `bad`."""
     cameras, sources = [*opened], [*opened.values()]
     with ThreadPoolExecutor(_THREADS) as pool:
         listed = {
@@ -169,7 +184,7 @@ def _open(
         if not timeline[0]:
             cause = "no frame is in more than half of the cameras."
             raise InputError(source, cause, "Number the frames alike in all of them.")
-        pictures = list(pool.map(_first_picture, sources, timeline))
+        pictures = list(pool.map(_first_frame, sources, timeline))
     if frames and len(timeline[0]) < frames:
         notes.append(f"The footage has only {len(timeline[0])} frames.")
     usable, lost = [], []
@@ -178,8 +193,9 @@ def _open(
     ):
         if isinstance(picture, MissingFrame):
             lost.append(picture.reason)
-            why = f"for want of a first frame: {picture.reason}"
-            notes.append(f"Camera {camera.posed.name} is left out, {why}.")
+            notes.append(
+                _left_out_note(camera.posed.name, f"it has no first frame: {picture.reason}")
+            )
             continue
         try:
             usable.append(open_camera(camera.posed, frame_source, numbers, picture))
@@ -191,7 +207,12 @@ def _open(
     return usable
 
 
-def _first_picture(frame_source: FrameSource, numbers: list[int | None]) -> Picture:
+def _left_out_note(name: str, reason: str) -> Note:
+    remedy = "To use it, restore its footage or calibrate it again."
+    return Note(f"Camera {name} is left out: {reason}.", remedy)
+
+
+def _first_frame(frame_source: FrameSource, numbers: list[int | None]) -> Picture:
     with closing(frame_source.pictures(numbers[:1])) as pictures:
         return next(pictures)
 
@@ -228,18 +249,18 @@ def _held_out(cameras: list[RigCamera]) -> set[str]:
 def _require_enough(count: int, rig: Rig, verb: str) -> None:
     if count < FEWEST_CAMERAS:
         cause = f"{verb} {count} of the {FEWEST_CAMERAS} cameras that depth needs at the least."
-        raise InputError(rig.source, cause, "Add cameras, or train without --eval.")
+        raise InputError(rig.source, cause, f"Add cameras, or do without {argument('hold_out')}.")
 
 
 def _require_most(bad: list[BadRecord], good: int) -> None:
-    """If the bad cameras leave too few, their cause is the one to tell."""
+    """Refuses footage with too few good cameras, and gives a bad camera's error as the cause."""
     refuse_if_most(bad, good, "cameras")
     if bad and good < FEWEST_CAMERAS:
         raise bad[0].error
 
 
 def _usual_rate(sources: list[FrameSource]) -> VideoFile | None:
-    """The video with the median frame rate."""
+    """Returns the video with the median frame rate."""
     videos = sorted(
         (frame_source for frame_source in sources if isinstance(frame_source, VideoFile)),
         key=lambda r: r.fps,
@@ -248,14 +269,15 @@ def _usual_rate(sources: list[FrameSource]) -> VideoFile | None:
 
 
 def _natural(name: str) -> list[tuple[str, int]]:
-    """So that 2 comes before 10."""
+    """Returns a sort key under which 2 comes before 10."""
     return [(text, int(number or 0)) for text, number in re.findall(r"([^0-9]*)([0-9]*)", name)]
 
 
 def _check_consistency(
     usable: list[OpenedCamera], points: Points, source: Path, notes: list[str]
 ) -> tuple[list[OpenedCamera], Points]:
-    """With poses and seeds that fit the pictures, and without misplaced cameras."""
+    """Runs the consistency checks on the first frame. Returns the cameras that are not misplaced,
+    and the seed points, with any repair applied."""
     names, lenses = [one.posed.name for one in usable], [one.lens for one in usable]
     photos = PosedPhotos(
         source,
@@ -267,12 +289,12 @@ def _check_consistency(
     )
     matcher = Matcher(photos.thumbnails)
     photos, points = reconcile(photos, points, matcher, notes)
-    strays = find_outliers(photos, points, matcher)
-    notes += strays.notes(names)
-    notes += [f"Camera {names[i]} is left out: {why}." for i, why in strays.misplaced.items()]
+    outliers = find_outliers(photos, points, matcher)
+    notes += outliers.notes(names)
+    notes += [_left_out_note(names[i], why) for i, why in outliers.misplaced.items()]
     kept = [
         one._replace(posed=replace(one.posed, world_to_camera=pose))
         for index, (one, pose) in enumerate(zip(usable, photos.poses, strict=True))
-        if index not in strays.misplaced
+        if index not in outliers.misplaced
     ]
     return kept, points

@@ -1,4 +1,4 @@
-"""One camera's frames: image files, or a video."""
+"""Each camera's frames, as image files or a video, and which frames were taken together."""
 
 import re
 from collections import Counter
@@ -18,6 +18,8 @@ from ..images.decode import UnreadableImageError, decode_photo
 
 @dataclass(frozen=True)
 class MissingFrame:
+    """Stands in for a frame that is absent or cannot be decoded."""
+
     reason: str  # names the file
 
 
@@ -66,7 +68,7 @@ class VideoFile:
         return self.path
 
     def pictures(self, numbers: Sequence[int | None]) -> Generator[Picture]:
-        """`numbers` ascend, and any None comes last."""
+        """Decodes the frames with these numbers, which ascend. Any None comes last."""
         wanted, given = [number for number in numbers if number is not None], 0
         if wanted:  # in one pass, since ffmpeg decodes all that comes before a frame
             with closing(self.video.frames(span := range(wanted[0], wanted[-1] + 1))) as images:
@@ -82,7 +84,8 @@ FrameSource = ImageSequence | VideoFile
 
 
 def open_source(path: Path, limit: int | None) -> FrameSource:
-    """A folder or a video. A video is read through, or to `limit` frames, to count and check it."""
+    """Opens a folder or a video. A video is decoded, up to `limit` frames, to count and check
+    it."""
     return _open_sequence(path) if path.is_dir() else _open_video_file(path, limit)
 
 
@@ -122,7 +125,10 @@ def _open_video_file(path: Path, limit: int | None) -> VideoFile:
 
 
 def find_sources(folder: Path) -> dict[str, Path]:
-    """By camera name, in name order. Frames may be in a camera's images/. A video comes first."""
+    """Returns the videos and folders of frames in a folder, by camera name, in name order.
+
+    Frames may be in a camera's images/. A video takes precedence over a folder.
+    """
     sources: dict[str, Path] = {}
     for path in entries(folder):
         if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
@@ -133,9 +139,9 @@ def find_sources(folder: Path) -> dict[str, Path]:
 
 
 def synchronise(numbers: Mapping[str, list[int]], notes: list[str]) -> dict[str, list[int | None]]:
-    """From each camera's ascending frame numbers: its number at each moment, or None.
+    """Given each camera's ascending frame numbers, returns its number at each moment, or None.
 
-    A moment needs more than half of the cameras.
+    A moment is kept if more than half of the cameras have it.
     """
     if _share_numbers(list(numbers.values())):
         moments = {name: {number: number for number in own} for name, own in numbers.items()}
@@ -159,7 +165,7 @@ def synchronise(numbers: Mapping[str, list[int]], notes: list[str]) -> dict[str,
 
 
 def _share_numbers(numbers: list[list[int]]) -> bool:
-    """Whether a number means the same moment in all of them."""
+    """Returns whether a frame number means the same moment for all cameras."""
     if len({own[0] for own in numbers}) == 1:
         return True
     if len({(len(own), own[-1] - own[0]) for own in numbers}) == 1:  # alike, but for an offset

@@ -1,4 +1,4 @@
-"""From one camera's pictures to pinhole views at the size being trained."""
+"""Turning one camera's frames into pinhole views at the training size."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -11,11 +11,11 @@ import numpy as np
 from ...camera import Camera
 from ...errors import InputError
 from ..capture import View
-from ..images.checks import Size, misfit, same_shape, unrounded_lens
+from ..images.checks import Size, required_cameras, same_shape, shape_mismatch, unrounded_lens
 from ..images.decode import UnreadableImageError, decode_mask
 from ..images.resize import resize_area
 from ..lenses.models import Lens
-from ..lenses.virtual_cameras import Undistortion, VirtualCamera, downscaled_cameras
+from ..lenses.virtual_cameras import Undistortion, VirtualCamera
 from ..reconstruction import PosedPhoto
 from .sources import FrameSource, MissingFrame
 
@@ -23,6 +23,8 @@ _ROUNDING = 2  # pixels: a video's sides are even
 
 
 class OpenedCamera(NamedTuple):
+    """A camera whose first frame has been decoded and checked."""
+
     posed: PosedPhoto
     frame_source: FrameSource
     numbers: Sequence[int | None]
@@ -33,11 +35,13 @@ class OpenedCamera(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CameraStream:
+    """The views of one virtual camera, frame after frame."""
+
     name: str
     frame_source: FrameSource
     numbers: Sequence[int | None]  # its frame at each moment
     size: tuple[int, int]  # of its pictures
-    face: VirtualCamera
+    virtual: VirtualCamera
     camera: Camera
     undistortion: Undistortion | None
     mask: np.ndarray | None
@@ -58,7 +62,7 @@ class CameraStream:
                     yield self.view(picture, number)
 
     def view(self, picture: np.ndarray, number: int | None) -> View:
-        pixels = resize_area(picture, self.face.lens.width, self.face.lens.height)
+        pixels = resize_area(picture, self.virtual.lens.width, self.virtual.lens.height)
         pixels = self.undistortion.photo(pixels) if self.undistortion else pixels
         path = self.frame_source.source(number)
         return View(self.name, path, self.camera, pixels, self.mask, held_out=self.held_out)
@@ -67,7 +71,7 @@ class CameraStream:
 def open_camera(
     posed: PosedPhoto, frame_source: FrameSource, numbers: Sequence[int | None], picture: np.ndarray
 ) -> OpenedCamera:
-    """Raises InputError if the first picture does not fit the camera, or the mask does not."""
+    """Checks the first picture and the mask against the camera, or raises InputError."""
     width, height = size = picture.shape[1], picture.shape[0]
     stated = posed.lens if isinstance(posed.lens, Lens) else posed.lens(*size)
     fits = _fits((stated.width, stated.height), size)
@@ -82,29 +86,29 @@ def open_camera(
 
 
 def streams_of(opened: OpenedCamera, downscale: float) -> list[CameraStream]:
-    """One, or one for each face of a very wide lens. A face that shows nothing has none."""
+    """Returns a stream for each of the lens's virtual cameras that sees an unmasked pixel."""
     posed, frame_source, numbers, _, lens, mask = opened
     size = lens.width, lens.height
-    if not (faces := downscaled_cameras(lens, downscale)):
-        cause = f"is {size[0]}x{size[1]}, too small to downscale by {downscale:g}."
-        raise InputError(frame_source.source(numbers[0]), cause, "Use a smaller factor.")
+    virtuals = required_cameras(lens, downscale, frame_source.source(numbers[0]))
     if mask is not None:
-        mask = (resize_area(mask, faces[0].lens.width, faces[0].lens.height) == 255) * np.uint8(255)
+        mask = (
+            resize_area(mask, virtuals[0].lens.width, virtuals[0].lens.height) == 255
+        ) * np.uint8(255)
     streams = []
-    for face in faces:
-        undistortion = Undistortion(face.lens, face.camera) if lens.distortion else None
+    for virtual in virtuals:
+        undistortion = Undistortion(virtual.lens, virtual.camera) if lens.distortion else None
         kept = undistortion.mask(mask) if undistortion else mask
-        name = f"{posed.name}.{face.name}" if face.name else posed.name
-        camera = face.posed(posed.world_to_camera)
+        name = f"{posed.name}.{virtual.name}" if virtual.name else posed.name
+        camera = virtual.posed(posed.world_to_camera)
         if kept is None or kept.any():
             streams.append(
-                CameraStream(name, frame_source, numbers, size, face, camera, undistortion, kept)
+                CameraStream(name, frame_source, numbers, size, virtual, camera, undistortion, kept)
             )
     return streams
 
 
 def _fits(first: Size, second: Size) -> bool:
-    return misfit(*first, *second) <= _ROUNDING or same_shape(first, second)
+    return shape_mismatch(*first, *second) <= _ROUNDING or same_shape(first, second)
 
 
 def _read_mask(path: Path, size: tuple[int, int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Who may read and write a file, carried over to the file that replaces it."""
+"""Preserving what a replaced file was: its permissions, or being a link, a pipe or a device."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ class Permissions:
 
     @staticmethod
     def of(path: Path) -> "Permissions | None":
-        """None if nothing is there."""
+        """Returns a path's permissions, or None if nothing is there."""
         try:
             status = path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -38,7 +38,8 @@ class Permissions:
         return Permissions(mode, status.st_uid, status.st_gid, attributes)
 
     def give_to(self, path: Path) -> None:
-        """As far as the system permits. What it does not permit makes the file more private."""
+        """Applies the permissions as far as the system allows. Whatever it refuses leaves the file
+        more private, never less."""
         if sys.platform == "win32":  # a file has its folder's access list, and no mode to speak of
             return
         with suppress(OSError):
@@ -56,7 +57,8 @@ class Permissions:
             os.chown(path, self.owner, -1)
 
     def _give_attributes(self, path: Path, with_lists: bool) -> bool:
-        """Whether no access list was lost, nor one from the folder left on."""
+        """Copies the extended attributes. Returns True if no access list was lost, and none that
+        was inherited from the folder remains."""
         whole = True
         if sys.platform == "linux":
             for name in _ATTRIBUTES:
@@ -73,7 +75,7 @@ class Permissions:
 
 
 def inherit(new: Path, old: Path) -> None:
-    """Gives `new` the permissions of `old`, and what is in it those of its namesake in `old`."""
+    """Gives `new` the permissions of `old`, and recursively each entry those of its namesake."""
     status = new.lstat()
     is_folder = stat.S_ISDIR(status.st_mode)
     if not is_folder and (status.st_nlink > 1 or new.is_symlink()):
@@ -84,13 +86,14 @@ def inherit(new: Path, old: Path) -> None:
         permissions.give_to(new)
 
 
-# A run withdraws its earlier scores with its scene, and writes the new ones only later. Until then,
-# this holds what each had been, by its absolute path: a link's text, or a file's permissions.
+# A run removes its old scores along with its old scene, and writes new scores only later. Until
+# then, this maps each absolute path to what it was: a link's target, or a file's permissions.
 _withdrawn: dict[Path, Path | Permissions] = {}
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it leads to a pipe or a device, which is written into and never replaced."""
+    """Returns whether the path leads to a pipe or a device, which is written to and never
+    replaced."""
     with suppress(OSError):
         mode = path.stat().st_mode
         return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
@@ -98,12 +101,14 @@ def is_stream(path: Path) -> bool:
 
 
 def pour(source: Path, stream: Path) -> None:
+    """Copies a file into a pipe or a device."""
     with source.open("rb") as file, stream.open("wb") as sink:
         shutil.copyfileobj(file, sink)
 
 
 def destination(path: Path) -> Path:
-    """What to replace, so that a link stays one. Raises OSError if that must not be replaced."""
+    """Returns the file to replace, following a link so that it stays one. Raises OSError if that
+    file must not be replaced."""
     try:
         mode = path.stat().st_mode  # raises for a loop, and for a link that the system distrusts
     except FileNotFoundError:
@@ -123,13 +128,14 @@ def destination(path: Path) -> Path:
 
 
 def note_withdrawal(path: Path) -> None:
+    """Remembers the link or the permissions of a file that is about to be removed."""
     if was := path.readlink() if path.is_symlink() else Permissions.of(path):
         _withdrawn[path.absolute()] = was
 
 
 def reinstate(path: Path) -> Permissions | None:
-    """For a name that is about to be written. If this process withdrew a link there, puts it
-    back, and if a file, returns its permissions."""
+    """Call this before writing `path`. If this process removed a link there, it is restored. If it
+    removed a file, that file's permissions are returned."""
     was = _withdrawn.pop(path.absolute(), None)
     if os.path.lexists(path):
         return None

@@ -1,8 +1,12 @@
 """Replacing several files of a folder, so that it never shows old and new ones together.
 
-The new files wait in `new/` of a scratch folder inside it. The old ones step aside to `old/`, all
-but the first, which is replaced outright, and then the other new ones follow. That one rename
-decides the swap: `settle` undoes one that was cut short before it, and completes one after it.
+The new files wait in `new/` of a scratch folder inside it. All old files but the first move to
+`old/`. The first is replaced outright, and then the other new files follow. That one rename commits
+the swap: `settle` rolls back a swap that was interrupted before it, and completes one that was
+interrupted after it.
+
+A file that is bound for a symbolic link waits in `linked/`, and a copy of the link takes its place
+among the new files. After the commit, it is delivered to the link's target.
 """
 
 import errno
@@ -28,11 +32,11 @@ from .temporary import discard, is_folder, reserved
 NEW, _OLD = "new", "old"
 _FIRST = "first"  # a file that holds the first one's name, for as long as the swap is under way
 _LINKED = "linked"
-_RECORD = "linked.json"  # of each: where it goes, and the size and time of what is there
+_RECORD = "linked.json"  # each target's path, and its size and time before the swap
 
 
 def swap(scratch: Path, names: Sequence[Path], obsolete: Sequence[Path]) -> None:
-    """All paths are relative. `names` move in, in that order, and `obsolete` go with the old."""
+    """Moves `names` into the folder in order, and removes `obsolete`. All paths are relative."""
     folder, new = scratch.parent, scratch / NEW
     streams = {name for name in (*names, *obsolete) if is_stream(folder / name)}
     for name in filter(streams.__contains__, names):
@@ -60,7 +64,8 @@ def swap(scratch: Path, names: Sequence[Path], obsolete: Sequence[Path]) -> None
 
 
 def settle(scratch: Path) -> None:
-    """After this, `scratch` holds nothing that is needed. It replaces no file that is newer."""
+    """Finishes or rolls back an interrupted swap, after which `scratch` may be deleted. It never
+    replaces a newer file."""
     if (journal := scratch / _FIRST).is_file():
         undecided = os.path.lexists(scratch / NEW / os.fsdecode(journal.read_bytes()))
         if not undecided:
@@ -114,8 +119,8 @@ def _merge(source: Path, target: Path) -> None:
 
 @contextmanager
 def set_apart(new: Path, targets: Mapping[Path, Path]) -> Iterator[dict[Path, Path]]:
-    """`targets` are where the names lead. Yields, for `deliver`, copies of what is bound for other
-    disks, so that a full one fails the swap before anything has moved."""
+    """Moves aside the files that are bound for links, whose `targets` are given. Yields copies of
+    those bound for other disks, so that a full disk fails the swap before anything has moved."""
     scratch, folder = new.parent, new.parent.parent
     record, copies, private = [], {}, {}
     with ExitStack() as stack:
@@ -137,7 +142,8 @@ def set_apart(new: Path, targets: Mapping[Path, Path]) -> Iterator[dict[Path, Pa
 
 
 def deliver(scratch: Path, copies: Mapping[Path, Path]) -> None:
-    """It can be run again after a kill, and then spares what has been changed since."""
+    """Moves the files from `set_apart` to their targets. It can run again after a kill, and then
+    spares any target that has changed since."""
     if not (scratch / _RECORD).is_file():
         return
     for number, (place, before) in enumerate(json.loads((scratch / _RECORD).read_bytes())):
@@ -156,7 +162,8 @@ def deliver(scratch: Path, copies: Mapping[Path, Path]) -> None:
 
 
 def _seen_from(folder: Path, target: Path) -> str:
-    """Relative if it is inside, as the folder may be renamed before a killed swap is settled."""
+    """Returns a relative path for a target inside the folder, which may be renamed before an
+    interrupted swap is settled."""
     folder = folder.resolve()
     return str(target.relative_to(folder) if target.is_relative_to(folder) else target)
 
@@ -168,6 +175,7 @@ def _fingerprint(path: Path) -> list[int] | None:
 
 
 def move(source: Path, target: Path) -> None:
+    """Moves a file or folder atomically, also onto another disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         source.replace(target)
@@ -183,7 +191,8 @@ def move(source: Path, target: Path) -> None:
 
 
 def copy_whole(source: Path, target: Path) -> None:
-    """With its permissions, and flushed. `target` must be in a private folder."""
+    """Copies a file or folder with its permissions, and flushes it. `target` must be in a private
+    folder."""
     if is_folder(source):
         shutil.copytree(source, target, symlinks=True, copy_function=shutil.copyfile)
     else:
@@ -199,13 +208,13 @@ def sync_tree(top: Path) -> None:
 
 
 def sync_file(path: Path) -> None:
-    """Windows flushes only what is open for writing. Elsewhere it may be a read-only link."""
+    """Flushes a file. Windows needs it open for writing; elsewhere it may be a read-only link."""
     with path.open("rb+" if sys.platform == "win32" else "rb") as file:
         os.fsync(file.fileno())
 
 
 def sync_folders(folders: Iterable[Path]) -> None:
-    """Makes their renames outlast a power cut, where the system offers that."""
+    """Flushes folders, so that their renames survive a power cut where the system allows."""
     for folder in folders:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)

@@ -1,7 +1,11 @@
-"""Temporary names.
+"""Temporary names, and the lock files that guard them.
 
-Each is `.tilesplat-TOKEN.partial`. Its owner holds `.tilesplat-TOKEN.lock` from before it is made
-until after it has gone, so whoever else can take that lock may remove it.
+Each name is `.tilesplat-TOKEN.partial`. Its owner holds `.tilesplat-TOKEN.lock` from before it is
+created until after it is removed, so any process that can take the lock may delete it. The system
+releases a lock when its process ends, however that happens.
+
+filelock takes the lock, but the file is managed here. Its FileLock would leave a lock file beside
+every result, and cannot lock another user's read-only file in a shared folder.
 """
 
 import errno
@@ -21,17 +25,17 @@ _POLL_SECONDS = 0.02
 
 
 def lock_file(folder: Path, token: str) -> Path:
-    """`token` is 16 hexadecimal digits."""
+    """Returns the lock's path for a `token` of 16 hexadecimal digits."""
     return folder / f".tilesplat-{token}.lock"
 
 
 def is_folder(path: Path) -> bool:
-    """And no link to one."""
+    """Returns whether the path is a folder, and not a link to one."""
     return path.is_dir() and not path.is_symlink()
 
 
 def discard(path: Path) -> None:
-    with suppress(OSError):  # then it stays, for the next to try
+    with suppress(OSError):  # it stays for a later cleanup
         shutil.rmtree(path, ignore_errors=True) if is_folder(path) else path.unlink()
 
 
@@ -47,14 +51,15 @@ def reserved(folder: Path, remove: Callable[[Path], None] = discard) -> Iterator
 
 
 class BusyError(OSError):
-    """Somebody else holds the lock."""
+    """Another process holds the lock."""
 
 
 @contextmanager
 def locked(path: Path, patience: float = 0) -> Iterator[bool]:
-    """The file exists for as long as the block lasts. Waits `patience` seconds for another holder.
+    """Holds a lock file, which exists only during the block. Waits up to `patience` seconds for
+    another holder, and then raises BusyError.
 
-    Yields False where the file system has no locks, as on some networks.
+    Yields False on a file system that has no locks, as on some networks.
     """
     polls = round(patience / _POLL_SECONDS)
     while (held := _try_to_hold(path)) is None:
@@ -65,8 +70,8 @@ def locked(path: Path, patience: float = 0) -> Iterator[bool]:
     try:
         yield is_exclusive
     finally:
-        # Removed while it is held, so that it is never another's. Windows can remove only a file
-        # that nobody has open, which comes to the same.
+        # The file is removed while it is still held, so that it is never another holder's. Windows
+        # removes only a file that nobody has open, which has the same effect.
         if sys.platform == "win32":
             os.close(descriptor)
         with suppress(OSError):

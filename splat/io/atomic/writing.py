@@ -1,4 +1,5 @@
-"""Writing a file, or several, so that readers see the old or the new, and never a part."""
+"""Writing one file or several, so that readers see the old or the new and never a part. Also
+scratch folders, and clearing what a killed process left behind."""
 
 import errno
 import os
@@ -21,9 +22,9 @@ NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """What is written replaces `path` when the block ends without an error.
+    """Yields a file that replaces `path` when the block ends without an error.
 
-    The file keeps its permissions, a link is followed, and a pipe or a device is written into.
+    The file keeps its permissions, a link is followed, and a pipe or a device is written to.
     """
     if is_stream(path):
         with scratch_folder() as scratch:  # writers seek, and may fail half-way
@@ -65,7 +66,7 @@ class Stage:
 
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Stage]:
-    """What is not committed is discarded."""
+    """Yields a stage for files that enter `folder` together. What is not committed is discarded."""
     with scratch_folder(folder) as scratch:
         stage = Stage(scratch / NEW, folder)
         stage.path.mkdir()
@@ -79,7 +80,7 @@ def atomic_files(folder: Path) -> Iterator[Stage]:
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A private folder in `parent`, or else in the system's temporary folder."""
+    """Yields a private folder in `parent`, or else in the system's temporary folder."""
     # On Windows a file keeps the access list that it was made under, wherever it is moved.
     mode = 0o777 if parent and sys.platform == "win32" else 0o700
     parent = parent or Path(tempfile.gettempdir())
@@ -91,7 +92,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def cleared_temporaries() -> Iterator[None]:
-    """Whatever the block makes with `tempfile` lies in one scratch folder."""
+    """Redirects `tempfile` to one scratch folder for the duration of the block."""
     with scratch_folder() as folder:
         usual, tempfile.tempdir = tempfile.tempdir, str(folder)
         try:
@@ -102,8 +103,8 @@ def cleared_temporaries() -> Iterator[None]:
 
 @contextmanager
 def naming(shown: Path, folder: Path | None = None) -> Iterator[None]:
-    """An OSError names `shown` in place of a temporary name in `folder`, which means nothing to
-    the user, and in place of no name, which is all that a write to a full disk gives."""
+    """Makes an OSError name `shown`, in place of a temporary name in `folder`, which means nothing
+    to the user, or of no name, which is all that a write to a full disk gives."""
     try:
         yield
     except OSError as error:
@@ -120,7 +121,8 @@ def naming(shown: Path, folder: Path | None = None) -> Iterator[None]:
 
 
 def clear_abandoned(folder: Path) -> None:
-    """Never what a live process has, and never with an error."""
+    """Removes the temporary files of dead processes. It spares those of live ones, and never
+    raises."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (a Path for each of many frames is slow)
     except OSError:
@@ -135,16 +137,17 @@ def clear_abandoned(folder: Path) -> None:
 
 
 def _is_foreign(path: Path) -> bool:
-    """In a folder such as /tmp, not even root should act on what another user has put there."""
+    """Returns whether another user owns the path in a shared folder such as /tmp, where not even
+    root should touch it."""
     is_shared = bool(path.parent.stat().st_mode & stat.S_ISVTX)
     return is_shared and os.path.lexists(path) and path.lstat().st_uid != os.getuid()
 
 
 def _remove(path: Path) -> None:
-    with suppress(OSError):  # then it stays, for the next to try
+    with suppress(OSError):  # it stays for a later cleanup
         if is_folder(path):
             settle(path)
         discard(path)
 
 
-_clear_once = lru_cache(64)(clear_abandoned)  # and not for each of a video's frames
+_clear_once = lru_cache(64)(clear_abandoned)  # once for a folder, not once for each frame

@@ -126,7 +126,7 @@ def test_one_bad_row_of_llff_leaves_the_others_paired(tmp_path):
         ("masks", None, "mask cannot be read"),
     ],
 )
-def test_one_photo_or_mask_that_misfits(tmp_path, name, shape, reason):
+def test_one_photo_or_mask_of_the_wrong_shape(tmp_path, name, shape, reason):
     write_colmap(tmp_path, model := make_model())
     save_image(path := tmp_path / name / "001.png", np.ones(shape or (1, 1), np.uint8))
     if shape is None:

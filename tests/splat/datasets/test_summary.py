@@ -8,7 +8,7 @@ from tilesplat.splat.datasets.summary import summarize_capture
 from support.captures import make_model, save_image, write_colmap
 
 
-def test_survey_foretells_the_load_from_thumbnails(tmp_path, monkeypatch):
+def test_summary_foretells_the_load_from_thumbnails(tmp_path, monkeypatch):
     model = make_model(11)
     model.cameras[2] = ("SIMPLE_RADIAL", 30, 40, [50, 15, 20, -0.001])
     model.shots[2].camera, model.shots[2].pixels = 2, np.zeros((40, 30, 4), np.uint8)
@@ -18,17 +18,17 @@ def test_survey_foretells_the_load_from_thumbnails(tmp_path, monkeypatch):
     (tmp_path / "images/001.png").write_bytes(b"")
     capture = load_capture(tmp_path, max_side=20, hold_out=True)
     monkeypatch.delattr("tilesplat.splat.datasets.images.views.ViewMaker.views")
-    survey = summarize_capture(tmp_path, max_side=20, hold_out=True)
-    assert (survey.layout, survey.model) == ("COLMAP", tmp_path / "sparse/0/images.bin")
-    assert (survey.listed, survey.photos, survey.held_out, survey.masks) == (11, 9, 2, 1)
-    assert survey.lenses == {"PINHOLE": 8, "SIMPLE_RADIAL": 1}
-    assert survey.photo_sizes == {(40, 30): 8, (30, 40): 1}
-    assert survey.training_sizes == {(20, 15): 8, (15, 20): 1}
-    assert survey.skipped == ("000.png (missing)", "001.png (empty)")
-    assert (survey.notes, survey.seed_points) == (capture.notes, 9)
+    summary = summarize_capture(tmp_path, max_side=20, hold_out=True)
+    assert (summary.layout, summary.model) == ("COLMAP", tmp_path / "sparse/0/images.bin")
+    assert (summary.listed, summary.photos, summary.held_out, summary.masks) == (11, 9, 2, 1)
+    assert summary.lenses == {"PINHOLE": 8, "SIMPLE_RADIAL": 1}
+    assert summary.photo_sizes == {(40, 30): 8, (30, 40): 1}
+    assert summary.training_sizes == {(20, 15): 8, (15, 20): 1}
+    assert summary.skipped == ("000.png (missing)", "001.png (empty)")
+    assert (summary.notes, summary.seed_points) == (capture.notes, 9)
     arrays = [a for view in capture.views for a in (view.pixels, view.mask) if a is not None]
     unneeded_lens_mask = 15 * 20
-    assert survey.pixel_bytes == sum(array.nbytes for array in arrays) + unneeded_lens_mask
+    assert summary.pixel_bytes == sum(array.nbytes for array in arrays) + unneeded_lens_mask
 
 
 def test_folder_without_poses_has_an_error_of_its_own(tmp_path):

@@ -61,5 +61,5 @@ def test_a_full_disk_is_reported_before_any_photo_is_decoded(tiny_folder, monkey
     set_memory(monkeypatch, 1)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
     monkeypatch.delattr("tilesplat.splat.datasets.images.views.decode_photo")
-    with pytest.raises(InputError, match=r"(?s)temporary space.*--downscale.*TMPDIR"):
+    with pytest.raises(InputError, match=r"(?s)temporary space.*\(downscale\).*TMPDIR"):
         read(tiny_folder)

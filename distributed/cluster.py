@@ -15,11 +15,11 @@ import torch.distributed as dist
 
 from ..raster.cpu.machine import usable_cores
 from ..splat.backends.parameters import Parameters
-from ..splat.backends.steppers import make_stepper
+from ..splat.backends.registry import get_backend
 from ..splat.errors import InputError, argument
 from ..splat.gaussians import DETAILS, Gaussians
 from ..splat.notes import Note
-from ..splat.rendering.renderer import Renderer, find_easel
+from ..splat.rendering.renderer import Renderer
 from ..splat.scene import InPieces, Pieces
 from ..splat.train.model import Model, OneDevice
 from ..splat.train.settings import MAX_SH_DEGREE
@@ -139,14 +139,14 @@ class Cluster:
     def new_model(self) -> Model:
         """Returns an empty model for a `Trainer`."""
         if (group := self._running_group()) is None:
-            return OneDevice(make_stepper(self.backend))
+            return OneDevice(get_backend(self.backend, training=True))
         return ShardedModel(group, frozenset(SAVINGS) - self.without)
 
     def renderer(self, scene: InPieces[Gaussians], near_plane: float = 0.01) -> Renderer:
         """Sends a scene to the workers, and returns its renderer, which holds only a sample."""
         if (group := self._running_group()) is None:
             assert isinstance(scene, Gaussians)
-            return Renderer(scene, find_easel(self.backend), near_plane)
+            return Renderer(scene, get_backend(self.backend), near_plane)
         if not len(scene):
             cause = "it holds no Gaussians to share out."
             raise InputError("the scene", cause, "Choose another scene.")
@@ -163,7 +163,7 @@ class Cluster:
 
     def with_near_plane(self, renderer: Renderer, near_plane: float) -> Renderer:
         """Returns another renderer of the same scene, without sending it again."""
-        return Renderer(renderer.scene, renderer.easel, near_plane)
+        return Renderer(renderer.scene, renderer.backend, near_plane)
 
     def _running_group(self) -> ProcessGroup | None:
         if not self._running:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..raster.native import rasterizer_of
 from ..raster.packed import PackedSplats
-from ..raster.records import Options, Picture, Splats, Views
+from ..raster.records import Blended, Options, Splats, Views
+from ..splat.backends.backend import Backend
 from ..splat.backends.parameters import Parameters
-from ..splat.backends.step import Evidence, Outcome, Step
+from ..splat.backends.step import CameraStats, Loss, Outcome, Step
 from ..splat.camera import Camera
+from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
-from ..splat.rendering.renderer import Easel, Renderer
+from ..splat.rendering.renderer import Renderer
 from ..splat.scene import PIECE, InPieces, Pieces
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
@@ -67,7 +68,9 @@ class ShardedModel:
                 dealt[rank] += len(rows)
         self._broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
 
-    def start(self, step: Step) -> None:
+    def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
+        if losses:
+            raise InputError("losses", "they need the whole scene on one device.", "Use one.")
         self._waiting.append(step)
 
     def outcomes(self, wait: bool) -> list[Outcome]:
@@ -105,9 +108,7 @@ class ShardedModel:
         return self.renderer_of(self.sample(details), near_plane)
 
     def renderer_of(self, sample: Gaussians, near_plane: float) -> Renderer:
-        kernels = self._group.worker.stages.kernels
-        easel = Easel(self.name, rasterizer_of(kernels), _ShardedCanvas(self), kernels.device)
-        return Renderer(sample, easel, near_plane)
+        return _ShardedRenderer(self, sample, self._group.worker.stages.backend, near_plane)
 
     def figures(self) -> dict[str, Any]:
         """Totals so far, for metrics.json and the benchmark."""
@@ -165,7 +166,7 @@ class ShardedModel:
 
 
 def _outcome(step: Step, row: np.ndarray) -> Outcome:
-    found = Evidence(step.target, row[2:]) if step.measure else None
+    found = CameraStats(step.target, row[2:]) if step.measure else None
     return Outcome(float(row[0]), int(row[1]), found)
 
 
@@ -191,21 +192,24 @@ class _Sample(Gaussians):
         return self.count
 
 
-class _ShardedCanvas:
+class _ShardedRenderer(Renderer):
     """Draws what the ranks hold, whatever it is given."""
 
-    packed, local = False, False
+    local = False
 
-    def __init__(self, model: ShardedModel) -> None:
+    def __init__(
+        self, model: ShardedModel, sample: Gaussians, backend: Backend, near_plane: float
+    ) -> None:
+        super().__init__(sample, backend, near_plane)
         self._model = model
 
-    def draw(
+    def _blend(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
-    ) -> Picture:
+    ) -> Blended:
         (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
         lens = messages.CameraSpec(
             view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height)
         )
         draw = messages.DrawSpec(lens, options, splats.sh_degree or 0)
         drawn = self._model._broadcast(messages.Draw(draw, background.tolist()))[None]
-        return Picture(*torch.tensor_split(drawn, [len(background)], -1))
+        return Blended(*torch.tensor_split(drawn, [len(background)], -1))

@@ -8,10 +8,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from ..splat.backends.steppers import training_backend
+from ..splat.backends.registry import get_backend
 from ..splat.datasets.memory import memory_budget
 from ..splat.errors import InputError, argument
-from ..splat.rendering.renderer import find_easel
 from .shard import CELL_SHARE
 
 MAX_WORKERS = 1024
@@ -82,7 +81,7 @@ def make_plan(
         require_cards(workers)
         if under_torchrun():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    name = training_backend(backend) if trains else find_easel(backend).name
+    name = get_backend(backend, training=trains).name
     if name not in ("cpu", "cuda"):
         raise InputError(
             argument("backend"), f"{name} cannot draw a part of a scene.", "Use cpu or cuda."

@@ -18,14 +18,14 @@ from torch import Tensor
 
 from ..raster.cpu.machine import make_machine, usable_cores
 from ..raster.records import BackendUnavailableError
+from ..splat.backends.cpu.backend import one_torch_thread
 from ..splat.backends.cpu.stages import CpuStages
 from ..splat.backends.cuda.loading import load_stages
+from ..splat.backends.registry import refusing_unavailable
 from ..splat.backends.stages import Stages
 from ..splat.errors import InputError, WorkerError
 from ..splat.io.atomic import scratch_folder
 from ..splat.io.memory import memory_errors
-from ..splat.rendering.renderer import refusing_unavailable
-from ..splat.train.trainer import _one_torch_thread
 from . import messages
 from .comm import Communicator, int_tensor
 from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
@@ -99,7 +99,7 @@ class ProcessGroup:
         """Guards work that all ranks do. If it fails half-way, they are out of step for good."""
         if self._failure:
             raise WorkerError(self._failure.cause, self._failure.remedy)
-        with _deferring_ctrl_c(), _one_torch_thread():
+        with _deferring_ctrl_c(), one_torch_thread():
             self._failure = WorkerError("the workers were interrupted in the middle of a task")
             timing = self._watchdog.timing(self.worker.comm, WORK_TIMEOUT)
             try:

@@ -122,6 +122,8 @@ class _ShardedKernels:
     def __init__(self, context: ShardContext) -> None:
         self._context, self.project = context, context.kernels.project
         self.device, self.box_fields = context.kernels.device, context.kernels.box_fields
+        self.project_packed, self.fold = context.kernels.project_packed, context.kernels.fold
+        self.find_medians = context.kernels.find_medians
 
     def project_backward(
         self,

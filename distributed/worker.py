@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..raster import rows as layout
-from ..splat.backends import evidence
+from ..splat.backends import camera_stats
 from ..splat.backends.stages import Stages
 from ..splat.backends.step import Step, Target
 from ..splat.datasets.capture import View
@@ -129,7 +129,9 @@ class Worker:
     def _train(self, specs: list[messages.StepSpec]) -> Tensor:
         """A row for each: its loss, its rejected updates, and its evidence. A rank waits only for
         those that share a step with it, so steps that need different ranks run at the same time."""
-        outcomes = torch.zeros(len(specs), 2 + evidence.FLOATS, dtype=torch.float64, device="cpu")
+        outcomes = torch.zeros(
+            len(specs), 2 + camera_stats.FLOATS, dtype=torch.float64, device="cpu"
+        )
         for spec, outcome in zip(specs, outcomes, strict=True):
             if self.comm.rank in spec.ranks:
                 self._train_step(spec, outcome)
@@ -149,7 +151,7 @@ class Worker:
         if "transmittance" in self._scene.savings:
             self._scene.hidden[key] = view.hidden
         first = self.comm.rank == spec.ranks[0]
-        found = image.new_zeros(evidence.FLOATS) if step.measure else None
+        found = image.new_zeros(camera_stats.FLOATS) if step.measure else None
         loss, v_image = self.stages.loss(image, step, found if first else None)
         view.backward(v_image, None, spec.statistics, moments=True)
         rejected = 0

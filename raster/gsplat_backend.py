@@ -10,9 +10,9 @@ from .cuda.loading import require_gpu
 from .records import (
     AbsgradSink,
     BackendUnavailableError,
+    Blended,
     Footprints,
     Options,
-    Picture,
     Splats,
     Views,
 )
@@ -67,7 +67,7 @@ class GsplatProjection:
 
     def blend(
         self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
-    ) -> Picture:
+    ) -> Blended:
         gsplat, f, views = self._gsplat, self.footprints, self._views
         columns, rows = -(-views.width // TILE), -(-views.height // TILE)
         _, keys, gaussians = gsplat.isect_tiles(f.means2d, f.radii, f.depths, TILE, columns, rows)
@@ -83,4 +83,4 @@ class GsplatProjection:
             backgrounds=None if backgrounds is None else backgrounds.to(centres),
             absgrad=on_absgrad is not None,
         )
-        return Picture(color, 1 - alpha)
+        return Blended(color, 1 - alpha)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import find_backend
+from .backends import NativeRasterizer, find_rasterizer
 from .cuda.kernels import CudaKernels
-from .native import NativeBackend, wants_gradient
+from .native import wants_gradient
 from .records import (
     MAX_IMAGE_SIDE,
     MAX_SH_DEGREE,
@@ -108,8 +108,8 @@ def rasterization(
         _check_shape("backgrounds", backgrounds, (cameras, splats.channels))
         backgrounds = torch.nn.functional.pad(backgrounds, (0, int(depth)))
 
-    backend = find_backend(backend, means.device)
-    kernels = backend.kernels if isinstance(backend, NativeBackend) else None
+    backend = find_rasterizer(backend, means.device)
+    kernels = backend.kernels if isinstance(backend, NativeRasterizer) else None
     if (
         isinstance(kernels, CudaKernels)
         and sh_degree is not None

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from . import rows as layout
 from .packed import PackedSplats
-from .records import AbsgradSink, Footprints, Options, Picture, Rasterizer, Splats, Views
+from .records import AbsgradSink, Blended, Footprints, Options, Splats, Views
 
 # Means, quats, scales, opacities, and SH or None: contiguous float32.
 Arrays = Sequence[Tensor | None]
@@ -41,8 +41,8 @@ class BlendedView(Protocol):
         ...
 
 
-class DrawingKernels(Protocol):
-    """What autograd needs. Each call handles one camera, and writes into the tensors given.
+class Kernels(Protocol):
+    """One device's kernels. Each call handles one camera, and writes into the tensors given.
 
     Footprints to fill have no axis for the camera, or one of size 1.
     `boxes` is [box_fields, padded]: what the device's binning wants to know of each Gaussian.
@@ -87,10 +87,6 @@ class DrawingKernels(Protocol):
         """
         ...
 
-
-class Kernels(DrawingKernels, Protocol):
-    """All of one device's kernels."""
-
     def project_packed(
         self, splats: PackedSplats, viewpoint: Viewpoint, rows: Tensor, boxes: Tensor
     ) -> None: ...
@@ -109,7 +105,7 @@ class Kernels(DrawingKernels, Protocol):
 class _Setup:
     """What is not differentiated."""
 
-    kernels: DrawingKernels
+    kernels: Kernels
     poses: Tensor
     intrinsics: Tensor
     size: tuple[int, int]  # height and width
@@ -258,9 +254,7 @@ def floats_on(device: torch.device, tensor: Tensor) -> Tensor:
 
 
 class NativeProjection:
-    def __init__(
-        self, kernels: DrawingKernels, splats: Splats, views: Views, options: Options
-    ) -> None:
+    def __init__(self, kernels: Kernels, splats: Splats, views: Views, options: Options) -> None:
         self._device = kernels.device
         self._setup = setup = _Setup(
             kernels,
@@ -280,24 +274,13 @@ class NativeProjection:
 
     def blend(
         self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
-    ) -> Picture:
+    ) -> Blended:
         backgrounds = None if backgrounds is None else self._on_device(backgrounds)
         if not wants_gradient(self.rows, backgrounds):
-            return Picture(*_blend(self._setup, self.rows, self.boxes, backgrounds, False)[:2])
+            return Blended(*_blend(self._setup, self.rows, self.boxes, backgrounds, False)[:2])
         inputs = self._on_device(means2d), self.rows, self.boxes, backgrounds
         outputs: Any = _Blend.apply(self._setup, on_absgrad, *inputs)
-        return Picture(*outputs)
+        return Blended(*outputs)
 
     def _on_device(self, tensor: Tensor) -> Tensor:
         return floats_on(self._device, tensor)
-
-
-class NativeBackend(NamedTuple):
-    kernels: DrawingKernels
-
-    def __call__(self, splats: Splats, views: Views, options: Options) -> NativeProjection:
-        return NativeProjection(self.kernels, splats, views, options)
-
-
-def rasterizer_of(kernels: DrawingKernels) -> Rasterizer:
-    return NativeBackend(kernels)

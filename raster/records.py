@@ -77,7 +77,7 @@ class Footprints:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Blended:
     color: Tensor  # [C, H, W, D], over the background
     transmittance: Tensor  # [C, H, W, 1]
 
@@ -93,7 +93,7 @@ class Projection(Protocol):
 
     def blend(
         self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
-    ) -> Picture:
+    ) -> Blended:
         """`means2d` equals the footprints' own, and is where the centres' gradient goes."""
         ...
 

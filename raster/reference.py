@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .records import AbsgradSink, Footprints, Options, Picture, Splats, Views
+from .records import AbsgradSink, Blended, Footprints, Options, Splats, Views
 
 MIN_ALPHA = 1 / 255
 MAX_ALPHA = 0.999
@@ -129,7 +129,7 @@ class ReferenceProjection:
 
     def blend(
         self, means2d: Tensor, backgrounds: Tensor | None, on_absgrad: AbsgradSink | None
-    ) -> Picture:
+    ) -> Blended:
         absgrad = None
         if on_absgrad and means2d.requires_grad:
             absgrad, means2d = torch.zeros_like(means2d), means2d.clone()
@@ -143,7 +143,7 @@ class ReferenceProjection:
         color, transmittance = layers[..., :-1], layers[..., -1:]
         if backgrounds is not None:
             color = color + transmittance * backgrounds[:, None, None]
-        return Picture(color, transmittance)
+        return Blended(color, transmittance)
 
     def _draw(self, camera: int, means2d: Tensor, absgrad: Tensor | None) -> Tensor:
         f, colors = self.footprints, self._colors[camera]

@@ -6,8 +6,9 @@ from functools import partial
 
 from ..codec.video.cuda import VIDEO_KERNELS
 from ..codec.video.devices import VIDEO_CHECKS
-from ..raster.backends import native_backends
-from ..raster.cpu.machine import usable_cores
+from ..raster.backends import NativeRasterizer, find_rasterizer
+from ..raster.cpu.kernels import CpuKernels
+from ..raster.cpu.machine import instruction_sets, make_machine, usable_cores
 from ..raster.cuda.checks import RASTER_CHECKS
 from ..raster.cuda.device import Kernel
 from ..raster.cuda.kernel_table import usual_kernels
@@ -17,7 +18,7 @@ from ..raster.cuda.source import Source
 from ..raster.records import BackendUnavailableError, NoUsableGpuError, Rasterizer
 from ..raster.selfcheck import MAX_GRADIENT_ERROR, MIN_PSNR, self_check
 from ..splat.backends.cuda.checks import TRAINING_CHECKS
-from ..splat.backends.cuda.fused_step import TRAINING_KERNELS
+from ..splat.backends.cuda.kernel_table import training_kernels
 from ..splat.errors import InputError
 from .console.progress import say
 from .console.tables import Row, print_facts, print_table
@@ -31,11 +32,9 @@ def check_backends() -> bool:
     print_facts(describe_system())
     rows: list[Row] = []
     remedies: list[str] = []
-    for name, backend in native_backends().items():
+    for name, rasterizer in rasterizers().items():
         try:
-            if isinstance(backend, BackendUnavailableError):
-                raise backend
-            rows.append({"back end": name, **_against_reference(backend)})
+            rows.append({"back end": name, **_against_reference(find_rasterizer(rasterizer))})
         except BackendUnavailableError as error:
             broken = name == "cuda" and not isinstance(error, NoUsableGpuError)
             verdict = f"{'FAILED' if broken else 'not available'}: {error.reason}"
@@ -54,6 +53,15 @@ def check_backends() -> bool:
     return passed
 
 
+def rasterizers() -> dict[str, Rasterizer | str]:
+    """Returns the CPU's for each instruction set, and the names of those that may not load."""
+    on_cpu = {
+        f"cpu ({simd})": NativeRasterizer(CpuKernels(make_machine(simd)))
+        for simd in instruction_sets()
+    }
+    return {**on_cpu, "cuda": "cuda", "gsplat": "gsplat"}
+
+
 def _against_reference(backend: Rasterizer) -> Row:
     check = self_check(backend)
     return {
@@ -64,7 +72,7 @@ def _against_reference(backend: Rasterizer) -> Row:
 
 
 def _check_families() -> list[Row]:
-    """A row for each name, with its first failure. None without a card that opens."""
+    """Returns a row for each family's name, with its first failure, or none if no card opens."""
     try:
         card = load_card(None, ALL_CHECKS)
     except BackendUnavailableError:
@@ -78,7 +86,7 @@ def _check_families() -> list[Row]:
 
 
 def shipped_kernels() -> list[Kernel]:
-    return [*usual_kernels(), *TRAINING_KERNELS, *VIDEO_KERNELS]
+    return [*usual_kernels(), *training_kernels(), *VIDEO_KERNELS]
 
 
 def shipped_sources() -> list[Source]:
@@ -130,5 +138,6 @@ def _variant(source: Source) -> str:
     if (degree := defines.get("TS_SH_DEGREE")) is not None:
         return "no SH" if degree < 0 else f"SH degree {degree}"
     if "TS_CHANNELS" not in defines:
-        return "surfaces" if defines.get("TS_SURFACE") else ""
+        extras = {"surfaces": "TS_SURFACE", "depth": "TS_DEPTH"}
+        return ", ".join(label for label, define in extras.items() if defines.get(define))
     return f"channels: {defines['TS_CHANNELS']}" + ", clipped" * defines["TS_CLIPPED"]

@@ -8,8 +8,9 @@ from typing import Protocol
 
 from ..codec import read_scene
 from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
+from ..splat.backends.backend import Backend
 from ..splat.gaussians import Gaussians, Vector
-from ..splat.rendering.renderer import Easel, Renderer
+from ..splat.rendering.renderer import Renderer
 
 
 class Frames(Protocol):
@@ -47,7 +48,7 @@ class Clip:
 
     file: Path
     frames: Frames
-    easel: Easel
+    backend: Backend
     near_plane: float
     origin: Vector
     lost: list[range] = field(default_factory=list)  # as far as is known, in order
@@ -60,7 +61,7 @@ class Clip:
         if self._lost_around(number):
             return None
         for _, frame in self.frames.numbered(number, number + 1):
-            return Renderer(frame.moved_to(self.origin), self.easel, self.near_plane)
+            return Renderer(frame.moved_to(self.origin), self.backend, self.near_plane)
         while not self._lost_around(number):
             self._find_lost_run(number)
         return None

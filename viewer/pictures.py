@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..splat.camera import Camera
 from ..splat.gaussians import Vector
-from ..splat.rendering.renderer import Layers, Renderer
+from ..splat.picture import Picture
+from ..splat.rendering.renderer import Renderer
 
 # From dark to bright, so that it also reads in grey.
 RAMP = (12, 10, 48), (70, 32, 130), (176, 52, 118), (240, 112, 60), (252, 204, 72), (255, 252, 220)
@@ -36,7 +37,7 @@ def jpeg(pixels: np.ndarray, quality: int) -> bytes:
     return _encoded(pixels, "JPEG", quality=quality, subsampling=0)
 
 
-def depth_range(views: Iterable[Layers]) -> tuple[float, float]:
+def depth_range(views: Iterable[Picture]) -> tuple[float, float]:
     """The nearest and the furthest depth, but for a few pixels."""
     samples = []
     for layers in views:
@@ -50,7 +51,7 @@ def depth_range(views: Iterable[Layers]) -> tuple[float, float]:
     return near, max(far, near * 1.001)
 
 
-def depth_picture(layers: Layers, near: float, far: float, background: Vector) -> np.ndarray:
+def depth_picture(layers: Picture, near: float, far: float, background: Vector) -> np.ndarray:
     """Near is bright. The scale is logarithmic, so a backdrop does not flatten the subject."""
     nearness = (far / layers.depth.clamp(near, far)).log_() / math.log(far / near)
     levels = torch.from_numpy(to_bytes(nearness.nan_to_num_())).int()
@@ -59,7 +60,7 @@ def depth_picture(layers: Layers, near: float, far: float, background: Vector) -
     return to_bytes(colors.lerp_(colors.new_tensor(background), clear))
 
 
-def opacity_picture(layers: Layers) -> np.ndarray:
+def opacity_picture(layers: Picture) -> np.ndarray:
     return np.repeat(to_bytes(layers.alpha)[..., None], 3, axis=2)
 
 

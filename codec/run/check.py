@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from ...splat.backends.steppers import make_stepper
+from ...splat.backends.registry import get_backend
 from ...splat.camera import downscaled_size
 from ...splat.datasets.consistency.initial_scene import align_scene
 from ...splat.datasets.coordinates import choose_origin
@@ -78,7 +78,7 @@ def check_capture(
     folder = None if output is None else RunFolder(Path(output).expanduser())
     settings = chosen.settings()
     cluster = cluster_for(cluster, chosen, folder.path if folder else Path())
-    backend = make_stepper(cluster.backend if cluster else chosen.value("backend"))
+    backend = get_backend(cluster.backend if cluster else chosen.value("backend"), training=True)
     plan = cluster.plan() if cluster else None
     if plan and settings.surface:
         cause = "it needs the whole scene on one device."

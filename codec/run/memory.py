@@ -15,8 +15,8 @@ import torch
 
 from ...raster.cpu.machine import default_machine
 from ...splat import Camera, View
+from ...splat.backends.backend import Backend
 from ...splat.backends.parameters import STATE_FIELDS, value_fields
-from ...splat.backends.step import Stepper
 from ...splat.datasets.memory import PLAIN_BYTES, decoding_threads, memory_budget
 from ...splat.errors import argument
 from ...splat.io.memory import PROGRAM_BYTES, require_room
@@ -84,13 +84,13 @@ class MemoryEstimate:
 def estimate_memory(
     photos: PhotoMemory,
     settings: Settings,
-    stepper: Stepper,
+    backend: Backend,
     plan: Plan | None = None,
     initial_count: int = 0,
 ) -> MemoryEstimate:
     """`initial_count` is the number of Gaussians that the run starts from."""
     gaussians = settings.max_gaussians or max(
-        _fitted_count(photos, settings, stepper), initial_count
+        _fitted_count(photos, settings, backend), initial_count
     )
     workers, limit = (plan.workers, plan.max_resident) if plan else (1, None)
     here, row = plan.local_workers if plan else 1, _row_bytes(settings)
@@ -111,7 +111,7 @@ def estimate_memory(
     copies = plan.photo_copy_bytes(used, largest) if plan else used * SHRUNK_SHARE
     kept = photos.pixel_bytes + copies
     # A card's scene passes through the host when it is loaded and saved.
-    on_host = stepper.device.type == "cpu"
+    on_host = backend.device.type == "cpu"
     pictures = here * step + scoring if on_host else largest * STEP_BYTES
     first = 0 if plan else initial_count * gaussian_bytes(settings.sh_degree)
     retained = min(photos.loading_bytes + photos.solving_bytes, RETAINED_BYTES)
@@ -162,10 +162,10 @@ def _program_bytes() -> float:
     return max(PROGRAM_BYTES, psutil.Process().memory_info().rss if for_gpus else 0)
 
 
-def _fitted_count(photos: PhotoMemory, settings: Settings, stepper: Stepper) -> int:
+def _fitted_count(photos: PhotoMemory, settings: Settings, backend: Backend) -> int:
     views = [view for size, count in photos.sizes.items() for view in [_blank(*size)] * count]
     trained = views[: max(round(len(views) * (1 - photos.held_out_share)), 1)]
-    schedule = Schedule(settings, trained, stepper.pixels_per_second)
+    schedule = Schedule(settings, trained, backend.pixels_per_second)
     return round(schedule.seed_count() / hyperparameters.SEED_SHARE)
 
 

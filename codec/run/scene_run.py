@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self
 
-from ...splat.backends.steppers import make_stepper
+from ...splat.backends.registry import get_backend
 from ...splat.errors import InputError, argument
 from ...splat.io.memory import memory_errors
 from ...splat.sfm.protocol import OnProgress
@@ -115,7 +115,9 @@ class SceneRun(Run):
         plan = cluster.plan() if cluster else None
         self._is_shared = plan is not None
         backend: Any = cluster.backend if cluster else options.value("backend")
-        on_host = (plan.backend if plan else make_stepper(backend).device.type) == "cpu"
+        on_host = (
+            plan.backend if plan else get_backend(backend, training=True).device.type
+        ) == "cpu"
         if cluster and plan:
             backend = stack.enter_context(cluster)
             log_warnings(cluster.notes())

@@ -93,7 +93,7 @@ def score_frame(
         return scores | {"lpips": found.lpips} if lpips else scores
 
     # torch has one thread here, and SSIM is most of the work. LPIPS's network cannot be shared.
-    is_parallel = renderer.easel.name == "cpu" and not lpips
+    is_parallel = renderer.backend.name == "cpu" and not lpips
     with ThreadPoolExecutor(default_machine().threads if is_parallel else 1) as pool:
         cameras = list(pool.map(scored, frame.held_out_views))
     return {**_means(cameras), "held_out": cameras} if cameras else {}

@@ -12,7 +12,7 @@ from threading import Event
 from typing import Any
 
 from ...splat import View
-from ...splat.backends.steppers import make_stepper
+from ...splat.backends.registry import get_backend
 from ...splat.datasets.files import name_list
 from ...splat.datasets.video.load import Footage, load_footage
 from ...splat.dynamic.state import State
@@ -116,7 +116,7 @@ class VideoRun(Run):
     def _open(self, stack: ExitStack) -> None:
         start = self._read_saved() if self._resume else None
         options, settings = self._options, self._options.settings()
-        on_host = make_stepper(options.value("backend")).device.type == "cpu"
+        on_host = get_backend(options.value("backend"), training=True).device.type == "cpu"
         if on_host:
             refuse_too_many(settings, remedy="Give fewer.")
         footage = self._load()

@@ -2,7 +2,7 @@
 
 import torch
 
-from ...raster.backends import gpu_or_none
+from ...raster.backends import gpu_or_none, load_backend
 from ...raster.cuda.checked import Check
 from ...raster.cuda.loading import load_card
 from ...splat.gaussians import Gaussians
@@ -21,11 +21,9 @@ def video_backend_for(device: torch.device) -> VideoBackend:
 
 
 def video_backend_named(backend: str) -> VideoBackend:
-    """For auto, cpu or cuda, on torch's current card."""
-    if backend == "cpu":
-        return CpuVideo()
+    """Uses torch's current card. Raises ValueError or BackendUnavailableError."""
     gpu = torch.device("cuda")
-    return cuda_video_backend(gpu) if backend == "cuda" else video_backend_for(gpu)
+    return load_backend(backend, CpuVideo, lambda: cuda_video_backend(gpu), "code video")
 
 
 def cuda_video_backend(device: torch.device) -> CudaVideo:

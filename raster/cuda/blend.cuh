@@ -47,7 +47,7 @@ struct BlendJob {
   Projected projected;
   Tiles tiles;
   Picture image, transmittance;
-  const float* background;  // [kChannels], or null for `plain_background`
+  const float* background;  // [kChannels], or null for `plain_background` and then zeros
   float plain_background[3];
   int write_alpha;                  // in place of the transmittance; not for the backward pass
   Checkpoint* segment_checkpoints;  // the pixels as they enter a segment: see `Quad::checkpoints`
@@ -58,7 +58,8 @@ struct BlendJob {
   Cell cell;        // only with TS_CLIPPED
 
   TS_INLINE float behind(int channel) const {
-    return background ? background[channel] : plain_background[min(channel, 2)];
+    if (background) return background[channel];
+    return channel < 3 ? plain_background[min(channel, 2)] : 0;
   }
 };
 

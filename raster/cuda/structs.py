@@ -16,7 +16,7 @@ class Projected(Struct):
     stride: int
 
     @staticmethod
-    def of(rows: Array, boxes: Array) -> "Projected":
+    def of(rows: Array, boxes: Pointer) -> "Projected":
         return Projected(rows=rows, boxes=boxes, padded=rows.shape[0], stride=rows.shape[1])
 
 

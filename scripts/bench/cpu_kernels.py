@@ -12,7 +12,7 @@ from ...raster import rasterization
 from ...raster.cpu.machine import default_machine, instruction_sets, make_machine
 from ...raster.records import Options
 from ...splat import Camera, Capture, Gaussians
-from ...splat.backends.cpu.fused_step import CpuStepper
+from ...splat.backends.cpu.backend import CpuBackend
 from ...splat.backends.parameters import Parameters
 from ...splat.backends.step import LearningRates, Step
 from ...splat.backends.targets import target_of
@@ -38,7 +38,7 @@ TECHNIQUES: dict[str, dict[str, int]] = {
 class Profile:
     """One way of running the step, and its means over the views."""
 
-    stepper: CpuStepper
+    backend: CpuBackend
     milliseconds: dict[str, float] = field(default_factory=dict)
     entries: int = 0
     pairs: int = 0
@@ -47,7 +47,7 @@ class Profile:
         return sum(self.milliseconds[stage] for stage in stages or self.milliseconds)
 
     def nanoseconds_a_pair(self, stage: str) -> float:
-        return self.milliseconds[stage] * 1e6 * self.stepper.machine.threads / max(self.pairs, 1)
+        return self.milliseconds[stage] * 1e6 * self.backend.machine.threads / max(self.pairs, 1)
 
 
 def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, list[Row]]]:
@@ -59,15 +59,15 @@ def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, lis
     ]
     most = default_machine().threads
     counts = sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
-    threads = _measure({str(n): _stepper(threads=n) for n in counts}, table, steps)
+    threads = _measure({str(n): _backend(threads=n) for n in counts}, table, steps)
     yield "A training step, by stage (ms)", _stage_rows(threads)
-    isas = _measure({name: _stepper(name) for name in instruction_sets()}, table, steps)
+    isas = _measure({name: _backend(name) for name in instruction_sets()}, table, steps)
     yield (
         "Instruction sets, on one thread",
         [_isa_row(n, p, isas["plain"]) for n, p in isas.items()],
     )
     variants = _measure(
-        {name: _stepper(None, 1, **t) for name, t in TECHNIQUES.items()}, table, steps
+        {name: _backend(None, 1, **t) for name, t in TECHNIQUES.items()}, table, steps
     )
     base = variants["everything on"]
     yield "Techniques, on one thread", [_technique_row(n, p, base) for n, p in variants.items()]
@@ -77,27 +77,27 @@ def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, lis
     )
 
 
-def _stepper(simd: str | None = None, threads: int = 1, **techniques: int) -> CpuStepper:
-    stepper = CpuStepper(make_machine(simd, threads))
+def _backend(simd: str | None = None, threads: int = 1, **techniques: int) -> CpuBackend:
+    backend = CpuBackend(make_machine(simd, threads))
     for name, value in techniques.items():
-        setattr(stepper.frame.techniques, name, value)
-    return stepper
+        setattr(backend.compositor.frame.techniques, name, value)
+    return backend
 
 
 def _measure(
-    steppers: dict[str, CpuStepper], table: Parameters, steps: list[Step]
+    backends: dict[str, CpuBackend], table: Parameters, steps: list[Step]
 ) -> dict[str, Profile]:
-    profiles = {name: Profile(stepper) for name, stepper in steppers.items()}
+    profiles = {name: Profile(backend) for name, backend in backends.items()}
     fastest: dict[tuple[str, int, str], float] = {}
     for round_number in range(ROUNDS):
         for name, profile in profiles.items():
             for view, step in enumerate(steps):
-                profile.stepper.run(table, step)
-                for stage, seconds in profile.stepper.stage_seconds.items():
+                profile.backend.start(table, step)
+                for stage, seconds in profile.backend.stage_seconds.items():
                     key = name, view, stage
                     fastest[key] = min(seconds, fastest.get(key, math.inf))
                 if round_number == 0:
-                    counts = profile.stepper.frame.counts()
+                    counts = profile.backend.compositor.frame.counts()
                     profile.entries += counts.entries // len(steps)
                     profile.pairs += counts.pairs // len(steps)
     for (name, _, stage), seconds in fastest.items():

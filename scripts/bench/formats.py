@@ -12,9 +12,10 @@ from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
 from ...codec.run.plots import Point, chart
 from ...splat import Camera, Capture, Gaussians, InputError
+from ...splat.backends.registry import get_backend
 from ...splat.rendering.evaluation import comparison_views, psnr_between, score
 from ...splat.rendering.framing import frame_scene
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Scene
 from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
@@ -31,7 +32,7 @@ class FormatBench:
     """With a capture, the scene is scored on its held-out photos too."""
 
     def __init__(self, path: Path, capture: Capture | None) -> None:
-        self._scene, self._capture, self._easel = read_scene(path), capture, find_easel()
+        self._scene, self._capture, self._backend = read_scene(path), capture, get_backend()
         if capture:
             self._scene = self._scene.moved_to(capture.origin)
         if not len(self._scene):
@@ -99,7 +100,7 @@ class FormatBench:
         yield "compressed PLY", ".compressed.ply", write_scene
 
     def _renderer(self, scene: Scene) -> Renderer:
-        return Renderer(scene, self._easel, self._framing.near_plane)
+        return Renderer(scene, self._backend, self._framing.near_plane)
 
     def _held_out_psnr(self, renderer: Renderer) -> float:
         views = self._capture.held_out_views if self._capture else []

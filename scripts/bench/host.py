@@ -15,15 +15,16 @@ from ...codec.run.history import History
 from ...codec.run.saving import Saver
 from ...codec.run.scene_run import CHECKPOINT_INTERVAL, train_steps
 from ...raster import rasterization
+from ...raster.backends import NativeRasterizer
 from ...raster.cpu import _native
 from ...raster.cuda.device import Command, Kernel, Launch, Replay
 from ...raster.cuda.frame import HEADER, Report
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.cuda.recording import addresses_of, native_replay
-from ...raster.native import rasterizer_of
 from ...splat import Capture, Settings, Trainer, View
-from ...splat.backends import evidence
-from ...splat.backends.cuda.fused_step import CudaStepper
+from ...splat.backends import camera_stats
+from ...splat.backends.cpu.backend import CpuBackend
+from ...splat.backends.cuda.backend import CudaBackend
 from ..console.tables import Row
 from ..console.training import show_steps
 from .generated_scene import generated_scene, orbit
@@ -40,7 +41,9 @@ _REPORT = Report._make([0] * len(Report._fields))._replace(
 
 class _Answer:
     def __init__(self, sums: float) -> None:
-        self._data = HEADER.pack(*_REPORT) + np.full(evidence.FLOATS, sums, np.float32).tobytes()
+        self._data = (
+            HEADER.pack(*_REPORT) + np.full(camera_stats.FLOATS, sums, np.float32).tobytes()
+        )
 
     def ready(self) -> bool:
         return True
@@ -110,9 +113,9 @@ def _training(settings: Settings) -> IdleCard:
         View(str(i), Path(), camera, pixels) for i, camera in enumerate(orbit(_PHOTOS, *_SIZE))
     ]
     capture = Capture(tuple(views), np.zeros((0, 3), np.float32), np.zeros((0, 3), np.uint8))
-    stepper = CudaStepper(card)
-    stepper.name = "cpu"  # which then draws the few pictures that score the run's progress
-    trainer = Trainer(capture, settings, generated_scene(_GAUSSIANS), stepper=stepper)
+    backend = CudaBackend(card)
+    backend.draw = CpuBackend().draw  # for the few pictures that score the run's progress
+    trainer = Trainer(capture, settings, generated_scene(_GAUSSIANS), backend=backend)
     saver = Saver(trainer, lambda: None, CHECKPOINT_INTERVAL)
     show_steps("Training", train_steps(trainer, History(), saver, Event()))
     return card
@@ -121,7 +124,10 @@ def _training(settings: Settings) -> IdleCard:
 def _drawing(calls: int) -> IdleCard:
     card, splats = IdleCard(), generated_scene(_GAUSSIANS).splats(IdleCard.torch_device)
     gaussians = splats.means, splats.quats, splats.scales, splats.opacities, splats.colors[0]
-    view, backend = orbit(1, *_SIZE)[0].views(card.torch_device), rasterizer_of(CudaKernels(card))
+    view, backend = (
+        orbit(1, *_SIZE)[0].views(card.torch_device),
+        NativeRasterizer(CudaKernels(card)),
+    )
     camera = view.viewmats, view.intrinsics, view.width, view.height
     for _ in range(calls):
         rasterization(*gaussians, *camera, sh_degree=splats.sh_degree, backend=backend)

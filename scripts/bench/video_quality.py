@@ -17,9 +17,10 @@ from ...codec.video.frame_files import frame_files
 from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat import Gaussians, InputError
+from ...splat.backends.registry import get_backend
 from ...splat.rendering.evaluation import comparison_views, decibels
 from ...splat.rendering.framing import frame_scene
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
 from ..opening.cameras import cameras_for
@@ -50,7 +51,7 @@ class VideoBench:
         first = self._frame(0)
         named = cameras_for(first, file, None, moving=True).named
         cameras = [one.camera for one in named if one.held_out] or [one.camera for one in named]
-        self._framing, self._easel = frame_scene(first, cameras), find_easel()
+        self._framing, self._backend = frame_scene(first, cameras), get_backend()
         self._views = comparison_views(cameras, self._framing)[::2]
         self._judged = sorted({0, self._count // 2 - 1, self._count - 1} - {-1})
         self._pictures = [self._draw(self._frame(number)) for number in self._judged]
@@ -114,7 +115,7 @@ class VideoBench:
         }
 
     def _draw(self, frame: Gaussians) -> np.ndarray:
-        renderer = Renderer(frame, self._easel, self._framing.near_plane)
+        renderer = Renderer(frame, self._backend, self._framing.near_plane)
         return np.concatenate(
             [renderer.draw(v).color.clamp(0, 1).cpu().numpy().ravel() for v in self._views]
         )

@@ -11,7 +11,7 @@ import torch
 
 from ...codec import VideoReader, VideoWriter, read_scene, write_scene
 from ...splat import Gaussians
-from ...splat.rendering.renderer import find_easel
+from ...splat.backends.registry import get_backend
 from ..console.tables import Row
 from .generated_scene import generated_scene, swayed
 
@@ -24,7 +24,7 @@ JITTER = 0.05  # about a quantiser's step
 def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES) -> list[Row]:
     rows: list[Row] = []
     for count, degree in sizes:
-        scene = source_scene(count, degree, find_easel().device)
+        scene = source_scene(count, degree, get_backend().device)
         with tempfile.TemporaryDirectory() as folder:
             files = _file_rates(scene, Path(folder, "frame.ply"))
             for name, sequence in SEQUENCES.items():

@@ -13,6 +13,7 @@ from ...codec.cameras_json import NamedCamera
 from ...codec.checks import require_room_to_convert
 from ...codec.formats import SceneFormat, input_format, open_scene, output_format
 from ...codec.spz.container import STANDARD_AXES, axes_matrix, load, states_axes
+from ...splat.backends.registry import get_backend
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
@@ -20,7 +21,7 @@ from ...splat.io.memory import memory_errors
 from ...splat.io.staging import claimed_file
 from ...splat.rendering.evaluation import MAX_PSNR, comparison_views, fills, psnr_between
 from ...splat.rendering.framing import Framing, frame_scene
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ..commands.convert_scene import ConvertOptions
 from ..console.progress import say
 from ..opening.cameras import SceneCameras, cameras_for
@@ -31,7 +32,7 @@ from ..system import check_environment
 def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    source, easel = file_of(source), find_easel(options.backend)
+    source, backend = file_of(source), get_backend(options.backend)
     reading, writing = _keywords(source, target, options)
     with claimed_file(target, options.overwrite, "OUT"), memory_errors():
         scene = read_scene(source, **reading)
@@ -51,7 +52,7 @@ def run_conversion(source: Path, target: Path, options: ConvertOptions) -> None:
         result = open_scene(target)
         print(described)
         print(f"{_describe(target, len(result), result.sh_degree)}, written in {seconds:.1f} s")
-        before, after = (Renderer(one, easel, framing.near_plane) for one in (scene, result))
+        before, after = (Renderer(one, backend, framing.near_plane) for one in (scene, result))
         views, kind = _views_to_judge_by(before, cameras, framing)
         psnr = psnr_between(before, after, views)
     error = "none that shows" if psnr >= MAX_PSNR else f"{psnr:.1f} dB PSNR"

@@ -17,12 +17,12 @@ from ...codec.video.quantisation import DEFAULT_QUALITY
 from ...codec.video.reader import LOST_REMEDY, describe_lost
 from ...codec.video.records import DEFAULT_FPS
 from ...codec.video.writer import DEFAULT_KEY_INTERVAL
+from ...splat.backends.registry import refusing_unavailable
 from ...splat.errors import InputError
 from ...splat.io.atomic import clear_abandoned
 from ...splat.io.memory import memory_errors
 from ...splat.io.staging import check_target, claimed_file, staged
 from ...splat.rendering.framing import frame_scene
-from ...splat.rendering.renderer import refusing_unavailable
 from ..commands.encode_video import EncodeOptions
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, amount, say

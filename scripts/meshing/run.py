@@ -87,7 +87,7 @@ def _open(options: MeshOptions) -> OpenedScene:
         own = cameras_for(scene, opened.file, None, quiet=True).named
         cameras = _with_the_run_s_split(cameras, own)
     framing = frame_scene(scene, [one.camera for one in cameras if not one.held_out], options.up)
-    renderer = Renderer(scene, opened.renderer.easel, framing.near_plane)
+    renderer = Renderer(scene, opened.renderer.backend, framing.near_plane)
     return OpenedScene(
         opened.file, renderer, framing, cameras, cameras_source=opened.cameras_source
     )

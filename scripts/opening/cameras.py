@@ -11,6 +11,7 @@ import numpy as np
 
 from ...codec.cameras_json import NamedCamera, cameras_beside, given_cameras, read_cameras
 from ...codec.formats import read_in_pieces
+from ...splat.backends.registry import get_backend
 from ...splat.datasets.images.decode import UnreadableImageError
 from ...splat.datasets.images.resize import resize_area
 from ...splat.datasets.images.views import view_pixels
@@ -23,7 +24,7 @@ from ...splat.rendering.belonging import (
 )
 from ...splat.rendering.evaluation import shows_anything
 from ...splat.rendering.framing import is_generated, near_plane_at
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ...splat.rendering.subject import sample_of
 from ...splat.scene import Scene
 from ..console.progress import amount, say
@@ -63,7 +64,7 @@ def cameras_for(
     that this process does not hold.
     """
     tell = (lambda _: None) if quiet else say
-    renderer_of = renderer_of or partial(Renderer, scene, find_easel("cpu"))
+    renderer_of = renderer_of or partial(Renderer, scene, get_backend("cpu"))
     if given is not None:
         source, named = given_cameras(given.expanduser(), scene.origin)
         if len(scene) and (doubt := _Pairing(scene, named, renderer_of).judge_given(file, source)):

@@ -11,11 +11,12 @@ from ...codec.formats import open_scene, read_in_pieces, scene_file
 from ...codec.run.folder import RunFolder
 from ...distributed.model import ShardedModel
 from ...splat.backends.parameters import Parameters
+from ...splat.backends.registry import get_backend
 from ...splat.errors import InputError
 from ...splat.gaussians import DETAILS, Vector
 from ...splat.io.memory import memory_errors
 from ...splat.rendering.framing import Framing, frame_scene
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Pieces
 from ...splat.train.settings import MAX_SH_DEGREE
 from ..console.progress import say
@@ -39,12 +40,12 @@ class OpenedScene:
 def open_to_draw(path: Path, cameras: Path | None, up: Vector | None, backend: str) -> OpenedScene:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    easel, file = find_easel(backend), file_of(path.expanduser())
+    chosen, file = get_backend(backend), file_of(path.expanduser())
     with memory_errors():
         scene = open_scene(file)
         found = cameras_for(scene, file, cameras)
         framing = frame_scene(scene, [one.camera for one in found.named], up)
-        renderer = Renderer(scene, easel, framing.near_plane)
+        renderer = Renderer(scene, chosen, framing.near_plane)
     return OpenedScene(file, renderer, framing, found.named, cameras_source=found.source)
 
 

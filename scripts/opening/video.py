@@ -15,11 +15,12 @@ from ...codec.video import records
 from ...codec.video.frame_files import frame_files
 from ...codec.video.reader import LOST_REMEDY
 from ...codec.video.records import DEFAULT_FPS
+from ...splat.backends.registry import get_backend
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.memory import memory_errors
 from ...splat.rendering.framing import frame_scene
-from ...splat.rendering.renderer import Renderer, find_easel
+from ...splat.rendering.renderer import Renderer
 from ...viewer.clip import Clip, FolderFrames, Frames
 from ..console.progress import say
 from ..system import check_environment
@@ -90,13 +91,13 @@ def open_video(
 ) -> Iterator[OpenedVideo]:
     check_environment()
     torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
-    easel = find_easel(backend)
+    chosen = get_backend(backend)
     with frames_of(path) as frames:
         with memory_errors():
             scene = first_scene(path, frames)
             found = cameras_of(path, cameras, scene)
             framing = frame_scene(scene, [one.camera for one in found.named], up)
-            renderer = Renderer(scene, easel, framing.near_plane)
+            renderer = Renderer(scene, chosen, framing.near_plane)
         file = path.resolve() if path.is_dir() else path  # new files are named after it
-        clip = Clip(path, frames, easel, framing.near_plane, scene.origin)
+        clip = Clip(path, frames, chosen, framing.near_plane, scene.origin)
         yield OpenedVideo(file, renderer, framing, found.named, clip, cameras_source=found.source)

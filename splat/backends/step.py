@@ -1,24 +1,28 @@
-"""What the trainer hands to whoever draws and updates: one photo, and how to learn from it."""
+"""What a training step is given (one photo, and how to learn from it), and what it returns."""
 
+import functools
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from ...raster.records import Options
 from ..camera import Camera
 from ..datasets.capture import View
 from ..gaussians import Vector
-from .parameters import Parameters
+from ..picture import Picture
+
+# A user's loss. It is given the view at the size being trained, and returns one number.
+Loss = Callable[[Picture, View], Tensor | float]
 
 CLIPPED = 0.98  # where a photo is this bright, the scene may be brighter; JPEG blurs the last bits
 
 
 class LearningRates(NamedTuple):
-    """In the order of math/adam.h."""
+    """The fields are in the order of math/adam.h."""
 
     mean: float  # per unit of depth
     quat: float
@@ -37,11 +41,11 @@ class LearningRates(NamedTuple):
 
 
 class SurfaceWeights(NamedTuple):
-    """Of the terms in surface.py. In the order of math/facing.h."""
+    """The weights of the terms in losses/surface.py, in the order of math/facing.h."""
 
     spread: float
-    tolerance: float  # the spread, as a share of the depth, past which its pull weakens
-    edge: float  # and that past which a pixel is taken to straddle an edge, and counts for less
+    tolerance: float  # the spread, as a share of the depth, past which its gradient weakens
+    edge: float  # the spread past which a pixel is taken to straddle an edge, and counts for less
     normal: float
     solid: float
     # Drifts, as shares of Adam's rates. A gradient that keeps its sign outruns them.
@@ -65,14 +69,14 @@ class Step:
     sh_degree: int
     ssim_weight: float
     rates: LearningRates
-    statistics: bool  # whether growth still needs them
+    statistics: bool  # whether to gather the sums that densification reads
     gain: Vector | None = None  # the photo's exposure over the scene's, in red, green and blue
-    measure: bool = False  # whether the outcome should hold evidence
+    measure: bool = False  # whether the outcome should hold CameraStats
     surface: SurfaceWeights | None = None
 
     @property
     def exposure(self) -> tuple[float, float, float, float]:
-        """In the order of math/exposure.h."""
+        """The three gains and the white point, as math/exposure.h takes them."""
         return (1.0, 1.0, 1.0, math.inf) if self.gain is None else (*self.gain, CLIPPED)
 
     @property
@@ -84,57 +88,53 @@ class Step:
         return red, green, blue
 
 
+@functools.lru_cache(1)  # a step asks for the same ones several times
+def camera_floats(camera: Camera, options: Options) -> np.ndarray:
+    return camera.floats(options)
+
+
+class Channels(NamedTuple):
+    """What a step blends after the colour, in this order."""
+
+    surface: bool = False  # the five of losses/surface.py
+    depth: bool = False  # camera z, which a custom loss may read
+
+    @staticmethod
+    def of(step: Step, losses: Sequence[Loss]) -> "Channels":
+        return Channels(step.surface is not None, bool(losses))
+
+    @property
+    def count(self) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """With the colour's three."""
+        return 3 + 5 * self.surface + self.depth
+
+
+COLOR_ONLY = Channels()
+
+
+class Planes(NamedTuple):
+    """A step's picture or its gradient, in a back end's buffers."""
+
+    channels: Tensor  # [C, H, W]
+    transmittance: Tensor | None  # [H, W, 1]. A gradient has none if no loss reads it.
+
+    @property
+    def image(self) -> Tensor:
+        """The channels, seen as [H, W, C]."""
+        return self.channels.permute(1, 2, 0)
+
+
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """Of how a photo's exposure and pose differ from those that it was drawn with."""
+class CameraStats:
+    """Sums that say how a photo's exposure and pose differ from those that it was drawn with."""
 
     target: Target
-    sums: np.ndarray  # laid out in evidence.py
+    sums: np.ndarray  # laid out in camera_stats.py
 
 
 @dataclass(frozen=True)
 class Outcome:
-    loss: float  # against the photo alone
+    loss: float  # L1 and SSIM against the photo
     rejected: int  # Gaussians left alone because their gradient was not finite
-    evidence: Evidence | None = None
-
-
-class Stepper(Protocol):
-    """Draws the table, compares it with the photo, and updates it in place."""
-
-    name: str  # of the back end
-    device: torch.device  # where it wants the table
-    pixels_per_second: float  # a rough speed, to plan a timed run before it has measured its own
-
-    def start(self, table: Parameters, step: Step) -> None:
-        """The step may still be running, on a GPU, when this returns."""
-        ...
-
-    def outcomes(self, wait: bool) -> list[Outcome]:
-        """Of the steps that have ended since the last call. Only after a call with `wait` may the
-        table be read or replaced."""
-        ...
-
-    def release(self) -> None:
-        """Frees its working memory, and forgets the steps that have not been reported."""
-        ...
-
-
-class ImmediateStepper(ABC):
-    """A stepper whose steps end before `start` returns."""
-
-    def __init__(self) -> None:
-        self._outcomes: list[Outcome] = []
-
-    @abstractmethod
-    def run(self, table: Parameters, step: Step) -> Outcome: ...
-
-    def start(self, table: Parameters, step: Step) -> None:
-        self._outcomes.append(self.run(table, step))
-
-    def outcomes(self, wait: bool) -> list[Outcome]:
-        ended, self._outcomes = self._outcomes, []
-        return ended
-
-    def release(self) -> None:
-        self._outcomes = []
+    camera_stats: CameraStats | None = None
+    custom_loss: float = 0.0  # the sum of the user's losses

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from ...raster import rows as layout
-from ...raster.cpu.machine import default_machine
 from ...raster.native import BlendedView, Kernels
 from ...raster.records import Options
-from ..backends.cpu.stages import CpuStages
-from ..backends.cuda.loading import load_stages
 from ..backends.parameters import STATE_FIELDS, Parameters
+from ..backends.registry import get_fused_backend
 from ..backends.stages import Stages
 from ..camera import Camera
 from ..gaussians import Vector
@@ -83,7 +81,7 @@ def drawn(kernels: Kernels, projected: Projected, size: tuple[int, int], behind:
 
 
 def stages_named(backend: str) -> Stages:
-    return load_stages() if backend == "cuda" else CpuStages(default_machine())
+    return Stages(get_fused_backend(backend, "train video", training=True))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..backends.parameters import COLOR, GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT,
 from ..backends.step import Step, Target
 from ..datasets.capture import View
 from ..gaussians import Gaussians
-from ..rendering.renderer import Easel, Renderer
+from ..rendering.renderer import Renderer
 from ..train.hyperparameters import SSIM_WEIGHT
 from . import hyperparameters as hp
 from . import relocate
@@ -50,7 +50,7 @@ class FrameOptimizer:
     ) -> None:
         """`details` are the scenes' fields that are not tensors, and `steps` are for each frame."""
         self._context, self._details, self._steps, self._seed = context, details, steps, seed
-        self._easel = Easel.of(context.stages.name, context.stages.kernels)
+        self._backend = context.stages.backend
 
     def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> FrameState:
         """Returns the state after the first frame, from its scene and its training views."""
@@ -82,7 +82,7 @@ class FrameOptimizer:
         )
 
     def renderer(self, values: Tensor) -> Renderer:
-        return Renderer(self.scene(values), self._easel, self._context.near_plane)
+        return Renderer(self.scene(values), self._backend, self._context.near_plane)
 
     def advance(
         self, state: FrameState, views: Sequence[View | None]

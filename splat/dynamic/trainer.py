@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.steppers import make_stepper
+from ..backends.cpu.backend import one_torch_thread
+from ..backends.registry import get_backend
 from ..datasets.capture import Capture, View, is_from_other_loader, same_views, views_digest
 from ..datasets.files import name_list
 from ..datasets.video.load import Footage
@@ -26,7 +27,7 @@ from ..train.hyperparameters import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN
 from ..train.model import OneDevice
 from ..train.resume import shows_views
 from ..train.settings import Settings
-from ..train.trainer import Progress, Trainer, _one_torch_thread
+from ..train.trainer import Progress, Trainer
 from . import hyperparameters as hp
 from .color_calibration import color_corrected, estimate_gains
 from .compositor import FrameContext, stages_named
@@ -74,8 +75,8 @@ class VideoTrainer:
     ) -> None:
         _check_arguments(footage, settings, frame_steps)
         self.footage, self.settings, self._frame_steps = footage, settings, int(frame_steps)
-        self._stepper = make_stepper(backend)
-        self.backend_name, self.device = self._stepper.name, self._stepper.device
+        self._backend = get_backend(backend, training=True)
+        self.backend_name, self.device = self._backend.name, self._backend.device
         cameras = [view.camera for view in footage.first.training_views]
         self._dome = DomeConstraint.of(cameras, footage.first.up)
         self._notes: list[str] = []
@@ -167,7 +168,7 @@ class VideoTrainer:
             settings, max_gaussians=count - self._most_spares, exposure=False, refine_poses=False
         )
         views = tuple(map(color_corrected, capture.training_views, gains))
-        self._model = OneDevice(self._stepper)
+        self._model = OneDevice(self._backend)
         self.first = Trainer(replace(capture, views=views), settings, start, model=self._model)
 
     def _finish_first(self, first: Trainer) -> Frame:
@@ -178,7 +179,7 @@ class VideoTrainer:
         share = hp.SPARE_SHARE / (1 - hp.SPARE_SHARE)
         spares = min(self._most_spares, math.ceil(len(scene) * share))
         self._optimizer = self._make_optimizer(done.near_plane)
-        with _one_torch_thread():
+        with one_torch_thread():
             frame_state = self._optimizer.begin(scene, spares, first.capture.views)
         digest = views_digest(capture.training_views)
         self._state = State(frame_state, self._gains, done.near_plane, digest, {})
@@ -198,7 +199,7 @@ class VideoTrainer:
             color_corrected(view, gain) if isinstance(view, View) else None
             for view, gain in zip(training, self._state.gains, strict=True)
         ]
-        with _one_torch_thread():
+        with one_torch_thread():
             frame_state, report = self._optimizer.advance(self._state.frame_state, corrected)
         self._state = replace(self._state, frame_state=frame_state)
         figures = {**asdict(report), "train_seconds": time.perf_counter() - began}

@@ -6,17 +6,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..backends.backend import Backend
+from ..backends.registry import get_backend
 from ..camera import Camera
 from ..errors import InputError
 from ..gaussians import Gaussians, Vector
+from ..picture import Picture
 from .framing import near_plane_at, three_numbers
-from .renderer import Easel, Layers, Renderer, find_easel
+from .renderer import Renderer
 
 NEAR_PLANE_SAMPLES = 256  # Gaussians: only the order of magnitude of their distance matters
 
 # A back end's working memory is kept for as long as its scene lives. Nothing that was computed from
 # the scene is kept, since its tensors may change in place.
-_easels: WeakKeyDictionary[Gaussians, dict[str, Easel]] = WeakKeyDictionary()
+_backends: WeakKeyDictionary[Gaussians, dict[str, Backend]] = WeakKeyDictionary()
 
 
 class RendererSource(Protocol):
@@ -32,7 +35,7 @@ def render(
     background: Vector | None = None,
     near_plane: float | None = None,
     backend: str | RendererSource = "auto",
-) -> Layers:
+) -> Picture:
     """Returns the picture's `color` [H, W, 3], `alpha` [H, W] and `depth` [H, W], with no gradient.
 
     `camera` is relative to the scene's origin. The background is the scene's own unless it is
@@ -63,10 +66,10 @@ def renderer_for(
         raise InputError("near_plane", f"{near_plane} is not a distance.", "Leave it out.")
     if not isinstance(backend, str):
         return backend.renderer(scene, near_plane)
-    easels = _easels.setdefault(scene, {})
-    if backend not in easels:
-        easels[backend] = find_easel(backend)
-    return Renderer(scene, easels[backend], near_plane)
+    backends = _backends.setdefault(scene, {})
+    if backend not in backends:
+        backends[backend] = get_backend(backend)
+    return Renderer(scene, backends[backend], near_plane)
 
 
 def require_gaussians(scene: object) -> None:

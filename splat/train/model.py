@@ -1,19 +1,21 @@
 """Whoever holds the Gaussians that a trainer trains: one device, or many that act as one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
 
+from ..backends.backend import Backend
 from ..backends.parameters import Parameters
-from ..backends.step import Outcome, Step, Stepper
-from ..rendering.renderer import Easel, Renderer, find_easel
+from ..backends.step import Loss, Outcome, Step
+from ..rendering.renderer import Renderer
 from ..scene import InPieces
 from .densify.absgrad import most_opaque, refined
 
 
 class Model(Protocol):
-    """`start`, `outcomes` and `release` are a `Stepper`'s. The rest wait for no step."""
+    """`start`, `outcomes` and `release` are a `Backend`'s. The rest wait for no step."""
 
     name: str
     device: torch.device  # of those on this machine
@@ -26,7 +28,7 @@ class Model(Protocol):
         """With a `limit`, they are put in order, and only that many of the most opaque stay."""
         ...
 
-    def start(self, step: Step) -> None: ...
+    def start(self, step: Step, losses: Sequence[Loss] = ()) -> None: ...
 
     def outcomes(self, wait: bool) -> list[Outcome]: ...
 
@@ -48,12 +50,11 @@ class Model(Protocol):
 class OneDevice:
     trains_surfaces = True
 
-    def __init__(self, stepper: Stepper) -> None:
-        self.name, self.pixels_per_second = stepper.name, stepper.pixels_per_second
-        self.device = stepper.device
-        self.outcomes, self.release = stepper.outcomes, stepper.release
-        self._stepper, self._table = stepper, Parameters.empty(0)
-        self._easel: Easel | None = None
+    def __init__(self, backend: Backend) -> None:
+        self.name, self.pixels_per_second = backend.name, backend.pixels_per_second
+        self.device = backend.device
+        self.outcomes, self.release = backend.outcomes, backend.release
+        self._backend, self._table = backend, Parameters.empty(0)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -62,8 +63,8 @@ class OneDevice:
         whole = Parameters.joined(list(table.pieces()))
         self._table = (most_opaque(whole, limit) if limit else whole).to(self.device)
 
-    def start(self, step: Step) -> None:
-        self._stepper.start(self._table, step)
+    def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
+        self._backend.start(self._table, step, losses)
 
     def refine(self, count: int, fade: float) -> None:
         self._table = refined(self._table, count, fade)
@@ -76,5 +77,4 @@ class OneDevice:
         return self._table
 
     def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
-        self._easel = self._easel or find_easel(self.name)
-        return Renderer(replace(self._table.gaussians(), **details), self._easel, near_plane)
+        return Renderer(replace(self._table.gaussians(), **details), self._backend, near_plane)

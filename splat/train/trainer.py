@@ -3,8 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -15,9 +14,12 @@ import numpy as np
 import torch
 
 from ...raster.records import Options
+from ..backends.backend import Backend
+from ..backends.cpu.backend import one_torch_thread
+from ..backends.losses.custom import checked_losses
 from ..backends.parameters import Parameters
-from ..backends.step import Step, Stepper
-from ..backends.steppers import make_stepper
+from ..backends.registry import get_backend
+from ..backends.step import Loss, Step
 from ..backends.targets import target_of
 from ..datasets.capture import (
     Capture,
@@ -76,17 +78,19 @@ class Trainer:
         settings: Settings,
         start: InPieces[Gaussians] | Checkpoint | str | PathLike[str] | None = None,
         *,
-        backend: str = "auto",
-        stepper: Stepper | None = None,
+        backend: str | Backend = "auto",
+        losses: Iterable[Loss] = (),
         model: Model | None = None,
     ) -> None:
-        """The Gaussians live with `model`, or else on the one device of `stepper`."""
+        """The Gaussians live with `model`, or else on the one device of `backend`."""
         began = time.perf_counter()
         validate_capture(capture)
         if isinstance(start, str | PathLike):
             start = read_checkpoint(start)
-        self.capture, self.settings = capture, settings
-        self.model: Model = OneDevice(stepper or make_stepper(backend)) if model is None else model
+        self.capture, self.settings, self._losses = capture, settings, checked_losses(losses)
+        self.model: Model = (
+            OneDevice(get_backend(backend, training=True)) if model is None else model
+        )
         if settings.surface and not self.model.trains_surfaces:
             remedy = "Leave out --workers and --max-resident, and do not use torchrun."
             raise InputError("--surface", "it needs the whole scene on one device.", remedy)
@@ -102,7 +106,7 @@ class Trainer:
         if isinstance(start, Checkpoint):
             self._resume(start)
             return
-        with _one_torch_thread():
+        with one_torch_thread():
             scene, sky_count = self._first_scene(start)
             tables = Pieces(len(scene), lambda: map(self._table_of, scene.pieces()))
             self.model.fill(tables, settings.max_gaussians or MAX_GAUSSIANS)
@@ -275,7 +279,7 @@ class Trainer:
             measure=cameras.measuring(state.step, done),
             surface=schedule.surface(state, len(self.model)),
         )
-        self.model.start(step)
+        self.model.start(step, self._losses)
         state.step += 1
         self._take_outcomes(wait=False)
         if state.step % cameras.period == 0:
@@ -286,16 +290,15 @@ class Trainer:
         for outcome in self.model.outcomes(wait):
             state.rejected += outcome.rejected
             self.camera_optimizer.record(outcome)
-            if math.isfinite(outcome.loss):
-                before = state.loss or outcome.loss
-                state.loss = outcome.loss + (before - outcome.loss) * LOSS_SMOOTHING
+            if math.isfinite(loss := outcome.loss + outcome.custom_loss):
+                state.loss = loss + ((state.loss or loss) - loss) * LOSS_SMOOTHING
 
     def _refine(self) -> None:
         state = self.state
         self._surviving(lambda: self._take_outcomes(wait=True))
         count, fade = self._schedule.count(state), self._schedule.fade(state)
         state.densified_step, state.densified_seconds = state.step, state.seconds
-        with _one_torch_thread():
+        with one_torch_thread():
             if runs_out_of_memory(lambda: self.model.refine(count, fade)):
                 state.memory_limit = len(self.model)
 
@@ -319,14 +322,3 @@ class Trainer:
 
     def _random(self, stream: int, counter: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream, counter])
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """torch rounds differently at the seams between threads, and its idle threads spin."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

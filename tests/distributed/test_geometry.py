@@ -6,8 +6,9 @@ import torch
 
 from tilesplat.distributed.partition import Partition
 from tilesplat.distributed.routing import bounds_of, may_show
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.rendering.framing import look_at
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support.scene_files import cloud
 
@@ -45,4 +46,4 @@ def test_whatever_is_ruled_out_of_a_view_draws_nothing(field_of_view):
     bounds = np.array([bounds_of(scene.means[[i]], scene.log_scales[[i]]) for i in range(400)])
     ruled_out = torch.from_numpy(~may_show(camera, bounds))
     assert ruled_out.sum() > 200 or field_of_view > 2
-    assert not Renderer(scene.select(ruled_out), find_easel("cpu")).draw(camera).alpha.any()
+    assert not Renderer(scene.select(ruled_out), get_backend("cpu")).draw(camera).alpha.any()

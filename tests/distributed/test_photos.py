@@ -14,8 +14,8 @@ from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends.cpu.stages import CpuStages
 from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.backends.selfcheck import random_params_and_steps
 from tilesplat.splat.backends.targets import target_of
-from tilesplat.splat.backends.trial import random_table_and_steps
 
 from support.training import same_scene
 
@@ -43,7 +43,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
     """Three photos, with and without alpha, masks, corrections, paging, and room to keep them."""
     random = np.random.default_rng(seed)
     alpha, mask, corrected = (bool(seed >> bit & 1) for bit in range(3))
-    table, steps = random_table_and_steps(alpha=alpha, mask=mask, corrected=corrected)
+    table, steps = random_params_and_steps(alpha=alpha, mask=mask, corrected=corrected)
     batch = [
         replace(steps[index], target=target_of(steps[index].target.view, random.choice([1, 2, 3])))
         for index in random.integers(0, len(steps), 14)

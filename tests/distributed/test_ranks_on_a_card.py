@@ -8,8 +8,8 @@ from tilesplat.distributed.plan import Plan
 from tilesplat.distributed.process_group import start_group
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.backends.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 
 from support import sharded_checks
 from support.cards import NEEDS_GPU
@@ -31,17 +31,17 @@ def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
         for _ in trainer.steps():
             pass
         found, counts = psnr(trainer), trainer.model.figures()["gaussians"]
-    alone = train(tiny, stepper=make_stepper("cuda"), **settings)
+    alone = train(tiny, backend=get_backend("cuda", training=True), **settings)
     assert found == pytest.approx(psnr(alone), abs=0.5)
     assert len(counts) == size and min(counts) > 0 and sum(counts) == len(alone.scene())
 
 
 def assert_same_step(scene):
-    expected, (step, *_) = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    expected, (step, *_) = random_params_and_steps(alpha=True, mask=True, corrected=True)
     scene.fill(expected)
     scene.start(step)
     [outcome] = scene.outcomes(wait=True)
-    fused = run_step(make_stepper("cuda"), expected, step)
+    fused = run_step(get_backend("cuda", training=True), expected, step)
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
     found = Parameters.joined(list(scene.table().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)

@@ -9,12 +9,12 @@ from tilesplat.distributed.process_group import ProcessGroup
 from tilesplat.distributed.processes import WorkerProcesses
 from tilesplat.distributed.worker import Worker
 from tilesplat.raster.cpu.machine import default_machine
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.camera_stats import disagreement
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cpu.stages import CpuStages
 from tilesplat.splat.backends.cuda.stages import CudaStages
-from tilesplat.splat.backends.evidence import disagreement
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
-from tilesplat.splat.backends.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 
 from support.cards import CARDS, make_card
 
@@ -27,7 +27,7 @@ def stages(request):
 
 @pytest.mark.parametrize("paging", [None, "memory", "disk"])
 def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
-    expected, steps = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    expected, steps = random_params_and_steps(alpha=True, mask=True, corrected=True)
     limit = len(expected) // 2 if paging else None
     worker = Worker(
         Communicator(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
@@ -36,9 +36,9 @@ def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
     scene.fill(expected)
     scene.start(steps[0])
     [outcome] = scene.outcomes(wait=True)
-    fused = run_step(CpuStepper(), expected, steps[0])
+    fused = run_step(CpuBackend(), expected, steps[0])
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
-    assert disagreement(outcome.evidence.sums, fused.evidence.sums) < 2e-3
+    assert disagreement(outcome.camera_stats.sums, fused.camera_stats.sums) < 2e-3
     found = Parameters.joined(list(scene.table().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:

@@ -6,11 +6,11 @@ from typing import Annotated
 import pytest
 import torch
 
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cuda.arguments import Floats, Pointer, Struct, Unsigned
 from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.source import source
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.selfcheck import self_check
 
 from emulator.device import Emulator, KernelError
@@ -105,7 +105,7 @@ def test_a_bug_planted_in_a_shipped_kernel_is_caught(tmp_path, name, correct, br
             super().launch(kernel, blocks, job)
 
     with pytest.raises(KernelError, match=message):
-        self_check(rasterizer_of(CudaKernels(Planting())))
+        self_check(NativeRasterizer(CudaKernels(Planting())))
 
 
 class Inner(Struct):

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from tilesplat.splat import Gaussians
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.rendering.framing import frame_scene, look_at, orbit
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 
 from . import harms
 from support.scene_files import TENSORS
@@ -65,13 +66,13 @@ def assert_sound(scene):
         assert_usable_camera(scene.home)
 
 
-def show(scene, easel=None):
+def show(scene, backend=None):
     """As the viewers and render-scene do."""
     framing = frame_scene(scene)
     assert_finite(framing.centre, framing.radius, framing.up, framing.near_plane)
     for camera in framing.home, *orbit(framing, 1):
         assert_usable_camera(camera)
-    renderer = Renderer(scene, easel or find_easel("cpu"), framing.near_plane)
+    renderer = Renderer(scene, backend or get_backend("cpu"), framing.near_plane)
     layers = renderer.draw(framing.home.resized(21, 13), depth=True)
     assert ((layers.transmittance >= 0) & (layers.transmittance <= 1)).all()
     return layers

@@ -18,22 +18,21 @@ from tilesplat.codec.video.cuda import CudaVideo
 from tilesplat.codec.video.decoder import Decoder
 from tilesplat.codec.video.encoder import Encoder
 from tilesplat.codec.video.quantisation import DEFAULT_QUALITY
-from tilesplat.raster.canvas import NativeCanvas
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernel_table import Techniques
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.random_packed import random_packed
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.raster.selfcheck import MIN_PSNR, agreement, draw_and_differentiate, random_scene
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.splat import Gaussians
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
+from tilesplat.splat.backends.selfcheck import SIZE, random_params_and_steps
 from tilesplat.splat.backends.step import Target
-from tilesplat.splat.backends.trial import SIZE, random_table_and_steps
 
 from .allocations import card_with_buffers_apart
 from support.scenes import balls, front_view
@@ -97,7 +96,7 @@ def many_tiles(card):
 def drawing(scene, capacity, card, techniques=None):
     kernels = CudaKernels(card, techniques, first_capacity=capacity)
     found, expected = (
-        draw_and_differentiate(rasterizer_of(k), *scene(), Options(depth=True))
+        draw_and_differentiate(NativeRasterizer(k), *scene(), Options(depth=True))
         for k in (kernels, CpuKernels())
     )
     assert agreement(found, expected).psnr >= MIN_PSNR
@@ -110,7 +109,7 @@ def _on(device, record):
 
 def medians(scene, card):
     found, expected = (
-        NativeCanvas(k).medians(*(_on(k.device, record) for record in scene()), Options()).cpu()
+        NativeRasterizer(k).medians(*(_on(k.device, record) for record in scene()), Options()).cpu()
         for k in (CudaKernels(card), CpuKernels())
     )
     assert (found != expected).float().mean() < 0.01
@@ -120,7 +119,7 @@ def packed(count, size, card):
     def draw(kernels):
         device, view = kernels.device, random_scene(1, size)[1]
         scene = random_packed(count, 3).to(device), _on(device, view)
-        return NativeCanvas(kernels).draw(*scene, Options(), torch.ones(3, device=device)).color
+        return NativeRasterizer(kernels).draw(*scene, Options(), torch.ones(3, device=device)).color
 
     torch.testing.assert_close(draw(CudaKernels(card)).cpu(), draw(CpuKernels()), atol=0.01, rtol=0)
 
@@ -128,19 +127,19 @@ def packed(count, size, card):
 def steps(kind, card, count=200, size=SIZE, near_plane=0.01, capacity=None):
     """Three in flight at once, so that an overflow halts those behind it."""
     extras = dict.fromkeys(("alpha", "mask", "antialiased", "corrected"), kind == "corrected")
-    table, given = random_table_and_steps(count, **extras)
-    on_card, losses = CudaStepper(card), []
+    table, given = random_params_and_steps(count, **extras)
+    on_card, losses = CudaBackend(card), []
     on_card.capacity = capacity or on_card.capacity
-    for stepper in on_card, CpuStepper():
-        moved = table.copy().to(stepper.device)
+    for backend in on_card, CpuBackend():
+        moved = table.copy().to(backend.device)
         for step in given:
             changes = {
                 "target": Target(step.target.view, step.target.camera.resized(*size)),
                 "options": replace(step.options, near_plane=near_plane),
                 "surface": SURFACE if kind == "surface" else None,
             }
-            stepper.start(moved, replace(step, **changes))
-        losses.append([outcome.loss for outcome in stepper.outcomes(wait=True)])
+            backend.start(moved, replace(step, **changes))
+        losses.append([outcome.loss for outcome in backend.outcomes(wait=True)])
         assert moved.values[:].isfinite().all()
     np.testing.assert_allclose(*losses, rtol=0.02)
 

@@ -91,9 +91,9 @@ std::vector<Floats> train(Isa isa) {
   Machine machine(isa, 2);
   Frame frame(machine);
   Floats values = noise(kCount * kFields, 0, 1), state(kCount * kStateFields);
-  const FieldArray table = {values.data(), kFields};
+  const FieldArray parameters = {values.data(), kFields};
   for (int i = 0; i < kCount; ++i) {
-    const Fields<float> gaussian = table.at<float>(i);
+    const Fields<float> gaussian = parameters.at<float>(i);
     for (int field = kLogScale; field < kLogit; ++field) gaussian.set(field, gaussian[field] - 3);
   }
   Floats rows(kCount * kRowAlignment), v_rows = rows, reach(2 * kCount);
@@ -103,8 +103,8 @@ std::vector<Floats> train(Isa isa) {
   const float background[] = {0.1f, 0.5f, 0.9f};
   const std::vector<uint8_t> photo(3 * kPixels, 100);
 
-  const TableJob table_job = {table, 3, kCamera, projected};
-  TS_KERNEL(project_table, isa)(table_job, 0, kCount);
+  const ProjectParametersJob projection = {parameters, 3, kCamera, projected};
+  TS_KERNEL(project_parameters, isa)(projection, 0, kCount);
   frame.bin(projected, kWidth, kHeight);
   frame.sort();
   const BlendJob blend = {projected, 3, {}, background, planes(image), planes(transmittance)};
@@ -117,10 +117,10 @@ std::vector<Floats> train(Isa isa) {
   frame.blend_backward({blend, planes(v_image), {}, true, {}});
   frame.collect(projected, v_rows.data());
   const LearningRates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f, 0.7f, 0.2f};
-  const UpdateJob update = {
-      table_job, {state.data(), kStateFields}, frame.sums(projected), rates, true};
+  const AdamJob update = {
+      projection, {state.data(), kStateFields}, frame.sums(projected), rates, true};
   Floats pose_sums(kPoseSums);
-  TS_KERNEL(update_table, isa)(update, 0, kCount, pose_sums.data());
+  TS_KERNEL(adam_update, isa)(update, 0, kCount, pose_sums.data());
 
   // The same count less three, from separate arrays, leaves a part-filled last vector.
   const int count = kCount - 3;

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from tilesplat.codec import read_scene
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cpu.machine import instruction_sets
 from tilesplat.raster.cuda.kernels import CudaKernels
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.raster.reference import ReferenceProjection
 from tilesplat.raster.selfcheck import agreement, draw_and_differentiate, random_scene, self_check
@@ -23,7 +23,7 @@ from support.scenes import balls, cpu_backend, front_view, view_of
 def backends(request):
     if request.param == "cpu":
         return {simd: cpu_backend(simd) for simd in instruction_sets()}
-    return {request.param: rasterizer_of(CudaKernels(make_card(request.param)))}
+    return {request.param: NativeRasterizer(CudaKernels(make_card(request.param)))}
 
 
 def assert_all_agree(backends, splats, views, options=None):
@@ -131,7 +131,7 @@ def test_flat_and_point_gaussians(backends, antialiased):
 def test_real_scenes(data, name, size, distance):
     """On all back ends at once, because the reference takes most of the time."""
     backends = {simd: cpu_backend(simd) for simd in instruction_sets()}
-    backends |= {card: rasterizer_of(CudaKernels(make_card(card))) for card in USABLE_CARDS}
+    backends |= {card: NativeRasterizer(CudaKernels(make_card(card))) for card in USABLE_CARDS}
     g = read_scene(data / "scenes" / name)
     g = g.select(torch.arange(0, len(g), math.ceil(len(g) / 50_000)))
     layers = assert_all_agree(backends, g.splats(), view_of(g.means, *size, distance))

@@ -12,7 +12,7 @@ COMPILER, EMULATOR = shutil.which("aarch64-linux-gnu-g++"), shutil.which("qemu-a
 KERNELS = [
     *(f"raster/cpu/{name}.cpp" for name in ("project", "blend", "blend_backward", "collect")),
     "raster/cpu/packed.cpp",
-    *(f"splat/backends/cpu/{name}.cpp" for name in ("table", "loss", "surface")),
+    *(f"splat/backends/cpu/{name}.cpp" for name in ("project_adam", "loss", "surface")),
 ]
 SOURCES = [f"raster/cpu/{name}.cpp" for name in ("machine", "bin", "sort", "frame")]
 

@@ -10,9 +10,11 @@ from tilesplat.codec import write_scene
 from tilesplat.codec.formats import open_scene
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
-from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.packed import PackedSplats
-from tilesplat.splat.rendering.renderer import Easel, Renderer, find_easel
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support.cards import CARDS, make_card
 from support.scene_files import TENSORS, cameras_around, cloud, landscape
@@ -20,10 +22,10 @@ from support.tsplat_spec import TO_RGB, pillow_texels
 
 
 @pytest.fixture(params=["cpu", *CARDS])
-def easels(request):
+def backends(request):
     if request.param == "cpu":
-        return [Easel.of(simd, CpuKernels(make_machine(simd))) for simd in instruction_sets()]
-    return [Easel.of(request.param, CudaKernels(make_card(request.param)))]
+        return [CpuBackend(make_machine(simd)) for simd in instruction_sets()]
+    return [CudaBackend(make_card(request.param))]
 
 
 def packed(tmp_path, scene, **options):
@@ -46,24 +48,24 @@ def assert_same_picture(found, expected):
         (4, {"bytes_per_splat": 60}),
     ],
 )
-def test_blocks_draw_as_the_reference_draws_the_decoded_scene(tmp_path, easels, degree, options):
+def test_blocks_draw_as_the_reference_draws_the_decoded_scene(tmp_path, backends, degree, options):
     scene = packed(tmp_path, replace(landscape(777, degree), antialiased=degree == 2), **options)
     camera = cameras_around(scene, 70, 50)[degree % 3]
-    expected = Renderer(scene, find_easel("reference")).draw(camera)
-    for easel in easels:
-        assert_same_picture(Renderer(scene, easel).draw(camera).color, expected.color)
+    expected = Renderer(scene, get_backend("reference")).draw(camera)
+    for backend in backends:
+        assert_same_picture(Renderer(scene, backend).draw(camera).color, expected.color)
 
 
 @pytest.mark.parametrize("unpack", [False, True])
-def test_depth_a_lower_degree_and_a_crop(tmp_path, easels, unpack):
+def test_depth_a_lower_degree_and_a_crop(tmp_path, backends, unpack):
     scene = packed(tmp_path, cloud(500, 3))
     kept, camera = scene.means[:, 0] > -0.3, cameras_around(scene, 70, 50)[0]
     choices = {"depth": True, "sh_degree": 1, "background": (0.2, 0.4, 1.0)}
-    expected = Renderer(scene.unpacked().select(kept), find_easel("reference")).draw(
+    expected = Renderer(scene.unpacked().select(kept), get_backend("reference")).draw(
         camera, **choices
     )
-    for easel in easels:
-        renderer = Renderer(scene.unpacked() if unpack else scene, easel)
+    for backend in backends:
+        renderer = Renderer(scene.unpacked() if unpack else scene, backend)
         renderer.draw(camera)  # its rows must not linger
         renderer.show_only(kept)
         found = renderer.draw(camera, **choices)
@@ -74,10 +76,10 @@ def test_depth_a_lower_degree_and_a_crop(tmp_path, easels, unpack):
         assert not shown[~kept].any()
 
 
-def test_an_empty_scene_draws_its_background(tmp_path, easels):
+def test_an_empty_scene_draws_its_background(tmp_path, backends):
     scene = packed(tmp_path, replace(cloud(0, 2), background=(0.0, 0.5, 1.0)))
-    for easel in easels:
-        color = Renderer(scene, easel).draw(cameras_around(cloud(9, 0), 9, 7)[0]).color
+    for backend in backends:
+        color = Renderer(scene, backend).draw(cameras_around(cloud(9, 0), 9, 7)[0]).color
         assert (color.cpu() == torch.tensor(scene.background)).all()
 
 

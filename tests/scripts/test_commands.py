@@ -36,7 +36,7 @@ def test_doctor_fails_a_wrong_back_end(tilesplat, monkeypatch):
     def too_faint(splats, views, options):
         return cpu_backend()(replace(splats, opacities=0.98 * splats.opacities), views, options)
 
-    monkeypatch.setattr(diagnosis, "native_backends", lambda: {"faint": too_faint})
+    monkeypatch.setattr(diagnosis, "rasterizers", lambda: {"faint": too_faint})
     result = tilesplat("doctor")
     assert result.code == 1
     assert "FAILED" in result.out

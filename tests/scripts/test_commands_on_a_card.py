@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from tilesplat.codec import read_scene
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.mesh.depth_maps import DepthMap
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support import rig
 from support.cards import NEEDS_GPU
@@ -98,7 +99,9 @@ def test_a_scene_that_the_card_converts_and_draws_from_blocks_looks_like_its_sou
 def test_the_depth_maps_of_a_mesh_are_the_cpu_s(trained, tiny):
     """They are all that `mesh-scene` asks of a card, and need no Open3D."""
     scene, camera = read_scene(trained).moved_to(tiny.origin), tiny.views[0].camera
-    found, expected = (DepthMap.of(Renderer(scene, find_easel(n)), camera).depths for n in BACKENDS)
+    found, expected = (
+        DepthMap.of(Renderer(scene, get_backend(n)), camera).depths for n in BACKENDS
+    )
     assert (expected < 100).mean() > 0.2
     assert np.isclose(found, expected, rtol=1e-4).mean() > 0.99
 

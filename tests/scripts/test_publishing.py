@@ -14,7 +14,8 @@ from tilesplat.codec import VideoReader, VideoWriter, read_scene, write_scene
 from tilesplat.codec.tsplat.container import read_header
 from tilesplat.codec.video import records
 from tilesplat.splat import Camera
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.rendering.renderer import Renderer
 from tilesplat.splat.transform import transformed
 
 from support.player import HOME, shiny_scene
@@ -73,7 +74,7 @@ def first_picture(scene, notes):
     stated = dict(notes["framing"]["camera"])
     camera = Camera(np.array([*stated.pop("world_to_camera"), (0, 0, 0, 1)]), **stated)
     beside = replace(scene, origin=(0, 0, 0)).moved_to(tuple(camera.position))
-    return Renderer(beside, find_easel("cpu")).draw(camera.relative_to(camera.position)).color
+    return Renderer(beside, get_backend("cpu")).draw(camera.relative_to(camera.position)).color
 
 
 @pytest.mark.parametrize("name", ["a.ply", "a.tsplat", "a.tsvideo", "frames"])

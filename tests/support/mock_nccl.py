@@ -29,13 +29,12 @@ def pretend_cards(count):
     torch.cuda.device_count, torch.cuda.set_device = lambda: count, lambda _: None
     dist.is_nccl_available = lambda: True
 
-    def find_easel(name):
+    def get_backend(name, **_):
         return SimpleNamespace(name=("cuda" if count else "cpu") if name == "auto" else name)
 
     for name, module in list(sys.modules.items()):
-        if name.startswith("tilesplat.distributed") and hasattr(module, "find_easel"):
-            module.find_easel = find_easel
-            module.training_backend = lambda name: find_easel(name).name
+        if name.startswith("tilesplat.distributed") and hasattr(module, "get_backend"):
+            module.get_backend = get_backend
     process_group._stages = lambda *_: CpuStages(default_machine())
 
 

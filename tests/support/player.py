@@ -14,9 +14,10 @@ import torch
 from PIL import Image
 
 from tilesplat.codec.formats import open_scene
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.gaussians import Gaussians
 from tilesplat.splat.rendering.framing import field_of_view, look_at
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 from tilesplat.viewer.player.server import asked_range, media_type
 from tilesplat.viewer.player.site import page_files
 
@@ -203,7 +204,7 @@ def view_in(url):
 
 def rasterized(scene, camera):
     scene = open_scene(scene) if isinstance(scene, Path) else scene
-    return Renderer(scene, find_easel("cpu")).draw(camera).color.clamp(0, 1).numpy()
+    return Renderer(scene, get_backend("cpu")).draw(camera).color.clamp(0, 1).numpy()
 
 
 def psnr(one, other):

@@ -14,7 +14,8 @@ from scipy.spatial.transform import Rotation
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.raster.reference import rotation_matrices
 from tilesplat.splat import Camera, Gaussians, InputError
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.rendering.renderer import Renderer
 
 TENSORS = ("means", "quats", "log_scales", "logit_opacities", "sh")
 
@@ -55,7 +56,7 @@ def cameras_around(scene, width=160, height=120):
 
 def pictures(scene, cameras):
     near_plane = 0.01 * np.linalg.norm(cameras[0].position - scene.means.median(0).values.numpy())
-    renderer = Renderer(scene, find_easel("cpu"), near_plane)
+    renderer = Renderer(scene, get_backend("cpu"), near_plane)
     return torch.stack([renderer.draw(camera).color.clamp(0, 1) for camera in cameras])
 
 

@@ -2,16 +2,16 @@
 
 import torch
 
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import make_machine
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Splats, Views
 from tilesplat.raster.reference import rotation_matrices
 from tilesplat.raster.selfcheck import random_scene
 
 
 def cpu_backend(simd=None, threads=None):
-    return rasterizer_of(CpuKernels(make_machine(simd, threads)))
+    return NativeRasterizer(CpuKernels(make_machine(simd, threads)))
 
 
 def front_view(width=40, height=30):

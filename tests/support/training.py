@@ -3,10 +3,11 @@
 from statistics import fmean
 
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.step import SurfaceWeights
 from tilesplat.splat.rendering.evaluation import score
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 
 # Every term is strong enough to show in a single step.
 SURFACE = SurfaceWeights(
@@ -22,15 +23,15 @@ SURFACE = SurfaceWeights(
 )
 
 
-def train(capture, start=None, stepper=None, **settings):
-    trainer = Trainer(capture, Settings(**settings), start, stepper=stepper or CpuStepper())
+def train(capture, start=None, backend=None, **settings):
+    trainer = Trainer(capture, Settings(**settings), start, backend=backend or CpuBackend())
     for _ in trainer.steps():
         pass
     return trainer
 
 
 def psnr(trainer, views=None):
-    renderer = Renderer(trainer.scene(), find_easel("cpu"), trainer.state.near_plane)
+    renderer = Renderer(trainer.scene(), get_backend("cpu"), trainer.state.near_plane)
     return fmean(score(renderer, view).psnr for view in views or trainer.capture.held_out_views)
 
 

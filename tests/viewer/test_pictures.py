@@ -2,13 +2,15 @@ import numpy as np
 import torch
 
 from tilesplat.codec import read_scene
-from tilesplat.splat.rendering.renderer import Layers, Renderer, find_easel
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.picture import Picture
+from tilesplat.splat.rendering.renderer import Renderer
 from tilesplat.viewer import pictures
 
 
 def test_tile_counts_equal_a_count_by_hand(finished_run):
     scene = read_scene(finished_run)
-    renderer, camera = Renderer(scene, find_easel("cpu")), scene.home.resized(70, 50)
+    renderer, camera = Renderer(scene, get_backend("cpu")), scene.home.resized(70, 50)
     footprints = renderer.footprints(camera)
     centres, radii = footprints.means2d[0].numpy(), footprints.radii[0].numpy()
     counts = pictures.tile_counts(renderer, camera)
@@ -21,7 +23,7 @@ def test_tile_counts_equal_a_count_by_hand(finished_run):
 
 def test_depth_is_bright_when_near_and_the_background_where_nothing_is():
     depth, alpha = torch.tensor([[1.0, 10, 100, 0]]), torch.tensor([[1.0, 1, 1, 0]])
-    layers = Layers(torch.zeros(1, 4, 3), 1 - alpha, depth * alpha)
+    layers = Picture(torch.zeros(1, 4, 3), 1 - alpha, depth * alpha)
     near, far = pictures.depth_range([layers])
     assert 1 <= near < 2 and 90 < far <= 100
     first, middle, last, empty = pictures.depth_picture(layers, 1, 100, (0, 1, 0))[0].tolist()

@@ -9,22 +9,18 @@ import torch
 
 from ....raster.cuda.device import Device
 from ....splat import Gaussians
-from ....splat.backends.cuda.loss import CudaLoss
-from ....splat.backends.cuda.photos import DevicePhotos
-from ....splat.backends.cuda.step_floats import floats_of
-from ....splat.backends.step import Step
+from ....splat.backends.cuda.backend import CudaBackend
+from ....splat.backends.step import COLOR_ONLY, Planes, Step
 
 
 class GsplatStep:
     def __init__(self, gsplat: Any, card: Device, scene: Gaussians, steps: list[Step]) -> None:
-        self._gsplat, self._card = gsplat, card
-        device, camera = card.torch_device, steps[0].target.camera
+        self._gsplat, self._backend = gsplat, CudaBackend(card)
+        device = card.torch_device
         tensors = scene.means, scene.quats, scene.log_scales, scene.logit_opacities, scene.sh
         self.parameters = [tensor.to(device, copy=True).requires_grad_() for tensor in tensors]
         self._adam = torch.optim.Adam(self.parameters, lr=0, eps=1e-15, fused=True)
         self._steps = [(step, step.target.camera.views(device)) for step in steps]
-        self._photos, self._loss = DevicePhotos(card), CudaLoss(card, camera.height, camera.width)
-        self._total = torch.zeros(1, device=device)
 
     def run_all(self) -> None:
         means, quats, log_scales, logits, sh = self.parameters
@@ -40,8 +36,8 @@ class GsplatStep:
                 .permute(2, 0, 1)
                 .contiguous()
             )
-            photo = self._photos.get(step.target)
-            with self._card.launching() as launch:
-                self._loss.run(launch, planes, photo, floats_of(step), self._total, None)
-            planes.backward(self._loss.v_planes)
+            self._backend.begin(step, COLOR_ONLY)
+            _, gradient = self._backend.pictures(step.target.camera, COLOR_ONLY)
+            self._backend.photometric_loss(Planes(planes, None), step, gradient)
+            planes.backward(gradient.channels)
             self._adam.step()

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from ....distributed.model import ShardedModel
 from ....distributed.process_group import ProcessGroup
-from ....raster.canvas import NativeCanvas
+from ....raster.backends import NativeRasterizer
 from ....raster.cuda.device import Device
 from ....raster.cuda.kernel_table import Techniques
 from ....raster.cuda.kernels import CudaKernels
 from ....raster.records import Options
 from ....splat import Camera, Gaussians, View
-from ....splat.backends.cuda.fused_step import CudaStepper
+from ....splat.backends.cuda.backend import CudaBackend
 from ....splat.backends.parameters import Parameters
 from ....splat.backends.step import Step
 from ....splat.backends.targets import target_of
-from ....splat.rendering.renderer import Easel, Renderer
+from ....splat.rendering.renderer import Renderer
 from ....splat.scene import Scene
 from ..cpu_kernels import STILL
 from .subjects import Subject
@@ -47,22 +47,22 @@ def calling(rasterization: Any, card: Device, subject: Subject) -> Drawing:
 def drawing(
     card: Device, scene: Scene, cameras: Sequence[Camera], techniques: Techniques | None = None
 ) -> Drawing:
-    """A prepared scene on a canvas, as the viewer and `render-scene` draw it."""
+    """Draws a prepared scene, as the viewer and `render-scene` do."""
     device, options = card.torch_device, Options()
-    canvas, splats = NativeCanvas(CudaKernels(card, techniques)), scene.splats(device)
+    rasterizer, splats = NativeRasterizer(CudaKernels(card, techniques)), scene.splats(device)
     views = [camera.views(device) for camera in cameras]
     black = torch.zeros(3, dtype=torch.float32, device=device)
 
     def draw() -> Tensor:
         for view in views[:-1]:
-            canvas.draw(splats, view, options, black)
-        return canvas.draw(splats, views[-1], options, black).color
+            rasterizer.draw(splats, view, options, black)
+        return rasterizer.draw(splats, views[-1], options, black).color
 
     return draw
 
 
 def finding_medians(card: Device, subject: Subject) -> Pass:
-    renderer = Renderer(subject.scene, Easel.of("cuda", CudaKernels(card)))
+    renderer = Renderer(subject.scene, CudaBackend(card))
 
     def once() -> None:
         for camera in subject.cameras:
@@ -75,7 +75,7 @@ def steps_of(card: Device, subject: Subject) -> list[Step]:
     """Returns steps towards the scene's own pictures, a little darker, with learning rates of
     zero."""
     scene, steps = subject.scene, []
-    renderer = Renderer(scene, Easel.of("cuda", CudaKernels(card)))
+    renderer = Renderer(scene, CudaBackend(card))
     for camera in subject.cameras:
         pixels = (renderer.draw(camera).color.clamp(0, 1) * 240).byte().cpu().numpy()
         target = target_of(View(subject.name, Path(), camera, pixels))
@@ -87,13 +87,13 @@ def steps_of(card: Device, subject: Subject) -> list[Step]:
 def stepping(
     card: Device, scene: Gaussians, steps: Sequence[Step], techniques: Techniques | None = None
 ) -> Pass:
-    stepper = CudaStepper(card, techniques)
+    backend = CudaBackend(card, CudaKernels(card, techniques))
     table = Parameters.of(scene, scene.sh_degree).to(card.torch_device)
 
     def once() -> None:
         for step in steps:
-            stepper.start(table, step)
-        stepper.outcomes(wait=True)
+            backend.start(table, step)
+        backend.outcomes(wait=True)
 
     return once
 

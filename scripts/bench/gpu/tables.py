@@ -16,10 +16,10 @@ from ....codec.formats import open_scene
 from ....distributed import plan as ranks
 from ....distributed.process_group import start_group
 from ....raster import rasterization
+from ....raster.backends import NativeRasterizer
 from ....raster.cuda.device import Device
 from ....raster.cuda.kernel_table import Techniques
 from ....raster.cuda.kernels import CudaKernels
-from ....raster.native import rasterizer_of
 from ....raster.selfcheck import self_check
 from ....splat.backends.step import SurfaceWeights
 from ....splat.errors import InputError
@@ -83,7 +83,7 @@ class GpuBench:
         if unknown := set(only) - set(sections):
             remedy = f"Choose from: {' '.join(sections)}"
             raise InputError("--only", f"there is no table {min(unknown)!r}.", remedy)
-        check = self_check(rasterizer_of(CudaKernels(self._card)))
+        check = self_check(NativeRasterizer(CudaKernels(self._card)))
         parity = {"picture (dB)": check.psnr, "gradient error": f"{check.worst_gradient_error:.1e}"}
         yield "GPU parity with the reference", [{**parity, "passed": str(check.passed)}]
         if not check.passed:

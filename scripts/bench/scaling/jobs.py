@@ -8,8 +8,9 @@ from typing import Any
 
 from ....codec import read_scene, write_scene
 from ....splat import Camera, Gaussians, load_capture
+from ....splat.backends.registry import get_backend
 from ....splat.mesh.toolkit import load_open3d
-from ....splat.rendering.renderer import Renderer, find_easel
+from ....splat.rendering.renderer import Renderer
 from ...commands.decode_video import decode_video
 from ...commands.encode_video import encode_video
 from ...commands.mesh_scene import mesh_scene
@@ -101,7 +102,7 @@ def meshing(inputs: Inputs, size: Size) -> Job:
 
 
 def _draw(cameras: list[Camera], scene: Gaussians) -> None:
-    renderer = Renderer(scene, find_easel("cpu"))
+    renderer = Renderer(scene, get_backend("cpu"))
     for camera in cameras:
         renderer.draw(camera)
 

@@ -1,4 +1,4 @@
-"""Arrays are numpy; `values` and `state` are a table's blocks. See kernels.h for shapes."""
+"""Arrays are numpy, and `values` and `state` are the blocks of Parameters. kernels.h has shapes."""
 
 from numpy import ndarray
 
@@ -11,33 +11,22 @@ def project(
     camera: ndarray,
     rows: ndarray,
     reach: ndarray,
-    surface: bool = False,
+    surface: bool,
+    depth: bool,
     /,
 ) -> None: ...
-def update(
-    frame: Frame,
-    values: ndarray,
-    sh_degree: int,
-    camera: ndarray,
-    rows: ndarray,
-    reach: ndarray,
-    state: ndarray,
-    rates: ndarray,
-    statistics: bool,
-    pose_sums: ndarray | None = None,
-    surface: ndarray | None = None,  # the weights, if the rows were projected with `surface`
-    /,
-) -> int: ...
-def update_from_sums(
+def adam(
     machine: Machine,
     values: ndarray,
     sh_degree: int,
     camera: ndarray,
-    sums: ndarray,
+    sums: Frame | ndarray,  # a frame after its backward blend, or a row for each Gaussian
     state: ndarray,
     rates: ndarray,
     statistics: bool,
-    pose_sums: ndarray | None = None,
+    pose_sums: ndarray | None,
+    surface: ndarray | None,  # the weights, if the rows were projected with `surface`
+    depth: bool,
     /,
 ) -> int: ...
 def loss(
@@ -63,7 +52,7 @@ def surface_gradient(
     weights: ndarray,
     /,
 ) -> None: ...
-def tally(
+def exposure_stats(
     image: ndarray,
     photo: ndarray,
     mask: ndarray | None,

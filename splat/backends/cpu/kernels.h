@@ -9,24 +9,24 @@
 
 namespace tilesplat {
 
-static_assert(kTableLanes == kBlock);
+static_assert(kBlockLanes == kBlock);
 static_assert(kHeadFloats + kSurfaceChannels == kRowAlignment);
 
-struct TableJob {
+struct ProjectParametersJob {
   FieldArray values;
   int sh_degree;
   Camera camera;
   Projected projected;
-  bool surface = false;  // whether rows hold the SurfaceChannels too
+  bool surface = false, depth = false;  // which channels the rows hold after the colour
 };
 
-struct UpdateJob {
-  TableJob table;
+struct AdamJob {
+  ProjectParametersJob projection;
   FieldArray state;
   SlotSums sums;
   LearningRates rates;
   bool statistics;
-  const float* summed = nullptr;  // [padded, kRowAlignment], in place of `sums`
+  const float* summed = nullptr;  // [padded, stride], in place of `sums`
   SurfaceWeights surface = {};
 };
 
@@ -50,15 +50,15 @@ constexpr size_t loss_scratch_floats(int width) {
 }
 
 template <Isa>
-void project_table(const TableJob& job, int begin, int end);
+void project_parameters(const ProjectParametersJob& job, int begin, int end);
 // Returns how many Gaussians were left alone because their gradient was not finite.
 // Writes `pose_sums` [kPoseSums], unless that is null.
 template <Isa>
-int update_table(const UpdateJob& job, int begin, int end, float* pose_sums);
-// Rows `top` to `bottom` of one channel. Returns the sum of their pixels' losses.
+int adam_update(const AdamJob& job, int begin, int end, float* pose_sums);
+// Differentiates rows `top` to `bottom` of one channel, and returns the sum of their losses.
 template <Isa>
 double band_loss(const LossJob& job, int channel, int top, int bottom, float* scratch);
-// Rows `top` to `bottom`. A pass must end everywhere before the next begins.
+// Runs one pass over rows `top` to `bottom`. A pass must end everywhere before the next begins.
 template <Isa>
 void surface_pass(const SurfaceJob& job, int pass, int top, int bottom);
 

@@ -1,5 +1,6 @@
 // The trainer's Python bindings. _native.pyi describes them.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/variant.h>
 
 #include <algorithm>
 #include <numeric>
@@ -17,7 +18,7 @@ constexpr int kBandRows = 80;
 constexpr int kSurfaceRows = 16;  // in one task
 
 FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name) {
-  return {shaped(array, {blocks, kAnySize, kTableLanes}, name), int(array.shape(1))};
+  return {shaped(array, {blocks, kAnySize, kBlockLanes}, name), int(array.shape(1))};
 }
 
 SurfaceWeights as_weights(const Array<const float>& floats) {
@@ -27,33 +28,54 @@ SurfaceWeights as_weights(const Array<const float>& floats) {
   return weights;
 }
 
-TableJob table_job(const Array<float>& values, int sh_degree, const Array<const float>& camera,
-                   const Projected& projected) {
+int row_stride(bool surface, bool depth) {
+  return surface && depth ? RowLayout<true, true>::kStride : kRowAlignment;
+}
+
+ProjectParametersJob projection_job(const Array<float>& values, int sh_degree,
+                                    const Array<const float>& camera, const Projected& projected,
+                                    bool surface, bool depth) {
   const FieldArray fields = as_fields(values, projected.padded / kBlock, "values");
-  expect(projected.stride == kRowAlignment, "rows");
+  expect(projected.stride == row_stride(surface, depth), "rows");
   expect(sh_degree >= 0 && sh_degree <= kMaxShDegree, "sh_degree");
   expect(kSh + 3 * (sh_degree + 1) * (sh_degree + 1) <= fields.fields, "values");
-  return {fields, sh_degree, as_camera(camera), projected};
+  return {fields, sh_degree, as_camera(camera), projected, surface, depth};
 }
 
 void project_all(Machine& machine, const Array<float>& values, int sh_degree,
                  const Array<const float>& camera, const Array<float>& rows,
-                 const Array<float>& reach, bool surface) {
-  TableJob job = table_job(values, sh_degree, camera, as_projected(rows, reach));
-  job.surface = surface;
-  const auto kernel = TS_KERNEL(project_table, machine.isa);
+                 const Array<float>& reach, bool surface, bool depth) {
+  const auto job =
+      projection_job(values, sh_degree, camera, as_projected(rows, reach), surface, depth);
+  const auto kernel = TS_KERNEL(project_parameters, machine.isa);
   for_each_chunk(machine, job.projected.padded,
                  [&](int begin, int end) { kernel(job, begin, end); });
 }
 
-int run_update(Machine& machine, UpdateJob job, const Array<float>& state,
-               const Array<const float>& rates, const std::optional<Array<float>>& pose_sums) {
-  const int padded = job.table.projected.padded;
-  job.state = as_fields(state, padded / kBlock, "state");
+int adam(Machine& machine, const Array<float>& values, int sh_degree,
+         const Array<const float>& camera, const std::variant<Frame*, Array<const float>>& sums,
+         const Array<float>& state, const Array<const float>& rates, bool statistics,
+         const std::optional<Array<float>>& pose_sums,
+         const std::optional<Array<const float>>& surface, bool depth) {
+  shaped(values, {kAnySize, kAnySize, kBlock}, "values");
+  expect(values.shape(0) < (1u << 30) / kBlock, "values");
+  const int padded = int(values.shape(0)) * kBlock;
+  const Projected shape = {nullptr, nullptr, padded, row_stride(surface.has_value(), depth)};
+  AdamJob job = {projection_job(values, sh_degree, camera, shape, surface.has_value(), depth),
+                 as_fields(state, padded / kBlock, "state"),
+                 {},
+                 {},
+                 statistics};
   expect(job.state.fields == kStateFields, "state");
+  if (const auto* frame = std::get_if<Frame*>(&sums)) {
+    job.sums = (*frame)->sums(shape);
+  } else {
+    job.summed = shaped(std::get<1>(sums), {size_t(padded), size_t(shape.stride)}, "sums");
+  }
+  if (surface) job.surface = as_weights(*surface);
   std::memcpy(&job.rates, shaped(rates, {sizeof(LearningRates) / sizeof(float)}, "rates"),
               sizeof(LearningRates));
-  const auto kernel = TS_KERNEL(update_table, machine.isa);
+  const auto kernel = TS_KERNEL(adam_update, machine.isa);
   std::atomic<int> rejected{0};
   float* totals = pose_sums ? shaped(*pose_sums, {kPoseSums}, "pose_sums") : nullptr;
   // A row for each chunk, added in order, so that the threads do not show in the result.
@@ -65,31 +87,7 @@ int run_update(Machine& machine, UpdateJob job, const Array<float>& state,
   return rejected;
 }
 
-int update_all(Frame& frame, const Array<float>& values, int sh_degree,
-               const Array<const float>& camera, const Array<float>& rows,
-               const Array<float>& reach, const Array<float>& state,
-               const Array<const float>& rates, bool statistics,
-               const std::optional<Array<float>>& pose_sums,
-               const std::optional<Array<const float>>& surface) {
-  TableJob table = table_job(values, sh_degree, camera, as_projected(rows, reach));
-  table.surface = surface.has_value();
-  UpdateJob job = {table, {}, frame.sums(table.projected), {}, statistics};
-  if (surface) job.surface = as_weights(*surface);
-  return run_update(frame.machine, job, state, rates, pose_sums);
-}
-
-int update_from_sums(Machine& machine, const Array<float>& values, int sh_degree,
-                     const Array<const float>& camera, const Array<const float>& sums,
-                     const Array<float>& state, const Array<const float>& rates, bool statistics,
-                     const std::optional<Array<float>>& pose_sums) {
-  const float* summed = shaped(sums, {kAnySize, kRowAlignment}, "sums");
-  expect(sums.shape(0) % kBlock == 0 && sums.shape(0) < (1u << 30), "sums");
-  const Projected shape = {nullptr, nullptr, int(sums.shape(0)), kRowAlignment};
-  const TableJob table = table_job(values, sh_degree, camera, shape);
-  return run_update(machine, {table, {}, {}, {}, statistics, summed}, state, rates, pose_sums);
-}
-
-// Of an image [3, H, W] and its photo.
+// Checks an image [3, H, W] and its photo against each other.
 LossJob loss_job(const Array<const float>& image, const Array<const uint8_t>& photo,
                  const std::optional<Array<const uint8_t>>& mask,
                  const Array<const float>& background,
@@ -112,27 +110,28 @@ LossJob loss_job(const Array<const float>& image, const Array<const uint8_t>& ph
   return job;
 }
 
-void tally(const Array<const float>& image, const Array<const uint8_t>& photo,
-           const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
-           const Array<const float>& exposure, int stride, const Array<float>& sums) {
+void exposure_stats(const Array<const float>& image, const Array<const uint8_t>& photo,
+                    const std::optional<Array<const uint8_t>>& mask,
+                    const Array<const float>& background, const Array<const float>& exposure,
+                    int stride, const Array<float>& sums) {
   const LossJob both = loss_job(image, photo, mask, background, exposure);
   expect(stride > 0 && stride < (1 << 30), "stride");
   const float* behind = both.background;
-  const TallyJob job = {both.image,
-                        both.photo,
-                        both.mask,
-                        shaped(sums, {kTallyFloats}, "sums"),
-                        both.width,
-                        both.height,
-                        both.photo_channels,
-                        stride,
-                        {behind[0], behind[1], behind[2]},
-                        both.exposure};
-  float totals[kTallyFloats] = {};
+  const ExposureStatsJob job = {both.image,
+                                both.photo,
+                                both.mask,
+                                shaped(sums, {kExposureSums}, "sums"),
+                                both.width,
+                                both.height,
+                                both.photo_channels,
+                                stride,
+                                {behind[0], behind[1], behind[2]},
+                                both.exposure};
+  float totals[kExposureSums] = {};
   for (int y = 0; y < job.height; y += stride) {
     for (int x = 0; x < job.width; x += stride) job.add_pixel(x, y, totals);
   }
-  for (int i = 0; i < kTallyFloats; ++i) job.sums[i] += totals[i];
+  for (int i = 0; i < kExposureSums; ++i) job.sums[i] += totals[i];
 }
 
 double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
@@ -211,17 +210,14 @@ NB_MODULE(_native, m) {
   using namespace tilesplat;
   nb::module_::import_("tilesplat.raster.cpu._native");  // for Machine and Frame
   const nb::arg given;
-  m.def("project", &project_all, given, given, given, given, given, given, nb::arg() = false,
-        ReleaseGil());
   const auto optional = nb::arg() = nb::none();
-  m.def("update", &update_all, given, given, given, given, given, given, given, given, given,
-        optional, optional, ReleaseGil());
-  m.def("update_from_sums", &update_from_sums, given, given, given, given, given, given, given,
-        given, optional, ReleaseGil());
+  m.def("project", &project_all, ReleaseGil());
+  m.def("adam", &adam, given, given, given, given, given, given, given, given, nb::arg().none(),
+        nb::arg().none(), given, ReleaseGil());
   m.def("loss", &loss, given, given, given, nb::arg().none(), given, given, given, optional,
         ReleaseGil());
   m.def("surface_gradient", &surface_gradient, given, given, given, nb::arg().none(), given, given,
         given, given, given, ReleaseGil());
-  m.def("tally", &tally, ReleaseGil());
+  m.def("exposure_stats", &exposure_stats, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
 }

@@ -1,32 +1,31 @@
-"""The training kernels' families, each beside the CPU's kernels on a small fixed step."""
+"""The self-checks of the training kernels, each against the CPU's on a small fixed step."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ....raster.cpu.machine import default_machine
 from ....raster.cuda.checked import Check, expect_close
 from ....raster.cuda.device import Device
 from ....raster.selfcheck import MAX_GRADIENT_ERROR
-from .. import evidence
+from ...datasets.capture import View
+from ...picture import Picture
+from .. import camera_stats
 from .. import parameters as fields
-from ..cpu.fused_step import CpuStepper
-from ..cpu.stages import CpuStages
+from ..backend import FusedBackend
+from ..cpu.backend import CpuBackend
 from ..parameters import Parameters
-from ..stages import Stages
-from ..step import Step, Stepper, SurfaceWeights, Target
+from ..selfcheck import random_params_and_steps, run_step
+from ..step import COLOR_ONLY, Outcome, Step, SurfaceWeights, Target
 from ..targets import shrunk
-from ..trial import random_table_and_steps, run_step
-from . import families
-from .fused_step import CudaStepper
+from . import kernel_table
+from .backend import CudaBackend
 from .photos import DevicePhotos
-from .stages import CudaStages
 
-# Of the change that a step makes. Adam divides each gradient by its own size, so the rounding of a
-# small one counts for more than it does in a norm of gradients.
+# The tolerance on the change that a step makes. Adam divides each gradient by its own size, so the
+# rounding of a small one counts for more than it does in a norm of gradients.
 CHANGE_TOLERANCE = 1e-2
 
 _VALUES = {
@@ -45,10 +44,15 @@ _STATE = {
     "counts of views": slice(fields.STATISTICS.start + 1, fields.STATISTICS.stop),
 }
 _EXPOSURE_SUMS = (
-    *(evidence.DRAWN_LIGHT, evidence.PHOTO_LIGHT, evidence.DRAWN_CONTRAST, evidence.PHOTO_CONTRAST),
-    *(evidence.SQUARED_ERROR, evidence.SQUARED_SLOPE),
+    *(
+        camera_stats.DRAWN_LIGHT,
+        camera_stats.PHOTO_LIGHT,
+        camera_stats.DRAWN_CONTRAST,
+        camera_stats.PHOTO_CONTRAST,
+    ),
+    *(camera_stats.SQUARED_ERROR, camera_stats.SQUARED_SLOPE),
 )
-_POSE_SUMS = evidence.POSE_GRADIENT, evidence.MOTION, evidence.MOTION_WEIGHT
+_POSE_SUMS = camera_stats.POSE_GRADIENT, camera_stats.MOTION, camera_stats.MOTION_WEIGHT
 # Heavier than in any run, so that each term shows beside the photo's.
 _SURFACE = SurfaceWeights(
     spread=0.1,
@@ -80,85 +84,71 @@ def check_shrinking(card: Device) -> None:
 
 
 def check_loss(card: Device) -> None:
-    for _, trial in _trials():
-        step = _widened(trial)
-        found, expected = (s.loss(_image(s, step), step) for s in _both_stages(card))
-        _expect_same_loss(found[0], expected[0])
-        expect_close("the loss's gradient", found[1], expected[1], MAX_GRADIENT_ERROR)
+    for _, step in _trials():
+        (found, v_found), (expected, v_expected) = (
+            _photometric_loss(backend, _widened(replace(step, measure=False)))
+            for backend in (CudaBackend(card), CpuBackend())
+        )
+        _expect_same_loss(found, expected)
+        expect_close("the loss's gradient", v_found, v_expected, MAX_GRADIENT_ERROR)
 
 
 def check_exposure(card: Device) -> None:
-    def tallied(stages: Stages, step: Step) -> Tensor:
-        image = _image(stages, step)
-        stages.loss(image, step, sums := image.new_zeros(evidence.FLOATS))
-        return sums
-
     for _, step in _trials():
-        found, expected = (tallied(stages, step) for stages in _both_stages(card))
-        for part in _EXPOSURE_SUMS:
-            expect_close("the exposure's sums", found[part], expected[part], MAX_GRADIENT_ERROR)
+        found, expected = (
+            _photometric_loss(backend, replace(step, measure=True))[0]
+            for backend in (CudaBackend(card), CpuBackend())
+        )
+        _expect_same_sums("the exposure's sums", found, expected, _EXPOSURE_SUMS)
 
 
-def check_step(card: Device, surface: SurfaceWeights | None = None) -> None:
-    def stepping(stepper: Stepper) -> "_Learn":
-        def learn(table: Parameters, step: Step) -> tuple[float, Tensor | None]:
-            outcome = run_step(stepper, table, replace(step, surface=surface))
-            return outcome.loss, outcome.evidence and torch.from_numpy(outcome.evidence.sums.copy())
-
-        return learn
-
-    _compare_learning(stepping(CudaStepper(card)), stepping(CpuStepper()))
-
-
-def check_surface_step(card: Device) -> None:
-    check_step(card, _SURFACE)
-
-
-def check_stages(card: Device) -> None:
-    def stepping(stages: Stages) -> "_Learn":
-        def learn(table: Parameters, step: Step) -> tuple[float, Tensor | None]:
-            camera, moved = step.target.camera, table.to(stages.kernels.device)
-            rows, boxes = stages.project(moved, camera, step.options, step.sh_degree)
-            image, light = (rows.new_zeros(camera.height, camera.width, n) for n in (3, 1))
-            background, sums = rows.new_tensor(step.background), torch.zeros_like(rows)
-            view = stages.kernels.blend(rows, boxes, background, (image, light), True)
-            measured = rows.new_zeros(evidence.FLOATS) if step.measure else None
-            loss, v_image = stages.loss(image, step, measured)
-            view.backward(v_image, torch.zeros_like(light), step.statistics, sums, moments=True)
-            stages.update(moved, step, sums, measured)
-            table.values.blocks.copy_(moved.values.blocks)
-            table.state.blocks.copy_(moved.state.blocks)
-            return loss, measured
-
-        return learn
-
-    _compare_learning(*map(stepping, _both_stages(card)))
+def check_step(card: Device, depth: bool, surface: SurfaceWeights | None = None) -> None:
+    on_card, on_cpu, losses = CudaBackend(card), CpuBackend(), [_depth_loss] * depth
+    for before, step in _trials():
+        step = replace(step, surface=surface)
+        # Adam's first step is the gradient's sign alone, which rounding decides where it is near
+        # zero. After this one, and with a floor under the second moments, it is smooth.
+        run_step(on_cpu, before, replace(step, background=(0.9, 0.1, 0.3), ssim_weight=0.6), losses)
+        squares = before.state[fields.SECOND_MOMENT]
+        before.state[fields.SECOND_MOMENT] = squares + 0.01 * squares.mean(0)
+        found, expected = before.copy(), before.copy()
+        outcomes = run_step(on_card, found, step, losses), run_step(on_cpu, expected, step, losses)
+        _expect_same_loss(*outcomes)
+        for half, parts in ("values", _VALUES), ("state", _STATE):
+            start, ours, theirs = (getattr(params, half) for params in (before, found, expected))
+            for name, part in parts.items():
+                changes = ours[part] - start[part], theirs[part] - start[part]
+                expect_close(f"the change of the {name}", *changes, CHANGE_TOLERANCE)
+        expect_close("the state", found.state.blocks, expected.state.blocks, MAX_GRADIENT_ERROR)
+        if step.measure:
+            what = "the sums for the exposure and the pose"
+            _expect_same_sums(what, *outcomes, _EXPOSURE_SUMS + _POSE_SUMS)
 
 
 TRAINING_CHECKS: dict[str, Check] = {
-    families.SHRINKING.name: check_shrinking,
-    families.LOSS.name: check_loss,
-    families.EXPOSURE.name: check_exposure,
-    families.STEP.name: check_step,
-    families.SURFACE_STEP.name: check_surface_step,
-    families.STAGES.name: check_stages,
+    kernel_table.SHRINKING.name: check_shrinking,
+    kernel_table.LOSS.name: check_loss,
+    kernel_table.EXPOSURE.name: check_exposure,
+    kernel_table.STEP: check_step,
+    kernel_table.SURFACE_STEP: partial(check_step, surface=_SURFACE),
 }
 
-# Updates a table that is on the host. Returns the loss, and the evidence if the step measures.
-_Learn = Callable[[Parameters, Step], tuple[float, Tensor | None]]
+
+def _depth_loss(picture: Picture, view: View) -> Tensor:
+    return 0.1 * (picture.depth * picture.alpha).square().mean()
 
 
 def _trials() -> list[tuple[Parameters, Step]]:
-    """A plain step, and one with every option."""
-    plain, (_, first, _) = random_table_and_steps()
-    full, (last, _, _) = random_table_and_steps(
+    """Returns a plain step, and one with every option."""
+    plain, (_, first, _) = random_params_and_steps()
+    full, (last, _, _) = random_params_and_steps(
         alpha=True, mask=True, antialiased=True, corrected=True
     )
     return [(plain, first), (full, last)]
 
 
 def _widened(step: Step) -> Step:
-    """With its photo three times side by side, which takes two of the loss's strips."""
+    """Repeats the photo three times side by side, which takes two of the loss's strips."""
     view = step.target.view
     camera = view.camera.resized(3 * view.camera.width, view.camera.height)
     mask = None if view.mask is None else np.tile(view.mask, 3)
@@ -166,40 +156,28 @@ def _widened(step: Step) -> Step:
     return replace(step, target=Target(view, camera))
 
 
-def _compare_learning(on_card: _Learn, on_cpu: _Learn) -> None:
-    for before, step in _trials():
-        # Adam's first step is the gradient's sign alone, which rounding decides where it is near
-        # zero. After this one, and with a floor under the second moments, it is smooth.
-        on_cpu(before, replace(step, background=(0.9, 0.1, 0.3), ssim_weight=0.6))
-        squares = before.state[fields.SECOND_MOMENT]
-        before.state[fields.SECOND_MOMENT] = squares + 0.01 * squares.mean(0)
-        found, expected = before.copy(), before.copy()
-        (loss, sums), (cpu_loss, cpu_sums) = on_card(found, step), on_cpu(expected, step)
-        _expect_same_loss(loss, cpu_loss)
-        for half, parts in ("values", _VALUES), ("state", _STATE):
-            start, ours, theirs = (getattr(table, half) for table in (before, found, expected))
-            for name, part in parts.items():
-                changes = ours[part] - start[part], theirs[part] - start[part]
-                expect_close(f"the change of the {name}", *changes, CHANGE_TOLERANCE)
-        expect_close("the state", found.state.blocks, expected.state.blocks, MAX_GRADIENT_ERROR)
-        if step.measure:
-            assert sums is not None and cpu_sums is not None
-            for part in *_EXPOSURE_SUMS, *_POSE_SUMS:
-                what = "the sums for the exposure and the pose"
-                expect_close(what, sums[part], cpu_sums[part], MAX_GRADIENT_ERROR)
+def _photometric_loss(backend: FusedBackend, step: Step) -> tuple[Outcome, Tensor]:
+    """Returns the outcome and the gradient for a picture that is the photo, with enough noise to
+    reach past both ends of its range."""
+    photo = step.target.view.pixels[..., :3] / 255
+    noisy = photo + np.random.default_rng(1).uniform(-0.2, 0.2, photo.shape)
+    backend.begin(step, COLOR_ONLY)
+    picture, gradient = backend.pictures(step.target.camera, COLOR_ONLY)
+    picture.image.copy_(torch.tensor(noisy, dtype=torch.float32, device=backend.device))
+    backend.photometric_loss(picture, step, gradient)
+    return backend.finish(step, ())(), gradient.channels
 
 
-def _expect_same_loss(found: float, expected: float) -> None:
-    losses = torch.tensor([found, expected], dtype=torch.float64, device="cpu")
+def _expect_same_loss(found: Outcome, expected: Outcome) -> None:
+    totals = [outcome.loss + outcome.custom_loss for outcome in (found, expected)]
+    losses = torch.tensor(totals, dtype=torch.float64, device="cpu")
     expect_close("the loss", losses[0], losses[1], MAX_GRADIENT_ERROR)
 
 
-def _both_stages(card: Device) -> tuple[Stages, Stages]:
-    return CudaStages(card), CpuStages(default_machine())
-
-
-def _image(stages: Stages, step: Step) -> Tensor:
-    """The photo, with enough noise to reach past both ends of its range."""
-    photo = step.target.view.pixels[..., :3] / 255
-    noisy = photo + np.random.default_rng(1).uniform(-0.2, 0.2, photo.shape)
-    return torch.tensor(noisy, dtype=torch.float32, device=stages.kernels.device)
+def _expect_same_sums(
+    what: str, found: Outcome, expected: Outcome, parts: tuple[slice | int, ...]
+) -> None:
+    assert found.camera_stats and expected.camera_stats
+    sums = torch.from_numpy(np.stack([found.camera_stats.sums, expected.camera_stats.sums]))
+    for part in parts:
+        expect_close(what, sums[0, part], sums[1, part], MAX_GRADIENT_ERROR)

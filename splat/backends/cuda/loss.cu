@@ -212,7 +212,7 @@ TS_INLINE void add_over_block(float* total, float value, float* warp_sums) {
 }
 
 extern "C" __global__ void __launch_bounds__(kStripColumns, kResidentBlocks)
-    compare(const LossJob job) {
+    photometric_loss(const LossJob job) {
   __shared__ SharedRows rows;
   __shared__ float warp_sums[kStripColumns / kWarp];
   const int channel = blockIdx.x % 3, strip = blockIdx.x / 3 % job.strips;

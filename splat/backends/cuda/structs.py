@@ -14,15 +14,15 @@ class FieldArray(Struct):
     fields: int
 
 
-class TableJob(Struct):
+class ProjectParametersJob(Struct):
     values: FieldArray
     projected: Projected
     camera: Annotated[Floats, 25]
     sh_degree: int
 
 
-class UpdateJob(Struct):
-    table: TableJob
+class AdamJob(Struct):
+    projection: ProjectParametersJob
     state: FieldArray
     sums: Pointer
     rejected: Pointer
@@ -48,7 +48,7 @@ class LossJob(Struct):
     exposure: _Exposure
 
 
-class TallyJob(Struct):
+class ExposureStatsJob(Struct):
     image: Pointer
     photo: Pointer
     mask: Pointer

@@ -1,5 +1,5 @@
 // From one Gaussian's pixel sums to its new values: the projection's derivative and Adam, fused,
-// so that no gradient is ever stored. training/autograd_step.py does the same in plain torch.
+// so that no gradient is ever stored. ../autograd.py does the same in plain torch.
 #pragma once
 
 #include "facing.h"
@@ -8,7 +8,7 @@
 
 namespace tilesplat {
 
-// All floats, in the order of training/step.py's LearningRates.
+// All floats, in the order of ../step.py's LearningRates.
 struct LearningRates {
   float mean;  // per unit of depth, so that near and far Gaussians move alike on the screen
   float quat, log_scale, logit, color, higher_sh;
@@ -41,6 +41,7 @@ struct PixelSums {
   Moments<F> moments;
   Vec3<F> v_color;
   SurfaceChannels<F> v_surface;  // only when surfaces are trained
+  F v_depth;                     // only when depth is blended
 };
 
 template <class F>
@@ -51,7 +52,8 @@ struct Updated {
   PoseGradient<F> pose_gradient;  // meaningless unless stepped
 };
 
-// A plain step's gradient is const, so that the compiler rounds it as it would with no surfaces.
+// A gradient that nothing is added to is const, so that the compiler rounds a plain step as it
+// would if surfaces and depth did not exist.
 template <bool Is, class T>
 struct Changeable {
   using Type = const T;
@@ -63,14 +65,16 @@ struct Changeable<true, T> {
 
 // Only Gaussians that showed in the view are stepped, each with its own bias correction.
 // A `Surface` also has the channels' gradients, and drifts towards a small, solid disc.
-template <bool Surface, class F>
+template <bool Surface, bool Depth, class F>
 TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
                             const PixelSums<F>& sums, const Camera& camera, int sh_degree,
                             const LearningRates& rates, bool statistics,
                             const SurfaceWeights& surface) {
   const Gaussian<F> gaussian = activated(values);
   const Projection<F> projection(gaussian, camera);
-  const Footprint<F> v_footprint = footprint_gradient(projection.footprint, sums.moments);
+  typename Changeable<Depth, Footprint<F>>::Type v_footprint =
+      footprint_gradient(projection.footprint, sums.moments);
+  if constexpr (Depth) v_footprint.depth = sums.v_depth;
   typename Changeable<Surface, Gaussian<F>>::Type v = projection.backward(v_footprint).gaussian;
   [[maybe_unused]] F drift[4];  // of the scales and the logit, as shares of their rates
   if constexpr (Surface) {
@@ -153,10 +157,11 @@ TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,
   });
 
   if (statistics) {
-    const Vec2<F> pull = absolute_gradient(projection.footprint, sums.moments);
-    const F length = sqrt((pull.x * pull.x + pull.y * pull.y) * (camera.width * camera.height));
-    next[kPull] = next[kPull] + select(active, length, F(0));
-    next[kSightings] = next[kSightings] + select(active, F(1), F(0));
+    const Vec2<F> absgrad = absolute_gradient(projection.footprint, sums.moments);
+    const F length =
+        sqrt((absgrad.x * absgrad.x + absgrad.y * absgrad.y) * (camera.width * camera.height));
+    next[kAbsgradSum] = next[kAbsgradSum] + select(active, length, F(0));
+    next[kVisibleCount] = next[kVisibleCount] + select(active, F(1), F(0));
   }
   TS_UNROLL
   for (int i = 0; i < kStateFields; ++i) state.set(i, next[i]);

@@ -1,5 +1,5 @@
 // A photo's own exposure: applying it to a render, and the sums from which the host learns it.
-// training/evidence.py does the same in plain torch.
+// ../camera_stats.py does the same in plain torch.
 #pragma once
 
 #include "../../../raster/math/scalar.h"
@@ -18,7 +18,7 @@ TS_INLINE F exposed(F drawn, F photo, float gain, float white) {
   return select(photo >= F(white), min(lit, photo), lit);
 }
 
-// From the sum and the difference of the exposed render and the photo.
+// The derivative of `exposed`, given the sum and the difference of its result and the photo.
 template <class F>
 TS_INLINE F exposed_slope(F sum, F difference, float gain, float white) {
   return select((difference == F(0)) & (sum >= F(2 * white)), F(0), F(gain));
@@ -28,15 +28,15 @@ TS_INLINE F exposed_slope(F sum, F difference, float gain, float white) {
 // same for differences from a partner some way off; and the squares of the error and of the
 // render's slopes.
 constexpr int kDrawnLight = 0, kPhotoLight = 3, kDrawnContrast = 6, kPhotoContrast = 9;
-constexpr int kSquaredError = 12, kSquaredSlope = 13, kTallyFloats = 14;
-constexpr int kPartnerSteps =
-    2;  // of the grid, right and down: far enough that blur hardly matters
+constexpr int kSquaredError = 12, kSquaredSlope = 13, kExposureSums = 14;
+// How many grid points right and down the partner is: far enough that blur hardly matters.
+constexpr int kPartnerSteps = 2;
 
-struct TallyJob {
+struct ExposureStatsJob {
   const float* image;          // [3, H, W]
   const unsigned char* photo;  // [H, W, photo_channels]; a fourth channel is premultiplied alpha
   const unsigned char* mask;   // [H, W], or null
-  float* sums;                 // [kTallyFloats], added to
+  float* sums;                 // [kExposureSums], added to
   int width, height, photo_channels, stride;
   float background[3];
   Exposure exposure;

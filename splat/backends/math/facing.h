@@ -1,5 +1,5 @@
-// What a Gaussian adds to its row when surfaces are trained, and the derivative of that.
-// training/surface.py does the same in plain torch.
+// The channels that a Gaussian adds to its row when surfaces are trained, and their derivative.
+// ../losses/surface.py does the same in plain torch.
 #pragma once
 
 #include "parameters.h"
@@ -9,7 +9,15 @@ namespace tilesplat {
 // The channels after the colour. With them, a row is exactly one cache line.
 constexpr int kNearness = 3, kNearnessSquared = 4, kNormal = 5, kSurfaceChannels = 8;
 
-// All floats, in the order of training/step.py's SurfaceWeights.
+// Depth, when it is blended, is the last channel. After those of a surface it starts a second line.
+template <bool Surface, bool Depth>
+struct RowLayout {
+  static constexpr int kDepthColumn = kHeadFloats + (Surface ? kSurfaceChannels : 3);
+  static constexpr int kColumns = kDepthColumn + Depth;
+  static constexpr int kStride = Surface && Depth ? 2 * kRowAlignment : kRowAlignment;
+};
+
+// All floats, in the order of ../step.py's SurfaceWeights.
 struct SurfaceWeights {
   float spread, tolerance, edge, normal, solid;
   float flatten, shrink, widest, harden;

@@ -1,5 +1,5 @@
 // The trainer's Gaussians: blocks of 16, stored [block][field][lane], so that neighbouring lanes
-// read neighbouring floats. Keep in step with training/table.py.
+// read neighbouring floats. Keep in step with ../parameters.py.
 #pragma once
 
 #include "../../../raster/math/projection.h"
@@ -7,7 +7,7 @@
 
 namespace tilesplat {
 
-constexpr int kTableLanes = 16;
+constexpr int kBlockLanes = 16;
 
 // Fields of the values. Harmonic k's RGB is at kSh + 3k.
 constexpr int kMean = 0, kQuat = 3, kLogScale = 7, kLogit = 10, kSh = 11;
@@ -16,16 +16,16 @@ constexpr int kAdamFields = kSh + 3;  // higher harmonics need no moments: see a
 // Fields of the state. All start at zero.
 constexpr int kFirstMoment = 0, kSecondMoment = kAdamFields;
 constexpr int kFirstBias = 2 * kAdamFields, kSecondBias = kFirstBias + 1;
-constexpr int kPull = kSecondBias + 1, kSightings = kPull + 1;
-constexpr int kStateFields = kSightings + 1;
+constexpr int kAbsgradSum = kSecondBias + 1, kVisibleCount = kAbsgradSum + 1;
+constexpr int kStateFields = kVisibleCount + 1;
 
 // The fields of one Gaussian, or of a vector of them.
 template <class F>
 struct Fields {
   float* first;
 
-  TS_INLINE F operator[](int field) const { return load<F>(first + field * kTableLanes); }
-  TS_INLINE void set(int field, F value) const { put(first + field * kTableLanes, value); }
+  TS_INLINE F operator[](int field) const { return load<F>(first + field * kBlockLanes); }
+  TS_INLINE void set(int field, F value) const { put(first + field * kBlockLanes, value); }
   TS_INLINE Vec3<F> three(int field) const {
     return {(*this)[field], (*this)[field + 1], (*this)[field + 2]};
   }
@@ -40,8 +40,8 @@ struct FieldArray {
 
   template <class F>
   TS_INLINE Fields<F> at(int gaussian) const {
-    const long long block = gaussian / kTableLanes;
-    return {blocks + block * fields * kTableLanes + gaussian % kTableLanes};
+    const long long block = gaussian / kBlockLanes;
+    return {blocks + block * fields * kBlockLanes + gaussian % kBlockLanes};
   }
 };
 

@@ -1,6 +1,6 @@
-// What one Gaussian says about the camera's pose. The camera has six ways to move, all in the
-// world's axes: turning about its own centre, then shifting. training/evidence.py does the same in
-// plain torch.
+// One Gaussian's share of the gradient by the camera's pose. The pose has six degrees of freedom,
+// all in the world's axes: a rotation about the camera's centre, then a translation.
+// ../camera_stats.py does the same in plain torch.
 #pragma once
 
 #include "../../../raster/math/projection.h"
@@ -8,7 +8,7 @@
 namespace tilesplat {
 
 // The loss's gradient; the upper triangle of the sum of J^T J, where J is how a Gaussian's centre
-// moves on the screen, weighted by how hard it is pulled; and the sum of those weights.
+// moves on the screen, weighted by the size of its gradient there; and the sum of those weights.
 constexpr int kMoves = 6, kPoseSums = kMoves + kMoves * (kMoves + 1) / 2 + 1;
 
 template <class F>

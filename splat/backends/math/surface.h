@@ -1,4 +1,4 @@
-// The gradient of the surface loss, which training/surface.py defines. It takes three passes over
+// The gradient of the surface loss, which ../losses/surface.py defines. It takes three passes over
 // the picture, since each needs what the one before found at a pixel's neighbours.
 #pragma once
 

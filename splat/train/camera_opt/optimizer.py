@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...backends import evidence
+from ...backends import camera_stats
 from ...backends.step import Outcome, Target
 from ...datasets.capture import View
 from ...datasets.reconstruction import MAX_COORDINATE
@@ -26,7 +26,7 @@ _LOG_GAIN, _MOVE = slice(0, 3), slice(3, 9)
 # What the last pass would have changed them by:
 _GAIN_STEP, _MOVE_STEP = slice(9, 12), slice(12, 18)
 # The view's latest step in this pass, or zeros: its loss, its evidence, and the move in force.
-_LOSS, _SUMS, _DRAWN_MOVE = 18, slice(19, 19 + evidence.FLOATS), slice(61, 67)
+_LOSS, _SUMS, _DRAWN_MOVE = 18, slice(19, 19 + camera_stats.FLOATS), slice(61, 67)
 PHOTO_FIELDS = 67
 
 
@@ -91,7 +91,7 @@ class CameraOptimizer:
         return due and done < hyperparameters.WATCH_UNTIL and None in (self._exposure, self._poses)
 
     def record(self, outcome: Outcome) -> None:
-        if found := outcome.evidence:
+        if found := outcome.camera_stats:
             index = self._index[found.target.view]
             if math.isfinite(outcome.loss) and np.isfinite(found.sums).all():
                 row = self._rows[index]
@@ -143,7 +143,7 @@ class CameraOptimizer:
 
     def _learn_gains(self, rate: float) -> None:
         sums, before = self._by_photo(self._rows[:, _SUMS]), self._rows[self._firsts]
-        lights = np.minimum(sums[:, evidence.DRAWN_LIGHT], sums[:, evidence.PHOTO_LIGHT])
+        lights = np.minimum(sums[:, camera_stats.DRAWN_LIGHT], sums[:, camera_stats.PHOTO_LIGHT])
         if (seen := lights.min(1) > hyperparameters.MIN_LIGHT).sum() < 2:
             return
         log_gains, steps = before[:, _LOG_GAIN], np.zeros_like(lights)
@@ -163,13 +163,17 @@ class CameraOptimizer:
             self._rows[:, _LOG_GAIN] = log_gains[self._photo_of]
 
     def _learn_moves(self, rate: float) -> None:
-        needed = [evidence.MOTION_WEIGHT, evidence.SQUARED_ERROR, evidence.SQUARED_SLOPE]
+        needed = [
+            camera_stats.MOTION_WEIGHT,
+            camera_stats.SQUARED_ERROR,
+            camera_stats.SQUARED_SLOPE,
+        ]
         usable = self._rows[:, _SUMS][:, needed].min(1) > 0
         rows, before = self._rows[usable], self._rows[self._firsts]
         motion, curvature = poses.motion_and_curvature(rows[:, _SUMS], rows[:, _LOSS])
         hessians = motion * curvature[:, None, None] * hyperparameters.STIFFNESS
         since = np.einsum("nij,nj->ni", hessians, rows[:, _MOVE] - rows[:, _DRAWN_MOVE])
-        gradients = rows[:, _SUMS][:, evidence.POSE_GRADIENT] + since
+        gradients = rows[:, _SUMS][:, camera_stats.POSE_GRADIENT] + since
         hessians, gradients, motion, faces = (
             self._by_photo(part, usable)
             for part in (hessians, gradients, motion, np.ones(len(rows)))
@@ -214,8 +218,8 @@ class CameraOptimizer:
 def _log_gains(sums: np.ndarray) -> np.ndarray:
     """[N, 3]. The balance of the colours comes from their light. The level comes from their
     contrast, which an exposure scales too, but which gloss and glare leave alone."""
-    gains = sums[:, evidence.PHOTO_LIGHT] / sums[:, evidence.DRAWN_LIGHT]
-    expected = (sums[:, evidence.DRAWN_CONTRAST] * gains).sum(1)
-    agreement = (sums[:, evidence.PHOTO_CONTRAST].sum(1) / expected.clip(1e-30)).clip(1e-3)
+    gains = sums[:, camera_stats.PHOTO_LIGHT] / sums[:, camera_stats.DRAWN_LIGHT]
+    expected = (sums[:, camera_stats.DRAWN_CONTRAST] * gains).sum(1)
+    agreement = (sums[:, camera_stats.PHOTO_CONTRAST].sum(1) / expected.clip(1e-30)).clip(1e-3)
     excess, limit = np.log(agreement / np.median(agreement)), hyperparameters.MAX_CONTRAST_EXCESS
     return np.log(gains) + excess.clip(-limit, limit)[:, None]

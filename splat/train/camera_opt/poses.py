@@ -4,7 +4,7 @@ about the camera's own centre, as a rotation vector, and a shift."""
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ...backends import evidence
+from ...backends import camera_stats
 from .. import hyperparameters
 
 
@@ -26,10 +26,12 @@ def motion_and_curvature(sums: np.ndarray, losses: np.ndarray) -> tuple[np.ndarr
 
     That is Gauss-Newton's, for the squared error that has the same size and slope as the loss.
     """
-    motion, (rows, columns) = np.zeros((len(sums), 6, 6)), evidence.UPPER
-    upper = sums[:, evidence.MOTION] / sums[:, evidence.MOTION_WEIGHT, None]
+    motion, (rows, columns) = np.zeros((len(sums), 6, 6)), camera_stats.UPPER
+    upper = sums[:, camera_stats.MOTION] / sums[:, camera_stats.MOTION_WEIGHT, None]
     motion[:, rows, columns] = motion[:, columns, rows] = upper
-    return motion, losses * sums[:, evidence.SQUARED_SLOPE] / sums[:, evidence.SQUARED_ERROR]
+    return motion, losses * sums[:, camera_stats.SQUARED_SLOPE] / sums[
+        :, camera_stats.SQUARED_ERROR
+    ]
 
 
 def block_means(hessians: np.ndarray) -> np.ndarray:

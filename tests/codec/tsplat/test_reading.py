@@ -10,7 +10,8 @@ import pytest
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import open_scene
 from tilesplat.splat import InputError
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support.scene_files import (
     altered_documents,
@@ -111,6 +112,6 @@ def test_any_content_under_true_checksums_is_drawn_or_refused(path):
             scene = open_scene(path)
         except InputError:
             continue
-        assert Renderer(scene, find_easel("cpu")).draw(camera).color.isfinite().all()
+        assert Renderer(scene, get_backend("cpu")).draw(camera).color.isfinite().all()
         drawn += 1
     assert 50 < drawn < 290

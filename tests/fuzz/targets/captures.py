@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.codec.cameras_json import given_cameras, read_cameras, write_cameras
 from tilesplat.splat import Settings, Trainer, load_capture
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.datasets.lenses.models import LENS_MODELS
 from tilesplat.splat.datasets.video.load import load_footage
 
@@ -214,7 +214,7 @@ def train_on(capture, folder, random):
         write_cameras(folder / "cameras.json", capture.views)
         assert len(read_cameras(folder / "cameras.json")) == len(capture.views)
     if random.random() < (0.1 if len(capture.points) else 0.02):  # estimating seeds is slow
-        trainer = Trainer(capture, Settings(steps=9, max_gaussians=30), stepper=CpuStepper())
+        trainer = Trainer(capture, Settings(steps=9, max_gaussians=30), backend=CpuBackend())
         assert len(list(islice(trainer.steps(), 2))) == 2
         assert_finite(trainer.scene().means)
 

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 
 from tilesplat.raster import rasterization
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cpu.kernels import CpuKernels
 from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.raster.cpu.triangles import draw_triangles
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.gsplat_call import RENDER_MODES
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.splat import Camera, View
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.backends.selfcheck import GAIN, RATES, run_step
 from tilesplat.splat.backends.step import Step, Target
-from tilesplat.splat.backends.trial import GAIN, RATES, run_step
-from tilesplat.splat.rendering.renderer import Easel, Renderer
+from tilesplat.splat.rendering.renderer import Renderer
 
 from .. import harms
 from ..case import RefusedError, Subject
@@ -104,7 +104,7 @@ def malformed(value, random):
 
 
 def use_call(kernels_for, folder, random):
-    arguments, backend = call_arguments(random), rasterizer_of(kernels_for(random))
+    arguments, backend = call_arguments(random), NativeRasterizer(kernels_for(random))
     if random.random() < 0.15:
         name = random.choice(list(arguments))
         try:
@@ -129,9 +129,9 @@ def use_call(kernels_for, folder, random):
     assert all(leaf.grad.shape == leaf.shape for leaf in leaves)
 
 
-def use_renderer(kernels_for, folder, random):
+def use_renderer(backend_for, folder, random):
     scene, view = hostile_scene(random), camera(random)
-    renderer = Renderer(scene, Easel.of("fuzzed", kernels_for(random)))
+    renderer = Renderer(scene, backend_for(random))
     left = renderer.draw(view, depth=random.random() < 0.5).transmittance
     assert ((left >= 0) & (left <= 1)).all()
     assert renderer.median_depth(view).shape == left.shape
@@ -148,10 +148,10 @@ def use_triangles(folder, random):
     assert not np.isnan(found.depths).any()
 
 
-def use_step(stepper_for, folder, random):
+def use_step(backend_for, folder, random):
     """Whatever the Gaussians and the camera are, no step makes a finite Gaussian otherwise."""
     scene, noise = hostile_scene(random, COUNTS[1:]), np.random.default_rng(random.getrandbits(32))
-    table, stepper = Parameters.of(scene, random.randrange(4)), stepper_for(random)
+    table, backend = Parameters.of(scene, random.randrange(4)), backend_for(random)
     sound = table.values[:].abs().amax(1) < 1e30
     for _ in range(2):
         lens = camera(random)
@@ -164,19 +164,28 @@ def use_step(stepper_for, folder, random):
         options = Options(antialiased=random.random() < 0.5)
         step = Step(target, (0.2, 0.5, 0.7), options, table.sh_degree, 0.2, RATES, statistics=True)
         more = random.choice([{}, {"gain": GAIN, "measure": True}, {"surface": SURFACE}])
-        run_step(stepper, table, replace(step, **more))
+        run_step(backend, table, replace(step, **more))
         assert_finite(table.values[:][sound])
+
+
+def cpu_backend(random):
+    return CpuBackend(cpu_kernels(random).machine)
+
+
+def cuda_backend(random):
+    kernels = cuda_kernels(random)
+    return CudaBackend(kernels.card, kernels)
 
 
 SUBJECTS = (
     Subject("call", None, partial(use_call, cpu_kernels), share=4, quick=40),
-    Subject("renderer", None, partial(use_renderer, cpu_kernels), quick=20),
+    Subject("renderer", None, partial(use_renderer, cpu_backend), quick=20),
     Subject("triangles", None, use_triangles, share=0.5, quick=40),
-    Subject("step", None, partial(use_step, lambda r: CpuStepper(cpu_kernels(r).machine)), share=2),
+    Subject("step", None, partial(use_step, cpu_backend), share=2),
 )
 if build.COMPILER:
     SUBJECTS += (
         Subject("cuda-call", None, partial(use_call, cuda_kernels), share=1.2, quick=0),
-        Subject("cuda-renderer", None, partial(use_renderer, cuda_kernels), share=0.5, quick=0),
-        Subject("cuda-step", None, partial(use_step, lambda _: CudaStepper(Emulator())), quick=0),
+        Subject("cuda-renderer", None, partial(use_renderer, cuda_backend), share=0.5, quick=0),
+        Subject("cuda-step", None, partial(use_step, lambda _: CudaBackend(Emulator())), quick=0),
     )

@@ -14,7 +14,7 @@ from safetensors import safe_open
 from tilesplat.codec import SceneRun, VideoRun
 from tilesplat.codec.cameras_json import read_cameras, write_cameras
 from tilesplat.splat import Settings, Trainer, load_capture
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.datasets.images.views import view_pixels
 from tilesplat.splat.dynamic.state import read_state
 from tilesplat.splat.rendering.framing import frame_scene, orbit
@@ -73,7 +73,7 @@ def trained():
     with scratch(capture_files(captures.colmap_text)) as folder:
         capture = load_capture(folder / "capture")
         settings = Settings(steps=300, max_gaussians=40, exposure=True, refine_poses=True)
-        trainer = Trainer(capture, settings, stepper=CpuStepper())
+        trainer = Trainer(capture, settings, backend=CpuBackend())
         for _ in islice(trainer.steps(), 98):
             pass
         write_checkpoint(folder / CHECKPOINT, trainer.checkpoint())
@@ -86,7 +86,7 @@ def use_checkpoint(folder, random):
     # A refusal may name the photos, which are then said to be in this folder.
     views = [replace(view, path=folder / view.name) for view in capture.views]
     capture = replace(capture, views=tuple(views))
-    trainer = Trainer(capture, checkpoint.settings, checkpoint, stepper=CpuStepper())
+    trainer = Trainer(capture, checkpoint.settings, checkpoint, backend=CpuBackend())
     for progress in islice(trainer.steps(), 3):
         assert_finite(progress.loss, progress.seconds_left)
     trainer.notes()

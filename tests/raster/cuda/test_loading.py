@@ -5,14 +5,13 @@ import warnings
 import pytest
 import torch
 
-from tilesplat.codec.video.devices import video_backend_for, video_backend_named
+from tilesplat.codec.video.devices import video_backend_for
 from tilesplat.raster import rasterization
 from tilesplat.raster.backends import FallbackWarning
 from tilesplat.raster.cuda import loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.rendering.renderer import find_easel
+from tilesplat.splat.backends.registry import get_backend, get_fused_backend
 
 from emulator.device import Emulator
 from emulator.faults import Faulty, edited, scaled, skipped
@@ -33,35 +32,35 @@ def test_a_card_that_passes_its_self_check_is_used(install):
     with torch.inference_mode():
         found = rasterization(**call_arguments(), backend="cuda")[0]
     torch.testing.assert_close(found, rasterization(**call_arguments())[0], atol=1e-3, rtol=0)
-    assert make_stepper("auto").name == "cuda"
+    assert get_backend("auto", training=True).name == "cuda"
 
 
 @pytest.mark.parametrize("name", ["auto", "cuda"])
 @pytest.mark.parametrize(
     ("kernel", "reason"),
-    [("compose", "blending"), ("collect", "blend's gradient"), ("update_table", "training step")],
+    [("compose", "blending"), ("collect", "blend's gradient"), ("adam_update", "training step")],
 )
 def test_a_failed_check_stops_training_and_names_the_way_round(install, name, kernel, reason):
     install(Faulty(kernel, skipped))
     with pytest.raises(InputError, match=f"(?s)self-check of .*{reason}.*--backend cpu"):
-        make_stepper(name)
+        get_backend(name, training=True)
 
 
-def test_half_sized_updates_are_refused_in_one_process_and_in_the_stages(install):
+def test_half_sized_updates_are_refused_for_a_scene_and_for_video(install):
     half = edited(
         {"depth * rates.mean": "depth * 0.5f * rates.mean", "(rates.color)": "(rates.color / 2)"}
     )
-    install(Faulty("update_table", half))
+    install(Faulty("adam_update", half))
     with pytest.raises(InputError, match="change of the means"):
-        make_stepper("cuda")
-    with pytest.raises(BackendUnavailableError, match="change of the means"):
-        video_backend_named("cuda")
+        get_backend("cuda", training=True)
+    with pytest.raises(InputError, match="change of the means"):
+        get_fused_backend("cuda", "train video", training=True)
 
 
 def test_a_failed_check_of_drawing_or_of_video_is_no_reason_to_use_the_cpu(install):
     install(Faulty("compose", skipped))
     with pytest.raises(InputError, match="self-check"):
-        find_easel("auto")
+        get_backend("auto")
     install(Faulty("store_rows", skipped))
     with pytest.raises(BackendUnavailableError, match="video codec"):
         video_backend_for(torch.device("cuda"))
@@ -103,15 +102,15 @@ def test_a_card_that_cannot_be_opened_stops_training_and_not_drawing(install, mo
     install(None)
     monkeypatch.setattr(loading, "open_card", busy)
     with pytest.raises(InputError, match="busy"):
-        make_stepper("auto")
+        get_backend("auto", training=True)
     with pytest.warns(FallbackWarning, match="busy"):
-        assert find_easel("auto").name == "cpu"
+        assert get_backend("auto").name == "cpu"
 
 
 @pytest.mark.skipif(loading.has_driver(), reason="there is a GPU")
 @pytest.mark.parametrize("name", ["cuda", "gsplat"])
 def test_without_a_gpu_auto_is_quiet_and_gpu_back_ends_are_refused(name):
     with warnings.catch_warnings(action="error"):
-        assert make_stepper("auto").name == "cpu"
+        assert get_backend("auto", training=True).name == "cpu"
     with pytest.raises(BackendUnavailableError, match="no NVIDIA driver"):
         rasterization(**call_arguments(), backend=name)

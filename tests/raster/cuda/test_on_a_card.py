@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from tilesplat.raster import rasterization
-from tilesplat.raster.backends import find_backend
+from tilesplat.raster.backends import find_rasterizer
 from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import compare, random_scene
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.backends.trial import random_table_and_steps
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.backends.selfcheck import random_params_and_steps
 
 from support.cards import NEEDS_GPU
 from support.scenes import call_arguments
@@ -38,22 +38,22 @@ def test_tensors_on_a_card_are_drawn_there_on_the_current_stream():
 
 
 def test_the_host_runs_ahead_of_the_card():
-    stepper, (table, steps) = make_stepper("cuda"), random_table_and_steps()
-    table = table.to(stepper.device)
+    backend, (table, steps) = get_backend("cuda", training=True), random_params_and_steps()
+    table = table.to(backend.device)
     for step in steps:
-        stepper.start(table, step)
-    stepper.outcomes(wait=True)
+        backend.start(table, step)
+    backend.outcomes(wait=True)
     torch.cuda._sleep(10**9)
     for step in steps:
-        stepper.start(table, step)
-    assert stepper.outcomes(wait=False) == []
-    assert len(stepper.outcomes(wait=True)) == 3
+        backend.start(table, step)
+    assert backend.outcomes(wait=False) == []
+    assert len(backend.outcomes(wait=True)) == 3
 
 
 @pytest.mark.parametrize("options", [Options(), Options(antialiased=True, depth=True)], ids=str)
 def test_gsplat_as_a_back_end_matches_the_reference(options):
     try:
-        backend = find_backend("gsplat")
+        backend = find_rasterizer("gsplat")
     except BackendUnavailableError as error:
         pytest.skip(str(error))
     result = compare(backend, *random_scene(cameras=2), options)

@@ -7,14 +7,13 @@ import pytest
 import torch
 
 from tilesplat.raster import rows as layout
-from tilesplat.raster.backends import render
+from tilesplat.raster.backends import NativeRasterizer, render
 from tilesplat.raster.cuda import frame as frame_module
 from tilesplat.raster.cuda.checks import PICTURE_TOLERANCE
 from tilesplat.raster.cuda.frame import Capacity, Frame, Report
 from tilesplat.raster.cuda.kernel_table import Techniques
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import Options
 from tilesplat.raster.selfcheck import agreement, compare, draw_and_differentiate, random_scene
 
@@ -29,7 +28,7 @@ def crowd(count, opacity, scale=0.05):
 
 
 def blended(kernels, splats, views):
-    projection = rasterizer_of(kernels)(splats, views, Options())
+    projection = NativeRasterizer(kernels)(splats, views, Options())
     image, transmittance = (kernels.card.empty(views.height, views.width, d) for d in (3, 1))
     rows, reach = projection.rows[0], projection.boxes[0]
     return image, kernels.blend(rows, reach, None, (image, transmittance), False)
@@ -44,7 +43,7 @@ def blend(kernels, splats, views):
 @pytest.mark.parametrize("opacity", [0.005, 0.05, 0.3, 0.95])
 def test_composing_independent_batches_is_exact_wherever_pixels_stop(card, head_budget, opacity):
     kernels = CudaKernels(card, Techniques(head_budget=head_budget))
-    result = compare(rasterizer_of(kernels), *crowd(7000, opacity), Options(depth=True))
+    result = compare(NativeRasterizer(kernels), *crowd(7000, opacity), Options(depth=True))
     assert result.passed, result
     assert result.psnr > 85  # a stop one Gaussian late would still pass 60 dB
     assert blend(kernels, *crowd(7000, opacity))[1].units >= 6
@@ -76,7 +75,7 @@ def test_gradients_do_not_depend_on_how_lists_are_cut_into_segments(
 ):
     monkeypatch.setattr(frame_module, "MOST_SPARES", most_spares)
     kernels = CudaKernels(card, Techniques(head_budget=head_budget))
-    result = compare(rasterizer_of(kernels), *crowd(4000, 0.02), Options())
+    result = compare(NativeRasterizer(kernels), *crowd(4000, 0.02), Options())
     assert result.passed, result
 
 
@@ -90,7 +89,7 @@ def test_lists_with_long_gaps_and_dense_runs_are_read_whole_and_in_order(card, s
     across = pixels * depths / views.intrinsics[0, 0, 0].item()
     means = torch.tensor(np.stack([across, 0 * across, depths], 1), dtype=torch.float32)
     splats = balls(means, 0.01, 0.01, random.random((len(pixels), 3)).tolist())
-    result = compare(rasterizer_of(CudaKernels(card)), splats, views, Options())
+    result = compare(NativeRasterizer(CudaKernels(card)), splats, views, Options())
     assert result.passed, result
     assert result.psnr > 100
 
@@ -170,10 +169,10 @@ def test_a_picture_with_more_tiles_than_the_shared_histogram(card):
     splats.scales.mul_(0.1)
     scene = splats, views, Options()
     kernels = CudaKernels(card, Techniques(macro_size=(16, 16)))
-    found = draw_and_differentiate(rasterizer_of(kernels), *scene)
+    found = draw_and_differentiate(NativeRasterizer(kernels), *scene)
     assert agreement(found, draw_and_differentiate(cpu_backend(), *scene)).passed
 
 
 def test_culling_does_not_show_in_the_picture(card):
     kernels = CudaKernels(card, Techniques(cull=False))
-    assert compare(rasterizer_of(kernels), *random_scene(), Options()).passed
+    assert compare(NativeRasterizer(kernels), *random_scene(), Options()).passed

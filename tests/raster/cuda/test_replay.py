@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from tilesplat.raster import rasterization
+from tilesplat.raster.backends import NativeRasterizer
 from tilesplat.raster.cuda import kernel_table
 from tilesplat.raster.cuda.arguments import Buffer, Floats, Pointer, Struct
 from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.recording import Recording
-from tilesplat.raster.native import rasterizer_of
 from tilesplat.raster.records import BackendUnavailableError, Options
 from tilesplat.raster.selfcheck import random_scene
 
@@ -101,7 +101,7 @@ def test_a_kernel_that_no_check_has_run_is_never_replayed():
 
 
 def test_each_call_of_one_recording_draws_its_own_scene_into_fresh_tensors(card):
-    backend, prepare, recordings = rasterizer_of(CudaKernels(card)), card.prepare, []
+    backend, prepare, recordings = NativeRasterizer(CudaKernels(card)), card.prepare, []
     card.prepare = lambda commands: recordings.append(commands) or prepare(commands)
     calls = [
         call(0),
@@ -118,7 +118,7 @@ def test_each_call_of_one_recording_draws_its_own_scene_into_fresh_tensors(card)
 def test_a_small_scene_does_not_inherit_the_buffers_of_a_large_one(card):
     def workspace_words(count):
         splats, views = random_scene(count, (40, 24), sh_degree=0)
-        projection = rasterizer_of(kernels)(splats, views, Options())
+        projection = NativeRasterizer(kernels)(splats, views, Options())
         pictures = card.empty(24, 40, 3), card.empty(24, 40, 1)
         view = kernels.blend(projection.rows[0], projection.boxes[0], None, pictures, False)
         return len(view.tensors[0])
@@ -131,7 +131,7 @@ def test_a_small_scene_does_not_inherit_the_buffers_of_a_large_one(card):
 @pytest.mark.parametrize("mode", ["RGB+D", "RGB+ED"])
 def test_depth_is_drawn_in_the_same_replay_as_colour(card, mode):
     draw = call(0, cameras=2, render_mode=mode, backgrounds=torch.rand(2, 3))
-    assert_same_drawing(draw(rasterizer_of(CudaKernels(card))), draw("reference"))
+    assert_same_drawing(draw(NativeRasterizer(CudaKernels(card))), draw("reference"))
 
 
 def test_threads_replay_one_recording_at_once_with_their_own_arguments():

@@ -10,12 +10,11 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
-from tilesplat.raster.backends import FallbackWarning, find_backend
+from tilesplat.raster.backends import FallbackWarning, find_rasterizer
 from tilesplat.raster.cuda import compiler, loading
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.rendering.renderer import find_easel
+from tilesplat.splat.backends.registry import get_backend
 
 from emulator import build
 from support.cards import NEEDS_EMULATOR, OLD_NVRTC, forget_cards
@@ -48,8 +47,8 @@ def machine(monkeypatch):
 
 def refusal():
     with pytest.raises(InputError, match="--backend cpu") as refused:
-        make_stepper("auto")
-    assert make_stepper("cpu").name == "cpu"
+        get_backend("auto", training=True)
+    assert get_backend("cpu", training=True).name == "cpu"
     return str(refused.value)
 
 
@@ -87,7 +86,7 @@ def test_the_commands_and_python_stop_alike_and_drawing_goes_on(
     with pytest.raises(InputError, match="cu130"):
         Trainer(tiny, Settings(steps=2))
     with pytest.warns(FallbackWarning, match="cu130"):
-        assert find_easel().name == "cpu"
+        assert get_backend().name == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -106,21 +105,21 @@ def test_a_card_that_no_package_would_help_leaves_the_cpu_to_train(
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with pytest.warns(FallbackWarning, match=cause) as warned:
-        assert make_stepper("auto").name == "cpu"
+        assert get_backend("auto", training=True).name == "cpu"
     assert "pip" not in str(warned[0].message)
 
 
 def test_a_card_that_torch_sees_and_nvrtc_has_dropped_is_too_old(machine):
     machine("13.0", available=True, capability=61)
     with pytest.warns(FallbackWarning, match="too old"):
-        assert make_stepper("auto").name == "cpu"
+        assert get_backend("auto", training=True).name == "cpu"
 
 
 def test_rocm_is_not_told_to_install_cuda(machine):
     machine(hip="7.1", available=True)
     with pytest.warns(FallbackWarning, match="AMD cards") as warned:
-        assert make_stepper("auto").name == "cpu"
-        find_backend("auto", torch.device("cuda"))
+        assert get_backend("auto", training=True).name == "cpu"
+        find_rasterizer("auto", torch.device("cuda"))
     assert not any("install" in str(warning.message).lower() for warning in warned)
 
 
@@ -139,7 +138,7 @@ def test_missing_bindings_stop_training_and_a_users_own_loop(machine, monkeypatc
         monkeypatch.delattr(f"tilesplat.raster.cuda.{module}", raising=False)
     assert f"{PIP} 'cuda-bindings==12.*'\n" in refusal()
     with pytest.raises(BackendUnavailableError, match="cuda-bindings==12"):
-        find_backend("auto", torch.device("cuda"))
+        find_rasterizer("auto", torch.device("cuda"))
 
 
 def test_a_missing_nvrtc_stops_training(machine, monkeypatch):

@@ -20,7 +20,8 @@ from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.loading import load_kernels
 from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
-from tilesplat.splat.backends.cuda import families
+from tilesplat.splat.backends.cuda.kernel_table import step_family
+from tilesplat.splat.backends.step import Channels
 
 from emulator.apart import ApartEmulator, KeepingApart
 from emulator.device import Emulator
@@ -30,6 +31,7 @@ from support.scenes import call_arguments
 
 pytestmark = NEEDS_EMULATOR
 
+STEP = step_family(Channels())
 SHORT = scaled(0.95)
 # One build serves all of a file's kernels: each slip is in one, and only one is launched from it.
 IN_VIDEO_TREES = edited(
@@ -70,10 +72,10 @@ FAULTS = {
     **dict.fromkeys(["write_blocks", "pack_blocks"], IN_VIDEO_ENCODE),
     **dict.fromkeys(["read_blocks", "restore_channels", "store_rows"], IN_VIDEO_DECODE),
     "checksum": edited({"after % 2": "after % 2 && after < 4096"}),
-    **dict.fromkeys(["project", "project_backward", "project_packed", "project_table"], SHORT),
+    **dict.fromkeys(["project", "project_backward", "project_packed", "project_parameters"], SHORT),
     **dict.fromkeys(["blend_heads", "compose", "blend_backward", "blend_backward_absgrad"], SHORT),
-    **dict.fromkeys(["collect", "fold", "compare", "tally"], SHORT),
-    **dict.fromkeys(["update_table", "surface_pass"], SHORT),
+    **dict.fromkeys(["collect", "fold", "photometric_loss", "exposure_stats"], SHORT),
+    **dict.fromkeys(["adam_update", "surface_pass"], SHORT),
 }
 SHIPPED = list(dict.fromkeys((kernel.name, kernel.family) for kernel in shipped_kernels()))
 FAMILIES = list(dict.fromkeys(family for _, family in SHIPPED))
@@ -174,9 +176,16 @@ def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
             "if (saved && i != 2) state[i]",
             "gradient",
         ),
-        ("update_table", families.STEP, "+ index, total)", "+ index, 0.9f * total)", "pose"),
-        ("update_table", families.STAGES, "F(rates.higher_sh)", "F(0)", "harmonics"),
-        ("update_table", families.SURFACE_STEP, "F(surface.harden)", "F(0)", "opacities"),
+        ("adam_update", STEP, "+ index, total)", "+ index, 0.9f * total)", "pose"),
+        ("adam_update", STEP, "F(rates.higher_sh)", "F(0)", "harmonics"),
+        (
+            "adam_update",
+            step_family(Channels(surface=True)),
+            "F(surface.harden)",
+            "F(0)",
+            "opacities",
+        ),
+        ("adam_update", step_family(Channels(depth=True)), "= sums.v_depth;", "= F(0);", "means"),
         (
             "project_packed",
             kernel_table.packed_kernel(1).family,
@@ -220,8 +229,8 @@ def test_a_check_runs_once_and_only_when_its_kernels_are_wanted(install, checks_
 def test_threads_that_want_one_family_share_its_check(checks_run):
     card = checked(Emulator(checked=False))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(card.require, [families.STEP] * 4))
-    assert checks_run == {(families.STEP.name,): 1}
+        list(pool.map(card.require, [STEP] * 4))
+    assert checks_run == {(STEP.name, False): 1}
 
 
 def test_running_out_of_memory_is_no_verdict_on_the_kernels(install):

@@ -38,8 +38,8 @@ def test_the_gpu_benchmark_fills_every_table(name, tiny, forking, monkeypatch):
     assert tables["GPU training step, in shards"][-1]["ranks"] == "2, over gloo"
     if name == "gpu":
         kernels = {row["kernel"]: row for row in tables["GPU time by kernel (ms)"]}
-        assert kernels["update_table"]["step, generated"] > 0
-        assert kernels["update_table"]["drawing, generated"] is None
+        assert kernels["adam_update"]["step, generated"] > 0
+        assert kernels["adam_update"]["drawing, generated"] is None
 
 
 def test_the_plain_pipeline_is_counted_as_by_hand():

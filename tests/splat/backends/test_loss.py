@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from tilesplat.splat.backends.cuda import loss
-from tilesplat.splat.backends.cuda.stages import CudaStages
+from tilesplat.splat.backends.cuda import kernel_table
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.losses import photometric
-from tilesplat.splat.backends.step import Target
-from tilesplat.splat.backends.trial import random_table_and_steps
+from tilesplat.splat.backends.selfcheck import random_params_and_steps
+from tilesplat.splat.backends.step import COLOR_ONLY, Target
 
 
 @pytest.mark.parametrize(
@@ -21,17 +21,22 @@ from tilesplat.splat.backends.trial import random_table_and_steps
 def test_each_pixel_has_the_gradient_that_autograd_gives_it(
     card, monkeypatch, width, height, blocks, options
 ):
-    monkeypatch.setattr(loss, "_BLOCKS", blocks)
+    monkeypatch.setattr(kernel_table, "_LOSS_BLOCKS", blocks)
     random = np.random.default_rng(0)
     pixels = random.integers(0, 256, (height, width, 3 + options), np.uint8)
     mask = (random.random((height, width)) > 0.2) * np.uint8(255) if options else None
-    step = random_table_and_steps(corrected=options)[1][0]
+    step = random_params_and_steps(corrected=options)[1][0]
     camera = step.target.camera.resized(width, height)
     view = replace(step.target.view, camera=camera, pixels=pixels, mask=mask)
     step = replace(step, target=Target(view, camera))
     image = torch.tensor(random.random((height, width, 3), np.float32))
 
-    found, gradient = CudaStages(card).loss(image.to(card.torch_device), step)
+    backend = CudaBackend(card)
+    backend.begin(step, COLOR_ONLY)
+    picture, v_picture = backend.pictures(camera, COLOR_ONLY)
+    picture.image.copy_(image)
+    backend.photometric_loss(picture, step, v_picture)
+    found, gradient = backend.finish(step, ())().loss, v_picture.image
 
     drawn = image.double().requires_grad_()
     photo = photometric.photo_over(pixels, step.photo_background).double()

@@ -9,15 +9,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.records import Options
+from tilesplat.raster.rows import HEAD, row_floats
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends import evidence
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends import camera_stats
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.cuda.photos import DevicePhotos
-from tilesplat.splat.backends.cuda.stages import CudaStages
-from tilesplat.splat.backends.step import SurfaceWeights, Target
+from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
+from tilesplat.splat.backends.step import Channels, SurfaceWeights, Target
 from tilesplat.splat.backends.targets import shrunk
-from tilesplat.splat.backends.trial import random_table_and_steps, run_step
 from tilesplat.splat.train import hyperparameters
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
@@ -35,7 +35,7 @@ def brisk(monkeypatch):
 
 
 def test_a_run_with_densification_follows_the_cpu(card, tiny, brisk):
-    expected, found = train(tiny, **brisk), train(tiny, stepper=CudaStepper(card), **brisk)
+    expected, found = train(tiny, **brisk), train(tiny, backend=CudaBackend(card), **brisk)
     assert found.state.first_count < len(found.scene()) == len(expected.scene())
     assert found.state.loss == pytest.approx(expected.state.loss, rel=0.02)
     views = tiny.training_views
@@ -45,9 +45,9 @@ def test_a_run_with_densification_follows_the_cpu(card, tiny, brisk):
 
 def test_a_checkpoint_moves_between_the_card_and_the_cpu(card, tiny, tmp_path):
     start = train(tiny, steps=3)
-    for steps, stepper in (6, CudaStepper(card)), (9, None):
+    for steps, backend in (6, CudaBackend(card)), (9, None):
         write_checkpoint(tmp_path / "c", start.checkpoint())
-        resumed = train(tiny, read_checkpoint(tmp_path / "c"), stepper, steps=steps)
+        resumed = train(tiny, read_checkpoint(tmp_path / "c"), backend, steps=steps)
         assert resumed.state.step == steps
         assert psnr(resumed, tiny.training_views) > psnr(start, tiny.training_views)
         start = resumed
@@ -55,13 +55,13 @@ def test_a_checkpoint_moves_between_the_card_and_the_cpu(card, tiny, tmp_path):
 
 def test_steps_behind_an_overflow_are_run_again_as_if_there_had_been_room(card):
     def run(capacity):
-        table, steps = random_table_and_steps()
-        table, stepper, outcomes = table.to(card.torch_device), CudaStepper(card), []
+        table, steps = random_params_and_steps()
+        table, backend, outcomes = table.to(card.torch_device), CudaBackend(card), []
         for number, step in enumerate(steps * 2):
             if number == 1:
-                stepper.capacity = capacity
-            stepper.start(table, step)
-        outcomes += stepper.outcomes(wait=True)
+                backend.capacity = capacity
+            backend.start(table, step)
+        outcomes += backend.outcomes(wait=True)
         return table, [outcome.loss for outcome in outcomes]
 
     (expected, expected_losses), (found, losses) = run(Capacity()), run(Capacity(10, 0))
@@ -72,7 +72,7 @@ def test_steps_behind_an_overflow_are_run_again_as_if_there_had_been_room(card):
 
 @pytest.mark.parametrize("surface", [False, True])
 def test_a_replayed_step_keeps_nothing_of_the_step_that_it_was_recorded_for(card, surface):
-    table, (first, second, _) = random_table_and_steps(alpha=True, mask=True, corrected=True)
+    table, (first, second, _) = random_params_and_steps(alpha=True, mask=True, corrected=True)
     weights = SurfaceWeights(0.1, 0.05, 0.15, 0.5, 0.3, 0.3, 0.4, 2.0, 0.2)
     first = replace(first, surface=weights if surface else None)
     second = replace(
@@ -85,14 +85,14 @@ def test_a_replayed_step_keeps_nothing_of_the_step_that_it_was_recorded_for(card
         gain=(0.7, 1.4, 1.0),
         surface=SurfaceWeights(*(weight / 2 for weight in weights)) if surface else None,
     )
-    stepper, prepare, recordings = CudaStepper(card), card.prepare, []
+    backend, prepare, recordings = CudaBackend(card), card.prepare, []
     card.prepare = lambda commands: recordings.append(commands) or prepare(commands)
-    run_step(stepper, table, first)
+    run_step(backend, table, first)
     found, expected = table.copy(), table.copy()
-    ours, theirs = run_step(stepper, found, second), run_step(CpuStepper(), expected, second)
+    ours, theirs = run_step(backend, found, second), run_step(CpuBackend(), expected, second)
     assert len(recordings) == 1
     assert ours.loss == pytest.approx(theirs.loss, rel=1e-3)
-    assert evidence.disagreement(ours.evidence.sums, theirs.evidence.sums) < 2e-3
+    assert camera_stats.disagreement(ours.camera_stats.sums, theirs.camera_stats.sums) < 2e-3
     change = expected.values[:] - table.values[:]
     assert (found.values[:] - expected.values[:]).norm() < 0.02 * change.norm()
 
@@ -105,7 +105,7 @@ def test_the_steady_step_never_waits_for_the_card(tiny):
             return operation(*args, **kwargs or {})
 
     card, operations = Emulator(checked=False), set()
-    steps = Trainer(tiny, Settings(steps=40), stepper=CudaStepper(card)).steps()
+    steps = Trainer(tiny, Settings(steps=40), backend=CudaBackend(card)).steps()
     for _ in range(10):
         next(steps)
     with Recording():
@@ -124,7 +124,7 @@ def test_running_out_of_device_memory_stops_growth_and_keeps_the_run(card, tiny,
         return allocate(*shape, **more)
 
     card.empty = scarce
-    trainer = train(tiny, stepper=CudaStepper(card), **brisk)
+    trainer = train(tiny, backend=CudaBackend(card), **brisk)
     assert 420 < len(trainer.scene()) <= 600
     assert "Memory ran out" in trainer.notes()[0]
     assert psnr(trainer, tiny.training_views) > psnr(train(tiny, steps=1), tiny.training_views) + 3
@@ -133,7 +133,7 @@ def test_running_out_of_device_memory_stops_growth_and_keeps_the_run(card, tiny,
 @pytest.mark.parametrize("size", [(53, 37), (37, 26), (10, 5), (1, 1)])
 @pytest.mark.parametrize("room", [0, 1 << 30])
 def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
-    view = random_table_and_steps(alpha=True)[1][0].target.view
+    view = random_params_and_steps(alpha=True)[1][0].target.view
     mask = np.full((37, 53), 255, np.uint8)
     mask[5:9, 20:] = 0
     target = Target(replace(view, mask=mask), view.camera.resized(*size))
@@ -149,10 +149,13 @@ def test_photos_shrink_on_the_card_as_on_the_cpu(card, size, room):
     assert (found.mask.cpu().numpy()[..., 0] == expected.mask).all()
 
 
-def test_the_update_clears_a_row_of_sums_whichever_one_of_them_was_added_to(card):
-    table, (step, *_) = random_table_and_steps(32)
-    sums = torch.zeros(32, 16)
-    sums[:11, :11] = torch.eye(11)  # eight moments and three colours
+@pytest.mark.parametrize("channels", [Channels(), Channels(depth=True), Channels(True, True)])
+def test_the_update_clears_a_row_of_sums_whichever_one_of_them_was_added_to(card, channels):
+    table, (step, *_) = random_params_and_steps(32)
+    sums, used = torch.zeros(32, row_floats(channels.count)), HEAD + channels.count
+    sums[:used, :used] = torch.eye(used)
     sums = sums.to(card.torch_device)
-    CudaStages(card).update(table.to(card.torch_device), step, sums)
+    backend = CudaBackend(card)
+    backend.begin(step, channels)
+    backend.adam(table.to(card.torch_device), sums, step, channels)
     assert not sums.any()

@@ -8,7 +8,8 @@ import pytest
 
 from tilesplat.codec import read_scene
 from tilesplat.splat import load_capture
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.rendering.renderer import Renderer
 from tilesplat.splat.train.init.plane_sweep import sweep_points
 
 from support.captures import save_image, write_colmap
@@ -91,7 +92,7 @@ def test_a_cropped_photo_is_drawn_as_that_crop_of_the_whole(tmp_path, base, left
     x = whole.project(scene.means.numpy())[0][:, 0]
     clamped = (x < left - 0.15 * crop.width) | (x > 40 + 0.15 * crop.width)
     scene.logit_opacities[clamped.nonzero()] = -30
-    renderer = Renderer(scene, find_easel("cpu"))
+    renderer = Renderer(scene, get_backend("cpu"))
     expected = renderer.draw(whole).color[:, left:]
     assert expected.std() > 0.1
     np.testing.assert_allclose(renderer.draw(crop).color, expected, atol=1e-3)

@@ -8,9 +8,10 @@ import torch
 
 from tilesplat.splat import Camera, Capture, Gaussians
 from tilesplat.splat.backends.parameters import Parameters
+from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.dynamic.color_calibration import color_corrected, estimate_gains
 from tilesplat.splat.dynamic.dome import DomeConstraint
-from tilesplat.splat.rendering.renderer import Renderer, find_easel
+from tilesplat.splat.rendering.renderer import Renderer
 
 from support import rig
 
@@ -70,7 +71,9 @@ def test_a_domes_wall_does_not_blind_a_camera_that_it_was_not_told_of():
     other = looking_in(np.array([0.6, 0, 0.8]), centre, 3)
 
     def seen_depth():
-        return Renderer(table.gaussians(), find_easel("cpu")).draw(other, depth=True).depth.median()
+        return (
+            Renderer(table.gaussians(), get_backend("cpu")).draw(other, depth=True).depth.median()
+        )
 
     assert seen_depth() < 0.2
     dome.apply(table)

@@ -12,8 +12,8 @@ from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.flaws import brightened, flawed, sky_cover, turned
 from tilesplat.scripts.bench.outdoor_scene import outdoor_capture
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.train import hyperparameters
 from tilesplat.splat.train.camera_opt import poses
@@ -102,7 +102,7 @@ def test_faces_of_one_photo_share_their_corrections(lawn):
 
 def test_case_31_a_corrected_run_resumes_bit_for_bit_on_other_held_out_photos(lawn, tmp_path):
     whole = train(lawn, steps=200, **BOTH)
-    first = Trainer(lawn, whole.settings, stepper=CpuStepper())
+    first = Trainer(lawn, whole.settings, backend=CpuBackend())
     list(itertools.islice(first.steps(), 90))
     write_checkpoint(tmp_path / "c", first.checkpoint())
     others = [replace(v, pixels=255 - v.pixels) if v.held_out else v for v in lawn.views]
@@ -118,7 +118,7 @@ def test_a_card_that_reports_late_learns_what_the_cpu_does(tiny, monkeypatch):
     monkeypatch.setattr(hyperparameters, "MIN_CORRECTION_STEPS", 10)
     card = Emulator(checked=False, lag=2)
     spoilt = flawed(tiny, brightened)
-    runs = [train(spoilt, None, s, steps=11, **BOTH) for s in (None, CudaStepper(card))]
+    runs = [train(spoilt, None, s, steps=11, **BOTH) for s in (None, CudaBackend(card))]
     cpu, late = (
         [run.camera_optimizer.gain(view) for view in spoilt.training_views] for run in runs
     )

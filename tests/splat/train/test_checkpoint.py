@@ -7,7 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.parameters import Parameters
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
@@ -17,7 +17,7 @@ FROZEN = Path(__file__).with_name("checkpoint-v1.safetensors")
 
 
 def saved_after(capture, steps, path):
-    trainer = Trainer(capture, Settings(steps=330), stepper=CpuStepper())
+    trainer = Trainer(capture, Settings(steps=330), backend=CpuBackend())
     for _ in itertools.islice(trainer.steps(), steps):
         pass
     write_checkpoint(path, trainer.checkpoint())

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tilesplat.splat.backends import parameters as fields
-from tilesplat.splat.backends.trial import random_table_and_steps
+from tilesplat.splat.backends.selfcheck import random_params_and_steps
 from tilesplat.splat.morton import morton_order
 from tilesplat.splat.train.densify.absgrad import refined
 
@@ -10,7 +10,7 @@ from tilesplat.splat.train.densify.absgrad import refined
 @pytest.fixture
 def table():
     """Solid Gaussians, each labelled by its red, and pulled harder the higher its label."""
-    table = random_table_and_steps(100)[0]
+    table = random_params_and_steps(100)[0]
     labels = torch.arange(100.0)[:, None]
     table.values[fields.LOGIT] = torch.ones(100, 1)
     table.values[fields.COLOR] = labels.expand(-1, 3)

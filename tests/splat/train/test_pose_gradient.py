@@ -8,8 +8,8 @@ import torch
 
 from tilesplat.raster import reference
 from tilesplat.raster.backends import render
-from tilesplat.splat.backends import evidence
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends import camera_stats
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.losses.photometric import (
     exposed,
     mask_weights,
@@ -17,12 +17,12 @@ from tilesplat.splat.backends.losses.photometric import (
     photometric_loss,
 )
 from tilesplat.splat.backends.parameters import COLOR
-from tilesplat.splat.backends.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 from tilesplat.splat.train.camera_opt import poses
 
 
 def test_the_pose_gradient_matches_finite_differences():
-    table, (step, *_) = random_table_and_steps(40, mask=True, antialiased=True, corrected=True)
+    table, (step, *_) = random_params_and_steps(40, mask=True, antialiased=True, corrected=True)
     splats, camera, view = table.gaussians().splats(), step.target.camera, step.target.view
     photo, background = photo_over(view.pixels, step.background), torch.tensor([step.background])
 
@@ -34,22 +34,22 @@ def test_the_pose_gradient_matches_finite_differences():
         return photometric_loss(lit, photo, mask_weights(view.mask, lit), step.ssim_weight).item()
 
     expected = [(loss(move) - loss(-move)) / 2e-8 for move in np.eye(6) * 1e-8]
-    found = run_step(CpuStepper(), table, step).evidence.sums[evidence.POSE_GRADIENT]
+    found = run_step(CpuBackend(), table, step).camera_stats.sums[camera_stats.POSE_GRADIENT]
     assert found == pytest.approx(expected, abs=2e-3 * np.abs(expected).max())
 
 
 def test_measuring_changes_no_gaussian():
-    table, (step, *_) = random_table_and_steps()
+    table, (step, *_) = random_params_and_steps()
     measured = table.copy()
-    assert run_step(CpuStepper(), table, step).evidence is None
-    assert run_step(CpuStepper(), measured, replace(step, measure=True)).evidence.sums.all()
+    assert run_step(CpuBackend(), table, step).camera_stats is None
+    assert run_step(CpuBackend(), measured, replace(step, measure=True)).camera_stats.sums.all()
     assert measured.rows().equal(table.rows())
 
 
 def test_a_clipped_photo_lets_the_scene_be_brighter():
-    table, (step, *_) = random_table_and_steps()
+    table, (step, *_) = random_params_and_steps()
     white = replace(step.target.view, pixels=np.full_like(step.target.view.pixels, 255))
     step = replace(step, target=replace(step.target, view=white), background=(1, 1, 1))
-    assert run_step(CpuStepper(), table.copy(), step).loss > 0.1
+    assert run_step(CpuBackend(), table.copy(), step).loss > 0.1
     table.values[COLOR] = torch.full((len(table), 3), 9.0)
-    assert run_step(CpuStepper(), table, replace(step, gain=(1.1, 1.2, 1.3))).loss < 1e-6
+    assert run_step(CpuBackend(), table, replace(step, gain=(1.1, 1.2, 1.3))).loss < 1e-6

@@ -8,35 +8,35 @@ import torch
 
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.splat.backends import parameters as fields
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
-from tilesplat.splat.backends.evidence import disagreement
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.backends.trial import RATES, random_table_and_steps, run_step
+from tilesplat.splat.backends.camera_stats import disagreement
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.backends.selfcheck import RATES, random_params_and_steps, run_step
 
 from support.cards import CARDS, make_card
 
 
 @pytest.fixture(params=[*instruction_sets(), *CARDS])
-def stepper(request):
+def backend(request):
     if request.param in instruction_sets():
-        return CpuStepper(make_machine(request.param))
-    return CudaStepper(make_card(request.param))
+        return CpuBackend(make_machine(request.param))
+    return CudaBackend(make_card(request.param))
 
 
 EVERYTHING = {"alpha": True, "mask": True, "antialiased": True, "corrected": True}
 
 
 @pytest.mark.parametrize("case", [{}, EVERYTHING], ids=["plain", "everything"])
-def test_the_fused_step_equals_the_autograd_step(stepper, case):
-    expected, steps = random_table_and_steps(**case)
+def test_the_fused_step_equals_the_autograd_step(backend, case):
+    expected, steps = random_params_and_steps(**case)
     for step in steps * 2:
         found, before = expected.copy(), expected.values[:]
-        plain = run_step(make_stepper("reference"), expected, step)
-        fused = run_step(stepper, found, step)
+        plain = run_step(get_backend("reference", training=True), expected, step)
+        fused = run_step(backend, found, step)
         assert fused.loss == pytest.approx(plain.loss, rel=1e-4)
         if step.measure:
-            assert disagreement(fused.evidence.sums, plain.evidence.sums) < 2e-3
+            assert disagreement(fused.camera_stats.sums, plain.camera_stats.sums) < 2e-3
         for part in (
             fields.MEAN,
             fields.QUAT,
@@ -52,12 +52,12 @@ def test_the_fused_step_equals_the_autograd_step(stepper, case):
 
 
 def test_a_gaussian_that_always_shows_moves_as_under_the_adam_of_torch():
-    table, steps = random_table_and_steps()
+    table, steps = random_params_and_steps()
     logits = table.values[fields.LOGIT].requires_grad_()
     adam = torch.optim.Adam([logits], RATES.logit, (RATES.beta1, RATES.beta2), eps=1e-15)
     for _ in range(5):
         momentum = table.state[fields.LOGIT]
-        run_step(CpuStepper(), table, steps[0])
+        run_step(CpuBackend(), table, steps[0])
         logits.grad = (table.state[fields.LOGIT] - RATES.beta1 * momentum) / (1 - RATES.beta1)
         adam.step()
     always = table.state[fields.STATISTICS][:, 1] == 5
@@ -67,21 +67,21 @@ def test_a_gaussian_that_always_shows_moves_as_under_the_adam_of_torch():
     )
 
 
-def test_an_axis_stops_shrinking_once_it_is_far_thinner_than_a_pixel(stepper):
-    table, steps = random_table_and_steps(50)
+def test_an_axis_stops_shrinking_once_it_is_far_thinner_than_a_pixel(backend):
+    table, steps = random_params_and_steps(50)
     start = table.values[fields.LOG_SCALE].min()
     for _ in range(5):
-        run_step(stepper, table, replace(steps[0], rates=RATES._replace(log_scale=3.0)))
+        run_step(backend, table, replace(steps[0], rates=RATES._replace(log_scale=3.0)))
     assert start > table.values[fields.LOG_SCALE].min() > math.log(0.02 * 0.5 / 53)
 
 
-def test_a_camera_that_sees_nothing_changes_nothing(stepper):
-    table, steps = random_table_and_steps()
-    run_step(stepper, table, steps[0])
+def test_a_camera_that_sees_nothing_changes_nothing(backend):
+    table, steps = random_params_and_steps()
+    run_step(backend, table, steps[0])
     before = table.copy()
     assert (
         run_step(
-            stepper, table, replace(steps[0], options=replace(steps[0].options, near_plane=99))
+            backend, table, replace(steps[0], options=replace(steps[0].options, near_plane=99))
         ).loss
         > 0
     )
@@ -89,19 +89,19 @@ def test_a_camera_that_sees_nothing_changes_nothing(stepper):
     assert table.state[:].equal(before.state[:])
 
 
-def test_a_gradient_that_is_not_finite_is_counted_and_reaches_no_state(stepper):
-    table, steps = random_table_and_steps()
-    outcome = run_step(stepper, table, replace(steps[0], background=(math.nan, 0, 0)))
+def test_a_gradient_that_is_not_finite_is_counted_and_reaches_no_state(backend):
+    table, steps = random_params_and_steps()
+    outcome = run_step(backend, table, replace(steps[0], background=(math.nan, 0, 0)))
     assert outcome.rejected > 0
     assert table.values.blocks.isfinite().all()
     assert table.state.blocks.isfinite().all()
 
 
-def test_a_mirrored_lens_leaves_every_value_finite(stepper):
-    table, (step, *_) = random_table_and_steps()
+def test_a_mirrored_lens_leaves_every_value_finite(backend):
+    table, (step, *_) = random_params_and_steps()
     camera = step.target.camera
     target = replace(step.target, camera=replace(camera, fx=-camera.fx))
     before = table.values[:]
-    run_step(stepper, table, replace(step, target=target))
+    run_step(backend, table, replace(step, target=target))
     assert table.values[:].isfinite().all()
     assert not table.values[:].equal(before)

@@ -11,12 +11,12 @@ from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.scripts.bench.demo_surfaces import distances_to_truth
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends import parameters as fields
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
-from tilesplat.splat.backends.cuda.fused_step import CudaStepper
-from tilesplat.splat.backends.evidence import disagreement
+from tilesplat.splat.backends.camera_stats import disagreement
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.losses.surface import surface_loss
-from tilesplat.splat.backends.steppers import make_stepper
-from tilesplat.splat.backends.trial import random_table_and_steps, run_step
+from tilesplat.splat.backends.registry import get_backend
+from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 from tilesplat.splat.camera import Camera
 from tilesplat.splat.errors import InputError
 from tilesplat.splat.mesh.depth_maps import CLEAR, DepthMap
@@ -61,11 +61,11 @@ def examples():
     """Each is a table, a step, and what autograd makes of them."""
     found = []
     for case in {}, {"alpha": True, "mask": True, "antialiased": True, "corrected": True}:
-        table, steps = random_table_and_steps(**case)
+        table, steps = random_params_and_steps(**case)
         # A plain step comes between, as the buffers must follow a change either way.
         for step, surface in zip(steps, (SURFACE, None, SURFACE), strict=True):
             before, step = table.copy(), replace(step, surface=surface)
-            outcome = run_step(make_stepper("reference"), table, step)
+            outcome = run_step(get_backend("reference", training=True), table, step)
             found.append((before, step, table.copy(), outcome))
     return found
 
@@ -73,12 +73,12 @@ def examples():
 @pytest.mark.parametrize("name", [*instruction_sets(), *CARDS])
 def test_the_fused_surface_step_equals_the_autograd_step(name, examples):
     on_card = name not in instruction_sets()
-    stepper = CudaStepper(make_card(name)) if on_card else CpuStepper(make_machine(name))
+    backend = CudaBackend(make_card(name)) if on_card else CpuBackend(make_machine(name))
     for before, step, expected, plain in examples:
-        fused = run_step(stepper, found := before.copy(), step)
+        fused = run_step(backend, found := before.copy(), step)
         assert fused.loss == pytest.approx(plain.loss, rel=1e-4)
         if step.measure:
-            assert disagreement(fused.evidence.sums, plain.evidence.sums) < 2e-3
+            assert disagreement(fused.camera_stats.sums, plain.camera_stats.sums) < 2e-3
         for part in fields.MEAN, fields.QUAT, fields.LOG_SCALE, fields.LOGIT, fields.COLOR:
             change = expected.values[part] - before.values[part]
             assert (found.values[part] - expected.values[part]).norm() < 1e-2 * change.norm(), part
@@ -90,7 +90,7 @@ def test_the_fused_surface_step_equals_the_autograd_step(name, examples):
 def test_every_term_is_large_enough_for_that_comparison_to_see(term, examples):
     before, step, expected, _ = examples[0]
     without = replace(step, surface=SURFACE._replace(**{term: 0}))
-    run_step(CpuStepper(), found := before.copy(), without)
+    run_step(CpuBackend(), found := before.copy(), without)
     part = fields.LOGIT if term == "harden" else fields.LOG_SCALE
     change = expected.values[part] - before.values[part]
     assert (found.values[part] - expected.values[part]).norm() > 0.03 * change.norm()
@@ -98,12 +98,12 @@ def test_every_term_is_large_enough_for_that_comparison_to_see(term, examples):
 
 def test_a_surface_run_resumes_exactly_on_any_number_of_threads(tiny, tmp_path):
     settings = Settings(steps=40, surface=True)
-    whole = Trainer(tiny, settings, stepper=CpuStepper(make_machine(threads=1)))
+    whole = Trainer(tiny, settings, backend=CpuBackend(make_machine(threads=1)))
     for progress in whole.steps():
         if progress.step == 23:
             write_checkpoint(tmp_path / "c", whole.checkpoint())
     saved = read_checkpoint(tmp_path / "c")
-    resumed = Trainer(tiny, saved.settings, saved, stepper=CpuStepper(make_machine(threads=3)))
+    resumed = Trainer(tiny, saved.settings, saved, backend=CpuBackend(make_machine(threads=3)))
     assert len(list(resumed.steps())) == 17
     assert resumed.checkpoint().parameters.rows().equal(whole.checkpoint().parameters.rows())
 

@@ -7,8 +7,8 @@ import torch
 
 from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.splat import InputError, Settings, Trainer
-from tilesplat.splat.backends import evidence
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends import camera_stats
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cpu.stages import CpuStages
 from tilesplat.splat.backends.step import Outcome
 from tilesplat.splat.train import model as model_module
@@ -35,7 +35,7 @@ def test_training_learns_the_scene_and_grows(tiny, base):
 
 def test_the_result_depends_on_the_seed_and_not_on_the_threads(tiny, base):
     for threads in 1, 5:
-        other = train(tiny, stepper=CpuStepper(make_machine(threads=threads)), steps=400)
+        other = train(tiny, backend=CpuBackend(make_machine(threads=threads)), steps=400)
         assert same_scene(other.scene(), base.scene())
     assert not same_scene(train(tiny, steps=400, seed=1).scene(), base.scene())
 
@@ -50,7 +50,7 @@ def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
     monkeypatch.setattr(trainer_module.time, "perf_counter", lambda: next(ticks) / 100)
     steps = []
 
-    class Recording(CpuStepper):
+    class Recording(CpuBackend):
         def run(self, table, step):
             steps.append(step)
             return super().run(table, step)
@@ -61,7 +61,7 @@ def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
             v, camera=v.camera.resized(192, 144), pixels=v.pixels.repeat(3, 0).repeat(3, 1)
         ),
     )
-    trainer = train(large, stepper=Recording(), seconds=60, max_gaussians=800)
+    trainer = train(large, backend=Recording(), seconds=60, max_gaussians=800)
     assert trainer.state.seconds == pytest.approx(60, abs=0.2)
     first, last = steps[0], steps[-1]
     assert (first.target.camera.width, last.target.camera.width) == (96, 192)
@@ -107,20 +107,20 @@ def test_poor_seed_points_still_give_a_scene(tiny, points, least):
 def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
     stages, spoilt = CpuStages(make_machine()), []
 
-    class Spoiling(CpuStepper):
+    class Spoiling(CpuBackend):
         def run(self, table, step):
             if spoilt:
                 return super().run(table, step)
             sums = torch.zeros(len(table.values.blocks) * 16, 16)
             sums[: len(table), :11] = 1e-4
             sums[7, 0] = torch.nan
-            before, found = table.rows(), torch.zeros(evidence.FLOATS)
+            before, found = table.rows(), torch.zeros(camera_stats.FLOATS)
             rejected = stages.update(table, step, sums, found)
             spoilt.extend((table.rows() == before).all(1).nonzero()[:, 0].tolist())
             assert found.isfinite().all()
             return Outcome(0.1, rejected)
 
-    trainer = train(tiny, stepper=Spoiling(), steps=20)
+    trainer = train(tiny, backend=Spoiling(), steps=20)
     assert spoilt == [7]
     assert trainer.checkpoint().parameters.rows().isfinite().all()
     assert trainer.notes() == ["Skipped 1 updates of Gaussians whose gradient was not finite."]
@@ -132,7 +132,7 @@ def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
     pose = np.diag([-1.0, 1, -1, 1]) @ view.camera.world_to_camera
     away, changes = replace(view, camera=replace(view.camera, world_to_camera=pose)), []
 
-    class Watching(CpuStepper):
+    class Watching(CpuBackend):
         def run(self, table, step):
             before, outcome = table.rows(), super().run(table, step)
             if step.target.view is away:
@@ -140,7 +140,7 @@ def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
             return outcome
 
     capture = with_views(tiny, lambda v: away if v is view else v)
-    trainer = train(capture, stepper=Watching(), steps=120, exposure=True, refine_poses=True)
+    trainer = train(capture, backend=Watching(), steps=120, exposure=True, refine_poses=True)
     assert changes == [False] * 12
     assert not trainer.renderer().draw(away.camera).color.any()
     assert psnr(trainer, tiny.training_views[1:]) > 22.8
@@ -226,12 +226,12 @@ def test_numbers_of_any_kind_serve_as_settings(tiny):
 
 
 def test_a_first_step_that_does_not_fit_is_tried_again_with_fewer_gaussians(tiny):
-    class Small(CpuStepper):
+    class Small(CpuBackend):
         def run(self, table, step):
             if len(table) > 500:
                 raise MemoryError
             return super().run(table, step)
 
-    progress = next(Trainer(tiny, Settings(steps=9), stepper=Small()).steps())
+    progress = next(Trainer(tiny, Settings(steps=9), backend=Small()).steps())
     assert (progress.step, progress.gaussians) == (1, 480)
     assert progress.seconds_left > 0

@@ -14,7 +14,7 @@ from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.page_client import PATIENCE
 from tilesplat.scripts.flags.viewer import ViewerOptions
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends.cpu.fused_step import CpuStepper
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.train.checkpoint import read_checkpoint
 from tilesplat.splat.train.trainer import Progress
@@ -182,7 +182,7 @@ def test_the_viewer_keeps_to_its_share_of_the_time(
         clock.now += frame_seconds
 
     monkeypatch.setattr(live, "time", clock)
-    trainer = Trainer(tiny, Settings(steps=1), stepper=CpuStepper())
+    trainer = Trainer(tiny, Settings(steps=1), backend=CpuBackend())
     run = live.LiveRun(trainer, tmp_path / "scene.ply", print, print)
     monkeypatch.setattr(run, "_refresh", lambda _: draw())
     studio = SimpleNamespace(watched=watched, due_at=0 if moving else np.inf, serve=draw)
@@ -193,7 +193,7 @@ def test_the_viewer_keeps_to_its_share_of_the_time(
 
 
 def test_the_plotted_psnr_is_that_of_the_evaluation(tiny, tmp_path):
-    trainer = Trainer(tiny, Settings(steps=40), stepper=CpuStepper())
+    trainer = Trainer(tiny, Settings(steps=40), backend=CpuBackend())
     list(trainer.steps())
     run = live.LiveRun(trainer, tmp_path / "scene.ply", print, print)
     run.end(SimpleNamespace(watched=True, refresh=list, serve=list, settle=abs))

@@ -16,7 +16,7 @@ from .step import Step
 DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST = (slice(i, i + 3) for i in (0, 3, 6, 9))
 SQUARED_ERROR, SQUARED_SLOPE = 12, 13
 POSE_GRADIENT, MOTION, MOTION_WEIGHT = slice(14, 20), slice(20, 41), 41
-TALLY, POSE, FLOATS = slice(0, 14), slice(14, 42), 42
+EXPOSURE, POSE, FLOATS = slice(0, 14), slice(14, 42), 42
 UPPER = np.triu_indices(6)
 
 GRID_POINTS = 3000  # enough to know an exposure to 0.2%, and few enough to cost nothing
@@ -28,15 +28,15 @@ def grid_stride(width: int, height: int) -> int:
 
 
 def disagreement(found: np.ndarray, expected: np.ndarray) -> float:
-    """The largest relative error among the parts of two steps' sums."""
+    """Returns the largest relative error among the parts of two steps' sums."""
     parts = DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST, SQUARED_ERROR, SQUARED_SLOPE
     parts += POSE_GRADIENT, MOTION, MOTION_WEIGHT
     errors, norm = found - expected, np.linalg.norm
     return float(np.max([norm(errors[p]) / norm(expected[p]) for p in parts]))
 
 
-def tally(drawn: Tensor, view: View, step: Step) -> Tensor:
-    """`view` is at the size of `drawn` [H, W, 3]."""
+def exposure_sums(drawn: Tensor, view: View, step: Step) -> Tensor:
+    """Returns the sums EXPOSURE. `view` is at the size of `drawn` [H, W, 3]."""
     height, width, _ = drawn.shape
     stride, gain = grid_stride(width, height), drawn.new_tensor(step.exposure[:3])
     grid = slice(0, -1, stride), slice(0, -1, stride)
@@ -57,7 +57,8 @@ def tally(drawn: Tensor, view: View, step: Step) -> Tensor:
 
 
 def moved_viewmat(camera: Camera, move: Tensor) -> Tensor:
-    """[4, 4], of the camera turned about its centre by move[:3], and shifted by move[3:]."""
+    """Returns the view matrix after a rotation by move[:3] about the camera's centre, and a
+    translation by move[3:]."""
     identity = torch.eye(4, dtype=move.dtype, device=move.device)
     turn = torch.linalg.cross(move[:3].expand(3, 3), identity[:3, :3]).matrix_exp()
     rotation = move.new_tensor(camera.rotation) @ turn
@@ -68,7 +69,7 @@ def moved_viewmat(camera: Camera, move: Tensor) -> Tensor:
 def motion(
     camera: Camera, means: Tensor, footprints: Footprints, v_centres: Tensor, chosen: Tensor
 ) -> Tensor:
-    """The sums MOTION and MOTION_WEIGHT, over the `chosen` Gaussians."""
+    """Returns the sums MOTION and MOTION_WEIGHT, over the `chosen` Gaussians."""
     new, weights = means.new_tensor, v_centres[chosen].abs().to(means)
     centres = footprints.means2d[0][chosen].to(means).clamp_min(0)
     lens, rotation = new([camera.fx, camera.fy]), new(camera.rotation)

@@ -4,12 +4,12 @@
 
 namespace tilesplat {
 
-extern "C" __global__ void tally(const TallyJob job) {
+extern "C" __global__ void exposure_stats(const ExposureStatsJob job) {
   const int i = thread_in_grid(), columns = (job.width + job.stride - 1) / job.stride;
-  float sums[kTallyFloats] = {};
+  float sums[kExposureSums] = {};
   job.add_pixel(i % columns * job.stride, i / columns * job.stride, sums);
-  const float total = sum_each<kTallyFloats>(sums);
-  const int index = summed_by_lane<kTallyFloats>();
+  const float total = sum_each<kExposureSums>(sums);
+  const int index = summed_by_lane<kExposureSums>();
   if (index >= 0) atomicAdd(job.sums + index, total);
 }
 

@@ -1,20 +1,25 @@
-"""A training step in plain torch, through any back end. Fused steps are tested against it."""
+"""The training step in plain torch. It is the oracle that `train_step` is tested against, and it
+serves the back ends that have no training kernels: gsplat and the reference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ...raster.records import Rasterizer, Splats, Views
+from ...raster.backends import find_rasterizer, render
+from ...raster.median import reference_medians
+from ...raster.packed import PackedSplats
+from ...raster.records import Blended, Options, Splats, Views
 from ...raster.reference import sh_basis
 from ..gaussians import SH_DC
-from . import evidence
+from . import camera_stats
 from . import parameters as fields
-from .losses import surface
+from .backend import Backend
+from .losses import custom, surface
 from .losses.photometric import exposed, mask_weights, photo_over, photometric_loss
 from .parameters import Parameters
-from .step import Evidence, ImmediateStepper, Outcome, Step
-from .targets import ShrunkViews
+from .step import CameraStats, Channels, Loss, Outcome, Step
 
 ADAM_EPSILON = 1e-15
 MAX_LOGIT = 9.0
@@ -22,18 +27,32 @@ THINNEST = 0.02  # pixels
 USUAL_SIZE, LARGEST_SIZE = 0.0055, 0.044  # angles
 
 
-class AutogradStepper(ImmediateStepper):
-    def __init__(self, name: str, backend: Rasterizer, device: torch.device) -> None:
+class AutogradBackend(Backend):
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.name, self.device = name, device
-        self._views = ShrunkViews()
-        self.pixels_per_second = 1e5 if device.type == "cpu" else 2e7
-        self._backend = backend
+        self.name, self.rasterizer = name, find_rasterizer(name)
+        self.device = torch.device("cuda" if name == "gsplat" else "cpu")
 
-    def run(self, table: Parameters, step: Step) -> Outcome:
-        values = table.values[:].requires_grad_()
+    @property
+    def pixels_per_second(self) -> float:
+        return 1e5 if self.device.type == "cpu" else 2e7
+
+    @torch.no_grad()
+    def draw(
+        self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
+    ) -> Blended:
+        assert isinstance(splats, Splats)
+        return render(splats, view, options, background[None], self.rasterizer)
+
+    @torch.no_grad()
+    def medians(self, splats: Splats, view: Views, options: Options) -> Tensor:
+        footprints = self.rasterizer(splats, view, options).footprints
+        return reference_medians(footprints, view.width, view.height)
+
+    @torch.enable_grad()
+    def start(self, params: Parameters, step: Step, losses: Sequence[Loss] = ()) -> None:
+        values = params.values[:].requires_grad_()
         opacities = values[:, fields.LOGIT.start].sigmoid()
-        opacities.retain_grad()
         means, sh = values[:, fields.MEAN], values[:, fields.COLOR.start :].unflatten(1, (-1, 3))
         scales = values[:, fields.LOG_SCALE].exp()
         splats = Splats(means, values[:, fields.QUAT], scales, opacities, sh[None], step.sh_degree)
@@ -42,51 +61,61 @@ class AutogradStepper(ImmediateStepper):
         move = torch.zeros(6, dtype=torch.float64, requires_grad=True, device="cpu")
         views = camera.views(values.device)
         if step.measure:
-            viewmat = evidence.moved_viewmat(camera, move).to(views.viewmats)
+            viewmat = camera_stats.moved_viewmat(camera, move).to(views.viewmats)
             views = replace(views, viewmats=viewmat[None])
-        behind = step.background
+        channels = Channels.of(step, losses)
+        behind = (*step.background, *[0] * (channels.count - 3))
         if step.surface:
-            splats, behind = (
-                _with_surface_channels(splats, views),
-                behind + (0,) * (surface.CHANNELS - 3),
-            )
-        projection = self._backend(splats, views, step.options)
+            splats = _with_surface_channels(splats, views)
+        projection = self.rasterizer(splats, views, replace(step.options, depth=channels.depth))
         footprints = projection.footprints
-        footprints.means2d.retain_grad()
         picture = projection.blend(footprints.means2d, values.new_tensor([behind]), absgrads.append)
         drawn = picture.color[0, ..., :3]
         photo = photo_over(view.pixels, step.photo_background).to(drawn)
         lit = exposed(drawn, photo, step.exposure)
         mask = mask_weights(view.mask, drawn)
         total = loss = photometric_loss(lit, photo, mask, step.ssim_weight)
+        image, transmittance = picture.color[0], picture.transmittance[0, ..., 0]
         if step.surface:
-            layers = picture.color[0, ..., 3:], picture.transmittance[0, ..., 0], mask[..., 0]
-            total = loss + surface.surface_loss(*layers, camera, step.surface)
-        total.backward()
+            blended = image[..., 3 : surface.CHANNELS], transmittance, mask[..., 0]
+            total = loss + surface.surface_loss(*blended, camera, step.surface)
+        custom_loss = loss.new_zeros(())
+        for function in losses:
+            parts = drawn.float(), transmittance.float(), image[..., -1].float()
+            value = custom.call_loss(function, custom.picture_for_losses(*parts, view, step), view)
+            custom_loss = custom_loss if value is None else custom_loss + value
+        custom.require_finite(losses, custom_loss.item(), loss.item(), view)
+        wanted = [values, opacities, footprints.means2d, *[move] * step.measure]
+        (total + custom_loss).backward(inputs=wanted)  # and not a loss's own parameters
         assert values.grad is not None and opacities.grad is not None
 
         with torch.no_grad():
             gradients = values.grad[:, : fields.ADAM_FIELDS]
             showed = opacities.grad != 0
             active = showed & gradients.square().sum(1).isfinite()
-            state = table.state[:]
+            state = params.state[:]
             depths = footprints.depths[0].float()
             stepped, new_state = _adam(values, state, gradients, depths, step)
             if step.statistics:
                 size = (camera.width * camera.height) ** 0.5
-                pull = absgrads[0][0].float().norm(dim=1) * size
-                new_state[:, fields.STATISTICS] += torch.stack([pull, torch.ones_like(pull)], 1)
-            table.values[:] = torch.where(active[:, None], stepped, values)
-            table.state[:] = torch.where(active[:, None], new_state, state)
+                absgrad = absgrads[0][0].float().norm(dim=1) * size
+                new_state[:, fields.STATISTICS] += torch.stack(
+                    [absgrad, torch.ones_like(absgrad)], 1
+                )
+            params.values[:] = torch.where(active[:, None], stepped, values)
+            params.state[:] = torch.where(active[:, None], new_state, state)
             found = None
             if step.measure:
                 assert move.grad is not None and footprints.means2d.grad is not None
-                flow = evidence.motion(
+                flow = camera_stats.motion(
                     camera, means, footprints, footprints.means2d.grad[0], active
                 )
-                parts = evidence.tally(drawn, view, step), move.grad, flow
-                found = Evidence(step.target, torch.cat([p.float().cpu() for p in parts]).numpy())
-        return Outcome(loss.item(), int((showed & ~active).sum()), found)
+                parts = camera_stats.exposure_sums(drawn, view, step), move.grad, flow
+                found = CameraStats(
+                    step.target, torch.cat([p.float().cpu() for p in parts]).numpy()
+                )
+        rejected = int((showed & ~active).sum())
+        self._outcomes.append(Outcome(loss.item(), rejected, found, custom_loss.item()))
 
 
 def _with_surface_channels(splats: Splats, views: Views) -> Splats:
@@ -103,7 +132,7 @@ def _with_surface_channels(splats: Splats, views: Views) -> Splats:
 def _adam(
     values: Tensor, state: Tensor, gradients: Tensor, depths: Tensor, step: Step
 ) -> tuple[Tensor, Tensor]:
-    """New values and state, as if every Gaussian showed. math/adam.h explains the choices."""
+    """Returns the new values and state, as if every Gaussian showed. math/adam.h gives reasons."""
     rates, values, state = step.rates, values.clone(), state.clone()
     first = state[:, fields.FIRST_MOMENT].lerp_(gradients, 1 - rates.beta1)
     second = state[:, fields.SECOND_MOMENT].lerp_(gradients.square(), 1 - rates.beta2)

@@ -1,26 +1,28 @@
-// The two ends of a training step: projecting the table, and updating it. A thread is a Gaussian.
-// The table is in Morton order, so most warps are wholly in view or wholly out of it.
+// The two ends of a training step: projecting the parameters, and updating them with Adam. A thread
+// is a Gaussian. They are in Morton order, so most warps are wholly in view or wholly out of it.
 #include "../../../raster/cuda/rows.cuh"
 #include "../../../raster/cuda/warp.cuh"
 #include "../math/adam.h"
 
 namespace tilesplat {
 
-constexpr bool kSurface = TS_SURFACE;  // whether rows hold the SurfaceChannels too
-constexpr int kTableThreads = 128;
-constexpr int kMaxTableDegree = 3;  // bounding the degree lets the compiler drop the last band
+// Which channels the rows hold after the colour.
+constexpr bool kSurface = TS_SURFACE, kDepth = TS_DEPTH;
+using Row = RowLayout<kSurface, kDepth>;
+constexpr int kThreads = 128;
+constexpr int kMaxTrainedDegree = 3;  // bounding the degree lets the compiler drop the last band
 
-struct TableJob {
+struct ProjectParametersJob {
   FieldArray values;
   Projected projected;
   Camera camera;
   int sh_degree;
 };
 
-struct UpdateJob {
-  TableJob table;
+struct AdamJob {
+  ProjectParametersJob projection;
   FieldArray state;
-  float* sums;  // [padded, kRowAlignment], from the backward blend; left zero for the next step
+  float* sums;  // [padded, stride], from the backward blend; left zero for the next step
   int* rejected;
   float* pose_sums;  // [kPoseSums], added to; null if not wanted
   LearningRates rates;
@@ -28,7 +30,8 @@ struct UpdateJob {
   SurfaceWeights surface;
 };
 
-extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const TableJob job) {
+extern "C" __global__ void __launch_bounds__(kThreads)
+    project_parameters(const ProjectParametersJob job) {
   const int i = thread_in_grid();
   if (i >= job.projected.padded) return;
   const Fields<float> values = job.values.at<float>(i);
@@ -39,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
   const bool visible = projection.visible(reach);
   job.projected.store_box(i, visible, projection.footprint, reach);
   if (!visible) return;
-  const Harmonics<float> harmonics(min(job.sh_degree, kMaxTableDegree), gaussian.mean,
+  const Harmonics<float> harmonics(min(job.sh_degree, kMaxTrainedDegree), gaussian.mean,
                                    camera.position);
   const Vec3<float> color = harmonics.color(values.harmonics());
   float* row = job.projected.row(i);
@@ -48,12 +51,13 @@ extern "C" __global__ void __launch_bounds__(kTableThreads) project_table(const 
     store_head(row, projection.footprint);
     store4(row + kHeadFloats, color.x, color.y, color.z, s.nearness);
     store4(row + kHeadFloats + 4, s.squared, s.normal.x, s.normal.y, s.normal.z);
+    if constexpr (kDepth) row[Row::kDepthColumn] = projection.footprint.depth;
   } else {
     store_row(row, projection.footprint, color);
   }
 }
 
-// Leaves the row zero. That of an occluded Gaussian already is, and is not written.
+// Reads a row of sums and zeroes it. An occluded Gaussian's is zero already, and is not written.
 TS_INLINE PixelSums<float> take_sums(float* row) {
   const auto m = load_head<Moments<float>>(row);
   const float4 first = load4(row + kHeadFloats);
@@ -64,19 +68,25 @@ TS_INLINE PixelSums<float> take_sums(float* row) {
   TS_UNROLL
   for (const float sum : all) touched |= sum != 0;
   if (touched) store_row(row, {}, {});
-  return {m, {first.x, first.y, first.z}, {first.w, rest.x, {rest.y, rest.z, rest.w}}};
+  float v_depth = first.w;
+  if constexpr (kSurface && kDepth) {
+    v_depth = row[Row::kDepthColumn];
+    if (v_depth != 0) row[Row::kDepthColumn] = 0;
+  }
+  return {m, {first.x, first.y, first.z}, {first.w, rest.x, {rest.y, rest.z, rest.w}}, v_depth};
 }
 
-extern "C" __global__ void __launch_bounds__(kTableThreads) update_table(const UpdateJob job) {
+extern "C" __global__ void __launch_bounds__(kThreads) adam_update(const AdamJob job) {
   const int i = thread_in_grid();
-  const Camera camera = job.table.camera;
+  const Camera camera = job.projection.camera;
   Updated<float> done = {};
-  if (i < job.table.projected.padded && job.table.projected.visible(i)) {
-    const PixelSums<float> sums = take_sums(job.sums + i64(i) * kRowAlignment);
+  const Projected& projected = job.projection.projected;  // without boxes, any may have shown
+  if (i < projected.padded && (!projected.boxes || projected.visible(i))) {
+    const PixelSums<float> sums = take_sums(job.sums + i64(i) * Row::kStride);
     if (sums.moments.g != 0) {
-      done = update<kSurface>(job.table.values.at<float>(i), job.state.at<float>(i), sums, camera,
-                              min(job.table.sh_degree, kMaxTableDegree), job.rates, job.statistics,
-                              job.surface);
+      done = update<kSurface, kDepth>(
+          job.projection.values.at<float>(i), job.state.at<float>(i), sums, camera,
+          min(job.projection.sh_degree, kMaxTrainedDegree), job.rates, job.statistics, job.surface);
       if (done.rejected) atomicAdd(job.rejected, 1);
     }
   }

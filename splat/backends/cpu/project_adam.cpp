@@ -1,5 +1,5 @@
-// The two ends of a training step: projecting the table, and updating it. A lane is a Gaussian.
-// The table is in Morton order, so most blocks are wholly in view or wholly out of it.
+// The two ends of a training step: projecting the parameters, and updating them with Adam. A lane
+// is a Gaussian. They are in Morton order, so most blocks are wholly in view or wholly out of it.
 #include "../../../raster/cpu/rows.h"
 #include "kernels.h"
 
@@ -17,7 +17,7 @@ TS_INLINE void store_channels(const Projected& out, int first, Mask visible, con
 }
 
 template <bool Surface>
-TS_FLATTEN void project_blocks(const TableJob& job, int begin, int end) {
+TS_FLATTEN void project_blocks(const ProjectParametersJob& job, int begin, int end) {
   for (int first = begin; first < end; first += kLanes) {
     const Fields<Vec> values = job.values.at<Vec>(first);
     if (!any(within_planes(depth_of(values.three(kMean), job.camera), job.camera))) {
@@ -38,32 +38,40 @@ TS_FLATTEN void project_blocks(const TableJob& job, int begin, int end) {
     if constexpr (Surface) {
       const Facing<Vec> facing(values, projection.footprint.depth, job.camera);
       store_channels(job.projected, first, visible, color, facing.channels());
+      if (job.depth) {
+        const Vec depth = zero_unless(visible, projection.footprint.depth);
+        const Projected& out = job.projected;
+        float* column =
+            out.rows + ptrdiff_t(first) * out.stride + RowLayout<true, true>::kDepthColumn;
+        store_columns(column, out.stride, kLanes, 1, &depth);
+      }
     }
   }
 }
 
-template <bool Surface>
-TS_FLATTEN int update_blocks(const UpdateJob& job, int begin, int end, float* pose_sums) {
+template <bool Surface, bool Depth>
+TS_FLATTEN int update_blocks(const AdamJob& job, int begin, int end, float* pose_sums) {
+  using Row = RowLayout<Surface, Depth>;
   int rejected = 0;
   Vec pose[kPoseSums] = {};
   for (int block = begin; block < end; block += kBlock) {
-    alignas(64) float own[kBlock * kRowAlignment];
-    if (!job.summed && !sum_slots(job.sums, block / kBlock, kRowAlignment, own)) continue;
-    const float* totals = job.summed ? job.summed + ptrdiff_t(block) * kRowAlignment : own;
+    alignas(64) float own[kBlock * Row::kStride];
+    if (!job.summed && !sum_slots(job.sums, block / kBlock, Row::kStride, own)) continue;
+    const float* totals = job.summed ? job.summed + ptrdiff_t(block) * Row::kStride : own;
     for (int i = 0; i < kBlock; i += kLanes) {
-      constexpr int kColumns = kHeadFloats + (Surface ? kSurfaceChannels : 3);
-      Vec c[kColumns];
-      load_columns([&](int lane) { return totals + (i + lane) * kRowAlignment; }, kColumns, c);
+      Vec c[Row::kColumns];
+      load_columns([&](int lane) { return totals + (i + lane) * Row::kStride; }, Row::kColumns, c);
       const Vec* color = c + kHeadFloats;
-      PixelSums<Vec> sums = {head_of<Moments<Vec>>(c), {color[0], color[1], color[2]}, {}};
+      PixelSums<Vec> sums = {head_of<Moments<Vec>>(c), {color[0], color[1], color[2]}, {}, {}};
       if constexpr (Surface) sums.v_surface = {color[3], color[4], {color[5], color[6], color[7]}};
+      if constexpr (Depth) sums.v_depth = c[Row::kDepthColumn];
       if (!any(!(sums.moments.g == 0.0f))) continue;
-      const Updated<Vec> done = update<Surface>(
-          job.table.values.at<Vec>(block + i), job.state.at<Vec>(block + i), sums, job.table.camera,
-          job.table.sh_degree, job.rates, job.statistics, job.surface);
+      const Updated<Vec> done = update<Surface, Depth>(
+          job.projection.values.at<Vec>(block + i), job.state.at<Vec>(block + i), sums,
+          job.projection.camera, job.projection.sh_degree, job.rates, job.statistics, job.surface);
       for (unsigned bits = lane_bits(done.rejected); bits; bits &= bits - 1) ++rejected;
       if (!pose_sums) continue;
-      pose_terms(done.pose_gradient, job.table.camera,
+      pose_terms(done.pose_gradient, job.projection.camera,
                  [&](int k, Vec term) { pose[k] += zero_unless(done.stepped, term); });
     }
   }
@@ -74,17 +82,21 @@ TS_FLATTEN int update_blocks(const UpdateJob& job, int begin, int end, float* po
 }  // namespace
 
 template <Isa>
-void project_table(const TableJob& job, int begin, int end) {
+void project_parameters(const ProjectParametersJob& job, int begin, int end) {
   (job.surface ? project_blocks<true> : project_blocks<false>)(job, begin, end);
 }
 
 template <Isa>
-int update_table(const UpdateJob& job, int begin, int end, float* pose_sums) {
-  const auto kernel = job.table.surface ? update_blocks<true> : update_blocks<false>;
+int adam_update(const AdamJob& job, int begin, int end, float* pose_sums) {
+  const auto plain =
+      job.projection.depth ? update_blocks<false, true> : update_blocks<false, false>;
+  const auto surface =
+      job.projection.depth ? update_blocks<true, true> : update_blocks<true, false>;
+  const auto kernel = job.projection.surface ? surface : plain;
   return kernel(job, begin, end, pose_sums);
 }
 
-template void project_table<kIsa>(const TableJob&, int, int);
-template int update_table<kIsa>(const UpdateJob&, int, int, float*);
+template void project_parameters<kIsa>(const ProjectParametersJob&, int, int);
+template int adam_update<kIsa>(const AdamJob&, int, int, float*);
 
 }  // namespace tilesplat

@@ -1,5 +1,6 @@
-"""Small random training steps, on which one stepper can be compared with another."""
+"""Small random training steps, on which one back end can be compared with another."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from ...raster.selfcheck import random_scene
 from ..camera import Camera
 from ..datasets.capture import View
 from ..gaussians import Gaussians
+from .backend import Backend
 from .parameters import Parameters
-from .step import LearningRates, Outcome, Step, Stepper, Target
+from .step import LearningRates, Loss, Outcome, Step, Target
 
 RATES = LearningRates(
     1e-3, 1e-2, 2e-2, 5e-2, 1e-2, 3e-3, beta1=0.8, beta2=0.99, size_exponent=0.7, shrink=0.25
@@ -20,7 +22,7 @@ SIZE = 53, 37
 GAIN = 1.9, 0.8, 1.2  # enough to clip some red
 
 
-def random_table_and_steps(
+def random_params_and_steps(
     count: int = 200,
     *,
     alpha: bool = False,
@@ -28,8 +30,8 @@ def random_table_and_steps(
     antialiased: bool = False,
     corrected: bool = False,
 ) -> tuple[Parameters, list[Step]]:
-    """Steps towards noise, from three cameras, at three degrees. Those that are `corrected` have an
-    exposure, and measure."""
+    """Returns a scene, and steps towards noise from three cameras at three SH degrees. Steps that
+    are `corrected` have an exposure, and measure their CameraStats."""
     splats, views = random_scene(count, SIZE, cameras=3)
     logits = splats.opacities.logit().clamp(-8, 5)
     scene = Gaussians(splats.means, splats.quats, splats.scales.log(), logits, splats.colors[0])
@@ -46,11 +48,13 @@ def random_table_and_steps(
     return Parameters.of(scene, 3), steps
 
 
-def run_step(stepper: Stepper, table: Parameters, step: Step) -> Outcome:
-    """To its end, on the stepper's device. `table` is updated wherever it is."""
-    moved = table.to(stepper.device)
-    stepper.start(moved, step)
-    (outcome,) = stepper.outcomes(wait=True)
-    table.values.blocks.copy_(moved.values.blocks)
-    table.state.blocks.copy_(moved.state.blocks)
+def run_step(
+    backend: Backend, params: Parameters, step: Step, losses: Sequence[Loss] = ()
+) -> Outcome:
+    """Runs a step to its end on the back end's device, and updates `params` wherever they are."""
+    moved = params.to(backend.device)
+    backend.start(moved, step, losses)
+    (outcome,) = backend.outcomes(wait=True)
+    params.values.blocks.copy_(moved.values.blocks)
+    params.state.blocks.copy_(moved.state.blocks)
     return outcome

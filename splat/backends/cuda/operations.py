@@ -1,0 +1,215 @@
+"""The operations of `train_step` as CUDA kernels, each launched when it is called.
+
+None waits for the card. replay.py records the same launches, so that a step costs less Python.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from ....raster.cuda import structs as raster_structs
+from ....raster.cuda.arguments import Array, Floats, Pointer, Struct
+from ....raster.cuda.device import Kernel
+from ....raster.cuda.kernels import CudaKernels
+from ....raster.records import Options
+from ...camera import Camera
+from .. import camera_stats
+from ..backend import Buffers, FusedBackend, Pending, Projected, Sums
+from ..losses import custom, surface
+from ..parameters import Columns, Parameters
+from ..step import CameraStats, Channels, Loss, Outcome, Planes, Step, SurfaceWeights, camera_floats
+from . import kernel_table, structs
+from .photos import DevicePhotos, Photo
+
+# For each multiprocessor: an H100's 132 took 1.69 ms for a step of a million Gaussians at 1080p.
+PIXELS_PER_SECOND = 9.3e6
+
+_NO_SURFACE = (0.0,) * len(SurfaceWeights._fields)
+_CAMERAS_KEPT = 1 << 14  # more than the photos of any capture that one card trains
+
+Group = TypeVar("Group", bound=Floats, covariant=True)
+
+
+class StepFloats(NamedTuple, Generic[Group]):
+    """The floats that differ from step to step, grouped as the kernels' structs hold them."""
+
+    camera: Group
+    lens: Group  # fx, fy, cx and cy
+    background: Group
+    photo_background: Group
+    exposure: Group
+    ssim_weight: Group
+    rates: Group
+    surface: Group  # zeros in a plain step, since the update's struct always has room for them
+
+
+def floats_of(step: Step) -> StepFloats[tuple[float, ...]]:
+    camera = step.target.camera
+    return StepFloats(
+        camera=_camera_tuple(camera, step.options),
+        lens=(camera.fx, camera.fy, camera.cx, camera.cy),
+        background=tuple(step.background),
+        photo_background=tuple(step.photo_background),
+        exposure=step.exposure,
+        ssim_weight=(step.ssim_weight,),
+        rates=tuple(step.rates),
+        surface=tuple(step.surface or _NO_SURFACE),
+    )
+
+
+@functools.lru_cache(_CAMERAS_KEPT)
+def _camera_tuple(camera: Camera, options: Options) -> tuple[float, ...]:
+    return tuple(camera.floats(options).tolist())
+
+
+class Totals(NamedTuple):
+    """Where a step's kernels add up its outcome."""
+
+    loss: Array  # one float32
+    rejected: Array  # one int32
+    custom_loss: Tensor  # one float32
+    camera_sums: Tensor  # [camera_stats.FLOATS]
+
+
+class CudaOperations(FusedBackend):
+    name = "cuda"
+
+    def __init__(self, kernels: CudaKernels, buffers: Buffers) -> None:
+        super().__init__(kernels, buffers)
+        self.card, self._photos = kernels.card, DevicePhotos(kernels.card)
+
+    @property
+    def pixels_per_second(self) -> float:
+        return PIXELS_PER_SECOND * self.card.multiprocessors
+
+    def release(self) -> None:
+        super().release()
+        self._photos = DevicePhotos(self.card)
+
+    def begin(self, step: Step, channels: Channels) -> None:
+        self._photo: Photo[Array] = self._photos.get(step.target)
+        self._floats: StepFloats[Floats] = floats_of(step)
+        self._words = self.card.empty(3 + camera_stats.FLOATS).zero_()  # the outcome keeps them
+        self._totals = Totals(*self._words.split([1, 1, 1, camera_stats.FLOATS]))
+
+    def _project(
+        self,
+        params: Parameters,
+        camera: Camera,
+        options: Options,
+        sh_degree: int,
+        channels: Channels,
+        out: Projected,
+    ) -> None:
+        kernel = kernel_table.project_kernel(channels)
+        job = structs.ProjectParametersJob(
+            values=self._field_array(params.values),
+            projected=raster_structs.Projected.of(*out),
+            camera=self._camera_floats(camera, options),
+            sh_degree=sh_degree,
+        )
+        self._launch(kernel, kernel.blocks_for(len(out.rows)), job)
+
+    def photometric_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
+        photo, floats = self._photo, self._floats
+        height, width, photo_channels = photo.pixels.shape
+        strips, block_rows = kernel_table.loss_strips(width, height)
+        common = {
+            "image": picture.channels,
+            "photo": photo.pixels,
+            "mask": photo.mask,
+            "width": width,
+            "height": height,
+            "photo_channels": photo_channels,
+            "background": floats.photo_background,
+            "exposure": floats.exposure,
+        }
+        job = structs.LossJob(
+            **common,
+            v_image=gradient.channels,
+            loss=self._totals.loss,
+            strips=strips,
+            block_rows=block_rows,
+            ssim_weight=floats.ssim_weight,
+        )
+        self._launch(kernel_table.PHOTOMETRIC_LOSS, 3 * strips * -(-height // block_rows), job)
+        if step.measure:
+            kernel, stride = kernel_table.EXPOSURE_STATS, camera_stats.grid_stride(width, height)
+            job = structs.ExposureStatsJob(**common, sums=self._totals.camera_sums, stride=stride)
+            self._launch(kernel, kernel.blocks_for(-(-width // stride) * -(-height // stride)), job)
+
+    def surface_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
+        (_, height, width), kernel = picture.channels.shape, kernel_table.SURFACE_PASS
+        job = structs.SurfaceJob(
+            image=picture.channels,
+            transmittance=picture.transmittance,
+            mask=self._photo.mask,
+            v_image=gradient.channels,
+            v_transmittance=gradient.transmittance,
+            scratch=self._buffers.zeros("scratch", surface.SCRATCH_PLANES, height + 2, width + 2),
+            width=width,
+            height=height,
+            lens=self._floats.lens,
+            weights=self._floats.surface,
+        )
+        for number in range(kernel_table.SURFACE_PASSES):
+            one_pass = structs.SurfacePassJob(surface=job, number=number)
+            self._launch(kernel, kernel.blocks_for(width * height), one_pass)
+
+    def custom_losses(
+        self, losses: Sequence[Loss], picture: Planes, step: Step, gradient: Planes
+    ) -> None:
+        total = custom.add_gradients(losses, picture, self._views.get(step.target), step, gradient)
+        self._totals.custom_loss.copy_(total)
+
+    def adam(self, params: Parameters, sums: Sums, step: Step, channels: Channels) -> None:
+        """Leaves the sums zero."""
+        assert isinstance(sums, Tensor)
+        kernel, floats, totals = kernel_table.adam_kernel(channels), self._floats, self._totals
+        job = structs.AdamJob(
+            projection=structs.ProjectParametersJob(
+                values=self._field_array(params.values),
+                projected=raster_structs.Projected.of(sums, self._boxes()),
+                camera=floats.camera,
+                sh_degree=step.sh_degree,
+            ),
+            state=self._field_array(params.state),
+            sums=sums,
+            rejected=totals.rejected,
+            pose_sums=totals.camera_sums[camera_stats.POSE] if step.measure else None,
+            rates=floats.rates,
+            statistics=step.statistics,
+            surface=floats.surface,
+        )
+        self._launch(kernel, kernel.blocks_for(len(sums)), job)
+
+    def finish(self, step: Step, losses: Sequence[Loss]) -> Pending:
+        words = self._words
+
+        def outcome() -> Outcome:
+            found = words.cpu().numpy()
+            loss, custom_loss = float(found[0]), float(found[2])
+            custom.require_finite(losses, custom_loss, loss, step.target.view)
+            stats = CameraStats(step.target, found[3:]) if step.measure else None
+            return Outcome(loss, int(found.view(np.int32)[1]), stats, custom_loss)
+
+        return outcome
+
+    # A recording replaces these four, `begin`, `custom_losses` and `finish`.
+
+    def _launch(self, kernel: Kernel, blocks: int, job: Struct) -> None:
+        with self.card.launching() as launch:
+            launch(kernel, blocks, job)
+
+    def _field_array(self, columns: Columns) -> structs.FieldArray:
+        return structs.FieldArray(blocks=columns.blocks, fields=columns.blocks.shape[1])
+
+    def _camera_floats(self, camera: Camera, options: Options) -> Floats:
+        return camera_floats(camera, options)
+
+    def _boxes(self) -> Pointer:
+        """Returns the boxes that tell the update which rows of sums to skip, if it has them."""
+        return None

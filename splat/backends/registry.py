@@ -1,0 +1,50 @@
+"""Finds a back end by name. The names themselves are in raster/backends.py."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from ...raster.backends import load_backend
+from ...raster.cpu.machine import make_machine
+from ...raster.records import BackendUnavailableError
+from ..errors import InputError, argument
+from .autograd import AutogradBackend
+from .backend import Backend, FusedBackend
+from .cpu.backend import CpuBackend
+from .cuda.loading import load_cuda_backend
+
+
+def get_backend(name: str | Backend = "auto", *, training: bool = False) -> Backend:
+    """Returns a back end that works, or raises InputError. "auto" takes a GPU if it can.
+
+    For `training`, the kernels of every run are checked now, before the photos are read, and "auto"
+    refuses a usable card that only lacks a package, where a drawing would fall back to the CPU.
+    """
+    if isinstance(name, Backend):
+        return name
+    cuda = partial(load_cuda_backend, training)
+    with refusing_unavailable():
+        return load_backend(name, CpuBackend, cuda, AutogradBackend, insist=training)
+
+
+def get_fused_backend(
+    name: str, purpose: str, *, training: bool = False, threads: int | None = None
+) -> FusedBackend:
+    """Like `get_backend`, for work that needs `train_step` or the kernels. `purpose` completes the
+    refusal "the gsplat back end cannot ...". Only the CPU heeds `threads`."""
+
+    def cpu() -> FusedBackend:
+        return CpuBackend(make_machine(threads=threads) if threads else None)
+
+    with refusing_unavailable():
+        return load_backend(name, cpu, partial(load_cuda_backend, training), purpose, training)
+
+
+@contextmanager
+def refusing_unavailable() -> Iterator[None]:
+    """Turns the rasterizer's refusal of a back end into an InputError."""
+    try:
+        yield
+    except (ValueError, BackendUnavailableError) as error:
+        remedy = "`tilesplat doctor` shows what this machine can run."
+        raise InputError(argument("backend"), f"{error}.", remedy) from error

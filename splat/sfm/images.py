@@ -36,7 +36,7 @@ def read_camera_prior(path: Path) -> tuple[CameraPrior, Image.Transpose | None]:
     if turn is not None:
         width, height = height, width
     tags = _tags(path)
-    telling = _Tag.Make, _Tag.SparseModel, _Tag.BodySerialNumber, _Tag.LensModel, _Tag.FocalLength
+    telling = _Tag.Make, _Tag.Model, _Tag.BodySerialNumber, _Tag.LensModel, _Tag.FocalLength
     maker = " ".join(str(tags[tag]) for tag in (*telling, _Tag.DigitalZoomRatio) if tag in tags)
     # With no tags, a folder for each camera is the only sign of which is which.
     return CameraPrior(

@@ -61,9 +61,17 @@ class Rebalance(Message, frozen=True):
     count: int | None = None
 
 
-class Refine(Message, frozen=True):
-    count: int
-    fade: float
+class ReadColumn(Message, frozen=True):
+    """Every rank then sends rank 0 that column of its Gaussians, for a densification strategy."""
+
+    name: str
+
+
+class ApplyEdit(Message, frozen=True):
+    """Rank 0 then sends each rank its rows of a densification's `Edit`."""
+
+    fields: list[str]
+    counts: list[int]  # of each rank's Gaussians
 
 
 class CameraSpec(msgspec.Struct, frozen=True):
@@ -150,8 +158,20 @@ class Report(msgspec.Struct, frozen=True):
     peak_memory_mb: int | None
 
 
-AnyMessage = Select | Begin | Receive | Rebalance | Refine | Photo | Train | Draw | Fetch | Stop
-REPORTED = Rebalance, Refine, Train, Draw  # the messages that every rank answers with a Report
+AnyMessage = (
+    Select
+    | Begin
+    | Receive
+    | Rebalance
+    | ReadColumn
+    | ApplyEdit
+    | Photo
+    | Train
+    | Draw
+    | Fetch
+    | Stop
+)
+REPORTED = Rebalance, ApplyEdit, Train, Draw  # the messages that every rank answers with a Report
 
 
 def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:

@@ -20,6 +20,7 @@ from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.rendering.renderer import Renderer
 from ..splat.scene import PIECE, InPieces, Pieces
+from ..splat.train.densify.edit import Edit, highest
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
 from .partition import Partition
@@ -32,6 +33,7 @@ SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chose
 
 
 class ShardedModel:
+    column_device = torch.device("cpu")  # a column of the whole scene may not fit on one card
     trains_surfaces = False  # its layers carry only colour
 
     def __init__(
@@ -89,8 +91,22 @@ class ShardedModel:
     def release(self) -> None:
         self._waiting = []
 
-    def refine(self, count: int, fade: float) -> None:
-        self._broadcast(messages.Refine(count, fade))
+    def column(self, name: str) -> Tensor:
+        return self._broadcast(messages.ReadColumn(name))
+
+    def highest(self, score: Tensor, count: int) -> Tensor:
+        """Chooses as `keep_most_opaque` does: scores that differ by under half a percent are tied,
+        and the tie goes to the earlier page, and within a page to the higher score."""
+        sizes = [size for report in self._reports for size in report.counts]
+        keys = score.abs().view(torch.int32).long()
+        for page, part in enumerate(keys.split(sizes)):
+            part.copy_((part >> 15) << 40 | (len(sizes) - page) << 15 | part & 0x7FFF)
+        return highest(keys.masked_fill_(score == 0, 0), count)
+
+    def edit(self, edit: Edit) -> None:
+        fields, rows = edit.to_rows(len(self))
+        counts = [sum(report.counts) for report in self._reports]
+        self._broadcast(messages.ApplyEdit(fields, counts), rows)
 
     def keep_most_opaque(self, count: int) -> None:
         self._broadcast(messages.Rebalance(count))

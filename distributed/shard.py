@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from ..splat.backends.parameters import LOG_SCALE, LOGIT, MEAN, Parameters
+from ..splat.morton import morton_order
 from ..splat.scene import PIECE
-from ..splat.train.densify import absgrad
+from ..splat.train.densify.edit import Edit, apply_edit, most_opaque, read_column, width_of
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager
 from .partition import SAMPLES_PER_CELL, Partition, thinned
@@ -59,7 +60,7 @@ class Shard:
         next(leaving, None)  # lets go of the last page, and of any empty ones
         for parts in filter(None, arrived.values()):
             table = Parameters.joined([pager.take(part) for part in parts])
-            self.pages.append(pager.add(table.select(absgrad.morton_order(table.values[MEAN]))))
+            self.pages.append(pager.add(table.select(morton_order(table.values[MEAN]))))
         self.measure()
 
     def _leaving(self) -> Iterator[Parameters]:
@@ -71,21 +72,29 @@ class Shard:
             values = self.pager.read(page).values
             page.bounds = bounds_of(values[MEAN], values[LOG_SCALE])
 
-    def refine(self, count: int, fade: float) -> None:
-        """As `growth.refined` does to a whole table."""
-        found = [absgrad.candidates(self.pager.read(page), fade) for page in self.pages]
-        scores = [score for _, score in found]
-        counts = [sum(map(len, scores)), sum(int(score.count_nonzero()) for score in scores)]
-        kept, pulled = self._comm.all_reduce("growth", int_tensor(counts)).tolist()
-        if not kept:  # pruning never empties the scene
-            return
-        splits = self._quotas(scores, absgrad.split_count(count, kept, pulled))
-        self._change(lambda i, table: absgrad.split(table, *found[i], splits[i], fade))
+    def gather_column(self, name: str) -> Tensor:
+        """Returns on rank 0 that column of all the Gaussians, by rank and then by page."""
+        none = read_column(self._nothing, name)
+        own = torch.cat([none, *(read_column(self.pager.read(p), name).cpu() for p in self.pages)])
+        outgoing = dict.fromkeys(self._comm.ranks if self._comm.rank == 0 else (), none) | {0: own}
+        return torch.cat(list(self._comm.all_to_all("growth", outgoing).values()))
+
+    def edit(self, fields: list[str], rows_by_rank: Sequence[Tensor]) -> None:
+        """Applies a round of densification. Only rank 0 gives rows, which are `Edit.to_rows`'s."""
+        none = torch.empty(0, sum(map(width_of, fields)), dtype=torch.float32, device="cpu")
+        rows = self._comm.all_to_all("growth", dict(enumerate(rows_by_rank or [none])))[0]
+        by_page = rows.split([page.count for page in self.pages])
+
+        def edited(index: int, parameters: Parameters) -> Parameters:
+            own = by_page[index].to(parameters.values.blocks.device)
+            return apply_edit(parameters, Edit.from_rows(fields, own))
+
+        self._change(edited)
 
     def keep_most_opaque(self, count: int) -> None:
         opacities = [self.pager.read(page).values[LOGIT][:, 0].sigmoid() for page in self.pages]
         quotas = self._quotas(opacities, count)
-        self._change(lambda index, table: absgrad.most_opaque(table, quotas[index]))
+        self._change(lambda index, table: most_opaque(table, quotas[index]))
 
     def _change(self, changed: Callable[[int, Parameters], Parameters]) -> None:
         pager, before = self.pager, enumerate(self.pages)

@@ -63,8 +63,10 @@ class Worker:
                 self.shard.rebalance()
             case messages.Rebalance(int(count)):
                 self.shard.keep_most_opaque(count)
-            case messages.Refine(count, fade):
-                self.shard.refine(count, fade)
+            case messages.ReadColumn(name):
+                return self.shard.gather_column(name)
+            case messages.ApplyEdit(fields, counts):
+                self.shard.edit(fields, [] if rows is None else rows.split(counts))
             case messages.Photo():
                 self._scene.photos.add(message)
             case messages.Train(specs):

@@ -14,18 +14,27 @@ if TYPE_CHECKING:
     from .rendering.evaluation import Evaluation, evaluate
     from .rendering.render import render
     from .sfm.solve import SolvedCapture, solve_poses
+    from .train.densify.operations import Densifier, Round
+    from .train.densify.strategies import DefaultStrategy, MCMCStrategy, Strategy
+    from .train.hyperparameters import Hyperparameters
     from .train.settings import Settings
     from .train.trainer import Progress, Trainer
 
 __all__ = [
     "Camera",
     "Capture",
+    "DefaultStrategy",
+    "Densifier",
     "Evaluation",
     "Gaussians",
+    "Hyperparameters",
     "InputError",
+    "MCMCStrategy",
     "Progress",
+    "Round",
     "Settings",
     "SolvedCapture",
+    "Strategy",
     "Trainer",
     "View",
     "evaluate",
@@ -41,6 +50,12 @@ _MODULES = {
     "Capture": ".datasets.capture",
     "Evaluation": ".rendering.evaluation",
     "Gaussians": ".gaussians",
+    "DefaultStrategy": ".train.densify.strategies",
+    "MCMCStrategy": ".train.densify.strategies",
+    "Strategy": ".train.densify.strategies",
+    "Densifier": ".train.densify.operations",
+    "Round": ".train.densify.operations",
+    "Hyperparameters": ".train.hyperparameters",
     "Progress": ".train.trainer",
     "Settings": ".train.settings",
     "SolvedCapture": ".sfm.solve",

@@ -22,8 +22,7 @@ from ...splat.errors import argument
 from ...splat.io.memory import PROGRAM_BYTES, require_room
 from ...splat.sfm.images import MAX_READERS
 from ...splat.sfm.solve import MAX_THREADS as MAX_SOLVER_THREADS
-from ...splat.train import hyperparameters
-from ...splat.train.schedule import Schedule
+from ...splat.train.schedule import INITIAL_SHARE, Schedule
 from ...splat.train.settings import Settings
 from ..checks import gaussian_bytes
 from .cluster import Plan
@@ -166,7 +165,7 @@ def _fitted_count(photos: PhotoMemory, settings: Settings, backend: Backend) -> 
     views = [view for size, count in photos.sizes.items() for view in [_blank(*size)] * count]
     trained = views[: max(round(len(views) * (1 - photos.held_out_share)), 1)]
     schedule = Schedule(settings, trained, backend.pixels_per_second)
-    return round(schedule.seed_count() / hyperparameters.SEED_SHARE)
+    return round(schedule.initial_count() / INITIAL_SHARE)
 
 
 def _filling_bytes(settings: Settings) -> float:

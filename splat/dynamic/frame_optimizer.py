@@ -17,7 +17,7 @@ from ..backends.step import Step, Target
 from ..datasets.capture import View
 from ..gaussians import Gaussians
 from ..rendering.renderer import Renderer
-from ..train.hyperparameters import SSIM_WEIGHT
+from ..train.hyperparameters import Hyperparameters
 from . import hyperparameters as hp
 from . import relocate
 from .change_detection import Observation, contained, moved, with_neighbours
@@ -239,7 +239,13 @@ def refine(
             dynamic = split(dynamic, splits)
         share = hp.FINAL_SHARE ** (index / steps)
         rates = hp.RATES.scaled(share)
-        how = context.background, context.options, dynamic.sh_degree, SSIM_WEIGHT, rates
+        how = (
+            context.background,
+            context.options,
+            dynamic.sh_degree,
+            Hyperparameters.ssim_weight,
+            rates,
+        )
         whole = windowed.observation.view.camera
         for view, static_layers in windowed.windows:
             camera = view.camera

@@ -23,8 +23,8 @@ from ..backends.parameters import (
     Parameters,
 )
 from ..gaussians import SH_DC
-from ..train.densify.absgrad import halves_of
-from ..train.hyperparameters import MIN_OPACITY
+from ..train.densify.edit import split_halves
+from ..train.hyperparameters import Hyperparameters
 from . import hyperparameters as hp
 from .change_detection import agreed
 from .compositor import FrameContext
@@ -48,7 +48,7 @@ def with_spares(values: Tensor, count: int) -> Tensor:
 
 
 def _has_faded(values: Tensor) -> Tensor:
-    return values[:, LOGIT.start].sigmoid() < MIN_OPACITY
+    return values[:, LOGIT.start].sigmoid() < Hyperparameters.min_opacity
 
 
 def finalize(dynamic: Parameters) -> Tensor:
@@ -78,7 +78,7 @@ def split(dynamic: Parameters, most: int) -> Parameters:
     score = absgrad_sum / visible_count.clamp_min(1).sqrt() * ~_has_faded(rows)
     parents = score.argsort(descending=True, stable=True)[: min(most, int(score.count_nonzero()))]
     added = rows[parents]
-    rows[parents, GEOMETRY], added[:, GEOMETRY] = halves_of(added[:, GEOMETRY])
+    rows[parents, GEOMETRY], added[:, GEOMETRY] = split_halves(added[:, GEOMETRY])
     rows[parents, fields:], added[:, fields:] = 0, 0
     return Parameters.from_rows(torch.cat([rows, added]))
 

@@ -23,9 +23,9 @@ from ..errors import InputError, argument
 from ..gaussians import Gaussians
 from ..rendering.renderer import Renderer
 from ..train.checkpoint import Checkpoint
-from ..train.hyperparameters import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN
 from ..train.model import OneDevice
 from ..train.resume import shows_views
+from ..train.schedule import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN
 from ..train.settings import Settings
 from ..train.trainer import Progress, Trainer
 from . import hyperparameters as hp

@@ -1,35 +1,68 @@
-"""A run's whole state in one safetensors file. docs/formats.md specifies it."""
+"""Checkpoints: a run's whole state in one safetensors file, as docs/formats.md specifies."""
 
 import json
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 import torch
 
 from ..backends.parameters import STATE_FIELDS, Parameters, value_fields
+from ..camera import Camera
 from ..errors import InputError
-from ..gaussians import LARGEST
+from ..gaussians import LARGEST, Gaussians, Vector
 from ..io.atomic import atomic_file
 from ..io.run_file import RunFormat, open_tensors
 from ..scene import PIECE, InPieces, Pieces
-from .camera_opt.optimizer import PHOTO_FIELDS, are_possible
+from .camera_opt.optimizer import PHOTO_FIELDS, are_valid
 from .schedule import TrainState
 from .settings import Settings
 
 FORMAT = "tilesplat-checkpoint"
-VERSION = 2
+VERSION = 3
 RUN_CHECKPOINT = "checkpoint.safetensors"  # its name in the folder of a run
 _SCENE_SUFFIXES = ".ply", ".tsplat", ".spz", ".sog", ".splat", ".ksplat", ".glb"
 _FILE = RunFormat(
     FORMAT, VERSION, "a tilesplat checkpoint", "Restore it from a copy, or start the run again."
 )
+
+
+_Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
+_Focal = Annotated[float, msgspec.Meta(gt=0, le=LARGEST)]
+_Side = Annotated[int, msgspec.Meta(ge=1, le=1 << 31)]
+_Row = tuple[_Finite, _Finite, _Finite, _Finite]
+
+
+@dataclass(frozen=True)
+class SavedStrategy:
+    name: str  # one of the built-in names, or "class " and the name of a user's class
+    state: dict[str, Any]
+
+
+_BEFORE_VERSION_3 = SavedStrategy("default", {})
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the scene lies in the capture's coordinates, and the camera of its first view."""
+
+    origin: tuple[_Finite, _Finite, _Finite]
+    up: tuple[_Finite, _Finite, _Finite] | None
+    world_to_camera: tuple[_Row, _Row, _Row, _Row]
+    intrinsics: tuple[_Focal, _Focal, _Finite, _Finite]  # fx, fy, cx, cy
+    size: tuple[_Side, _Side]
+
+    @staticmethod
+    def of(origin: Vector, up: Vector | None, home: Camera) -> "Placement":
+        lens = home.fx, home.fy, home.cx, home.cy
+        parts = origin, up, home.world_to_camera, lens, (int(home.width), int(home.height))
+        return Placement(*(np.asarray(part).tolist() for part in parts))
 
 
 @dataclass(frozen=True)
@@ -40,16 +73,40 @@ class Checkpoint:
     capture: str  # a digest of the training views, so that no other capture resumes it
     antialiased: bool
     command: dict[str, Any] = field(default_factory=dict)  # kept for whoever drives the trainer
-    photos: np.ndarray | None = None  # the corrections' state; version 1 has none
+    photos: np.ndarray | None = None  # the camera optimizer's state; version 1 has none
+    strategy: SavedStrategy = _BEFORE_VERSION_3
+    placement: Placement | None = None  # versions 1 and 2 have none
+
+    def scene(self) -> Pieces[Gaussians]:
+        """Returns the saved Gaussians. Without a `placement`, they have no origin, up or home."""
+        details = {"antialiased": self.antialiased, "background": self.settings.background}
+        if place := self.placement:
+            home = Camera(np.array(place.world_to_camera), *place.intrinsics, *place.size)
+            details |= {
+                "origin": tuple(place.origin),
+                "up": place.up and tuple(place.up),
+                "home": home,
+            }
+        return Pieces(
+            len(self.parameters),
+            lambda: (replace(piece.gaussians(), **details) for piece in self.parameters.pieces()),
+        )
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
+    """Replaces the file atomically. If `path` is a folder, the file is its run's checkpoint."""
+    path = _file_of(path)
+    if path.suffix.lower() in _SCENE_SUFFIXES:
+        remedy = "End its name in .safetensors, or write the scene alone with write_scene."
+        raise InputError(path, "a checkpoint is not a scene file.", remedy)
     run = {
         "settings": asdict(checkpoint.settings),
         "position": msgspec.to_builtins(checkpoint.state),
         "capture": checkpoint.capture,
         "antialiased": checkpoint.antialiased,
         "command": checkpoint.command,
+        "strategy": asdict(checkpoint.strategy),
+        "placement": checkpoint.placement and asdict(checkpoint.placement),
     }
     header: dict[str, Any] = {"__metadata__": _FILE.metadata(run)}
     starts, end, photos = [], 0, b""
@@ -62,7 +119,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         starts.append(start)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    # Laid out here, piece by piece, because the library can write only whole tensors.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The file is laid out here, piece by piece, because safetensors writes only whole tensors.
     with atomic_file(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         places = [file.tell() + start for start in starts]
@@ -79,16 +137,26 @@ def _shapes(count: int, settings: Settings) -> dict[str, list[int]]:
 
 @dataclass(frozen=True)
 class _Run:
+    """The JSON in the file's metadata."""
+
     settings: Settings
     position: TrainState
     capture: str
     antialiased: bool
     command: dict[str, Any]
+    strategy: SavedStrategy = _BEFORE_VERSION_3
+    placement: Placement | None = None
 
 
 def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     """Reads a checkpoint, or the one in a run's folder. Its Gaussians are read on demand."""
-    path = _find(Path(path))
+    path = _file_of(path)
+    if not os.path.lexists(path):
+        raise InputError(path, "there is no checkpoint to resume.", "Check the path.")
+    if path.suffix.lower() in _SCENE_SUFFIXES:
+        cause = "it is a scene file, which has no optimizer state to resume from."
+        remedy = "To start a new run from it, give read_scene(path) instead of the path."
+        raise InputError(path, cause, remedy)
     with _FILE.reading(path, "pt", _Run) as (file, run):
         count = sum(file.get_slice("values").get_shape()[:1])
         for name, shape in _shapes(count, run.settings).items():
@@ -101,31 +169,22 @@ def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
 
     def pieces() -> Iterator[Parameters]:
         for first in range(0, count, PIECE):
-            with open_tensors(path, "pt") as again:  # anew, so that what it has mapped is let go
+            with open_tensors(path, "pt") as again:  # anew, to release the mapped pages
                 values, state = (
                     again.get_slice(n)[first : first + PIECE] for n in ("values", "state")
                 )
                 rows = torch.cat([values, state], 1)
-                # Damaged rows become as padding is: never visible, and not exported.
+                # A damaged row becomes padding, which is never visible and is not exported.
                 rows[~(values.abs().amax(1) < LARGEST)] = 0
                 yield Parameters.from_rows(rows)
 
-    parameters = Pieces(count, pieces)
-    return Checkpoint(
-        run.settings, run.position, parameters, run.capture, run.antialiased, run.command, photos
-    )
+    stored = {name: value for name, value in vars(run).items() if name != "position"}
+    return Checkpoint(state=run.position, parameters=Pieces(count, pieces), photos=photos, **stored)
 
 
-def _find(path: Path) -> Path:
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some paths)
-        path /= RUN_CHECKPOINT
-    if not os.path.lexists(path):
-        raise InputError(path, "there is no checkpoint to resume.", "Check the path.")
-    if path.suffix.lower() in _SCENE_SUFFIXES:
-        cause = "it is a scene file, which has no optimizer state to resume from."
-        remedy = "To start a new run from it, give read_scene(path) instead of the path."
-        raise InputError(path, cause, remedy)
-    return path
+def _file_of(path: str | PathLike[str]) -> Path:
+    is_folder = os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep))  # noqa: PTH112
+    return Path(path, RUN_CHECKPOINT) if is_folder else Path(path)
 
 
 def _photos(file: Any) -> np.ndarray | None:
@@ -135,6 +194,6 @@ def _photos(file: Any) -> np.ndarray | None:
     stored = file.get_slice("photos")
     if (stored.get_shape()[1:], stored.get_dtype()) != ([PHOTO_FIELDS], "F64"):
         raise ValueError("its corrections are misshapen")
-    if not are_possible(photos := stored[:].numpy().copy()):
+    if not are_valid(photos := stored[:].numpy().copy()):
         raise ValueError("its corrections are not all numbers, or are out of range")
     return photos

@@ -5,24 +5,25 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
 from ..backends.backend import Backend
 from ..backends.parameters import Parameters
 from ..backends.step import Loss, Outcome, Step
 from ..rendering.renderer import Renderer
 from ..scene import InPieces
-from .densify.absgrad import most_opaque, refined
+from .densify.edit import Edit, apply_edit, highest, most_opaque, read_column
+from .densify.operations import Columns
 
 
-class Model(Protocol):
+class Model(Columns, Protocol):
     """`start`, `outcomes` and `release` are a `Backend`'s. The rest wait for no step."""
 
     name: str
     device: torch.device  # of those on this machine
+    column_device: torch.device  # where a densification strategy gets its tensors
     pixels_per_second: float
     trains_surfaces: bool  # whether it heeds `Step.surface`
-
-    def __len__(self) -> int: ...
 
     def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
         """With a `limit`, they are put in order, and only that many of the most opaque stay."""
@@ -34,7 +35,9 @@ class Model(Protocol):
 
     def release(self) -> None: ...
 
-    def refine(self, count: int, fade: float) -> None: ...
+    def edit(self, edit: Edit) -> None:
+        """Applies a round of densification. Its rows are in the order of `column`'s."""
+        ...
 
     def keep_most_opaque(self, count: int) -> None: ...
 
@@ -52,7 +55,7 @@ class OneDevice:
 
     def __init__(self, backend: Backend) -> None:
         self.name, self.pixels_per_second = backend.name, backend.pixels_per_second
-        self.device = backend.device
+        self.device = self.column_device = backend.device
         self.outcomes, self.release = backend.outcomes, backend.release
         self._backend, self._table = backend, Parameters.empty(0)
 
@@ -66,8 +69,14 @@ class OneDevice:
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         self._backend.start(self._table, step, losses)
 
-    def refine(self, count: int, fade: float) -> None:
-        self._table = refined(self._table, count, fade)
+    def column(self, name: str) -> Tensor:
+        return read_column(self._table, name)
+
+    def highest(self, score: Tensor, count: int) -> Tensor:
+        return highest(score, count)
+
+    def edit(self, edit: Edit) -> None:
+        self._table = apply_edit(self._table, edit)
 
     def keep_most_opaque(self, count: int) -> None:
         self._table = self._table.to(torch.device("cpu"))  # two tables would not fit on a card

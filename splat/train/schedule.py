@@ -1,4 +1,7 @@
-"""Fits the recipe to the budget: what is trained, how fast and how large, at any point of a run."""
+"""The schedule: resolution, learning rates and the number of Gaussians at any point of a run.
+
+Everything is a function of the progress, the share of the budget that is spent, from 0 to 1.
+"""
 
 import functools
 import math
@@ -11,11 +14,47 @@ import numpy as np
 from ..backends.step import LearningRates, SurfaceWeights
 from ..datasets.capture import View
 from ..io.run_file import Measure
-from . import hyperparameters
-from .settings import Settings
+from .hyperparameters import Hyperparameters
+from .settings import MAX_GAUSSIANS, Settings
 
-MEASURED_AFTER = 0.05  # progress from which a timed run's own pace predicts its steps
+# Learning rates suit a run of REFERENCE_STEPS. A run k times as long divides them by
+# k ** RATE_EXPONENT, and the scale decay, which adds up, by k.
+REFERENCE_STEPS, RATE_EXPONENT = 2000, 0.3
+HIGHER_SH_PASSES = 10  # over the photos; in a run of more, that rate would learn single photos
+# A step that helps a large Gaussian throws a small one off its place, so a mean's learning rate is
+# also proportional to the Gaussian's size to this power.
+SIZE_EXPONENT = 0.7
+# With fewer photos than this, much of a scene goes unchecked, so it gets less scale decay and more
+# opacity decay.
+AMPLE_PHOTOS = 100
+# All learning rates fall to zero over this last share of the progress. Otherwise the scene would
+# keep the jitter of its last few photos.
+COOLDOWN_SHARE = 0.25
 
+# The resolution ramp starts near this many pixels on the longer side, and doubles the pixel count
+# at even intervals of progress.
+COARSEST_SIDE = 100
+# A step's time grows about as the photo's side to this power. A timed run shares out its time by a
+# lower power, which buys many cheap steps on small photos for a few costly ones.
+STEP_COST_EXPONENT, TIME_SHARE_EXPONENT = 1.5, 0.35
+MEASURED_AFTER = 0.05  # the progress from which a timed run's own pace predicts its steps
+
+# A budget gets GAUSSIANS_FACTOR * sqrt(steps * pixels in a photo) Gaussians. Past that, the slower
+# steps cost more than the detail gains.
+GAUSSIANS_FACTOR = 4.0
+PIXELS_PER_GAUSSIAN = 16  # over all the photos; with fewer, Gaussians fit single photos
+MIN_GAUSSIANS = 2000
+INITIAL_SHARE = 0.6  # of the final count; a denser point cloud is thinned to this
+
+# Training for surfaces. SurfaceWeights says what each term is.
+SURFACE_RAMP = 0.15  # the progress over which its loss fades in
+SPREAD_TOLERANCE = 0.01  # about the spread of one slanted layer
+EDGE_SPREAD = 0.03  # without it, the loss pulls a backdrop towards whatever stands before it
+SHRINK, HARDEN = 0.2, 0.1  # shrinking at 0.5 tears what few photos show
+# Depth is that of a Gaussian's centre, so it errs by about the Gaussian's width. The second limit
+# is a share of the gap between Gaussians spread evenly over a photo, and keeps sparse scenes whole.
+WIDEST_PIXELS, WIDEST_SPACINGS = 1.0, 0.7
+SURFACE_MEAN_SHARE = 0.25  # of the means' rate, so that they wander less where photos say little
 
 # These limits are checked when a checkpoint is read.
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
@@ -38,32 +77,34 @@ class TrainState(msgspec.Struct):
     sky_count: _Count = 0  # Gaussians in the sky dome, at the start
 
 
+def ampleness(photos: int) -> float:
+    """Returns how well that many photos constrain a scene, from 0 to 1."""
+    return min(photos / AMPLE_PHOTOS, 1)
+
+
 class Schedule:
     def __init__(self, settings: Settings, views: Sequence[View], pixels_per_second: float) -> None:
         """`pixels_per_second` is a rough speed, which a timed run uses until it knows its own."""
         self._settings, self._photos = settings, len(views)
-        self._ampleness = min(len(views) / hyperparameters.AMPLE_PHOTOS, 1)
+        self._hyper = settings.hyperparameters or Hyperparameters()
         self._total_pixels = sum(view.camera.width * view.camera.height for view in views)
         self._pixels = self._total_pixels / len(views)
         longest = max(max(view.camera.width, view.camera.height) for view in views)
-        self._levels = max(0, round(2 * math.log2(longest / hyperparameters.COARSEST_SIDE)))
+        ramp_end = self._hyper.full_resolution_at
+        self._levels = max(0, round(2 * math.log2(longest / COARSEST_SIDE))) if ramp_end else 0
         timed_steps = (settings.seconds or math.inf) * pixels_per_second / self._pixels
         self._guessed_steps = min(settings.steps or math.inf, timed_steps)
-        # Steps cost more as the ramp climbs. This maps progress to the share of the time spent.
-        ramp = [hyperparameters.FULL_SIZE_AT * i / self._levels for i in range(self._levels)]
-        self._marks = np.array([*ramp, hyperparameters.FULL_SIZE_AT, 1] if ramp else [0, 1])
-        exponent = (
-            hyperparameters.TIME_SHARE_EXPONENT
-            if settings.seconds
-            else hyperparameters.STEP_COST_EXPONENT
-        )
+        # Steps cost more as the ramp climbs. `_marks` and `_times` map progress to time spent.
+        ramp = [ramp_end * i / self._levels for i in range(self._levels)]
+        self._marks = np.array([*ramp, ramp_end, 1] if ramp else [0, 1])
+        exponent = TIME_SHARE_EXPONENT if settings.seconds else STEP_COST_EXPONENT
         costs = (2 ** (np.arange(self._levels, -1, -1) / 2)) ** -exponent
         times = np.cumsum([0, *(np.diff(self._marks) * costs)])
         self._times = times / times[-1]
         self._progress = functools.lru_cache(4)(self._find_progress)  # a step asks a dozen times
 
-    def at(self, state: TrainState) -> float:
-        """Progress, 0 to 1: about the share of the steps taken, however the budget is given."""
+    def progress(self, state: TrainState) -> float:
+        """Returns about the share of the steps that is done, however the budget is given."""
         return self._progress(state.step, state.seconds, state.setup_seconds)
 
     def _find_progress(self, step: int, seconds: float, setup_seconds: float) -> float:
@@ -77,119 +118,107 @@ class Schedule:
         return max(by_steps, float(np.interp(spent, self._times, self._marks)))
 
     def time_share(self, state: TrainState) -> float:
-        """How much of the run's time has gone, 0 to 1."""
-        share = float(np.interp(self.at(state), self._marks, self._times))
+        """Returns the share of the run's time that has gone, from 0 to 1."""
+        share = float(np.interp(self.progress(state), self._marks, self._times))
         return min(max(share, state.seconds / (self._settings.seconds or math.inf)), 1)
 
-    def shrink(self, state: TrainState) -> float:
-        """What the photos' sides are divided by."""
-        return self._shrink(self.at(state))
+    def downscale(self, state: TrainState) -> float:
+        """Returns the factor by which the photos' sides are divided."""
+        done, ramp_end = self.progress(state), self._hyper.full_resolution_at
+        if done >= ramp_end:
+            return 1.0
+        return 2 ** (math.ceil(self._levels * (1 - done / ramp_end)) / 2)
 
     def sh_degree(self, state: TrainState) -> int:
-        return min(self._settings.sh_degree, int(self.at(state) / hyperparameters.SH_BAND_EVERY))
+        most, every = self._settings.sh_degree, self._hyper.sh_degree_every
+        return int(min(most, self.progress(state) / every)) if every else most
 
-    def rates(self, state: TrainState) -> LearningRates:
-        done = self.at(state)
+    def learning_rates(self, state: TrainState) -> LearningRates:
+        hyper, done = self._hyper, self.progress(state)
         steps = max(self._expected_steps(state), 1)
-        length = max(steps / hyperparameters.REFERENCE_STEPS, 1)
-        scale = length**-hyperparameters.RATE_EXPONENT
-        sh_scale = min(scale, math.sqrt(hyperparameters.HIGHER_SH_PASSES * self._photos / steps))
-        cooled = min((1 - done) / hyperparameters.COOLING_SHARE, 1)
-        decay = hyperparameters.FINAL_SHARE ** (done * done) * cooled
+        length = max(steps / REFERENCE_STEPS, 1)
+        scale = length**-RATE_EXPONENT
+        sh_scale = min(scale, math.sqrt(HIGHER_SH_PASSES * self._photos / steps))
+        cooldown = min((1 - done) / COOLDOWN_SHARE, 1)
+        decay = hyper.lr_decay ** (done * done) * cooldown
         share = scale * decay
-        calm = hyperparameters.SURFACE_MEAN_SHARE if self._settings.surface else 1
+        surface_share = SURFACE_MEAN_SHARE if self._settings.surface else 1
         return LearningRates(
-            mean=hyperparameters.MEAN_RATE
-            * scale
-            * hyperparameters.FINAL_MEAN_SHARE**done
-            * cooled
-            * calm,
-            quat=hyperparameters.QUAT_RATE * share,
-            log_scale=hyperparameters.LOG_SCALE_RATE * share,
-            logit=hyperparameters.LOGIT_RATE * share,
-            color=hyperparameters.COLOR_RATE * share,
-            higher_sh=hyperparameters.HIGHER_SH_RATE * sh_scale * decay,
-            beta1=hyperparameters.BETA1,
-            beta2=hyperparameters.BETA2,
-            size_exponent=hyperparameters.SIZE_EXPONENT,
-            shrink=hyperparameters.SHRINK_DRIFT * self._ampleness / length,
+            mean=hyper.means_lr * scale * hyper.means_lr_decay**done * cooldown * surface_share,
+            quat=hyper.quats_lr * share,
+            log_scale=hyper.scales_lr * share,
+            logit=hyper.opacities_lr * share,
+            color=hyper.colors_lr * share,
+            higher_sh=hyper.higher_sh_lr * sh_scale * decay,
+            beta1=hyper.beta1,
+            beta2=hyper.beta2,
+            size_exponent=SIZE_EXPONENT,
+            shrink=hyper.scale_decay * ampleness(self._photos) / length,
         )
 
-    def surface(self, state: TrainState, count: int) -> SurfaceWeights | None:
-        """For a scene of `count` Gaussians."""
+    def surface_weights(self, state: TrainState, count: int) -> SurfaceWeights | None:
+        """Returns the weights for a scene of `count` Gaussians, if the run trains surfaces."""
         if not self._settings.surface:
             return None
-        share = min(
-            max((self.at(state) - hyperparameters.SURFACE_FROM) / hyperparameters.SURFACE_RAMP, 0),
-            1,
-        )
-        spacing = math.sqrt(self._pixels / count) / self.shrink(state)
+        hyper = self._hyper
+        share = min(max((self.progress(state) - hyper.surface_from) / SURFACE_RAMP, 0), 1)
+        spacing = math.sqrt(self._pixels / count) / self.downscale(state)
         return SurfaceWeights(
-            spread=hyperparameters.SPREAD_WEIGHT * share,
-            tolerance=hyperparameters.SPREAD_TOLERANCE,
-            edge=hyperparameters.EDGE_SPREAD,
-            normal=hyperparameters.NORMAL_WEIGHT * share,
-            solid=hyperparameters.SOLID_WEIGHT * share,
-            flatten=hyperparameters.FLATTEN,
-            shrink=hyperparameters.SHRINK,
-            widest=max(hyperparameters.WIDEST_PIXELS, hyperparameters.WIDEST_SPACINGS * spacing),
-            harden=hyperparameters.HARDEN,
+            spread=hyper.surface_spread_weight * share,
+            tolerance=SPREAD_TOLERANCE,
+            edge=EDGE_SPREAD,
+            normal=hyper.surface_normal_weight * share,
+            solid=hyper.surface_solid_weight * share,
+            flatten=hyper.surface_flatten,
+            shrink=SHRINK,
+            widest=max(WIDEST_PIXELS, WIDEST_SPACINGS * spacing),
+            harden=HARDEN,
         )
 
-    def refining(self, state: TrainState) -> bool:
-        return self.at(state) < hyperparameters.REFINE_UNTIL
+    def is_densifying(self, state: TrainState) -> bool:
+        """Returns whether the run is still in the phase that densifies and collects statistics."""
+        return self.progress(state) < self._hyper.densify_until
 
-    def refinement_due(self, state: TrainState) -> bool:
-        since = self.at(state) - self._progress(
-            state.densified_step, state.densified_seconds, state.setup_seconds
-        )
+    def is_densification_due(self, state: TrainState) -> bool:
+        hyper = self._hyper
+        last = self._progress(state.densified_step, state.densified_seconds, state.setup_seconds)
         return (
-            self.refining(state)
-            and since >= hyperparameters.REFINE_UNTIL / hyperparameters.MAX_REFINEMENTS
-            and state.step - state.densified_step >= hyperparameters.MIN_REFINE_STEPS
+            self.progress(state) - last >= hyper.densify_until / hyper.max_densifications
+            and state.step - state.densified_step >= hyper.densify_every
         )
 
-    def fade(self, state: TrainState) -> float:
-        """The opacity that a refinement takes away."""
-        passes = (state.step - state.densified_step) / self._photos
-        scarce, ample = hyperparameters.SCARCE_FADE_PER_PASS, hyperparameters.FADE_PER_PASS
-        return min((scarce + (ample - scarce) * self._ampleness) * passes, hyperparameters.MAX_FADE)
+    def initial_count(self) -> int:
+        """Returns the most Gaussians that a run starts with."""
+        return max(1, int(INITIAL_SHARE * self._final_count(self._guessed_steps)))
 
-    def seed_count(self) -> int:
-        return max(1, int(hyperparameters.SEED_SHARE * self._final_count(self._guessed_steps)))
-
-    def count(self, state: TrainState) -> int:
-        """How many Gaussians there should be."""
+    def target_count(self, state: TrainState) -> int:
+        """Returns how many Gaussians there should be after a densification at this point."""
+        hyper, done = self._hyper, self.progress(state)
         final = max(self._final_count(self._expected_steps(state)), state.first_count)
-        done = self.at(state)
-        last_chance = (
-            done * (1 + hyperparameters.MIN_REFINE_STEPS / state.step)
-            >= hyperparameters.REFINE_UNTIL
-        )
-        grown = 1 if last_chance else min(done / hyperparameters.FULL_COUNT_AT, 1)
+        is_last_round = done * (1 + hyper.densify_every / state.step) >= hyper.densify_until
+        grown = 1 if is_last_round else min(done / hyper.full_count_at, 1)
         count = round(state.first_count + (final - state.first_count) * grown)
-        resolved = self._resolved_count(self._shrink(done))
-        if not (self._settings.max_gaussians and last_chance):
+        if not (self._settings.max_gaussians and is_last_round):
+            resolved = self._resolved_count(self.downscale(state))
             count = min(count, max(resolved, state.first_count))
-        return min(count, state.memory_limit or count)
+        return min(count, self.max_count(state))
 
-    def _shrink(self, done: float) -> float:
-        return 2 ** (
-            max(0, math.ceil(self._levels * (1 - done / hyperparameters.FULL_SIZE_AT))) / 2
-        )
+    def max_count(self, state: TrainState) -> int:
+        """Returns the number of Gaussians that no strategy may exceed."""
+        most = self._settings.max_gaussians or MAX_GAUSSIANS
+        return min(most, state.memory_limit or most)
 
     def _expected_steps(self, state: TrainState) -> float:
-        done = self.at(state)
+        done = self.progress(state)
         if not self._settings.seconds or done < MEASURED_AFTER:
             return self._guessed_steps
         return state.step / done
 
     def _final_count(self, steps: float) -> int:
-        trainable = round(hyperparameters.GAUSSIANS_FACTOR * math.sqrt(steps * self._pixels))
-        fitted = min(max(trainable, hyperparameters.MIN_GAUSSIANS), self._resolved_count(1))
+        trainable = round(GAUSSIANS_FACTOR * math.sqrt(steps * self._pixels))
+        fitted = min(max(trainable, MIN_GAUSSIANS), self._resolved_count(1))
         return self._settings.max_gaussians or fitted
 
-    def _resolved_count(self, shrink: float) -> int:
-        """As many as the photos can tell apart at that size."""
-        count = self._total_pixels / shrink**2 / hyperparameters.PIXELS_PER_GAUSSIAN
-        return max(round(count), hyperparameters.MIN_GAUSSIANS)
+    def _resolved_count(self, downscale: float) -> int:
+        """Returns as many Gaussians as the photos can tell apart at that size."""
+        return max(round(self._total_pixels / downscale**2 / PIXELS_PER_GAUSSIAN), MIN_GAUSSIANS)

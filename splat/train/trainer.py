@@ -1,4 +1,4 @@
-"""The training loop. It knows no files and no screen: it yields to whoever drives it."""
+"""The training loop. It prints nothing: it yields after each step to whoever drives it."""
 
 import functools
 import math
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,37 +23,39 @@ from ..backends.targets import target_of
 from ..datasets.capture import (
     Capture,
     View,
-    is_from_other_loader,
-    same_views,
     validate_capture,
     views_digest,
 )
-from ..datasets.consistency.initial_scene import INITIAL_SCENE, align_to_capture
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..gaussians import Gaussians
 from ..io.memory import runs_out_of_memory
+from ..notes import Note
 from ..rendering.renderer import Renderer
 from ..scene import InPieces, Pieces
-from . import hyperparameters
+from . import resume
 from .camera_opt.optimizer import CameraOptimizer
-from .checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from .init.points import first_table, near_plane, seed_scene
-from .init.sky import under_sky
+from .checkpoint import Checkpoint, Placement, read_checkpoint, write_checkpoint
+from .densify.operations import Densifier, Round
+from .densify.strategies import Strategy, get_strategy
+from .hyperparameters import Hyperparameters
+from .init import initial_scene
+from .init.points import initial_parameters, near_plane
 from .model import Model, OneDevice
-from .resume import shows_views
 from .schedule import Schedule, TrainState
 from .settings import MAX_GAUSSIANS, Settings
 
 _HOST = torch.device("cpu")
 LOSS_SMOOTHING = 0.98
 KEPT_WHEN_FULL = 0.8  # of the Gaussians, each time that a step runs out of memory
-LEAST_KEPT = 0.25  # of the first count: below this, the photos are what does not fit
+LEAST_KEPT = 0.25  # of the first count; below this, it is the photos that do not fit
 # Random numbers are a function of the seed, a stream and a counter, so there is no state to save.
-_SEEDS, _VIEW_ORDER, _BACKGROUNDS = range(3)
+_INITIALIZATION, _VIEW_ORDER, _BACKGROUNDS, _DENSIFICATION = range(4)
 
 
 @dataclass(frozen=True)
 class Progress:
+    """Where a run stands after a step."""
+
     step: int  # steps finished
     done: float  # the estimated share of the time, 0 to 1
     seconds: float
@@ -67,7 +68,11 @@ class Progress:
 
 
 class Trainer:
-    """Trains `capture`, from its seed points, from a scene, or from where a checkpoint left off.
+    """Trains a scene of `capture`.
+
+    `start` is a scene to begin with, or the path of a checkpoint or a run's folder to resume.
+    Without it, the run begins with the capture's points. `strategy` decides how the scene is
+    densified: by default as the checkpoint was, or else by `DefaultStrategy`.
 
     docs/api.md lists what is promised. The rest serves the commands, and may change.
     """
@@ -78,8 +83,9 @@ class Trainer:
         settings: Settings,
         start: InPieces[Gaussians] | Checkpoint | str | PathLike[str] | None = None,
         *,
-        backend: str | Backend = "auto",
         losses: Iterable[Loss] = (),
+        strategy: Strategy | str | None = None,
+        backend: str | Backend = "auto",
         model: Model | None = None,
     ) -> None:
         """The Gaussians live with `model`, or else on the one device of `backend`."""
@@ -87,7 +93,15 @@ class Trainer:
         validate_capture(capture)
         if isinstance(start, str | PathLike):
             start = read_checkpoint(start)
-        self.capture, self.settings, self._losses = capture, settings, checked_losses(losses)
+        saved = start if isinstance(start, Checkpoint) else None
+        self.capture, self.settings = capture, settings
+        self._losses = checked_losses(losses)
+        chosen = settings.hyperparameters or (saved and saved.settings.hyperparameters)
+        self.hyperparameters = chosen or Hyperparameters()
+        if strategy is None:
+            strategy = resume.saved_strategy(saved) if saved else "default"
+        self.strategy = get_strategy(strategy)
+        settings = self._full_settings()
         self.model: Model = (
             OneDevice(get_backend(backend, training=True)) if model is None else model
         )
@@ -101,38 +115,28 @@ class Trainer:
         # A camera that is the same object from pass to pass is converted for the kernels once.
         self._target_of = functools.lru_cache(len(self._views))(target_of)
         self.camera_optimizer = CameraOptimizer(self._views, settings)
-        self._placing_notes: list[str] = []
-        self._is_reread = False  # whether it resumes on views other than those that it began on
+        self._start_notes: list[str] = []
+        self._command = saved.command if saved else {}
         if isinstance(start, Checkpoint):
             self._resume(start)
-            return
-        with one_torch_thread():
-            scene, sky_count = self._first_scene(start)
-            tables = Pieces(len(scene), lambda: map(self._table_of, scene.pieces()))
-            self.model.fill(tables, settings.max_gaussians or MAX_GAUSSIANS)
-        first = next(scene.pieces()).moved_to(capture.origin)
-        self._antialiased = (
-            first.antialiased if settings.antialiased is None else settings.antialiased
-        )
-        near = near_plane(first, [view.camera for view in self._views])
-        setup = time.perf_counter() - began
-        self.state = TrainState(len(self.model), near, setup, seconds=setup, sky_count=sky_count)
+        else:
+            self._initialize(start, began)
 
     @property
     def finished(self) -> bool:
-        return self.state.step > 0 and self._schedule.at(self.state) >= 1
+        return self.state.step > 0 and self._schedule.progress(self.state) >= 1
 
     def steps(self) -> Iterator[Progress]:
         """Trains until the budget is spent. The clock stops while the caller holds the loop."""
         state = self.state
         while not self.finished:
             began = time.perf_counter()
-            self._surviving(self._step)
-            if self._schedule.refinement_due(state):
-                self._refine()
+            self._surviving_low_memory(self._step)
+            if self._is_densification_due():
+                self._densify()
             state.seconds += time.perf_counter() - began
             if self.finished:
-                self._settle()
+                self._wait()
                 self.model.release()  # saving and scoring need the room
             if not state.step:  # the first ran out of memory, and is tried again
                 continue
@@ -140,86 +144,107 @@ class Trainer:
             yield Progress(state.step, done, state.seconds, state.loss, len(self.model))
 
     def scene(self) -> Gaussians:
-        """A copy of the Gaussians as they are now, on the CPU, in the capture's coordinates."""
-        table = Parameters.joined([piece.to(_HOST) for piece in self._settled_table().pieces()])
-        return replace(table.gaussians(), **self._details())
+        """Returns a copy of the current Gaussians, on the CPU, in the capture's coordinates."""
+        parameters = Parameters.joined(
+            [piece.to(_HOST) for piece in self._current_parameters().pieces()]
+        )
+        return replace(parameters.gaussians(), **self._details())
 
     def scene_in_pieces(self) -> Pieces[Gaussians]:
-        """Like `scene`, without ever holding it all. Read it before the next step."""
-        table, details = self._settled_table(), self._details()
+        """Returns the scene without ever holding all of it. Read it before the next step."""
+        parameters, details = self._current_parameters(), self._details()
         return Pieces(
-            len(table),
-            lambda: (replace(p.to(_HOST).gaussians(), **details) for p in table.pieces()),
+            len(parameters),
+            lambda: (replace(p.to(_HOST).gaussians(), **details) for p in parameters.pieces()),
         )
 
     def views(self) -> tuple[View, ...]:
-        """The capture's, with the poses that the scene now fits. Held-out ones are as given."""
+        """Returns the capture's views with their refined poses. Held-out views are as given."""
         return tuple(map(self.camera_optimizer.corrected, self.capture.views))
 
     def renderer(self) -> Renderer:
-        """Of the scene as it is now, where it is being trained."""
-        self._settle()
+        """Returns a renderer of the scene as it is now, on the devices that train it."""
+        self._wait()
         return self.model.renderer(self._details(), self.state.near_plane)
 
     def save(self, path: str | PathLike[str], *, command: dict[str, Any] | None = None) -> None:
         """Writes a checkpoint of the whole run, replacing any file at `path` atomically.
 
-        `command` is a JSON record that is stored for the program that drives the trainer.
+        If `path` is a folder, the checkpoint goes into it. `command` is a JSON record for the
+        program that drives the trainer; by default, that of the checkpoint that was resumed.
         """
-        checkpoint = replace(self.checkpoint(), command=command or {})
-        write = functools.partial(write_checkpoint, Path(path), checkpoint)
+        self._command = self._command if command is None else command
+        write = functools.partial(write_checkpoint, path, self.checkpoint())
         if runs_out_of_memory(write):
             self.model.release()
             write()
 
     def checkpoint(self) -> Checkpoint:
-        """Shares the live table: write it before the next step."""
-        table, state = self._settled_table(), copy(self.state)
-        run = self.settings, state, table, self._digest, self._antialiased
-        return Checkpoint(*run, photos=self.camera_optimizer.saved())
+        """Returns the whole run. It shares the live parameters: use it before the next step."""
+        return Checkpoint(
+            settings=self._full_settings(),
+            parameters=self._current_parameters(),
+            state=copy(self.state),
+            capture=self._digest,
+            antialiased=self._antialiased,
+            command=self._command,
+            photos=self.camera_optimizer.saved(),
+            strategy=resume.record_strategy(self.strategy),
+            placement=Placement.of(self.capture.origin, self.capture.up, self._views[0].camera),
+        )
 
     def notes(self) -> list[str]:
-        """What was made up for, and what went wrong but did not stop the run."""
-        notes = [*self._placing_notes, *self.camera_optimizer.notes()]
-        if self._is_reread:
-            notes.append(
-                "The run began in a version that made other views of this capture, and went on"
-                " with these. Scores from before and after do not compare."
-            )
+        """Returns what was corrected, and what went wrong without stopping the run."""
+        notes = [*self._start_notes, *self.camera_optimizer.notes()]
         if count := self.state.sky_count:
             notes.append(f"The photos show sky, so it began as a far dome of {count:,} Gaussians.")
         if count := self.state.rejected:
-            notes.append(f"Skipped {count:,} updates of Gaussians whose gradient was not finite.")
+            fact = f"Skipped {count:,} updates of Gaussians whose gradient was not finite."
+            remedy = f"A few do no harm. If the scene has holes, try another {argument('seed')}."
+            notes.append(Note(fact, remedy))
         if limit := self.state.memory_limit:
-            notes.append(f"Memory ran out, so growth stopped at {limit:,} Gaussians.")
+            larger, paged = argument("downscale"), argument("max_resident")
+            remedy = f"Use a larger {larger}, or page the scene with {paged}."
+            notes.append(Note(f"Memory ran out, so growth stopped at {limit:,} Gaussians.", remedy))
         return notes
 
-    def _resume(self, start: Checkpoint) -> None:
-        folder = self._views[0].path.parent
-        self._is_reread = not same_views(start.capture, self._digest)
-        if self._is_reread and not is_from_other_loader(start.capture):
-            cause = "its photos or cameras are not those that the checkpoint was trained on."
-            raise InputError(folder, cause, "Resume with the original capture, or start a new run.")
-        if (degree := start.settings.sh_degree) != self.settings.sh_degree:
-            cause = f"its colours are of SH degree {degree}, not {self.settings.sh_degree}."
-            raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
-        self.model.fill(start.parameters)
-        self.state = copy(start.state)
-        self._antialiased = start.antialiased
-        # Corrections are by place in the list of views. For another list, they are learnt anew.
-        if not self._is_reread or start.photos is None or len(start.photos) == len(self._views):
-            self.camera_optimizer.restore(start.photos)
-        if self._is_reread and self.state.loss:  # without a loss, it has learnt nothing yet
+    def _initialize(self, given: InPieces[Gaussians] | None, began: float) -> None:
+        capture, settings = self.capture, self._full_settings()
+        count, random = self._schedule.initial_count(), self._random(_INITIALIZATION)
+
+        def convert(piece: Gaussians) -> Parameters:
+            return initial_parameters(piece.moved_to(capture.origin), settings.sh_degree)
+
+        with one_torch_thread():
+            scene, sky = initial_scene(capture, settings, given, count, random, self._start_notes)
+            parameters = Pieces(len(scene), lambda: map(convert, scene.pieces()))
+            self.model.fill(parameters, settings.max_gaussians or MAX_GAUSSIANS)
+        first = next(scene.pieces()).moved_to(capture.origin)
+        self._antialiased = self._choose_antialiased(first.antialiased)
+        near = near_plane(first, [view.camera for view in self._views])
+        setup = time.perf_counter() - began
+        self.state = TrainState(len(self.model), near, setup, seconds=setup, sky_count=sky)
+
+    def _resume(self, saved: Checkpoint) -> None:
+        has_other_views = resume.check_views(saved, self._views, self._digest)
+        self._start_notes += resume.check_settings(saved, self._full_settings())
+        self._start_notes += resume.restore_strategy(saved, self.strategy)
+        self.state, most = copy(saved.state), self.settings.max_gaussians
+        self.model.fill(saved.parameters, most if most and most < len(saved.parameters) else None)
+        self._antialiased = self._choose_antialiased(saved.antialiased)
+        # The cameras' corrections go by place in the list of views. Another list learns them anew.
+        if not has_other_views or saved.photos is None or len(saved.photos) == len(self._views):
+            self.camera_optimizer.restore(saved.photos)
+        if has_other_views:
             renderer = self.model.renderer(self._details(), self.state.near_plane)
             views = [*map(self.camera_optimizer.corrected, self._views)]
-            if not shows_views(renderer, views, self.state.loss):
-                raise InputError(
-                    folder,
-                    "its photos or cameras are not those that the checkpoint was trained on:"
-                    " the saved scene does not show them.",
-                    "Resume with the original capture. If this is it, the run learnt from wrong"
-                    " poses, which are repaired in a new one.",
-                )
+            self._start_notes += resume.check_pictures(renderer, views, self.state.loss)
+
+    def _choose_antialiased(self, inherited: bool) -> bool:
+        return inherited if self.settings.antialiased is None else self.settings.antialiased
+
+    def _full_settings(self) -> Settings:
+        return replace(self.settings, hyperparameters=self.hyperparameters)
 
     def _details(self) -> dict[str, Any]:
         return {
@@ -230,39 +255,21 @@ class Trainer:
             "background": self.settings.background,
         }
 
-    def _table_of(self, piece: Gaussians) -> Parameters:
-        return first_table(piece.moved_to(self.capture.origin), self.settings.sh_degree)
-
-    def _settled_table(self) -> InPieces[Parameters]:
-        self._settle()
+    def _current_parameters(self) -> InPieces[Parameters]:
+        self._wait()
         return self.model.table()
 
-    def _settle(self) -> None:
+    def _wait(self) -> None:
         """Waits for the steps that are still running."""
         began = time.perf_counter()
-        self._surviving(lambda: self._take_outcomes(wait=True))
+        self._surviving_low_memory(lambda: self._take_outcomes(wait=True))
         self.state.seconds += time.perf_counter() - began
-
-    def _first_scene(self, given: InPieces[Gaussians] | None) -> tuple[InPieces[Gaussians], int]:
-        """And how many of its Gaussians were added for the sky."""
-        sky, count = self.settings.sky, self._schedule.seed_count()
-        dome = round(count * hyperparameters.SKY_SHARE)
-        if given is not None:
-            if not len(given):
-                raise InputError(INITIAL_SCENE, "it is empty.", "Give one with Gaussians.")
-            given = align_to_capture(self.capture, given, self._placing_notes)
-            return under_sky(given, self.capture, self.settings, dome) if sky else (given, 0)
-        scene = seed_scene(self.capture, count, self._random(_SEEDS))
-        if not len(scene):
-            cause = "there are no seed points, and every photo is masked or transparent."
-            raise InputError(self._views[0].path.parent, cause, "Check the masks and the alpha.")
-        return (scene, 0) if sky is False else under_sky(scene, self.capture, self.settings, dome)
 
     def _step(self) -> None:
         state, schedule = self.state, self._schedule
-        cameras, done = self.camera_optimizer, schedule.at(state)
+        cameras, done = self.camera_optimizer, schedule.progress(state)
         view = self._views[self._view_index()]
-        target = cameras.aimed(self._target_of(view, schedule.shrink(state)))
+        target = cameras.posed(self._target_of(view, schedule.downscale(state)))
         background = self.settings.background
         if target.view.pixels.shape[2] == 4:  # only true transparency looks right over every colour
             red, green, blue = self._random(_BACKGROUNDS, state.step).random(3).tolist()
@@ -272,18 +279,18 @@ class Trainer:
             background,
             Options(state.near_plane, antialiased=self._antialiased),
             schedule.sh_degree(state),
-            hyperparameters.SSIM_WEIGHT,
-            schedule.rates(state),
-            statistics=schedule.refining(state),
+            self.hyperparameters.ssim_weight,
+            schedule.learning_rates(state),
+            statistics=schedule.is_densifying(state),
             gain=cameras.gain(view),
-            measure=cameras.measuring(state.step, done),
-            surface=schedule.surface(state, len(self.model)),
+            measure=cameras.wants_statistics(state.step, done),
+            surface=schedule.surface_weights(state, len(self.model)),
         )
         self.model.start(step, self._losses)
         state.step += 1
         self._take_outcomes(wait=False)
         if state.step % cameras.period == 0:
-            cameras.learn(state.step, done)
+            cameras.update(state.step, done)
 
     def _take_outcomes(self, wait: bool) -> None:
         state = self.state
@@ -293,17 +300,40 @@ class Trainer:
             if math.isfinite(loss := outcome.loss + outcome.custom_loss):
                 state.loss = loss + ((state.loss or loss) - loss) * LOSS_SMOOTHING
 
-    def _refine(self) -> None:
-        state = self.state
-        self._surviving(lambda: self._take_outcomes(wait=True))
-        count, fade = self._schedule.count(state), self._schedule.fade(state)
-        state.densified_step, state.densified_seconds = state.step, state.seconds
-        with one_torch_thread():
-            if runs_out_of_memory(lambda: self.model.refine(count, fade)):
-                state.memory_limit = len(self.model)
+    def _is_densification_due(self) -> bool:
+        state, schedule = self.state, self._schedule
+        if state.step == state.densified_step or not schedule.is_densifying(state):
+            return False
+        scheduled = schedule.is_densification_due(state)
+        return self.strategy.is_due(state.step, schedule.progress(state), scheduled)
 
-    def _surviving(self, work: Callable[[], None]) -> None:
-        """If the step itself no longer fits, the faintest Gaussians make room for the next."""
+    def _densify(self) -> None:
+        state, schedule = self.state, self._schedule
+        self._surviving_low_memory(lambda: self._take_outcomes(wait=True))
+        generator = torch.Generator(self.model.column_device)
+        generator.manual_seed(int(self._random(_DENSIFICATION, state.step).integers(2**63)))
+        now = Round(
+            step=state.step,
+            progress=schedule.progress(state),
+            steps_since=state.step - state.densified_step,
+            views=len(self._views),
+            target_count=schedule.target_count(state),
+            hyperparameters=self.hyperparameters,
+            generator=generator,
+        )
+
+        def run_strategy() -> None:
+            gaussians = Densifier(self.model, schedule.max_count(state), generator)
+            self.strategy.densify(gaussians, now)
+            self.model.edit(gaussians.edit())
+
+        with one_torch_thread():
+            if runs_out_of_memory(run_strategy):
+                state.memory_limit = len(self.model)
+        state.densified_step, state.densified_seconds = state.step, state.seconds
+
+    def _surviving_low_memory(self, work: Callable[[], None]) -> None:
+        """Runs `work`. If memory runs out, drops the faintest Gaussians to make room."""
         if not runs_out_of_memory(work):
             return
         self.model.release()

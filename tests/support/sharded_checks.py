@@ -14,7 +14,7 @@ from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.splat.backends.parameters import MEAN, STATISTICS, Parameters
 from tilesplat.splat.rendering.framing import frame_scene, look_at
-from tilesplat.splat.train.densify.absgrad import refined
+from tilesplat.splat.train.densify.edit import Edit, apply_edit, highest
 
 from support.cards import make_card
 from support.scene_files import TENSORS, cameras_around, cloud
@@ -154,22 +154,26 @@ def unbalanced_densification(rank, size, folder):
     """All that is worth splitting is in one corner."""
     scene = cloud(1001, 1)
     whole = Parameters.of(replace(scene, logit_opacities=scene.logit_opacities + 3), 1)
-    pulls = (scene.means[:, 0] > 0.3) * (1.01 ** torch.arange(1001.0))
-    whole.state[STATISTICS] = torch.stack([pulls, torch.ones(1001)], 1)
+    absgrads = (scene.means[:, 0] > 0.3) * (1.01 ** torch.arange(1001.0))
+    whole.state[STATISTICS] = torch.stack([absgrads, torch.ones(1001)], 1)
     for limit in None, 300:
         (pages := folder / f"{rank}-{limit}").mkdir()
         comm = Communicator(torch.device("cpu"))
         shard = Shard(comm, Pager(torch.device("cpu"), limit, pages), limit, 1)
         shard.receive(whole.rows()[rank::size])
         shard.rebalance()
-        shard.refine(1300, 0.0)
+        score, counts = shard.gather_column("absgrad_sum"), torch.tensor([len(shard)])
+        counts, rows = torch.cat(comm.all_gather("", counts)).tolist(), []
+        if rank == 0:
+            rows = Edit(split=highest(score, 299)).to_rows(1001)[1].split(counts)
+        shard.edit(["split"], rows)
         assert abs(len(shard) - 1300 / size) < 0.1 * 1300 / size
         tables = [shard.pager.read(page) for page in shard.pages]
         assert all(len(table) <= (limit or 1300) for table in tables)
         cells = [shard.partition.locate(table.values[MEAN]).unique() for table in tables]
         assert all(len(c) == 1 and int(c) in shard.partition.cells_of(rank) for c in cells)
         rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
-        expected = refined(whole, 1300).rows()
+        expected = apply_edit(whole, Edit(split=highest(absgrads, 299))).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
         shard.keep_most_opaque(500)
         assert int(comm.all_reduce("", torch.tensor(len(shard)))) == 500

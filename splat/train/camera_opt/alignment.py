@@ -1,5 +1,7 @@
-"""Scoring a held-out photo that has an exposure or a pose error of its own. Nine numbers are
-fitted to the photo, and the scene stays as it is."""
+"""Test-time alignment: scores a held-out photo that has an exposure or a pose error of its own.
+
+Three gains and a pose are fitted to the photo, and the scene stays as it is.
+"""
 
 from dataclasses import replace
 
@@ -20,7 +22,7 @@ DAMPING = 1e-3
 
 
 def aligned_score(renderer: Renderer, view: View) -> Score:
-    """Like `score`, at the exposure and the nearby pose that fit the photo best."""
+    """Returns the view's `score` at the exposure and the nearby pose that fit the photo best."""
     stride = max(1, round((view.camera.width * view.camera.height / SAMPLES) ** 0.5))
     grid = slice(1, -1, stride), slice(1, -1, stride)
     photo = photo_over(view.pixels[grid], renderer.scene.background).numpy()
@@ -50,7 +52,7 @@ def aligned_score(renderer: Renderer, view: View) -> Score:
 
 
 def _flow(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    """[..., 2, 6]: from how far away, in pixels, each move brings a pixel its new colour."""
+    """Returns the optical flow of each of the six pose parameters, [..., 2, 6], in pixels."""
     lens, rotation = np.array([camera.fx, camera.fy]), camera.rotation
     slopes = (pixels - (camera.cx, camera.cy)) / lens
     across = (rotation[:2] - slopes[..., None] * rotation[2]) * lens[:, None]

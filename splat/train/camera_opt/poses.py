@@ -1,15 +1,21 @@
-"""Small corrections to many cameras at once. A move is six numbers in the world's axes: a turn
-about the camera's own centre, as a rotation vector, and a shift."""
+"""Small pose corrections, for many cameras at once.
+
+A move is six numbers in the world's axes: a rotation vector about the camera's own centre (the
+turn), and a translation (the shift).
+"""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ...backends import camera_stats
-from .. import hyperparameters
+
+# Both are shares of the curvature. Shifts are held harder, or a camera would orbit what it sees.
+TURN_PRIOR, SHIFT_PRIOR = 0.003, 0.5
+TURN_DAMPING, SHIFT_DAMPING = 0.01, 0.05
 
 
 def positions(poses: np.ndarray) -> np.ndarray:
-    """Of world-to-camera matrices [N, 3 or 4, 4]."""
+    """Returns the camera centres of world-to-camera matrices [N, 3 or 4, 4]."""
     return -np.einsum("nij,ni->nj", poses[:, :3, :3], poses[:, :3, 3])
 
 
@@ -21,10 +27,10 @@ def moved(poses: np.ndarray, moves: np.ndarray) -> np.ndarray:
 
 
 def motion_and_curvature(sums: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From steps' evidence: M [N, 6, 6], such that a move x shifts the picture by x^T M x square
-    pixels along each axis, and the loss's second derivative by such a shift [N].
+    """Returns M [N, 6, 6], such that a move x shifts the picture by x^T M x square pixels along
+    each axis, and the loss's second derivative with respect to such a shift, [N].
 
-    That is Gauss-Newton's, for the squared error that has the same size and slope as the loss.
+    The derivative is Gauss-Newton's, for a squared error with the same size and slope as the loss.
     """
     motion, (rows, columns) = np.zeros((len(sums), 6, 6)), camera_stats.UPPER
     upper = sums[:, camera_stats.MOTION] / sums[:, camera_stats.MOTION_WEIGHT, None]
@@ -35,23 +41,24 @@ def motion_and_curvature(sums: np.ndarray, losses: np.ndarray) -> tuple[np.ndarr
 
 
 def block_means(hessians: np.ndarray) -> np.ndarray:
-    """[N, 6]: the diagonal, averaged over the turn and over the shift, so no axis is special."""
+    """Returns the diagonals [N, 6], averaged within turn and shift so that no axis is special."""
     return np.einsum("nii->ni", hessians).reshape(-1, 2, 3).mean(2).repeat(3, 1)
 
 
 def newton_steps(hessians: np.ndarray, gradients: np.ndarray, moves: np.ndarray) -> np.ndarray:
-    """Damped, since a turn and a sideways shift look much alike, and drawn towards no move."""
+    """Returns Newton steps [N, 6], with a prior towards no move. They are damped, because a turn
+    and a sideways shift look much alike."""
     scales = block_means(hessians) ** -0.5  # so that the world's unit does not matter
-    prior = np.repeat([hyperparameters.TURN_PRIOR, hyperparameters.SHIFT_PRIOR], 3)
-    damping = np.repeat([hyperparameters.TURN_DAMPING, hyperparameters.SHIFT_DAMPING], 3)
+    prior = np.repeat([TURN_PRIOR, SHIFT_PRIOR], 3)
+    damping = np.repeat([TURN_DAMPING, SHIFT_DAMPING], 3)
     system = hessians * scales[:, :, None] * scales[:, None] + np.diag(damping + prior)
-    pull = gradients * scales + prior * moves / scales
-    return -np.linalg.solve(system, pull[..., None])[..., 0] * scales
+    scaled_gradients = gradients * scales + prior * moves / scales
+    return -np.linalg.solve(system, scaled_gradients[..., None])[..., 0] * scales
 
 
 def without_common_motion(moves: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Less the turn, shift and scaling of the whole world that explains them best. Photos cannot
-    tell those apart, and they would carry the scene out of the capture's coordinates."""
+    """Returns the moves without the similarity transform that best explains them. Photos cannot
+    constrain it, and it would carry the scene out of the capture's coordinates."""
     offsets, eye = centres - centres.mean(0), np.eye(3)
     basis = np.zeros((len(moves), 6, 7))
     basis[:, :3, :3] = basis[:, 3:, 3:6] = eye

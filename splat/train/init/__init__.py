@@ -1,1 +1,42 @@
-"""The Gaussians that a run starts from."""
+"""Initialization: the Gaussians that a run starts from."""
+
+import numpy as np
+
+from ...datasets.capture import Capture
+from ...datasets.consistency.initial_scene import INITIAL_SCENE, align_to_capture
+from ...errors import InputError
+from ...gaussians import Gaussians
+from ...scene import InPieces
+from ..hyperparameters import Hyperparameters
+from ..settings import Settings
+from .points import scene_from_points
+from .sky import add_sky_dome
+
+SKY_SHARE = 0.15  # of the initial count: the most that the sky dome adds
+
+
+def initial_scene(
+    capture: Capture,
+    settings: Settings,
+    given: InPieces[Gaussians] | None,
+    count: int,
+    random: np.random.Generator,
+    notes: list[str],
+) -> tuple[InPieces[Gaussians], int]:
+    """Returns the `given` scene, or else about `count` Gaussians on the capture's points, and how
+    many of them were added for the sky. Any repair of a given scene is appended to `notes`."""
+    if given is None:
+        scene = scene_from_points(
+            capture, count, random, settings.hyperparameters or Hyperparameters()
+        )
+        if not len(scene):
+            folder = capture.training_views[0].path.parent
+            cause = "there are no seed points, and every photo is masked or transparent."
+            raise InputError(folder, cause, "Check the masks and the alpha.")
+    elif len(given):
+        scene = align_to_capture(capture, given, notes)
+    else:
+        raise InputError(INITIAL_SCENE, "it is empty.", "Give one with Gaussians.")
+    if settings.sky or (settings.sky is None and given is None):
+        return add_sky_dome(scene, capture, settings, round(count * SKY_SHARE))
+    return scene, 0

@@ -1,4 +1,4 @@
-"""Seed points for a capture that has none: pixels, placed at the depth where other photos agree."""
+"""Plane-sweep stereo for a capture without points: pixels go to the depth where photos agree."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -23,11 +23,11 @@ _DEPTH_RANGE = 0.35, 4  # times the distance of what the cameras look at
 _PROBE_VIEWS, _PROBE_PIXELS = 6, 60
 _PROBE_DEPTHS = np.geomspace(0.03, 1000, 80)  # times the cameras' spread
 _PROBE_REACH = 24  # its neighbours are spread over this many, for baselines long and short
-_CLEAR_MATCH = 0.5  # of a pixel's mean cost: less says that its depth matters and was found
+_CLEAR_MATCH = 0.5  # of a pixel's mean cost: a lower best cost means that its depth was found
 
 
 def viewing_distance(cameras: Sequence[Camera]) -> float:
-    """How far the cameras are from what they look at: the point nearest to all their axes."""
+    """Returns how far the cameras are from what they look at, the point nearest to their axes."""
     positions = np.array([camera.position for camera in cameras])
     axes = np.array([camera.rotation[2] for camera in cameras])
     spread = float(np.linalg.norm(positions - positions.mean(0), axis=1).mean())
@@ -41,7 +41,7 @@ def viewing_distance(cameras: Sequence[Camera]) -> float:
 def sweep_points(
     views: Sequence[View], count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count` points [P, 3], and their 8-bit colours."""
+    """Returns at most `count` points [P, 3], and their 8-bit colours."""
     sweep = _Sweep(views, random)
     distance = viewing_distance([view.camera for view in views])
     near, far = (distance * share for share in _DEPTH_RANGE)
@@ -80,11 +80,11 @@ class _Sweep:
         self._small = small
 
     def neighbours(self, index: int, distance: float, reach: int) -> np.ndarray:
-        """Of the `reach` views that see the same things from the most similar side, a few."""
+        """Returns a few of the `reach` views that are most like this one in place and direction."""
         moved = np.linalg.norm(self._positions - self._positions[index], axis=1)
         turned = np.linalg.norm(self._axes - self._axes[index], axis=1)
         order = np.hypot(moved / distance, turned).argsort(kind="stable")
-        order = order[moved[order] > 1e-4 * self.spread]  # a panorama's faces tell no depth
+        order = order[moved[order] > 1e-4 * self.spread]  # views of one panorama give no depth
         alike = np.count_nonzero(turned[order[:reach]] < 0.7)
         order = order[: max(alike, NEIGHBOURS)]
         return order[_evenly(len(order), NEIGHBOURS)]
@@ -92,7 +92,7 @@ class _Sweep:
     def match(
         self, index: int, neighbours: np.ndarray, depths: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For up to `count` pixels: points [depths, P, 3], colours [P, 3] and costs [depths, P]."""
+        """Returns points [depths, P, 3], colours [P, 3] and costs [depths, P] of P pixels."""
         own = self._small(index)
         usable = np.ones(own.pixels.shape[:2], bool) if own.mask is None else own.mask > 0
         if own.pixels.shape[2] == 4:
@@ -104,11 +104,11 @@ class _Sweep:
         points = eye + rays[0] * depths[:, None, None]
         costs = self._random.random(points.shape[:2])  # breaks ties, as on a blank wall
         for other in neighbours:
-            costs += _disagreement(self._small(other), eye, rays, depths, colors)
+            costs += _matching_cost(self._small(other), eye, rays, depths, colors)
         return points, np.stack(colors, -1)[0], costs
 
     def probe(self) -> np.ndarray:
-        """The depths of some pixels that have a clear one."""
+        """Returns the depths of a sample of pixels that match clearly at one depth."""
         if self.spread <= 1e-9 * np.abs(self._positions).max():
             return np.empty(0)
         depths, found = _PROBE_DEPTHS * self.spread, []
@@ -124,7 +124,7 @@ def _evenly(total: int, count: int) -> np.ndarray:
 
 
 def _colors_at(photo: np.ndarray, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """A plane for each channel but alpha. A place outside has the nearest edge's colour."""
+    """Returns an array for each colour channel. Places outside take the nearest edge's colour."""
     height, width, channels = photo.shape
     places = y.clip(0, height - 1).astype(np.intp) * width + x.clip(0, width - 1).astype(np.intp)
     return [
@@ -132,10 +132,10 @@ def _colors_at(photo: np.ndarray, x: np.ndarray, y: np.ndarray) -> list[np.ndarr
     ]
 
 
-def _disagreement(
+def _matching_cost(
     view: View, eye: np.ndarray, rays: np.ndarray, depths: np.ndarray, colors: list[np.ndarray]
 ) -> np.ndarray:
-    """For patches of `rays` [patch, P, 3] from `eye`: the mean colour difference, [depths, P]."""
+    """Returns the mean colour difference [depths, P] of patches of `rays` [patch, P, 3]."""
     camera = view.camera
     onto_pixels = camera.intrinsics @ camera.rotation
     # Over the depth, a point is its ray plus a parallax, and float32 is enough at any scale.

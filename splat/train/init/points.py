@@ -1,4 +1,4 @@
-"""The table that a run starts from: the capture's points, or another scene."""
+"""Turns the capture's point cloud, or a given scene, into the parameters of a new run."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,20 +14,22 @@ from ...camera import Camera
 from ...datasets.capture import Capture
 from ...gaussians import SH_DC, Gaussians
 from ...scene import PIECE, Pieces
-from .. import hyperparameters
+from ..hyperparameters import Hyperparameters
 from .plane_sweep import sweep_points, viewing_distance
 
 MAX_SWEPT_POINTS = 10_000  # found from the photos in about a second
-SWEEP_GAIN = 4  # a sweep is worth its time if it multiplies the points by this
+SWEEP_GAIN = 4  # a plane sweep is worth its time if it multiplies the points by this
 NEIGHBOURS = 3
-# A seed's size over its distance from the cameras: a stray point must not fog the whole view.
-MIN_SEED_ANGLE, MAX_SEED_ANGLE = 1e-5, 0.05
+# Limits on a Gaussian's size over its distance from the cameras, so a stray point fogs no view.
+MIN_ANGLE, MAX_ANGLE = 1e-5, 0.05
 FINITE_LIMIT = 30.0  # stands in for an infinite logit or log scale
 _HASH_FACTORS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9  # large, odd, unrelated
 
 
-def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pieces[Gaussians]:
-    """At most `count` round, faint Gaussians, each about as wide as the gap to its neighbours."""
+def scene_from_points(
+    capture: Capture, count: int, random: np.random.Generator, hyper: Hyperparameters
+) -> Pieces[Gaussians]:
+    """Returns at most `count` round Gaussians, each about as wide as the gap to its neighbours."""
     views = capture.training_views
     distinct = _distinct(capture.points)
     points, colors = capture.points[distinct], capture.point_colors[distinct]
@@ -40,26 +42,29 @@ def seed_scene(capture: Capture, count: int, random: np.random.Generator) -> Pie
     workers = default_machine().threads
     gaps = np.asarray(KDTree(points).query(points, k=1 + NEIGHBOURS, workers=workers)[0])[:, 1:]
     distances = _camera_distances(points, [view.camera for view in views])
-    sizes = hyperparameters.SEED_SCALE * np.sqrt(np.square(gaps).mean(1))
-    sizes = sizes.clip(MIN_SEED_ANGLE * distances, MAX_SEED_ANGLE * distances).clip(1e-30)
+    sizes = hyper.init_scale * np.sqrt(np.square(gaps).mean(1))
+    sizes = sizes.clip(MIN_ANGLE * distances, MAX_ANGLE * distances).clip(1e-30)
 
     def pieces() -> Iterator[Gaussians]:
         for first in range(0, len(points), PIECE):
-            balls = _balls(*(array[first : first + PIECE] for array in (points, sizes, colors)))
-            yield replace(balls, origin=capture.origin)
+            part = slice(first, first + PIECE)
+            spheres = _spheres(points[part], sizes[part], colors[part], hyper.init_opacity)
+            yield replace(spheres, origin=capture.origin)
 
     return Pieces(len(points), pieces)
 
 
 def _distinct(points: np.ndarray) -> np.ndarray:
-    """Their indices, in order. Sorting a hash is ten times as fast as sorting rows."""
+    """Returns the indices of the distinct points. Hashes sort ten times as fast as rows."""
     bits = (points.astype(np.float32) + np.float32(0)).view(np.uint32)  # no negative zero
     hashes = (bits * np.array(_HASH_FACTORS, np.uint64)).sum(1)
     return np.sort(np.unique(hashes, return_index=True)[1])
 
 
-def _balls(points: np.ndarray, sizes: np.ndarray, colors: np.ndarray) -> Gaussians:
-    logit = math.log(hyperparameters.SEED_OPACITY / (1 - hyperparameters.SEED_OPACITY))
+def _spheres(
+    points: np.ndarray, sizes: np.ndarray, colors: np.ndarray, opacity: float
+) -> Gaussians:
+    logit = math.log(opacity / (1 - opacity))
     return Gaussians(
         means=torch.tensor(points, dtype=torch.float32, device="cpu"),
         quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(points), 1),
@@ -69,24 +74,24 @@ def _balls(points: np.ndarray, sizes: np.ndarray, colors: np.ndarray) -> Gaussia
     )
 
 
-def first_table(scene: Gaussians, sh_degree: int) -> Parameters:
-    table = Parameters.of(scene, sh_degree)
-    geometry = table.values[GEOMETRY]
+def initial_parameters(scene: Gaussians, sh_degree: int) -> Parameters:
+    parameters = Parameters.of(scene, sh_degree)
+    geometry = parameters.values[GEOMETRY]
     geometry[:, QUAT] = torch.nn.functional.normalize(geometry[:, QUAT])
     for field in (LOG_SCALE, LOGIT):
         geometry[:, field].clamp_(-FINITE_LIMIT, FINITE_LIMIT)
-    table.values[GEOMETRY] = geometry
-    return table
+    parameters.values[GEOMETRY] = geometry
+    return parameters
 
 
 def near_plane(scene: Gaussians, cameras: Sequence[Camera]) -> float:
-    """The rasterizer's default, unless the world is so small that it would cut into the scene."""
+    """Returns the rasterizer's default, or less in a world so small that it would cut the scene."""
     sample = scene.means[:: len(scene) // 1000 + 1].detach().cpu().numpy()
     typical = float(np.median(_camera_distances(sample, cameras))) or viewing_distance(cameras)
     return 0.01 * min(1.0, 2 * typical)
 
 
 def _camera_distances(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
-    """From each point to the nearest camera."""
+    """Returns the distance from each point to the nearest camera."""
     tree = KDTree([camera.position for camera in cameras])
     return np.asarray(tree.query(points, workers=default_machine().threads)[0])

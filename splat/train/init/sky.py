@@ -1,5 +1,8 @@
-"""A far dome for the sky. Sky has no seed points, so Gaussians from the nearest roof would grow
-to paint it, and hang in the air there."""
+"""Initializes the sky as a far dome.
+
+Structure from motion finds no points on the sky. Without a dome, Gaussians from the nearest roof
+would grow to paint it, and hang in the air as floaters.
+"""
 
 import math
 from collections.abc import Iterator
@@ -24,9 +27,9 @@ MAX_SLOPE = 0.03  # of the full range, from one such pixel to the next: clouds p
 # Daylight sky is blue, or else grey and brighter than a wall. Walls indoors are mostly warm.
 MIN_BLUENESS, MIN_BLUE, MIN_GREY = 0.06, 0.45, 0.8
 MIN_PATCH = 0.005  # of a photo: smaller patches are windows and highlights
-MIN_SHARE = 0.03  # of all the pixels, for the dome to be made unasked
-# The dome's radius, over that of the cameras (so that it shows no parallax) and of the seeds.
-OVER_CAMERAS, OVER_SEEDS = 100, 4
+MIN_SHARE = 0.03  # of all the pixels, for a dome to be made by default
+# The dome's radius, over that of the cameras (so that it shows no parallax) and of the points.
+OVER_CAMERAS, OVER_POINTS = 100, 4
 SPACING = 0.04  # of the field of view: between Gaussians where photos show sky
 UNSEEN_SPACING = 0.2  # radians: between those that fill in the rest, above the horizon
 MAX_DIRECTIONS = 50_000
@@ -35,13 +38,13 @@ LOGIT = 4.0
 
 
 @dataclass(frozen=True)
-class _Glimpse:
+class _SkyView:
     camera: Camera
     colors: np.ndarray  # [H, W, 3], from 0 to 1
     sky: np.ndarray  # [H, W] bool
 
     def look_up(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Whether each is in the picture, whether on the sky, and the colour there."""
+        """Returns for each point whether it is in view, whether on sky, and the colour there."""
         pixels, depths = self.camera.project(points)
         size = self.camera.width, self.camera.height
         inside = (depths > 0) & (pixels >= 0).all(1) & (pixels < size).all(1)
@@ -50,36 +53,39 @@ class _Glimpse:
 
 
 class Sky:
-    """Where the training photos show sky. Given the scene's `backdrop`, only what has the sky's
-    colours counts, and not that one's: a studio's white is drawn already."""
+    """Finds where the training photos show sky.
+
+    With the scene's background colour as `backdrop`, only pixels of the sky's usual colours count,
+    and none of the backdrop's own: a studio's white is drawn already.
+    """
 
     def __init__(self, capture: Capture, backdrop: Vector | None, most: int = MAX_VIEWS) -> None:
         views, self._up = capture.training_views, np.array(capture.up)
         chosen = np.unique(np.linspace(0, len(views) - 1, most).round().astype(int))
         self._eyes = np.array([view.camera.position for view in views])
-        self._glimpses = [_glimpse(views[i], self._up, backdrop) for i in chosen]
-        self.share = float(np.mean([glimpse.sky.mean() for glimpse in self._glimpses]))
+        self._sky_views = [_find_sky(views[i], self._up, backdrop) for i in chosen]
+        self.share = float(np.mean([sky_view.sky.mean() for sky_view in self._sky_views]))
 
-    def adrift(self, points: np.ndarray) -> np.ndarray:
-        """Whether each lies on the sky in so many photos that nothing can be there."""
+    def are_floaters(self, points: np.ndarray) -> np.ndarray:
+        """Returns whether each point lies on the sky in so many photos that it cannot be real."""
         seen, on_sky = np.zeros((2, len(points)))
-        for glimpse in self._glimpses:
-            inside, sky, _ = glimpse.look_up(points)
+        for sky_view in self._sky_views:
+            inside, sky, _ = sky_view.look_up(points)
             seen, on_sky = seen + inside, on_sky + sky
         return on_sky > seen / 4
 
-    def dome(self, seeds: np.ndarray, limit: int) -> Gaussians:
-        """At most `limit` opaque Gaussians, well beyond the `seeds` [N, 3]."""
+    def dome(self, points: np.ndarray, limit: int) -> Gaussians:
+        """Returns at most `limit` opaque Gaussians, well beyond the scene's `points` [N, 3]."""
         centre = self._eyes.mean(0)
         radius = max(
             OVER_CAMERAS * np.linalg.norm(self._eyes - centre, axis=1).max(),
-            OVER_SEEDS * np.quantile(np.linalg.norm(seeds - centre, axis=1), 0.99),
+            OVER_POINTS * np.quantile(np.linalg.norm(points - centre, axis=1), 0.99),
         )
-        cameras = [glimpse.camera for glimpse in self._glimpses]
+        cameras = [sky_view.camera for sky_view in self._sky_views]
         spacing = SPACING * float(np.median([2 * math.atan(c.width / c.fx / 2) for c in cameras]))
         spacing = max(spacing, math.sqrt(4 * math.pi / MAX_DIRECTIONS))
         while True:
-            directions, colors, sizes = self._painted(centre, radius, spacing)
+            directions, colors, sizes = self._colored_directions(centre, radius, spacing)
             if len(directions) <= limit:
                 break
             spacing *= 1.1 * math.sqrt(len(directions) / max(limit, 1))
@@ -91,20 +97,20 @@ class Sky:
             sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
         )
 
-    def _painted(
+    def _colored_directions(
         self, centre: np.ndarray, radius: float, spacing: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Directions, their colours, and their angular sizes."""
-        directions = _spread(spacing)
+        """Returns the dome's directions, their colours, and their angular sizes."""
+        directions = _fibonacci_sphere(spacing)
         totals, counts = np.zeros_like(directions), np.zeros(len(directions))
-        for glimpse in self._glimpses:
-            _, sky, colors = glimpse.look_up(centre + radius * directions)
+        for sky_view in self._sky_views:
+            _, sky, colors = sky_view.look_up(centre + radius * directions)
             totals, counts = totals + colors * sky[:, None], counts + sky
         seen, colors = directions[counts > 0], totals[counts > 0] / counts[counts > 0, None]
         if not len(seen):
             return seen, colors, np.zeros(0)
         wide = max(spacing, UNSEEN_SPACING)
-        rest = _spread(wide)
+        rest = _fibonacci_sphere(wide)
         rest = rest[rest @ self._up > -wide / 2]
         gaps, nearest = map(np.asarray, KDTree(seen).query(rest))
         rest, nearest = rest[gaps > spacing], nearest[gaps > spacing]
@@ -118,16 +124,16 @@ class Sky:
         )
 
 
-def _spread(spacing: float) -> np.ndarray:
-    """Unit vectors about that many radians apart, on a Fibonacci spiral."""
+def _fibonacci_sphere(spacing: float) -> np.ndarray:
+    """Returns unit vectors about that many radians apart, on a Fibonacci spiral."""
     count = round(4 * math.pi / spacing**2)
     index = np.arange(count) + 0.5
     z, angle = 1 - 2 * index / max(count, 1), index * math.pi * (3 - math.sqrt(5))
     return np.column_stack([*(np.sqrt(1 - z * z) * [np.cos(angle), np.sin(angle)]), z])
 
 
-def _glimpse(view: View, up: np.ndarray, backdrop: Vector | None) -> _Glimpse:
-    """Sky is smooth, above the horizon, and open to the edge of the picture."""
+def _find_sky(view: View, up: np.ndarray, backdrop: Vector | None) -> _SkyView:
+    """Marks what is smooth, above the horizon, and connected to the edge of the picture."""
     small = shrunk(target_of(view, max(view.camera.width, view.camera.height) / SIDE))
     camera, colors = small.camera, small.pixels[..., :3] / np.float32(255)
     centres = np.indices(colors.shape[:2])[::-1].transpose(1, 2, 0) + 0.5
@@ -141,7 +147,7 @@ def _glimpse(view: View, up: np.ndarray, backdrop: Vector | None) -> _Glimpse:
     if sky.any():
         steps = ndimage.morphological_gradient(colors, size=(3, 3, 1))
         sky = _open_patches(sky & usable & (steps.max(-1) < 2 * MAX_SLOPE), usable)
-    return _Glimpse(camera, colors, sky)
+    return _SkyView(camera, colors, sky)
 
 
 def _open_patches(candidates: np.ndarray, usable: np.ndarray) -> np.ndarray:
@@ -153,23 +159,23 @@ def _open_patches(candidates: np.ndarray, usable: np.ndarray) -> np.ndarray:
     return kept[labels] & candidates
 
 
-def under_sky(
-    seeds: InPieces[Gaussians], capture: Capture, settings: Settings, limit: int
+def add_sky_dome(
+    scene: InPieces[Gaussians], capture: Capture, settings: Settings, limit: int
 ) -> tuple[InPieces[Gaussians], int]:
-    """The seeds less those adrift in the sky, then a dome of at most `limit`, and the dome's size.
-    Without sky, the seeds as they are."""
+    """Returns `scene` with a dome of at most `limit` Gaussians and without its floaters in the sky,
+    and the size of the dome. If the photos show no sky, the scene is unchanged."""
     certain = bool(settings.sky)
     backdrop = None if certain else settings.background
     if not certain and Sky(capture, backdrop, FIRST_VIEWS).share < MIN_SHARE / 3:
-        return seeds, 0
+        return scene, 0
     sky = Sky(capture, backdrop)
     if sky.share <= (0 if certain else MIN_SHARE):
-        return seeds, 0
-    given = Pieces(len(seeds), lambda: (p.moved_to(capture.origin) for p in seeds.pieces()))
+        return scene, 0
+    given = Pieces(len(scene), lambda: (p.moved_to(capture.origin) for p in scene.pieces()))
     means = np.concatenate([piece.means.detach().cpu().numpy() for piece in given.pieces()])
-    kept, dome = ~sky.adrift(means), sky.dome(means, limit)
+    kept, dome = ~sky.are_floaters(means), sky.dome(means, limit)
     if not (kept.any() and len(dome)):
-        return seeds, 0
+        return scene, 0
 
     def pieces() -> Iterator[Gaussians]:
         first = 0

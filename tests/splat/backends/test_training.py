@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.records import Options
 from tilesplat.raster.rows import HEAD, row_floats
-from tilesplat.splat import Settings, Trainer
+from tilesplat.splat import Hyperparameters, Settings, Trainer
 from tilesplat.splat.backends import camera_stats
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
@@ -18,7 +18,7 @@ from tilesplat.splat.backends.cuda.photos import DevicePhotos
 from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 from tilesplat.splat.backends.step import Channels, SurfaceWeights, Target
 from tilesplat.splat.backends.targets import shrunk
-from tilesplat.splat.train import hyperparameters
+from tilesplat.splat.train import schedule
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
 from emulator.device import Emulator
@@ -28,10 +28,9 @@ from support.training import psnr, train
 
 @pytest.fixture
 def brisk(monkeypatch):
-    """A whole schedule, with its ramp and its refinements, in a few dozen steps."""
-    monkeypatch.setattr(hyperparameters, "MIN_REFINE_STEPS", 15)
-    monkeypatch.setattr(hyperparameters, "COARSEST_SIDE", 45)
-    return {"steps": 60, "max_gaussians": 700}
+    """A whole schedule, with its ramp and its densifications, in a few dozen steps."""
+    monkeypatch.setattr(schedule, "COARSEST_SIDE", 45)
+    return {"steps": 60, "max_gaussians": 700, "hyperparameters": Hyperparameters(densify_every=15)}
 
 
 def test_a_run_with_densification_follows_the_cpu(card, tiny, brisk):

@@ -15,8 +15,7 @@ from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.rendering.evaluation import score
-from tilesplat.splat.train import hyperparameters
-from tilesplat.splat.train.camera_opt import poses
+from tilesplat.splat.train.camera_opt import optimizer, poses
 from tilesplat.splat.train.camera_opt.alignment import aligned_score
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
@@ -115,7 +114,7 @@ def test_case_31_a_corrected_run_resumes_bit_for_bit_on_other_held_out_photos(la
 
 @NEEDS_EMULATOR
 def test_a_card_that_reports_late_learns_what_the_cpu_does(tiny, monkeypatch):
-    monkeypatch.setattr(hyperparameters, "MIN_CORRECTION_STEPS", 10)
+    monkeypatch.setattr(optimizer, "MIN_PERIOD", 10)
     card = Emulator(checked=False, lag=2)
     spoilt = flawed(tiny, brightened)
     runs = [train(spoilt, None, s, steps=11, **BOTH) for s in (None, CudaBackend(card))]

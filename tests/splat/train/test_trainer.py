@@ -171,7 +171,7 @@ def test_running_out_of_memory_stops_growth_and_keeps_the_run(tiny, monkeypatch)
     def refuse(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(model_module, "refined", refuse)
+    monkeypatch.setattr(model_module, "apply_edit", refuse)
     trainer = train(tiny, steps=300)
     assert psnr(trainer, tiny.training_views) > 24.9
     assert "Memory ran out" in trainer.notes()[0]

@@ -31,7 +31,7 @@ from ...splat.sfm.inputs import MIN_PHOTOS, Inputs, find_inputs
 from ...splat.sfm.process import require_solver
 from ...splat.sfm.protocol import CameraPrior
 from ...splat.sfm.solve import earlier_solve
-from .cluster import Cluster, cluster_for
+from .cluster import Cluster
 from .folder import RunFolder
 from .loading import given_solve, naming_initial_scene, read_initial_scene
 from .memory import (
@@ -77,7 +77,7 @@ def check_capture(
     path = Path(chosen.capture or "")
     folder = None if output is None else RunFolder(Path(output).expanduser())
     settings = chosen.settings()
-    cluster = cluster_for(cluster, chosen, folder.path if folder else Path())
+    cluster = cluster and cluster.for_run(chosen.backend, folder.path if folder else Path())
     backend = get_backend(cluster.backend if cluster else chosen.value("backend"), training=True)
     plan = cluster.plan() if cluster else None
     if plan and settings.surface:

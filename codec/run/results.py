@@ -9,6 +9,7 @@ from statistics import fmean
 from threading import Event
 from typing import Any
 
+from ...splat.backends.cpu.backend import one_torch_thread
 from ...splat.errors import InputError
 from ...splat.io.memory import memory_errors, peak_memory_mb
 from ...splat.notes import Note
@@ -22,7 +23,7 @@ from .gallery import Gallery, compare, sample_views
 from .history import History
 from .options import SceneOptions
 from .report import Provenance, report_page
-from .run import lpips_for, one_torch_thread
+from .run import lpips_for
 from .verdict import (
     BASELINE_VIEWS,
     GOOD_PSNR,

@@ -7,9 +7,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from ...splat import View
+from ...splat.backends.cpu.backend import one_torch_thread
 from ...splat.errors import InputError, argument
 from ...splat.io.memory import memory_errors
 from ...splat.notes import Note
@@ -44,7 +43,7 @@ class Run(ABC):
         if capture:
             folder.refuse_input(Path(capture))
         with ExitStack() as stack:
-            stack.enter_context(one_torch_thread())
+            stack.enter_context(one_torch_thread())  # its idle threads would spin
             stack.enter_context(folder.claimed())
             stack.enter_context(memory_errors())
             folder.refuse_other_uses()
@@ -85,17 +84,6 @@ class Run(ABC):
     def _require_open(self) -> None:
         if self._stack is None:
             raise ValueError(f"the run is not open: use it in `with {type(self).__name__}(...)`")
-
-
-@contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """torch's idle threads would spin on the cores that the kernels need."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def lpips_for(options: RunOptions, held_out: Sequence[View]) -> Lpips | None:

@@ -1,6 +1,6 @@
 """A scene's resumable run: loading or solving the capture, training with checkpoints, scoring."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
@@ -9,12 +9,14 @@ from threading import Event
 from typing import Any, Self
 
 from ...splat.backends.registry import get_backend
+from ...splat.backends.step import Loss
 from ...splat.errors import InputError, argument
 from ...splat.io.memory import memory_errors
 from ...splat.sfm.protocol import OnProgress
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.model import OneDevice
 from ...splat.train.trainer import Progress, Trainer
-from .cluster import Cluster, cluster_for
+from .cluster import Cluster
 from .folder import RunFolder
 from .history import History, Probe
 from .loading import capture_of, given_solve, naming_initial_scene, read_initial_scene
@@ -46,7 +48,7 @@ class SceneRun(Run):
         output: str | PathLike[str],
         resume: bool = False,
         overwrite: bool = False,
-        losses: Sequence[Callable[..., Any]] = (),
+        losses: Iterable[Loss] = (),
         cluster: Cluster | None = None,
         on_progress: OnProgress | None = None,
         **options: Any,
@@ -63,12 +65,14 @@ class SceneRun(Run):
             )
         self.folder = RunFolder(Path(output).expanduser())
         super().__init__(self.folder, self._options, resume, overwrite)
-        self._losses, self._cluster = losses, cluster
+        self._losses = losses
+        self._cluster = cluster
         self._on_progress = on_progress or (lambda *_: None)
 
     def __enter__(self) -> Self:
-        if cluster := cluster_for(self._cluster, self._options, self.folder.path):
-            cluster.serve_if_worker()  # only the first rank may claim the folder
+        if cluster := self._cluster:
+            # Under torchrun, only the first rank may claim the folder.
+            cluster.for_run(None, self.folder.path).serve_if_worker()
         return super().__enter__()
 
     @property
@@ -111,16 +115,14 @@ class SceneRun(Run):
         start = self._read_checkpoint() if self._resume else None
         options, settings = self._options, self._options.settings()
         stored = start.command if start else {}
-        cluster = cluster_for(self._cluster, options, self.folder.path)
+        cluster = self._cluster and self._cluster.for_run(options.backend, self.folder.path)
         plan = cluster.plan() if cluster else None
-        self._is_shared = plan is not None
-        backend: Any = cluster.backend if cluster else options.value("backend")
-        on_host = (
-            plan.backend if plan else get_backend(backend, training=True).device.type
-        ) == "cpu"
-        if cluster and plan:
-            backend = stack.enter_context(cluster)
+        if cluster:
+            model = stack.enter_context(cluster).new_model()
             log_warnings(cluster.notes())
+        else:
+            model = OneDevice(get_backend(options.value("backend"), training=True))
+        self._is_shared, on_host = plan is not None, model.device.type == "cpu"
         is_resident = cluster is None or cluster.fills_this_machine
         if on_host and is_resident:
             refuse_too_many(settings, plan.workers if plan else 1)
@@ -136,7 +138,9 @@ class SceneRun(Run):
         self._lpips = lpips_for(options, capture.held_out_views)
         capture = replace(capture, up=options.up or capture.up)
         with naming_initial_scene(options.start):
-            self.trainer = Trainer(capture, settings, start or first, backend=backend)
+            self.trainer = Trainer(
+                capture, settings, start or first, losses=self._losses, model=model
+            )
         self._provenance = Provenance(
             options, History.of(stored), solved, solved or given_solve(options)
         )

@@ -26,53 +26,12 @@ from .inputs import Inputs
 from .keyframes import MOST, PREVIEW_SIDE, FrameStats, pick_frames, pick_photos
 from .protocol import CameraPrior, InputImage, OnProgress, copy_size
 
-
-def read_camera_prior(path: Path) -> tuple[CameraPrior, Image.Transpose | None]:
-    """Returns what a photo's header says of its camera, and the rotation that the loader will
-    give the photo to fit that size."""
-    header = read_header(path)
-    width, height = header.size
-    turn = SIDEWAYS.get(header.orientation) if width != height else None
-    if turn is not None:
-        width, height = height, width
-    tags = _tags(path)
-    telling = _Tag.Make, _Tag.Model, _Tag.BodySerialNumber, _Tag.LensModel, _Tag.FocalLength
-    maker = " ".join(str(tags[tag]) for tag in (*telling, _Tag.DigitalZoomRatio) if tag in tags)
-    # With no tags, a folder for each camera is the only sign of which is which.
-    return CameraPrior(
-        width, height, _focal(tags, width, height), ascii(maker or path.parent)
-    ), turn
-
-
-def _tags(path: Path) -> dict[int, Any]:
-    with suppress(Exception), Image.open(path) as image:  # damaged tags raise many types
-        if "exif" in image.info or image.format == "TIFF":
-            exif = image.getexif()
-            return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-    return {}
-
-
-def _focal(tags: dict[int, Any], width: int, height: int) -> float | None:
-    def number(tag: int) -> float:
-        with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
-            return float(tags[tag])
-        return 0.0
-
-    longer = max(width, height)
-    by_equivalent = number(_Tag.FocalLengthIn35mmFilm) / FULL_FRAME_DIAGONAL
-    # The sensor's resolution is that of the photo as taken, which may have been resized since.
-    taken = max(number(_Tag.ExifImageWidth), number(_Tag.ExifImageHeight)) or longer
-    unit = _MILLIMETRES.get(tags.get(_Tag.FocalPlaneResolutionUnit, 2), math.inf)
-    by_sensor = number(_Tag.FocalLength) * number(_Tag.FocalPlaneXResolution) / unit / taken
-    focals = by_equivalent * math.hypot(width, height), by_sensor * longer
-    return next((f for f in focals if _PLAUSIBLE[0] < f / longer < _PLAUSIBLE[1]), None)
-
-
 # Pixels in a working copy. Many images overlap more, and so need fewer features each.
 PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 800_000, 60
 MAX_ENLARGEMENT = 2.0  # SIFT finds the finest features only in an enlarged photo
-FRAMES_PER_SECOND = 2  # that a long video may keep, past the usual limit,
-MOST_OF_LONG = 1000  # up to this, which still fits ffmpeg's command line on Windows
+# A long video may keep this many frames a second, past the usual limit, up to a count that still
+# fits ffmpeg's command line on Windows.
+FRAMES_PER_SECOND, MOST_OF_LONG = 2, 1000
 JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
 MAX_READERS = 4  # each holds a whole photo
 
@@ -175,9 +134,8 @@ class ImagePreparer:
         with closing(video.previews(PREVIEW_SIDE)) as previews:
             for preview in previews:
                 stats.append(FrameStats.of(preview))
-                self.on_progress(
-                    "Reading the video", len(stats), max(video.frame_count, len(stats) + 1)
-                )
+                expected = max(video.frame_count, len(stats) + 1)
+                self.on_progress("Reading the video", len(stats), expected)
         self.on_progress("Reading the video", len(stats), len(stats))
         selection = pick_frames(stats, most_frames(len(stats) / video.fps))
         picked = f"Picked {len(selection.picked)} sharp, well-spread frames of {len(stats)}"
@@ -200,6 +158,46 @@ class ImagePreparer:
         copy = image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=2)
         copy.save(self.copies / entry.copy, **JPEG)
         return entry
+
+
+def read_camera_prior(path: Path) -> tuple[CameraPrior, Image.Transpose | None]:
+    """Returns what a photo's header says of its camera, and the rotation that the loader will
+    give the photo to fit that size."""
+    header = read_header(path)
+    width, height = header.size
+    turn = SIDEWAYS.get(header.orientation) if width != height else None
+    if turn is not None:
+        width, height = height, width
+    tags = _tags(path)
+    telling = _Tag.Make, _Tag.Model, _Tag.BodySerialNumber, _Tag.LensModel, _Tag.FocalLength
+    maker = " ".join(str(tags[tag]) for tag in (*telling, _Tag.DigitalZoomRatio) if tag in tags)
+    # With no tags, a folder for each camera is the only sign of which is which.
+    prior = CameraPrior(width, height, _focal(tags, width, height), ascii(maker or path.parent))
+    return prior, turn
+
+
+def _tags(path: Path) -> dict[int, Any]:
+    with suppress(Exception), Image.open(path) as image:  # damaged tags raise many types
+        if "exif" in image.info or image.format == "TIFF":
+            exif = image.getexif()
+            return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    return {}
+
+
+def _focal(tags: dict[int, Any], width: int, height: int) -> float | None:
+    def number(tag: int) -> float:
+        with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
+            return float(tags[tag])
+        return 0.0
+
+    longer = max(width, height)
+    by_equivalent = number(_Tag.FocalLengthIn35mmFilm) / FULL_FRAME_DIAGONAL
+    # The sensor's resolution is that of the photo as taken, which may have been resized since.
+    taken = max(number(_Tag.ExifImageWidth), number(_Tag.ExifImageHeight)) or longer
+    unit = _MILLIMETRES.get(tags.get(_Tag.FocalPlaneResolutionUnit, 2), math.inf)
+    by_sensor = number(_Tag.FocalLength) * number(_Tag.FocalPlaneXResolution) / unit / taken
+    focals = by_equivalent * math.hypot(width, height), by_sensor * longer
+    return next((f for f in focals if _PLAUSIBLE[0] < f / longer < _PLAUSIBLE[1]), None)
 
 
 def copy_scale(prior: CameraPrior, images: int) -> float:

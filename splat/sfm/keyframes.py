@@ -7,9 +7,7 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-PREVIEW_SIDE = (
-    640  # sharpness is judged at this size, where noise has averaged out and blur has not
-)
+PREVIEW_SIDE = 640  # sharpness is judged here, where noise has averaged out and blur has not
 THUMBNAIL = 32  # pixels a side; slopes at this size can measure a shift of about a thirtieth
 SPACING = 0.025  # of the picture, between the frames that are picked
 STILL = 0.0005  # of the picture: under this, two frames show the same

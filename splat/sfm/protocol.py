@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
-OnProgress = Callable[[str, int, int], object]  # a stage's title, the work done, and its total
+OnProgress = Callable[[str, int, int], Any]  # a stage's title, the work done, and its total
 
 JOB_FILE, OUTCOME_FILE = "job.json", "outcome.json"
 COPIES = "copies"  # the folder of working copies

@@ -13,6 +13,7 @@ import torch
 
 from tilesplat.codec import SceneRun, VideoRun, check_capture, read_scene, write_run
 from tilesplat.codec.run import run as runs
+from tilesplat.distributed import Cluster
 from tilesplat.splat import InputError, Settings, Trainer, evaluate, load_capture
 from tilesplat.splat.notes import Note
 
@@ -74,6 +75,20 @@ def test_leaving_the_loop_saves_and_the_command_resumes_to_the_same_scene(
     assert tilesplat("train-scene", "-o", tmp_path, "--resume").code == 0
     scene = read_scene(tmp_path)
     assert same_scene(scene, trained(load_capture(tiny_folder)).scene()) and scene.up == (0, 0, 1)
+
+
+def test_a_run_trains_with_a_loss_of_one_s_own_and_on_a_cluster(tiny_folder, tmp_path):
+    def dim(picture, view):
+        return picture.color.mean()
+
+    plain, wanted = (trained(load_capture(tiny_folder), losses=more) for more in ([], [dim]))
+    SceneRun(tiny_folder, output=tmp_path / "dim", losses=[dim], **BRIEF).finish()
+    scene = read_scene(tmp_path / "dim")
+    assert same_scene(scene, wanted.scene()) and not same_scene(scene, plain.scene())
+    paged = SceneRun(
+        tiny_folder, output=tmp_path / "paged", cluster=Cluster(max_resident=256), **BRIEF
+    )
+    assert paged.finish().metrics["workers"]
 
 
 def test_an_exception_in_the_loop_keeps_the_earlier_checkpoint(tiny_folder, tmp_path):

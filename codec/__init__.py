@@ -3,9 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .cameras_json import write_cameras
+from .cameras_json import NamedCamera, read_cameras, write_cameras
+from .convert import convert_scene
 from .formats import read_scene, write_scene
 from .interchange.arrays import SceneWarning
+from .mesh.export import audit_mesh, mesh_scene
+from .mesh.formats import write_mesh
+from .video.folders import decode_video, encode_video
 from .video.reader import VideoReader
 from .video.writer import VideoWriter
 
@@ -17,15 +21,23 @@ if TYPE_CHECKING:
     from .run.video_run import VideoRun
 
 __all__ = [
+    "NamedCamera",
     "RunResult",
     "SceneRun",
     "SceneWarning",
     "VideoReader",
     "VideoRun",
     "VideoWriter",
+    "audit_mesh",
     "check_capture",
+    "convert_scene",
+    "decode_video",
+    "encode_video",
+    "mesh_scene",
+    "read_cameras",
     "read_scene",
     "write_cameras",
+    "write_mesh",
     "write_run",
     "write_scene",
 ]

@@ -24,6 +24,7 @@ from ..splat.datasets.reconstruction import MAX_COORDINATE, PosedPhoto
 from ..splat.errors import InputError, require_known
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import atomic_file
+from ..splat.rendering.framing import three_numbers
 from .interchange.arrays import SceneWarning
 from .interchange.metadata import is_rotation
 
@@ -33,42 +34,58 @@ VERSION = 1  # not written; a later one goes in the first camera, since the list
 
 @dataclass(frozen=True, eq=False)
 class NamedCamera:
+    """A view's camera, and where its photo is. The photo is not loaded."""
+
     name: str  # as its source gives it: not safe as a path, and not always unique
     camera: Camera  # relative to the scene's origin
     photo: Path | None = None  # it may have moved since
     held_out: bool = False
-    virtual_camera: VirtualCamera | None = (
-        None  # how the view is resampled from the photo, if it is
-    )
+    virtual_camera: VirtualCamera | None = None  # how the view is resampled from the photo
+
+    @staticmethod
+    def of(view: "NamedCamera | View | Camera", index: int) -> "NamedCamera":
+        if isinstance(view, View):
+            lens = view.virtual_camera
+            return NamedCamera(view.name, view.camera, view.path, view.held_out, lens)
+        return NamedCamera(f"{index:05}", view) if isinstance(view, Camera) else view
+
+
+def read_cameras(
+    path: str | os.PathLike[str], *, origin: Vector = (0.0, 0.0, 0.0)
+) -> list[NamedCamera]:
+    """Reads a cameras.json, a run's folder, or a capture, whose photos are not decoded.
+
+    A capture's cameras are made relative to `origin`: give the scene's. Those of a cameras.json
+    are relative to their scene's origin already. Bad input raises InputError.
+    """
+    return given_cameras(Path(path).expanduser(), three_numbers("origin", origin))[1]
 
 
 def cameras_beside(scene_path: Path) -> Path | None:
-    """Where a run would have its cameras. Whose they are is for the caller to check."""
+    """Finds the cameras.json that a run would have. It may belong to another scene."""
     folders = [scene_path.parent]
     if (place := scene_path.absolute().parent).parent.name == "point_cloud":
-        # The original's point_cloud/iteration_N/.
+        # The original trainer saves its scenes in point_cloud/iteration_N/.
         folders.append(scene_path.parents[2] if len(scene_path.parents) > 2 else place.parents[1])
     return next(filter(os.path.isfile, (folder / FILE_NAME for folder in folders)), None)
 
 
 def given_cameras(path: Path, origin: Vector) -> tuple[Path, list[NamedCamera]]:
-    """Of a cameras.json, a folder with one, or a capture, whose photos are not decoded. Also
-    returns which of those was read."""
+    """Returns the file or capture that `read_cameras` reads, and its cameras."""
     # A transforms.json is an object, and a cameras.json is a list.
     if path.is_file() and (path.name == FILE_NAME or read_text(path).lstrip().startswith("[")):
-        return path, read_cameras(path)
+        return path, read_cameras_json(path)
     try:
         cameras = _capture_cameras(path)
     except InputError:
         if not (path / FILE_NAME).is_file():
             raise
-        return path / FILE_NAME, read_cameras(path / FILE_NAME)
+        return path / FILE_NAME, read_cameras_json(path / FILE_NAME)
     return path, [replace(one, camera=one.camera.relative_to(np.array(origin))) for one in cameras]
 
 
-def read_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
-    """Reads our list or the original one, in the file's order. Bad input raises InputError."""
-    path = Path(path)
+def read_cameras_json(path: Path) -> list[NamedCamera]:
+    """Reads this project's list or the original trainer's, in the file's order."""
     remedy = "Give the cameras.json of a training run, or the capture itself."
     entries = read_json(path, remedy)
     if not isinstance(entries, list) or not entries:
@@ -120,7 +137,7 @@ def _entry(index: int, view: View) -> dict[str, object]:
 
 
 def _lens_entry(face: VirtualCamera) -> dict[str, object]:
-    """The photo's own camera, and the rotation from the view's frame to that one's."""
+    """Describes the photo's own camera, and the rotation from the view's frame to its frame."""
     lens = face.lens
     return {
         "model": lens.model,
@@ -132,7 +149,7 @@ def _lens_entry(face: VirtualCamera) -> dict[str, object]:
     }
 
 
-def _face(entry: Any, camera: Camera) -> VirtualCamera:
+def _virtual_camera(entry: Any, camera: Camera) -> VirtualCamera:
     if not isinstance(entry, dict) or not isinstance(terms := entry.get("terms", {}), dict):
         raise ValueError('has a "lens" that is not an object with "terms"')
     width, height = (int(numbers(entry, key)) for key in ("width", "height"))
@@ -167,12 +184,12 @@ def _named_camera(entry: Any, index: int, folder: Path) -> NamedCamera:
         camera,
         folder / photo if photo and isinstance(photo, str) else None,
         entry.get("held_out") is True,
-        _face(entry["lens"], camera) if entry.get("lens") else None,
+        _virtual_camera(entry["lens"], camera) if entry.get("lens") else None,
     )
 
 
 def read_pose(entry: dict[str, Any]) -> np.ndarray:
-    """World to camera, from an entry's `position` and its camera-to-world `rotation`."""
+    """Returns world to camera, from an entry's `position` and its camera-to-world `rotation`."""
     rotation = numbers(entry, "rotation", 3, 3).T
     if not is_rotation(rotation):
         raise ValueError('has a "rotation" that is no rotation')
@@ -182,7 +199,7 @@ def read_pose(entry: dict[str, Any]) -> np.ndarray:
 
 
 def numbers(entry: dict[str, Any], key: str, *shape: int) -> np.ndarray:
-    """The text of its ValueError goes on from the entry's name."""
+    """Returns the array at `key`. The text of its ValueError continues the entry's name."""
     if key not in entry:
         raise ValueError(f'has no "{key}"')
     try:

@@ -1,18 +1,22 @@
 """The table of scene formats. Files are read by their content and written by their name."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import torch
 
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.io.ply import MAX_HEADER_BYTES
 from ..splat.scene import InPieces, Scene
+from ..splat.train import checkpoint
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
 from .checks import damaged
-from .interchange.arrays import GaussianArrays
+from .interchange.arrays import GaussianArrays, SceneWarning
 from .interchange.plausibility import require_scene
 from .video import records
 
@@ -33,6 +37,36 @@ class SceneFormat:
     needs_check: bool = True
 
 
+def _is_checkpoint(head: bytes) -> bool:
+    return head[8:9] == b"{" and f'"{checkpoint.FORMAT}"'.encode() in head
+
+
+def _checkpoint_in_pieces(path: Path) -> InPieces[Gaussians]:
+    try:
+        saved = checkpoint.read_checkpoint(path)
+    except InputError as error:
+        raise InputError(path, error.cause.replace("resumed", "read", 1), error.remedy) from error
+    if saved.placement is None:
+        lost = "its origin, its up and its first view"
+        message = f"{path}: it is from an earlier version, which did not record {lost}."
+        warnings.warn(message, SceneWarning, stacklevel=2)
+    return saved.scene()
+
+
+def _read_checkpoint(path: Path) -> Gaussians:
+    pieces, names = list(_checkpoint_in_pieces(path).pieces()), Gaussians.__match_args__
+    return replace(pieces[0], **{n: torch.cat([getattr(p, n) for p in pieces]) for n in names})
+
+
+# A checkpoint is no part of FORMATS, so that a folder of frames may hold one beside them.
+_CHECKPOINT_FORMAT = SceneFormat(
+    "a checkpoint",
+    ".safetensors",
+    _is_checkpoint,
+    _read_checkpoint,
+    read_in_pieces=_checkpoint_in_pieces,
+    needs_check=False,
+)
 # The first match wins, so a special case goes before its general form.
 FORMATS = (
     SceneFormat(
@@ -85,13 +119,14 @@ _FOREIGN = {
 }
 _CONVERT = "Convert it to PLY with the tool that made it, or with PlayCanvas's splat-transform."
 _IN_FOLDERS = ("scene.ply", "meta.json")  # a run, and an unbundled SOG
+_CHECKPOINT = "checkpoint.safetensors"
 
 
 def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     """Reads a file, a run folder or a SOG folder as float32 CPU tensors. Bad input raises
     InputError, and a SceneWarning says what was assumed or left out. `spz_axes`, such as "RUB",
     overrides what an SPZ file says of its axes."""
-    path, options = scene_file(path), _given(spz_axes=spz_axes)
+    path, options = find_scene(path), _given(spz_axes=spz_axes)
     scene_format = input_format(path, options)
     try:
         scene = scene_format.read(path, **options)
@@ -104,7 +139,7 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
 
 def open_scene(path: PathLike) -> Scene:
     """Reads a scene in the form that is best for drawing."""
-    path = scene_file(path)
+    path = find_scene(path)
     scene_format = input_format(path)
     try:
         return (scene_format.open or read_scene)(path)
@@ -114,7 +149,7 @@ def open_scene(path: PathLike) -> Scene:
 
 def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
     """Only a binary PLY and a .tsplat are never held whole."""
-    path = scene_file(path)
+    path = find_scene(path)
     return (input_format(path).read_in_pieces or read_scene)(path)
 
 
@@ -141,6 +176,25 @@ def write_scene(
     write(Path(path), gaussians, **options)
 
 
+def find_scene(path: PathLike) -> Path:
+    """Like `scene_file`, but also takes the original trainer's folder, and an unfinished run's."""
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    try:
+        return scene_file(path)
+    except InputError:
+        if saved := last_iteration(path):
+            return saved
+        if os.path.isfile(path / _CHECKPOINT):  # noqa: PTH113 (never raises)
+            return path / _CHECKPOINT
+        raise
+
+
+def last_iteration(folder: Path) -> Path | None:
+    """Returns the latest scene in the original trainer's folder, which has one for each save."""
+    saved = folder.glob("point_cloud/iteration_*/point_cloud.ply")
+    return max(saved, key=lambda file: (len(file.parent.name), file.parent.name), default=None)
+
+
 def scene_file(path: PathLike) -> Path:
     """The file that a folder stands for. Any other path stands for itself."""
     path = Path(path)
@@ -158,7 +212,7 @@ def scene_file(path: PathLike) -> Path:
 
 def input_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
     """The format of an existing scene. Refuses the named options that it does not take."""
-    path = scene_file(path)
+    path = find_scene(path)
     return _taking(options, path, _recognised(path))
 
 
@@ -188,10 +242,10 @@ def _recognised(path: Path) -> SceneFormat:
     for ending, what in _FOREIGN.items():
         if path.name.lower().endswith(ending):
             raise InputError(path, f"is {what}, which cannot be read.", _CONVERT)
-    for scene_format in FORMATS:
+    for scene_format in (*FORMATS, _CHECKPOINT_FORMAT):
         if scene_format.recognises and scene_format.recognises(head):
             return scene_format
-    named = _named_by(path)
+    named = _named_by(path) or (_CHECKPOINT_FORMAT if path.suffix == ".safetensors" else None)
     if named and named.recognises is None:
         return named
     if not head:

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from .datasets.load import load_capture
     from .datasets.video.load import load_footage
     from .gaussians import Gaussians
+    from .mesh.extract import extract_mesh
+    from .mesh.records import Mesh
+    from .picture import Picture
     from .rendering.evaluation import Evaluation, evaluate
     from .rendering.render import render
     from .sfm.solve import SolvedCapture, solve_poses
@@ -30,6 +33,8 @@ __all__ = [
     "Hyperparameters",
     "InputError",
     "MCMCStrategy",
+    "Mesh",
+    "Picture",
     "Progress",
     "Round",
     "Settings",
@@ -38,6 +43,7 @@ __all__ = [
     "Trainer",
     "View",
     "evaluate",
+    "extract_mesh",
     "load_capture",
     "load_footage",
     "render",
@@ -56,12 +62,15 @@ _MODULES = {
     "Densifier": ".train.densify.operations",
     "Round": ".train.densify.operations",
     "Hyperparameters": ".train.hyperparameters",
+    "Mesh": ".mesh.records",
+    "Picture": ".picture",
     "Progress": ".train.trainer",
     "Settings": ".train.settings",
     "SolvedCapture": ".sfm.solve",
     "Trainer": ".train.trainer",
     "View": ".datasets.capture",
     "evaluate": ".rendering.evaluation",
+    "extract_mesh": ".mesh.extract",
     "load_capture": ".datasets.load",
     "load_footage": ".datasets.video.load",
     "render": ".rendering.render",

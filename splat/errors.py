@@ -1,8 +1,11 @@
 """The errors that commands report without a traceback, and how messages name an argument."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Integral, Real
 from os import PathLike
+from typing import cast
 
 
 class InputError(ValueError):
@@ -59,3 +62,21 @@ def require_known(path: str | PathLike[str], version: object, newest: int) -> No
     if isinstance(version, int) and version > newest:
         cause = f"its format is version {version}, and {newest} is the newest known."
         raise InputError(path, cause, "Upgrade tilesplat.")
+
+
+def require_within(
+    name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
+) -> None:
+    """Raises InputError unless the argument `name` is a finite number from `low` to `high`."""
+    is_number = isinstance(value, Integral if whole else Real)
+    if not (is_number and low <= cast(float, value) <= high and value != math.inf):
+        allowed = f"from {low} to {high:,}" if math.isfinite(high) else f"of {low} or more"
+        remedy = f"Give a {'whole ' * whole}number {allowed}."
+        raise InputError(argument(name), f"{value!r:.60} is out of range.", remedy)
+
+
+def refuse_given(cause: str, **arguments: object) -> None:
+    """Raises InputError for the first of the arguments that is neither None nor False."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise InputError(argument(name), cause, "Leave it out.")

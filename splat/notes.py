@@ -1,7 +1,15 @@
 """Remarks for the user that do not stop the work."""
 
+import logging
 from datetime import timedelta
 from typing import Self
+
+# Says what a long call is doing, and which files it has chosen. The commands print it.
+status = logging.getLogger("tilesplat")
+
+
+def amount(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Note(str):

@@ -1,4 +1,4 @@
-"""Who gets in. Any server of ours listens on a `Door`, and asks it about every request."""
+"""The access rules. Every server listens on an `AccessPolicy`, and asks it about each request."""
 
 import errno
 import getpass
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from ..splat.errors import InputError
+from ..splat.errors import InputError, argument
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 7007
 PORTS_TRIED = 20  # in a row, so that the number stays easy to guess; then any free one
@@ -27,7 +27,7 @@ _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?
 
 
 class RefusalError(Exception):
-    """Its text is for whoever was refused."""
+    """A request is refused. The text is sent as the response."""
 
     status = HTTPStatus.FORBIDDEN
 
@@ -41,8 +41,9 @@ class Address:
 
     def resolve(self) -> tuple[socket.AddressFamily, str]:
         """Raises InputError unless this machine can listen there. Nothing is left listening."""
-        if not 0 <= self.port <= 65535:
-            raise InputError("--port", f"{self.port} is no port.", "Give 1 to 65535, or 0 for any.")
+        if not (isinstance(self.port, int) and 0 <= self.port <= 65535):
+            remedy = "Give 1 to 65535, or 0 for any."
+            raise InputError(argument("port"), f"{self.port!r} is no port.", remedy)
         try:
             found = socket.getaddrinfo(self.host.strip("[]"), 0, type=socket.SOCK_STREAM)
             family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -51,12 +52,12 @@ class Address:
         except (OSError, UnicodeError) as error:
             cause = f"cannot listen on {self.host!r}: {getattr(error, 'strerror', None) or error}."
             remedy = "Give an address of this machine, or 0.0.0.0 for all of them."
-            raise InputError("--host", cause, remedy) from error
+            raise InputError(argument("host"), cause, remedy) from error
         return family, str(address[0])
 
 
-class Door:
-    """A listening socket, and the rules for those who knock. Its server closes the socket."""
+class AccessPolicy:
+    """A listening socket, and the rules for its requests. The server closes the socket."""
 
     def __init__(self, address: Address) -> None:
         family, ip = address.resolve()
@@ -74,7 +75,7 @@ class Door:
 
     @property
     def url(self) -> str:
-        """For a browser on this machine."""
+        """The address for a browser on this machine."""
         return f"http://{self._near_host()}:{self.port}{self.prefix}"
 
     def admit(self, target: str, headers: Iterable[tuple[str, str]]) -> str:
@@ -94,7 +95,7 @@ class Door:
         return path[len(self.prefix) :]
 
     def directions(self) -> list[str]:
-        """What to tell the user, after the URL."""
+        """Returns the lines to show after the URL."""
         lines, machine = [], socket.gethostname()
         if self._asked.port not in (0, self.port):
             lines.append(f"Port {self._asked.port} is taken, so this is port {self.port}.")
@@ -129,7 +130,7 @@ def _listen(family: socket.AddressFamily, ip: str, first: int) -> socket.socket:
         except OSError as error:
             if error.errno == errno.EACCES and port < 1024:
                 cause = f"only an administrator may listen on port {port}."
-                raise InputError("--port", cause, "Give a port from 1024 up.") from error
+                raise InputError(argument("port"), cause, "Give a port from 1024 up.") from error
     return socket.create_server((ip, 0), family=family, dualstack_ipv6=both)
 
 

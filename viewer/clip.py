@@ -1,20 +1,41 @@
-"""The frames of a splat video, ready to draw, from a .tsvideo or from a folder of scenes."""
+"""Opening a splat video for drawing, from a .tsvideo or from a folder of scenes."""
 
+import os
+import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ..codec import read_scene
+from ..codec import VideoReader, read_scene
+from ..codec.cameras_json import FILE_NAME
+from ..codec.formats import find_scene
+from ..codec.opening import (
+    CamerasArgument,
+    OpenedScene,
+    SceneArgument,
+    SceneCameras,
+    cameras_for,
+    open_to_draw,
+)
+from ..codec.video import records
+from ..codec.video.frame_files import frame_files
 from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
+from ..codec.video.records import DEFAULT_FPS
 from ..splat.backends.backend import Backend
+from ..splat.backends.registry import get_backend
+from ..splat.errors import InputError, argument
 from ..splat.gaussians import Gaussians, Vector
+from ..splat.io.memory import memory_errors
+from ..splat.rendering.framing import frame_scene
+from ..splat.rendering.render import RendererSource
 from ..splat.rendering.renderer import Renderer
 
 
 class Frames(Protocol):
-    """As a VideoReader."""
+    """The part of VideoReader that a clip needs."""
 
     @property
     def fps(self) -> float: ...
@@ -28,7 +49,7 @@ class Frames(Protocol):
 
 @dataclass(frozen=True)
 class FolderFrames:
-    """None is ever lost: one that cannot be read is refused by name."""
+    """A folder has no lost frames: a file that cannot be read raises InputError."""
 
     paths: Sequence[Path]
     fps: float
@@ -44,7 +65,7 @@ class FolderFrames:
 
 @dataclass
 class Clip:
-    """One thread may use it at a time."""
+    """A video's frames, ready to draw. One thread may use it at a time."""
 
     file: Path
     frames: Frames
@@ -57,7 +78,7 @@ class Clip:
         return len(self.frames)
 
     def renderer(self, number: int) -> Renderer | None:
-        """None if the frame is lost."""
+        """Returns None if the frame is lost."""
         if self._lost_around(number):
             return None
         for _, frame in self.frames.numbered(number, number + 1):
@@ -67,7 +88,7 @@ class Clip:
         return None
 
     def nearest(self, number: int, backward: bool = False) -> tuple[int, Renderer]:
-        """That frame, or else the next intact one that way, or else the other way."""
+        """Returns that frame, or else the next intact one that way, or else the other way."""
         for way in backward, not backward:
             tried = number
             while 0 <= tried < len(self):
@@ -78,7 +99,7 @@ class Clip:
         raise LostFrameError(self.file, describe_lost(self.lost), LOST_REMEDY)
 
     def _find_lost_run(self, number: int) -> None:
-        """The one around a lost frame, or else an earlier one that the halving meets first."""
+        """Records the lost frames around `number`, or an earlier run that bisection meets."""
 
         def is_lost(tried: int) -> bool:
             return next(self.frames.numbered(tried, tried + 1), None) is None
@@ -90,3 +111,92 @@ class Clip:
 
     def _lost_around(self, number: int) -> range | None:
         return next((run for run in self.lost if number in run), None)
+
+
+@dataclass(frozen=True)
+class OpenedVideo(OpenedScene):
+    """Its `renderer` and `framing` are those of its first frame that has any Gaussians."""
+
+    clip: Clip
+
+
+def video_path(source: SceneArgument) -> Path | None:
+    """Returns the path if it is a .tsvideo or a folder of numbered scenes, and None for a scene."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+        with suppress(OSError), path.open("rb") as file:
+            if records.recognises(file.read(len(records.SIGNATURE))):
+                return path
+        return path if path.suffix.lower() == ".tsvideo" else None
+    with suppress(InputError):
+        find_scene(path)  # a run with a checkpoint is one scene, though it has numbered snapshots
+        return None
+    try:
+        frame_files(path)
+    except InputError as error:
+        if error.source == path:  # otherwise it has frames, and something is wrong with one
+            return None
+    return path
+
+
+@contextmanager
+def frames_of(path: Path) -> Iterator[Frames]:
+    if not path.is_dir():
+        with VideoReader(path) as reader:
+            yield reader
+        return
+    files = frame_files(path)
+    for note in files.notes:
+        warnings.warn(note, stacklevel=3)
+    yield FolderFrames(files.paths, files.fps or DEFAULT_FPS)
+
+
+def first_scene(path: Path, frames: Frames) -> Gaussians:
+    """Returns the first intact frame that has any Gaussians, or else the last."""
+    found = None
+    for _, found in frames.numbered():
+        if len(found):
+            break
+    if found is None and len(frames):
+        raise InputError(path, "every frame is lost to damage.", LOST_REMEDY)
+    if found is None:
+        raise InputError(path, "it has no frames.", "Choose another video.")
+    return found
+
+
+def cameras_of(path: Path, given: CamerasArgument, first: Gaussians) -> SceneCameras:
+    """Returns the given cameras, or else those beside the video or in its frames' run."""
+    if path.is_dir():
+        in_run = path.resolve().name == "frames" and not (path / FILE_NAME).exists()
+        path = path.resolve() if in_run else path / FILE_NAME
+    return cameras_for(first, path, given, moving=True)
+
+
+@contextmanager
+def open_source(
+    source: SceneArgument,
+    cameras: CamerasArgument,
+    up: Vector | None,
+    backend: str | RendererSource,
+) -> Iterator[OpenedScene]:
+    """Opens a scene, or a video as an OpenedVideo, whose file stays open for the block."""
+    if not isinstance(backend, str) and not backend.is_needed:
+        backend = backend.backend
+    if (path := video_path(source)) is None:
+        yield open_to_draw(source, cameras, up, backend)
+        return
+    if not isinstance(backend, str):
+        cause = "a video's frames are drawn on one device."
+        raise InputError(argument("backend"), cause, "Give a back end's name.")
+    chosen = get_backend(backend)
+    with frames_of(path) as frames:
+        with memory_errors():
+            scene = first_scene(path, frames)
+            found = cameras_of(path, cameras, scene)
+            framing = frame_scene(scene, found.cameras, up)
+            renderer = Renderer(scene, chosen, framing.near_plane)
+        file = path.resolve() if path.is_dir() else path  # new files are named after it
+        clip = Clip(path, frames, chosen, framing.near_plane, scene.origin)
+        yield OpenedVideo(file, renderer, framing, found, clip)

@@ -1,5 +1,6 @@
 """Reading and writing a mesh, in the format that its extension names."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ...splat.errors import InputError
 from ...splat.gaussians import LARGEST, Vector
 from ...splat.mesh.records import Mesh, Polygons
+from ...splat.rendering.framing import unit_up
 from ..checks import damaged
 from ..gltf.container import recognises as is_glb
 from . import glb, obj, ply, stl
@@ -49,9 +51,38 @@ def check_writable(path: Path) -> None:
         raise InputError(path, "does not name a mesh format that can be written.", remedy)
 
 
-def write_mesh(path: Path, mesh: Mesh, placement: Placement) -> None:
-    """Atomically."""
-    check_writable(path)
+def write_mesh(path: str | os.PathLike[str], mesh: Mesh) -> None:
+    """Writes a .ply, an .obj or a .glb in the capture's coordinates. It replaces any file
+    atomically."""
+    check_writable(path := Path(path).expanduser())
+    if not isinstance(mesh, Mesh):
+        cause = f"it is a {type(mesh).__name__}, and not a Mesh."
+        raise InputError("mesh", cause, "Make one with `extract_mesh`.")
     if not len(mesh.faces):
         raise InputError(path, "would have no faces.", "Give a mesh that has some.")
-    WRITERS[path.suffix.lower()](path, mesh, placement)
+    validate_mesh(mesh)
+    WRITERS[path.suffix.lower()](path, mesh, Placement(mesh.origin, mesh.up, mesh.up_is_exact))
+
+
+def validate_mesh(mesh: Mesh) -> None:
+    """Checks a mesh that a program may have made itself. It must have a face."""
+    if fault := _fault_of(mesh):
+        raise InputError("mesh", fault, "docs/api.md describes a Mesh.")
+    unit_up(mesh.up)
+
+
+def _fault_of(mesh: Mesh) -> str | None:
+    vertices, faces, colors = mesh.vertices, mesh.faces, mesh.colors
+    if not (isinstance(vertices, np.ndarray) and vertices.shape[1:] == (3,)):
+        return "its vertices are not an array [V, 3]."
+    if not (np.abs(vertices) < LARGEST).all():
+        return "it has a vertex whose position is not a finite number."
+    if not (isinstance(faces, np.ndarray) and faces.shape[1:] == (3,) and faces.dtype.kind in "iu"):
+        return "its faces are not an array [F, 3] of integers."
+    if faces.min() < 0 or faces.max() >= len(vertices):
+        return "it has a face that names a vertex which it does not have."
+    if colors is not None and not (
+        isinstance(colors, np.ndarray) and colors.shape == vertices.shape
+    ):
+        return "its colors are not an array [V, 3]."
+    return None

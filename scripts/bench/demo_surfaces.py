@@ -10,8 +10,8 @@ import numpy as np
 
 from ...splat.camera import Camera
 from ...splat.datasets import demo as demo
+from ...splat.mesh.open3d_loader import load_open3d
 from ...splat.mesh.records import Mesh
-from ...splat.mesh.toolkit import load_open3d
 
 POINTS = 100_000  # on each surface
 THRESHOLD = 0.01  # for the F-score: a little under a pixel of the demo's photos

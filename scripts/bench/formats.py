@@ -10,6 +10,7 @@ from statistics import fmean
 
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
+from ...codec.opening import SceneCameras, cameras_for
 from ...codec.run.plots import Point, chart
 from ...splat import Camera, Capture, Gaussians, InputError
 from ...splat.backends.registry import get_backend
@@ -17,9 +18,7 @@ from ...splat.rendering.evaluation import comparison_views, psnr_between, score
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Scene
-from ..coding.conversion import cameras_to_fit
 from ..console.tables import Row
-from ..opening.cameras import cameras_for
 from .cpu_kernels import FULL_HD
 
 SIZES = 10, 12, 14, 17, 24
@@ -38,7 +37,7 @@ class FormatBench:
         if not len(self._scene):
             raise InputError(path, "it holds no Gaussians.", "Choose another scene.")
         named = cameras_for(self._scene, path, None).named
-        self._cameras = cameras_to_fit(named)
+        self._cameras = SceneCameras(named).for_fitting
         self._framing = frame_scene(self._scene, [one.camera for one in named])
         held_out = [one.camera for one in named if one.held_out]
         self._views = comparison_views(held_out or self._cameras, self._framing)

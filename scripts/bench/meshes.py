@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...codec.cameras_json import read_cameras
+from ...codec.mesh.fidelity import report_name
 from ...codec.mesh.formats import read_mesh
 from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.datasets.formats import read_reconstruction
 from ...splat.errors import InputError
+from ...splat.mesh.open3d_loader import load_open3d
 from ...splat.mesh.records import Mesh
-from ...splat.mesh.toolkit import load_open3d
 from ..console.progress import say
 from ..console.tables import Row
-from ..meshing.audit import report_name
 from .demo_surfaces import THRESHOLD, distances_to_mesh, surface_errors
 from .training import run_command, run_training_command
 

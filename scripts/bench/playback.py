@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING
 
-from ...viewer.access import Address, Door
+from ...viewer.access import AccessPolicy, Address
+from ...viewer.player.publishing import Site
 from ...viewer.player.server import serving
-from ..coding.sharing import Sharing
 from ..console.progress import say
 from ..console.tables import Row
 from .player import chromium
@@ -48,11 +48,11 @@ def playback_tables(videos: Sequence[Path]) -> Iterator[tuple[str, Sequence[Row]
 def _rows(browser: "Browser", video: Path) -> Iterator[Row]:
     say(f"Decoding {video.name} in the browser")
     with (
-        Sharing(video, video.name).files() as files,
-        serving(files, door := Door(Address(port=0))),
+        Site(video, video.name).files() as files,
+        serving(files, access := AccessPolicy(Address(port=0))),
         browser.new_page() as page,
     ):
-        page.goto(door.url + "?scene=none")
+        page.goto(access.url + "?scene=none")
         for workers in sorted({1, min(os.cpu_count() or 1, 4)}):
             frames = page.evaluate(_DECODE, [workers, PASSES, MOST_FRAMES])
             keys, predicted = ([f["ms"] for f in frames if f["key"] == k] for k in (True, False))

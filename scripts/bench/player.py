@@ -12,14 +12,13 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from ...codec import write_scene
-from ...codec.formats import open_scene
+from ...codec.formats import find_scene, open_scene
 from ...splat.errors import InputError
+from ...viewer.player.publishing import Site
 from ...viewer.player.server import media_type
 from ...viewer.player.site import INDEX, SCENE, VIDEO_CODE, page_files
-from ..coding.sharing import Sharing
 from ..console.progress import say
 from ..console.tables import Row
-from ..opening.scene import file_of
 from .generated_scene import generated_scene
 
 if TYPE_CHECKING:
@@ -74,9 +73,9 @@ def player_tables(scene: Path | None) -> Iterator[tuple[str, Sequence[Row]]]:
     with chromium() as browser, tempfile.TemporaryDirectory() as temporary:
         if scene is None:
             write_scene(scene := Path(temporary, "generated.ply"), generated_scene(GENERATED_COUNT))
-        if not len(open_scene(file_of(scene.expanduser()))):
+        if not len(open_scene(find_scene(scene.expanduser()))):
             raise InputError(scene, "it has no Gaussians.", "Give --scene something to draw.")
-        files = {SCENE: Sharing(scene, scene.name).scene(), **page_files(scene.name)}
+        files = {SCENE: Site(scene, scene.name).scene(), **page_files(scene.name)}
         yield f"Loading in the player, at {WIDTH}x{HEIGHT}", loading_rows(browser, files)
         yield "The player's costs", cost_rows(browser, files)
 

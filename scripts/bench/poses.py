@@ -12,8 +12,8 @@ from PIL import Image, ImageFilter
 from ...splat import load_capture
 from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.io.video_file import is_video
+from ...viewer.mp4 import mp4_writer
 from ..console.tables import Row
-from ..filming.mp4 import mp4_writer
 from .training import run_training_command
 
 FPS = 10

@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 from ...codec import read_scene
+from ...codec.formats import find_scene
+from ...codec.opening import cameras_for
 from ...raster.backends import gpu_or_none
 from ...raster.cpu.machine import usable_cores
 from ...raster.gsplat_backend import load_gsplat
@@ -18,11 +20,9 @@ from ...splat.datasets.demo import write_demo_capture
 from ...splat.errors import InputError
 from ...splat.io.atomic import atomic_file, cleared_temporaries
 from ...splat.io.staging import claimed_file, write_json
+from ...viewer.clip import video_path
 from ..console.progress import say
 from ..console.tables import Row, print_facts, print_table
-from ..opening.cameras import cameras_for
-from ..opening.scene import file_of
-from ..opening.video import is_video
 from ..system import check_environment, describe_system
 from .cpu_kernels import drawing_rows, kernel_tables
 from .flaws import FLAW_STEPS, flaw_tables
@@ -91,7 +91,7 @@ def _tables(options: BenchOptions) -> Iterable[Table]:
         case "--viewer":
             return viewer_tables(scene, capture, downscale, seconds)
         case "--player":
-            return playback_tables([scene]) if scene and is_video(scene) else player_tables(scene)
+            return playback_tables([scene]) if scene and video_path(scene) else player_tables(scene)
         case "--footage" if capture:
             flags = _passed_on(options, "frames", "steps", "downscale")
             return video_training_tables(capture, options.downscale, *flags)
@@ -134,7 +134,7 @@ def _gpu_tables(options: BenchOptions) -> Iterator[Table]:
     except BackendUnavailableError as error:
         raise InputError("--gpu", f"{error}.", "Use a machine with an NVIDIA card.") from error
     if options.scene:
-        scene = read_scene(file := file_of(options.scene))
+        scene = read_scene(file := find_scene(options.scene))
         if not (named := cameras_for(scene, file, None).named) or not len(scene):
             cause = "it is not a trained scene with its cameras.json."
             raise InputError(options.scene, cause, "Name a folder that train-scene wrote.")
@@ -148,7 +148,7 @@ def _on_the_card(bench: GpuBench, only: Sequence[str]) -> Iterator[Table]:
 
 
 def _format_tables(scene: Path, options: BenchOptions) -> Iterator[Table]:
-    bench = FormatBench(file_of(scene), options.capture and _load(options.capture, options))
+    bench = FormatBench(find_scene(scene), options.capture and _load(options.capture, options))
     yield "Size against quality", (rows := bench.quality_rows())
     yield "Drawing from blocks", bench.drawing_rows()
     _write_plot(options.plot, lambda: quality_plot((options.capture or scene).resolve().name, rows))

@@ -12,6 +12,8 @@ from statistics import fmean
 import numpy as np
 
 from ...codec import VideoReader, VideoWriter, read_scene
+from ...codec.formats import find_scene
+from ...codec.opening import cameras_for
 from ...codec.run.plots import Point, chart
 from ...codec.video.frame_files import frame_files
 from ...codec.video.quantisation import DEFAULT_QUALITY
@@ -23,8 +25,6 @@ from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
 from ..console.tables import Row
-from ..opening.cameras import cameras_for
-from ..opening.scene import file_of
 from .draco import draco_round_trip
 from .generated_scene import PERIOD, swayed
 
@@ -41,7 +41,7 @@ class VideoBench:
     def __init__(self, path: Path) -> None:
         self._frame: Callable[[int], Gaussians]
         try:
-            scene = read_scene(file := file_of(path))
+            scene = read_scene(file := find_scene(path))
             self._count, self._frame = PERIOD, lambda number: swayed(scene, number)
         except InputError:
             if not path.is_dir():

@@ -1,28 +1,13 @@
-"""`convert-scene`: its flags. coding/conversion.py does the work."""
+"""`convert-scene`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ..flags.drawing import BackendName, Up
-from ..flags.vectors import Vector, parse_up
-from .importing import quickly
-
-
-@dataclass(frozen=True)
-class ConvertOptions:
-    """Named after the flags. None means not given."""
-
-    texture: str | None = None
-    bytes_per_splat: float | None = None
-    cameras: Path | None = None
-    sh_degree: int | None = None
-    up: Vector | None = None
-    spz_axes: str | None = None
-    backend: str = "auto"
-    overwrite: bool = False
+from ..flags.vectors import parse_up
+from .importing import prepare_process, quickly
 
 
 def convert_scene(
@@ -57,17 +42,27 @@ def convert_scene(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace OUT.")] = False,
 ) -> None:
     """Convert a scene to the format that OUT's extension names, and say what that cost."""
-    options = ConvertOptions(
+    upward = None if up is None else parse_up(up)
+    with quickly():
+        from ... import codec
+        from ...splat.rendering.evaluation import MAX_PSNR
+
+    prepare_process()
+    done = codec.convert_scene(
+        source,
+        target,
         texture=texture and texture.lower(),
         bytes_per_splat=bytes_per_splat,
         cameras=cameras,
         sh_degree=sh_degree,
-        up=None if up is None else parse_up(up),
+        up=upward,
         spz_axes=spz_axes,
         backend=backend,
         overwrite=overwrite,
     )
-    with quickly():
-        from ..coding.conversion import run_conversion
-
-    run_conversion(source.expanduser(), target.expanduser(), options)
+    for file, ending in (done.source, ""), (done.target, f", written in {done.seconds:.1f} s"):
+        each = f" ({file.bytes / file.gaussians:.2f} a Gaussian)" if file.gaussians else ""
+        contents = f"{file.gaussians:,} Gaussians, SH degree {file.sh_degree}"
+        print(f"{file.path}: {contents}, {file.bytes:,} bytes{each}{ending}")
+    error = "none that shows" if done.psnr >= MAX_PSNR else f"{done.psnr:.1f} dB PSNR"
+    print(f"Error against the source, drawn from {done.views}: {error}")

@@ -1,13 +1,15 @@
-"""`decode-video`: its flags. coding/video.py does the work."""
+"""`decode-video`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ...splat.notes import amount
+from ..console.progress import Meter
 from ..flags.frame_range import parse_frames
-from .encode_video import CodecBackend
-from .importing import quickly
+from .encode_video import CodecBackend, print_speed
+from .importing import prepare_process, quickly
 
 
 def decode_video(
@@ -23,8 +25,19 @@ def decode_video(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace frames in DIR.")] = False,
 ) -> None:
     """Write a video's frames as frame_00000.ply and so on."""
-    wanted = slice(None) if frames is None else parse_frames(frames)
+    wanted = None if frames is None else parse_frames(frames)
     with quickly():
-        from ..coding.video import run_decoding
+        from ... import codec
 
-    run_decoding(file.expanduser(), output.expanduser(), wanted, backend, overwrite)
+    prepare_process()
+    with Meter("Decoding") as meter:
+        done = codec.decode_video(
+            file,
+            output,
+            frames=wanted,
+            backend=backend,
+            overwrite=overwrite,
+            on_progress=meter.count,
+        )
+    print(f"{output}: {done.frames:,} of {amount(done.length, 'frame')}, at {done.fps:g} a second")
+    print_speed(done, "Decoded", "writing")

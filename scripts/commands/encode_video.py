@@ -1,28 +1,20 @@
-"""`encode-video`: its flags. coding/video.py does the work."""
+"""`encode-video`."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ...splat.notes import amount
+from ..console.progress import Meter
 from ..flags.drawing import Up
-from ..flags.vectors import Vector, parse_up
-from .importing import quickly
+from ..flags.vectors import parse_up
+from .importing import given, prepare_process, quickly
+
+if TYPE_CHECKING:
+    from ...codec.video.folders import CodingSummary
 
 CodecBackend = Annotated[str, Option(metavar="NAME", help="auto, cpu or cuda.")]
-
-
-@dataclass(frozen=True)
-class EncodeOptions:
-    """Named after the flags. None means not given."""
-
-    quality: float | None
-    fps: float | None
-    key_interval: int | None
-    up: Vector | None
-    backend: str
-    overwrite: bool
 
 
 def encode_video(
@@ -51,8 +43,28 @@ def encode_video(
 ) -> None:
     """Compress a scene for each frame into one video."""
     upward = None if up is None else parse_up(up)
-    options = EncodeOptions(quality, fps, key_interval, upward, backend, overwrite)
     with quickly():
-        from ..coding.video import run_encoding
+        from ... import codec
 
-    run_encoding(frames.expanduser(), output.expanduser(), options)
+    prepare_process()
+    flags = given(quality=quality, fps=fps, key_interval=key_interval, up=upward)
+    with Meter("Encoding") as meter:
+        done = codec.encode_video(
+            frames, output, **flags, backend=backend, overwrite=overwrite, on_progress=meter.count
+        )
+    size, keys = output.expanduser().stat().st_size, done.key_frames
+    kinds = f"{keys:,} coded alone and {done.frames - keys:,} predicted"
+    print(f"{output}: {amount(done.frames, 'frame')}, {kinds}")
+    each = f", {size / done.gaussians:.2f} a Gaussian a frame" if done.gaussians else ""
+    rate = f"{8e-6 * size * done.fps / done.frames:.2f} Mbit/s at {done.fps:g} frames a second"
+    print(f"{size:,} bytes{each}: {rate}")
+    print_speed(done, "Encoded", "reading")
+
+
+def print_speed(done: "CodingSummary", coded: str, handling: str) -> None:
+    rate, where = (
+        done.frames / done.seconds["coding"],
+        "CPU" if done.device.type == "cpu" else "GPU",
+    )
+    files = f"{handling} the scene files took {done.seconds['files']:.1f} s more"
+    print(f"{coded} {rate:,.1f} frames a second on the {where}; {files}")

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -19,3 +20,19 @@ def quickly() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def prepare_process() -> None:
+    """Imports torch, checks the environment variables, and leaves the cores to the kernels."""
+    with quickly():
+        import torch
+
+        from ..system import check_environment
+
+    check_environment()
+    torch.set_num_threads(1)  # its idle threads would spin on the cores that the kernels need
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """Returns the flags that were given, so that the library's defaults apply to the others."""
+    return {name: value for name, value in flags.items() if value is not None}

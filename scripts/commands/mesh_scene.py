@@ -1,35 +1,21 @@
-"""`mesh-scene`: its flags."""
+"""`mesh-scene`."""
 
 import math
-from dataclasses import dataclass
+import os
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...splat.errors import InputError
+from ...splat.errors import InputError, refuse_given
+from ...splat.notes import duration
+from ..console.progress import Stages, say
+from ..console.tables import print_facts, print_table
 from ..flags.drawing import BackendName, Up
-from ..flags.vectors import Vector, parse_up
-from .importing import quickly
-
-FACES = 500_000  # a phone's engine draws this many
-MEMORY = 1.0  # GB
-LEAST_FACES, LEAST_MEMORY = 4, 0.01
-LARGEST_VOXEL = 1e30  # float32 has room for little more
-
-
-@dataclass(frozen=True)
-class MeshOptions:
-    scene: Path
-    out: Path
-    faces: int = FACES
-    voxel: float | None = None
-    memory: float = MEMORY
-    bounds: tuple[float, ...] | None = None  # in the capture's coordinates
-    cameras: Path | None = None
-    up: Vector | None = None
-    backend: str = "auto"
-    overwrite: bool = False
+from ..flags.vectors import parse_up
+from .importing import given, prepare_process, quickly
 
 
 def mesh_scene(
@@ -43,7 +29,7 @@ def mesh_scene(
         Option("--output", "-o", metavar="OUT", help="A .ply, .obj or .glb. With --audit, .json."),
     ] = None,
     faces: Annotated[
-        int | None, Option(metavar="N", help=f"At most this many triangles.  [default: {FACES}]")
+        int | None, Option(metavar="N", help="At most this many triangles.  [default: 500000]")
     ] = None,
     bounds: Annotated[
         str | None,
@@ -51,7 +37,7 @@ def mesh_scene(
     ] = None,
     memory: Annotated[
         float | None,
-        Option(metavar="GB", help=f"For meshing. More gives finer voxels.  [default: {MEMORY:g}]"),
+        Option(metavar="GB", help="For meshing. More gives finer voxels.  [default: 1]"),
     ] = None,
     voxel: Annotated[
         float | None,
@@ -73,45 +59,90 @@ def mesh_scene(
 ) -> None:
     """Make a coloured triangle mesh of a scene, and tell how good it is."""
     file, out = file.expanduser(), out and out.expanduser()
+    flags = given(faces=faces, bounds=bounds, memory=memory, voxel=voxel, up=up, cameras=cameras)
     if audit:
-        making = {"faces": faces, "bounds": bounds, "memory": memory, "voxel": voxel, "up": up}
-        making |= {"cameras": cameras, "backend": None if backend == "auto" else backend}
-        if name := next((name for name, value in making.items() if value is not None), None):
-            raise InputError(f"--{name}", "--audit makes no mesh.", "Leave the flag out.")
-        with quickly():
-            from ..meshing.audit import audit_file
-
-        audit_file(file, out, overwrite)
+        refuse_given("--audit makes no mesh.", **flags, backend=backend != "auto")
+        _audit(file, out, overwrite)
         return
-
     if out is None:
         remedy = "Add -o mesh.glb, or --audit to check a mesh file."
         raise InputError("-o", "there is nowhere to write the mesh.", remedy)
-    if faces is not None and faces < LEAST_FACES:
-        raise InputError("--faces", f"{faces} is fewer than {LEAST_FACES}.", f"Try {FACES}.")
-    if memory is not None and not LEAST_MEMORY <= memory < math.inf:
-        raise InputError("--memory", f"{memory:g} GB is not a usable budget.", f"Try {MEMORY:g}.")
-    if voxel is not None and not 0 < voxel < LARGEST_VOXEL:
-        raise InputError("--voxel", f"{voxel:g} is not a length.", "Give it in the scene's units.")
-    box = None if bounds is None else _parse_bounds(bounds)
-    upward = None if up is None else parse_up(up)
+    flags["bounds"] = None if bounds is None else _parse_bounds(bounds)
+    flags["up"] = None if up is None else parse_up(up)
     with quickly():
-        from ..meshing.run import run
+        from ... import codec
+        from ...codec.mesh.fidelity import report_name
 
-    sizes = faces or FACES, voxel, memory or MEMORY
-    run(MeshOptions(file, out, *sizes, box, cameras, upward, backend, overwrite))
+    prepare_process()
+    began = time.monotonic()
+    with Stages() as stages:
+        report = codec.mesh_scene(
+            file, out, **flags, backend=backend, overwrite=overwrite, on_progress=stages.count
+        )
+    _print_audit(report)
+    if tiers := report.get("tiers"):
+        rows = [
+            {
+                "drawn as": t["tier"],
+                "PSNR (dB)": t["psnr"],
+                "SSIM": t["ssim"],
+                "MB": t["bytes"] / 1e6,
+            }
+            for t in tiers
+        ]
+        print_table(f"Fidelity on {len(tiers[0]['held_out'])} held-out views", rows)
+    pictures = f" and {Path(report['pictures'][0]).parent}/" if "pictures" in report else ""
+    took = duration(time.monotonic() - began)
+    say(f"Wrote {out} in {took}, and beside it {report_name(out)}{pictures}")
 
 
-def _parse_bounds(text: str) -> tuple[float, ...]:
-    """The least corner, then the greatest."""
-    remedy = "Give two opposite corners in the capture's coordinates, like --bounds=-1,-1,0,1,1,2."
-    try:
+def _parse_bounds(text: str) -> list[float]:
+    with suppress(ValueError):
         numbers = [float(word) for word in text.split(",")]
-    except ValueError:
-        numbers = []
-    if len(numbers) != 6 or any(map(math.isnan, numbers)):
-        raise InputError("--bounds", f"{text!r} is not six numbers.", remedy)
-    sides = list(zip(numbers[:3], numbers[3:], strict=True))
-    if any(a == b for a, b in sides):
-        raise InputError("--bounds", f"{text!r} is a box with no volume.", remedy)
-    return *map(min, sides), *map(max, sides)
+        if len(numbers) == 6 and not any(map(math.isnan, numbers)):
+            return numbers
+    remedy = "Give two opposite corners in the capture's coordinates, like --bounds=-1,-1,0,1,1,2."
+    raise InputError("--bounds", f"{text!r} is not six numbers.", remedy)
+
+
+def _audit(file: Path, out: Path | None, overwrite: bool) -> None:
+    """Saves the audit to `out`, or else beside the mesh unless that would replace one."""
+    if out is not None and out.suffix.lower() != ".json":
+        raise InputError(out, "an audit is saved as JSON.", "End the name with .json.")
+    with quickly():
+        from ...codec import audit_mesh
+        from ...codec.mesh.fidelity import report_name
+        from ...splat.io.staging import staged, write_json
+
+    _print_audit(report := audit_mesh(file))
+    target = out or file.with_name(report_name(file))
+    if out is None and os.path.lexists(target) and not overwrite:
+        say(f"note: {target} is kept as it is. Save this audit with -o or --overwrite.")
+        return
+    with staged(target.parent, [target.name], overwrite) as stage:
+        write_json(stage / target.name, report)
+    say(f"Wrote {target}")
+
+
+def _print_audit(report: dict[str, Any]) -> None:
+    winding, volume = "consistent", report["volume"]
+    if not report["consistent_winding"]:
+        cure = "turning faces over would mend it" if report["orientable"] else "one-sided"
+        winding = f"inconsistent at {report['misoriented_edges']:,} edges; {cure}"
+    elif volume is not None and volume < 0:
+        winding += ", but inside out"
+    closed = "yes" if report["watertight"] else "no"
+    if volume is not None:
+        closed += f", around a volume of {abs(volume):.6g}"
+    counts = {
+        "faces": "{faces:,}",
+        "vertices": "{vertices:,} ({merged_vertices:,} repeated, {unused_vertices:,} unused)",
+        "components": "{components:,} (the largest has {largest_component_faces:,} faces)",
+        "boundary edges": "{boundary_edges:,} (loops: {boundary_loops:,})",
+        "non-manifold edges": "{non_manifold_edges:,}",
+        "non-manifold vertices": "{non_manifold_vertices:,}",
+        "degenerate faces": "{degenerate_faces:,}",
+        "duplicate faces": "{duplicate_faces:,}",
+    }
+    facts = {name: pattern.format_map(report) for name, pattern in counts.items()}
+    print_facts(facts | {"winding": winding, "watertight": closed})

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...splat.errors import InputError
+from ...splat.notes import amount
 from ..console.interruption import deferred_interruption
-from ..console.progress import amount, say
+from ..console.progress import say
 from ..flags import training
 from ..flags.vectors import parse_background, parse_up
 from .importing import quickly

@@ -1,21 +1,18 @@
 """`view-scene`."""
 
-import time
-from contextlib import ExitStack
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from ...splat.errors import InputError
+from ...splat.errors import refuse_given
 from ..console.interruption import deferred_interruption
+from ..console.progress import Meter, say
 from ..flags.drawing import BackendName, SceneFile, Up
-from ..flags.vectors import Vector, parse_up
-from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions
-from .importing import quickly
-
-POLL_SECONDS = 0.2  # for Ctrl-C
+from ..flags.vectors import parse_up
+from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions, announce
+from .importing import given, prepare_process, quickly
 
 
 def view_scene(
@@ -60,67 +57,37 @@ def view_scene(
     ] = False,
 ) -> None:
     """Explore a scene or a splat video in a browser until Ctrl-C, or publish it as a web page."""
-    if publish is None:
-        _refuse("it is for --publish.", overwrite=overwrite)
-    else:
+    flags = given(cameras=cameras, title=title, up=None if up is None else parse_up(up))
+    flags |= given(texture=texture and texture.lower(), bytes_per_splat=bytes_per_splat)
+    flags["keep_coordinates"] = keep_coordinates
+    if publish is not None:
         serving = {"player": player, "host": host, "port": port, "no_browser": no_browser}
-        _refuse("--publish starts no server.", **serving)
-    upward = None if up is None else parse_up(up)
-    if title is None:
-        title = file.resolve().name if file.is_dir() else file.name
-    viewer = None if publish else ViewerOptions.of(host, port, no_browser)
-    if viewer and not player:
-        coding = {"texture": texture, "bytes_per_splat": bytes_per_splat}
-        _refuse("it is for --player and --publish.", **coding, keep_coordinates=keep_coordinates)
-        _run_studio(file, title, cameras, upward, backend, viewer, mesh)
+        refuse_given("--publish starts no server.", **serving)
+        refuse_given("only the studio shows a mesh.", mesh=mesh)
+        refuse_given("the player draws in the browser.", backend=backend != "auto")
+        _publish(file, publish, overwrite=overwrite, **flags)
         return
-
-    _refuse("only the studio shows a mesh.", mesh=mesh)
-    _refuse("the player draws in the browser.", backend=backend != "auto")
+    refuse_given("it is for --publish.", overwrite=overwrite)
+    flags |= asdict(ViewerOptions.of(host, port, no_browser))
     with quickly():
-        from ..coding.sharing import Sharing
+        from ...viewer import view
 
-    texture = texture and texture.lower()
-    sharing = Sharing(file, title, cameras, upward, texture, bytes_per_splat, keep_coordinates)
-    if publish:
-        sharing.publish(publish.expanduser(), overwrite)
-    elif viewer:
-        with sharing.files() as files, deferred_interruption() as interrupted, viewer.player(files):
-            while not interrupted.is_set():
-                time.sleep(POLL_SECONDS)
-
-
-def _refuse(cause: str, **flags: object) -> None:
-    for name, value in flags.items():
-        if value is not None and value is not False:
-            raise InputError("--" + name.replace("_", "-"), cause, "Leave the flag out.")
+    prepare_process()
+    with Meter("Encoding") as meter:
+        flags |= {"mesh": mesh, "backend": backend, "player": player, "on_progress": meter.count}
+        viewer = view(file, **flags, block=False)
+    with deferred_interruption() as interrupted, viewer:
+        announce(viewer)
+        viewer.wait(interrupted)
 
 
-def _run_studio(
-    file: Path,
-    title: str,
-    cameras: Path | None,
-    up: Vector | None,
-    backend: str,
-    viewer: ViewerOptions,
-    mesh: Path | None,
-) -> None:
+def _publish(file: Path, folder: Path, **flags: Any) -> None:
     with quickly():
-        from ...viewer.studio.playing import PlayingVideo
-        from ...viewer.studio.source import FixedScene
-        from ..opening.mesh import open_mesh
-        from ..opening.scene import open_to_draw
-        from ..opening.video import is_video, open_video
+        from ...viewer import publish
 
-    with ExitStack() as stack:
-        if is_video(file := file.expanduser()):
-            opened = stack.enter_context(open_video(file, cameras, up, backend))
-            kind = partial(PlayingVideo, clip=opened.clip)
-        else:
-            opened, kind = open_to_draw(file, cameras, up, backend), FixedScene
-        source = kind(title, opened.file, opened.framing, opened.cameras, opened.renderer)
-        shown = mesh and open_mesh(mesh.expanduser(), opened)
-        opened.announce_cameras()
-        with deferred_interruption() as interrupted, viewer.studio(source, shown) as studio:
-            while not interrupted.is_set():
-                studio.serve(POLL_SECONDS)
+    prepare_process()
+    with Meter("Encoding") as meter:
+        files = publish(file, folder, **flags, on_progress=meter.count)
+    size = sum(path.stat().st_size for path in files)
+    print(f"Published {files[-1]} ({size:,} bytes with its scene)")
+    say("Put the folder on any static web host. Browsers do not run it from a disk.")

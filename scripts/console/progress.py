@@ -15,10 +15,6 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def amount(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 class Meter:
     """Shows one job's progress while it is entered."""
 

@@ -1,14 +1,12 @@
 """`--frames A:B`."""
 
 import re
-from pathlib import Path
 
 from ...splat.errors import InputError
-from ..console.progress import amount
 
 
 def parse_frames(text: str) -> slice:
-    """B is excluded, and either end may be left out."""
+    """Reads A:B. B is excluded, and either end may be left out."""
     if not (found := re.fullmatch(r"\s*([0-9]{0,12})\s*:\s*([0-9]{0,12})\s*", text)):
         remedy = "Write it like 10:20, which is frames 10 to 19. Either end may be left out."
         raise InputError("--frames", f"{text!r} is not understood.", remedy)
@@ -19,13 +17,3 @@ def parse_frames(text: str) -> slice:
         )
         raise InputError("--frames", f"{text} holds no frame.", remedy)
     return slice(start, stop)
-
-
-def frames_within(wanted: slice, count: int, source: Path) -> range:
-    """An end beyond the last frame stands for the end."""
-    if not count:
-        raise InputError(source, "it has no frames.", "Choose another video.")
-    if not (chosen := range(count)[wanted]):
-        cause = f"it has {amount(count, 'frame')}, and --frames starts at {wanted.start:,}."
-        raise InputError(source, cause, f"Choose frames within 0:{count}.")
-    return chosen

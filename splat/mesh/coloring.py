@@ -13,8 +13,8 @@ from torch import Tensor
 from ...raster.cpu.triangles import Fragments
 from ...raster.reference import sh_basis
 from ..camera import Camera
-from .drawing import MeshRenderer
 from .parallel import mapped
+from .renderer import MeshRenderer
 
 SMOOTHNESS = 0.15  # in pixels: how hard an edge pulls its ends' colours together
 SPREADING_STEPS = 24  # edges over which a first guess spreads into what no picture shows
@@ -25,17 +25,17 @@ _PAIRS = np.array([(0, 0), (1, 1), (2, 2), (0, 1), (1, 2), (2, 0)]).T
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class RenderedView:
     camera: Camera
     pixels: np.ndarray  # [H, W, 3] uint8
 
 
-def fit_colors(renderer: MeshRenderer, sightings: Iterable[Sighting]) -> np.ndarray:
+def fit_colors(renderer: MeshRenderer, renders: Iterable[RenderedView]) -> np.ndarray:
     """[V, 3]. The pictures settle what they show, and the rest takes after its neighbours."""
     faces, count = renderer.mesh.faces, len(renderer.mesh.vertices)
     # Products of the weights, then weights times colours.
     sums = torch.zeros(len(faces), 6 + 9, dtype=torch.float32, device="cpu")
-    for owners, terms in mapped(partial(_color_terms, renderer), sightings):
+    for owners, terms in mapped(partial(_color_terms, renderer), renders):
         sums.index_add_(0, owners, terms)
     products, shares = sums[:, :6].numpy(), sums[:, 6:].reshape(-1, 3).numpy()
     wanted = np.stack([np.bincount(faces.ravel(), channel, count) for channel in shares.T], 1)
@@ -65,12 +65,12 @@ class Shader:
     harmonics: Tensor  # [V, K, 3] float16
 
     @staticmethod
-    def fit(renderer: MeshRenderer, sightings: Iterable[Sighting]) -> "Shader":
+    def fit(renderer: MeshRenderer, renders: Iterable[RenderedView]) -> "Shader":
         """To what the plain colours leave over, a vertex at a time."""
         count, terms = len(renderer.mesh.vertices), (SHADER_DEGREE + 1) ** 2
         # The matrix, then its right sides.
         normal = torch.zeros(count, terms, terms + 3, dtype=torch.float32, device="cpu")
-        for seen, rows in mapped(partial(_shader_terms, renderer), sightings):
+        for seen, rows in mapped(partial(_shader_terms, renderer), renders):
             normal.index_add_(0, seen, rows)
         normal[:, range(terms), range(terms)] += SHADER_RESTRAINT
         solved = [torch.linalg.solve(n[..., :terms], n[..., terms:]) for n in normal.split(1 << 15)]
@@ -88,23 +88,23 @@ class Shader:
         return self.renderer.interpolate(fragments, added)
 
 
-def _color_terms(renderer: MeshRenderer, sighting: Sighting) -> tuple[Tensor, Tensor]:
+def _color_terms(renderer: MeshRenderer, rendered: RenderedView) -> tuple[Tensor, Tensor]:
     """Each covered pixel's face, and what it adds to that face's sums."""
-    fragments = renderer.fragments(sighting.camera)
+    fragments = renderer.fragments(rendered.camera)
     seen = np.flatnonzero(fragments.faces >= 0)
     weights = fragments.weights.reshape(-1, 3).take(seen, 0).T.copy()
-    colors = sighting.pixels.reshape(-1, 3).take(seen, 0).T / np.float32(255)
+    colors = rendered.pixels.reshape(-1, 3).take(seen, 0).T / np.float32(255)
     terms = np.vstack([weights[_PAIRS[0]] * weights[_PAIRS[1]], *(weights[:, None] * colors)])
     return torch.from_numpy(fragments.faces.take(seen)).long(), torch.from_numpy(terms.T.copy())
 
 
-def _shader_terms(renderer: MeshRenderer, sighting: Sighting) -> tuple[Tensor, Tensor]:
+def _shader_terms(renderer: MeshRenderer, rendered: RenderedView) -> tuple[Tensor, Tensor]:
     """The vertices in view, and what it adds to their normal equations."""
-    fragments = renderer.fragments(sighting.camera)
-    errors = sighting.pixels / np.float32(255) - renderer.colors(fragments)
+    fragments = renderer.fragments(rendered.camera)
+    errors = rendered.pixels / np.float32(255) - renderer.colors(fragments)
     sums = torch.from_numpy(renderer.gather(fragments, errors))
     seen = sums[:, 3].nonzero()[:, 0]
-    basis, sums = _basis(renderer, sighting.camera, seen.numpy()), sums[seen]
+    basis, sums = _basis(renderer, rendered.camera, seen.numpy()), sums[seen]
     return seen, basis[:, :, None] * torch.cat([basis * sums[:, 3:], sums[:, :3]], 1)[:, None]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..camera import Camera
 from ..rendering.renderer import Renderer
-from .lattice import Samples
+from .voxel_grid import Samples
 
 CLEAR = 1e20  # the depth of a pixel that sees nothing
 MOST_SAMPLES_PER_PIXEL = 4

@@ -14,10 +14,10 @@ from torch.nn.functional import grid_sample, threshold
 from ..camera import Camera
 from ..io.memory import memory_errors
 from .depth_maps import CLEAR, DepthMap
-from .lattice import BLOCK, Grid
+from .open3d_loader import load_open3d
 from .parallel import mapped
 from .records import Mesh
-from .toolkit import load_open3d
+from .voxel_grid import BLOCK, Grid
 
 TRUNCATION = 6.0  # voxels: above the depths' usual disagreement, and below most things' thickness
 # A view that sees past a voxel counts for less than one that sees a surface there. Splats are often

@@ -1,16 +1,24 @@
 """A mesh of triangles, and one of any polygons, as a file may hold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
+
+from ..gaussians import Vector
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    vertices: np.ndarray  # [V, 3] float64
+    """Triangles, with an optional colour at each vertex."""
+
+    vertices: np.ndarray  # [V, 3] float64, relative to `origin`
     faces: np.ndarray  # [F, 3], anticlockwise from outside
     colors: np.ndarray | None = None  # [V, 3] float32, sRGB in 0..1
     blends_linear: bool = False  # whether colours mix across a face as light does, as in glTF
+    _: KW_ONLY
+    origin: Vector = (0.0, 0.0, 0.0)  # add it to `vertices` to get the capture's coordinates
+    up: Vector = (0.0, 1.0, 0.0)
+    up_is_exact: bool = False  # if not, a GLB takes a nearby axis for it
 
     def moved(self, offset: np.ndarray) -> "Mesh":
         return replace(self, vertices=self.vertices + offset)

@@ -85,7 +85,7 @@ def evaluate(
 
 
 def _checked_views(views: Iterable[View]) -> list[View]:
-    listed = list(views) if isinstance(views, Iterable) else [None]
+    listed: list[Any] = list(views) if isinstance(views, Iterable) else [None]
     if not all(isinstance(view, View) for view in listed):
         remedy = "Give `capture.held_out_views`, or a list of your own."
         raise InputError("views", "it is not a list of View objects.", remedy)

@@ -12,6 +12,7 @@ from ..camera import Camera
 from ..errors import InputError
 from ..gaussians import Gaussians, Vector
 from ..picture import Picture
+from ..scene import InPieces
 from .framing import near_plane_at, three_numbers
 from .renderer import Renderer
 
@@ -25,7 +26,16 @@ _backends: WeakKeyDictionary[Gaussians, dict[str, Backend]] = WeakKeyDictionary(
 class RendererSource(Protocol):
     """Draws a scene somewhere other than on one device, as `distributed.Cluster` does."""
 
-    def renderer(self, scene: Gaussians, near_plane: float = ...) -> Renderer: ...
+    backend: str
+
+    @property
+    def is_needed(self) -> bool:
+        """If not, its `backend` on one device does as well."""
+        ...
+
+    def renderer(self, scene: InPieces[Gaussians], near_plane: float = ...) -> Renderer: ...
+
+    def with_near_plane(self, renderer: Renderer, near_plane: float) -> Renderer: ...
 
 
 def render(
@@ -76,6 +86,14 @@ def require_gaussians(scene: object) -> None:
     if not isinstance(scene, Gaussians):
         remedy = "Give `trainer.scene()`, or `read_scene(path)`."
         raise InputError("scene", f"it is a {type(scene).__name__}, and not Gaussians.", remedy)
+
+
+def require_cameras(cameras: object) -> None:
+    """Refuses all but a list of cameras, or of records that have one."""
+    listed = cameras if isinstance(cameras, Sequence) else [None]
+    if not all(isinstance(getattr(one, "camera", one), Camera) for one in listed):
+        remedy = "Give `capture.views`, `read_cameras(path)`, or a list of Camera objects."
+        raise InputError("cameras", "it is not a list of cameras or views.", remedy)
 
 
 def _typical_distance(scene: Gaussians, cameras: Sequence[Camera]) -> float:

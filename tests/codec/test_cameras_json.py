@@ -7,7 +7,7 @@ import pytest
 
 from tilesplat.codec import write_cameras
 from tilesplat.codec.cameras_json import cameras_beside, given_cameras, read_cameras
-from tilesplat.scripts.opening.cameras import cameras_for
+from tilesplat.codec.opening import cameras_for
 from tilesplat.splat import InputError, load_capture
 from tilesplat.splat.datasets.images.views import view_pixels
 

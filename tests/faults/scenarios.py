@@ -21,7 +21,7 @@ from support.scene_files import cloud
 from support.videos import drifting, write_video
 
 STEPS_BETWEEN_CHECKPOINTS = 55
-_COMMANDS = "training.run footage.run filming.run coding.video coding.sharing"
+_COMMANDS = "training.run footage.run"
 
 
 def _hurry():
@@ -153,7 +153,8 @@ PLANTED = replace(_ENCODE, command=f"{_ENCODE.command} --overwrite", prepare=_wr
 def preload(names):
     """Once here, and not in each of the forks."""
     modules = [f"tilesplat.scripts.{name}" for name in _COMMANDS.split()]
-    modules += ["tilesplat.scripts.meshing.run", "open3d"] * ("mesh" in names)
+    modules += ["tilesplat.viewer.film", "tilesplat.viewer.player.publishing"]
+    modules += ["open3d"] * ("mesh" in names)
     modules += ["tilesplat.scripts.bench.suite"] * ("bench" in names)
     if find_spec("pydantic"):  # then typer uses it
         modules += ["pydantic.main", "pydantic.type_adapter", "pydantic.types"]

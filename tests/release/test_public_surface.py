@@ -8,7 +8,7 @@ import tomllib
 from importlib.metadata import version
 
 from tilesplat.splat import Settings, Trainer
-from tilesplat.viewer.access import Address, Door
+from tilesplat.viewer.access import AccessPolicy, Address
 from tilesplat.viewer.player import server, site
 
 from support.studio import serving, source_of
@@ -44,10 +44,10 @@ def test_the_player_reads_the_parameters_that_are_listed():
     assert_as_listed("player", [f"query {n}" for n in query] + [f"fragment {n}" for n in fragment])
 
 
-def answering(door, targets):
+def answering(access, targets):
     for target in targets:
-        connection = http.client.HTTPConnection("127.0.0.1", door.port)
-        connection.request("GET", door.prefix + target[1:])
+        connection = http.client.HTTPConnection("127.0.0.1", access.port)
+        connection.request("GET", access.prefix + target[1:])
         if connection.getresponse().status == 200:
             yield target
         connection.close()
@@ -57,10 +57,10 @@ def test_the_servers_answer_the_routes_that_are_listed(finished_run):
     files = site.site_files("", b"still") | site.site_files("", b"moving", site.VIDEO)
     targets = {"/", *(f"/{name}" for name in files if not name.startswith("player/"))}
     targets |= {line.split()[1] for line in listed("routes")}
-    with server.serving(files, door := Door(Address(port=0))):
-        found = [f"player {target}" for target in answering(door, targets)]
-    with serving(source_of(finished_run)) as door:
-        found += [f"studio {target}" for target in answering(door, targets)]
+    with server.serving(files, access := AccessPolicy(Address(port=0))):
+        found = [f"player {target}" for target in answering(access, targets)]
+    with serving(source_of(finished_run)) as access:
+        found += [f"studio {target}" for target in answering(access, targets)]
     assert_as_listed("routes", found)
 
 

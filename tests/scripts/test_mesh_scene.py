@@ -13,12 +13,11 @@ from PIL import Image
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.codec.interchange.arrays import GaussianArrays, joined
+from tilesplat.codec.mesh.fidelity import HeldOutPhotos
 from tilesplat.codec.mesh.formats import read_mesh, write_mesh
-from tilesplat.codec.mesh.placement import Placement
 from tilesplat.scripts.bench import demo_surfaces, meshes
-from tilesplat.scripts.opening.held_out_photos import HeldOutPhotos
 from tilesplat.splat import Gaussians, load_capture
-from tilesplat.splat.mesh import viewpoints
+from tilesplat.splat.mesh import extract
 from tilesplat.splat.mesh.records import Mesh
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.rendering.renderer import Renderer
@@ -107,8 +106,8 @@ def test_held_out_cameras_never_inform_the_mesh_even_when_the_capture_is_given(
 def test_a_bare_survey_is_meshed_from_generated_cameras_inside_its_bounds(
     tilesplat, run, monkeypatch
 ):
-    monkeypatch.setattr(viewpoints, "GENERATED_VIEWS", 16)
-    monkeypatch.setattr(viewpoints, "GENERATED_SIZE", (64, 48))
+    monkeypatch.setattr(extract, "GENERATED_VIEWS", 16)
+    monkeypatch.setattr(extract, "GENERATED_SIZE", (64, 48))
     origin = np.array([500_000.0, 4_100_000.0, 30.0])
     scene = replace(read_scene(run / "scene.ply"), origin=tuple(origin), home=None)
     write_scene("bare.ply", scene)
@@ -184,11 +183,11 @@ def test_without_open3d_meshing_says_what_to_install_and_the_audit_still_works(
     monkeypatch.setattr(importlib, "import_module", import_module)
     result = tilesplat("mesh-scene", run, "-o", "a.ply")
     assert (result.code, said in result.err) == (2, True)
-    write_mesh(path := run / "box.obj", replace(cube(), faces=cube().faces[1:]), Placement())
+    write_mesh(path := run / "box.obj", replace(cube(), faces=cube().faces[1:]))
     result = tilesplat("mesh-scene", path, "--audit")
     assert "boundary edges         3 (loops: 1)" in result.out
     assert report_of(path)["boundary_edges"] == 3
-    write_mesh(path, cube(), Placement())
+    write_mesh(path, cube())
     assert "is kept" in tilesplat("mesh-scene", path, "--audit").err
     assert not report_of(path)["watertight"]
     assert tilesplat("mesh-scene", path, "--audit", "--overwrite").code == 0

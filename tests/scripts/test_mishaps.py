@@ -13,10 +13,9 @@ from datetime import timedelta
 
 import pytest
 
-from tilesplat.codec import ply, read_scene, write_scene
+from tilesplat.codec import convert, ply, read_scene, write_scene
 from tilesplat.codec.run import saving, scene_run
 from tilesplat.distributed import messages, process_group
-from tilesplat.scripts.coding import conversion
 from tilesplat.splat.datasets.video.sources import open_source
 from tilesplat.splat.errors import InputError, WorkerError
 from tilesplat.splat.train import trainer
@@ -233,7 +232,7 @@ def test_check_heeds_paging_and_the_first_scene(tilesplat, tiny_folder, tmp_path
 def test_running_out_of_memory_advises_only_the_command_s_own_flags(
     tilesplat, train, monkeypatch, tmp_path
 ):
-    for module, name in (conversion, "read_scene"), (scene_run, "capture_of"):
+    for module, name in (convert, "read_scene"), (scene_run, "capture_of"):
         monkeypatch.setattr(module, name, lambda *_: bytes(1 << 60))
     write_scene(tmp_path / "a.ply", cloud(5, 0))
     result = tilesplat("convert-scene", tmp_path / "a.ply", tmp_path / "b.ply")
@@ -257,7 +256,7 @@ def test_a_signal_that_falls_in_a_destructor_still_stops_the_command(
             time.sleep(0.01)
 
     write_scene(tmp_path / "a.ply", cloud(5, 0))
-    monkeypatch.setattr(conversion, "read_scene", read)
+    monkeypatch.setattr(convert, "read_scene", read)
     result = tilesplat("convert-scene", tmp_path / "a.ply", tmp_path / "b.ply")
     assert (result.code, result.err) == (1, "Stopped.\n")
 

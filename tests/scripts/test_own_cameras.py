@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from tilesplat.codec import VideoWriter, read_scene, write_scene
-from tilesplat.scripts.opening.scene import open_to_draw
+from tilesplat.codec.opening import open_to_draw
 from tilesplat.splat.rendering.framing import look_at
 from tilesplat.viewer.camera_path import CameraPath, write_path
 

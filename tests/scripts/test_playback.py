@@ -14,10 +14,10 @@ from PIL import Image
 from tilesplat.codec import VideoReader, write_scene
 from tilesplat.codec.video import records
 from tilesplat.codec.video.records import DESCRIPTION_HEAD
-from tilesplat.scripts.coding.sharing import Sharing
 from tilesplat.splat.rendering.framing import frame_scene, orbit
-from tilesplat.viewer.access import Address, Door
+from tilesplat.viewer.access import AccessPolicy, Address
 from tilesplat.viewer.camera_path import CameraPath, write_path
+from tilesplat.viewer.player.publishing import Site
 from tilesplat.viewer.player.server import serving
 from tilesplat.viewer.player.site import VIDEO
 
@@ -143,15 +143,15 @@ def test_a_video_is_published_as_it_is_or_with_new_notes_and_a_folder_is_encoded
 
 
 def test_the_server_gives_any_range(frames):
-    door = Door(Address(port=0))
+    access = AccessPolicy(Address(port=0))
 
     def get(asked):
-        with closing(http.client.HTTPConnection("127.0.0.1", door.port)) as connection:
-            connection.request("GET", door.prefix + VIDEO, headers={"Range": asked})
+        with closing(http.client.HTTPConnection("127.0.0.1", access.port)) as connection:
+            connection.request("GET", access.prefix + VIDEO, headers={"Range": asked})
             response = connection.getresponse()
             return response.status, response.headers["Content-Range"], response.read()
 
-    with Sharing(Path("a.tsvideo"), "A", up=(0, 0, 1)).files() as files, serving(files, door):
+    with Site(Path("a.tsvideo"), "A", up=(0, 0, 1)).files() as files, serving(files, access):
         status, _, whole = get("bytes=0-1,5-6")
         assert (status, get("bytes=9-2")[0], size := len(whole)) == (200, 200, len(files[VIDEO]))
         assert get("bytes=7-2000") == (206, f"bytes 7-2000/{size}", whole[7:2001])

@@ -12,10 +12,10 @@ from PIL import Image
 
 from tilesplat.codec import read_scene
 from tilesplat.raster import rasterization
-from tilesplat.scripts.filming import run as rendering
-from tilesplat.scripts.filming.mp4 import mp4_writer
-from tilesplat.scripts.filming.shots import file_stems
+from tilesplat.viewer import film as rendering
 from tilesplat.viewer.camera_path import CameraPath, write_path
+from tilesplat.viewer.mp4 import mp4_writer
+from tilesplat.viewer.shots import file_stems
 
 from support.captures import make_model, write_colmap
 

@@ -11,11 +11,10 @@ import pytest
 
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.cameras_json import read_cameras
+from tilesplat.codec.opening import SceneCameras
 from tilesplat.codec.tsplat.container import read_header
 from tilesplat.scripts.bench import player as player_bench
-from tilesplat.scripts.coding.conversion import cameras_to_fit
-from tilesplat.scripts.flags import viewer as viewer_flags
-from tilesplat.viewer.access import PROTECTIVE_HEADERS, Address, Door
+from tilesplat.viewer.access import PROTECTIVE_HEADERS, AccessPolicy, Address
 from tilesplat.viewer.player.server import serving
 from tilesplat.viewer.player.site import site_files
 
@@ -53,7 +52,7 @@ def test_a_run_is_converted_with_its_cameras(tilesplat, here, finished_run):
     flags = "--texture", "BC1", "--bytes-per-splat", "25"
     assert tilesplat("view-scene", finished_run, "--publish", "site", *flags).code == 0
     scene = read_scene(finished_run)
-    cameras = cameras_to_fit(read_cameras(finished_run / "cameras.json"))
+    cameras = SceneCameras(read_cameras(finished_run / "cameras.json")).for_fitting
     write_scene("b.tsplat", scene, texture="bc1", bytes_per_splat=25, cameras=cameras)
     assert contents(here / "site") == site_files(
         finished_run.name, (here / "b.tsplat").read_bytes()
@@ -110,7 +109,9 @@ def test_publishing_replaces_nothing_unasked_and_only_its_own_when_asked(tilespl
 def test_bad_input_gets_its_message_with_no_server_and_no_file(
     tilesplat, here, monkeypatch, arguments, named
 ):
-    monkeypatch.setattr(viewer_flags, "Door", lambda _: pytest.fail("a server was started"))
+    monkeypatch.setattr(
+        "tilesplat.viewer.serving.AccessPolicy", lambda _: pytest.fail("a server was started")
+    )
     whole = (here / "a.tsplat").read_bytes()
     (here / "cut.tsplat").write_bytes(whole[:-5])
     (here / "flipped.tsplat").write_bytes(whole[:-5] + b"wrong")
@@ -120,35 +121,35 @@ def test_bad_input_gets_its_message_with_no_server_and_no_file(
     assert named in result.err.splitlines()[-2]
 
 
-def get(door, target, method="GET", token=True, **headers):
-    with closing(http.client.HTTPConnection("127.0.0.1", door.port)) as connection:
-        connection.request(method, door.prefix[:-1] * token + target, headers=headers)
+def get(access, target, method="GET", token=True, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", access.port)) as connection:
+        connection.request(method, access.prefix[:-1] * token + target, headers=headers)
         response = connection.getresponse()
         assert PROTECTIVE_HEADERS.items() <= dict(response.headers).items()
         return response.status, response.read()
 
 
 def test_the_server_gives_out_its_list_and_nothing_else(here):
-    files, door = site_files("A scene", b"the scene"), Door(Address(port=0))
-    with serving(files, door):
-        assert get(door, "/?bare") == (200, files["index.html"])
-        assert all(get(door, f"/{name}") == (200, content) for name, content in files.items())
-        assert get(door, "/scene.tsplat", "HEAD") == (200, b"")
+    files, access = site_files("A scene", b"the scene"), AccessPolicy(Address(port=0))
+    with serving(files, access):
+        assert get(access, "/?bare") == (200, files["index.html"])
+        assert all(get(access, f"/{name}") == (200, content) for name, content in files.items())
+        assert get(access, "/scene.tsplat", "HEAD") == (200, b"")
         others = "/a.tsplat", "/player/", "/player/../../site.py", "/player/%2e%2e/server.py"
-        assert {get(door, target)[0] for target in (*others, f"/{here}/a.tsplat")} == {404}
-        assert get(door, "/scene.tsplat", "PUT")[0] == 501
-        assert get(door, "/scene.tsplat", Host="elsewhere.example")[0] == 403
-        assert get(door, "/scene.tsplat", Origin="http://elsewhere.example")[0] == 403
+        assert {get(access, target)[0] for target in (*others, f"/{here}/a.tsplat")} == {404}
+        assert get(access, "/scene.tsplat", "PUT")[0] == 501
+        assert get(access, "/scene.tsplat", Host="elsewhere.example")[0] == 403
+        assert get(access, "/scene.tsplat", Origin="http://elsewhere.example")[0] == 403
 
 
 def test_nothing_is_served_without_the_token():
-    files, door = site_files("A scene", b"the scene"), Door(Address(port=0))
-    with serving(files, door):
-        assert get(door, "/scene.tsplat") == (200, b"the scene")
-        assert get(door, "")[0] == 302
+    files, access = site_files("A scene", b"the scene"), AccessPolicy(Address(port=0))
+    with serving(files, access):
+        assert get(access, "/scene.tsplat") == (200, b"the scene")
+        assert get(access, "")[0] == 302
         paths = "/", "/wrong/", *(f"/{name}" for name in files)
         for method in "GET", "HEAD":
-            assert {get(door, path, method, token=False)[0] for path in paths} == {403}
+            assert {get(access, path, method, token=False)[0] for path in paths} == {403}
 
 
 def test_the_command_serves_a_page_that_plays_until_it_is_stopped(here):

@@ -139,7 +139,7 @@ def test_the_benchmark_plots_us_below_draco(tilesplat, tmp_path, monkeypatch):
     monkeypatch.setattr(video_quality, "QUALITIES", (40.0,))
     monkeypatch.setattr(video_quality, "DRACO_HALVINGS", (-2, 2))
     monkeypatch.setattr(
-        video_quality, "judging_views", lambda _, framing: [framing.home.within(9999)]
+        video_quality, "comparison_views", lambda _, framing: [framing.home.within(9999)]
     )
     write_scene(scene := tmp_path / "scene.ply", cloud(1500, 1))
     plot, figures = tmp_path / "plot.svg", tmp_path / "figures.json"

@@ -4,14 +4,15 @@ import shutil
 
 import pytest
 
+from tilesplat.codec.opening import open_to_draw
 from tilesplat.scripts.bench import viewer as viewer_bench
-from tilesplat.scripts.flags import viewer as viewer_flags
-from tilesplat.scripts.opening.scene import open_to_draw
 
 
 @pytest.fixture
 def no_server(monkeypatch):
-    monkeypatch.setattr(viewer_flags, "Door", lambda _: pytest.fail("a server was started"))
+    monkeypatch.setattr(
+        "tilesplat.viewer.serving.AccessPolicy", lambda _: pytest.fail("a server was started")
+    )
 
 
 @pytest.mark.usefixtures("no_server")
@@ -20,7 +21,7 @@ def no_server(monkeypatch):
     [
         ("view-scene absent.ply", "absent.ply"),
         ("view-scene cut.ply", "cut.ply"),
-        ("view-scene unfinished", "--resume"),
+        ("view-scene unfinished", "checkpoint.safetensors: is empty"),
         ("view-scene .", "scene.ply"),
         ("view-scene run --cameras absent", "absent"),
         ("view-scene run --backend abacus", "abacus"),

@@ -5,8 +5,7 @@ import errno
 import pytest
 import torch
 
-from tilesplat.codec import write_scene
-from tilesplat.scripts.coding import conversion
+from tilesplat.codec import convert, write_scene
 from tilesplat.splat.io.memory import memory_errors, runs_out_of_memory
 
 from support.scene_files import cloud
@@ -72,7 +71,7 @@ def test_other_errors_pass_through(error):
 
 @pytest.mark.parametrize("error", [ON_HOST[0], ON_HOST[6], ON_GPU[0]], ids=["torch", "os", "gpu"])
 def test_a_command_says_so_wherever_it_happens(tilesplat, monkeypatch, tmp_path, error):
-    monkeypatch.setattr(conversion, "check_environment", raising(error))
+    monkeypatch.setattr(convert, "find_scene", raising(error))
     write_scene(tmp_path / "a.ply", cloud(5, 0))
     result = tilesplat("convert-scene", tmp_path / "a.ply", tmp_path / "b.ply")
     assert result.code == 1 and result.err.startswith("error: out of memory")

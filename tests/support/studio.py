@@ -12,12 +12,11 @@ from functools import partial
 import numpy as np
 
 from tilesplat.codec import write_cameras, write_scene
+from tilesplat.codec.opening import open_to_draw
 from tilesplat.scripts.bench.page_client import PageClient
-from tilesplat.scripts.opening.scene import open_to_draw
-from tilesplat.scripts.opening.video import open_video
-from tilesplat.viewer.access import Address, Door
-from tilesplat.viewer.studio.playing import PlayingVideo
-from tilesplat.viewer.studio.source import FixedScene
+from tilesplat.viewer.access import AccessPolicy, Address
+from tilesplat.viewer.clip import open_source
+from tilesplat.viewer.serving import studio_source
 from tilesplat.viewer.studio.studio import Studio
 
 from .commands import BIN
@@ -35,21 +34,19 @@ def write_run(folder, capture):
 
 
 def source_of(path, cameras=None):
-    opened = open_to_draw(path, cameras, None, "cpu")
-    return FixedScene(path.name, opened.file, opened.framing, opened.cameras, opened.renderer)
+    return studio_source(open_to_draw(path, cameras, None, "cpu"), path.name)
 
 
 @contextmanager
 def playing(path):
-    with open_video(path, None, None, "cpu") as video:
-        still = path.name, video.file, video.framing, video.cameras, video.renderer
-        yield PlayingVideo(*still, clip=video.clip)
+    with open_source(path, None, None, "cpu") as video:
+        yield studio_source(video, path.name)
 
 
 @contextmanager
 def serving(source, host="127.0.0.1", mesh=None):
-    door, stop = Door(Address(host, 0)), threading.Event()
-    with Studio(source, door, mesh) as studio:
+    access, stop = AccessPolicy(Address(host, 0)), threading.Event()
+    with Studio(source, access, mesh) as studio:
 
         def serve():
             while not stop.is_set():
@@ -58,7 +55,7 @@ def serving(source, host="127.0.0.1", mesh=None):
         thread = threading.Thread(target=serve)
         thread.start()
         try:
-            yield door
+            yield access
         finally:
             stop.set()
             thread.join()

@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tilesplat.splat import InputError
-from tilesplat.viewer.access import Address, Door, RefusalError
+from tilesplat.viewer.access import AccessPolicy, Address, RefusalError
 from tilesplat.viewer.studio.server import PROTOCOL
 
 from support.studio import Visitor, serving, source_of
@@ -27,33 +27,33 @@ FOREIGN_ORIGINS = ["http://elsewhere.example", "http://127.0.0.1:1", "null"]
 
 
 @contextmanager
-def door_at(host="127.0.0.1", port=0):
-    door = Door(Address(host, port))
-    with door.socket:
-        yield door
+def access_at(host="127.0.0.1", port=0):
+    access = AccessPolicy(Address(host, port))
+    with access.socket:
+        yield access
 
 
-def admits(door, target=None, host="127.0.0.1:7007", *more):
+def admits(access, target=None, host="127.0.0.1:7007", *more):
     try:
-        door.admit(target or door.prefix, [("Host", host), *more])
+        access.admit(target or access.prefix, [("Host", host), *more])
     except RefusalError:
         return False
     return True
 
 
-def get(door, target=None, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", door.port)
-    connection.request("GET", target or door.prefix, headers=headers)
+def get(access, target=None, **headers):
+    connection = http.client.HTTPConnection("127.0.0.1", access.port)
+    connection.request("GET", target or access.prefix, headers=headers)
     response = connection.getresponse()
     response.body = response.read()
     connection.close()
     return response
 
 
-def handshake(door, target=None, host=None, origin=None):
+def handshake(access, target=None, host=None, origin=None):
     """The status of a request for a websocket."""
-    with socket.create_connection(("127.0.0.1", door.port)) as ours:
-        url = f"ws://{host or f'127.0.0.1:{door.port}'}{target or door.prefix}"
+    with socket.create_connection(("127.0.0.1", access.port)) as ours:
+        url = f"ws://{host or f'127.0.0.1:{access.port}'}{target or access.prefix}"
         try:
             with connect(url, sock=ours, origin=origin, subprotocols=[PROTOCOL]):
                 return 101
@@ -63,35 +63,35 @@ def handshake(door, target=None, host=None, origin=None):
 
 @pytest.fixture(scope="module")
 def local(finished_run):
-    with serving(source_of(finished_run)) as door:
-        yield door
+    with serving(source_of(finished_run)) as access:
+        yield access
 
 
 def test_loopback_needs_a_token_and_takes_any_forwarded_port():
-    with door_at() as door:
-        assert door.url == f"http://127.0.0.1:{door.port}{door.prefix}"
-        assert len(door.prefix) > 20 and not admits(door, "/")
-        assert all(admits(door, None, h) for h in ["LocalHost:9", "127.0.0.1", "[::1]:8000"])
-        assert not any(admits(door, None, host) for host in [*FOREIGN_HOSTS, "192.0.2.1"])
-        assert not admits(door, None, "localhost", ("Host", "elsewhere.example"))
-        assert f"ssh -N -L {door.port}:127.0.0.1:{door.port} " in door.directions()[0]
+    with access_at() as access:
+        assert access.url == f"http://127.0.0.1:{access.port}{access.prefix}"
+        assert len(access.prefix) > 20 and not admits(access, "/")
+        assert all(admits(access, None, h) for h in ["LocalHost:9", "127.0.0.1", "[::1]:8000"])
+        assert not any(admits(access, None, host) for host in [*FOREIGN_HOSTS, "192.0.2.1"])
+        assert not admits(access, None, "localhost", ("Host", "elsewhere.example"))
+        assert f"ssh -N -L {access.port}:127.0.0.1:{access.port} " in access.directions()[0]
 
 
-def test_elsewhere_each_door_has_its_own_token_and_files_lie_below_it():
-    with door_at("0.0.0.0") as door, door_at("0.0.0.0") as other:
-        assert len(door.prefix) > 20 and door.url.endswith(door.prefix)
-        assert door.admit(f"{door.prefix}a/b.js?c", [("host", "192.0.2.1:80")]) == "a/b.js"
-        assert admits(door, door.prefix, socket.gethostname())
+def test_elsewhere_each_access_has_its_own_token_and_files_lie_below_it():
+    with access_at("0.0.0.0") as access, access_at("0.0.0.0") as other:
+        assert len(access.prefix) > 20 and access.url.endswith(access.prefix)
+        assert access.admit(f"{access.prefix}a/b.js?c", [("host", "192.0.2.1:80")]) == "a/b.js"
+        assert admits(access, access.prefix, socket.gethostname())
         wrong = [
             "/",
             other.prefix,
-            door.prefix[:-2],
-            door.prefix[:-1] + "x",
-            "/?" + door.prefix,
+            access.prefix[:-2],
+            access.prefix[:-1] + "x",
+            "/?" + access.prefix,
             "/é",
         ]
-        assert not any(admits(door, target) for target in wrong)
-        assert not any(admits(door, door.prefix, host) for host in FOREIGN_HOSTS)
+        assert not any(admits(access, target) for target in wrong)
+        assert not any(admits(access, access.prefix, host) for host in FOREIGN_HOSTS)
 
 
 def test_ipv6_loopback_is_written_in_brackets():
@@ -99,13 +99,13 @@ def test_ipv6_loopback_is_written_in_brackets():
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6")
-    with door_at("[::1]") as door:
-        assert door.url == f"http://[::1]:{door.port}{door.prefix}"
-        assert f"{door.port}:[::1]:{door.port}" in door.directions()[0]
+    with access_at("[::1]") as access:
+        assert access.url == f"http://[::1]:{access.port}{access.prefix}"
+        assert f"{access.port}:[::1]:{access.port}" in access.directions()[0]
 
 
 def test_a_taken_port_gives_way_to_a_free_one_and_says_so():
-    with door_at() as first, door_at(port=first.port) as second:
+    with access_at() as first, access_at(port=first.port) as second:
         assert second.port != first.port
         assert f"Port {first.port} is taken" in second.directions()[0]
 
@@ -151,19 +151,19 @@ def test_no_file_can_be_asked_for(local, finished_run):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
 def test_both_the_page_and_its_data_need_the_token(finished_run, host):
-    with serving(source_of(finished_run), host) as door:
-        refusal = get(door, "/")
-        assert (refusal.status, handshake(door, "/")) == (403, 403)
-        assert door.prefix.strip("/") not in f"{refusal.body} {refusal.headers}"
-        assert get(door, door.prefix).status == 200
-        with Visitor(door.url.rstrip("/")) as page:  # as viser's page writes it
+    with serving(source_of(finished_run), host) as access:
+        refusal = get(access, "/")
+        assert (refusal.status, handshake(access, "/")) == (403, 403)
+        assert access.prefix.strip("/") not in f"{refusal.body} {refusal.headers}"
+        assert get(access, access.prefix).status == 200
+        with Visitor(access.url.rstrip("/")) as page:  # as viser's page writes it
             assert page.sharp().any()
 
 
 def test_the_share_tunnel_cannot_be_started(finished_run, monkeypatch):
     asked = []
     monkeypatch.setattr(viser.ViserServer, "request_share_url", lambda *_: asked.append(True))
-    with serving(source_of(finished_run)) as door, Visitor(door.url) as page:
+    with serving(source_of(finished_run)) as access, Visitor(access.url) as page:
         before = page.sharp()
         page.send("ShareUrlRequest")
         page.turn(0.5)

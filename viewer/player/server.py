@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from ..access import PROTECTIVE_HEADERS, Door, RefusalError
+from ..access import PROTECTIVE_HEADERS, AccessPolicy, RefusalError
 from .site import INDEX, Content, pieces
 
 _TYPES = {
@@ -39,8 +39,8 @@ def asked_range(header: str | None, size: int) -> range | None:
 
 
 @contextmanager
-def serving(files: Mapping[str, Content], door: Door) -> Iterator[None]:
-    with _Server(files, door) as server:
+def serving(files: Mapping[str, Content], access: AccessPolicy) -> Iterator[None]:
+    with _Server(files, access) as server:
         threading.Thread(target=server.serve_forever, args=[_POLL_SECONDS], daemon=True).start()
         try:
             yield
@@ -51,10 +51,10 @@ def serving(files: Mapping[str, Content], door: Door) -> Iterator[None]:
 class _Server(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, files: Mapping[str, Content], door: Door) -> None:
-        super().__init__(door.socket.getsockname(), _Handler, bind_and_activate=False)
+    def __init__(self, files: Mapping[str, Content], access: AccessPolicy) -> None:
+        super().__init__(access.socket.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.door, self.files = door.socket, door, files
+        self.socket, self.access, self.files = access.socket, access, files
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -66,11 +66,13 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         assert isinstance(server, _Server)
         try:
-            name = server.door.admit(self.path, self.headers.items()) or INDEX
+            name = server.access.admit(self.path, self.headers.items()) or INDEX
         except RefusalError as refusal:
             return self._refuse(refusal.status, str(refusal))
-        if self.path.partition("?")[0] + "/" == server.door.prefix:  # relative links need the slash
-            return self._reply(HTTPStatus.FOUND, b"", {"Location": server.door.prefix})
+        if (
+            self.path.partition("?")[0] + "/" == server.access.prefix
+        ):  # relative links need the slash
+            return self._reply(HTTPStatus.FOUND, b"", {"Location": server.access.prefix})
         if name not in server.files:
             return self._refuse(HTTPStatus.NOT_FOUND, "There is no such file here.")
         return self._send(server.files[name], media_type(name))

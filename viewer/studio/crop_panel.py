@@ -60,7 +60,7 @@ class CropPanel:
         renderer = self._source.renderer
         if self._kept is None or self._kept[0]() is not renderer:
             means = renderer.scene.means
-            to_box = self._page.stage.scene_pose(self._handle.wxyz, self._handle.position)
+            to_box = self._page.world.scene_pose(self._handle.wxyz, self._handle.position)
             rotation, shift = means.new_tensor(to_box[:3, :3]), means.new_tensor(to_box[:3, 3])
             reach = torch.addmm(shift, means, rotation.T).abs_()
             inside = (reach <= means.new_tensor(self._size.value) / 2).all(1)
@@ -69,7 +69,7 @@ class CropPanel:
         return self._kept[1:]
 
     def _edges(self) -> np.ndarray:
-        return (_EDGES * self._size.value * self._page.stage.scale).astype(np.float32)
+        return (_EDGES * self._size.value * self._page.world.scale).astype(np.float32)
 
     def _reshape(self) -> None:
         self._kept = None
@@ -79,11 +79,11 @@ class CropPanel:
 
     def _move_handle(self) -> None:
         self._kept = None
-        self._handle.position = self._page.stage.points(self._centre.value)
+        self._handle.position = self._page.world.points(self._centre.value)
 
     def _follow_handle(self) -> None:
         self._kept = None
-        self._centre.value = self._page.stage.scene_point(self._handle.position)
+        self._centre.value = self._page.world.scene_point(self._handle.position)
 
     def _save(self) -> None:
         kept, count = self._selection()

@@ -32,7 +32,7 @@ def add_lines(
     page: Page, name: str, edges: np.ndarray, colors: Color | np.ndarray
 ) -> viser.LineSegmentsHandle:
     """`edges` are [..., 2, 3], in the scene. Lines of the same name are replaced."""
-    points = page.stage.points(edges).reshape(-1, 2, 3).astype(np.float32)
+    points = page.world.points(edges).reshape(-1, 2, 3).astype(np.float32)
     linear = (255 * (np.asarray(colors) / 255) ** 2.2).astype(np.uint8)  # as viser's lines take it
     return page.scene.add_line_segments(
         name, points, linear, thickness=1.5, thickness_units="screen"

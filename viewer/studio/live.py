@@ -3,26 +3,31 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import numpy as np
+import viser
 
 from ...codec.cameras_json import NamedCamera
 from ...codec.ply import write_in_pieces
 from ...splat.backends.losses.photometric import mask_weights, photo_over
 from ...splat.datasets.capture import View
 from ...splat.io.memory import runs_out_of_memory
+from ...splat.io.shell import command_line
+from ...splat.notes import status
 from ...splat.rendering.evaluation import decibels
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ...splat.train.trainer import Progress, Trainer
-from .curve import Curve
-from .page import Page
+from .page import Caption, Page
 from .saving import write_new
 from .source import Panel
 from .studio import Studio
-from .training_panel import LIGHT_SHARE, TrainingPanel
+
+MAX_POINTS = 400
 
 # Of the training time, for all that the pages ask for. Their messages take some more besides.
 MOVING_SHARE = 0.07
@@ -34,22 +39,43 @@ FAREWELL_SECONDS = 1.0  # for the last picture to arrive
 POLL_SECONDS = 0.1
 SCORED_PIXELS = 50_000  # of a photo: enough for a tenth of a decibel
 
+LIGHT_SHARE = 0.008  # of the training time, for new pictures on pages at rest
+REFRESH_SHARES = {"Light (1% of the time)": LIGHT_SHARE, "Frequent (10%)": 0.1}
+INTERVAL = 1.0  # seconds between updates
+PLOT_HEIGHT = 104
+_LINEAR, _LOGARITHMIC = 1, 3  # uPlot's names for them
+
+
+class Curve:
+    """Thins out evenly as the steps go on, and always ends with the latest value."""
+
+    def __init__(self) -> None:
+        self.latest: tuple[int, float] | None = None
+        self._points: list[tuple[int, float]] = []
+        self._gap = 1
+
+    def add(self, step: int, value: float) -> None:
+        self.latest = step, value
+        if self._points and step < self._points[-1][0] + self._gap:
+            return
+        self._points.append(self.latest)
+        if len(self._points) > MAX_POINTS:
+            self._points = self._points[::2]
+            self._gap = (step - self._points[0][0]) // len(self._points) + 1
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Steps and values."""
+        points = dict([*self._points, *([self.latest] if self.latest else [])])
+        return np.array(list(points), np.float64), np.array(list(points.values()), np.float64)
+
 
 class LiveRun:
-    def __init__(
-        self,
-        trainer: Trainer,
-        file: Path,
-        save_checkpoint: Callable[[], object],
-        say: Callable[[str], None],
-    ) -> None:
-        """`file` is where the scene will be written."""
-        self._trainer, self._save_checkpoint, self._say = trainer, save_checkpoint, say
+    def __init__(self, trainer: Trainer, file: Path, on_save: Callable[[], object] | None) -> None:
+        """`file` is where the scene will be written, and `on_save` writes a checkpoint."""
+        self._trainer, self.on_save = trainer, on_save
         capture = trainer.capture
         self.title, self.file = file.absolute().parent.name, file
-        self.cameras: Sequence[NamedCamera] = [
-            NamedCamera(view.name, view.camera, view.path, view.held_out) for view in capture.views
-        ]
+        self.cameras: Sequence[NamedCamera] = [NamedCamera.of(view, 0) for view in capture.views]
         self.renderer = self._trainer.renderer()
         self.framing = frame_scene(self.renderer.scene, [view.camera for view in capture.views])
         self.scored_view = (capture.held_out_views or capture.views)[0]
@@ -96,12 +122,13 @@ class LiveRun:
             studio.settle(FAREWELL_SECONDS)
 
     def save_now(self) -> Path:
-        self._save_checkpoint()
+        if self.on_save:
+            self.on_save()
         scene, ending = self._trainer.scene_in_pieces(), f"step-{self._trainer.state.step}.ply"
         return write_new(self.file, ending, lambda path: write_in_pieces(path, scene))
 
     def _hold(self, studio: Studio, interrupted: Event) -> None:
-        self._say(f"Paused from the viewer, at step {self._trainer.state.step}.")
+        status.info(f"Paused from the viewer, at step {self._trainer.state.step}.")
         self._refresh(studio)
         watched_at = time.monotonic()
         while self.paused and not interrupted.is_set():
@@ -109,7 +136,7 @@ class LiveRun:
             if studio.watched:
                 watched_at = time.monotonic()
             elif time.monotonic() > watched_at + ABANDONED_SECONDS:
-                self._say("Going on, because the viewer's last page has closed.")
+                status.info("Going on, because the viewer's last page has closed.")
                 self.paused = False
 
     def _refresh(self, studio: Studio) -> None:
@@ -129,3 +156,74 @@ def _psnr(renderer: Renderer, view: View) -> float:
     weights = mask_weights(None if view.mask is None else view.mask[::step, ::step], photo)
     error = ((drawn - photo).square() * weights).mean() / weights.mean().clamp_min(1e-12)
     return decibels(error.item())
+
+
+class TrainingPanel:
+    def __init__(self, page: Page, run: LiveRun) -> None:
+        self._page, self._run = page, run
+        self._updated_at, self._state = 0.0, ""
+        self._plotted: dict[Curve, object] = {}
+        gui = page.gui
+        with gui.add_folder("Training"):
+            self._bar = gui.add_progress_bar(0.0)
+            self._progress = Caption(page)
+            self._pause = gui.add_button("Pause")
+            saved = (
+                "A checkpoint, and the scene as it is." if run.on_save else "The scene as it is."
+            )
+            self._save = gui.add_button("Save now", hint=saved)
+            self._updates = gui.add_dropdown("Updates", list(REFRESH_SHARES))
+            self._loss, self._loss_plot = Caption(page), _add_plot(page, "#f0703c", _LOGARITHMIC)
+            self._score, self._score_plot = Caption(page), _add_plot(page, "#5ab4ff", _LINEAR)
+        self._pause.on_click(self._toggle)  # at once, even if the pages' time is used up
+        page.on_press(self._save, lambda: page.notify("Saved", str(run.save_now())))
+        page.on_change(self._updates, self._set_share)
+
+    @property
+    def due_at(self) -> float:
+        return self._updated_at + INTERVAL if self._state == self._run_state() else 0
+
+    def update(self) -> None:
+        run = self._run
+        self._updated_at, self._state = time.monotonic(), self._run_state()
+        self._pause.label = "Resume" if run.paused else "Pause"
+        self._pause.disabled = self._save.disabled = run.ended
+        self._updates.value = next(k for k, v in REFRESH_SHARES.items() if v == run.refresh_share)
+        if not (progress := run.progress):
+            return
+        self._bar.value = round(100 * min(progress.done, 1.0), 1)
+        left = str(timedelta(seconds=round(progress.seconds_left))).removeprefix("0:")
+        state = f"Step {progress.step:,} · {self._state or left + ' left'}"
+        afterwards = "To explore it: " + command_line(["view-scene", run.file.parent])
+        is_saved = run.ended and progress.done >= 1 and run.on_save
+        self._progress.show(state, afterwards if is_saved else "")
+        self._loss.show(f"Loss {progress.loss:.4f}")
+        if run.scores.latest:
+            kind = "held out" if run.scored_view.held_out else "trained on"
+            self._score.show(f"PSNR {run.scores.latest[1]:.2f} dB, {run.scored_view.name} ({kind})")
+        for curve, plot in (run.losses, self._loss_plot), (run.scores, self._score_plot):
+            if self._plotted.get(curve) != curve.latest:
+                steps, values = curve.arrays()
+                self._plotted[curve], plot.data = curve.latest, (steps, values)
+                plot.visible = len(steps) > 1  # one that starts with no width stays blank for good
+
+    def _run_state(self) -> str:
+        return "ended" if self._run.ended else "paused" if self._run.paused else ""
+
+    def _toggle(self, _: object) -> None:
+        self._run.paused = self._pause.label == "Pause"  # what this page offered
+
+    def _set_share(self) -> None:
+        self._run.refresh_share = REFRESH_SHARES.get(self._updates.value, LIGHT_SHARE)
+
+
+def _add_plot(page: Page, color: str, scale: int) -> viser.GuiUplotHandle:
+    bare = {"ticks": {"show": False}}
+    look: dict[str, Any] = {
+        "series": ({"label": "step"}, {"stroke": color, "width": 1.5}),
+        "scales": {"x": {"time": False}, "y": {"distr": scale}},
+        "axes": ({"size": 22, **bare}, {"size": 46, "space": 16, **bare}),
+        "legend": {"show": False},
+        "padding": (8, 16, 0, 0),
+    }
+    return page.gui.add_uplot(Curve().arrays(), height=PLOT_HEIGHT, visible=False, **look)

@@ -5,7 +5,7 @@ import numpy as np
 from ...raster.cpu.triangles import Fragments
 from ...splat.camera import Camera
 from ...splat.gaussians import Vector
-from ...splat.mesh.drawing import MeshRenderer
+from ...splat.mesh.renderer import MeshRenderer
 from .page import Caption, Page
 
 SHADED, COLOUR, NORMALS, WIREFRAME = LOOKS = "Shaded", "Colour", "Normals", "Wireframe"

@@ -10,7 +10,7 @@ from viser._messages import Message
 
 from ...raster.records import MAX_IMAGE_SIDE
 
-FURTHEST = 1e9  # stage units
+FURTHEST = 1e9  # world units
 LONGEST_TEXT = 4096
 
 

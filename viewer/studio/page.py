@@ -6,18 +6,22 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import viser
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 from viser import _messages
 
 from ...splat.camera import Camera
-from ...splat.rendering.framing import Framing, centred_camera, field_of_view
+from ...splat.rendering.framing import Framing, centred_camera, field_of_view, look_at
+from .adaptive import AdaptiveResolution
 from .messages import Clicked, FrameShown, Pressed
-from .pace import Pace
-from .stage import Stage
+
+SUBJECT_RADIUS = 2.5  # the keys fly two units a second
 
 FRAMES_IN_FLIGHT = 2  # one on its way while the next is drawn
 MAX_ACTIONS = 32  # waiting at once
@@ -25,6 +29,31 @@ MAX_PIXELS = 3840 * 2160
 NOTICE_SECONDS = 12
 
 Action = Callable[[], object]
+
+
+class WorldTransform:
+    def __init__(self, framing: Framing) -> None:
+        _, down, forward = look_at(np.zeros(3), framing.up, -framing.home.rotation[2]).rotation
+        self._rotation = np.array([np.cross(down, forward), down, forward])  # scene to world
+        self._centre = framing.centre
+        self.scale = SUBJECT_RADIUS / framing.radius
+
+    def points(self, in_scene: ArrayLike) -> np.ndarray:
+        return self.directions(np.subtract(np.asarray(in_scene), self._centre)) * self.scale
+
+    def directions(self, in_scene: ArrayLike) -> np.ndarray:
+        return np.asarray(in_scene) @ self._rotation.T
+
+    def scene_point(self, in_world: ArrayLike) -> np.ndarray:
+        return np.asarray(in_world) @ self._rotation / self.scale + self._centre
+
+    def scene_pose(self, wxyz: ArrayLike, position: ArrayLike) -> np.ndarray:
+        """[4, 4], from the scene to the frame of something that stands on the stage."""
+        to_world = Rotation.from_quat(np.roll(np.asarray(wxyz), -1)).as_matrix()
+        pose = np.eye(4)
+        pose[:3, :3] = to_world.T @ self._rotation
+        pose[:3, 3] = -pose[:3, :3] @ self.scene_point(position)
+        return pose
 
 
 @dataclass(frozen=True)
@@ -48,8 +77,8 @@ class Page:
 
     def __init__(self, client: viser.ClientHandle, framing: Framing, wake: Action) -> None:
         self.gui, self.scene = client.gui, client.scene
-        self.framing, self.stage = framing, Stage(framing)
-        self.pace = Pace()
+        self.framing, self.world = framing, WorldTransform(framing)
+        self.resolution = AdaptiveResolution()
         self.changed_at = time.monotonic()  # when the picture last became wrong
         self.closed = False
         self.click_listeners: list[Callable[[Clicked], object]] = []
@@ -79,8 +108,13 @@ class Page:
         view = self._viewpoint
         shrink = max(1, math.sqrt(view.width * view.height / MAX_PIXELS))
         width, height = (max(1, round(side / shrink)) for side in (view.width, view.height))
-        pose = self.stage.scene_pose(view.wxyz, view.position)
+        pose = self.world.scene_pose(view.wxyz, view.position)
         return centred_camera(pose, view.fov, width, height)
+
+    def holding_messages(self) -> AbstractContextManager[None]:
+        """Sends nothing until the block ends. Add controls inside it: a change that the page made
+        to a control before its handlers were attached would be lost."""
+        return self._client.atomic()
 
     def start(self) -> None:
         self._send(_messages.RunJavascriptMessage("tilesplat.start()"))
@@ -98,9 +132,9 @@ class Page:
         """The page's camera stays level, so any roll is lost."""
         pivot = pivot_of(camera, self.framing) if pivot is None else pivot
         self._send(
-            _messages.SetCameraUpDirectionMessage(_triple(self.stage.directions(self.framing.up))),
-            _messages.SetCameraPositionMessage(_triple(self.stage.points(camera.position))),
-            _messages.SetCameraLookAtMessage(_triple(self.stage.points(pivot))),
+            _messages.SetCameraUpDirectionMessage(_triple(self.world.directions(self.framing.up))),
+            _messages.SetCameraPositionMessage(_triple(self.world.points(camera.position))),
+            _messages.SetCameraLookAtMessage(_triple(self.world.points(pivot))),
             _messages.SetCameraFovMessage(field_of_view(camera)),
         )
         for listener in self.flight_listeners:
@@ -164,7 +198,7 @@ class Page:
         shown = min(receipt.number, self._sent)
         for number in range(self._shown + 1, shown + 1):
             if (since := self._moving_since.pop(number, None)) is not None:
-                self.pace.delivered(time.monotonic() - since)
+                self.resolution.delivered(time.monotonic() - since)
         self._shown = max(self._shown, shown)
         self._wake()
 

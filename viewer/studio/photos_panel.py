@@ -20,7 +20,7 @@ from .source import Source
 NONE = "None"
 TRAINED_COLOR, HELD_OUT_COLOR = (90, 180, 255), (255, 170, 60)
 SURROUND = 26  # the grey around a photo of another shape than the page
-SAME_PLACE = 1e-3  # stage units, and radians
+SAME_PLACE = 1e-3  # world units, and radians
 
 
 class PhotosPanel:
@@ -55,7 +55,7 @@ class PhotosPanel:
         if self._chosen is None:
             return None
         own = self._source.cameras[self._chosen].camera
-        away = np.linalg.norm(own.position - camera.position) * self._page.stage.scale
+        away = np.linalg.norm(own.position - camera.position) * self._page.world.scale
         there = bool(max(away, np.linalg.norm(own.rotation[2] - camera.rotation[2])) < SAME_PLACE)
         if there != self._arrived:
             self._arrived = there

@@ -1,4 +1,4 @@
-"""viser's server, behind our door.
+"""viser's server, behind our access.
 
 viser opens its own socket, checks nothing, and has no hook for either. So while it starts, the one
 call that it makes to `websockets` is taken over. This is why its version is pinned.
@@ -22,7 +22,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
-from ..access import DEFAULT_HOST, PROTECTIVE_HEADERS, Door, RefusalError
+from ..access import DEFAULT_HOST, PROTECTIVE_HEADERS, AccessPolicy, RefusalError
 from .messages import is_acceptable
 
 PROTOCOL = f"viser-v{viser.__version__}"
@@ -37,11 +37,12 @@ CONTENT_POLICY = (
 _starting = threading.Lock()
 _log = logging.getLogger(__name__)  # what pages get wrong is no news for the terminal
 _log.addHandler(logging.NullHandler())
+_log.propagate = False
 
 
 class GuardedServer:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, access: AccessPolicy) -> None:
+        self._access = access
         self._connections: set[ServerConnection] = set()
         # A page may leave at any moment, also while it is being written to.
         warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
@@ -52,7 +53,7 @@ class GuardedServer:
                 self.viser = viser.ViserServer(DEFAULT_HOST, 0, verbose=False)
             finally:
                 websocket_server.serve = serve
-        if self.viser.get_port() != door.port:
+        if self.viser.get_port() != access.port:
             self.stop()
             raise RuntimeError(f"viser {viser.__version__} went round the access rules")
         self.viser.get_event_loop().set_exception_handler(lambda _, what: _log.info("%s", what))
@@ -75,7 +76,7 @@ class GuardedServer:
         **options: Any,
     ) -> object:
         ours = {
-            "sock": self._door.socket,
+            "sock": self._access.socket,
             "process_request": self._respond,
             "create_connection": partial(_Connection, self._connections),
             "max_size": MAX_MESSAGE_BYTES,
@@ -87,7 +88,7 @@ class GuardedServer:
     def _respond(self, connection: ServerConnection, request: Request) -> Response | None:
         """None lets the request go on, to become a websocket."""
         try:
-            path = self._door.admit(request.path, request.headers.raw_items())
+            path = self._access.admit(request.path, request.headers.raw_items())
         except RefusalError as refusal:
             return _response(refusal.status, f"{refusal}\n".encode())
         if path:
@@ -96,9 +97,9 @@ class GuardedServer:
             if request.headers.get_all("Sec-WebSocket-Protocol") == [PROTOCOL]:
                 return None
             return _response(HTTPStatus.BAD_REQUEST, b"Reload the page.\n")
-        if request.path != self._door.prefix:
+        if request.path != self._access.prefix:
             # A query can make viser's page run another server's scripts, in our name.
-            return _response(HTTPStatus.SEE_OTHER, b"", {"Location": self._door.prefix})
+            return _response(HTTPStatus.SEE_OTHER, b"", {"Location": self._access.prefix})
         headers = {"Content-Type": "text/html; charset=utf-8"}
         headers["Content-Security-Policy"] = CONTENT_POLICY
         if "gzip" in "".join(request.headers.get_all("Accept-Encoding")):

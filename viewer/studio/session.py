@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ...splat.camera import Camera
 from ...splat.errors import InputError
-from ...splat.mesh.drawing import MeshRenderer
+from ...splat.mesh.renderer import MeshRenderer
 from ...splat.rendering.renderer import Renderer
 from ..pictures import jpeg, png
+from .adaptive import worth_drawing
 from .crop_panel import CropPanel
 from .film_panel import FilmPanel
 from .mesh_panel import MeshPanel
@@ -21,7 +22,6 @@ from .messages import Clicked
 from .page import Caption, Page
 from .photos_panel import PhotosPanel
 from .source import Source
-from .thinning import worth_drawing
 from .view_panel import ViewPanel
 
 REST_SECONDS = 0.15  # without a change, before the sharp frame
@@ -93,15 +93,15 @@ class Session:
         page, sharp, busy = self.page, self._sharp, self._source.busy
         camera = page.camera
         size = camera.width, camera.height
-        width, height = size if sharp else page.pace.size(*size)
+        width, height = size if sharp else page.resolution.size(*size)
         began = time.perf_counter()
         pixels = self._picture(width, height)
         seconds = time.perf_counter() - began
         if sharp:
-            page.pace.drew_full(width * height, seconds)
+            page.resolution.drew_full(width * height, seconds)
         else:
             target = BUSY_FRAME_SECONDS if busy else MOVING_FRAME_SECONDS
-            page.pace.drew_moving(width * height, seconds, target)
+            page.resolution.drew_moving(width * height, seconds, target)
         lossless = sharp and not busy
         encoded = (
             png(pixels) if lossless else jpeg(pixels, BUSY_QUALITY if sharp else MOVING_QUALITY)

@@ -10,6 +10,7 @@ import numpy as np
 from ...codec.cameras_json import NamedCamera
 from ...splat.datasets.images.decode import UnreadableImageError
 from ...splat.datasets.images.views import view_pixels
+from ...splat.errors import argument
 from ...splat.rendering.framing import Framing
 from ...splat.rendering.renderer import Renderer
 
@@ -67,7 +68,9 @@ class FixedScene:
     def photo(self, index: int) -> np.ndarray:
         named = self.cameras[index]
         if named.photo is None:
-            raise UnreadableImageError("none is listed; give the capture with --cameras")
+            raise UnreadableImageError(
+                f"none is listed; give the capture with {argument('cameras')}"
+            )
         size = named.camera.width, named.camera.height
         return view_pixels(named.photo, size, named.virtual_camera, LONGEST_PHOTO_SIDE)
 

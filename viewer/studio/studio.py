@@ -8,14 +8,13 @@ from types import TracebackType
 
 import viser
 
-from ...splat.mesh.drawing import MeshRenderer
+from ...splat.mesh.renderer import MeshRenderer
 from ...splat.rendering.framing import field_of_view
-from ..access import Door
-from .page import Page, pivot_of, plain
+from ..access import AccessPolicy
+from .page import Page, WorldTransform, pivot_of, plain
 from .server import GuardedServer
 from .session import Session
 from .source import Source
-from .stage import Stage
 
 PANEL_WIDTH = 330
 BRAND_COLOR = 240, 112, 60
@@ -24,14 +23,16 @@ BRAND_COLOR = 240, 112, 60
 class Studio:
     """Listens at once, and draws only while `serve` runs."""
 
-    def __init__(self, source: Source, door: Door, mesh: MeshRenderer | None = None) -> None:
+    def __init__(
+        self, source: Source, access: AccessPolicy, mesh: MeshRenderer | None = None
+    ) -> None:
         self._source, self._mesh = source, mesh
         self._sessions: list[Session] = []
         self._arrivals: queue.SimpleQueue[Page] = queue.SimpleQueue()
         self._open_pages: dict[int, Page] = {}  # belongs to viser's event loop
         self._woken = threading.Event()
-        self._server = GuardedServer(door)
-        _furnish(self._server.viser, source)
+        self._server = GuardedServer(access)
+        _configure(self._server.viser, source)
         self._server.viser.on_client_disconnect(self._on_leaving)
         self._server.viser.on_client_connect(self._on_arrival)
 
@@ -61,7 +62,8 @@ class Studio:
             self._woken.wait(delay)
         self._sessions = [session for session in self._sessions if not session.page.closed]
         if not self._arrivals.empty() and not (page := self._arrivals.get()).closed:
-            self._sessions.append(Session(page, self._source, self._mesh))
+            with page.holding_messages():
+                self._sessions.append(Session(page, self._source, self._mesh))
         for session in self._sessions:
             if session.due_at <= time.monotonic():
                 session.work()
@@ -89,7 +91,7 @@ class Studio:
         self._woken.set()
 
 
-def _furnish(server: viser.ViserServer, source: Source) -> None:
+def _configure(server: viser.ViserServer, source: Source) -> None:
     """What all pages have in common."""
     server.gui.configure_theme(
         dark_mode=True, show_logo=False, show_share_button=False, brand_color=BRAND_COLOR
@@ -100,8 +102,8 @@ def _furnish(server: viser.ViserServer, source: Source) -> None:
     server.scene.configure_environment_map(None)
     server.scene.configure_default_lights(enabled=False, cast_shadow=False)
     framing, first = source.framing, server.initial_camera
-    stage = Stage(framing)
-    first.position = stage.points(framing.home.position)
-    first.look_at = stage.points(pivot_of(framing.home, framing))
-    first.up = stage.directions(framing.up)
+    world = WorldTransform(framing)
+    first.position = world.points(framing.home.position)
+    first.look_at = world.points(pivot_of(framing.home, framing))
+    first.up = world.directions(framing.up)
     first.fov = field_of_view(framing.home)

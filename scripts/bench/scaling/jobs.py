@@ -9,7 +9,7 @@ from typing import Any
 from ....codec import read_scene, write_scene
 from ....splat import Camera, Gaussians, load_capture
 from ....splat.backends.registry import get_backend
-from ....splat.mesh.toolkit import load_open3d
+from ....splat.mesh.open3d_loader import load_open3d
 from ....splat.rendering.renderer import Renderer
 from ...commands.decode_video import decode_video
 from ...commands.encode_video import encode_video

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ....codec.formats import FORMATS
 from ....splat.errors import InputError
-from ....splat.mesh.toolkit import load_open3d
+from ....splat.mesh.open3d_loader import load_open3d
 from ...console.progress import say
 from ...console.tables import Row
 from . import jobs

@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ MIXED = [*CUBE_QUADS[1:], (0, 1, 3), (0, 3, 2)]
 def test_we_and_trimesh_read_back_the_capture_s_coordinates_and_colours(
     tmp_path, suffix, placement
 ):
-    write_mesh(path := tmp_path / f"a{suffix}", BOX, placement)
+    write_mesh(path := tmp_path / f"a{suffix}", replace(BOX, **vars(placement)))
     expected, ours = BOX.vertices + placement.origin, read_mesh(path).triangles()
     assert np.allclose(ours.vertices, expected, rtol=0, atol=1e-7)
     assert np.array_equal(ours.faces, BOX.faces)
@@ -49,13 +50,13 @@ def test_we_and_trimesh_read_back_the_capture_s_coordinates_and_colours(
 
 
 def test_a_glb_holds_linear_colour(tmp_path):
-    write_mesh(tmp_path / "a.glb", cube(color=(0.5, 0.02, 1)), Placement())
+    write_mesh(tmp_path / "a.glb", cube(color=(0.5, 0.02, 1)))
     assert struct.pack("<4H", 14027, 101, 65535, 65535) * 8 in (tmp_path / "a.glb").read_bytes()
 
 
 @pytest.mark.parametrize("up", UPS)
 def test_a_glb_stands_upright_and_is_not_mirrored(tmp_path, up):
-    write_mesh(tmp_path / "a.glb", BOX, Placement(up=up))
+    write_mesh(tmp_path / "a.glb", replace(BOX, up=up))
     theirs = trimesh.load_mesh(tmp_path / "a.glb", process=False)
     assert np.allclose(theirs.vertices[:, 1], BOX.vertices @ up)
     assert theirs.volume == pytest.approx(0.125)
@@ -70,7 +71,7 @@ def test_a_glb_stands_upright_and_is_not_mirrored(tmp_path, up):
 def test_the_khronos_validator_finds_nothing_to_say(tmp_path):
     paths = [tmp_path / f"{number}.glb" for number in range(len(UPS) + 1)]
     for path, placement in zip(paths, [SURVEY, *(Placement(up=up) for up in UPS)], strict=True):
-        write_mesh(path, BOX, placement)
+        write_mesh(path, replace(BOX, **vars(placement)))
     script = """
         const check = (path) => require("gltf-validator").validateBytes(fs.readFileSync(path));
         Promise.all(process.argv.slice(1).map(check)).then((r) => console.log(JSON.stringify(r)))"""
@@ -131,7 +132,7 @@ def test_a_bad_file_is_refused_by_name_and_cause(tmp_path, name, content, cause)
 def test_a_damaged_file_is_audited_or_refused_and_nothing_else(tmp_path):
     random, files = np.random.default_rng(0), dict(others_cubes())
     for suffix in ".ply", ".glb":
-        write_mesh(tmp_path / f"ours{suffix}", BOX, SURVEY)
+        write_mesh(tmp_path / f"ours{suffix}", replace(BOX, **vars(SURVEY)))
         files[f"ours{suffix}"] = (tmp_path / f"ours{suffix}").read_bytes()
     refused = 0
     for name, content in files.items():

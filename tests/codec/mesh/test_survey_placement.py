@@ -41,14 +41,16 @@ def without_comments(path):
 )
 def test_a_mesh_keeps_the_capture_s_coordinates(tmp_path, suffix, origin, shift, degrees):
     mesh, path = replace(HOUSE, vertices=HOUSE.vertices + shift), tmp_path / f"a{suffix}"
-    write_mesh(path, mesh, Placement(origin, tilted(degrees)))
+    write_mesh(path, replace(mesh, **vars(Placement(origin, tilted(degrees)))))
     for found in as_blender_imports(path), read_mesh(path).vertices:
         np.testing.assert_allclose(found, mesh.vertices + origin, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(("degrees", "exact"), [(3, True), (45, False), (130, False)])
 def test_an_up_that_is_no_axis_turns_a_survey_about_its_own_origin(tmp_path, degrees, exact):
-    write_mesh(path := tmp_path / "a.glb", HOUSE, Placement(UTM, tilted(degrees), exact))
+    write_mesh(
+        path := tmp_path / "a.glb", replace(HOUSE, **vars(Placement(UTM, tilted(degrees), exact)))
+    )
     theirs = as_blender_imports(path) - UTM
     np.testing.assert_allclose(theirs[:, 2], HOUSE.vertices @ tilted(degrees), atol=1e-6)
     np.testing.assert_allclose(*np.linalg.norm([theirs, HOUSE.vertices], axis=2), atol=1e-6)
@@ -57,7 +59,7 @@ def test_an_up_that_is_no_axis_turns_a_survey_about_its_own_origin(tmp_path, deg
 
 @pytest.mark.parametrize("degrees", [0.036, 45])
 def test_a_survey_that_another_tool_saved_again_still_lies_on_its_scene(tmp_path, degrees):
-    write_mesh(path := tmp_path / "a.glb", HOUSE, Placement(UTM, tilted(degrees)))
+    write_mesh(path := tmp_path / "a.glb", replace(HOUSE, **vars(Placement(UTM, tilted(degrees)))))
     without_comments(path)
     found = read_mesh(path, tilted(degrees), UTM).vertices
     np.testing.assert_allclose(found - UTM, HOUSE.vertices, atol=1e-6)

@@ -11,7 +11,7 @@ from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.formats import read_in_pieces
 from tilesplat.codec.interchange.metadata import scene_comments
 from tilesplat.codec.mesh.formats import read_mesh
-from tilesplat.splat.mesh.drawing import MeshRenderer
+from tilesplat.splat.mesh.renderer import MeshRenderer
 
 from .. import containers
 from ..case import Subject

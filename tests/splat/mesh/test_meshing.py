@@ -8,15 +8,20 @@ import pytest
 from scipy.ndimage import median_filter
 
 from tilesplat.splat.mesh.audit import audit
-from tilesplat.splat.mesh.coloring import Shader, Sighting, fit_colors
+from tilesplat.splat.mesh.cleanup import (
+    made_manifold,
+    simplified,
+    smoothed,
+    with_holes_filled,
+    without_floaters,
+)
+from tilesplat.splat.mesh.coloring import RenderedView, Shader, fit_colors
 from tilesplat.splat.mesh.depth_maps import CLEAR, DepthMap, median_filtered, samples_of
-from tilesplat.splat.mesh.drawing import MeshRenderer
+from tilesplat.splat.mesh.extract import spread_out
 from tilesplat.splat.mesh.fusion import fuse
-from tilesplat.splat.mesh.lattice import GridPlanner, Lattice
 from tilesplat.splat.mesh.records import Mesh
-from tilesplat.splat.mesh.repair import made_manifold, with_holes_filled, without_floaters
-from tilesplat.splat.mesh.shaping import simplified, smoothed
-from tilesplat.splat.mesh.viewpoints import spread_out
+from tilesplat.splat.mesh.renderer import MeshRenderer
+from tilesplat.splat.mesh.voxel_grid import GridPlanner, Lattice
 from tilesplat.splat.rendering.framing import look_at
 
 from support.meshes import cube
@@ -119,7 +124,7 @@ def sighted(renderer, cameras, shine=0.0):
         away = renderer.mesh.vertices - camera.position
         glint = np.float32(shine * away[:, :1] / np.linalg.norm(away, axis=1, keepdims=True))
         colors = renderer.colors(fragments) + renderer.interpolate(fragments, glint)
-        yield Sighting(camera, np.rint(255 * colors).astype(np.uint8))
+        yield RenderedView(camera, np.rint(255 * colors).astype(np.uint8))
 
 
 def test_the_colours_that_drew_some_pictures_are_found_again():
@@ -133,8 +138,8 @@ def test_a_shader_foretells_a_shine_in_views_that_it_was_not_fitted_to():
     renderer = MeshRenderer(cube(CENTRE, 2))
     shader = Shader.fit(renderer, sighted(renderer, cameras_around(40), shine=0.1))
     errors = np.zeros(2)
-    for sighting in sighted(renderer, cameras_around(5, seed=1), shine=0.1):
-        fragments = renderer.fragments(sighting.camera)
-        left = sighting.pixels / 255 - renderer.colors(fragments)
-        errors += (left**2).sum(), ((left - shader.added(fragments, sighting.camera)) ** 2).sum()
+    for rendered in sighted(renderer, cameras_around(5, seed=1), shine=0.1):
+        fragments = renderer.fragments(rendered.camera)
+        left = rendered.pixels / 255 - renderer.colors(fragments)
+        errors += (left**2).sum(), ((left - shader.added(fragments, rendered.camera)) ** 2).sum()
     assert errors[1] < errors[0] / 5

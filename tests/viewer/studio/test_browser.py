@@ -8,6 +8,7 @@ import shutil
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -18,7 +19,6 @@ from PIL import Image
 
 from tilesplat.codec import read_scene
 from tilesplat.codec.mesh.formats import write_mesh
-from tilesplat.codec.mesh.placement import Placement
 
 from support.browser import PATIENCE, chromium, forwarded
 from support.meshes import cube
@@ -106,7 +106,7 @@ def viewing(browser, finished_run, tmp_path_factory):
     entries = json.loads((run / "cameras.json").read_text())
     entries[0]["img_name"] = MARKUP
     (run / "cameras.json").write_text(json.dumps(entries))
-    write_mesh(run / "box.glb", cube((0, 0, 0.4), 0.9, (1, 0, 1)), Placement(up=(0, 0, 1)))
+    write_mesh(run / "box.glb", replace(cube((0, 0, 0.4), 0.9, (1, 0, 1)), up=(0, 0, 1)))
     flags = "--mesh", run / "box.glb", "--port", 0, "--backend", "cpu"
     with started("view-scene", run, *flags) as process:
         process.run = run
@@ -242,7 +242,7 @@ def test_a_video_plays_pauses_steps_and_rests_on_what_render_scene_draws(
     browser, tilesplat, tmp_path
 ):
     video = write_video(tmp_path / "a.tsvideo", swirling(300, 1, 8), fps=2)
-    with playing(video) as source, serving(source) as door, opened(browser, door.url) as tab:
+    with playing(video) as source, serving(source) as access, opened(browser, access.url) as tab:
         tab.says("frame [1-7] ")
         tab.page.keyboard.press(" ")
         tab.says("^Play$")

@@ -12,14 +12,13 @@ import pytest
 
 from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.page_client import PATIENCE
-from tilesplat.scripts.flags.viewer import ViewerOptions
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.train.checkpoint import read_checkpoint
 from tilesplat.splat.train.trainer import Progress
 from tilesplat.viewer.studio import live
-from tilesplat.viewer.studio.curve import MAX_POINTS, Curve
+from tilesplat.viewer.studio.live import MAX_POINTS, Curve
 
 from support.studio import Visitor, alike, interrupt, serving, source_of, started
 
@@ -29,11 +28,11 @@ def watch(tilesplat, tiny_folder, tmp_path, monkeypatch):
     """Trains, lingering after each step in `visits` until its function of the page has returned."""
 
     def train(visits, *flags):
-        doors, pages, between_steps = [], [], live.LiveRun.between_steps
+        viewers, pages, between_steps = [], [], live.LiveRun.between_steps
 
         def lingering(run, progress, *arguments):
             if visit := visits.get(progress.step):
-                pages[:] = pages or [stack.enter_context(Visitor(doors[0].url))]
+                pages[:] = pages or [stack.enter_context(Visitor(viewers[0].url))]
                 visiting = pool.submit(visit, pages[0])
                 visiting.add_done_callback(lambda done: done.exception() and arguments[1].set())
                 while not visiting.done():
@@ -42,7 +41,7 @@ def watch(tilesplat, tiny_folder, tmp_path, monkeypatch):
                 visiting.result()
             between_steps(run, progress, *arguments)
 
-        monkeypatch.setattr(ViewerOptions, "announce", lambda _, door: doors.append(door))
+        monkeypatch.setattr("tilesplat.scripts.flags.viewer.announce", viewers.append)
         monkeypatch.setattr(live.LiveRun, "between_steps", lingering)
         monkeypatch.setattr(live, "MOVING_SHARE", 10)  # only to be quick
         with ThreadPoolExecutor() as pool, ExitStack() as stack:
@@ -105,7 +104,7 @@ def test_a_page_is_left_with_the_finished_scene(watch, tmp_path, monkeypatch):
     result = watch({1: lambda page: pages.append(page) or page.says("left")}, "--steps", 40)
     assert result.code == 0
     pages[0].says("Step 40 · ended.*view-scene")
-    with serving(source_of(tmp_path / "run")) as door, Visitor(door.url) as later:
+    with serving(source_of(tmp_path / "run")) as access, Visitor(access.url) as later:
         assert alike(pages[0].sharp(), later.sharp())
 
 
@@ -121,7 +120,7 @@ def test_a_run_on_several_workers_is_watched_paused_and_saved(watch, tmp_path):
 
     assert watch({30: save}, "--steps", 50, "--workers", 2).code == 0
     saved = source_of(tmp_path / "run/scene-step-30.ply")
-    with serving(saved) as door, Visitor(door.url) as later:
+    with serving(saved) as access, Visitor(access.url) as later:
         assert alike(seen[0], later.sharp())
 
 
@@ -183,7 +182,7 @@ def test_the_viewer_keeps_to_its_share_of_the_time(
 
     monkeypatch.setattr(live, "time", clock)
     trainer = Trainer(tiny, Settings(steps=1), backend=CpuBackend())
-    run = live.LiveRun(trainer, tmp_path / "scene.ply", print, print)
+    run = live.LiveRun(trainer, tmp_path / "scene.ply", None)
     monkeypatch.setattr(run, "_refresh", lambda _: draw())
     studio = SimpleNamespace(watched=watched, due_at=0 if moving else np.inf, serve=draw)
     for step in range(20_000):
@@ -195,7 +194,7 @@ def test_the_viewer_keeps_to_its_share_of_the_time(
 def test_the_plotted_psnr_is_that_of_the_evaluation(tiny, tmp_path):
     trainer = Trainer(tiny, Settings(steps=40), backend=CpuBackend())
     list(trainer.steps())
-    run = live.LiveRun(trainer, tmp_path / "scene.ply", print, print)
+    run = live.LiveRun(trainer, tmp_path / "scene.ply", None)
     run.end(SimpleNamespace(watched=True, refresh=list, serve=list, settle=abs))
     assert run.scores.latest == (40, pytest.approx(score(run.renderer, tiny.views[0]).psnr))
 

@@ -8,9 +8,9 @@ import pytest
 from tilesplat.codec import read_scene, write_scene
 from tilesplat.codec.mesh.formats import write_mesh
 from tilesplat.codec.mesh.placement import Placement
-from tilesplat.scripts.opening.mesh import open_mesh
-from tilesplat.scripts.opening.scene import open_to_draw
-from tilesplat.splat.mesh.drawing import MeshRenderer
+from tilesplat.codec.opening import open_to_draw
+from tilesplat.splat.mesh.renderer import MeshRenderer
+from tilesplat.viewer.serving import open_mesh
 
 from support.meshes import cube
 from support.studio import Visitor, serving, source_of
@@ -23,8 +23,8 @@ BOX = cube((0, 0, 0.4), 0.9, (1, 0, 1))
 
 def test_the_controls_change_only_the_mesh_s_pixels(finished_run):
     with (
-        serving(source_of(finished_run), mesh=MeshRenderer(BOX)) as door,
-        Visitor(door.url) as page,
+        serving(source_of(finished_run), mesh=MeshRenderer(BOX)) as access,
+        Visitor(access.url) as page,
     ):
         page.says("12 triangles, 8 vertices")
         shaded = page.sharp()
@@ -62,7 +62,7 @@ def test_a_survey_s_mesh_lands_on_its_scene_in_every_format(finished_run, tmp_pa
     placement = Placement((500_000.0, 4_100_000.0, 30.0), (0.6, 0.0, 0.8))
     scene = replace(read_scene(finished_run / "scene.ply"), origin=placement.origin)
     write_scene(tmp_path / "scene.ply", scene)
-    write_mesh(tmp_path / f"mesh{suffix}", BOX, placement)
+    write_mesh(tmp_path / f"mesh{suffix}", replace(BOX, **vars(placement)))
     opened = open_to_draw(tmp_path, None, None, "cpu")
     shown = open_mesh(tmp_path / f"mesh{suffix}", opened).mesh
     assert np.allclose(shown.vertices, BOX.vertices, rtol=0, atol=1e-6)

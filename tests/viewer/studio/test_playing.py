@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tilesplat.codec import read_scene
-from tilesplat.viewer.studio.playing import LONGEST_LEAP
+from tilesplat.viewer.studio.video import LONGEST_LEAP
 
 from support.playback import damaged, swirling, write_folder, write_video
 from support.studio import Visitor, alike, playing, serving
@@ -75,7 +75,7 @@ def test_lost_frames_are_passed_over_in_either_direction(video, tmp_path):
 def test_a_folder_is_scrubbed_cropped_and_stops_at_a_frame_that_cannot_be_read(tmp_path):
     frames = list(swirling(200, 1, 4))
     folder = write_folder(tmp_path / "run", frames)
-    with held(folder) as source, serving(source) as door, Visitor(door.url) as visitor:
+    with held(folder) as source, serving(source) as access, Visitor(access.url) as visitor:
         visitor.says("frame 0 ")  # the slider is sent before its handlers are attached
         visitor.set("Frame", 2)
         visitor.says("frame 2 ")

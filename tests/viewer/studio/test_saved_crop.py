@@ -20,7 +20,7 @@ def run(finished_run, tmp_path):
 
 
 def cropped(source, centre, size):
-    with serving(source) as door, Visitor(door.url) as page:
+    with serving(source) as access, Visitor(access.url) as page:
         page.set("Crop box", True)
         page.set("Size", [size] * 3)
         page.set("Centre", centre.tolist())

@@ -18,7 +18,7 @@ from tilesplat.splat import load_capture
 from tilesplat.splat.rendering.framing import centred_camera, field_of_view, look_at
 from tilesplat.viewer import pictures
 from tilesplat.viewer.camera_path import read_path
-from tilesplat.viewer.studio import saving, thinning
+from tilesplat.viewer.studio import adaptive, saving
 from tilesplat.viewer.studio.page import FRAMES_IN_FLIGHT, pivot_of
 
 from support.captures import make_model, write_colmap
@@ -38,8 +38,8 @@ def source(finished_run, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(source):
-    with serving(source) as door:
-        yield door.url
+    with serving(source) as access:
+        yield access.url
 
 
 @pytest.fixture
@@ -289,7 +289,7 @@ def test_names_are_text_and_a_lost_photo_is_explained(finished_run, tmp_path):
     entries = json.loads((run / "cameras.json").read_text())
     entries[0] |= {"img_name": MARKUP + "\udc80", "photo": "moved.png"}
     (run / "cameras.json").write_text(json.dumps(entries))
-    with serving(source_of(run)) as door, Visitor(door.url) as page:
+    with serving(source_of(run)) as access, Visitor(access.url) as page:
         page.sharp()
         page.press("Next")
         page.says("onerror.*cannot be shown: No such file")
@@ -305,17 +305,17 @@ def test_a_scene_of_any_scale_opens_the_same_and_an_empty_one_opens(finished_run
             log_scales = scene.log_scales + math.log(factor)
             scaled = replace(scene, means=scene.means * factor, log_scales=log_scales)
         write_scene(tmp_path / "a.ply", scaled)
-        with serving(source_of(tmp_path / "a.ply")) as door, Visitor(door.url) as page:
+        with serving(source_of(tmp_path / "a.ply")) as access, Visitor(access.url) as page:
             seen.append(page.sharp())
     assert seen[0].any()
     assert alike(seen[1], seen[0] * bool(scale))
 
 
 def test_a_packed_scene_is_thinned_shown_and_cropped(finished_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(thinning, "FEWEST_GAUSSIANS", 0)
+    monkeypatch.setattr(adaptive, "FEWEST_GAUSSIANS", 0)
     write_scene(tmp_path / "a.tsplat", read_scene(finished_run))
     source = source_of(tmp_path / "a.tsplat")
-    with serving(source) as door, Visitor(door.url, 800, 600) as page:
+    with serving(source) as access, Visitor(access.url, 800, 600) as page:
         page.shows(drawn(source, first_view(source, size=(800, 600))))
         assert page.arrivals[0].width < 800
         page.set("Show", "Gaussians per tile")

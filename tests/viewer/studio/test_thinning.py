@@ -9,7 +9,7 @@ from tilesplat.scripts.bench.generated_scene import generated_scene, orbit
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.rendering.renderer import Renderer
 from tilesplat.viewer.pictures import to_bytes
-from tilesplat.viewer.studio.thinning import FEWEST_GAUSSIANS, worth_drawing
+from tilesplat.viewer.studio.adaptive import FEWEST_GAUSSIANS, worth_drawing
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 
 from tilesplat.codec import write_cameras
 from tilesplat.codec.cameras_json import read_cameras
-from tilesplat.scripts.opening.held_out_photos import HeldOutPhotos
+from tilesplat.codec.mesh.fidelity import HeldOutPhotos
 from tilesplat.splat import load_capture
 
 from support.captures import write_colmap

@@ -2,31 +2,33 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from ...codec import VideoWriter
+from ...codec.opening import CamerasArgument
 from ...codec.video import records
 from ...codec.video.quantisation import DEFAULT_QUALITY, QUALITY_PER_HALVING
 from ...codec.video.records import DESCRIPTION_HEAD, Contents, read_contents
 from ...splat.errors import InputError
 from ...splat.io.atomic import scratch_folder
-from ...viewer.clip import Frames
-from ...viewer.player.site import VIDEO, Spliced
-from ..console.progress import Meter
-from ..opening.video import cameras_of, first_scene, frames_of
-from .conversion import cameras_to_fit
-from .location import Location
-from .presentation import Presentation
+from ..clip import Frames, cameras_of, first_scene, frames_of
+from .location import Location, Presentation
+from .site import VIDEO, Spliced
 
 # For a video that has to be coded a second time: steps of a quarter of the usual add little.
 RECODING_QUALITY = DEFAULT_QUALITY + 2 * QUALITY_PER_HALVING
 
 
 @contextmanager
-def shared_video(path: Path, cameras: Path | None, presentation: Presentation) -> Iterator[Spliced]:
+def player_video(
+    path: Path,
+    cameras: CamerasArgument,
+    presentation: Presentation,
+    on_progress: Callable[[int, int], object] | None,
+) -> Iterator[Spliced]:
     """A .tsvideo keeps its frames, unless they are to be moved, and its framing, unless it is
     given another."""
     with ExitStack() as stack:
@@ -36,32 +38,38 @@ def shared_video(path: Path, cameras: Path | None, presentation: Presentation) -
             size = os.fstat(file.fileno()).st_size
             return file, size, read_contents(video, file, size)
 
-        frames, named, notes = stack.enter_context(frames_of(path)), [], None
+        frames, fitted, notes = stack.enter_context(frames_of(path)), [], None
         scene, coded = first_scene(path, frames), None if path.is_dir() else opened(path)
         if coded and cameras is None and presentation.up is None:
             notes = coded[2].notes
         else:
             found = cameras_of(path, cameras, scene)
             found.announce()
-            named = found.named
-        framing = presentation.framing(scene, cameras_to_fit(named), notes)
+            fitted = found.for_fitting
+        framing = presentation.framing(scene, fitted, notes)
         location = presentation.location(scene, framing)
         if not coded or (location and location.is_in_positions):
             quality = RECODING_QUALITY if coded else DEFAULT_QUALITY
             target = stack.enter_context(scratch_folder()) / VIDEO
-            _encode(path, frames, target, quality, location)
+            _encode(path, frames, target, quality, location, on_progress)
             coded = opened(target)
         yield _with_notes(*coded, presentation.notes(scene, framing, location))
 
 
 def _encode(
-    source: Path, frames: Frames, path: Path, quality: float, location: Location | None
+    source: Path,
+    frames: Frames,
+    path: Path,
+    quality: float,
+    location: Location | None,
+    on_progress: Callable[[int, int], object] | None,
 ) -> None:
     try:
-        with VideoWriter(path, frames.fps, quality) as writer, Meter("Encoding") as meter:
+        with VideoWriter(path, frames.fps, quality) as writer:
             for number, frame in frames.numbered():
                 writer.write(location.removed_from(frame) if location else frame)
-                meter.count(number + 1, len(frames))
+                if on_progress:
+                    on_progress(number + 1, len(frames))
     except InputError as error:
         if error.source != path:
             raise
@@ -69,7 +77,7 @@ def _encode(
 
 
 def _with_notes(file: BinaryIO, size: int, contents: Contents, notes: bytes) -> Spliced:
-    """The frames' bytes, between new descriptions and an index that follows their move."""
+    """Returns the file with new metadata around its frames, and an index of their new offsets."""
 
     def record(kind: bytes, payload: bytes) -> bytes:
         records.write_record(written := io.BytesIO(), kind, contents.frames, 0, payload)
@@ -89,7 +97,7 @@ def _with_notes(file: BinaryIO, size: int, contents: Contents, notes: bytes) -> 
 
 
 def _end_of_frames(file: BinaryIO, size: int, last_key: int) -> int:
-    """Even in a damaged file, before the closing description, which has the old notes."""
+    """Returns where the frames end. Even in a damaged file, that is before the old metadata."""
     end = last_key
     for record in records.records_from(file, last_key):
         if record.kind not in (records.KEY, records.PREDICTED):

@@ -1,31 +1,32 @@
-"""Which cameras `render-scene` draws from, and what their files are called."""
+"""Which cameras `render_scene` draws from, and what their files are called."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
-from ...codec.video.frame_files import frame_stem
-from ...raster.records import MAX_IMAGE_SIDE
-from ...splat.camera import Camera, downscaled_size
-from ...splat.datasets.files import PHOTO_SUFFIXES
-from ...splat.errors import InputError
-from ...splat.io.memory import require_room
-from ...splat.rendering.evaluation import shows_anything
-from ...splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
-from ...viewer.camera_path import read_path
-from ...viewer.pictures import on_canvas
-from ..commands.render_scene import ORBIT_SECONDS, RenderOptions
-from ..console.progress import say
-from ..flags.frame_range import frames_within
-from ..opening.scene import OpenedScene
-from ..opening.video import OpenedVideo
+from ..codec.opening import OpenedScene
+from ..codec.video.folders import frames_within
+from ..codec.video.frame_files import frame_stem
+from ..raster.records import MAX_IMAGE_SIDE
+from ..splat.camera import Camera, downscaled_size
+from ..splat.datasets.files import PHOTO_SUFFIXES
+from ..splat.errors import InputError, argument
+from ..splat.gaussians import Vector
+from ..splat.io.memory import require_room
+from ..splat.rendering.evaluation import shows_anything
+from ..splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
+from .camera_path import read_path
+from .clip import OpenedVideo
+from .pictures import on_canvas
 
+FPS, ORBIT_SECONDS = 30.0, 6  # unless they are given
 MAX_VIDEO_SIDE = 16384  # H.264 encoders go no further
 BYTES_PER_PIXEL = 42  # measured: the picture as floats, twice, and the bytes of those being saved
-DEPTH_BYTES_PER_PIXEL = 36  # more, with --depth
-# Whoever names one of these wants a file, and would not thank us for a folder of that name.
+DEPTH_BYTES_PER_PIXEL = 36  # more, with depth
+# An output with one of these extensions is meant as a file, so no folder of that name is made.
 _UNWRITTEN = {*PHOTO_SUFFIXES, ".gif", ".exr", ".mov", ".mkv", ".avi", ".webm", ".m4v"}
 
 
@@ -40,9 +41,26 @@ class Medium(Enum):
         if suffix in (".png", ".mp4"):
             return Medium.PICTURE if suffix == ".png" else Medium.VIDEO
         if suffix in _UNWRITTEN:
-            remedy = "Give -o a folder, or a name that ends in .mp4 or .png."
+            remedy = f"Give {argument('output')} a folder, or a name that ends in .mp4 or .png."
             raise InputError(output, f"writing {suffix} is not supported.", remedy)
         return Medium.FOLDER
+
+
+@dataclass(frozen=True)
+class RenderOptions:
+    """The arguments of `render_scene`, once they are checked."""
+
+    output: Path
+    has_cameras: bool  # whether the caller gave any
+    orbit: bool
+    path: Path | None
+    depth: bool
+    size: tuple[int, int] | None
+    downscale: float
+    frames: int | None  # how many pictures, of an orbit or a path
+    span: slice | range | None  # which frames, of a video
+    fps: float
+    background: Vector | None
 
 
 @dataclass(frozen=True)
@@ -55,20 +73,20 @@ class Shot:
 def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> list[Shot]:
     if isinstance(opened, OpenedVideo):
         shots = _video_shots(options, opened, medium)
-    elif options.span:
-        cause = f"A:B chooses frames of a splat video, and {opened.file.name} is one scene."
-        raise InputError("--frames", cause, "Give a count, for an orbit or a path.")
+    elif options.span is not None:
+        cause = f"a range chooses frames of a splat video, and {opened.file.name} is one scene."
+        raise InputError(argument("frames"), cause, "Give a count, for an orbit or a path.")
     else:
         shots = _still_shots(options, opened, medium)
     cameras = [shot.camera for shot in shots]
     if medium is Medium.PICTURE and len(cameras) > 1:
         cause = f"one PNG cannot hold {len(cameras)} pictures."
-        raise InputError(options.output, cause, "Give -o a folder, or an .mp4.")
+        raise InputError(options.output, cause, f"Give {argument('output')} a folder, or an .mp4.")
     cameras = [_downscaled(camera, options.downscale) for camera in cameras]
     if medium is Medium.VIDEO:
         cameras = _of_one_even_size(cameras)
     longest = MAX_VIDEO_SIDE if medium is Medium.VIDEO else MAX_IMAGE_SIDE
-    remedy = "Give a smaller --size, or a larger --downscale."
+    remedy = f"Give a smaller {argument('size')}, or a larger {argument('downscale')}."
     for width, height in {(camera.width, camera.height) for camera in cameras}:
         if max(width, height) > longest:
             cause = f"a side would be longer than {longest:,} pixels."
@@ -85,20 +103,22 @@ def _still_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) ->
 
 
 def _video_shots(options: RenderOptions, video: OpenedVideo, medium: Medium) -> list[Shot]:
-    """A picture of each frame. An orbit or a path is spread over them all."""
+    """Plans a picture of each frame. An orbit or a path is spread over them all."""
     if options.frames:
-        remedy = f"For the first {options.frames:,}, write 0:{options.frames}."
-        raise InputError("--frames", "of a splat video, it is a range.", remedy)
+        remedy = f"For the first {options.frames:,}, give the range 0:{options.frames}."
+        raise InputError(argument("frames"), "for a splat video, it is a range.", remedy)
     unasked = slice(1) if medium is Medium.PICTURE else slice(None)
-    numbers = frames_within(options.span or unasked, len(video.clip), video.file)
+    numbers = frames_within(
+        unasked if options.span is None else options.span, len(video.clip), video.file
+    )
     if options.orbit or options.path:
-        if len(numbers) == 1:  # time stands still, and the flight takes its own
+        if len(numbers) == 1:  # time stands still, and the camera path keeps its own length
             shots = _still_shots(options, video, medium)
             return [replace(shot, frame=numbers[0]) for shot in shots]
         cameras, _ = _cameras(replace(options, frames=len(numbers)), video, medium)
         return [Shot(frame_stem(n), camera, n) for n, camera in zip(numbers, cameras, strict=True)]
     views = _still_shots(options, video, Medium.PICTURE)
-    folders = [f"{view.stem}/" if options.cameras else "" for view in views]
+    folders = [f"{view.stem}/" if options.has_cameras else "" for view in views]
     shots = [
         Shot(folder + frame_stem(number), view.camera, number)
         for folder, view in zip(folders, views, strict=True)
@@ -109,7 +129,7 @@ def _video_shots(options: RenderOptions, video: OpenedVideo, medium: Medium) -> 
 
 
 def file_stems(photo_names: Sequence[str]) -> list[str]:
-    """The names without their extensions, unless two would then be one, as a.jpg and a.png."""
+    """Returns the names without extensions, unless two would collide, as a.jpg and a.png do."""
     paths = [_inside(name) for name in photo_names]
     stems: dict[int, str] = {}
     taken: set[str] = set()
@@ -144,15 +164,16 @@ def _cameras(
         cameras = [_with_size(camera, size) if size else camera for camera in cameras]
         _refuse_blind(options.path, cameras, opened)
         return cameras, None
-    if options.orbit or (medium is Medium.VIDEO and not options.cameras):
+    if options.orbit or (medium is Medium.VIDEO and not options.has_cameras):
         frames = options.frames or max(1, round(ORBIT_SECONDS * options.fps))
         return orbit(opened.framing, frames, *size or (WIDTH, HEIGHT)), None
     if options.frames is not None:
-        raise InputError("--frames", "it is for an orbit or a path.", "Add --orbit, or drop it.")
-    if medium is Medium.PICTURE and not options.cameras:
+        remedy = f"Add {argument('orbit', True)}, or drop it."
+        raise InputError(argument("frames"), "it is for an orbit or a path.", remedy)
+    if medium is Medium.PICTURE and not options.has_cameras:
         return [_with_size(opened.framing.home, size or (WIDTH, HEIGHT))], None
     if not opened.cameras:
-        remedy = "Give --orbit, --path FILE or --cameras CAPTURE."
+        remedy = f"Give {argument('orbit', True)}, {argument('path')} or {argument('cameras')}."
         raise InputError(opened.file, "it has no cameras.json of its own to draw from.", remedy)
     cameras = [on_canvas(one.camera, *size) if size else one.camera for one in opened.cameras]
     return cameras, file_stems([one.name for one in opened.cameras])
@@ -176,7 +197,7 @@ def _downscaled(camera: Camera, factor: float) -> Camera:
     size = downscaled_size(camera.width, camera.height, factor)
     if min(size) < 1:
         cause = f"{camera.width}x{camera.height} is too small to divide by {factor:g}."
-        raise InputError("--downscale", cause, "Use a smaller factor.")
+        raise InputError(argument("downscale"), cause, "Use a smaller factor.")
     return camera.resized(*size)
 
 
@@ -184,5 +205,6 @@ def _of_one_even_size(cameras: list[Camera]) -> list[Camera]:
     width, height = cameras[0].width, cameras[0].height
     even = {"width": width + width % 2, "height": height + height % 2}
     if width % 2 or height % 2:
-        say(f"note: An MP4 needs even sides, so {width}x{height} is widened by a pixel.")
+        message = f"An MP4 needs even sides, so {width}x{height} is widened by a pixel."
+        warnings.warn(message, stacklevel=2)
     return [replace(on_canvas(camera, width, height), **even) for camera in cameras]

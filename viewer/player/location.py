@@ -1,20 +1,26 @@
-"""Taking a survey's place on the Earth out of a scene, and leaving its picture as it is."""
+"""What the player's visitors are told besides the Gaussians: how to show the scene, but not where
+on the Earth a survey lies."""
 
 import math
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ...codec.interchange.arrays import OPAQUE_LOGIT
+from ...codec.tsplat.metadata import encode_metadata, stored_framing
 from ...splat.camera import Camera
-from ...splat.gaussians import Gaussians, Vector
-from ...splat.rendering.framing import Framing
+from ...splat.errors import argument
+from ...splat.gaussians import DETAILS, Gaussians, Vector
+from ...splat.rendering.framing import Framing, frame_scene, shows_scene
 from ...splat.rendering.subject import reach, sample_of
 from ...splat.scene import Scene
 from ...splat.transform import transformed
 
-# A solver puts zero amid the scene. Positions are a map's if zero is many of the scene's radii
-# away, or merely outside it and as far as only a map's numbers go.
+# A pose solver puts zero inside the scene. So positions are map coordinates if zero is many of the
+# scene's radii away, or if it is outside the scene and as far away as only map coordinates are.
 REMOTE_RADII, OUTSIDE_RADII, MAP_SIZED = 20, 2, 1e4
 AT_ZERO = 1e-3  # of the distance to it: room for what an earlier compression did
 EARTH_RADII = 6.35e6, 6.39e6  # metres, from the poles to above the highest summit
@@ -23,12 +29,12 @@ UPRIGHT = math.cos(math.radians(5))  # up along z is a map projection's, whateve
 
 @dataclass(frozen=True, eq=False)
 class Location:
-    """What tells where a scene is."""
+    """All that reveals where a scene lies, and how to remove it with the picture unchanged."""
 
     origin: Vector
     shift: np.ndarray  # [3]: where the positions themselves lie, or zero
-    # [3, 3], to east, north and up, for coordinates about the Earth's centre. In those, the way
-    # that the ground faces is a latitude and a longitude.
+    # [3, 3], from Earth-centred (ECEF) axes to east, north and up. In ECEF, the ground's normal
+    # gives away the latitude and the longitude.
     turn: np.ndarray | None
 
     @staticmethod
@@ -45,7 +51,7 @@ class Location:
 
     @property
     def is_in_positions(self) -> bool:
-        """If not, it is enough to leave out the origin."""
+        """Whether the Gaussians must move. If not, it is enough to leave out the origin."""
         return bool(self.shift.any()) or self.turn is not None
 
     @property
@@ -93,3 +99,41 @@ def _local_axes(place: np.ndarray) -> np.ndarray:
     longitude = math.atan2(up[1], up[0])
     east = np.array([-math.sin(longitude), math.cos(longitude), 0.0])
     return np.array([east, np.cross(up, east), up])
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """Makes the metadata of a published file."""
+
+    up: Vector | None
+    keep_coordinates: bool
+
+    def framing(self, scene: Scene, cameras: Sequence[Camera], notes: bytes | None) -> Framing:
+        """Prefers the framing in `notes`, which is the metadata of a file that is coded already."""
+        stored = stored_framing(notes) if notes and self.up is None else None
+        if stored and shows_scene(stored.home, scene):
+            return stored
+        return frame_scene(scene, cameras, self.up)
+
+    def location(self, scene: Scene, framing: Framing) -> Location | None:
+        """Returns the location that must be removed, if there is one."""
+        if self.keep_coordinates or not (location := Location.of(scene, framing)).is_known:
+            return None
+        keep = argument("keep_coordinates", True)
+        warnings.warn(f"the survey's coordinates are left out. {keep} shares them.", stacklevel=2)
+        return location
+
+    def notes(self, scene: Scene, framing: Framing, location: Location | None) -> bytes:
+        """Returns new metadata, so that nothing else in a file's own metadata is passed on."""
+        bare = _empty_like(scene)
+        if self.up is not None:
+            bare = replace(bare, up=self.up, home=framing.home)
+        if location:
+            bare, framing = location.removed_from(bare), location.framing(framing)
+        return encode_metadata(bare, framing)
+
+
+def _empty_like(scene: Scene) -> Gaussians:
+    shapes = (0, 3), (0, 4), (0, 3), (0,), (0, 1, 3)
+    tensors = (torch.zeros(shape, dtype=torch.float32, device="cpu") for shape in shapes)
+    return Gaussians(*tensors, **{name: getattr(scene, name) for name in DETAILS})

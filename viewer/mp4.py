@@ -1,4 +1,4 @@
-"""H.264 in an MP4 that browsers, phones and editors play."""
+"""Writing H.264 in an MP4 that browsers, phones and editors play."""
 
 import errno
 import os
@@ -12,9 +12,9 @@ from typing import cast
 import imageio_ffmpeg
 import numpy as np
 
-from ...splat.errors import InputError
-from ...splat.io.atomic.writing import NO_ROOM
-from ...splat.io.shell import deaf_to_ctrl_c
+from ..splat.errors import InputError, argument
+from ..splat.io.atomic.writing import NO_ROOM
+from ..splat.io.shell import deaf_to_ctrl_c
 
 # Untagged video is shown with shifted colours. The index goes first, so that it streams.
 _SETTINGS = (
@@ -26,11 +26,11 @@ _SETTINGS = (
 
 @contextmanager
 def mp4_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yields what to call with each frame. All have one size, with even sides."""
+    """Yields a function that appends a frame. All frames must have one size, with even sides."""
     try:
         program = imageio_ffmpeg.get_ffmpeg_exe()
     except RuntimeError as error:
-        remedy = "Install ffmpeg, or give -o a folder for PNGs."
+        remedy = f"Install ffmpeg, or give {argument('output')} a folder for PNGs."
         raise InputError(path.name, "no ffmpeg was found to write it.", remedy) from error
     process: subprocess.Popen[bytes] | None = None
 
@@ -54,18 +54,9 @@ def mp4_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]
 def _encoder(
     program: str, path: Path, fps: float, shape: tuple[int, ...]
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Ctrl-C is ours to act on. It ends when its input does."""
-    command = [
-        program,
-        "-y",
-        "-xerror",
-        "-loglevel",
-        "error",
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "rgb24",
-    ]
+    """Starts ffmpeg, which ignores Ctrl-C and ends when its input does."""
+    command = [program, "-y", "-xerror", "-loglevel", "error"]
+    command += ["-f", "rawvideo", "-pix_fmt", "rgb24"]
     command += ["-s", f"{shape[1]}x{shape[0]}", "-r", str(Fraction(fps).limit_denominator())]
     command += ["-i", "-", *_SETTINGS.split(), "-f", "mp4", f"file:{path}"]
     pipe = subprocess.PIPE

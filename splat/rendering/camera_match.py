@@ -34,7 +34,7 @@ MATCHING, UNRELATED = 0.25, 0.1
 NEIGHBOURS, ON_SURFACES, OFF_SURFACES = 8, 0.3, 0.5
 
 
-class Sighting:
+class Visibility:
     """Which of a scene's Gaussians each camera has before it."""
 
     def __init__(self, points: np.ndarray, cameras: Sequence[Camera]) -> None:
@@ -78,7 +78,7 @@ class Sighting:
 
 
 def looks_like_photos(
-    renderer: Renderer, sighting: Sighting, photos: Iterable[tuple[int, np.ndarray]]
+    renderer: Renderer, visibility: Visibility, photos: Iterable[tuple[int, np.ndarray]]
 ) -> bool | None:
     """`photos` are pixels [H, W, 3 or 4] at their cameras' sizes, by the cameras' indices.
 
@@ -86,7 +86,7 @@ def looks_like_photos(
     away may hide that part in some photos, so the better half decide.
     """
     found = [
-        _edge_correlation(renderer, sighting.cameras[index], sighting.window(index), pixels)
+        _edge_correlation(renderer, visibility.cameras[index], visibility.window(index), pixels)
         for index, pixels in photos
     ]
     if not (known := [value for value in found if value is not None]):

@@ -2,22 +2,22 @@
 
 import pytest
 
-from tilesplat.viewer.studio.pace import FEWEST_PIXELS, Pace
+from tilesplat.viewer.studio.adaptive import FEWEST_PIXELS, AdaptiveResolution
 
 FULL, TARGET = 1920 * 1080, 0.025
 
 
 def settled(fixed, full_frame, delivery=lambda pixels: 0.01):
     """The pixels and the seconds of a moving frame."""
-    pace = Pace()
-    pace.drew_full(FULL, fixed + full_frame)
-    pace.delivered(0.01)
+    resolution = AdaptiveResolution()
+    resolution.drew_full(FULL, fixed + full_frame)
+    resolution.delivered(0.01)
     history = []
     for _ in range(60):
-        width, height = pace.size(1920, 1080)
+        width, height = resolution.size(1920, 1080)
         seconds = fixed + full_frame * width * height / FULL
-        pace.drew_moving(width * height, seconds, TARGET)
-        pace.delivered(delivery(width * height))
+        resolution.drew_moving(width * height, seconds, TARGET)
+        resolution.delivered(delivery(width * height))
         history.append((width * height, seconds))
     return max(history[30:])
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tilesplat.splat import InputError
-from tilesplat.splat.mesh.toolkit import load_open3d
+from tilesplat.splat.mesh.open3d_loader import load_open3d
 
 
 @pytest.mark.parametrize(

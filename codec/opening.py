@@ -1,0 +1,255 @@
+"""Opening a scene for drawing: reading it, finding its cameras, and framing it."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import compress, islice
+from pathlib import Path
+
+import numpy as np
+
+from ..splat.backends.registry import get_backend
+from ..splat.camera import Camera
+from ..splat.datasets.capture import View
+from ..splat.datasets.images.decode import UnreadableImageError
+from ..splat.datasets.images.resize import resize_area
+from ..splat.datasets.images.views import view_pixels
+from ..splat.errors import InputError, argument
+from ..splat.gaussians import Gaussians, Vector
+from ..splat.io.memory import memory_errors
+from ..splat.notes import amount, status
+from ..splat.rendering.camera_match import SEEN_SHARE, Visibility, lies_on, looks_like_photos
+from ..splat.rendering.evaluation import shows_anything
+from ..splat.rendering.framing import Framing, frame_scene, is_generated, near_plane_at
+from ..splat.rendering.render import RendererSource, require_cameras, require_gaussians
+from ..splat.rendering.renderer import Renderer
+from ..splat.rendering.subject import sample_of
+from ..splat.scene import Scene
+from .cameras_json import (
+    NamedCamera,
+    cameras_beside,
+    given_cameras,
+    read_cameras_json,
+)
+from .formats import find_scene, last_iteration, open_scene, read_in_pieces
+
+COMPARED_PHOTOS = 6
+PHOTO_PIXELS = 1024 * 1024  # enough to find a small crop in
+
+
+# What stands for the file of a scene that has none, in messages and in the names of new files.
+IN_MEMORY = Path("scene")
+
+SceneArgument = Gaussians | str | os.PathLike[str]
+CamerasArgument = str | os.PathLike[str] | Sequence[Camera | View | NamedCamera] | None
+
+
+class _ForeignError(InputError):
+    """The cameras can be read, but they belong to another scene."""
+
+
+@dataclass(frozen=True)
+class SceneCameras:
+    named: list[NamedCamera]
+    source: Path | None = None  # None unless they were read from a file or a capture
+
+    def announce(self) -> None:
+        """Call it once the rest of the input has passed, so that a refusal stands alone."""
+        if self.source:
+            status.info("Using %s from %s", amount(len(self.named), "camera"), self.source)
+
+    @property
+    def cameras(self) -> list[Camera]:
+        return [one.camera for one in self.named]
+
+    @property
+    def for_fitting(self) -> list[Camera]:
+        """Held-out cameras are left out, so that they can score the result."""
+        return [one.camera for one in self.named if not one.held_out] or self.cameras
+
+
+@dataclass(frozen=True)
+class OpenedScene:
+    file: Path
+    renderer: Renderer
+    framing: Framing
+    found: SceneCameras
+
+    @property
+    def cameras(self) -> list[NamedCamera]:
+        return self.found.named
+
+
+def file_of(scene: SceneArgument) -> Path:
+    if isinstance(scene, str | os.PathLike):
+        return find_scene(scene)
+    require_gaussians(scene)
+    return IN_MEMORY
+
+
+def open_to_draw(
+    scene: SceneArgument, cameras: CamerasArgument, up: Vector | None, backend: str | RendererSource
+) -> OpenedScene:
+    """A .tsplat stays packed, and a scene that goes to a cluster is read in pieces."""
+    with memory_errors():
+        if isinstance(backend, str):
+            chosen, file = get_backend(backend), file_of(scene)
+            held = scene if isinstance(scene, Gaussians) else open_scene(file)
+            found, renderer_of = cameras_for(held, file, cameras), partial(Renderer, held, chosen)
+        else:
+            file = file_of(scene)
+            pieces = scene if isinstance(scene, Gaussians) else read_in_pieces(file)
+            if not len(pieces):
+                cause = "it holds no Gaussians to share out."
+                raise InputError(file, cause, "Choose another scene.")
+            shards = backend.renderer(pieces)
+            held, renderer_of = shards.scene, partial(backend.with_near_plane, shards)
+            found = cameras_for(held, file, cameras, renderer_of=renderer_of)
+        framing = frame_scene(held, found.cameras, up)
+        return OpenedScene(file, renderer_of(framing.near_plane), framing, found)
+
+
+def cameras_for(
+    scene: Scene,
+    file: Path,
+    given: CamerasArgument,
+    *,
+    quiet: bool = False,
+    moving: bool = False,
+    renderer_of: Callable[[float], Renderer] | None = None,
+) -> SceneCameras:
+    """Returns the `given` cameras, or else those beside `file` if they belong to the scene.
+
+    Unless `quiet`, a warning says why any were passed over. `moving` is for a video's first frame,
+    and keeps cameras that do not see it. `renderer_of` takes a near plane, and is for a scene that
+    this process does not hold.
+    """
+    renderer_of = renderer_of or partial(Renderer, scene, get_backend("cpu"))
+    if isinstance(given, str | os.PathLike):
+        source, named = given_cameras(Path(given).expanduser(), scene.origin)
+        if len(scene) and (doubt := _Match(scene, named, renderer_of).check_given(file, source)):
+            status.warning("warning: %s may not belong to %s: %s.", source, file.name, doubt)
+        return SceneCameras(named, source)
+    if given is not None:
+        require_cameras(given)
+        return SceneCameras([NamedCamera.of(one, index) for index, one in enumerate(given)])
+    if file is IN_MEMORY or (source := cameras_beside(file)) is None:
+        return SceneCameras([])
+    try:
+        match = _Match(scene, named := read_cameras_json(source), renderer_of)
+        if objection := match.check_found(file, source):
+            cause = f"it does not seem to belong to {file.name}: {objection}."
+            remedy = f"To use it all the same, name it with {argument('cameras')}."
+            raise _ForeignError(source, cause, remedy)
+    except InputError as error:  # nobody asked for the file, so it must not stop the work
+        if not quiet:
+            remedy = f" {error.remedy}" if isinstance(error, _ForeignError) else ""
+            message = f"{error.source}: {error.cause} Going on without it.{remedy}"
+            warnings.warn(message, stacklevel=2)
+        return SceneCameras([])
+    seeing = named if moving else list(compress(named, match.seeing))
+    if (blind := len(named) - len(seeing)) and not quiet:
+        message = f"{source}: left out {amount(blind, 'camera')} with none of the scene in view."
+        warnings.warn(message, stacklevel=2)
+    return SceneCameras(seeing, source)
+
+
+def _scene_of_run(folder: Path, other: Path) -> Path | None:
+    """Finds the scene that was trained in `folder`, unless `other` is that or an earlier save."""
+    if other.match("point_cloud/iteration_*/point_cloud.ply"):
+        return None
+    scene = folder / "scene.ply"
+    scene = scene if scene.is_file() else last_iteration(folder)
+    return scene if scene and scene.resolve() != other.resolve() else None
+
+
+class _Match:
+    """Tests whether some cameras belong to a scene. A test runs only if cheaper ones can't tell."""
+
+    def __init__(
+        self, scene: Scene, named: list[NamedCamera], renderer_of: Callable[[float], Renderer]
+    ) -> None:
+        self._scene, self._named, self._renderer_of = scene, named, renderer_of
+        cameras = [one.camera.within(PHOTO_PIXELS) for one in named]
+        self._visibility = Visibility(sample_of(scene).points, cameras)
+
+    @cached_property
+    def seeing(self) -> list[bool]:
+        """Whether each camera sees anything, even if only large Gaussians centred out of view."""
+        pairs = zip(self._visibility.counts, self._visibility.cameras, strict=True)
+        return [bool(count) or shows_anything(self._renderer, camera) for count, camera in pairs]
+
+    def check_given(self, file: Path, source: Path) -> str | None:
+        """Refuses cameras that see nothing. Returns a reason to doubt any others, or None."""
+        if not self._visibility.counts.any() and not any(self.seeing):
+            cause = f"none of its cameras sees anything of {file}."
+            remedy = "Give the cameras that the scene was trained from, or leave"
+            remedy += f" {argument('cameras')} out."
+            raise InputError(source, cause, remedy)
+        if not self._has_first_view() and self._looks_like_photos() is False:
+            return "the scene does not look like its photos"
+        return None
+
+    def check_found(self, file: Path, source: Path) -> str | None:
+        """Returns why they are not the scene's, if they are not."""
+        visibility, home = self._visibility, self._scene.home
+        if not visibility.counts.any():
+            return "its cameras do not look at the scene"
+        if self._has_first_view() or (alike := self._looks_like_photos()):
+            return None
+        original = _scene_of_run(source.parent, file)
+        copied = self._is_copy_of(original) if original else None
+        if copied:
+            return None
+        if alike is False:
+            return "the scene does not look like its photos"
+        if original and copied is False:
+            return f"it goes with {original.name}, which is another scene"
+        if home and not is_generated(home):
+            return "the scene's first view is none of its cameras"
+        if visibility.seen_share < SEEN_SHARE:
+            return f"{1 - visibility.seen_share:.0%} of the Gaussians are outside all its views"
+        return "the scene fills little of its views" if visibility.is_small else None
+
+    @cached_property
+    def _renderer(self) -> Renderer:
+        return self._renderer_of(near_plane_at(self._visibility.distance))
+
+    def _has_first_view(self) -> bool:
+        """Training records one of its cameras in the scene, and most formats keep it."""
+        return self._scene.home is not None and self._visibility.includes(self._scene.home)
+
+    def _looks_like_photos(self) -> bool | None:
+        photos = islice(self._photos(), COMPARED_PHOTOS)
+        return looks_like_photos(self._renderer, self._visibility, photos)
+
+    def _photos(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields photos in a random order, from the cameras that see the most."""
+        counts = self._visibility.counts
+        best = np.flatnonzero((counts > 0) & (counts >= np.median(counts)))
+        for index in np.random.default_rng(0).permutation(best)[: 4 * COMPARED_PHOTOS].tolist():
+            named, shrunk = self._named[index], self._visibility.cameras[index]
+            if named.photo and named.photo.is_file():
+                size = named.camera.width, named.camera.height
+                with suppress(UnreadableImageError, InputError, OSError):
+                    pixels = view_pixels(named.photo, size, named.virtual_camera, max(size))
+                    yield index, resize_area(pixels, shrunk.width, shrunk.height)
+
+    def _is_copy_of(self, original: Path) -> bool | None:
+        """Returns None if it cannot tell, or if the cameras are not the original's either."""
+        means, home = [], None
+        try:
+            for piece in read_in_pieces(original).pieces():
+                means.append(piece.means.numpy().copy())
+                home = piece.home
+        except (InputError, OSError):
+            return None
+        if not means:
+            return None
+        points = np.concatenate(means)
+        theirs = Visibility(points, self._visibility.cameras)
+        owns = theirs.includes(home) if home else theirs.seen_share >= SEEN_SHARE
+        return lies_on(self._visibility.points, points) if owns and not theirs.is_small else None

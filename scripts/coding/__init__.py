@@ -1,1 +1,0 @@
-"""Converting scenes, coding videos, and readying either for the player."""

@@ -1,1 +1,0 @@
-"""What `render-scene` does."""

@@ -1,1 +1,0 @@
-"""What `mesh-scene` does."""

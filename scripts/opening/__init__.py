@@ -1,1 +1,0 @@
-"""Finished results, opened with all that it takes to draw them."""

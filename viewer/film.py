@@ -1,0 +1,243 @@
+"""`render_scene`: drawing a scene or a splat video to PNGs or an MP4."""
+
+import io
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import groupby, repeat
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..codec.opening import CamerasArgument, OpenedScene, SceneArgument
+from ..codec.video.frame_files import frame_stem
+from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
+from ..splat.errors import InputError, argument, require_within
+from ..splat.gaussians import Vector
+from ..splat.io.memory import memory_errors
+from ..splat.io.staging import staged
+from ..splat.notes import status
+from ..splat.rendering.framing import three_numbers, unit_up
+from ..splat.rendering.render import RendererSource
+from ..splat.rendering.renderer import Renderer
+from .clip import OpenedVideo, open_source
+from .mp4 import mp4_writer
+from .pictures import depth_picture, depth_range, to_bytes
+from .shots import FPS, Medium, RenderOptions, Shot, plan_shots
+
+RANGE_VIEWS, RANGE_SIDE = 8, 128  # small views that settle one scale for all depth pictures
+PNG_THREADS = 4  # compressing takes longer than drawing
+PNG_LEVEL = 3
+MAX_FPS, MAX_FRAMES = 1000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Drawn:
+    shot: int
+    color: np.ndarray  # [H, W, 3] uint8
+    depth_colors: np.ndarray | None = None
+    depth: np.ndarray | None = None  # [H, W] float32
+
+
+@dataclass(frozen=True)
+class RenderSummary:
+    pictures: int
+    sizes: set[tuple[int, int]]
+
+
+def render_scene(
+    scene: SceneArgument,
+    output: str | os.PathLike[str],
+    *,
+    cameras: CamerasArgument = None,
+    orbit: bool = False,
+    path: str | os.PathLike[str] | None = None,
+    depth: bool = False,
+    size: tuple[int, int] | None = None,
+    downscale: float = 1.0,
+    frames: int | slice | range | None = None,
+    fps: float | None = None,
+    background: Vector | None = None,
+    up: Vector | None = None,
+    backend: str | RendererSource = "auto",
+    overwrite: bool = False,
+    on_progress: Callable[[int, int], object] | None = None,
+) -> RenderSummary:
+    """Draws a scene or a splat video to a folder of PNGs, an .mp4, or one .png.
+
+    The keywords are the flags of `render-scene`. `frames` is a count for an orbit or a path, or a
+    range of a video's frames. The files appear together at the end, or not at all.
+    """
+    if path is not None and (orbit or cameras is not None):
+        cause = f"it and {argument('orbit' if orbit else 'cameras')} both say where to look."
+        raise InputError(argument("path"), cause, "Give one of them.")
+    count, span = (None, frames) if isinstance(frames, slice | range) else (frames, None)
+    _check_numbers(downscale, count, fps, size)
+    if background is not None:
+        for channel in (background := three_numbers("background", background)):
+            require_within("background", channel, 0, 1)
+    with open_source(scene, cameras, unit_up(up), backend) as opened:
+        options = RenderOptions(
+            output=Path(output).expanduser(),
+            has_cameras=cameras is not None,
+            orbit=orbit,
+            path=None if path is None else Path(path).expanduser(),
+            depth=depth,
+            size=size,
+            downscale=downscale,
+            frames=count,
+            span=span,
+            fps=fps or (opened.clip.frames.fps if isinstance(opened, OpenedVideo) else FPS),
+            background=background,
+        )
+        return _render(opened, options, overwrite, on_progress or (lambda *_: None))
+
+
+def _check_numbers(
+    downscale: float, frames: int | None, fps: float | None, size: tuple[int, int] | None
+) -> None:
+    require_within("downscale", downscale, 1)
+    if frames is not None:
+        require_within("frames", frames, 1, MAX_FRAMES, whole=True)
+    if fps is not None:
+        require_within("fps", fps, 0.01, MAX_FPS)
+    if size is not None:
+        if not isinstance(size, tuple | list) or len(size) != 2:
+            cause = f"{size!r:.60} is not a width and a height."
+            raise InputError(argument("size"), cause, "Write it like (1920, 1080).")
+        for side in size:
+            require_within("size", side, 1, whole=True)
+
+
+def _render(
+    opened: OpenedScene,
+    options: RenderOptions,
+    overwrite: bool,
+    on_progress: Callable[[int, int], object],
+) -> RenderSummary:
+    output, medium = options.output, Medium.of(options.output)
+    shots = plan_shots(options, opened, medium)
+    folder = output if medium is Medium.FOLDER else output.parent
+    groups = _file_names(shots, medium, options)
+    names = [name for group in groups for name in group]
+    _refuse_photos(opened, folder, names)
+    count = len(shots)
+    with staged(folder, names, overwrite) as stage, memory_errors():
+        opened.found.announce()
+        frames = _draw(opened, shots, options, on_progress)
+        if medium is Medium.VIDEO:
+            _write_videos(frames, [stage / name for name in names], options.fps)
+        else:
+            _write_pictures(frames, [[stage / name for name in group] for group in groups])
+        if isinstance(opened, OpenedVideo) and opened.clip.lost:
+            _report_lost(opened, shots, medium)
+            if medium is not Medium.VIDEO:
+                count = sum((stage / group[0]).exists() for group in groups)
+    following = folder / f"{frame_stem(len(shots))}.png"
+    if medium is Medium.FOLDER and shots[0].stem == frame_stem(0) and following.exists():
+        warnings.warn(f"{following} and any later frames are left from before.", stacklevel=3)
+    return RenderSummary(count, {(shot.camera.width, shot.camera.height) for shot in shots})
+
+
+def _file_names(shots: Sequence[Shot], medium: Medium, options: RenderOptions) -> list[list[str]]:
+    """Returns the files of each shot, or of the one video: its colour, and then its depth."""
+    output = options.output
+    depths = [".depth.mp4"] if medium is Medium.VIDEO else [".depth.png", ".depth.npy"]
+    depths = depths if options.depth else []
+    if medium is Medium.FOLDER:
+        return [[shot.stem + ending for ending in (".png", *depths)] for shot in shots]
+    return [[output.name, *(output.stem + ending for ending in depths)]]
+
+
+def _refuse_photos(opened: OpenedScene, folder: Path, names: Sequence[str]) -> None:
+    photos = {named.photo.resolve() for named in opened.cameras if named.photo}
+    for name in names:
+        if (folder / name).resolve() in photos:
+            remedy = f"Choose another {argument('output')}."
+            raise InputError(folder / name, "is one of the capture's photos.", remedy)
+
+
+def _report_lost(video: OpenedVideo, shots: Sequence[Shot], medium: Medium) -> None:
+    numbers = sorted({shot.frame or 0 for shot in shots})
+    first, end = numbers[0], numbers[-1] + 1
+    runs = [range(max(run.start, first), min(run.stop, end)) for run in video.clip.lost]
+    if not (runs := [run for run in runs if run]):
+        return
+    if sum(map(len, runs)) == len(numbers):
+        raise LostFrameError(video.file, describe_lost(runs), LOST_REMEDY)
+    held = "The last intact frame stands in." if medium is Medium.VIDEO else "No picture stands in."
+    status.warning("warning: %s: %s %s", video.file, describe_lost(runs), held)
+
+
+def _renderers(opened: OpenedScene, shots: Sequence[Shot], hold: bool) -> Iterator[Renderer | None]:
+    """Yields each shot's renderer. A lost frame has none, or with `hold` the last intact one's."""
+    if not isinstance(opened, OpenedVideo):
+        yield from repeat(opened.renderer, len(shots))
+        return
+    clip, shown = opened.clip, None
+    for number, same in groupby(shot.frame or 0 for shot in shots):
+        if (renderer := clip.renderer(number)) or not hold:
+            shown = renderer
+        elif shown is None or number == shots[0].frame:
+            shown = clip.nearest(number, backward=True)[1]
+        yield from (shown for _ in same)
+
+
+def _draw(
+    opened: OpenedScene,
+    shots: Sequence[Shot],
+    options: RenderOptions,
+    on_progress: Callable[[int, int], object],
+) -> Iterator[Drawn]:
+    background = options.background or opened.renderer.scene.background
+    scale = _depth_scale(opened, shots) if options.depth else None
+    renderers = _renderers(opened, shots, hold=Medium.of(options.output) is Medium.VIDEO)
+    for index, (shot, renderer) in enumerate(zip(shots, renderers, strict=True)):
+        if renderer:
+            picture = renderer.draw(shot.camera, background=background, depth=options.depth)
+            colors = depth_picture(picture, *scale, background) if scale else None
+            depth = picture.depth.float().cpu().numpy() if scale else None
+            yield Drawn(index, to_bytes(picture.color), colors, depth)
+        on_progress(index + 1, len(shots))
+
+
+def _depth_scale(opened: OpenedScene, shots: Sequence[Shot]) -> tuple[float, float]:
+    some = shots[:: len(shots) // RANGE_VIEWS + 1]
+    return depth_range(
+        renderer.draw(shot.camera.resized(RANGE_SIDE, RANGE_SIDE), sh_degree=0, depth=True)
+        for shot, renderer in zip(some, _renderers(opened, some, hold=True), strict=True)
+        if renderer
+    )
+
+
+def _write_videos(frames: Iterator[Drawn], paths: Sequence[Path], fps: float) -> None:
+    with ExitStack() as stack:
+        writers = [stack.enter_context(mp4_writer(path, fps)) for path in paths]
+        for drawn in frames:
+            writers[0](drawn.color)
+            if drawn.depth_colors is not None:
+                writers[1](drawn.depth_colors)
+
+
+def _write_pictures(frames: Iterator[Drawn], groups: Sequence[Sequence[Path]]) -> None:
+    waiting: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(PNG_THREADS) as pool:
+        for drawn in frames:
+            waiting.append(pool.submit(_save, drawn, groups[drawn.shot]))
+            if len(waiting) > PNG_THREADS:
+                waiting.popleft().result()
+        for saving in waiting:
+            saving.result()
+
+
+def _save(drawn: Drawn, paths: Sequence[Path]) -> None:
+    Image.fromarray(drawn.color).save(paths[0], "PNG", compress_level=PNG_LEVEL)
+    if drawn.depth_colors is not None and drawn.depth is not None:
+        Image.fromarray(drawn.depth_colors).save(paths[1], "PNG", compress_level=PNG_LEVEL)
+        np.save(array := io.BytesIO(), drawn.depth)  # to a file, it hides why a write failed
+        paths[2].write_bytes(array.getbuffer())

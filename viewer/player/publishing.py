@@ -1,0 +1,150 @@
+"""Any scene as a .tsplat, or any video as a .tsvideo, with the page that plays it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...codec import read_scene, tsplat, write_scene
+from ...codec.formats import input_format, open_scene
+from ...codec.opening import CamerasArgument, SceneArgument, cameras_for, file_of
+from ...codec.tsplat.container import read_header
+from ...splat.errors import InputError, argument
+from ...splat.gaussians import Gaussians, Vector
+from ...splat.io.atomic import scratch_folder
+from ...splat.io.memory import memory_errors
+from ...splat.io.staging import staged
+from ...splat.notes import status
+from ...splat.rendering.framing import unit_up
+from ..clip import video_path
+from .location import Presentation
+from .site import INDEX, SCENE, VIDEO, Content, is_player_page, pieces, played_by, site_files
+from .video import player_video
+
+
+def publish(
+    scene: SceneArgument,
+    output: str | os.PathLike[str],
+    *,
+    cameras: CamerasArgument = None,
+    up: Vector | None = None,
+    title: str | None = None,
+    texture: str | None = None,
+    bytes_per_splat: float | None = None,
+    keep_coordinates: bool = False,
+    overwrite: bool = False,
+    on_progress: Callable[[int, int], object] | None = None,
+) -> list[Path]:
+    """Writes the player and a scene or a video into a folder, for any static web host.
+
+    Returns the files that it wrote, with index.html last. The keywords are the flags of
+    `view-scene --publish`. A survey's coordinates are left out unless `keep_coordinates` is true.
+    """
+    site = Site(scene, title, cameras, unit_up(up), texture, bytes_per_splat, keep_coordinates)
+    folder = Path(output).expanduser()
+    page = folder / INDEX
+    if os.path.isfile(page) and not is_player_page(page):  # noqa: PTH113 (never raises)
+        remedy = f"Publish to a folder of its own, such as {folder / 'scene'}."
+        raise InputError(page, "another page is here, and it is never replaced.", remedy)
+    names = list(site_files("", b"", VIDEO if video_path(scene) else SCENE))
+    earlier = [folder / name for name in played_by(page) if name not in names]
+    with staged(folder, names, overwrite, "folder to publish to", lambda: earlier) as stage:
+        _refuse_foreign(folder, names)
+        with site.files(on_progress) as files:
+            for name, content in files.items():
+                with (stage / name).open("wb") as file:
+                    file.writelines(pieces(content))
+    return [folder / name for name in names]
+
+
+def default_title(scene: SceneArgument) -> str:
+    if not isinstance(scene, str | os.PathLike):
+        return "Scene"
+    path = Path(scene).expanduser()
+    return path.resolve().name if path.is_dir() else path.name
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the player is to show. The fields are the arguments of `publish`."""
+
+    source: SceneArgument
+    title: str | None = None
+    cameras: CamerasArgument = None
+    up: Vector | None = None
+    texture: str | None = None
+    bytes_per_splat: float | None = None
+    keep_coordinates: bool = False
+
+    @contextmanager
+    def files(
+        self, on_progress: Callable[[int, int], object] | None = None
+    ) -> Iterator[dict[str, Content]]:
+        """Yields the files by their names. A video is read from its file until the block ends."""
+        title = default_title(self.source) if self.title is None else self.title
+        if (path := video_path(self.source)) is None:
+            with memory_errors():
+                files = site_files(title, self.scene())
+            yield files
+            return
+        for name in "texture", "bytes_per_splat":
+            if getattr(self, name) is not None:
+                remedy = "Leave it out. A video's size is set by the quality that it is encoded at."
+                raise InputError(argument(name), "it is for a still scene.", remedy)
+        presentation = Presentation(self.up, self.keep_coordinates)
+        with memory_errors(), player_video(path, self.cameras, presentation, on_progress) as video:
+            yield site_files(title, video, VIDEO)
+
+    def scene(self) -> bytes:
+        """Returns a .tsplat. One that is given keeps its chunks, unless it is recoded or moved."""
+        texture, size, source = self.texture, self.bytes_per_splat, self.source
+        tsplat.check_options(texture, size)
+        file, presentation = file_of(source), Presentation(self.up, self.keep_coordinates)
+        if isinstance(source, Gaussians):
+            scene, coded = source, False
+        else:
+            coded = input_format(file).name == tsplat.NAME and texture is None and size is None
+            scene = (open_scene if coded else read_scene)(file)
+        cameras, notes = [], None
+        if coded and self.up is None and self.cameras is None:
+            with file.open("rb") as stream:
+                notes = read_header(file, stream).notes
+        else:
+            found = cameras_for(scene, file, self.cameras)
+            found.announce()
+            cameras = found.for_fitting
+        framing = presentation.framing(scene, cameras, notes)
+        location = presentation.location(scene, framing)
+        notes = presentation.notes(scene, framing, location)
+        if coded and not (location and location.is_in_positions):
+            return _with_notes(file, notes)
+        scene = scene.unpacked()
+        if self.up is not None:
+            scene = replace(scene, up=self.up, home=framing.home)
+        if location:
+            scene, cameras = location.removed_from(scene), list(map(location.camera, cameras))
+        status.info("Compressing %s Gaussians", f"{len(scene):,}")
+        with scratch_folder() as temporary:
+            path = temporary / SCENE
+            try:
+                write_scene(path, scene, texture=texture, bytes_per_splat=size, cameras=cameras)
+            except InputError as error:  # the temporary name means nothing to the user
+                raise InputError(file, error.cause, error.remedy) from error
+            del scene
+            return _with_notes(path, notes) if location else path.read_bytes()
+
+
+def _refuse_foreign(folder: Path, names: Sequence[str]) -> None:
+    """Refuses to replace a file unless a page that was published here accounts for it."""
+    played = played_by(folder / INDEX)
+    for name in names:
+        is_ours = name in played if name in (SCENE, VIDEO) else bool(played)
+        if not is_ours and os.path.lexists(folder / name):
+            cause = "it was not published here, and is never replaced."
+            raise InputError(folder / name, cause, "Move it, or publish to a folder of its own.")
+
+
+def _with_notes(path: Path, notes: bytes) -> bytes:
+    with path.open("rb") as file:
+        return replace(read_header(path, file), notes=notes).encoded() + file.read()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,7 @@ def check_capture(
     chosen = SceneOptions.of(capture=capture, **options)
     path = Path(chosen.capture or "")
     folder = None if output is None else RunFolder(Path(output).expanduser())
-    settings = chosen.settings()
+    settings = replace(chosen.settings(), hyperparameters=chosen.hyperparameters())
     cluster = cluster and cluster.for_run(chosen.backend, folder.path if folder else Path())
     backend = get_backend(cluster.backend if cluster else chosen.value("backend"), training=True)
     plan = cluster.plan() if cluster else None

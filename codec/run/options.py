@@ -11,12 +11,14 @@ import msgspec
 
 from ...splat.errors import InputError, argument
 from ...splat.gaussians import Vector
+from ...splat.train.densify.strategies import get_strategy
+from ...splat.train.hyperparameters import Hyperparameters
 from ...splat.train.settings import Settings
 
 DEMO_SECONDS = 45.0
 # Checkpoints store the options under their flags' names, and these three differ from Python's.
 _STORED_NAMES = {"seconds": "time", "hold_out": "eval", "start": "init"}
-_PATHS = "capture", "start"
+_PATHS = "capture", "start", "config"
 _SWITCHES = "demo", "hold_out", "surface", "lpips"  # for these, False is the same as not given
 
 
@@ -56,6 +58,7 @@ class RunOptions:
     background: Vector | None = None
     up: Vector | None = None
     backend: str | None = None
+    config: str | None = None  # a file of hyperparameters; the checkpoint holds their values
 
     PRESETS: ClassVar[dict[str, Preset]]
     DEFAULTS: ClassVar[dict[str, Any]] = {
@@ -65,8 +68,17 @@ class RunOptions:
         "background": (0.0, 0.0, 0.0),
         "backend": "auto",
     }
-    # These may differ when resuming. The capture may have moved; the trainer checks its content.
-    CHANGEABLE: ClassVar[tuple[str, ...]] = "capture", "steps", "seconds", "up", "backend", "lpips"
+    # These may differ when resuming. The capture and the config may have moved; their content is
+    # checked instead.
+    CHANGEABLE: ClassVar[tuple[str, ...]] = (
+        "capture",
+        "steps",
+        "seconds",
+        "up",
+        "backend",
+        "lpips",
+        "config",
+    )
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -110,6 +122,17 @@ class RunOptions:
         if self.steps is None and self.seconds is None:
             values |= self._default_budget()
         return Settings(**{name: value for name, value in values.items() if value is not None})
+
+    def hyperparameters(self, saved: Settings | None = None) -> Hyperparameters | None:
+        """Reads the file `config`, if one is given. A run with `saved` settings keeps its own."""
+        if self.config is None:
+            return None
+        found = Hyperparameters.read(self.config)
+        for name, was in vars(saved.hyperparameters or Hyperparameters()).items() if saved else ():
+            if getattr(found, name) != was:
+                remedy = f"Leave {argument('config')} out, or {_start_again()}."
+                raise InputError(self.config, f"this run was started with {name} = {was}.", remedy)
+        return found
 
     def stored(self) -> dict[str, Any]:
         return {_STORED_NAMES.get(name, name): value for name, value in self.given().items()}
@@ -168,8 +191,14 @@ class SceneOptions(RunOptions):
     antialiased: bool | None = None
     sky: bool | None = None
     surface: bool | None = None
+    strategy: str | None = None
 
     PRESETS: ClassVar[dict[str, Preset]] = SCENE_PRESETS
+    DEFAULTS: ClassVar[dict[str, Any]] = RunOptions.DEFAULTS | {"strategy": "default"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        get_strategy(self.value("strategy"))
 
     @classmethod
     def of_settings(cls, settings: Settings) -> Self:

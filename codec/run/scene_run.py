@@ -14,6 +14,7 @@ from ...splat.errors import InputError, argument
 from ...splat.io.memory import memory_errors
 from ...splat.sfm.protocol import OnProgress
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.densify.strategies import Strategy
 from ...splat.train.model import OneDevice
 from ...splat.train.trainer import Progress, Trainer
 from .cluster import Cluster
@@ -49,12 +50,16 @@ class SceneRun(Run):
         resume: bool = False,
         overwrite: bool = False,
         losses: Iterable[Loss] = (),
+        strategy: Strategy | str | None = None,
         cluster: Cluster | None = None,
         on_progress: OnProgress | None = None,
         **options: Any,
     ) -> None:
         if options.get("demo"):
             options["hold_out"] = True
+        # A strategy's name is stored as an option. An object is given again on resuming.
+        self._strategy = strategy if isinstance(strategy, Strategy) else None
+        options["strategy"] = None if self._strategy else strategy
         self._given = self._options = SceneOptions.of(capture=capture, **options)
         demo = argument("demo", True)
         if self._options.demo and capture:
@@ -114,6 +119,9 @@ class SceneRun(Run):
     def _open(self, stack: ExitStack) -> None:
         start = self._read_checkpoint() if self._resume else None
         options, settings = self._options, self._options.settings()
+        settings = replace(
+            settings, hyperparameters=self._given.hyperparameters(start and start.settings)
+        )
         stored = start.command if start else {}
         cluster = self._cluster and self._cluster.for_run(options.backend, self.folder.path)
         plan = cluster.plan() if cluster else None
@@ -139,7 +147,12 @@ class SceneRun(Run):
         capture = replace(capture, up=options.up or capture.up)
         with naming_initial_scene(options.start):
             self.trainer = Trainer(
-                capture, settings, start or first, losses=self._losses, model=model
+                capture,
+                settings,
+                start or first,
+                losses=self._losses,
+                strategy=self._strategy or options.strategy,
+                model=model,
             )
         self._provenance = Provenance(
             options, History.of(stored), solved, solved or given_solve(options)
@@ -169,7 +182,9 @@ class SceneRun(Run):
             if not self._given.capture:
                 cause = "it was saved by a Trainer, and does not name its capture."
                 raise InputError(path, cause, "Give the capture, and the options that load it.")
-            loading = {n: getattr(self._given, n) for n in ("preset", "downscale", "hold_out")}
+            loading = {
+                n: getattr(self._given, n) for n in ("preset", "downscale", "hold_out", "strategy")
+            }
             stored = replace(SceneOptions.of_settings(checkpoint.settings), **loading).stored()
         self._options = self._given.resuming(stored, path)
         return checkpoint

@@ -114,8 +114,10 @@ class VideoRun(Run):
             return self._finish(stop or Event())
 
     def _open(self, stack: ExitStack) -> None:
-        start = self._read_saved() if self._resume else None
+        given, start = self._options, self._read_saved() if self._resume else None
         options, settings = self._options, self._options.settings()
+        saved = start.settings if isinstance(start, Checkpoint) else None
+        settings = replace(settings, hyperparameters=given.hyperparameters(saved))
         on_host = get_backend(options.value("backend"), training=True).device.type == "cpu"
         if on_host:
             refuse_too_many(settings, remedy="Give fewer.")
@@ -172,7 +174,7 @@ class VideoRun(Run):
             path, saved = folder.first_checkpoint, read_checkpoint(folder.first_checkpoint)
         elif folder.state.is_file():
             path, saved = folder.state, read_resumable_state(folder)
-            fixed = "steps", "seconds", "up"
+            fixed = "steps", "seconds", "up", "config"
             written = map(folder.frame, range(saved.frame_state.frame + 1))
             if gone := [file.name for file in written if not file.is_file()]:
                 log_notes([f"Earlier frames are missing: {name_list(gone)}."])

@@ -55,6 +55,10 @@ def train_scene(
     antialiased: training.Antialiased = None,
     sky: training.Sky = None,
     surface: training.Surface = False,
+    strategy: Annotated[
+        str | None, Option(metavar="NAME", help="How to densify: default or mcmc.")
+    ] = None,
+    config: training.Config = None,
     resume: training.Resume = False,
     overwrite: training.Overwrite = False,
     backend: Annotated[
@@ -101,6 +105,8 @@ def train_scene(
         "antialiased": antialiased,
         "sky": sky,
         "surface": surface,
+        "strategy": strategy,
+        "config": config,
     }
     if check and capture:
         return _check(capture, output, spread, options)

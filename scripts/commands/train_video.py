@@ -44,6 +44,7 @@ def train_video(
     seed: training.Seed = None,
     background: training.Background = None,
     up: training.Up = None,
+    config: training.Config = None,
     resume: training.Resume = False,
     overwrite: training.Overwrite = False,
     backend: Annotated[
@@ -83,6 +84,7 @@ def train_video(
         seed=seed,
         background=None if background is None else parse_background(background),
         up=None if up is None else parse_up(up),
+        config=config,
         backend=backend,
     )
     folder = run.folder

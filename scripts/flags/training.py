@@ -1,6 +1,7 @@
 """The flags of the commands that train."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -26,6 +27,9 @@ Background = Annotated[
 ]
 Up = Annotated[
     str | None, Option(metavar="AXIS", help="Up, as z, -y or X,Y,Z.  [default: guessed]")
+]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="A TOML file of learning rates and weights.")
 ]
 Lpips = Annotated[bool, Option("--lpips", help="With --eval, score LPIPS too. Needs the extra.")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in DIR.")]

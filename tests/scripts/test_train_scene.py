@@ -14,6 +14,7 @@ from PIL import Image
 from tilesplat.codec import read_scene
 from tilesplat.codec.run.folder import RunFolder
 from tilesplat.raster import rasterization
+from tilesplat.splat import Hyperparameters, MCMCStrategy, Settings, Trainer
 from tilesplat.splat.train import trainer
 
 from support.commands import BIN
@@ -219,3 +220,32 @@ def test_real_captures_train_with_the_defaults(tilesplat, data, tmp_path, name, 
     flags = "--eval", "--steps", 1000, "--downscale", downscale
     assert tilesplat("train-scene", data / name, "-o", tmp_path, *flags).code == 0
     assert metrics(tmp_path)["psnr"] > least and metrics(tmp_path)["verdict"] == "good"
+
+
+def test_the_strategy_and_the_config_are_used_and_are_kept_on_resuming(train, tiny, tmp_path):
+    config = tmp_path / "own.toml"
+    config.write_text("densify_every = 4\nssim_weight = 0.5\n", "utf-8-sig", newline="\r\n")
+    assert train("--steps", 3, "--eval", "--strategy", "mcmc", "--config", config).code == 0
+    expected = Trainer(tiny, Settings(steps=12), tmp_path / "run", backend="cpu")
+    assert isinstance(expected.strategy, MCMCStrategy)
+    assert expected.hyperparameters == Hyperparameters(densify_every=4, ssim_weight=0.5)
+    assert [progress.gaussians for progress in expected.steps()][-1] > 600
+
+    config.write_text("densify_every = 4")
+    result = train("--resume", "--config", config)
+    assert result.code == 2 and "started with ssim_weight = 0.5" in result.err
+    result = train("--resume", "--strategy", "default")
+    assert result.code == 2 and "started with --strategy mcmc" in result.err
+    config.unlink()
+    assert train("--resume", "--steps", 12).code == 0
+    assert read_scene(tmp_path / "run/scene.ply").means.equal(expected.scene().means)
+
+
+@pytest.mark.parametrize("check", [[], ["--check"]])
+def test_a_wrong_strategy_or_config_is_refused_before_any_work(train, tmp_path, check):
+    (tmp_path / "own.toml").write_text("mean_lr = 0.1")
+    result = train("--config", tmp_path / "own.toml", *check)
+    assert result.code == 2 and "The nearest is means_lr" in result.err
+    result = train("--strategy", "mcnc", *check)
+    assert result.code == 2 and "--strategy: 'mcnc'" in result.err
+    assert not (tmp_path / "run").exists()

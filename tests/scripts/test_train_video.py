@@ -169,3 +169,12 @@ def test_the_benchmark_scores_what_moves_apart(clip, finished):
     assert whole["frames"] == 3 and [row["frame"] for row in rows] == [0, 1, 2]
     assert sum(row["PSNR (dB)"] for row in rows) / 3 == pytest.approx(whole["PSNR (dB)"], abs=0.01)
     assert rows[2]["of what moves (dB)"] < rows[2]["PSNR (dB)"] and rows[2]["its sharpness"] < 1
+
+
+def test_the_config_reaches_the_first_frame(tilesplat, tmp_path):
+    clip, config = rig.write_panoptic(tmp_path / "clip", 1), tmp_path / "own.toml"
+    config.write_text("opacities_lr = 0\ninit_opacity = 0.25")
+    flags = "--steps=4", "--max-gaussians=300", "--backend=cpu", "--config", config
+    assert tilesplat("train-video", clip, "-o", tmp_path / "out", *flags).code == 0
+    opacities = read_scene(tmp_path / "out/frames/frame_00000.ply").opacities
+    assert opacities.quantile(0.8) == pytest.approx(0.25) == opacities.median()

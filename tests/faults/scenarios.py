@@ -21,7 +21,6 @@ from support.scene_files import cloud
 from support.videos import drifting, write_video
 
 STEPS_BETWEEN_CHECKPOINTS = 55
-_COMMANDS = "training.run footage.run"
 
 
 def _hurry():
@@ -152,7 +151,8 @@ PLANTED = replace(_ENCODE, command=f"{_ENCODE.command} --overwrite", prepare=_wr
 
 def preload(names):
     """Once here, and not in each of the forks."""
-    modules = [f"tilesplat.scripts.{name}" for name in _COMMANDS.split()]
+    modules = ["tilesplat.codec.run.scene_run", "tilesplat.codec.run.video_run"]
+    modules += ["tilesplat.distributed.cluster", "tilesplat.scripts.console.training"]
     modules += ["tilesplat.viewer.film", "tilesplat.viewer.player.publishing"]
     modules += ["open3d"] * ("mesh" in names)
     modules += ["tilesplat.scripts.bench.suite"] * ("bench" in names)

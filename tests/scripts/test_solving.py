@@ -2,17 +2,20 @@
 
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 from scipy.spatial.transform import Rotation
 
+from tilesplat.codec import read_scene
 from tilesplat.splat import Camera, InputError, load_capture, solve_poses
 from tilesplat.splat.errors import WorkerError
 from tilesplat.splat.sfm import process
@@ -138,6 +141,17 @@ def test_python_refuses_a_wrong_source_or_output_and_writes_nothing(tmp_path, so
     with pytest.raises(InputError, match=said):
         solve_poses(tmp_path / source, tmp_path / output)
     assert snapshot(tmp_path) == before
+
+
+def test_the_example_turns_photos_into_a_page(solved, tmp_path, capsys):
+    """It finds the module's solve in its folder, and so solves nothing again."""
+    shutil.copytree(solved / "run", tmp_path, dirs_exist_ok=True)
+    example = Path(__file__).parents[2] / "examples/photos_to_page.py"
+    runpy.run_path(str(example))["main"](str(solved / "photos"), str(tmp_path), "3")
+    assert "7 of 8 registered" in capsys.readouterr().out
+    assert "<title>photos</title>" in (tmp_path / "page/index.html").read_text()
+    (scene,) = map(read_scene, (tmp_path / "page").glob("*.tsplat"))
+    assert len(scene) > 100 and len(example.read_text().splitlines()) < 60
 
 
 def test_what_was_left_out_is_named_with_a_reason_and_the_input_is_untouched(train, tmp_path):

@@ -21,8 +21,11 @@ from .jobs import Job
 _ONE_THREAD = dict.fromkeys(["TILESPLAT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 # What the commands import only once they run, which is no part of a job.
 _IMPORTS = [
-    f"tilesplat.scripts.{name}"
-    for name in ("training.run", "footage.run", "filming.run", "meshing.run", "coding.video")
+    f"tilesplat.{name}"
+    for name in (
+        *("codec.run.scene_run", "codec.run.video_run", "codec.mesh.export", "codec.video.folders"),
+        *("distributed.cluster", "viewer.film", "scripts.console.training"),
+    )
 ]
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from ...raster import rasterization
 from ...raster.cpu.machine import default_machine, instruction_sets, make_machine
 from ...raster.records import Options
-from ...splat import Camera, Capture, Gaussians
+from ...splat import Camera, Capture, Gaussians, Picture, View
 from ...splat.backends.cpu.backend import CpuBackend
 from ...splat.backends.parameters import Parameters
 from ...splat.backends.step import LearningRates, Step
@@ -51,7 +52,7 @@ class Profile:
 
 
 def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, list[Row]]]:
-    table = Parameters.of(scene, scene.sh_degree)
+    params = Parameters.of(scene, scene.sh_degree)
     views = capture.training_views
     steps = [
         Step(target_of(view), scene.background, Options(), scene.sh_degree, 0.2, STILL, False)
@@ -59,15 +60,16 @@ def kernel_tables(scene: Gaussians, capture: Capture) -> Iterator[tuple[str, lis
     ]
     most = default_machine().threads
     counts = sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
-    threads = _measure({str(n): _backend(threads=n) for n in counts}, table, steps)
+    threads = _measure({str(n): _backend(threads=n) for n in counts}, params, steps)
     yield "A training step, by stage (ms)", _stage_rows(threads)
-    isas = _measure({name: _backend(name) for name in instruction_sets()}, table, steps)
+    yield "A training step with custom losses", custom_loss_rows(params, steps)
+    isas = _measure({name: _backend(name) for name in instruction_sets()}, params, steps)
     yield (
         "Instruction sets, on one thread",
         [_isa_row(n, p, isas["plain"]) for n, p in isas.items()],
     )
     variants = _measure(
-        {name: _backend(None, 1, **t) for name, t in TECHNIQUES.items()}, table, steps
+        {name: _backend(None, 1, **t) for name, t in TECHNIQUES.items()}, params, steps
     )
     base = variants["everything on"]
     yield "Techniques, on one thread", [_technique_row(n, p, base) for n, p in variants.items()]
@@ -85,14 +87,14 @@ def _backend(simd: str | None = None, threads: int = 1, **techniques: int) -> Cp
 
 
 def _measure(
-    backends: dict[str, CpuBackend], table: Parameters, steps: list[Step]
+    backends: dict[str, CpuBackend], params: Parameters, steps: list[Step]
 ) -> dict[str, Profile]:
     profiles = {name: Profile(backend) for name, backend in backends.items()}
     fastest: dict[tuple[str, int, str], float] = {}
     for round_number in range(ROUNDS):
         for name, profile in profiles.items():
             for view, step in enumerate(steps):
-                profile.backend.start(table, step)
+                profile.backend.start(params, step)
                 for stage, seconds in profile.backend.stage_seconds.items():
                     key = name, view, stage
                     fastest[key] = min(seconds, fastest.get(key, math.inf))
@@ -104,6 +106,32 @@ def _measure(
         times = profiles[name].milliseconds
         times[stage] = times.get(stage, 0) + seconds * 1e3 / len(steps)
     return profiles
+
+
+def custom_loss_rows(params: Parameters, steps: list[Step]) -> list[Row]:
+    """Times whole steps on all threads, since torch's share is in no stage."""
+    variants = {"none": [], "of the colour": [color_loss], "of the depth": [depth_loss]}
+    backends = {name: CpuBackend() for name in variants}
+    fastest = {name: [math.inf] * len(steps) for name in variants}
+    for _ in range(ROUNDS):
+        for name, losses in variants.items():
+            for view, step in enumerate(steps):
+                start = time.perf_counter()
+                backends[name].start(params, step, losses)
+                fastest[name][view] = min(fastest[name][view], time.perf_counter() - start)
+    times = {name: fmean(seconds) * 1e3 for name, seconds in fastest.items()}
+    return [
+        {"custom loss": name, "step (ms)": ms, "relative time": ms / times["none"]}
+        for name, ms in times.items()
+    ]
+
+
+def color_loss(picture: Picture, view: View) -> Tensor:
+    return 0.1 * picture.color[..., 1].mean()
+
+
+def depth_loss(picture: Picture, view: View) -> Tensor:
+    return 0.1 * (picture.depth - 1).abs().mean()
 
 
 def _stage_rows(by_threads: dict[str, Profile]) -> list[Row]:

@@ -2,13 +2,18 @@
 
 from statistics import fmean
 
+import pytest
+
 from tilesplat.splat import Settings, Trainer
+from tilesplat.splat.backends import parameters as fields
+from tilesplat.splat.backends.camera_stats import disagreement
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.step import SurfaceWeights
 from tilesplat.splat.rendering.evaluation import score
 from tilesplat.splat.rendering.renderer import Renderer
 
+EVERYTHING = {"alpha": True, "mask": True, "antialiased": True, "corrected": True}
 # Every term is strong enough to show in a single step.
 SURFACE = SurfaceWeights(
     spread=0.1,
@@ -33,6 +38,21 @@ def train(capture, start=None, backend=None, **settings):
 def psnr(trainer, views=None):
     renderer = Renderer(trainer.scene(), get_backend("cpu"), trainer.state.near_plane)
     return fmean(score(renderer, view).psnr for view in views or trainer.capture.held_out_views)
+
+
+def assert_same_step(before, found, expected):
+    """`found` and `expected` each hold the parameters after the step, and its outcome."""
+    (ours, our_outcome), (theirs, their_outcome) = found, expected
+    assert our_outcome.loss == pytest.approx(their_outcome.loss, rel=1e-4)
+    assert our_outcome.custom_loss == pytest.approx(their_outcome.custom_loss, rel=1e-4)
+    if their_outcome.camera_stats:
+        assert disagreement(our_outcome.camera_stats.sums, their_outcome.camera_stats.sums) < 2e-3
+    parts = fields.MEAN, fields.QUAT, fields.LOG_SCALE, fields.LOGIT, fields.COLOR, fields.HIGHER_SH
+    for part in parts:
+        change = theirs.values[part] - before.values[part]
+        assert (ours.values[part] - theirs.values[part]).norm() < 1e-2 * change.norm(), part
+    errors = (ours.state[:] - theirs.state[:]).norm(dim=0)
+    assert (errors <= 2e-3 * theirs.state[:].norm(dim=0)).all()
 
 
 def same_scene(a, b):

@@ -17,7 +17,7 @@ from ....raster.records import Options
 from ....splat import Camera, Gaussians, View
 from ....splat.backends.cuda.backend import CudaBackend
 from ....splat.backends.parameters import Parameters
-from ....splat.backends.step import Step
+from ....splat.backends.step import Loss, Step
 from ....splat.backends.targets import target_of
 from ....splat.rendering.renderer import Renderer
 from ....splat.scene import Scene
@@ -85,14 +85,18 @@ def steps_of(card: Device, subject: Subject) -> list[Step]:
 
 
 def stepping(
-    card: Device, scene: Gaussians, steps: Sequence[Step], techniques: Techniques | None = None
+    card: Device,
+    scene: Gaussians,
+    steps: Sequence[Step],
+    techniques: Techniques | None = None,
+    losses: Sequence[Loss] = (),
 ) -> Pass:
     backend = CudaBackend(card, CudaKernels(card, techniques))
-    table = Parameters.of(scene, scene.sh_degree).to(card.torch_device)
+    params = Parameters.of(scene, scene.sh_degree).to(card.torch_device)
 
     def once() -> None:
         for step in steps:
-            backend.start(table, step)
+            backend.start(params, step, losses)
         backend.outcomes(wait=True)
 
     return once

@@ -25,6 +25,7 @@ from ....splat.backends.step import SurfaceWeights
 from ....splat.errors import InputError
 from ...console.tables import Row
 from ..counted_work import counted_work
+from ..cpu_kernels import color_loss, depth_loss
 from ..video_speed import speed_rows
 from . import passes
 from .gsplat_step import GsplatStep
@@ -132,8 +133,8 @@ class GpuBench:
         columns = higs.columns(self._at_every_size, picture_of, self._plan.rounds)
         for subject, theirs in zip(self._at_every_size, columns, strict=True):
             call = self._timer.cost(partial(passes.calling, rasterization, self._card, subject))
-            canvas = partial(passes.drawing, self._card, subject.scene, subject.cameras)
-            ours = call.time("rasterization") | self._timer.cost(canvas).columns("canvas")
+            prepared = partial(passes.drawing, self._card, subject.scene, subject.cameras)
+            ours = call.time("rasterization") | self._timer.cost(prepared).columns("prepared")
             yield subject.label | ours | theirs
 
     def _step(self) -> Iterator[Row]:
@@ -165,6 +166,9 @@ class GpuBench:
             row, steps = subject.label, passes.steps_of(self._card, subject)
             for name, changes in STEP_OPTIONS.items():
                 work = self._card, subject.scene, [replace(step, **changes) for step in steps]
+                row |= self._timer.cost(partial(passes.stepping, *work)).time(name)
+            for name, loss in ("colour loss", color_loss), ("depth loss", depth_loss):
+                work = self._card, subject.scene, steps, None, [loss]
                 row |= self._timer.cost(partial(passes.stepping, *work)).time(name)
             yield row
 

@@ -22,8 +22,8 @@ from tilesplat.splat.train.camera_opt import poses
 
 
 def test_the_pose_gradient_matches_finite_differences():
-    table, (step, *_) = random_params_and_steps(40, mask=True, antialiased=True, corrected=True)
-    splats, camera, view = table.gaussians().splats(), step.target.camera, step.target.view
+    params, (step, *_) = random_params_and_steps(40, mask=True, antialiased=True, corrected=True)
+    splats, camera, view = params.gaussians().splats(), step.target.camera, step.target.view
     photo, background = photo_over(view.pixels, step.background), torch.tensor([step.background])
 
     def loss(move):
@@ -34,22 +34,22 @@ def test_the_pose_gradient_matches_finite_differences():
         return photometric_loss(lit, photo, mask_weights(view.mask, lit), step.ssim_weight).item()
 
     expected = [(loss(move) - loss(-move)) / 2e-8 for move in np.eye(6) * 1e-8]
-    found = run_step(CpuBackend(), table, step).camera_stats.sums[camera_stats.POSE_GRADIENT]
+    found = run_step(CpuBackend(), params, step).camera_stats.sums[camera_stats.POSE_GRADIENT]
     assert found == pytest.approx(expected, abs=2e-3 * np.abs(expected).max())
 
 
 def test_measuring_changes_no_gaussian():
-    table, (step, *_) = random_params_and_steps()
-    measured = table.copy()
-    assert run_step(CpuBackend(), table, step).camera_stats is None
+    params, (step, *_) = random_params_and_steps()
+    measured = params.copy()
+    assert run_step(CpuBackend(), params, step).camera_stats is None
     assert run_step(CpuBackend(), measured, replace(step, measure=True)).camera_stats.sums.all()
-    assert measured.rows().equal(table.rows())
+    assert measured.rows().equal(params.rows())
 
 
 def test_a_clipped_photo_lets_the_scene_be_brighter():
-    table, (step, *_) = random_params_and_steps()
+    params, (step, *_) = random_params_and_steps()
     white = replace(step.target.view, pixels=np.full_like(step.target.view.pixels, 255))
     step = replace(step, target=replace(step.target, view=white), background=(1, 1, 1))
-    assert run_step(CpuBackend(), table.copy(), step).loss > 0.1
-    table.values[COLOR] = torch.full((len(table), 3), 9.0)
-    assert run_step(CpuBackend(), table, replace(step, gain=(1.1, 1.2, 1.3))).loss < 1e-6
+    assert run_step(CpuBackend(), params.copy(), step).loss > 0.1
+    params.values[COLOR] = torch.full((len(params), 3), 9.0)
+    assert run_step(CpuBackend(), params, replace(step, gain=(1.1, 1.2, 1.3))).loss < 1e-6

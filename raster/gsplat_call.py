@@ -137,7 +137,7 @@ def _alike(a: Tensor, b: Tensor) -> bool:
 def _meta(
     footprints: Footprints, views: Views, like: Tensor, packed: bool
 ) -> tuple[dict[str, Any], Tensor]:
-    """`meta`, and the centres [C, N, 2] to blend, whose gradient passes through meta["means2d"]."""
+    """Returns `meta`, and the centres to blend, whose gradient passes through meta["means2d"]."""
     fields = vars(footprints)
     if not _alike(footprints.means2d, like):
         fields = {
@@ -210,7 +210,7 @@ def _checked_views(viewmats: Tensor, intrinsics: Tensor, width: int, height: int
 
 
 def _checked_colors(colors: Tensor, sh_degree: int | None, cameras: int, count: int) -> Tensor:
-    """With a leading axis of 1 or C."""
+    """Returns the colours with a leading axis of 1 or C."""
     shape = (count, "D") if sh_degree is None else (count, "K", 3)
     shared = getattr(colors, "ndim", 0) <= len(shape)
     _check_shape("colors", colors, shape if shared else (cameras, *shape))

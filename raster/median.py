@@ -12,7 +12,7 @@ from .reference import MIN_ALPHA, PATCH
 
 
 def reference_medians(footprints: Footprints, width: int, height: int) -> Tensor:
-    """[H, W] int32, of the first camera: each pixel's Gaussian, or -1. The definition."""
+    """Defines the medians. Returns each pixel's Gaussian in the first camera, or -1, [H, W]."""
     centres, conics, opacities, depths, radii = (field[0] for field in vars(footprints).values())
     order = depths.float().argsort(stable=True)
     order = order[radii[order, 0] > 0]
@@ -35,7 +35,7 @@ def reference_medians(footprints: Footprints, width: int, height: int) -> Tensor
 
 
 def median_depths(splats: Splats, view: Views, medians: Tensor) -> Tensor:
-    """[H, W]: the camera z of the Gaussians `medians` [H, W], and zero where there is none."""
+    """Returns the camera z of the Gaussians `medians` [H, W], and zero where there is none."""
     forward = view.viewmats[0, 2]
     depths = splats.means @ forward[:3] + forward[3]
     return torch.cat([depths, depths.new_zeros(1)])[medians]

@@ -37,7 +37,7 @@ class BlendedView(Protocol):
         v_rows: Tensor,
         moments: bool = False,
     ) -> None:
-        """With `moments`, the rows are the pixel sums that a fused update takes, not gradients."""
+        """Fills `v_rows` with the rows' gradient, or with `moments` the sums that Adam takes."""
         ...
 
 
@@ -81,7 +81,7 @@ class Kernels(Protocol):
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
-        """Into the image and the transmittance. No background means black.
+        """Fills the image and the transmittance. No background means black.
 
         `place` is where the rows were projected from, or `rows.cell_floats` to draw one cell alone.
         """
@@ -92,7 +92,7 @@ class Kernels(Protocol):
     ) -> None: ...
 
     def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
-        """Into int32 [H, W], as `median.reference_medians` defines them."""
+        """Fills `gaussians`, int32 [H, W], as `median.reference_medians` defines them."""
         ...
 
     def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
@@ -103,7 +103,7 @@ class Kernels(Protocol):
 
 @dataclass(frozen=True)
 class _Setup:
-    """What is not differentiated."""
+    """The inputs of a drawing that are not differentiated."""
 
     kernels: Kernels
     poses: Tensor
@@ -127,7 +127,7 @@ class _Setup:
 
 
 def _project(setup: _Setup, viewmats: Tensor, *gaussians: Tensor) -> tuple[Tensor, ...]:
-    """Rows, boxes, and the fields of Footprints."""
+    """Returns the rows, the boxes, and the fields of Footprints."""
     colors, empty = gaussians[-1], viewmats.new_empty
     cameras, count = viewmats.shape[0], colors.shape[1]
     padded = layout.round_up(count)
@@ -247,7 +247,7 @@ def wants_gradient(*tensors: Tensor | None) -> bool:
 
 
 def floats_on(device: torch.device, tensor: Tensor) -> Tensor:
-    """Returns it as the kernels take it: contiguous float32."""
+    """Returns the tensor as the kernels take it: contiguous float32."""
     if tensor.dtype is not torch.float32 or tensor.device != device:
         tensor = tensor.to(device, torch.float32)
     return tensor.contiguous()

@@ -12,7 +12,7 @@ MAX_IMAGE_SIDE = 1 << 15
 
 class BackendUnavailableError(RuntimeError):
     def __init__(self, backend: str, reason: str, remedy: str | None = None) -> None:
-        """Only `remedy` is whole sentences."""
+        """`reason` is a clause, and `remedy` is whole sentences."""
         super().__init__(backend, reason, remedy)
         self.backend, self.reason, self.remedy = backend, reason, remedy
 
@@ -44,7 +44,7 @@ class Splats:
         return self.colors.shape[-1]
 
     def only(self, chosen: Tensor) -> "Splats":
-        """The others, where `chosen` [N] is false, become clear."""
+        """Returns a copy in which the Gaussians are transparent where `chosen` [N] is false."""
         return replace(self, opacities=self.opacities * chosen)
 
 
@@ -82,7 +82,8 @@ class Blended:
     transmittance: Tensor  # [C, H, W, 1]
 
 
-# Given the centres' gradients [C, N, 2], with each pixel's share made positive, during backward.
+# Called during backward with absgrad, [C, N, 2]: the centres' gradient with each pixel's share
+# made positive.
 AbsgradSink = Callable[[Tensor], None]
 
 

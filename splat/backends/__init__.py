@@ -1,1 +1,1 @@
-"""The back ends: the kernels that draw and train on each kind of device."""
+"""The back ends, which draw and train on each kind of device. Start at train_step.py."""

@@ -1,5 +1,5 @@
-"""What a step measures of its photo's exposure and pose: the layout of the sums, and their
-definition in plain torch. Keep in step with math/exposure.h and math/pose.h."""
+"""The sums from which a photo's exposure and pose are learnt: their layout, and their definition
+in plain torch. Keep in step with math/exposure.h and math/pose.h."""
 
 import math
 

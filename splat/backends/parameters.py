@@ -27,7 +27,7 @@ ADAM_FIELDS = 14
 FIRST_MOMENT = slice(0, 14)
 SECOND_MOMENT = slice(14, 28)
 BIASES = slice(28, 30)
-STATISTICS = slice(30, 32)  # sums over views: the absolute gradient on the screen, and 1
+STATISTICS = slice(30, 32)  # over views: the sum of absgrad's length, and the visible count
 STATE_FIELDS = 32
 
 
@@ -36,7 +36,7 @@ def value_fields(sh_degree: int) -> int:
 
 
 def to_blocks(rows: Tensor) -> Tensor:
-    """[N, fields] to [blocks, fields, BLOCK]. The zeros that pad it are never visible."""
+    """Turns [N, fields] into [blocks, fields, BLOCK]. The zeros that pad it are never visible."""
     padded = torch.nn.functional.pad(rows, (0, 0, 0, round_up(len(rows)) - len(rows)))
     return padded.unflatten(0, (len(padded) // BLOCK, BLOCK)).mT.contiguous()
 
@@ -49,7 +49,7 @@ class Columns:
     count: int
 
     def __getitem__(self, fields: slice) -> Tensor:
-        """A copy, as [N, fields]."""
+        """Returns a copy, [N, fields]."""
         rows = self.blocks[:, fields].mT.clone(memory_format=torch.contiguous_format)
         return rows.flatten(0, 1)[: self.count]
 
@@ -86,7 +86,7 @@ class Parameters:
 
     @staticmethod
     def from_rows(rows: Tensor) -> "Parameters":
-        """[N, fields]: the values, then the state."""
+        """`rows` is [N, fields]: the values, then the state."""
         parts = rows.tensor_split([rows.shape[1] - STATE_FIELDS], 1)
         return Parameters(*(Columns(to_blocks(part), len(rows)) for part in parts))
 
@@ -96,15 +96,15 @@ class Parameters:
         return Parameters.from_rows(torch.empty(0, fields, dtype=torch.float32, device="cpu"))
 
     @staticmethod
-    def joined(tables: Sequence["Parameters"]) -> "Parameters":
-        """A new table."""
-        halves = [table.values.blocks for table in tables], [table.state.blocks for table in tables]
+    def joined(parts: Sequence["Parameters"]) -> "Parameters":
+        """Returns them one after another, in new memory."""
+        halves = [part.values.blocks for part in parts], [part.state.blocks for part in parts]
         blocks = [torch.cat(half) for half in halves]
-        whole = Parameters(*(Columns(half, sum(map(len, tables))) for half in blocks))
-        if not any(len(table) % BLOCK for table in tables[:-1]):
+        whole = Parameters(*(Columns(half, sum(map(len, parts))) for half in blocks))
+        if not any(len(part) % BLOCK for part in parts[:-1]):
             return whole
         real = torch.cat(
-            [torch.arange(round_up(len(table)), device="cpu") < len(table) for table in tables]
+            [torch.arange(round_up(len(part)), device="cpu") < len(part) for part in parts]
         )
         return whole.select(real.nonzero()[:, 0].to(blocks[0].device))
 
@@ -119,7 +119,7 @@ class Parameters:
         return torch.cat([self.values[:], self.state[:]], 1)
 
     def pieces(self) -> Iterator["Parameters"]:
-        """They share this table's memory."""
+        """Yields consecutive parts, which share this memory."""
         for first in range(0, len(self), PIECE):
             blocks, count = (
                 slice(first // BLOCK, (first + PIECE) // BLOCK),

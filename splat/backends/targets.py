@@ -19,9 +19,9 @@ def target_of(view: View, shrink: float = 1) -> Target:
 
 
 def shrunk(target: Target) -> View:
-    """The view with its photo and mask at the target's size."""
+    """Returns the view with its photo and mask at the target's size."""
     view, size = target.view, (target.camera.width, target.camera.height)
-    release_pages(view.pixels)  # those of the photos before this one
+    release_pages(view.pixels)  # unmaps the photos that were read before this one
     mask = view.mask
     if mask is not None and mask.shape != size[::-1]:  # a pixel counts only if all of it does
         mask = (resize_area(mask, *size) == 255) * np.uint8(255)
@@ -36,7 +36,7 @@ class ShrunkViews:
         self._room = memory_budget() * CACHE_SHARE
 
     def get(self, target: Target) -> View:
-        """With the target's own camera, which may have moved since the pixels were kept."""
+        """Returns the view with the target's camera, which may have moved since it was kept."""
         view = self._views.get(target.view)
         if view and view.pixels.shape[:2] == (target.camera.height, target.camera.width):
             return replace(view, camera=target.camera)

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from tilesplat.codec.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.cuda import CudaVideo
 from tilesplat.codec.video.decoder import Decoder
@@ -27,7 +28,6 @@ from tilesplat.raster.cuda.kernels import CudaKernels
 from tilesplat.raster.cuda.random_packed import random_packed
 from tilesplat.raster.records import Options
 from tilesplat.raster.selfcheck import MIN_PSNR, agreement, draw_and_differentiate, random_scene
-from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.splat import Gaussians
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend

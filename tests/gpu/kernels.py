@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tilesplat import raster
+from tilesplat.codec.diagnosis import shipped_sources
 from tilesplat.raster.cuda import hardware, requirements
 from tilesplat.raster.cuda.loading import why_no_gpu
-from tilesplat.scripts.diagnosis import shipped_sources
 
 from .processes import CORES
 from emulator import build

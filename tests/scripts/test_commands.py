@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from tilesplat.codec import diagnosis
 from tilesplat.raster.cpu.machine import instruction_sets
 from tilesplat.raster.cuda.loading import why_no_gpu
-from tilesplat.scripts import diagnosis
 
 from support.commands import BIN
 from support.scenes import cpu_backend

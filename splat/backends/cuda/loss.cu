@@ -11,7 +11,7 @@
 
 namespace tilesplat {
 
-// Keep in step with loss.py.
+// Keep in step with kernel_table.py.
 constexpr int kStripColumns = 128, kRun = 8;
 constexpr int kHalo = 2 * kSsimRadius;  // how far a pixel's gradient depends on other pixels
 constexpr int kResidentBlocks = 3;      // with more, a thread's rows would not fit its registers
@@ -77,7 +77,7 @@ class Column {
     }
   }
 
-  // Of the summed loss, before the mask. `by` holds SSIM's derivatives, blurred.
+  // Returns the summed loss's gradient, before the mask. `by` holds SSIM's derivatives, blurred.
   TS_INLINE float gradient(Pixel p, Vec3<float> by) const {
     const float v_ssim = by.x + p.sum * by.y + p.difference * by.z;
     const float v_l1 = p.difference == 0 ? 0 : copysignf(1 - job_.ssim_weight, p.difference);
@@ -228,7 +228,7 @@ extern "C" __global__ void __launch_bounds__(kStripColumns, kResidentBlocks)
   const Column column(job, channel, x);
 
   rows.clear_ends();
-  // Rows y onwards. Their means start kSsimRadius rows further down, and their gradients at y.
+  // Takes rows y onwards. Their means start kSsimRadius rows further down, and their gradients at y.
   Pixel pixels[kHalo + kRun];
   column.load<kHalo>(top - kHalo, pixels);
   RunningBlur derivatives;

@@ -1,1 +1,1 @@
-"""The built-in losses in plain torch, which the kernels are tested against."""
+"""The built-in losses in plain torch, which the kernels are tested against, and a user's own."""

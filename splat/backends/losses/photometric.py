@@ -1,4 +1,4 @@
-"""The loss and the quality measures in plain torch. Pictures are [H, W, 3], from 0 to 1."""
+"""L1 and SSIM in plain torch. Pictures are [H, W, 3], from 0 to 1."""
 
 import math
 
@@ -12,7 +12,7 @@ SSIM_RADIUS, SSIM_SIGMA = 5, 1.5
 
 
 def photo_over(pixels: np.ndarray, background: Vector) -> Tensor:
-    """A view's 8-bit pixels as float64, over `background` if they have alpha."""
+    """Returns a view's 8-bit pixels as float64, over `background` if they have alpha."""
     photo = torch.from_numpy(pixels / 255)
     if photo.shape[-1] == 3:
         return photo
@@ -20,20 +20,20 @@ def photo_over(pixels: np.ndarray, background: Vector) -> Tensor:
 
 
 def exposed(drawn: Tensor, photo: Tensor, exposure: tuple[float, float, float, float]) -> Tensor:
-    """Times three gains. Where the photo reaches the fourth number, more light is no error."""
+    """Applies `Step.exposure`. Where the photo is clipped, a brighter picture is no error."""
     lit = drawn * drawn.new_tensor(exposure[:3])
     return torch.where((photo >= exposure[3]) & (lit >= photo), photo, lit)
 
 
 def mask_weights(mask: np.ndarray | None, like: Tensor) -> Tensor:
-    """[H, W, 1]."""
+    """Returns each pixel's weight in the loss, [H, W, 1]."""
     if mask is None:
         return torch.ones_like(like[..., :1])
     return torch.from_numpy(mask / 255).to(like)[..., None]
 
 
 def _blur(picture: Tensor) -> Tensor:
-    """With zeros beyond the edge, as in the figures that 3DGS papers report."""
+    """Blurs with zeros beyond the edge, as in the figures that 3DGS papers report."""
     taps = [math.exp(-(i**2) / (2 * SSIM_SIGMA**2)) for i in range(-SSIM_RADIUS, SSIM_RADIUS + 1)]
     padded = torch.nn.functional.pad(picture, (0, 0) + (SSIM_RADIUS,) * 4)
     for axis in (0, 1):

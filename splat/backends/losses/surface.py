@@ -18,12 +18,12 @@ FAINT_ALPHA, SOLID_ALPHA = 0.25, 0.75  # a pixel counts from the first, and in f
 
 
 def shortest_axes(scales: Tensor) -> Tensor:
-    """[N, 3]: one for that axis, and zero for the others."""
+    """Returns one for each Gaussian's shortest axis and zero for its others, [N, 3]."""
     return torch.nn.functional.one_hot(scales.argmin(1), 3).to(scales)
 
 
 def surface_channels(splats: Splats, viewmat: Tensor) -> Tensor:
-    """[N, 5]: the nearness 1 / z, its square, and the normal, which points away from the camera."""
+    """Returns the inverse depth, its square, and the normal away from the camera, [N, 5]."""
     rotation, shortest = viewmat[:3, :3], shortest_axes(splats.scales)
     centres = splats.means @ rotation.T + viewmat[:3, 3]
     normals = (rotation_matrices(splats.quats) * shortest[:, None]).sum(2) @ rotation.T
@@ -35,7 +35,7 @@ def surface_channels(splats: Splats, viewmat: Tensor) -> Tensor:
 def surface_loss(
     blended: Tensor, transmittance: Tensor, mask: Tensor, camera: Camera, weights: SurfaceWeights
 ) -> Tensor:
-    """Of the channels blended over zero [H, W, 5]. The other two pictures are [H, W]."""
+    """`blended` is `surface_channels` blended over zero, [H, W, 5]. The next two are [H, W]."""
     alpha = 1 - transmittance
     cover = mask * ((alpha.detach() - FAINT_ALPHA) / (SOLID_ALPHA - FAINT_ALPHA)).clamp(0, 1)
     means = blended / alpha.clamp_min(FAINT_ALPHA)[..., None]
@@ -55,13 +55,15 @@ def surface_loss(
 
 
 def scale_drift(log_scales: Tensor, pixels: Tensor, weights: SurfaceWeights) -> Tensor:
-    """[N, 3], as shares of their rate. `pixels` [N, 1] is the size of one at each Gaussian."""
+    """Returns the drift of the log scales as shares of their rate, [N, 3]. `pixels` [N, 1] is the
+    size of a pixel at each Gaussian."""
     excess = (log_scales - (weights.widest * pixels).log()).clamp(0, 1)
     return -weights.flatten * shortest_axes(log_scales) - weights.shrink * excess
 
 
 def _depth_normals(nearness: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
-    """Of the plane through each pixel's neighbours, and the cosines of those with the rays."""
+    """Returns the normal of the plane through each pixel's neighbours, and its cosine with the
+    pixel's ray."""
     rows, columns = (torch.arange(size, device="cpu").to(nearness) + 0.5 for size in nearness.shape)
     slopes = (columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy
     x, y = torch.meshgrid(*slopes, indexing="xy")

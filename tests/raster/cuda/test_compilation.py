@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tilesplat.codec import diagnosis
 from tilesplat.raster.cuda.source import source
-from tilesplat.scripts import diagnosis
 
 from support.cards import OLD_NVRTC
 

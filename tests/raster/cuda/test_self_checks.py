@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from tilesplat.codec.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.codec.video.devices import video_backend_for
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda import kernel_table
@@ -19,7 +20,6 @@ from tilesplat.raster.cuda.checked import CheckedCard
 from tilesplat.raster.cuda.device import Kernel
 from tilesplat.raster.cuda.loading import load_kernels
 from tilesplat.raster.records import BackendUnavailableError
-from tilesplat.scripts.diagnosis import ALL_CHECKS, shipped_kernels
 from tilesplat.splat.backends.cuda.kernel_table import step_family
 from tilesplat.splat.backends.step import Channels
 

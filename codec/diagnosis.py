@@ -1,11 +1,11 @@
-"""What this machine can run, and whether the CUDA kernels compile. Each check prints its table."""
+"""What `tilesplat doctor` checks: the back ends, and every CUDA kernel. It is in this folder
+because the video codec has kernels too."""
 
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from ..codec.video.cuda import VIDEO_KERNELS
-from ..codec.video.devices import VIDEO_CHECKS
 from ..raster.backends import NativeRasterizer, find_rasterizer
 from ..raster.cpu.kernels import CpuKernels
 from ..raster.cpu.machine import instruction_sets, make_machine, usable_cores
@@ -15,21 +15,21 @@ from ..raster.cuda.kernel_table import usual_kernels
 from ..raster.cuda.loading import load_card
 from ..raster.cuda.requirements import load_compiler
 from ..raster.cuda.source import Source
-from ..raster.records import BackendUnavailableError, NoUsableGpuError, Rasterizer
-from ..raster.selfcheck import MAX_GRADIENT_ERROR, MIN_PSNR, self_check
+from ..raster.records import BackendUnavailableError, NoUsableGpuError, Rasterizer, SelfCheckError
+from ..raster.selfcheck import self_check
 from ..splat.backends.cuda.checks import TRAINING_CHECKS
 from ..splat.backends.cuda.kernel_table import training_kernels
-from ..splat.errors import InputError
-from .console.progress import say
-from .console.tables import Row, print_facts, print_table
-from .system import check_environment, describe_system
+from ..splat.errors import InputError, argument
+from .video.cuda import VIDEO_KERNELS
+from .video.devices import VIDEO_CHECKS
+
+Row = dict[str, object]
 
 ALL_CHECKS = RASTER_CHECKS | TRAINING_CHECKS | VIDEO_CHECKS
 
 
-def check_backends() -> bool:
-    check_environment()
-    print_facts(describe_system())
+def check_backends() -> tuple[list[Row], list[str]]:
+    """Compares each with the reference. Returns a row for each, and remedies for a broken card."""
     rows: list[Row] = []
     remedies: list[str] = []
     for name, rasterizer in rasterizers().items():
@@ -40,17 +40,7 @@ def check_backends() -> bool:
             verdict = f"{'FAILED' if broken else 'not available'}: {error.reason}"
             rows.append({"back end": name, "check": verdict})
             remedies += [error.remedy] if broken and error.remedy else []
-    limits = f"at least {MIN_PSNR:.0f} dB, gradients within {MAX_GRADIENT_ERROR:g}"
-    print_table(f"Against the float64 back end `reference` ({limits})", rows)
-    if families := _check_families():
-        print_table("The card's kernels, against the CPU's", families)
-    passed = not any(str(row["check"]).startswith("FAILED") for row in rows + families)
-    if not passed:
-        choose = (
-            "Choose one that passed with --backend or TILESPLAT_SIMD, and report this as a bug."
-        )
-        print("\n" + "\n".join(remedies or [choose]))
-    return passed
+    return rows, remedies
 
 
 def rasterizers() -> dict[str, Rasterizer | str]:
@@ -71,7 +61,7 @@ def _against_reference(backend: Rasterizer) -> Row:
     }
 
 
-def _check_families() -> list[Row]:
+def check_families() -> list[Row]:
     """Returns a row for each family's name, with its first failure, or none if no card opens."""
     try:
         card = load_card(None, ALL_CHECKS)
@@ -93,31 +83,33 @@ def shipped_sources() -> list[Source]:
     return list(dict.fromkeys(kernel.source for kernel in shipped_kernels()))
 
 
-def compile_kernels(architectures: list[str]) -> bool:
+def compile_kernels(architectures: list[str]) -> Iterator[tuple[str, list[Row]]]:
+    """Yields a title and the resources of every kernel, for each architecture. It needs no card,
+    and raises SelfCheckError if a kernel does not compile."""
     if sys.platform == "darwin":
-        raise InputError("--compile", "there is no NVRTC for macOS.", "Use Linux or Windows.")
+        raise InputError(
+            argument("compile"), "there is no NVRTC for macOS.", "Use Linux or Windows."
+        )
     try:
         _, known = load_compiler()
     except BackendUnavailableError as error:
-        raise InputError("--compile", f"{error.reason}.", str(error.remedy)) from error
+        raise InputError(argument("compile"), f"{error.reason}.", str(error.remedy)) from error
     from ..raster.cuda import compiler  # it needs what has just been found
 
-    version = compiler.compiler_version()
+    version, sources = compiler.compiler_version(), shipped_sources()
     for architecture in architectures:
         if architecture not in known:
             cause = f"NVRTC {version} knows no architecture {architecture!r}."
-            raise InputError("--compile", cause, f"Choose from {', '.join(known)}.")
-    sources = shipped_sources()
+            raise InputError(argument("compile"), cause, f"Choose from {', '.join(known)}.")
     for architecture in architectures:
+        resources = partial(compiler.resources, architecture=architecture)
         try:
             with ThreadPoolExecutor(usable_cores()) as pool:
-                found = list(
-                    pool.map(partial(compiler.resources, architecture=architecture), sources)
-                )
+                found = list(pool.map(resources, sources))
         except compiler.CompileError as error:
-            say(f"error: the kernels do not compile for {architecture}:\n{error}")
-            return False
-        rows = [
+            reason = f"the kernels do not compile for {architecture}:\n{error}"
+            raise SelfCheckError("cuda", reason) from error
+        rows: list[Row] = [
             {
                 "kernel": used.kernel,
                 "variant": _variant(source),
@@ -129,8 +121,7 @@ def compile_kernels(architectures: list[str]) -> bool:
             for source, kernels in zip(sources, found, strict=True)
             for used in kernels
         ]
-        print_table(f"Compiled for {architecture} by NVRTC {version}", rows)
-    return True
+        yield f"Compiled for {architecture} by NVRTC {version}", rows
 
 
 def _variant(source: Source) -> str:

@@ -15,10 +15,11 @@ from tilesplat.codec import read_scene
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.scripts.bench.demo_surfaces import distances_to_truth
-from tilesplat.splat import InputError, Picture, Settings, Trainer, render
+from tilesplat.splat import Gaussians, InputError, Picture, Settings, Trainer, render
 from tilesplat.splat.backends import parameters as fields
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
+from tilesplat.splat.backends.parameters import Parameters
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.selfcheck import GAIN, random_params_and_steps, run_step
 from tilesplat.splat.backends.targets import shrunk, target_of
@@ -76,22 +77,23 @@ def test_a_step_with_custom_losses_equals_the_autograd_step(name):
         )
 
 
-def test_the_gradient_through_depth_matches_finite_differences():
-    params, (step, *_) = random_params_and_steps(20)
-    step, forward = replace(step, ssim_weight=0), torch.tensor(step.target.camera.rotation[2])
+@pytest.mark.parametrize("surface", [None, SURFACE], ids=["plain", "surface"])
+def test_the_depth_of_one_gaussian_has_the_cameras_axis_as_its_gradient(backend, surface):
+    step = replace(random_params_and_steps(1)[1][0], surface=surface)
+    camera = step.target.camera
+    centre = torch.tensor(camera.position + 3 * camera.rays(np.array([[20.0, 15.0]]))).float()
+    zeros = torch.zeros(1, 3)
+    scene = Gaussians(centre, torch.ones(1, 4), zeros - 1.5, torch.ones(1), zeros[None])
 
-    def depth_sum(picture, view):
-        return 100 * picture.depth_sum.mean()
+    def run(weight):
+        params = Parameters.of(scene, 3)
+        losses = [lambda picture, view: weight * picture.depth[picture.alpha > 0.1].mean()]
+        outcome = run_step(backend, params, step, losses)
+        return outcome.custom_loss, params.state[fields.MEAN][0] / (1 - step.rates.beta1)
 
-    def run(shift, losses):
-        moved = params.copy()
-        moved.values[fields.MEAN] += (shift * forward).float()
-        outcome = run_step(CpuBackend(), moved, step, losses)
-        return outcome.custom_loss, moved.state[fields.MEAN].sum(0) / (1 - step.rates.beta1)
-
-    slope = (run(0.02, [depth_sum])[0] - run(-0.02, [depth_sum])[0]) / 0.04
-    gradient = run(0, [depth_sum])[1] - run(0, [])[1]
-    assert (gradient.double() @ forward).item() == pytest.approx(slope, rel=0.05)
+    (depth, with_depth), (_, without) = run(1), run(0)
+    assert depth == pytest.approx(3, rel=1e-4)
+    assert (with_depth - without).numpy() == pytest.approx(camera.rotation[2], abs=1e-3)
 
 
 @pytest.mark.parametrize("case", [{}, EVERYTHING], ids=["plain", "everything"])

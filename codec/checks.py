@@ -1,4 +1,4 @@
-"""The ways in which every scene reader says no."""
+"""The errors that every scene reader raises, and the memory that reading and writing take."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,10 @@ from ..splat.io.memory import require_room
 Document = TypeVar("Document")
 
 _COPIES = 2  # decoding holds the result, and about as much again
-_WRITE_LESS = "Write .ply, drop view-dependent colour with --sh-degree, or use a larger machine."
 
 
 def damaged(path: Path, cause: str) -> InputError:
+    """Returns the error for a file that is cut short or corrupt."""
     return InputError(path, cause, "Copy or export the file again.")
 
 
@@ -28,6 +28,7 @@ def too_new(path: Path, name: str, version: object, newest: int) -> InputError:
 
 
 def require_bytes(path: Path, what: str, needed: int, actual: int) -> None:
+    """Refuses a file that has fewer bytes than `what`, which its header describes, would take."""
     if actual < needed:
         raise damaged(
             path,
@@ -41,18 +42,20 @@ def gaussian_bytes(degree: int) -> int:
 
 
 def require_memory(path: Path, count: int, degree: int) -> None:
-    """For a reader that has no row in memory_needs.py."""
+    """Refuses a claimed count that would not fit in memory, for a format with no row in
+    `READING`."""
     require_room_for_claim(path, count, _COPIES * count * gaussian_bytes(degree))
 
 
 def require_room_for_claim(path: Path, count: int, needed: float) -> None:
-    """A few compressed bytes can stand for more Gaussians than any machine holds."""
+    """Refuses a claimed count before anything is allocated. A few compressed bytes can stand for
+    more Gaussians than any machine holds."""
     remedy = "If the file is not damaged, split the scene or use a larger machine."
     require_room(path, f"claims {count:,} Gaussians, which", needed, remedy)
 
 
 def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> Document:
-    """Checks types and limits too. Keys that `shape` does not have are ignored."""
+    """Parses UTF-8 JSON into `shape`, checking types and limits. Unknown keys are ignored."""
     try:
         return msgspec.json.decode(str(text, "utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -61,10 +64,10 @@ def parse_json(path: Path, text: bytes | memoryview, shape: type[Document]) -> D
 
 @dataclass(frozen=True)
 class Need:
-    """For each Gaussian at the peak, the scene's own floats included."""
+    """A model of peak memory, the scene's own floats included."""
 
-    copies: float  # of those floats
-    more_bytes: int  # whatever the degree
+    copies: float  # of the scene's floats
+    more_bytes: int  # for each Gaussian, whatever the degree
     fixed_bytes: float = 0  # once, whatever the count
 
     def of(self, count: int, degree: int) -> float:
@@ -98,11 +101,12 @@ def require_room_to_read(path: Path, name: str, count: int, degree: int) -> None
 
 
 def require_room_to_write(path: Path, name: str, count: int, degree: int) -> None:
-    require_room(path, f"coding {count:,} Gaussians", WRITING[name].of(count, degree), _WRITE_LESS)
+    remedy = "Write .ply, drop view-dependent colour, or use a larger machine."
+    require_room(path, f"coding {count:,} Gaussians", WRITING[name].of(count, degree), remedy)
 
 
 def require_room_to_convert(path: Path, name: str, count: int, degree: int) -> None:
-    """Writing it, then reading it back beside its source, and then drawing both."""
+    """Refuses a scene that cannot be written, read back beside its source, and drawn, in memory."""
     beside = Need(READING[name].copies + 1, READING[name].more_bytes)
     needed = max(need.of(count, degree) for need in (WRITING[name], beside, _COMPARING))
     remedy = "Split the scene, or use a larger machine."

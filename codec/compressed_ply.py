@@ -94,10 +94,11 @@ def write(path: Path, scene: Gaussians) -> None:
 
 
 def _chunk_order(rows: GaussianArrays, saliency: Saliency) -> tuple[np.ndarray, np.ndarray]:
-    """The Gaussian in each row of the file, and which rows only pad a chunk.
+    """Returns the index of the Gaussian in each row of the file, and which rows are padding.
 
-    A chunk is as coarse as it is wide, so far Gaussians go with their like, shell by shell. Where
-    they are too few to fill a chunk and the rest is much nearer, clear Gaussians fill it.
+    A chunk's quantisation is as coarse as the chunk is wide, so distant Gaussians are grouped in
+    shells. Where they are too few to fill a chunk and the rest are much nearer, transparent
+    Gaussians pad it.
     """
     inwards = np.argsort(-saliency.distances, kind="stable")
     distances = saliency.distances[inwards]
@@ -150,8 +151,8 @@ def _tables(
 
 
 def _sh_levels(higher: np.ndarray) -> np.ndarray:
-    """Zero lies between two levels. If all the small values went the same way their errors would
-    add up to a tint, so a little noise decides."""
+    """Quantises harmonics with dither. Zero lies between two levels, so if all small values rounded
+    the same way, their errors would add up to a tint."""
     random, result = np.random.default_rng(0), np.empty(higher.shape, np.uint8)
     for some in (slice(first, first + PIECE) for first in range(0, len(higher), PIECE)):
         levels = random.random(higher[some].shape, np.float32)
@@ -163,7 +164,8 @@ def _sh_levels(higher: np.ndarray) -> np.ndarray:
 
 
 def _in_chunks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each chunk's minima and maxima [chunks, 6], and values [N, 3] as fractions of the range."""
+    """Returns each chunk's minima and maxima [chunks, 6], and the values [N, 3] as fractions of
+    their chunk's range."""
     starts = np.arange(0, len(values), _CHUNK)
     bounds = np.hstack([end.reduceat(values, starts) for end in (np.minimum, np.maximum)])
     low, high = np.hsplit(bounds.astype(np.float64).repeat(_CHUNK, axis=0)[: len(values)], 2)
@@ -182,7 +184,7 @@ def _pack(fractions: np.ndarray, *widths: int) -> np.ndarray:
 
 
 def _unpack(words: np.ndarray, *widths: int) -> np.ndarray:
-    """Bit fields, the highest first, as fractions of their largest values."""
+    """Returns the words' bit fields, the highest first, as fractions of their largest values."""
     fields, shift = [], sum(widths)
     for width in widths:
         shift -= width

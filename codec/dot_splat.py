@@ -1,6 +1,5 @@
 """antimatter15's .splat: 32 bytes a Gaussian, with no header and no view-dependent colour."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ from .checks import damaged, require_room_to_read
 from .interchange.arrays import (
     LOG_SCALE_BOUNDS,
     GaussianArrays,
-    SceneWarning,
     from_colors,
     log_scales_of,
     logit,
+    note,
     to_bytes,
     to_colors,
     unit_quats,
@@ -44,7 +43,7 @@ def read(path: Path) -> Gaussians:
     if 2 * (np.abs(np.linalg.norm(quats, axis=1) - 1) < 0.1).sum() < count:
         raise damaged(path, "is named .splat, but does not hold Gaussians.")
     if not count:
-        warnings.warn(f"{path}: is empty, and so is its scene.", SceneWarning, stacklevel=3)
+        note(path, "is empty, and so is its scene.")
     rgba = records["rgba"] / np.float32(255)
     sh = from_colors(rgba[:, None, :3])
     log_scales = log_scales_of(path, records["scale"])

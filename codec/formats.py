@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from ..splat.camera import Camera
-from ..splat.errors import InputError
+from ..splat.errors import InputError, argument
 from ..splat.gaussians import Gaussians
 from ..splat.io.ply import MAX_HEADER_BYTES
 from ..splat.scene import InPieces, Scene
@@ -148,7 +148,8 @@ def open_scene(path: PathLike) -> Scene:
 
 
 def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
-    """Only a binary PLY and a .tsplat are never held whole."""
+    """Reads a scene a few Gaussians at a time. Only a binary PLY and a .tsplat truly stream; other
+    formats are read whole."""
     path = find_scene(path)
     return (input_format(path).read_in_pieces or read_scene)(path)
 
@@ -196,7 +197,7 @@ def last_iteration(folder: Path) -> Path | None:
 
 
 def scene_file(path: PathLike) -> Path:
-    """The file that a folder stands for. Any other path stands for itself."""
+    """Returns the file that a folder stands for. Any other path is returned as it is."""
     path = Path(path)
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises if it may not look)
         return path
@@ -211,13 +212,14 @@ def scene_file(path: PathLike) -> Path:
 
 
 def input_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
-    """The format of an existing scene. Refuses the named options that it does not take."""
+    """Returns the format of an existing scene. Refuses any of `options` that it does not take."""
     path = find_scene(path)
     return _taking(options, path, _recognised(path))
 
 
 def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
-    """The format that `write_scene` would use. Refuses the named options that it does not take."""
+    """Returns the format that `write_scene` would use. Refuses any of `options` that it does not
+    take."""
     path = Path(path)
     named = _named_by(path)
     if named is None or named.write is None:
@@ -230,7 +232,7 @@ def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
 
 
 def _recognised(path: Path) -> SceneFormat:
-    """By its first bytes, or else by its name."""
+    """Identifies a file's format by its first bytes, or else by its name."""
     try:
         with path.open("rb") as file:
             head = file.read(MAX_HEADER_BYTES)
@@ -269,7 +271,7 @@ def _taking(options: Iterable[str], path: Path, scene_format: SceneFormat) -> Sc
             owners = _suffixes(f for f in FORMATS if option in f.options)
             raise InputError(
                 path,
-                f"is {scene_format.name}, and the option {option} is only for {owners}.",
+                f"is {scene_format.name}, and the option {argument(option)} is only for {owners}.",
                 "Leave the option out.",
             )
     return scene_format

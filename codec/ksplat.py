@@ -71,7 +71,8 @@ def _record(level: int, degree: int) -> np.dtype:
 
 
 def _in_buckets(path: Path, section: _Section, table: memoryview, steps: np.ndarray) -> np.ndarray:
-    """`table` has the lengths of the partial buckets, and then every bucket's centre."""
+    """Returns absolute positions. `table` has the lengths of the partial buckets, and then every
+    bucket's centre."""
     full, partial = section.full_buckets, section.partial_buckets
     if section.bucket_bytes != 12 or full + partial > section.buckets:
         raise damaged(path, "has a section whose buckets make no sense.")

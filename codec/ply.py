@@ -40,7 +40,7 @@ def _read_whole(path: Path, vertices: Vertices) -> Gaussians:
 
 
 def read_in_pieces(path: Path) -> InPieces[Gaussians]:
-    """Goes through the file once first, to count what can be drawn."""
+    """Streams a binary file. It is read through once first, to count the drawable Gaussians."""
     vertices = open_vertices(path)
     if not vertices.streams:
         return read(path)
@@ -82,7 +82,8 @@ def _rows_to_write(path: Path, gaussians: Gaussians) -> GaussianArrays:
 
 
 def _blocks_of(rows: GaussianArrays, comments: tuple[str, ...]) -> Iterator[PlyTables]:
-    """At least one, in the original order, which strict importers need. Each replaces the last."""
+    """Yields at least one block of rows, with properties in the original order, which strict
+    importers need. Each block overwrites the one before."""
     rest, layout = rows.sh.shape[1] - 1, original_layout(rows.degree)
     room = np.zeros((_block_rows(layout), layout.itemsize // 4), "<f4")
     for first in range(0, len(rows) or 1, len(room)):

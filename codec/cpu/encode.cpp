@@ -14,7 +14,7 @@ namespace {
 constexpr int kSlots = kGroupSize / kLanes;
 // The share of its target that a texture is expected to capture.
 constexpr float kCaptured = 0.87f;
-// A texel's unit, against the error that is worth a bit. Coarser endpoints deflate better.
+// A texel's step, relative to the error that one bit saves. Coarser endpoints deflate better.
 constexpr float kUnitPerError = 0.25f;
 // A texel's range covers at least this many standard deviations on each side.
 constexpr float kCoveredDeviations = 5;
@@ -49,9 +49,9 @@ class GroupEncoder {
 
   struct Slot {
     Harmonic metric[kHigher];
-    Harmonic mean;         // of the harmonics over the views
+    Harmonic mean;         // the harmonics' mean over the views
     Harmonic residual[3];  // the coefficients, less what the textures hold so far
-    Vec target[3];         // of the texture being fitted
+    Vec target[3];         // what the current texture aims at
   };
 
   // One texture at one slot.

@@ -92,7 +92,7 @@ TS_INLINE void pack_mode4(const LineBits& grey, const LineBits& chroma, bool wid
   words[1] = narrow >> 14 | wide << 17;
 }
 
-// Mode 6 has one fine line. Mode 4 has one for grey and one for chroma, and is dearer to store.
+// Mode 6 has one fine line. Mode 4 has one for grey and one for chroma, and costs more to store.
 inline void encode_bc7(const Texels& texels, Encoded& out) {
   constexpr float kMode4Price = 14;  // ten more bits, at 2 ln 2 each
   constexpr Endpoints kMode4[3] = {{6, 1}, {5, 1}, {5, 1}};

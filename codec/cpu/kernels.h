@@ -15,7 +15,7 @@ constexpr int kMaxViews = 128;
 // A texture's gain is 2^((code - kUnitGainCode) / kGainCodesPerOctave).
 constexpr int kUnitGainCode = 128, kGainCodesPerOctave = 4;
 
-// One group. Weights are in units in which an error of 1 is worth the same as any other value's.
+// One group's data. Weights are scaled so that an error of 1 costs the same for every value.
 struct EncodeJob {
   const float* means;         // [kGroupSize, 3]
   const float* sh;            // [kGroupSize, higher, 3], along the stored colour axes

@@ -27,7 +27,7 @@ struct Endpoints {
   }
 };
 
-// Over channels First to First + Count, with indices of Width bits.
+// A line through the channels from First to First + Count, with indices of Width bits.
 template <int First, int Count, int Width, bool Bc1 = false>
 class Line {
  public:
@@ -62,7 +62,7 @@ class Line {
     for (int c = First; c < First + Count; ++c) visit(c);
   }
 
-  // Along the principal axis, as far as suits a bell curve, but never past the outermost texel.
+  // Places endpoints on the principal axis to suit a Gaussian, within the outermost texels.
   TS_INLINE void start() {
     Vec total = kTiny, spread[3][3] = {}, axis[3];
     each([&](int c) { mean_[c] = 0.0f; });
@@ -116,7 +116,7 @@ class Line {
     }
   }
 
-  // The least-squares endpoints for the indices.
+  // Solves for the least-squares endpoints, given the indices.
   TS_INLINE void refit() {
     Vec first = 0.0f, second = 0.0f, cross[3] = {};
     for (int i = 0; i < kTexels; ++i) {

@@ -53,7 +53,7 @@ void sort_keys(Machine& machine, const Frame& frame) {
   const int slices = std::clamp(count / kLeastSlice, 1, machine.threads), buckets = 1 << kDigitBits;
   const u64 low = (1ull << low_bits) - 1;
   std::vector<int> places(size_t(slices) * buckets);
-  // No event has been written yet, so their room is free.
+  // No event has been written yet, so the events' buffer serves as scratch space.
   u64 *keys = frame.keys, *other_keys = reinterpret_cast<u64*>(frame.events);
   int *order = frame.order, *other_order = reinterpret_cast<int*>(other_keys + count);
   std::iota(order, order + count, 0);

@@ -28,7 +28,7 @@ TS_INLINE auto with_degree(int degree, Work work) {
   }
 }
 
-// Until here, the block's entry counts its events.
+// Before this, the block's entry holds its number of events.
 TS_INLINE void write_octree(const Frame& frame, int chunk) {
   const u32* events = frame.octree_events + i64(chunk) * kMostOctreeEvents;
   int& entry = frame.blocks[frame.block(chunk, -1)];
@@ -42,7 +42,7 @@ TS_INLINE void write_octree(const Frame& frame, int chunk) {
 
 template <>
 void voxelise_chunk<Isa::TS_ISA>(const Frame& given, int chunk) {
-  const Frame frame = given;  // a copy cannot be what a store changes, so it is read once
+  const Frame frame = given;  // stores cannot alias a copy, so it is read once
   const i64 first = i64(chunk) * kChunk;
   for (int i = 0, size = frame.size_of(chunk); i < size; ++i) {
     frame.keys[first + i] = key_of(frame, frame.means + 3 * (first + i)).whole();

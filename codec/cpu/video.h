@@ -6,18 +6,18 @@
 
 namespace tilesplat::video {
 
-// Writes the keys of that chunk of the Gaussians as they are given.
+// Writes the Morton keys of one chunk of the Gaussians, in their given order.
 template <Isa>
 void voxelise_chunk(const Frame& frame, int chunk);
 
-// `values` is room for one chunk's. Adds to `tallies`.
+// `values` is scratch space for one chunk's values. Events are counted into `tallies`.
 template <Isa>
 void model_chunk(const Frame& frame, int chunk, int* values, u32* tallies);
 
 template <Isa>
 void write_chunk(const Frame& frame, int chunk);
 
-// Returns whether its blocks were right. Stores no Gaussians if the frame has no room for them.
+// Returns whether the chunk's blocks were valid. Stores no Gaussians if the frame has no arrays.
 template <Isa>
 bool read_chunk(const Frame& frame, int chunk, int* values);
 

@@ -22,7 +22,7 @@ struct CodedChannels {
       if (frame.blocks[frame.block(chunk, channel)] > 1) channels[count++] = channel;
     }
   }
-  // With padding, to whole vectors.
+  // Returns the count, padded to whole vectors.
   TS_INLINE int lanes() const { return (count + kGroup - 1) & -kGroup; }
   TS_INLINE bool are_the_first() const { return !count || channels[count - 1] == count - 1; }
 };
@@ -148,7 +148,7 @@ TS_INLINE void restore_row(const int* __restrict numbers, const int* __restrict 
   }
 }
 
-// Brings the coefficients up to this frame. Returns whether the blocks were right.
+// Brings the coefficients up to this frame. Returns whether the blocks were valid.
 template <int Stride>
 TS_INLINE bool read_channels(const Frame& frame, int chunk) {
   const CodedChannels coded(frame, chunk);

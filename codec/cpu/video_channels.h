@@ -6,7 +6,7 @@
 
 namespace tilesplat::video {
 
-// Sets `moving` to all ones where going on at the last velocity is nearer than staying.
+// Sets `moving` to all ones where constant velocity predicts better than no change.
 template <int Lanes>
 TS_INLINE void choose_predictions(const Node* nodes, int size, const int* values,
                                   const int* coefficients, const int* changes,
@@ -42,7 +42,7 @@ TS_INLINE void quantise_row(const int* __restrict values, int step, const int* _
   }
 }
 
-// Of the `count` channels that are listed in `coded`.
+// Works on the `count` channels that are listed in `coded`.
 template <int Lanes>
 TS_INLINE void tally_row(const u32* __restrict events, const int* coded, int count,
                          u32* __restrict tallies) {
@@ -56,7 +56,7 @@ TS_INLINE void tally_row(const u32* __restrict events, const int* coded, int cou
   }
 }
 
-// A block's entry says only whether it has any events, so far.
+// At this stage, a block's entry says only whether it has any events.
 template <int Lanes>
 TS_INLINE void model_channels(const Frame& frame, int chunk, const int* values, u32* tallies) {
   const i64 first = i64(chunk) * kChunk;

@@ -1,5 +1,5 @@
 // The video codec's Python bindings. Each takes the bytes of a Frame, as a CUDA kernel does:
-// video/workspace.py sizes its buffers, and video/payload.py checks what a file says of them.
+// video/backend.py sizes its buffers, and video/payload.py checks what a file says of them.
 #include <algorithm>
 
 #include "../../raster/cpu/arrays.h"

@@ -1,4 +1,4 @@
-// Between a chunk's Gaussians and its rows of values.
+// Converts between a chunk's Gaussians and its rows of values.
 #pragma once
 
 #include "../math/values.h"
@@ -8,7 +8,7 @@ namespace tilesplat::video {
 
 constexpr int kBatch = 16;  // Gaussians whose shapes are a vector's lanes
 
-// Returns whether they were sound.
+// Returns whether the Gaussians were all valid.
 TS_INLINE bool load_colors(const Frame& frame, const float* __restrict sh, int* __restrict values) {
   int sound = 1;
   TS_VECTOR_LOOP
@@ -22,7 +22,7 @@ TS_INLINE bool load_colors(const Frame& frame, const float* __restrict sh, int* 
   return sound;
 }
 
-// Tallies the Gaussians that could not be held.
+// Counts the Gaussians that cannot be represented.
 TS_INLINE void load_rows(const Frame& frame, int chunk, int* __restrict values, u32* tallies) {
   const i64 begin = i64(chunk) * kChunk, end = begin + frame.size_of(chunk);
   for (i64 first = begin; first < end; first += kBatch) {

@@ -7,7 +7,7 @@
 
 namespace tilesplat {
 
-// Leaves the block's numbers in `values`, by node. Returns whether it was right.
+// Leaves the block's numbers in `values`, by node. Returns whether the block was valid.
 TS_INLINE bool read_channel(const Frame& frame, int chunk, int channel) {
   const int block = frame.block(chunk, channel), size = frame.size_of(chunk);
   if (frame.blocks[block] < 2) return true;

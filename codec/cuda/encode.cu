@@ -50,7 +50,7 @@ extern "C" __global__ void load_rows(const Frame frame) {
   if (fault) atomicAdd(frame.tallies + fault, 1u);
 }
 
-// The sum over the block's threads that have this one's channel. `totals` start at zero.
+// Returns the sum over the block's threads of this channel. `totals` start at zero.
 TS_INLINE int channel_sum(int x, int* totals) {
   for (int step = kTileChannels; step < kWarp; step *= 2) x += __shfl_xor_sync(kAllLanes, x, step);
   if (lane_id() < kTileChannels) atomicAdd(totals + lane_id(), x);
@@ -162,7 +162,7 @@ TS_INLINE void write_channel(const Frame& frame, int chunk, int channel) {
   entry = 2 * writer.finish(frame.room_end(chunk, channel)) | (entry & 1);
 }
 
-// Until here, the block's entry counts its events.
+// Before this, the block's entry holds its number of events.
 TS_INLINE void write_octree(const Frame& frame, int chunk) {
   int& entry = frame.blocks[frame.block(chunk, -1)];
   video::Writer writer{frame.room_end(chunk, -1)};

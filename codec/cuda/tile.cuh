@@ -15,7 +15,7 @@ constexpr int kTileChannels = 8, kTileCells = kChunk * kTileChannels;
 constexpr int kTileThreads = 512, kRowsAtOnce = kTileThreads / kTileChannels;
 constexpr int kRowsPerThread = kChunk / kRowsAtOnce;
 
-// Where a channel of a row is. The chunk's next row is kTileChannels further.
+// Returns the index of a row's channel. The chunk's next row is kTileChannels further.
 TS_INLINE i64 cell_of(const Frame& frame, int row, int channel) {
   const int tile = row / kChunk * (frame.stride() / kTileChannels) + channel / kTileChannels;
   return i64(tile) * kTileCells + row % kChunk * kTileChannels + channel % kTileChannels;
@@ -61,7 +61,7 @@ struct TileThread {
   }
 };
 
-// For the kernels between Gaussians and values, whose block is this many rows.
+// The rows in a block of the kernels that convert between Gaussians and values.
 constexpr int kBlockRows = 128;
 
 // Calls `work(row, k)` for each colour triple of the block's rows. Neighbouring threads take a

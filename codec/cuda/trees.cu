@@ -14,7 +14,7 @@ using video::kLevels;
 
 constexpr int kChunkWarps = kChunk / kWarp;
 
-// Some of a chunk's rows, a bit each.
+// A bit set of a chunk's rows.
 struct RowSet {
   u32 words[kChunkWarps];
 
@@ -24,7 +24,7 @@ struct RowSet {
     return row % kWarp ? count + __popc(words[row / kWarp] << (kWarp - row % kWarp)) : count;
   }
 
-  // Or -1.
+  // Returns -1 if there is no such row.
   TS_INLINE int last_before(int row) const {
     int word = row / kWarp;
     u32 bits = words[word] & ((1u << row % kWarp) - 1);
@@ -33,7 +33,7 @@ struct RowSet {
   }
 };
 
-// The last row, from `split` on in that direction, that is under the node of that height.
+// Returns the last row, from `split` in that direction, under the node of that height.
 TS_INLINE int farthest_under(const u64* keys, int size, int split, int height, int direction) {
   int found = split;
   for (int stride = kChunk / 2; stride; stride /= 2) {
@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(kChunk) build_nodes(const Frame fra
   nodes[ends[height + 1] + splits[height].count_before(row)] = video::node_of(first, row, end);
 }
 
-// The sum over the threads before this one.
+// Returns the exclusive prefix sum over the block's threads.
 TS_INLINE int block_scan(int x, int* warp_totals) {
   int sum = warp_scan(x);
   if (lane_id() == kWarp - 1) warp_totals[warp_id()] = sum;

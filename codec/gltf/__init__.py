@@ -1,4 +1,8 @@
-"""Binary glTF with the KHR_gaussian_splatting extension."""
+"""Binary glTF with the KHR_gaussian_splatting extension.
+
+Reading merges every Gaussian primitive, under the extension's names or those of its drafts. Writing
+makes one primitive of floats, with the change of axes baked in, since some readers ignore nodes.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -48,7 +52,6 @@ from .container import (
     load,
     recognises,
     save,
-    sh_attribute,
 )
 from .nodes import first_camera, placed_meshes
 
@@ -106,7 +109,8 @@ def read(path: Path) -> Gaussians:
 
 
 def _placed_rows(glb: Glb, found: list[Placed]) -> tuple[GaussianArrays, np.ndarray]:
-    """And what they are relative to. Nodes may put a scene too far out for float32."""
+    """Returns all Gaussians in world space, and the origin that they are relative to. Nodes may put
+    a scene too far out for float32."""
     parts, total, shift = [], 0, None
     for primitive, matrix in found:
         linear, place = matrix[:, :3], matrix[:, 3]
@@ -157,7 +161,7 @@ def _color_space(primitive: Primitive) -> str:
 
 
 def _count(glb: Glb, primitive: Primitive) -> int:
-    """The most rows that decoding it will hold."""
+    """Validates a primitive, and returns the most rows that decoding it will hold."""
     if (kernel := _settings(primitive).get("kernel", "ellipse")) != "ellipse":
         raise _unsupported(glb.path, f"the kernel {kernel}")
     if (shape := _settings(primitive).get("shape", "ellipsoid")) != "ellipsoid":  # a draft's word
@@ -230,7 +234,7 @@ def _sh(degree: int, index: int) -> str:
 
 
 def _fractions(values: np.ndarray) -> np.ndarray:
-    """For what only makes sense normalised, even if its accessor does not say so."""
+    """Normalises integers, even if their accessor does not say that they are normalised."""
     if values.dtype.kind == "f":
         return values
     return values.astype(np.float32) / np.float32(np.iinfo(values.dtype).max)
@@ -269,7 +273,7 @@ def _attributes(rows: GaussianArrays, report: ExportReport) -> dict[str, np.ndar
         f"{EXTENSION}:SCALE": np.exp(log_scales),
         f"{EXTENSION}:OPACITY": opacities,
         **{
-            sh_attribute(n, index): rows.sh[:, n * n + index]
+            f"{EXTENSION}:{_sh(n, index)}": rows.sh[:, n * n + index]
             for n in range(rows.degree + 1)
             for index in range(2 * n + 1)
         },

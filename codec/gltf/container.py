@@ -1,4 +1,5 @@
-"""A .glb file: a JSON document, and the binary chunk that its accessors point into."""
+"""A .glb file: the parts of its JSON document that Gaussians need, and the binary chunk that its
+accessors point into."""
 
 import struct
 from collections.abc import Sequence
@@ -29,10 +30,6 @@ COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 512
 TYPES = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 Index = Annotated[int, Meta(ge=0)]
 Triple = tuple[float, float, float]
-
-
-def sh_attribute(degree: int, index: int) -> str:
-    return f"{EXTENSION}:SH_DEGREE_{degree}_COEF_{index}"
 
 
 class Part(Struct, rename="camel", omit_defaults=True):
@@ -150,7 +147,8 @@ class Glb:
         return self.item(self.document.accessors, index, "accessor")
 
     def values(self, index: int) -> np.ndarray:
-        """An accessor's [count, components]. Normalised integers become fractions."""
+        """Returns an accessor's values [count, components]. Normalised integers become
+        fractions."""
         accessor = self.accessor(index)
         if accessor.type not in TYPES:
             raise damaged(self.path, f"has a {accessor.type} where Gaussians need a vector.")
@@ -221,7 +219,7 @@ def check_length(path: Path, length: int) -> None:
 
 
 def save(path: Path, document: Document, arrays: Sequence[np.ndarray]) -> None:
-    """The binary chunk is the arrays in turn, each a multiple of 4 bytes long."""
+    """Writes a .glb whose binary chunk is the arrays in turn, each a multiple of 4 bytes long."""
     text = msgspec.json.encode(document)
     text += b" " * (-len(text) % 4)
     size = sum(array.nbytes for array in arrays)

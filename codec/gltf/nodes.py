@@ -19,7 +19,7 @@ _WIDEST = 16  # aspect ratio
 
 
 def placed_meshes(glb: Glb) -> Iterator[tuple[Mesh, np.ndarray]]:
-    """Each use of a mesh in the default scene, with its matrix [4, 4] to the world."""
+    """Yields each use of a mesh in the default scene, with its [4, 4] matrix to the world."""
     meshes = glb.document.meshes
     if not glb.document.nodes:
         yield from ((mesh, np.eye(4)) for mesh in meshes)
@@ -64,7 +64,7 @@ def _matrix(node: Node) -> np.ndarray:
 
 
 def first_camera(glb: Glb) -> Camera | None:
-    """The first perspective one in the default scene, in PLY's axes."""
+    """Returns the default scene's first perspective camera, in PLY's axes."""
     for node, matrix in placed_nodes(glb):
         if node.camera is None:
             continue

@@ -1,4 +1,5 @@
-"""Gaussians as numpy arrays on their way to or from a file, and keeping them finite."""
+"""Gaussians as numpy arrays on their way to or from a file, and the encodings of their colours,
+rotations, scales and opacities that several formats share."""
 
 import math
 import warnings
@@ -30,7 +31,7 @@ class SceneWarning(UserWarning):
 
 
 def note(path: Path, text: str) -> None:
-    """Warns of something about a file that is being read."""
+    """Issues a SceneWarning about a file that is being read."""
     warnings.warn(f"{path}: {text}", SceneWarning, stacklevel=2)
 
 
@@ -69,7 +70,7 @@ class GaussianArrays:
         return expit(self.logit_opacities)
 
     def gaussians(self, like: Gaussians | None = None) -> Gaussians:
-        """Carrying what `like` carries, if given."""
+        """Returns a scene of these arrays, with the metadata of `like` if it is given."""
         tensors: dict[str, Any] = {
             name: torch.from_numpy(np.require(array, np.float32, ["C", "A", "W"]))
             for name, array in vars(self).items()
@@ -77,14 +78,16 @@ class GaussianArrays:
         return Gaussians(**tensors) if like is None else replace(like, **tensors)
 
     def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "GaussianArrays":
-        """The drawable ones. Says what it drops to `report`, or else in a warning."""
+        """Returns the drawable Gaussians. Any that are dropped are counted to `report`, or else in
+        a warning."""
         kept = self.drawable()
         report_dropped(path, len(kept), len(self), report)
         return kept
 
     @np.errstate(invalid="ignore")  # a file may hold a NaN that signals
     def drawable(self) -> "GaussianArrays":
-        """Replaces the infinities that mean opaque, clear and flat, and drops undrawable rows."""
+        """Replaces the infinities that mean opaque, transparent and flat, and drops undrawable
+        rows."""
         if self._is_all_drawable():
             return self
         log_scales = np.where(np.isneginf(self.log_scales), FLAT_LOG_SCALE, self.log_scales)
@@ -98,7 +101,8 @@ class GaussianArrays:
         return GaussianArrays(*arrays) if keep.all() else GaussianArrays(*arrays)[keep]
 
     def _is_all_drawable(self) -> bool:
-        """Several times as fast as asking each row. A NaN is both the least and the greatest."""
+        """Tests all rows at once, which is several times faster. A NaN shows in both min and
+        max."""
         ends = [end(initial=0) for array in vars(self).values() for end in (array.min, array.max)]
         any_of_four = np.not_equal(self.quats, 0, order="C").view(np.uint32)
         return bool(np.isfinite(ends).all() and any_of_four.all())
@@ -122,21 +126,22 @@ def report_dropped(
 
 
 def logit(opacities: np.ndarray) -> np.ndarray:
-    """Infinite at 0 and 1, and beyond."""
+    """Returns the inverse sigmoid, which is infinite at 0 and 1 and beyond."""
     clamped = opacities.clip(0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(clamped) - np.log1p(-clamped)
 
 
 def log_of(scales: np.ndarray) -> np.ndarray:
-    """Minus infinity at 0, and NaN below, for `finite` to deal with."""
+    """Returns logarithms without warnings: minus infinity at 0 and NaN below, for `finite` to
+    handle."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(scales, dtype=np.float32)
 
 
 def log_scales_of(path: Path, scales: np.ndarray) -> np.ndarray:
-    """For formats that store lengths, where some writers store logarithms. One negative value
-    among many is only a bad Gaussian."""
+    """Returns the logarithms of stored lengths. If many are negative, the writer stored logarithms
+    already; a single one is only a bad Gaussian."""
     with np.errstate(invalid="ignore"):  # a NaN may signal
         if 100 * (scales < 0).sum() <= scales.size:
             return log_of(scales)
@@ -145,7 +150,7 @@ def log_scales_of(path: Path, scales: np.ndarray) -> np.ndarray:
 
 
 def joined(parts: Sequence[GaussianArrays]) -> GaussianArrays:
-    """One after another, at the highest SH degree among them."""
+    """Concatenates the parts, at the highest SH degree among them."""
     if len(parts) == 1:
         return parts[0]
     degree = max((part.degree for part in parts), default=0)
@@ -176,8 +181,8 @@ def unit_quats(quats: np.ndarray) -> np.ndarray:
 
 
 def to_smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which component is the largest [N], and the others [N, 3] stretched to -1..1, with the sign
-    that makes the largest positive."""
+    """Encodes quaternions as the index of the largest component [N], and the other three [N, 3]
+    scaled to -1..1, with the sign that makes the largest positive."""
     quats = unit_quats(quats)
     largest = np.abs(quats).argmax(axis=1)
     signs = np.sign(np.take_along_axis(quats, largest[:, None], axis=1))
@@ -195,12 +200,13 @@ def from_smallest_three(largest: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def missing_component(three: np.ndarray) -> np.ndarray:
-    """Of unit quaternions, taking it to be positive."""
+    """Returns the fourth component of unit quaternions, taking it to be positive."""
     return np.sqrt(np.maximum(0, 1 - np.einsum("nk,nk->n", three, three)))
 
 
 def convert_to_srgb(sh: np.ndarray) -> None:
-    """Exact for the base colour, and to first order for what depends on the view."""
+    """Converts linear harmonics to sRGB in place: exactly for the base colour, and to first order
+    for the view-dependent part."""
     linear = to_colors(sh[:, 0])
     sh[:, 0] = from_colors(to_srgb(linear))
     sh[:, 1:] *= 1.055 / 2.4 * np.maximum(linear, _DARKEST)[:, None] ** (1 / 2.4 - 1)

@@ -1,4 +1,5 @@
-"""A scene on its way into a format that cannot hold everything, and the account of what is lost."""
+"""Exporting to a lossy format: estimating which Gaussians deserve its bits, and reporting what it
+cannot hold."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,12 @@ _LARGEST_WEIGHT = 1000  # times the mean: one giant must not outvote everything 
 
 @dataclass(frozen=True, eq=False)
 class Saliency:
+    """How much each Gaussian shows, estimated without cameras.
+
+    The viewer is assumed to be anywhere in the bulk of the scene. Nothing depends on the unit of
+    length.
+    """
+
     centre: np.ndarray  # [3]
     radius: float  # half of the Gaussians are within it; never zero
     distances: np.ndarray  # [N], from the viewer: at least `radius`
@@ -46,23 +53,29 @@ class Saliency:
         return Saliency(centre, radius, distances, blurs, weights / weights.sum())
 
     def loss(self, errors: np.ndarray | float) -> float:
-        """The share of the picture that is spoiled by moving each Gaussian by so much."""
+        """Returns the fraction of the picture that is spoiled by moving each Gaussian by
+        `errors`."""
         return float((self.weights * np.minimum(errors / self.blurs, 1) ** 2).sum())
 
     def shrinkage(self, reach: float) -> np.ndarray:
-        """The factors [N], at most 1, that bring everything within `reach` of the centre. What is
-        beyond half of it moves up to make room, so that the order in depth stays."""
+        """Returns the factors [N], at most 1, that contract the scene to within `reach` of its
+        centre.
+
+        Everything beyond half of `reach` moves inwards, so that the order in depth is kept.
+        """
         if self.distances.max(initial=0) <= reach:
             return np.ones_like(self.distances)
         halves = np.maximum(2 * self.distances / reach, 1)
         return (2 - 1 / (1 + np.log(halves))) / halves
 
     def parallax(self, factors: np.ndarray) -> np.ndarray:
-        """How far `contracted` seems to move each Gaussian, to a viewer who is off the centre."""
+        """Returns how far `contracted` appears to move each Gaussian, to a viewer who is off
+        centre."""
         return self.radius * (1 / factors - 1)
 
     def contracted(self, rows: GaussianArrays, factors: np.ndarray) -> GaussianArrays:
-        """Nearer and smaller by the same factor, a far Gaussian looks as it did."""
+        """Moves far Gaussians inwards and shrinks them by the same factor, so that they look the
+        same."""
         far = np.flatnonzero(factors < 1)
         means, log_scales = rows.means.copy(), rows.log_scales.copy()
         means[far] = self.centre + (means[far] - self.centre) * factors[far, None]
@@ -71,17 +84,20 @@ class Saliency:
 
 
 class ExportReport:
+    """Applies a format's limits to a scene, and collects what is lost for one warning."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
 
     def note(self, loss: str) -> None:
-        """`loss` follows the format's name in a sentence: "drops ...", "clamps ..."."""
+        """Adds a clause that follows the format's name in a sentence: "drops ...", "clamps ..."."""
         self.notes.append(loss)
 
     def clamped(
         self, values: np.ndarray, low: float, high: float, what: str, slack: float = 0.0
     ) -> np.ndarray:
-        """Values [N, ...] within the limits. Those beyond by no more than `slack` go unreported."""
+        """Clamps values [N, ...], and reports those that were beyond the limits by more than
+        `slack`."""
         if not values.size or (low <= values.min() and values.max() <= high):
             return values
         beyond = (values < low - slack) | (values > high + slack)
@@ -106,7 +122,8 @@ class ExportReport:
 def exporting(
     path: Path, name: str, scene: Gaussians
 ) -> Iterator[tuple[GaussianArrays, ExportReport]]:
-    """Yields the drawable Gaussians. Once the file is written, one warning lists all losses."""
+    """Yields the drawable Gaussians and a report. Once the file is written, one warning lists all
+    that was lost."""
     require_room_to_write(path, name, len(scene), scene.sh_degree)
     report = ExportReport()
     yield GaussianArrays.of(scene).finite(path, report.note), report

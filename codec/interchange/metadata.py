@@ -1,8 +1,11 @@
-"""Checking what a file says of a scene besides its Gaussians, which are whole without it."""
+"""A scene's metadata: its origin, up direction, home camera, antialiasing and background.
+
+PLY stores it as header comments. Other formats keep the same lines wherever they have room for
+text. Bad metadata is ignored with a warning, since the Gaussians are whole without it.
+"""
 
 import math
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +18,7 @@ from ...splat.camera import Camera
 from ...splat.datasets.lenses.models import LARGEST_PARAMETER, SHORTEST_FOCAL
 from ...splat.errors import require_known
 from ...splat.gaussians import LARGEST, Gaussians, Vector
-from .arrays import FLAT_LOG_SCALE, SceneWarning
+from .arrays import FLAT_LOG_SCALE, note
 
 ROTATION_TOLERANCE = 1e-2  # other tools round to a few digits
 _FAR_FROM_ZERO = 100  # radii of the scene; there, a step of float32 is 1e-5 of the radius
@@ -37,20 +40,20 @@ _UP_AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}
 
 
 def valid_metadata(path: Path, metadata: dict[str, Any]) -> dict[str, Any]:
-    """Of these keywords of `Gaussians`, those that make sense. A warning names the rest."""
+    """Returns those of these keywords of `Gaussians` that make sense. A warning names the rest."""
     unusable = [
         name
         for name, is_usable in _CHECKS.items()
         if metadata.get(name) is not None and not is_usable(metadata[name])
     ]
     if unusable:
-        message = f"{path}: ignored the impossible {' and '.join(unusable)} that it states."
-        warnings.warn(message, SceneWarning, stacklevel=2)
+        note(path, f"ignored the impossible {' and '.join(unusable)} that it states.")
     return {name: value for name, value in metadata.items() if name not in unusable}
 
 
 def origin_near(points: np.ndarray) -> np.ndarray:
-    """Zero, or a round position among float64 points [N, 3] that float32 would blur."""
+    """Returns zero, or a round position among float64 points [N, 3] that are too far out for
+    float32."""
     points = points[(np.abs(points) < LARGEST).all(axis=1)]
     if not len(points):
         return np.zeros(3)
@@ -95,7 +98,8 @@ _CHECKS = {
 
 
 def scene_comments(scene: Gaussians) -> tuple[str, ...]:
-    """Only what differs from the defaults, so a plain scene has the original header."""
+    """Returns comments for whatever differs from the defaults, so that a plain scene has the
+    original header."""
     comments = ["SplatRenderMode: mip"] if scene.antialiased else []
     if any(scene.origin):
         comments.append(_comment("origin", scene.origin))
@@ -110,12 +114,13 @@ def scene_comments(scene: Gaussians) -> tuple[str, ...]:
 
 
 def apply_comments(path: Path, scene: Gaussians, comments: object) -> Gaussians:
-    """`comments` may be anything that a JSON file held. Only a sequence of strings counts."""
+    """Returns the scene with the metadata that `comments` state. They may be anything that a JSON
+    file held; only a sequence of strings counts."""
     return with_metadata(scene, parse_comments(path, comments))
 
 
 def with_metadata(scene: Gaussians, metadata: dict[str, Any]) -> Gaussians:
-    """Given what `parse_comments` returns."""
+    """Returns the scene with the result of `parse_comments` applied."""
     metadata = dict(metadata)
     if metadata.pop("discs", False):  # whatever stands in the third scale was never trained
         scene.log_scales[:, 2].clamp_(max=FLAT_LOG_SCALE)
@@ -123,7 +128,7 @@ def with_metadata(scene: Gaussians, metadata: dict[str, Any]) -> Gaussians:
 
 
 def parse_comments(path: Path, comments: object) -> dict[str, Any]:
-    """Keywords of `Gaussians`, and `discs` if the Gaussians are flat."""
+    """Returns keywords of `Gaussians`, and `discs` if the Gaussians are flat."""
     fields: dict[str, Any] = {}
     version, offset = VERSION, dict.fromkeys("xyz", 0.0)
     for comment in comments if isinstance(comments, list | tuple) else ():
@@ -147,8 +152,7 @@ def parse_comments(path: Path, comments: object) -> dict[str, Any]:
                 case _ if found := _OFFSET.fullmatch(text.strip()):
                     (offset[found[1]],) = _numbers([found[2]], 1)
         except ValueError:
-            message = f"{path}: ignored the malformed comment {comment!r}."
-            warnings.warn(message, SceneWarning, stacklevel=4)
+            note(path, f"ignored the malformed comment {comment!r}.")
     require_known(path, version, VERSION)
     if any(offset.values()):
         fields.setdefault("origin", tuple(offset.values()))

@@ -1,6 +1,6 @@
-"""Whether values can be a scene, and the signs that they are stored in another domain.
+"""Testing whether values can be a scene, and detecting values that are stored already activated.
 
-Every test is of the bulk of the Gaussians, since real scenes have wild ones.
+Every test looks at the bulk of the Gaussians, since real scenes have outliers.
 """
 
 from pathlib import Path
@@ -32,7 +32,8 @@ def require_scene(path: Path, rows: GaussianArrays, total: int) -> None:
 
 
 def implausibility(rows: GaussianArrays, total: int) -> str | None:
-    """Why they can be no scene. `rows` must be drawable, and may be a sample of `total`."""
+    """Returns why the values cannot be a scene, or None. `rows` must be drawable, and may be a
+    sample of `total` Gaussians."""
     if not len(rows):
         return None
     rows = rows[:: -(-len(rows) // _SAMPLES)]
@@ -57,7 +58,8 @@ def implausibility(rows: GaussianArrays, total: int) -> str | None:
 
 
 def has_linear_scales(rows: GaussianArrays) -> bool:
-    """Whether `log_scales` hold lengths. A large world's logarithms are all positive too."""
+    """Returns whether `log_scales` hold lengths. The sign alone does not tell, since a large
+    world's logarithms are all positive too."""
     values = rows.log_scales.astype(np.float64)
     values = values[values != FLAT_LOG_SCALE]
     if len(rows) < _FEWEST or not values.size or (values >= 0).mean() < _NEARLY_ALL:
@@ -76,8 +78,8 @@ def has_linear_scales(rows: GaussianArrays) -> bool:
 
 
 def opaque_level(rows: GaussianArrays, suspected: bool) -> int:
-    """1 or 255 if `logit_opacities` hold opacities up to that, or else 0. If they are `suspected`
-    to, they need not fill the range."""
+    """Returns 1 or 255 if `logit_opacities` hold opacities up to that, or else 0. If that is
+    already `suspected`, they need not fill the range."""
     values = rows.logit_opacities
     if len(rows) < _FEWEST:
         return 0
@@ -88,7 +90,7 @@ def opaque_level(rows: GaussianArrays, suspected: bool) -> int:
 
 
 def white_level(rows: GaussianArrays) -> int:
-    """1 or 255 if the base harmonics hold colours up to that, or else 0."""
+    """Returns 1 or 255 if the base harmonics hold colours up to that, or else 0."""
     base = rows.sh[:, 0]
     is_bright = len(rows) and np.quantile(base.max(axis=1), 0.75) > _WILD_SH
     if is_bright and _within(base, 255, _OVERSHOOT):
@@ -103,7 +105,7 @@ def _within(values: np.ndarray, top: float, slack: float = 0) -> bool:
 
 
 def _fill_unit_range(values: np.ndarray) -> bool:
-    """As logits or harmonics, values that stop just at 0 and 1 would be a coincidence."""
+    """Returns whether the values reach 0 or 1 and stop there, as logits and harmonics would not."""
     if len(values) < _FEWEST_FOR_RANGES or len(np.unique(values)) < _FEWEST:
         return False
     low, high = np.quantile(values, [1 - _NEARLY_ALL, _NEARLY_ALL])
@@ -111,7 +113,8 @@ def _fill_unit_range(values: np.ndarray) -> bool:
 
 
 def _spread(means: np.ndarray) -> tuple[float, float]:
-    """The distances from the middle that hold half of the points, and nearly all."""
+    """Returns the distances from the median that hold half of the points, and nearly all of
+    them."""
     wide = means.astype(np.float64)
     distances = np.linalg.norm(wide - np.median(wide, axis=0), axis=1)
     radius, reach = np.quantile(distances, [0.5, 0.99]).tolist()

@@ -26,7 +26,7 @@ TS_INLINE int interval_of(u32 event) {
   return table_of(event) * kTokens + token_of(value_of(event));
 }
 
-// What going on at the last velocity saves over staying. A sample of the nodes is enough.
+// Returns what constant velocity saves over no change. A sample of the nodes is enough.
 constexpr int kNodesPerSample = 4;
 TS_INLINE int saved_by_velocity(int value, int coefficient, int change, int step) {
   const auto cost = [step](int error) {  // a float's bits are nearly its logarithm

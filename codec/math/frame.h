@@ -75,7 +75,7 @@ struct Frame {
   int* changes;       // [rows, stride]: since the frame before
   int* order;         // [count]: encoder. Where each row is among the Gaussians
   u8* forms;          // [rows]: encoder. How each ellipsoid is written
-  // Of this frame.
+  // Used by this frame alone.
   int* values;         // [rows, stride]: on a GPU. A CPU keeps one chunk's in its cache
   u32* events;         // [rows, stride]: encoder
   u32* octree_events;  // [chunks, kMostOctreeEvents]: encoder
@@ -83,7 +83,7 @@ struct Frame {
   int* blocks;         // [chunks, 1 + channels]: twice the length, plus 1 if it keeps its velocity
   int* starts;         // [chunks, 1 + channels]: in `words`
   u16* words;          // the blocks end to end, and two words more
-  u32* tallies;        // [kTallies] for an encoder. For a decoder, [1]: the blocks that are wrong
+  u32* tallies;        // [kTallies] for an encoder. For a decoder, [1]: the invalid blocks
   const u32* intervals;  // [kTables, kTokens]: a token's start, and its frequency << 16
   const u8* tokens;      // [kTables, kRange]: decoder
   int count, degree;
@@ -141,7 +141,7 @@ TS_INLINE int top_bit(u32 x) { return 31 - __builtin_clz(x); }
 #endif
 #endif
 
-// By masks: a compiler turns a chain of `?:` into branches, and then cannot vectorise the loop.
+// Selects by masks: a chain of `?:` becomes branches, and then the loop cannot be vectorised.
 TS_INLINE int either(bool condition, int a, int b) { return b ^ ((a ^ b) & -int(condition)); }
 TS_INLINE float either(bool condition, float a, float b) {
   return float_of(either(condition, int(bits_of(a)), int(bits_of(b))));

@@ -11,7 +11,7 @@ constexpr int kMiddleVoxel = 1 << (kLevels - 1);
 constexpr int kFarthest = (kMiddleVoxel - 1) << kFraction;
 constexpr int kMostOctaves = 60;
 
-// In parts of a voxel, from the centre.
+// Returns a coordinate in fractions of a voxel, from the centre.
 TS_INLINE int coordinate_of(const Frame& frame, float position, int axis) {
   const float offset = (position - frame.steps.centre[axis]) * frame.inverse_steps.move;
   const float knee = float(1 << frame.knee);
@@ -64,7 +64,7 @@ TS_INLINE int voxel_in(Key key, int axis) {
          (key.high >> (28 + axis) & 1) << 20;
 }
 
-// Of one of the encoder's Gaussians.
+// Returns the Morton key of one of the encoder's Gaussians.
 TS_INLINE Key key_of(const Frame& frame, const float* mean) {
   u32 low = 0, middle = 0, top = 0;
   TS_UNROLL

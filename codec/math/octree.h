@@ -6,7 +6,7 @@
 
 namespace tilesplat::video {
 
-// A node is like the one before it on its level.
+// A node's table is chosen by the node before it on its level, which it tends to resemble.
 TS_INLINE int occupancy_table(u32 before) {
   before -= before >> 1 & 0x55;
   before = (before & 0x33) + (before >> 2 & 0x33);
@@ -88,7 +88,7 @@ TS_INLINE void put_octree_event(const u32* intervals, u32 event, Writer& writer)
   }
 }
 
-// Fills the chunk's keys, in order, even if the block is wrong. Returns whether it was right.
+// Fills the chunk's keys, in order, even if the block is damaged. Returns whether it was valid.
 TS_INLINE bool read_octree(const Frame& frame, int chunk) {
   u64* keys = frame.keys + i64(chunk) * kChunk;
   const int size = frame.size_of(chunk);

@@ -21,7 +21,7 @@ TS_INLINE u16 step_for(u32 weight, u32 per) {
   return u16(most(int(sqrt(squared + 0.5f)), kFinestStep));  // far from whole, so any root will do
 }
 
-// Of the lowest node that holds two different rows.
+// Returns the height of the lowest node that holds two different rows.
 TS_INLINE int height_over(const u64* keys, int a, int b) {
   const u64 differing = keys[a] ^ keys[b];
   return differing ? kCrowdHeights + top_bit(differing) : top_bit(u32(a ^ b));
@@ -92,7 +92,7 @@ TS_INLINE void part_rows(const int* __restrict coefficients, Node node, int* __r
   TS_EACH_LANE(c) part(times(coefficients[c], node.step), node.share, first[c], second[c]);
 }
 
-// From quantised coefficients, which are in the nodes' order.
+// Inverts the transform, from quantised coefficients in the nodes' order.
 template <int Lanes>
 TS_INLINE void transform_back(const Node* nodes, int size, int stride, const int* coefficients,
                               int* values) {

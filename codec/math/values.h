@@ -1,4 +1,4 @@
-// Between a Gaussian and its row of values.
+// Converts between a Gaussian and its row of values.
 #pragma once
 
 #include "grid.h"
@@ -147,7 +147,7 @@ TS_INLINE void load_shapes(const Frame& frame, i64 first, int count, Shapes<Lane
 
 TS_INLINE bool is_sound_color(float coefficient) { return abs(coefficient) < 1e30f; }
 
-// A Gaussian that cannot be held keeps its place, so that the others keep theirs, and is not seen.
+// An invalid Gaussian is made invisible, but keeps its row so that the others keep theirs.
 constexpr int kHiddenForm = Form{0, 1, 0}.packed();
 TS_INLINE int hidden_value(const Frame& frame, int channel) {
   return channel == kOpacity ? fixed(-kLargestOpacityValue * frame.inverse_steps.opacity) : 0;

@@ -1,7 +1,7 @@
-"""From a vertex table in any known variant to Gaussians.
+"""Decoding a vertex table of any known PLY variant into Gaussians.
 
-Whatever depends on the values is decided once, from a sample of the whole file, so every slice of
-it is read in the same way.
+Whatever depends on the values is decided once, from a sample of the whole file, so that every slice
+of it is read in the same way.
 """
 
 from dataclasses import replace
@@ -80,7 +80,8 @@ class Decoder:
         plausibility.require_scene(path, converted, vertices.count)
 
     def fill(self, table: np.ndarray, rows: GaussianArrays) -> int:
-        """Returns how many of the rows it has filled: all, unless the scene is a moving one."""
+        """Decodes `table` into `rows`, and returns how many it filled: all, unless the scene is
+        dynamic."""
         table = table.view(self._layout)
         for pick, array in zip(self._pickers, vars(rows).values(), strict=True):
             pick(table, array.reshape(len(table), -1))
@@ -96,7 +97,8 @@ class Decoder:
         return replace(scene, origin=(x, y, z), home=home)
 
     def _convert(self, table: np.ndarray, rows: GaussianArrays) -> int:
-        """From the stored scales, opacities and colours to ours, in place."""
+        """Converts the stored scales, opacities and colours in place, and returns how many rows
+        remain."""
         log_scales, logits = rows.log_scales, rows.logit_opacities
         with np.errstate(all="ignore"):  # what is not finite is dropped later, and counted
             if self._has_linear_scales:
@@ -146,7 +148,7 @@ class Decoder:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _place(self, table: np.ndarray, rows: GaussianArrays) -> None:
-        """From the stored positions and rotations to ours, in place."""
+        """Converts the stored positions and rotations in place."""
         if self._shift.any():
             rows.means[:] = columns(table, MEANS, np.float64) - self._shift
         if not self._is_turned:
@@ -155,7 +157,8 @@ class Decoder:
             rows.quats[:] = rows.quats / self._quat_centre - 1
 
     def _choose_domains(self, stored: GaussianArrays, vertices: Vertices) -> None:
-        """`_opaque` and `_white` are the stored values that mean so, or 0 for logits and SH."""
+        """Decides which values are stored activated. `_opaque` and `_white` become the stored
+        values that mean fully opaque and white, or 0 for logits and harmonics."""
         (opacity,), color = self._groups[3], self._groups[4][0]
         found = []
         self._has_linear_scales = plausibility.has_linear_scales(stored)
@@ -194,7 +197,8 @@ class Decoder:
 def _bake_filter(
     log_scales: np.ndarray, logits: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mip-Splatting widens each Gaussian by a 3D filter, and fades it to keep its mass."""
+    """Applies Mip-Splatting's 3D filter, which widens each Gaussian and fades it to keep its
+    mass."""
     with np.errstate(all="ignore"):
         widened = np.logaddexp(2 * log_scales, 2 * np.log(np.abs(size))) / 2
         shrink = np.where(np.isneginf(log_scales), 0, log_scales - widened)  # a disc stays a disc
@@ -202,7 +206,8 @@ def _bake_filter(
 
 
 def _sharp_metadata(path: Path, vertices: Vertices) -> tuple[Camera | None, bool]:
-    """The camera, and whether colours are linear."""
+    """Reads what Apple's SHARP stores after the vertices. Returns the photo's camera, and whether
+    colours are linear."""
     if set(_SHARP_KEYS).isdisjoint(vertices.elements):
         return None, False
     stated = {

@@ -39,7 +39,7 @@ def refuse_other_models(path: Path, head: np.ndarray) -> None:
 
 
 def note_ignored_motion(path: Path, sample: np.ndarray, elements: tuple[str, ...]) -> None:
-    """For files whose stored values are a scene by themselves."""
+    """Warns of motion that is ignored, in a file whose stored values are a scene by themselves."""
     names = field_names(sample)
     times = [name for name in _TIMES if name in names and len(np.unique(sample[name])) > 1]
     moving = [name for name in _MOVING if name in names and sample[name].any()]
@@ -54,7 +54,7 @@ def note_ignored_motion(path: Path, sample: np.ndarray, elements: tuple[str, ...
 
 @dataclass(frozen=True)
 class Moment:
-    """One time of a Spacetime Gaussians model. Each Gaussian fades in and out about its own."""
+    """One instant of a Spacetime Gaussians model, whose Gaussians each fade in and out."""
 
     time: float
     path_terms: tuple[list[str], ...]  # of the offset's polynomial, from the linear one up
@@ -77,7 +77,7 @@ class Moment:
 
     @np.errstate(all="ignore")  # what is not finite is dropped later, and counted
     def apply(self, table: np.ndarray, rows: GaussianArrays) -> np.ndarray:
-        """Moves `rows` to this time. Returns which of them do not show at it."""
+        """Moves `rows` to this time, and returns which of them are invisible then."""
         elapsed, presence = _at(self.time, table)
         for power, term in enumerate(self.path_terms, 1):
             rows.means[:] += columns(table, term) * elapsed[:, None] ** power
@@ -89,7 +89,7 @@ class Moment:
 
 
 def _fullest_time(sample: np.ndarray) -> float:
-    """The one at which the most shows. Between the frames of a model, little may."""
+    """Returns the time at which the most is visible. Between a model's frames, little may be."""
     centres = columns(sample, ["trbf_center"])
     if not len(centres := centres[np.isfinite(centres)]):
         return 0.5
@@ -99,7 +99,7 @@ def _fullest_time(sample: np.ndarray) -> float:
 
 @np.errstate(all="ignore")
 def _at(time: float, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How long after each Gaussian's own time it is, and the factor on its opacity then."""
+    """Returns the time since each Gaussian's own centre in time, and the factor on its opacity."""
     centres, log_spans = columns(table, ["trbf_center", "trbf_scale"]).T
     elapsed = np.float32(time) - centres
     return elapsed, np.exp(-np.square(elapsed / np.exp(log_spans)))

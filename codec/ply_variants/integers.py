@@ -17,7 +17,8 @@ _LONGEST_QUAT = 3  # trainers do not normalise them, but they stay near 1
 
 
 def with_halves(sample: np.ndarray) -> np.dtype:
-    """The sample's layout, in which the 16-bit integers that hold half floats are half floats."""
+    """Returns the sample's layout, with the 16-bit integers that hold half floats retyped as
+    such."""
     names, layout = field_names(sample), sample.dtype
     short = {name for name in names if layout[name].kind in "iu" and layout[name].itemsize == 2}
     if not short:
@@ -53,7 +54,7 @@ def with_halves(sample: np.ndarray) -> np.dtype:
 
 
 def require_known_ranges(path: Path, sample: np.ndarray, rest: list[str]) -> None:
-    """Refuses integers that only a range, which the file does not state, would give a meaning."""
+    """Refuses integers whose meaning depends on a range that the file does not state."""
     names, layout = field_names(sample), sample.dtype
     for name in (*MEANS, *SCALES, *rest, *BASE_COLOR, "opacity"):
         if name not in names or (kind := layout[name]).kind == "f" or not len(sample):
@@ -70,7 +71,7 @@ def require_known_ranges(path: Path, sample: np.ndarray, rest: list[str]) -> Non
 
 
 def quat_centre(path: Path, sample: np.ndarray) -> float:
-    """The stored value that stands for zero: the middle of an unsigned type's range."""
+    """Returns the stored value that means zero in a quaternion: the middle of an unsigned range."""
     if (kind := sample.dtype[QUATS[0]]).kind == "f" or not len(sample):
         return 0.0
     quats = columns(sample, QUATS)
@@ -83,7 +84,8 @@ def quat_centre(path: Path, sample: np.ndarray) -> float:
 
 
 def _centre(quats: np.ndarray, kind: np.dtype) -> float:
-    """Writers put it on the middle of the range or on the integer above. Unit length tells."""
+    """Returns the zero of quantised quaternions. Writers use the middle of the range or the integer
+    above it, and the right one gives unit lengths."""
     if kind.kind == "i":
         return 0.0
     middle = np.iinfo(kind).max / 2
@@ -99,7 +101,8 @@ def _are_quantised_quats(quats: np.ndarray, kind: np.dtype) -> bool:
 
 @np.errstate(invalid="ignore")
 def _fit_alone(halves: np.ndarray, may_be_logits: bool) -> bool:
-    """In a file with no other halves. Much of an integer's range reads as sound halves too."""
+    """Returns whether colours or opacities are half floats in a file that has no others. The test
+    is strict, since much of an integer's range reads as valid half floats too."""
     if not halves.size:
         return False
     if may_be_logits and min((halves < 0).mean(), (halves > 0).mean()) > 1 - _SURE:
@@ -120,7 +123,8 @@ def _share_below(halves: np.ndarray, largest: float) -> float:
 
 @np.errstate(invalid="ignore")
 def _look_real(halves: np.ndarray, largest: float) -> bool:
-    """Small integers read as subnormal halves, and large ones as NaNs or wild magnitudes."""
+    """Returns whether the values are plausible half floats. Small integers would read as
+    subnormals, and large ones as NaNs or wild magnitudes."""
     sizes = np.abs(halves).max(axis=1)
     sizes = sizes[(sizes != 0) & ~np.isinf(sizes)]
     if not len(sizes):

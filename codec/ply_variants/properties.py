@@ -1,4 +1,5 @@
-"""Property names: the original ones, and what other tools call the same things."""
+"""Mapping other tools' properties onto the original ones: other names, and the vertex elements and
+codebooks of Inria's Reduced 3DGS."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -49,15 +50,15 @@ _CODEBOOKS = {
 
 
 def original_layout(degree: int) -> np.dtype:
-    """As the original code writes a scene, and as we do."""
+    """Returns the vertex layout that the original 3DGS code writes, and that tilesplat writes."""
     higher = [f"f_rest_{index}" for index in range(REST_COUNTS[degree])]
     names = [*MEANS, "nx", "ny", "nz", *BASE_COLOR, *higher, "opacity", *SCALES, *QUATS]
     return np.dtype([(name, "<f4") for name in names])
 
 
 def with_original_names(layout: np.dtype) -> np.dtype:
-    """The same bytes, under lower-case original names. Of two properties that would get the same
-    name, the one that has it already is kept, or else the first."""
+    """Returns the same bytes under the original lower-case names. If two properties map to one
+    name, the one that already has it is kept, or else the first."""
     fields = {str(name): field for name, field in (layout.fields or {}).items()}
     chosen = {}
     for name, field in fields.items():
@@ -67,7 +68,7 @@ def with_original_names(layout: np.dtype) -> np.dtype:
 
 
 def layout_of(fields: Mapping[str, Sequence], itemsize: int) -> np.dtype:
-    """From each name's type and offset."""
+    """Builds a structured dtype from each name's type and offset."""
     formats, offsets = ([field[index] for field in fields.values()] for index in (0, 1))
     return np.dtype(
         {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": itemsize}
@@ -83,7 +84,7 @@ def _original(name: str) -> str:
 
 
 def rest_names(path: Path, table: np.ndarray) -> list[str]:
-    """The f_rest properties, by coefficient and then channel. Files store all red first."""
+    """Returns the f_rest properties by coefficient and then channel. Files store all red first."""
     found = {name for name in field_names(table) if re.fullmatch(r"f_rest_\d+", name)}
     rest = len(found) // 3
     names = [f"f_rest_{channel * rest + k}" for k in range(rest) for channel in range(3)]
@@ -110,7 +111,8 @@ def is_split_by_degree(vertices: Vertices) -> bool:
 
 
 def merged_vertices(path: Path) -> Vertices:
-    """One table of floats, at the highest degree."""
+    """Reads Reduced 3DGS, which has a vertex element for each SH degree and perhaps codebooks, into
+    one table of floats at the highest degree."""
     ply = read_ply(path)
     groups = [table for name, table in ply.tables.items() if _GROUP.fullmatch(name)]
     centres = ply.tables.get("codebook_centers")

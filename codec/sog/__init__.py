@@ -1,4 +1,7 @@
-"""PlayCanvas's SOG: one lossless WebP image per attribute, described by a meta.json."""
+"""PlayCanvas's SOG: one lossless WebP image for each attribute, described by a meta.json.
+
+Versions 1 to 3 are read. Version 2, which every SOG viewer reads, is written as one archive.
+"""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -117,7 +120,7 @@ class _Decoder:
         return rotations
 
     def _higher_sh(self, higher: Attribute | None) -> np.ndarray:
-        """[N, coefficients, 3], with room for the base colour."""
+        """Returns the harmonics [N, coefficients, 3], with the base colour left unset."""
         if higher is None or higher.bands == 0:
             return np.empty((self.count, 1, 3), np.float32)
         most = 1 << (18 if self.version == 3 else 16)
@@ -139,12 +142,13 @@ class _Decoder:
         return palette[np.minimum(labels, len(palette) - 1)]
 
     def _require_few(self, bad: np.ndarray, cause: str) -> None:
-        """The callers turn those few into NaN, so that they are dropped and counted."""
+        """Refuses the file if many values are bad. Callers turn a few into NaN, to be dropped and
+        counted."""
         if bad.sum() > max(1, _OUTLIER_SHARE * len(bad)):
             raise damaged(self.path, cause)
 
     def _pixels(self, attribute: Attribute, file: int = 0) -> np.ndarray:
-        """[N, 4]"""
+        """Returns one of an attribute's images as [N, 4]."""
         if file >= len(attribute.files):
             raise damaged(
                 self.path, f"does not name the image that goes with {attribute.files[0]}."
@@ -211,7 +215,8 @@ def write(path: Path, scene: Gaussians) -> None:
 
 
 def _reach(means: np.ndarray, saliency: Saliency) -> float:
-    """How far out to keep positions. All share 16 bits, so the farthest coarsen the rest."""
+    """Returns the radius to contract the scene to. All positions share one 16-bit range, so the
+    farthest coarsen the rest."""
 
     def loss(reach: float) -> float:
         factors = saliency.shrinkage(reach)
@@ -277,7 +282,8 @@ def _higher_sh(
 
 
 def _image(rgb: np.ndarray, alpha: np.ndarray | int = 255, width: int | None = None) -> np.ndarray:
-    """[H, W, 4] from [N, 3]. Unless given a width it is about square, in multiples of 4."""
+    """Lays [N, 3] out as an image [H, W, 4]. Without a `width`, it is about square, in multiples of
+    4."""
     count = max(len(rgb), 1)
     if width:
         height = math.ceil(count / width)

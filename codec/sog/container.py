@@ -1,4 +1,4 @@
-"""What meta.json holds, in versions 1 to 3."""
+"""The files of a SOG scene: its meta.json and its WebP images, in a ZIP archive or a folder."""
 
 import io
 import re
@@ -79,7 +79,8 @@ def recognises(head: bytes) -> bool:
 
 @contextmanager
 def open_files(path: Path) -> Iterator[tuple[bytes, Fetch]]:
-    """Given an archive or a meta.json, yields the description and a way to the files beside it."""
+    """Opens an archive or a meta.json. Yields the description, and a function that reads the files
+    beside it."""
     with path.open("rb") as file:
         bundled = file.read(len(_ZIP)) == _ZIP
     if not bundled:
@@ -157,7 +158,8 @@ def _zip_errors(path: Path) -> Iterator[None]:
 
 
 def read_image(path: Path, fetch: Fetch, name: str, needed: int) -> np.ndarray:
-    """[H, W, 4]. Refused before decoding if it is far larger than `needed` pixels call for."""
+    """Returns an image [H, W, 4]. It is refused before decoding if it is far larger than `needed`
+    pixels."""
     most = 4 * needed + _SPARE_PIXELS  # some writers round both sides up to powers of two
     content = fetch(name, 5 * most)
     width, height = _size(path, name, content)
@@ -171,7 +173,7 @@ def read_image(path: Path, fetch: Fetch, name: str, needed: int) -> np.ndarray:
 
 
 def encode_image(pixels: np.ndarray) -> bytes:
-    """From [H, W, 4]."""
+    """Encodes [H, W, 4] as lossless WebP."""
     file = io.BytesIO()
     # Without `exact`, the colours under an alpha of 0 are lost.
     Image.fromarray(pixels).save(file, "WEBP", lossless=True, exact=True, **_EFFORT)
@@ -179,7 +181,8 @@ def encode_image(pixels: np.ndarray) -> bytes:
 
 
 def _size(path: Path, name: str, content: bytes) -> tuple[int, int]:
-    """Pillow cannot be asked: merely opening an image has libwebp allocate its canvas."""
+    """Reads the size from the header. Merely opening the image in Pillow would allocate its
+    canvas."""
     if len(content) >= 25:
         riff, length, kind = struct.unpack_from("<4sI8s", content)
         if riff == b"RIFF":

@@ -1,4 +1,9 @@
-"""The 256 numbers that best stand for many: weighted k-means in one dimension."""
+"""Weighted k-means for SOG: scalar codebooks, and the palette of view-dependent colours.
+
+Comparing a million Gaussians with 65,536 palette entries would take minutes. So they are first put
+in groups, and each group is clustered alone, with a share of the palette that follows its error. A
+round then costs a few hundred comparisons for each Gaussian.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -31,7 +36,8 @@ _ONE_THREAD = 1 << 18
 
 
 def fit_codebook(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For values [N, K] and weights [N]: the rising codebook [256], and indices [N, K] into it."""
+    """Given values [N, K] and weights [N], returns an ascending codebook [256] and indices [N,
+    K]."""
     if not values.size:
         return np.zeros(_CODEBOOK_SIZE, np.float32), np.zeros(values.shape, np.uint8)
     bins = np.rint(np.arcsinh(values) * _BINS_PER_UNIT).astype(np.intp).ravel()
@@ -76,8 +82,10 @@ class _Clusters(NamedTuple):
 
 
 def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For points [N, D] and weights [N] that sum to 1: entries [P, D], and labels [N]. The palette
-    grows until it is good enough, or can grow no more."""
+    """Given points [N, D] and weights [N] that sum to 1, returns entries [P, D] and labels [N].
+
+    The palette grows until it is good enough, or can grow no more.
+    """
     size, before = min(max(_SMALLEST, len(points) // _FIRST_SHARE), _LARGEST), None
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         while True:
@@ -90,7 +98,8 @@ def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _next_size(size: int, error: float, before: tuple[int, float] | None) -> int:
-    """The error falls as a power of the size, which two tries give away."""
+    """Extrapolates the next palette size. The error falls as a power of the size, which two tries
+    reveal."""
     growth = math.log(_GROWTH[1])
     if before and error < before[1]:
         power = math.log(before[1] / error) / math.log(size / before[0])
@@ -105,7 +114,7 @@ def _in_groups(
     levels: int,
     each: Callable[..., Iterable[_Clusters]] = map,
 ) -> _Clusters:
-    """At most `count` clusters."""
+    """Clusters the points hierarchically into at most `count` clusters."""
     if count >= len(points):
         return _Clusters(points, np.arange(len(points)), np.zeros(len(points), np.float32))
     if count <= _FLAT or levels == 1:
@@ -134,7 +143,8 @@ def _in_groups(
 
 
 def _shares(errors: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
-    """Clusters for each group: at least one, at most one a member, and at most `count` in all."""
+    """Returns the clusters for each group: at least one, at most one for each member, and at most
+    `count` in all."""
     shares = np.ones(len(members), int)
     for _ in range(4):  # what full groups cannot take goes round again
         if (wants := errors * (shares < members)).any():
@@ -154,8 +164,8 @@ def _k_means(points: np.ndarray, weights: np.ndarray, count: int) -> _Clusters:
 
 
 def _seeds(points: np.ndarray, weights: np.ndarray, count: int) -> _Clusters:
-    """Like k-means++, in a few batches: the points that have the most error so far. Chance keeps
-    a batch from falling all in one place."""
+    """Seeds like k-means++, but in a few batches, from the points with the most error so far. Noise
+    keeps a batch from falling all in one place."""
     random = np.random.default_rng(0)
     centres, labels, distances = _nearest(points, points[None, weights.argmax()])
     for total in np.linspace(1, count, _SEED_BATCHES + 1).round().astype(int)[1:]:

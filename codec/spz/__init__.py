@@ -1,4 +1,8 @@
-"""Niantic's SPZ: fixed-point positions and bytes for the rest, compressed array by array."""
+"""Niantic's SPZ: fixed-point positions and bytes for the rest, compressed array by array.
+
+Versions 1 to 4 are read. Version 3 is written: the newest that needs no zstd, and that most readers
+take.
+"""
 
 import math
 from dataclasses import replace
@@ -117,7 +121,8 @@ def write(path: Path, scene: Gaussians, spz_axes: str = STANDARD_AXES) -> None:
 
 
 def _unit(rows: GaussianArrays, saliency: Saliency) -> float:
-    """1, unless the world is too small or too large for the format's fixed ranges."""
+    """Returns the unit of length to store: 1, unless the world is too small or too large for the
+    format's fixed ranges."""
     least = (np.abs(saliency.centre).max() + 4 * saliency.radius) / _LARGEST  # for positions
     fitted = 2.0 ** max(round(math.log2(saliency.radius)), math.ceil(math.log2(least)))
     smallest = np.exp(rows.log_scales.min(axis=1).clip(*LOG_SCALE_BOUNDS))
@@ -134,7 +139,8 @@ def _unit(rows: GaussianArrays, saliency: Saliency) -> float:
 
 
 def _fraction_bits(rows: GaussianArrays, saliency: Saliency) -> int:
-    """The reference writer's 12 suit one size of world. Readers take whatever the header says."""
+    """Chooses the fixed-point precision. The reference writer's 12 bits suit only one size of
+    world, and readers take whatever the header says."""
 
     def resolving(steps: int) -> int:
         return math.ceil(math.log2(steps / saliency.radius))
@@ -158,7 +164,8 @@ def _reach_of_positions(rows: GaussianArrays, saliency: Saliency, bits: int) -> 
 
 
 def _reach_of_scales(rows: GaussianArrays, saliency: Saliency, unit: float = 1.0) -> float:
-    """A far sky whose Gaussians are too large for the format fits if it is drawn in."""
+    """Returns the radius to contract the scene to, so that a far sky's Gaussians become small
+    enough for the format."""
     excess = _visible_sizes(rows, saliency) / (unit * math.exp(_MAX_LOG_SCALE))
     far = _FAR * saliency.radius
     chosen = (excess > 1) & (saliency.distances > far)
@@ -166,7 +173,7 @@ def _reach_of_scales(rows: GaussianArrays, saliency: Saliency, unit: float = 1.0
 
 
 def _visible_sizes(rows: GaussianArrays, saliency: Saliency) -> np.ndarray:
-    """The largest scales. What fills the view looks no different for being larger still."""
+    """Returns the largest scales, capped at the size that fills the view."""
     largest = np.exp(rows.log_scales.max(axis=1).clip(*LOG_SCALE_BOUNDS))
     return np.minimum(largest, 2 * saliency.distances)
 
@@ -199,7 +206,8 @@ def _arrays(
 
 
 def _sh_bytes(higher: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Rounded more coarsely the less a Gaussian shows, since round numbers compress well."""
+    """Quantises harmonics more coarsely the less a Gaussian shows, since round numbers compress
+    well."""
     wanted = _SH_STEP / np.sqrt(weights * len(weights))
     steps = np.exp2(np.rint(np.log2(wanted))).clip(*_SH_STEPS).astype(np.float32)[:, None]
     levels = higher * (128 / steps)

@@ -1,4 +1,7 @@
-"""The header, the arrays and the extensions: in one gzip stream, or from version 4 in zstd."""
+"""An SPZ file's header, arrays and extensions: in one gzip stream, or from version 4 in zstd.
+
+A scene's metadata goes into an extension, or into gzip's own header, which no SPZ reader sees.
+"""
 
 import gzip
 import struct
@@ -12,7 +15,7 @@ import msgspec
 import numpy as np
 import zstandard
 
-from ...splat.errors import InputError
+from ...splat.errors import InputError, argument
 from ...splat.io.atomic import atomic_file
 from ...splat.transform import axis_signs
 from ..checks import damaged, parse_json, require_bytes, require_room_to_read, too_new
@@ -76,7 +79,7 @@ def load(path: Path) -> Packed:
 
 
 def save(path: Path, packed: Packed) -> None:
-    """Versions up to 3."""
+    """Writes a file of version 3 or older."""
     count, rest = packed.arrays[-1].shape
     flags = _ANTIALIASED * packed.antialiased | _EXTENDED * bool(packed.extensions)
     degree = round((rest / 3 + 1) ** 0.5) - 1
@@ -134,7 +137,8 @@ def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
 def _contents(
     path: Path, file: BinaryIO, streams: int, sizes: list[int], size: int
 ) -> tuple[bytearray, list[int]]:
-    """Version 4's extensions, and each array's compressed size. Leaves `file` at the first."""
+    """Returns version 4's extensions and each array's compressed size. Leaves `file` at the first
+    array."""
     (start,) = struct.unpack("<I12x", _take(path, file, 16))
     require_bytes(path, "its table of contents", start + 16 * streams, size)
     if start < file.tell():
@@ -163,7 +167,8 @@ def _take(path: Path, stream: BinaryIO, size: int) -> bytearray:
 
 
 def _up_to(stream: BinaryIO, size: int) -> bytearray:
-    """Piece by piece, so that memory follows what is there and not what is claimed."""
+    """Reads up to `size` bytes in pieces, so that memory follows what is there, not what is
+    claimed."""
     content = bytearray()
     while len(content) < size and (piece := stream.read(min(size - len(content), _PIECE))):
         content += piece
@@ -184,14 +189,14 @@ def _records(path: Path, content: bytearray) -> dict[int, bytes]:
 
 
 def _gzip_header(note: bytes) -> bytes:
-    """What comes before the deflate stream."""
+    """Returns a gzip header that carries `note` in its extra field."""
     content = _checksum(note) + note
     extra = _SUBFIELD.pack(_OUR_SUBFIELD, len(content)) + content
     return _GZIP_HEADER.pack(b"\x1f\x8b\x08", _HAS_EXTRA, 0, 0, _UNKNOWN_SYSTEM, len(extra)) + extra
 
 
 def _read_gzip_note(path: Path, file: BinaryIO) -> bytes | None:
-    """From the start of a gzip file."""
+    """Returns our note from the header at the start of `file`, if there is one."""
     _, flags, *_, length = _GZIP_HEADER.unpack(
         file.read(_GZIP_HEADER.size).ljust(_GZIP_HEADER.size, b"\0")
     )
@@ -220,7 +225,9 @@ def axes_matrix(axes: str) -> np.ndarray:
     try:
         return axis_signs(axes)
     except ValueError as error:
-        raise InputError("--spz-axes", f"{error}.", "The usual ones are RDF and RUB.") from error
+        raise InputError(
+            argument("spz_axes"), f"{error}.", "The usual ones are RDF and RUB."
+        ) from error
 
 
 def states_axes(packed: Packed) -> bool:
@@ -228,7 +235,8 @@ def states_axes(packed: Packed) -> bool:
 
 
 def stated_axes(path: Path, packed: Packed) -> str:
-    """Warns if the file does not say, since nothing in the numbers can tell."""
+    """Returns the file's axes. Warns if it does not state them, since nothing in the numbers can
+    tell."""
     number = int.from_bytes(packed.extensions.get(_AXES_EXTENSION, b"")[:4], "little")
     if not states_axes(packed):
         note(
@@ -238,11 +246,9 @@ def stated_axes(path: Path, packed: Packed) -> str:
             ' convert-scene --spz-axes RDF, or read it with spz_axes="RDF".',
         )
     if number >= len(_NUMBERED_AXES):
-        raise InputError(
-            path,
-            f"is stored in coordinate system number {number}, which is not supported.",
-            "Export it with RDF or RUB axes, or read it as it is with spz_axes RDF.",
-        )
+        cause = f"is stored in coordinate system number {number}, which is not supported."
+        as_it_is = f"read it as it is with {argument('spz_axes', 'RDF')}"
+        raise InputError(path, cause, f"Export it with RDF or RUB axes, or {as_it_is}.")
     return _NUMBERED_AXES[number]
 
 
@@ -255,10 +261,10 @@ def stated_notes(path: Path, packed: Packed) -> Notes:
 def encode_extensions(
     axes: str, notes: Notes, has_origin: bool
 ) -> tuple[dict[int, bytes], bytes | None]:
-    """The extensions, and the note for the gzip header.
+    """Returns the extensions, and the note for the gzip header.
 
-    Babylon.js takes the flag for extensions to mean antialiasing. So there are none unless the
-    stored positions need them to be understood, which other readers should get the chance to see.
+    Babylon.js takes the extensions flag to mean antialiasing. So extensions are written only if the
+    stored positions cannot be understood without them.
     """
     text = msgspec.json.encode(notes)
     if axes.upper() == STANDARD_AXES and notes.unit == 1 and not has_origin:

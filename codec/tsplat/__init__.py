@@ -12,8 +12,8 @@ import numpy as np
 from ...raster.cpu.machine import default_machine
 from ...raster.records import MAX_SH_DEGREE
 from ...splat.camera import Camera
-from ...splat.errors import InputError
-from ...splat.gaussians import DETAILS, SH_DC, Gaussians
+from ...splat.errors import InputError, argument
+from ...splat.gaussians import SH_DC, Gaussians
 from ...splat.io.atomic import atomic_file
 from ...splat.rendering.framing import frame_scene
 from ...splat.scene import Pieces
@@ -41,7 +41,7 @@ from .rate_control import RateControl
 
 TEXTURES = {"bc1": BC1, "bc7": BC7}
 USUAL_BYTES = 20  # a Gaussian, at most, by default
-# Levels times the count of Gaussians. A picture's squared error is about 50 times this.
+# Error levels, times the number of Gaussians. A picture's squared error is about 50 times this.
 USUAL_LEVEL = 9e-8  # 53 dB from the source: more bytes would not show
 WORST_USUAL_LEVEL = 3e-6  # 38 dB: rather than fall below this, a default file takes more bytes
 LEVELS = 1e-12, 1e6  # at each end, every step has reached its limit
@@ -61,7 +61,7 @@ def read(path: Path) -> Gaussians:
 
 
 def read_in_pieces(path: Path) -> Pieces[Gaussians]:
-    """A chunk at a time."""
+    """Streams a scene, a chunk at a time."""
     with path.open("rb") as file:
         header, start = read_header(path, file), file.tell()
     metadata = decode_metadata(path, header.notes)
@@ -77,6 +77,7 @@ def read_in_pieces(path: Path) -> Pieces[Gaussians]:
 
 
 def open_packed(path: Path) -> PackedScene:
+    """Reads a scene without unpacking its textures, to draw it as it is stored."""
     with path.open("rb") as file:
         header = read_header(path, file)
         metadata = decode_metadata(path, header.notes)
@@ -95,14 +96,13 @@ def write(
     cameras: Sequence[Camera] = (),
     reorder: bool = True,
 ) -> None:
-    """`reorder` is for the benchmark."""
+    """Weighs, orders and encodes the Gaussians. `reorder=False` is for the benchmark."""
     check_options(texture, bytes_per_splat)
     if len(scene) > MAX_GAUSSIANS:
         cause = f"a .tsplat holds at most {MAX_GAUSSIANS:,} Gaussians, not {len(scene):,}."
         raise InputError(path, cause, "Split the scene, or write .ply.")
     with exporting(path, NAME, scene) as (rows, report):
-        plain = _within_limits(rows, report).gaussians()
-        scene = replace(plain, **{name: getattr(scene, name) for name in DETAILS})
+        scene = _within_limits(rows, report).gaussians(like=scene)
         framing = frame_scene(scene, cameras)
         notes, chunks = encode_metadata(scene, framing), []
         if len(scene):
@@ -122,10 +122,14 @@ def write(
 
 def check_options(texture: str | None, bytes_per_splat: float | None) -> None:
     if texture is not None and texture not in TEXTURES:
-        raise InputError("--texture", f"{texture!r} is not a texture format.", "Use bc1 or bc7.")
+        raise InputError(
+            argument("texture"), f"{texture!r} is not a texture format.", "Use bc1 or bc7."
+        )
     if bytes_per_splat is not None and not 0 < bytes_per_splat < math.inf:
         cause = f"{bytes_per_splat:g} is not a size."
-        raise InputError("--bytes-per-splat", cause, "Give a number above zero, such as 14.")
+        raise InputError(
+            argument("bytes_per_splat"), cause, "Give a number above zero, such as 14."
+        )
 
 
 def _within_limits(rows: GaussianArrays, report: ExportReport) -> GaussianArrays:
@@ -169,5 +173,5 @@ def _refuse_excess(path: Path, size: int, count: int, bytes_per_splat: float | N
             path,
             f"these {count:,} Gaussians do not fit in {bytes_per_splat:g} bytes each."
             f" The smallest possible is {least:.2f}.",
-            f"Use --bytes-per-splat {least:.2f} or more.",
+            f"Use {argument('bytes_per_splat', round(least, 2))} or more.",
         )

@@ -1,4 +1,5 @@
-"""The shapes of view-dependent colour that matter most in a chunk, and how much each matters."""
+"""Encoding one chunk: the principal components of its view-dependent colour, its textures and its
+geometry."""
 
 from dataclasses import dataclass
 
@@ -18,9 +19,7 @@ from .quantisation import attributes_of
 
 _SAMPLES = 128  # Gaussians whose views stand for the chunk's
 # Grey, red against blue, and green against both: orthonormal, as rgb_of in packed.h undoes them.
-COLOR_AXES = (np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]]) / np.sqrt([[3], [2], [6]])).astype(
-    "f4"
-)
+COLOR_AXES = ([[1, 1, 1], [1, 0, -1], [-1, 2, -1]] / np.sqrt([[3], [2], [6]])).astype("f4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Components:
     amounts: np.ndarray  # [N, 3, K]: of each in each colour axis, as errors if it were dropped
 
     def energies(self) -> np.ndarray:
-        """[G, K, 3]: summed over each group."""
+        """Returns the squared amounts, summed over each group: [G, K, 3]."""
         groups = self.amounts.reshape(len(self.amounts) // GROUP, GROUP, *self.amounts.shape[1:])
         return np.square(groups).sum(1).swapaxes(1, 2)
 
@@ -37,7 +36,8 @@ class Components:
 def _principal_components(
     means: np.ndarray, sh: np.ndarray, weights: np.ndarray, positions: np.ndarray
 ) -> Components:
-    """`sh` is [N, K, 3]. `weights` is [N, V + 1]: from each of `positions`, and from all around."""
+    """Finds the components of `sh` [N, K, 3] that matter most. `weights` [N, V + 1] are each
+    Gaussian's importance from each of `positions`, and from all other directions."""
     count, higher, _ = sh.shape
     if not higher:
         return Components(np.zeros((0, 0), np.int8), np.zeros((count, 3, 0), np.float32))
@@ -63,7 +63,8 @@ def _principal_components(
 def _metric(
     means: np.ndarray, shares: np.ndarray, positions: np.ndarray, higher: int
 ) -> np.ndarray:
-    """The mean covariance of the harmonics over the directions that a Gaussian is seen from."""
+    """Returns the mean covariance of the harmonics over the directions that a Gaussian is seen
+    from."""
     offsets = means[:, None].astype(np.float64) - positions
     offsets /= np.linalg.norm(offsets, axis=-1, keepdims=True).clip(1e-300)
     degree = round((higher + 1) ** 0.5) - 1
@@ -75,7 +76,8 @@ def _metric(
 
 
 class ChunkEncoder:
-    """It keeps no copy of its harmonics or its weights, which together outweigh the scene."""
+    """A chunk that is ordered once, and then encoded at each error level that is tried. It keeps no
+    copy of its harmonics or weights, which together would outweigh the scene."""
 
     def __init__(
         self, scene: Gaussians, importance: Importance, members: np.ndarray, reorder: bool
@@ -108,7 +110,7 @@ class ChunkEncoder:
         self._color_shifts = np.zeros_like(means)
 
     def code_textures(self, formats: np.ndarray, level: float) -> None:
-        """`formats` is [G, K, layers], with zero for no texture."""
+        """Encodes the textures in `formats` [G, K, layers], where zero means no texture."""
         groups, components, _ = np.nonzero(formats)
         plan = np.stack([components, formats[formats > 0]], 1).astype(np.uint8)
         counts = np.bincount(groups, minlength=len(formats)).astype(np.uint8)
@@ -135,7 +137,8 @@ class ChunkEncoder:
         return len(deflated(self._attributes.quantised(level, self._color_shifts).planes()))
 
     def stored(self, level: float) -> StoredChunk:
-        """With the textures as they were last coded."""
+        """Encodes the geometry at `level`, and joins it to the textures as they were last
+        encoded."""
         symbols = self._attributes.quantised(level, self._color_shifts)
         planes = symbols.planes()
         least = least_size(self.count, len(self._textures.plan))
@@ -144,7 +147,8 @@ class ChunkEncoder:
         return StoredChunk(Chunk(self.count, symbols, self._textures), stream, inflated)
 
     def _gathered(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The means, the harmonics along COLOR_AXES, and the weights [N, V + 1]."""
+        """Returns the members' means, their harmonics along COLOR_AXES, and their weights [N, V +
+        1]."""
         sh = self._scene.sh.numpy()[members]
         sh = (sh.reshape(-1, GROUP, 3) @ COLOR_AXES.T).reshape(sh.shape)
         importance = self._importance

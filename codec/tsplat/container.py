@@ -79,7 +79,7 @@ def file_bytes(sh_degree: int, notes: bytes, chunks: Sequence[StoredChunk]) -> l
 
 
 def read_header(path: Path, file: BinaryIO) -> Header:
-    """Checks every size against the file's, so nothing is allocated for what is not there."""
+    """Reads the header, and checks every size against the file's before anything is allocated."""
     actual = os.fstat(file.fileno()).st_size
     head = file.read(_HEAD.size)
     require_bytes(path, "its header", _HEAD.size, actual)
@@ -127,7 +127,8 @@ def decode_chunk(path: Path, header: Header, index: int, stream: bytes) -> Chunk
 
 
 def least_size(count: Any, textures: Any) -> Any:
-    """Of a chunk's stream. It bounds the memory that a small file can claim."""
+    """Returns the smallest allowed size of a chunk's stream, which bounds the memory that a small
+    file can claim."""
     return count + 8 * textures
 
 

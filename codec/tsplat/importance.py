@@ -1,4 +1,5 @@
-"""How much each Gaussian shows, and from where."""
+"""How much each Gaussian shows, and the order of a file that follows from it: tiers by importance,
+chunks and groups by position, and blocks by colour."""
 
 import math
 from collections.abc import Sequence
@@ -27,9 +28,7 @@ _GOLDEN_TURN = math.pi * (3 - math.sqrt(5))
 CHUNK = 32 * GROUP  # about 150 kB: its tables are then 2% of it
 FIRST_TIER_SHARE = 1 / 64
 LARGEST_TIER_SHARE = 1 / 3  # more tiers suit each Gaussian better, but spread them more thinly
-LEAST_CONTRAST = (
-    0.25  # a Gaussian of the background's colour is missed less, but still hides others
-)
+LEAST_CONTRAST = 0.25  # a Gaussian in the background's colour shows less, but still hides others
 COMPARED_COMPONENTS = 6
 # A group's whole width counts as this much colour. Without it, positions lose what colours gain.
 PLACE_AS_COLOR = 0.15
@@ -38,7 +37,7 @@ _POWER_STEPS = 3
 
 @dataclass(frozen=True)
 class ViewPrior:
-    """People also look from where no camera stood. These are shares of a Gaussian's weight."""
+    """Weight for viewpoints where no camera stood, as fractions of a Gaussian's weight."""
 
     around: float  # is added for all other directions
     unseen: float  # of what its size and opacity suggest, is added even if no view sees it
@@ -50,7 +49,8 @@ WITHOUT_CAMERAS = ViewPrior(around=0.7, unseen=0.4)
 
 @dataclass(frozen=True, eq=False)
 class Importance:
-    """A weight times a Gaussian's squared change of colour is its part of a picture's error."""
+    """Each Gaussian's weight. Times its squared change of colour, that is its part of a picture's
+    error."""
 
     positions: np.ndarray  # [V, 3] of the views
     by_view: np.ndarray  # [V, N]
@@ -90,7 +90,8 @@ def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing)
 
 
 def _coinciding(means: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """Those that float32 finds no direction to. Far from zero, rounding can put one in view."""
+    """Returns the Gaussians that lie on a camera in float32. Far from zero, rounding can put one in
+    view."""
     near = np.flatnonzero(np.abs(means[:, 0] - np.float64(position[0])) < _NO_DISTANCE)
     return near[np.abs(means[near] - position.astype(np.float64)).max(1) < _NO_DISTANCE]
 
@@ -101,7 +102,7 @@ def _spread_out(cameras: Sequence[Camera], count: int) -> list[Camera]:
 
 
 def generated_views(framing: Framing, count: int) -> list[Camera]:
-    """The home view, and a spiral around the subject, nearer and further, higher and lower."""
+    """Returns the home view, and a spiral around the subject at several distances and heights."""
     home, centre, up = framing.home, framing.centre, framing.up
     offset = home.position - centre
     distance = float(np.linalg.norm(offset)) or framing.radius
@@ -119,7 +120,7 @@ def generated_views(framing: Framing, count: int) -> list[Camera]:
 
 
 def _usual_distances(means: np.ndarray, positions: np.ndarray, least: float) -> np.ndarray:
-    """The root mean square, to the views."""
+    """Returns each Gaussian's root mean square distance to the views."""
     centre = positions.mean(0, np.float64)
     spread = np.linalg.norm(positions.std(0, np.float64)) / 2  # the nearer views count for more
     offsets = means - centre
@@ -131,7 +132,8 @@ def _usual_distances(means: np.ndarray, positions: np.ndarray, least: float) -> 
 
 
 def chunks_of(scene: Gaussians, weights: np.ndarray) -> list[np.ndarray]:
-    """Each chunk's Gaussians. A tier covers the whole scene, and the first is a single chunk."""
+    """Returns the indices of each chunk's Gaussians. Each tier covers the whole scene, and the
+    first tier is a single chunk."""
     means, colors = scene.means.numpy(), (0.5 + SH_DC * scene.sh[:, 0].numpy()).clip(0, 1)
     contrast = np.abs(colors - np.array(scene.background, np.float32)).mean(1)
     ranked = np.argsort(-weights * (LEAST_CONTRAST + contrast), kind="stable")
@@ -147,11 +149,11 @@ def chunks_of(scene: Gaussians, weights: np.ndarray) -> list[np.ndarray]:
 
 
 def alike_in_blocks(colors: np.ndarray, variations: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """An order of whole groups that keeps each Gaussian in its group. `variations` [N, K] is how
-    much of each component a Gaussian has.
+    """Returns an order that puts similar Gaussians in each block, and keeps each in its group.
 
-    Halves each group across its principal axis, and the halves again, down to blocks. A block's
-    Gaussians keep their order, so that their positions stay cheap.
+    `variations` [N, K] is how much of each component a Gaussian has. Each group is halved across
+    its principal axis, recursively, down to blocks. A block's Gaussians keep their order, so that
+    their positions stay cheap to code.
     """
     places = means.reshape(-1, GROUP, 3).astype(np.float64)
     places -= places[:, :1].copy()

@@ -1,4 +1,4 @@
-"""What a .tsplat says besides its Gaussians, as JSON."""
+"""The JSON metadata of a .tsplat or a .tsvideo, which their specifications call the notes."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -49,7 +49,8 @@ class _FramingNote(msgspec.Struct):
 
 
 def encode_metadata(scene: Gaussians, framing: Framing) -> bytes:
-    """The framing is for readers that cannot wait for the whole scene to choose a view."""
+    """Encodes the metadata. The framing is for readers that must choose a view before the whole
+    scene arrives."""
     notes = {
         "origin": _floats(scene.origin),
         "up": scene.up and _floats(scene.up),
@@ -68,7 +69,7 @@ def encode_metadata(scene: Gaussians, framing: Framing) -> bytes:
 
 
 def decode_metadata(path: Path, text: bytes) -> dict[str, Any]:
-    """As the keywords of `Gaussians`."""
+    """Returns the metadata as keywords of `Gaussians`."""
     notes = parse_json(path, text, _Notes)
     metadata = msgspec.structs.asdict(notes)
     if notes.home:
@@ -77,7 +78,7 @@ def decode_metadata(path: Path, text: bytes) -> dict[str, Any]:
 
 
 def stored_framing(text: bytes) -> Framing | None:
-    """None if the notes have none that can be read."""
+    """Returns the stored framing, or None if there is none that can be read."""
     try:
         found = msgspec.json.decode(text, type=_FramingNote).framing
     except (ValueError, msgspec.DecodeError, RecursionError):

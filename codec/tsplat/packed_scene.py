@@ -18,7 +18,7 @@ from .planes import BASIS_UNIT
 
 @dataclass(frozen=True, eq=False)
 class PackedScene:
-    """A `Scene`. Its tensors are worked out when they are asked for, and are not kept."""
+    """A `Scene` in its stored form. Its tensors are computed on request, and are not kept."""
 
     packed: PackedSplats
     origin: Vector = (0.0, 0.0, 0.0)

@@ -1,4 +1,7 @@
-"""Numbers as planes of bytes, which deflate codes well: each plane gets its own Huffman table."""
+"""A chunk's quantised geometry and block textures, stored as byte planes.
+
+Each plane holds like bytes and gets its own Huffman table, which deflate codes well.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -21,7 +24,7 @@ _MODE_6, _MODE_4, _MODE_4_WIDE_CHROMA = 0x40, 0x30, 0xB0
 
 
 def deflated(planes: list[np.ndarray]) -> bytes:
-    """Part of a deflate stream. Parts join end to end, and `finished` closes them."""
+    """Returns part of a deflate stream. Parts can be concatenated, and `finished` closes them."""
     parts = []
     for plane in planes:
         if plane.size:
@@ -33,7 +36,7 @@ def deflated(planes: list[np.ndarray]) -> bytes:
 
 
 def finished(stream: bytes, least: int) -> bytes:
-    """Padded to at least `least` bytes."""
+    """Closes a deflate stream, padded to at least `least` bytes."""
     missing = least - len(stream) - len(_LAST_BLOCK)
     return stream + _EMPTY_BLOCK * -(-missing // len(_EMPTY_BLOCK)) + _LAST_BLOCK
 
@@ -51,7 +54,7 @@ class Planes:
             raise ValueError(f"does not inflate to its stated {size:,} bytes")
 
     def take(self, count: int, kind: str = "u1") -> np.ndarray:
-        """`count` numbers: the lowest byte of each, then the next byte of each, and so on."""
+        """Reads `count` numbers: the lowest byte of each, then the next byte of each, and so on."""
         width = np.dtype(kind).itemsize
         if count * width > len(self._bytes):
             raise ValueError("ends too soon")
@@ -64,13 +67,13 @@ class Planes:
 
 
 def planes_of(numbers: np.ndarray) -> list[np.ndarray]:
-    """As `Planes.take` reads them."""
+    """Splits numbers into byte planes, as `Planes.take` reads them."""
     little = np.ascontiguousarray(numbers.ravel(), numbers.dtype.newbyteorder("<"))
     return [np.ascontiguousarray(p) for p in little.view(np.uint8).reshape(-1, little.itemsize).T]
 
 
 def zigzag(signed: np.ndarray) -> np.ndarray:
-    """0, -1, 1, -2 ... as 0, 1, 2, 3 ..."""
+    """Maps 0, -1, 1, -2 ... to 0, 1, 2, 3 ..."""
     return (signed << 1 ^ signed >> (8 * signed.itemsize - 1)).view(f"u{signed.itemsize}")
 
 
@@ -81,7 +84,7 @@ def unzigzag(unsigned: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Symbols:
-    """G whole groups of Gaussians."""
+    """The quantised positions, shapes and base colours of G whole groups of Gaussians."""
 
     spacings: np.ndarray  # [G] float32: of each group's grid of positions
     places: np.ndarray  # [3, G, GROUP] int32: see `places_of`
@@ -90,7 +93,7 @@ class Symbols:
 
     @cached_property
     def means(self) -> np.ndarray:
-        """[3, G * GROUP] float32."""
+        """The positions, [3, G * GROUP] float32."""
         cells = self.places.astype(np.float64)
         far = np.abs(cells) >= _WHOLE
         exponents, mantissas = np.divmod(np.abs(cells[far]), _WHOLE / 2)
@@ -127,7 +130,8 @@ class Symbols:
 
 
 def places_of(cells: np.ndarray) -> np.ndarray:
-    """Whole numbers up to 2^24, and past that as coarse as a float32 is, so any outlier fits."""
+    """Encodes grid cells exactly up to 2^24, and as coarsely as float32 beyond, so that any outlier
+    fits."""
     places = np.rint(cells)
     far = np.abs(cells) >= _WHOLE
     fractions, exponents = np.frexp(np.abs(cells[far]))
@@ -138,13 +142,14 @@ def places_of(cells: np.ndarray) -> np.ndarray:
 
 
 def _bits(streams: np.ndarray) -> np.ndarray:
-    """Rises with the cost of coding each row."""
+    """Returns a proxy for the cost of coding each row."""
     return np.log(np.abs(streams[:, ::5].astype(np.float32)) + 1).mean(1)
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """A block's fields, from bit `start` up. Fields in one tuple are alike, and share a table."""
+    """A block's bit fields, from bit `start` up. Fields in one tuple are alike, and share a
+    table."""
 
     start: int
     runs: tuple[tuple[int, ...], ...]
@@ -202,7 +207,7 @@ class Textures:
         )
 
     def strips(self) -> np.ndarray:
-        """The blocks as a GPU takes them, GROUP_BLOCKS words to a row."""
+        """Returns the blocks as a GPU takes them, with GROUP_BLOCKS words in a row."""
         wide = self.formats == BC7
         strips = self.blocks.reshape(-1, 2, GROUP_BLOCKS).copy()
         strips[~wide, 0] = self.blocks[~wide, :, 0]

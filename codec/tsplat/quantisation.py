@@ -1,7 +1,7 @@
-"""Positions, shapes, opacities and base colours as symbols, as finely as their errors show.
+"""Quantising positions, shapes, opacities and base colours, as finely as their errors show.
 
-Everything is set by one `level`: the mean squared error that each stored number may add to a
-picture. Equal errors everywhere are the best use of the bits.
+One `level` sets every step: the mean squared error that each stored number may add to a picture.
+Equal errors everywhere are the best use of the bits.
 """
 
 from dataclasses import dataclass
@@ -64,7 +64,8 @@ def attributes_of(
     weights: np.ndarray,
     pixel_sizes: np.ndarray,
 ) -> Attributes:
-    """`shapes` is quaternions and log scales. `colors` is along the stored axes."""
+    """Prepares Gaussians for quantising. `shapes` are quaternions and log scales, and `colors` are
+    along the stored colour axes."""
     turns, log_scales = _canonical_shapes(*shapes)
     values = np.vstack([turns.T, log_scales.T, np.sqrt(opacities), colors.T], dtype=np.float32)
     # On the screen, no axis is thinner than the dilation, nor than a tilted neighbour makes it.
@@ -87,10 +88,8 @@ def attributes_of(
 
 
 def _canonical_shapes(quats: np.ndarray, log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the 24 ways to write an ellipsoid: its axes from the longest down, and w the largest.
-
-    Returns x, y and z over w, and the log scales.
-    """
+    """Picks one of the 24 ways to write each ellipsoid: axes from the longest down, and w the
+    largest component. Returns x, y and z over w, and the log scales."""
     order = np.argsort(-log_scales, axis=1, kind="stable")
     w, x, y, z = quats.T / np.abs(quats).max(1)
     a, b, c, d = _REORDERINGS[order[:, 0], order[:, 1]].T
@@ -107,7 +106,7 @@ def _canonical_shapes(quats: np.ndarray, log_scales: np.ndarray) -> tuple[np.nda
 
 
 def _reorderings() -> np.ndarray:
-    """[first, second]: the turn, wxyz, that takes x and y to those axes."""
+    """Returns, at [first, second], the quaternion (wxyz) that takes x and y to those axes."""
     turns, axes = np.zeros((3, 3, 4), np.float32), np.eye(3)
     for first, second in zip(*np.nonzero(1 - axes), strict=True):
         columns = axes[first], axes[second], np.cross(axes[first], axes[second])

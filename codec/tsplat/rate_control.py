@@ -1,4 +1,5 @@
-"""Finds the level of error at which a scene fills its budget of bytes."""
+"""Rate control: choosing each group's textures from a rate-distortion model, and finding the error
+level at which a scene fills its budget of bytes."""
 
 import itertools
 import math
@@ -29,7 +30,7 @@ ERROR_PER_BIT = 2 * math.log(2)  # in levels: what one more bit gains anywhere e
 
 
 class Planner:
-    """For every group and component of a scene, from its `energies` [G, K, 3]."""
+    """Chooses the textures of every group and component, from their `energies` [G, K, 3]."""
 
     def __init__(self, energies: np.ndarray, formats: tuple[int, ...]) -> None:
         self._stacks = [
@@ -51,7 +52,7 @@ class Planner:
         return float(self._bits[self._choices(level)].sum(dtype=np.float64)) / 8
 
     def formats(self, level: float) -> np.ndarray:
-        """[G, K, MOST_LAYERS], with zero for no texture."""
+        """Returns the chosen formats [G, K, MOST_LAYERS], with zero for no texture."""
         return self._formats[self._choices(level)]
 
     def _choices(self, level: float) -> np.ndarray:
@@ -86,7 +87,7 @@ class RateControl:
         self._stored: dict[float, list[StoredChunk]] = {}
 
     def code_textures(self, level: float, formats: np.ndarray | None = None) -> None:
-        """As planned for `level`, unless `formats` [G, K, layers] is given."""
+        """Encodes the textures as planned for `level`, unless `formats` [G, K, layers] is given."""
         formats = self._planner.formats(level) if formats is None else formats
         parts = np.split(
             formats, np.cumsum([len(encoder.energies) for encoder in self._encoders])[:-1]
@@ -97,7 +98,7 @@ class RateControl:
         self._stored = {}
 
     def chunks(self, level: float) -> list[StoredChunk]:
-        """The geometry at `level`, with the textures as they were last coded."""
+        """Returns the geometry at `level`, with the textures as they were last encoded."""
         if level not in self._stored:
             stored = list(self._pool.map(lambda encoder: encoder.stored(level), self._encoders))
             self._stored = {level: stored}
@@ -107,7 +108,8 @@ class RateControl:
         return sum(len(chunk.stream) for chunk in self.chunks(level))
 
     def within(self, budget: float, start: float, levels: tuple[float, float]) -> list[StoredChunk]:
-        """The finest of `levels` that fits, or else the coarsest."""
+        """Returns the chunks at the finest level in the range `levels` that fits, or else at the
+        coarsest."""
         level, error = start, 0.0
         for _ in range(ATTEMPTS):
             level = self._solve(self._estimate, budget - error, level, levels, PLAN_TOLERANCE / 2)
@@ -135,7 +137,7 @@ class RateControl:
         levels: tuple[float, float],
         tolerance: float,
     ) -> float:
-        """A level whose size is just under the budget, or the end of `levels` that is nearest."""
+        """Returns a level whose size is just under the budget, or the nearest end of `levels`."""
         aim, slope = budget * (1 - tolerance / 2), BYTES_PER_OCTAVE * self._count
         too_fine, fitting, last = 0.0, math.inf, None
         for _ in range(_MOST_TRIES):

@@ -1,4 +1,4 @@
-"""The memory that a frame is coded in, and the Frame of ../math/frame.h that points into it."""
+"""What the encoder and the decoder need from a device, and the memory that a frame is coded in."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _STEP_FLOATS = 7 + layout.triples_of(layout.MOST_DEGREE)
 
 
 class Frame(Struct):
+    """The kernels' argument, as ../math/frame.h declares it."""
+
     means: Pointer
     quats: Pointer
     log_scales: Pointer
@@ -49,7 +51,7 @@ class Frame(Struct):
 
 
 class Workspace:
-    """Buffers of 32-bit words, for frames of up to `chunks`."""
+    """Buffers of 32-bit words, for frames of up to `chunks` chunks."""
 
     def __init__(
         self, empty: Callable[..., Tensor], count: int, degree: int, encoder: bool, values: bool
@@ -76,7 +78,7 @@ class Workspace:
 
 @dataclass(eq=False)
 class Job:
-    """One frame's work. Stages fill it in as they go."""
+    """The work on one frame. Each stage fills in more of it."""
 
     space: Workspace
     steps: Steps
@@ -133,37 +135,39 @@ class Job:
 
 
 class VideoBackend(Protocol):
-    """Each stage may still be running when it returns. Copying a tensor to the host waits."""
+    """The stages of the codec on one device. A stage may still be running when it returns, and
+    copying a tensor to the host waits for it."""
 
     device: torch.device
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
 
     def result(self, *shape: int) -> Tensor:
-        """Room for one of a decoded frame's tensors."""
+        """Allocates one of a decoded frame's tensors."""
         ...
 
     def upload(self, array: np.ndarray) -> Tensor: ...
 
     def host_bytes(self, size: int) -> Tensor:
-        """Memory of the host's, of the kind that the device copies to and from fastest."""
+        """Allocates the kind of host memory that the device copies to and from fastest."""
         ...
 
     def to_device(self, data: Tensor) -> Tensor:
-        """From `host_bytes`, which must not change until the next wait."""
+        """Copies `host_bytes` to the device. They must not change until the next wait."""
         ...
 
     def to_host(self, data: Tensor) -> np.ndarray:
-        """Waits for the device's bytes."""
+        """Waits for the device, and returns the bytes."""
         ...
 
     def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
-        """Starts `zlib.crc32` of the device's bytes, which are aligned to 4. The result waits."""
+        """Starts `zlib.crc32` of device bytes that are aligned to 4. The returned function waits
+        for it."""
         ...
 
     @property
     def holds_values(self) -> bool:
-        """Whether it needs room for the whole frame's values between its kernels."""
+        """Whether the back end needs room for the whole frame's values between its kernels."""
         ...
 
     def order(self, job: Job) -> None:
@@ -171,17 +175,18 @@ class VideoBackend(Protocol):
         ...
 
     def model(self, job: Job) -> None:
-        """From Gaussians to events, which it tallies."""
+        """Turns Gaussians into entropy-coding events, and counts them."""
         ...
 
     def write(self, job: Job) -> None:
-        """From events to blocks, each in its own room."""
+        """Entropy-codes the events into blocks, each in its own buffer."""
         ...
 
     def pack(self, job: Job) -> None:
-        """Puts the blocks end to end."""
+        """Concatenates the blocks."""
         ...
 
     def read(self, job: Job) -> None:
-        """From blocks to coefficients, and on to Gaussians if the job has room for them."""
+        """Decodes blocks to coefficients, and those to Gaussians if the job has tensors for
+        them."""
         ...

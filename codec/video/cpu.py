@@ -1,4 +1,4 @@
-"""The CPU's `VideoBackend` of splat video."""
+"""The CPU's back end of the video codec."""
 
 import math
 import weakref
@@ -28,15 +28,17 @@ class CpuVideo:
         self._spares: deque[np.ndarray] = deque(maxlen=MOST_SPARES)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Large ones come from numpy, which asks for huge pages: they fault and miss less."""
+        """Allocates a tensor. Large ones come from numpy, which asks for huge pages."""
         size = math.prod(shape) * dtype.itemsize
         if size < HUGE_PAGES_FROM:
             return torch.empty(shape, dtype=dtype, device=self.device)
         return torch.from_numpy(_aligned(size)).view(dtype).view(shape)
 
     def result(self, *shape: int) -> Tensor:
-        """In the memory of an earlier one that nothing refers to any more, if there is one. New
-        memory is first zeroed by the system, which takes a tenth of a frame's time."""
+        """Allocates a tensor, reusing the memory of an earlier one that nothing refers to any more.
+
+        The system zeroes new memory first, which takes a tenth of a frame's time.
+        """
         size = math.prod(shape) * torch.float32.itemsize
         if size < HUGE_PAGES_FROM:
             return self.empty(*shape)

@@ -1,4 +1,4 @@
-"""A card's `VideoBackend` of splat video."""
+"""The CUDA back end of the video codec. Its kernels are in ../cuda."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -104,7 +104,7 @@ class CudaVideo:
         )
 
     def _run(self, job: Job, grids: dict[Kernel, int]) -> None:
-        """Each kernel in turn, on that many blocks."""
+        """Launches each kernel in turn, on the given number of blocks."""
         frame = job.struct()
         with self._card.launching() as launch:
             for kernel, blocks in grids.items():

@@ -1,4 +1,4 @@
-"""From frames' bytes to tensors."""
+"""Decoding frames' bytes to tensors."""
 
 from collections.abc import Callable
 
@@ -16,14 +16,16 @@ class Decoder:
     def __init__(
         self, backend: VideoBackend, admit: Callable[[int, int], None] = lambda *_: None
     ) -> None:
-        """`admit` is given a count and a degree, and raises if there is no room for them."""
+        """Before it allocates, the decoder calls `admit(count, degree)`, which raises if there is
+        no room."""
         self._backend, self._admit = backend, admit
         self._space: Workspace | None = None
         self._last: Job | None = None
         self._room = backend.host_bytes(0)
 
     def room_for(self, size: int) -> memoryview:
-        """The best place to read a frame's bytes into. The next call may give the same memory."""
+        """Returns the best buffer to read a frame's bytes into. The next call may return the same
+        memory."""
         if len(self._room) < size + OVERREAD_BYTES:
             self._room = self._backend.host_bytes(int(size * ROOM_TO_GROW) + OVERREAD_BYTES)
         return self._room.numpy()[:size].data
@@ -36,8 +38,9 @@ class Decoder:
         wanted: bool = True,
         checksum: int | None = None,
     ) -> list[Tensor]:
-        """Means, quaternions, log scales, logits and SH; nothing for a frame that is not `wanted`,
-        and only leads on to another. After a BadFrameError, only a key frame can follow."""
+        """Returns means, quaternions, log scales, logits and SH, or nothing for a frame that is not
+        `wanted` and only leads to a later one. After a BadFrameError, only a key frame can
+        follow."""
         backend, last = self._backend, None if key else self._last
         self._last = None
         if not key and (last is None or last.count != count):

@@ -15,26 +15,30 @@ from .quantisation import DEFAULT_QUALITY
 
 
 def video_backend_for(device: torch.device) -> VideoBackend:
-    """The CPU does the work for a device that cannot, and a warning says why if it is a GPU."""
+    """Returns a device's back end, or else the CPU's. If a GPU cannot be used, a warning says
+    why."""
     found = gpu_or_none(lambda: cuda_video_backend(device)) if device.type == "cuda" else None
     return found or CpuVideo()
 
 
 def video_backend_named(backend: str) -> VideoBackend:
-    """Uses torch's current card. Raises ValueError or BackendUnavailableError."""
+    """Returns the named back end, on torch's current card. Raises ValueError or
+    BackendUnavailableError."""
     gpu = torch.device("cuda")
     return load_backend(backend, CpuVideo, lambda: cuda_video_backend(gpu), "code video")
 
 
 def cuda_video_backend(device: torch.device) -> CudaVideo:
-    """Raises BackendUnavailableError."""
+    """Returns a card's back end once it has passed its self-check, or raises
+    BackendUnavailableError."""
     card = load_card(device, VIDEO_CHECKS)
     card.require(VIDEO)
     return CudaVideo(card)
 
 
 def check_against_cpu(backend: VideoBackend) -> None:
-    """On a key frame and two predicted ones, of more than one chunk."""
+    """Compares a back end with the CPU's on a key frame and two predicted ones, of several
+    chunks."""
     random = torch.Generator().manual_seed(0)
     shapes = (3,), (4,), (3,), (), (4, 3)
     first = [

@@ -1,4 +1,4 @@
-"""From a sequence of scenes to frames' bytes, predicting wherever that is cheaper."""
+"""Encoding a sequence of scenes as frames, with prediction wherever that is cheaper."""
 
 import zlib
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ class CodedFrame:
     key: bool
     count: int
     head: bytes
-    words: memoryview  # as bytes. They are large, so they are not joined to the head
-    checksum: int  # of the two
+    words: memoryview  # large, so not joined to the head
+    checksum: int  # of the head and the words
     not_finite: int = 0  # Gaussians that were made invisible
 
     @property
@@ -46,7 +46,7 @@ class Encoder:
         self._key: _KeyFrame | None = None
 
     def encode(self, frame: Gaussians) -> CodedFrame:
-        """It has at most MOST_COUNT Gaussians, of at most MOST_DEGREE."""
+        """Encodes a frame of at most MOST_COUNT Gaussians, of at most MOST_DEGREE."""
         given = frame.means, frame.quats, frame.log_scales, frame.logit_opacities, frame.sh
         tensors = [t.detach().to(self._backend.device, torch.float32).contiguous() for t in given]
         key, self._key = self._key, None  # an error leaves nothing to predict from
@@ -65,7 +65,7 @@ class Encoder:
         return coded
 
     def _outgrown(self, key: _KeyFrame, frame: Gaussians) -> bool:
-        """Whether the scene has shrunk so far that the key frame's grid is too coarse."""
+        """Returns whether the scene has shrunk so far that the key frame's grid is too coarse."""
         if key.age % GRID_CHECK_INTERVAL < GRID_CHECK_INTERVAL - 1:
             return False
         return steps_for(frame, self._quality, None).move < key.steps.move / MOST_SHRINKING
@@ -81,8 +81,9 @@ class Encoder:
         return Job(self._space, steps, count, age, tensors, blocks, tallies)
 
     def _try_predicting(self, job: Job, key_bytes: np.ndarray) -> np.ndarray | None:
-        """The tallies, or None if the key frame was cheaper: the Gaussians are not those that it
-        had. A sample of the chunks usually shows that, at a sixteenth of the cost."""
+        """Returns the counts of events, or None if the key frame was cheaper, which means that
+        these are other Gaussians. A sample of the chunks usually shows that, at a sixteenth of the
+        cost."""
         tallies = None
         sample = key_bytes[:: layout.CHUNKS_PER_SAMPLE]
         for job.part, budget in (layout.SAMPLE_OF_CHUNKS, sample), (layout.OTHER_CHUNKS, key_bytes):

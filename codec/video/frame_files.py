@@ -38,7 +38,7 @@ class FrameFiles:
 
 
 def frame_files(folder: Path) -> FrameFiles:
-    """Of a folder of scene files or of scenes' folders, or of a `train-video` run."""
+    """Lists the frames in a folder of scene files or scene folders, or in a video run."""
     (scenes, others), fps = _scenes_in(folder), None
     is_run = (folder / "metrics.json").exists() or not any(map(has_number, scenes))
     if is_run and (folder / "frames").is_dir():
@@ -68,7 +68,7 @@ def frame_files(folder: Path) -> FrameFiles:
 
 
 def _scenes_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """And what else it holds."""
+    """Returns a folder's scenes, and its other entries."""
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -99,7 +99,7 @@ def _fps_of_run(folder: Path) -> float | None:
 
 
 def frame_stem(number: int) -> str:
-    """What the commands call a frame that they write."""
+    """Returns the name, without extension, that a written frame gets."""
     return f"frame_{number:05}"
 
 
@@ -115,7 +115,7 @@ def has_number(path: Path) -> bool:
 
 
 def order_frames(scenes: Sequence[Path]) -> FrameOrder:
-    """Each scene has a number in its name. Refuses what could be read in two ways."""
+    """Orders scenes by the numbers in their names. Refuses names that could be read in two ways."""
     sequence, outliers = _one_sequence(scenes)
     keys = _frame_keys(sequence)
     outliers += [path for path in sequence if path not in keys]
@@ -137,7 +137,7 @@ def order_frames(scenes: Sequence[Path]) -> FrameOrder:
 
 
 def _one_sequence(scenes: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """The scenes whose names begin alike, and the lone ones beside them."""
+    """Returns the scenes whose names begin alike, and the lone ones beside them."""
     groups: dict[str, list[Path]] = defaultdict(list)
     for path in scenes:
         groups[_NUMBER.split(_plain_name(path))[0]].append(path)
@@ -149,8 +149,8 @@ def _one_sequence(scenes: Sequence[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def _frame_keys(sequence: Sequence[Path]) -> dict[Path, FrameKey]:
-    """A frame's number is the first that rises through all the names, as a counter does after a
-    date, or else the first that differs between them. Some names may lack it."""
+    """Returns each frame's sort key. It is the first number that rises through all the names, as a
+    counter does after a date, or else the first that differs. Some names may lack it."""
     names = {path: _plain_name(path) for path in sequence}
     present, numbers = set(names.values()), {}
     for path, name in names.items():
@@ -193,7 +193,7 @@ def _require_copy(path: Path, original: Path) -> None:
 
 
 def _gaps(order: Sequence[FrameKey]) -> tuple[int, list[str]]:
-    """The stride, and notes on it and on missing numbers. Times have neither."""
+    """Returns the stride of the numbering, and notes on it and on gaps. Timestamps have neither."""
     numbers = [number for key in order for number in key]
     if len(numbers) > len(order) or any(number != int(number) for number in numbers):
         return 1, []

@@ -1,4 +1,4 @@
-"""A frame's bytes. What a file says is checked here, before any kernel trusts it."""
+"""The layout of a frame's bytes. Everything is validated here, before any kernel trusts it."""
 
 import struct
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _STATE_WORDS = 2  # the least that a block can be
 
 
 class BadFrameError(Exception):
-    """The bytes are no frame."""
+    """The bytes are not a valid frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Payload:
 
 
 def head_of(steps: Steps | None, weights: np.ndarray, blocks: np.ndarray) -> bytes:
-    """All that comes before the words."""
+    """Returns all that comes before the entropy-coded words."""
     parts = []
     if steps:
         parts += _KEY_HEAD.pack(steps.degree, steps.knee), steps.floats
@@ -44,7 +44,7 @@ def head_of(steps: Steps | None, weights: np.ndarray, blocks: np.ndarray) -> byt
 
 
 def starts_of(blocks: np.ndarray) -> tuple[np.ndarray, int]:
-    """Where each block starts among the words, and how many words there are."""
+    """Returns where each block starts among the words, and how many words there are."""
     lengths = blocks.ravel() >> 1
     ends = lengths.cumsum(dtype=np.int64)
     return (ends - lengths).astype(np.int32), int(ends[-1]) if len(ends) else 0
@@ -62,7 +62,7 @@ class _Cursor:
 
 
 def parse(data: bytes | memoryview, count: int, earlier: Steps | None) -> Payload:
-    """`earlier` is None for a key frame, and else the steps of its key frame."""
+    """Validates and splits a frame. `earlier` is its key frame's steps, or None for a key frame."""
     cursor = _Cursor(data)
     steps = earlier or _parse_steps(cursor)
     lengths = cursor.take("<u2", TABLES)

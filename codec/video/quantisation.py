@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...splat.errors import InputError
+from ...splat.errors import InputError, argument
 from ...splat.gaussians import Gaussians
 from .layout import FRACTION, triples_of
 
@@ -48,7 +48,7 @@ class Steps:
 def checked_quality(quality: float) -> float:
     if not 0 <= quality <= 100:
         remedy = "Give a number from 0, the smallest file, to 100, nearly lossless."
-        raise InputError("--quality", f"{quality} is out of range.", remedy)
+        raise InputError(argument("quality"), f"{quality} is out of range.", remedy)
     return float(quality)
 
 
@@ -76,8 +76,8 @@ def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:
 
 
 def _measure_scene(frame: Gaussians) -> tuple[np.ndarray, float, float, float]:
-    """The middle of the scene, the radius of its core, the length of its small Gaussians, and how
-    many of their own lengths its remote ones are from the middle."""
+    """Returns the scene's centre, the radius of its core, the length of its small Gaussians, and
+    how many of their own lengths its remote Gaussians lie from the centre."""
     every = (len(frame) // SAMPLE) | 1
     means, logs = (  # [3, samples]: numpy is slow along a short row
         tensor.detach()[::every].cpu().double().numpy().T.copy()

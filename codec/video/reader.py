@@ -1,4 +1,4 @@
-"""Reading a .tsvideo, in order or anywhere."""
+"""Reading a .tsvideo, in order or at random."""
 
 import operator
 import os
@@ -34,8 +34,8 @@ class LostFrameError(InputError):
 
 @dataclass(eq=False)
 class _Cursor:
-    """One process's place in the video. A fork cannot use its parent's: the decoder's threads are
-    gone, and the lock may be held."""
+    """One process's position in the video. A fork cannot use its parent's, since the decoder's
+    threads are gone and the lock may be held."""
 
     file: BinaryIO
     decoder: Decoder
@@ -86,7 +86,7 @@ class VideoReader:
         return self._contents.fps
 
     def __len__(self) -> int:
-        """Lost frames included."""
+        """Returns the number of frames, lost ones included."""
         return self._contents.frames
 
     def __getitem__(self, number: int) -> Gaussians:
@@ -106,7 +106,8 @@ class VideoReader:
     def numbered(
         self, start: int = 0, stop: int | None = None, lost: list[range] | None = None
     ) -> Iterator[tuple[int, Gaussians]]:
-        """The intact frames from `start` up to `stop`, with their numbers. `lost` gets the rest."""
+        """Yields the intact frames from `start` up to `stop`, with their numbers. The ranges of
+        lost frames are added to `lost`."""
         wanted, lost = range(len(self))[start:stop], [] if lost is None else lost
         number = wanted.start
         while number < wanted.stop:

@@ -1,5 +1,8 @@
-"""A .tsvideo is a signature and then records. Each delimits and checks itself, so a reader can
-start before the end has arrived, and find its way again after damage."""
+"""The .tsvideo container: a signature, and then records.
+
+Each record delimits and checks itself, so a reader can start before the end has arrived, and
+resynchronise after damage.
+"""
 
 import io
 import math
@@ -14,7 +17,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from ...splat.errors import InputError
+from ...splat.errors import InputError, argument
 from ..checks import damaged, too_new
 
 VERSION = 1
@@ -53,7 +56,7 @@ class Record:
         return self.offset + HEAD_BYTES + self.size
 
     def payload(self, file: BinaryIO, file_size: int) -> bytes | None:
-        """None if it is cut short or damaged."""
+        """Returns the payload, or None if it is cut short or damaged."""
         if self.end > file_size:
             return None
         file.seek(self.offset + HEAD_BYTES)
@@ -61,7 +64,8 @@ class Record:
         return data if len(data) == self.size and zlib.crc32(data) == self.checksum else None
 
     def read_into(self, file: BinaryIO, room: memoryview) -> bool:
-        """Whether the payload was all there. Its checksum is left to the caller."""
+        """Reads the payload, and returns whether it was all there. The caller tests its
+        checksum."""
         file.seek(self.offset + HEAD_BYTES)
         return cast(io.RawIOBase, file).readinto(room) == self.size
 
@@ -82,7 +86,7 @@ def record_at(file: BinaryIO, offset: int) -> Record | None:
 
 
 def find_record(file: BinaryIO, offset: int) -> Record | None:
-    """The first whose head is whole, at `offset` or after it."""
+    """Returns the first record with an intact head at `offset` or after it."""
     if found := record_at(file, offset):
         return found
     while True:
@@ -98,7 +102,8 @@ def find_record(file: BinaryIO, offset: int) -> Record | None:
 
 
 def record_after(file: BinaryIO, record: Record) -> Record | None:
-    """If it is not where it should be, bytes may be missing from the payload before it."""
+    """Returns the next record. If it is not where it should be, bytes may be missing from this
+    one's payload, so the search starts there."""
     return record_at(file, record.end) or find_record(file, record.offset + HEAD_BYTES)
 
 
@@ -128,11 +133,12 @@ class Contents:
 def checked_fps(fps: float) -> float:
     if not FPS_RANGE[0] <= fps <= FPS_RANGE[1]:
         remedy = "Give a number of frames a second from {:g} to {:,g}.".format(*FPS_RANGE)
-        raise InputError("--fps", f"{fps} is out of range.", remedy)
+        raise InputError(argument("fps"), f"{fps} is out of range.", remedy)
     return float(fps)
 
 
 def read_contents(path: Path, file: BinaryIO, size: int) -> Contents:
+    """Reads what a file holds from its description and index, or else by walking its records."""
     start = file.read(START.size)
     signed = len(start) == START.size and recognises(start)
     if signed and VERSION < (version := START.unpack(start)[1]) <= _LAST_VERSION:
@@ -160,7 +166,7 @@ def read_contents(path: Path, file: BinaryIO, size: int) -> Contents:
 
 
 def _description(file: BinaryIO, size: int, record: Record | None) -> tuple[Contents, int] | None:
-    """With no keys yet, and where they are."""
+    """Returns a description's contents, without key frames yet, and the offset of their index."""
     data = record and record.kind == DESCRIPTION and record.payload(file, size)
     if not (record and data and len(data) >= DESCRIPTION_HEAD.size):
         return None
@@ -182,7 +188,11 @@ def _index(file: BinaryIO, size: int, offset: int) -> np.ndarray | None:
 
 
 def with_own_position(file: BinaryIO) -> BinaryIO:
-    """For `seek` from the start, `readinto`, and `read` of a given size. It closes with `file`."""
+    """Wraps a file so that it has its own position, which forked processes would otherwise share.
+
+    It supports `seek` from the start, `readinto`, and `read` of a given size. It closes with
+    `file`.
+    """
     if sys.platform == "win32":  # which has neither pread nor fork
         return file
     return cast(BinaryIO, _PositionalFile(file))

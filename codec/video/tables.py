@@ -11,7 +11,7 @@ _RAW_BITS = np.where(_BYTES < PLAIN_NUMBERS, 0, _BYTES // 4 - 2)  # that follow 
 
 
 def weights_for(tallies: np.ndarray) -> np.ndarray:
-    """[TABLES, TOKENS] uint8."""
+    """Returns the stored weights, [TABLES, TOKENS] uint8, for the counts of events."""
     counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
     table, token = _nonzero(counts)
     shrink = np.maximum(counts.max(1) / _WEIGHTS[-1], 1)
@@ -22,7 +22,7 @@ def weights_for(tallies: np.ndarray) -> np.ndarray:
 
 
 def estimated_bytes(tallies: np.ndarray) -> float:
-    """Of the tallied events, once they are coded."""
+    """Estimates the coded size of the counted events."""
     counts = tallies[:RAW_BITS].reshape(TABLES, TOKENS)
     table, token = _nonzero(counts)
     used = counts[table, token]
@@ -31,7 +31,7 @@ def estimated_bytes(tallies: np.ndarray) -> float:
 
 
 def frequencies_of(weights: np.ndarray) -> np.ndarray:
-    """Each table's add up to RANGE. A token with any weight has at least 1."""
+    """Scales each table's weights to sum to RANGE. A token with any weight gets at least 1."""
     wide, used = _WEIGHTS[weights], weights > 0
     spare = RANGE - used.sum(1, keepdims=True)
     frequencies = used + wide * spare // wide.sum(1, keepdims=True).clip(1)
@@ -40,16 +40,17 @@ def frequencies_of(weights: np.ndarray) -> np.ndarray:
 
 
 def intervals_of(frequencies: np.ndarray) -> np.ndarray:
-    """[TABLES, TOKENS] int32: each token's start, below its frequency."""
+    """Returns [TABLES, TOKENS] int32: each token's start in the low 16 bits, and its frequency
+    above."""
     return (frequencies.cumsum(1) - frequencies | frequencies << 16).astype(np.int32)
 
 
 def tokens_of(frequencies: np.ndarray) -> np.ndarray:
-    """[TABLES * RANGE] uint8: the token at each place in each table's range."""
+    """Returns [TABLES * RANGE] uint8: the token at each place in each table's range."""
     table, token = _nonzero(frequencies)
     return np.repeat(token.astype(np.uint8), frequencies[table, token])
 
 
 def _nonzero(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.nonzero` of [TABLES, TOKENS], which takes several times as long."""
+    """Does what `np.nonzero` does for [TABLES, TOKENS], several times faster."""
     return np.divmod(np.flatnonzero(array != 0), TOKENS)

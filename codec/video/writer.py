@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from ...splat.errors import InputError
+from ...splat.errors import InputError, argument
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.atomic import atomic_file
 from ...splat.rendering.framing import frame_scene
@@ -44,13 +44,12 @@ class VideoWriter:
         key_interval: int = DEFAULT_KEY_INTERVAL,
         device: torch.device | str | None = None,
     ) -> None:
-        self._path, self._fps, self._quality = (
-            Path(path),
-            checked_fps(fps),
-            checked_quality(quality),
-        )
+        self._path = Path(path)
+        self._fps, self._quality = checked_fps(fps), checked_quality(quality)
         if key_interval < 1:
-            raise InputError("--key-interval", f"{key_interval} is too few.", "Give 1 or more.")
+            raise InputError(
+                argument("key_interval"), f"{key_interval} is too few.", "Give 1 or more."
+            )
         self._key_interval = key_interval
         self._device = None if device is None else torch.device(device)
         self._encoder: Encoder | None = None
@@ -68,7 +67,7 @@ class VideoWriter:
         return len(self._index) // INDEX_ENTRY.itemsize + len(self._leading)
 
     def write(self, frame: Gaussians) -> None:
-        """Gaussians that keep their count and order from frame to frame take far fewer bytes."""
+        """Adds a frame. Gaussians that keep their count and order take far fewer bytes."""
         if self._file.closed:
             raise ValueError(f"{self._path} has been closed")
         if len(frame) > MOST_COUNT or frame.sh_degree > MOST_DEGREE:
@@ -152,8 +151,11 @@ class VideoWriter:
 
 
 class WriteBehind:
-    """One append is under way at a time. If it fails, the next call raises its error, and the call
-    after that tries it again: what was accepted is never left out in silence."""
+    """Appends to a file from a thread, so that one frame is written while the next is coded.
+
+    One append is under way at a time. If it fails, the next call raises its error, and the call
+    after that tries it again, so nothing that was accepted is silently lost.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -163,14 +165,15 @@ class WriteBehind:
         self._parts: tuple[bytes | memoryview, ...] = ()  # until they are in the file
 
     def append(self, *parts: bytes | memoryview) -> int:
-        """Returns their offset in the file. They must not change until they are written."""
+        """Starts writing the parts, and returns their offset. They must not change until they are
+        written."""
         self.wait()
         self._offset, self._parts = self._file.tell(), parts
         self._running = self._thread.submit(self._write)
         return self._offset
 
     def wait(self) -> None:
-        """Call it before any other use of the file."""
+        """Waits for the last append. Call it before any other use of the file."""
         if running := self._running:
             error = running.exception()
             self._running = None

@@ -109,18 +109,18 @@ class _Sphere:
     gloss = 0.45
 
     def hit(self, eye: Array, rays: Array) -> Array:
-        """The distance along unit rays, or infinity."""
+        """Returns the distance to the solid along each unit ray, or infinity."""
         offset = self.centre - eye
         along = _dot(offset, rays)
         inside = along * along - (_dot(offset, offset) - self.radius**2)
         return np.where(inside > 0, along - np.sqrt(np.abs(inside)), np.inf)
 
     def surface(self, points: Array) -> tuple[Array, Array]:
-        """Colours and normals."""
+        """Returns the colours and normals at points on the solid."""
         return self.texture(points - self.centre), (points - self.centre) / self.radius
 
     def occlusion(self, points: Array) -> tuple[Array, Array]:
-        """How much of the key light passes, and the distance to the solid."""
+        """Returns how much of the key light reaches each point, and its distance to the solid."""
         offset = self.centre - points
         squared, along = _dot(offset, offset), np.maximum(_dot(offset, LIGHT), 0)
         miss = np.sqrt(np.abs(squared - along * along)) - self.radius
@@ -210,7 +210,7 @@ def _shade(solid: _Table | _Sphere | _Box, points: Array, rays: Array) -> Array:
 
 
 def _trace(eye: Array, rays: Array) -> tuple[Array, Array]:
-    """The display colour that each unit ray sees, and its distance."""
+    """Returns the display colour that each unit ray sees, and the distance to it."""
     depth = np.full(rays.shape[1], np.inf, np.float32)
     owner = np.full(rays.shape[1], -1, np.int8)
     for index, solid in enumerate(_SOLIDS):
@@ -230,7 +230,7 @@ def _trace(eye: Array, rays: Array) -> tuple[Array, Array]:
 
 
 def _dome_pose(index: int, count: int) -> Array:
-    """Camera to world, looking along -z with +y up, on a golden-angle spiral."""
+    """Returns a camera-to-world pose on a golden-angle spiral, looking along -z with +y up."""
     azimuth = -0.3 + index * math.pi * (3 - math.sqrt(5))
     rise = 0.36 + 0.5 * (index + 0.5) / count  # the sine of the elevation: 21 to 59 degrees
     level = math.sqrt(1 - rise * rise)
@@ -242,7 +242,7 @@ def _dome_pose(index: int, count: int) -> Array:
 
 
 def _rays(pose: Array, focal: float, x: Array, y: Array) -> Array:
-    """Unit rays through pixel offsets from the principal point."""
+    """Returns unit rays through pixel offsets from the principal point."""
     right, up, back = pose[:3, :3].T.astype(np.float32)[..., None]
     rays = right * x - up * y - back * focal
     return rays / np.sqrt(_dot(rays, rays))

@@ -120,7 +120,7 @@ def test_an_impossible_size_is_refused_and_the_one_named_is_the_smallest(path, c
     "options", [{"texture": "astc"}, *({"bytes_per_splat": b} for b in (0, -1, np.nan, np.inf))]
 )
 def test_senseless_options_are_refused(path, options):
-    with pytest.raises(InputError, match=r"--texture|--bytes-per-splat"):
+    with pytest.raises(InputError, match=r"^(texture|bytes_per_splat): "):
         write_scene(path, cloud(5, 1), **options)
 
 

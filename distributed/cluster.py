@@ -24,7 +24,7 @@ from ..splat.scene import InPieces, Pieces
 from ..splat.train.model import Model, OneDevice
 from ..splat.train.settings import MAX_SH_DEGREE
 from .messages import SAVINGS
-from .model import ShardedModel
+from .model import ShardedModel, ShardedRenderer
 from .plan import MAX_WORKERS, MIN_RESIDENT, Plan, make_plan, under_torchrun
 from .process_group import ProcessGroup, serve, start_group
 
@@ -163,7 +163,8 @@ class Cluster:
 
     def with_near_plane(self, renderer: Renderer, near_plane: float) -> Renderer:
         """Returns another renderer of the same scene, without sending it again."""
-        return Renderer(renderer.scene, renderer.backend, near_plane)
+        assert isinstance(renderer, ShardedRenderer)
+        return renderer.with_near_plane(near_plane)
 
     def _running_group(self) -> ProcessGroup | None:
         if not self._running:

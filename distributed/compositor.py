@@ -1,13 +1,14 @@
 """One view, drawn by several ranks together, and its backward pass.
 
-Each rank projects the Gaussians that it owns, and hands the footprints that cross a plane to the
-cells beyond. It blends its cells into one layer. The ranks swap layers, and each folds them into
-the same picture. Going back, a rank needs only the light in front of its layer and the colour
-behind it, which it has; so just the borrowed footprints' sums travel, back to their owners.
+Each rank projects its own Gaussians. In a halo exchange, those whose footprints cross into other
+cells are sent there. Each rank blends its cells into one layer, the ranks exchange their layers,
+and each composes the same picture. In the backward pass a rank needs only the transmittance in
+front of its layer and the colour behind it, which it already has. So only the halo's gradients
+travel, back to their owners.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -15,12 +16,15 @@ from torch import Tensor
 
 from ..raster import rows as layout
 from ..raster.native import BlendedView, Kernels
-from .comm import Communicator
+from ..splat.backends.backend import Projected
+from ..splat.backends.step import Planes
+from ..splat.gaussians import Vector
+from .comm import Communicator, int_tensor
 from .layers import Layer, Tiling, covered
 from .partition import Partition
 from .routing import Frustum
 
-OPAQUE = 1 / 512  # of the light: what is behind this changes no 8-bit value by half a step
+OPAQUE = 1 / 512  # a transmittance: what lies behind changes no 8-bit value by half a step
 
 
 @dataclass
@@ -38,19 +42,20 @@ class ShardContext:
 @dataclass(frozen=True)
 class _DrawnCell:
     cell: int
-    members: Tensor  # in the pool
+    members: Tensor  # indices in the pool of records that the rank has received
     layer: Layer
-    light: Tensor  # [the layer's tiles, pixels]: that passes the rank's nearer cells
+    light: Tensor  # [the layer's tiles, pixels]: the transmittance of the rank's nearer cells
     blended: BlendedView | None
 
 
-class ShardedCompositor:
-    """All of `ranks` call `add` any number of times, then `draw`, and then perhaps `backward`."""
+class ShardedView:
+    """One rank's part in drawing a view. All of `ranks` call `add` any number of times, then
+    `draw`, and then perhaps `differentiate` and `sums`."""
 
     def __init__(
         self, context: ShardContext, ranks: Sequence[int], frustum: Frustum, channels: int
     ) -> None:
-        self._context, self._ranks, self._frustum, self._channels = (
+        self._context, self.ranks, self._frustum, self._channels = (
             context,
             ranks,
             frustum,
@@ -60,12 +65,12 @@ class ShardedCompositor:
         self._store = torch.device("cpu") if context.paged else self._device
         self._tiling = Tiling(frustum.width, frustum.height, self._device)
         self._floats = layout.HEAD + channels
-        # A parcel is a Gaussian's row, its reach, and the cell that it is for.
+        # A record is a projected Gaussian's row, its reach, and the cell that it is for.
         self._records = [torch.empty(0, self._floats + 3, dtype=torch.float32, device=self._store)]
-        self._origins: list[Tensor] = []
+        self._origins: list[Tensor] = []  # for each call of `add`: the row of each of its records
 
     def add(self, rows: Tensor, boxes: Tensor) -> None:
-        """Some of this rank's Gaussians, projected."""
+        """Takes some of this rank's Gaussians, projected, and copies those that are visible."""
         visible = (boxes[0] > 0).nonzero()[:, 0]
         heads, reach = rows[visible, : self._floats], boxes[:2, visible].T
         chosen, cells = self._frustum.route(heads, reach, self._context.partition.boxes)
@@ -77,9 +82,9 @@ class ShardedCompositor:
     def draw(
         self, background: Tensor, differentiable: bool, skipped: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The image and the transmittance. This rank leaves out its `skipped` tiles.
+        """Returns the image and the transmittance. This rank leaves out its `skipped` tiles.
 
-        Afterwards `hidden` says in which tiles nearer ranks let no light through to this one.
+        Afterwards `hidden` marks the tiles in which nearer ranks let no light through to this one.
         """
         context, comm, partition = self._context, self._context.comm, self._context.partition
         self._exchange_halo()
@@ -87,9 +92,9 @@ class ShardedCompositor:
         own = self._own_layer(
             [c for c in order if c in partition.cells_of(comm.rank)], differentiable
         )
-        sent = self._worth_sending(own, skipped)
+        sent = self._tiles_to_send(own, skipped)
         ranks = [
-            r for r in dict.fromkeys(c // partition.per_rank for c in order) if r in self._ranks
+            r for r in dict.fromkeys(c // partition.per_rank for c in order) if r in self.ranks
         ]
         layers = comm.all_gather("layers", Layer.of(own, sent).packed(), ranks)
         layers, place = [Layer.unpacked(rows) for rows in layers], ranks.index(comm.rank)
@@ -103,10 +108,10 @@ class ShardedCompositor:
         color, transmittance = self._tiling.joined(picture).tensor_split([self._channels], -1)
         return torch.addcmul(color, transmittance, background), transmittance
 
-    def backward(
+    def differentiate(
         self, v_image: Tensor, v_transmittance: Tensor | None, absgrad: bool, moments: bool
     ) -> None:
-        """The gradients are the same on every rank. `sums` has the result."""
+        """Runs the backward blend, for gradients that are the same on every rank."""
         v_color = self._tiling.split(v_image)
         shade = v_color @ self._background
         if v_transmittance is not None:
@@ -128,7 +133,8 @@ class ShardedCompositor:
         self._return_halo_gradients(sums)
 
     def sums(self, source: int, out: Tensor) -> Tensor:
-        """Into rows like those of that call to `add`."""
+        """Writes the gradients for the `source`th call of `add` into `out`, shaped like its
+        rows."""
         sums = self._sums[source].to(self._device)
         out.zero_()[:, : self._floats].index_add_(0, self._origins[source].to(self._device), sums)
         return out
@@ -136,7 +142,7 @@ class ShardedCompositor:
     def _exchange_halo(self) -> None:
         context, records = self._context, torch.cat(self._records)
         owners = records[:, -1].long() // context.partition.per_rank
-        self._routes = {rank: (owners == rank).nonzero()[:, 0] for rank in self._ranks}
+        self._routes = {rank: (owners == rank).nonzero()[:, 0] for rank in self.ranks}
         outgoing = {rank: records[route] for rank, route in self._routes.items()}
         arrived = context.comm.all_to_all("footprints", outgoing)
         self._records, self._pool = [], torch.cat(list(arrived.values()))
@@ -145,7 +151,7 @@ class ShardedCompositor:
 
     def _return_halo_gradients(self, sums: Tensor) -> None:
         comm = self._context.comm
-        owed = dict(zip(self._ranks, sums.split(self._arrivals), strict=True))
+        owed = dict(zip(self.ranks, sums.split(self._arrivals), strict=True))
         back = {
             rank: sums.new_empty(len(route), self._floats) for rank, route in self._routes.items()
         }
@@ -175,7 +181,7 @@ class ShardedCompositor:
             self._context.kernels.fold(own, layer.tiles, layer.places)
         return own
 
-    def _worth_sending(self, own: Tensor, skipped: Tensor | None) -> Tensor:
+    def _tiles_to_send(self, own: Tensor, skipped: Tensor | None) -> Tensor:
         counts = self._context.counts
         filled = covered(own) | self._context.all_tiles
         sent = filled if skipped is None else filled & ~skipped
@@ -195,7 +201,13 @@ class ShardedCompositor:
         rows = self._new_rows(count).zero_()
         rows[:count, : self._floats] = records[:, : self._floats]
         boxes = rows.new_zeros(context.kernels.box_fields, len(rows))
-        columns = [self._floats, self._floats + 1, 0, 1, layout.DEPTH]  # as a card's; a CPU has two
+        columns = [
+            self._floats,
+            self._floats + 1,
+            0,
+            1,
+            layout.DEPTH,
+        ]  # a CPU's boxes have only two
         boxes[:, :count] = records[:, columns[: len(boxes)]].T
         image, light = (
             rows.new_empty(frustum.height, frustum.width, c) for c in (self._channels, 1)
@@ -206,3 +218,58 @@ class ShardedCompositor:
     def _new_rows(self, count: int) -> Tensor:
         shape = layout.round_up(count), layout.row_floats(self._channels)
         return torch.empty(shape, dtype=torch.float32, device=self._device)
+
+
+class StepAbandonedError(Exception):
+    """Rank 0 could not compute the loss, so no rank takes the step."""
+
+
+class ShardedCompositor:
+    """The compositor with which each rank runs `train_step`.
+
+    If `gradient_from` is given, only rank 0 has the whole loss. It sends the picture's gradient
+    through that communicator, to replace those of the view's other ranks.
+    """
+
+    def __init__(
+        self, view: ShardedView, skipped: Tensor | None, gradient_from: Communicator | None
+    ) -> None:
+        self._view, self._skipped, self._comm = view, skipped, gradient_from
+        self._shapes: list[torch.Size] = []  # of each page's rows
+        self._others_wait = False
+
+    def forward(self, pages: Iterable[Projected], background: Vector, out: Planes) -> None:
+        assert out.transmittance is not None
+        for rows, boxes in pages:
+            self._view.add(rows, boxes)
+            self._shapes.append(rows.shape)
+        behind = out.channels.new_tensor((*background, *[0] * (len(out.channels) - 3)))
+        image, transmittance = self._view.draw(behind, True, self._skipped)
+        out.image.copy_(image)
+        out.transmittance.copy_(transmittance)
+        self._others_wait = True
+
+    def backward(self, gradient: Planes, absgrad: bool) -> Iterator[tuple[int, Tensor]]:
+        if self._comm:
+            self._from_rank_0(goes_on := int_tensor([1]))
+            self._others_wait = False
+            if not goes_on:
+                raise StepAbandonedError
+            for part in gradient:
+                assert part is not None
+                self._from_rank_0(part)
+        self._view.differentiate(gradient.image, gradient.transmittance, absgrad, moments=True)
+        for index, shape in reversed(list(enumerate(self._shapes))):  # the last are still resident
+            yield index, self._view.sums(index, gradient.channels.new_empty(shape))
+
+    def abandon(self) -> None:
+        """Releases the other ranks, if they are waiting for a gradient that rank 0 cannot give."""
+        if self._others_wait:
+            self._from_rank_0(int_tensor([0]))
+
+    def _from_rank_0(self, tensor: Tensor) -> None:
+        assert self._comm
+        if self._comm.rank:
+            self._comm.send_receive("gradients", {}, {0: tensor})
+        else:
+            self._comm.send_receive("gradients", dict.fromkeys(self._view.ranks[1:], tensor), {})

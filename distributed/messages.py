@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..raster.records import Options
-from ..splat.backends.step import LearningRates
+from ..splat.backends.step import LearningRates, SurfaceWeights
 from ..splat.camera import Camera
 from ..splat.gaussians import Vector
 from .comm import Communicator, int_tensor
@@ -85,14 +85,14 @@ class CameraSpec(msgspec.Struct, frozen=True):
         size = int(camera.width), int(camera.height)
         return CameraSpec(camera.world_to_camera.tolist(), (fx, fy, cx, cy), size)
 
-    def camera(self) -> Camera:
+    def to_camera(self) -> Camera:
         return Camera(np.array(self.pose), *self.intrinsics, *self.size)
 
 
-class DrawSpec(msgspec.Struct, frozen=True):
+class ProjectionSpec(msgspec.Struct, frozen=True):
     """How to project a view."""
 
-    camera_spec: CameraSpec
+    camera: CameraSpec
     options: Options
     sh_degree: int
 
@@ -100,15 +100,17 @@ class DrawSpec(msgspec.Struct, frozen=True):
 class StepSpec(msgspec.Struct, frozen=True):
     """A training step. Only `ranks` take part."""
 
-    draw: DrawSpec
+    projection: ProjectionSpec
     ranks: list[int]
-    view: int
+    view: int  # the number of its Photo
     background: Vector
     ssim_weight: float
     rates: LearningRates
     statistics: bool
     gain: Vector | None
     measure: bool
+    surface: SurfaceWeights | None
+    custom_losses: bool  # whether rank 0 has any, and so sends its gradient to the others
 
 
 class Photo(Message, frozen=True):
@@ -130,7 +132,7 @@ class Train(Message, frozen=True):
 
 
 class Draw(Message, frozen=True):
-    draw: DrawSpec
+    projection: ProjectionSpec
     background: list[float]
 
 
@@ -151,7 +153,7 @@ class Stop(Message, frozen=True):
 class Report(msgspec.Struct, frozen=True):
     """A rank's state after a message."""
 
-    counts: list[int]  # of each page
+    counts: list[int]  # the Gaussians of each page
     bounds: list[list[list[float]]]
     sent: dict[str, int]
     work: dict[str, int]

@@ -1,8 +1,9 @@
-"""A scene that lives on many ranks, as rank 0 sees it: the trainer's `Model`."""
+"""A scene that is sharded among ranks, as rank 0 sees it: the trainer's `Model`, and its
+renderer."""
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,12 +15,11 @@ from ..raster.packed import PackedSplats
 from ..raster.records import Blended, Options, Splats, Views
 from ..splat.backends.backend import Backend
 from ..splat.backends.parameters import Parameters
-from ..splat.backends.step import CameraStats, Loss, Outcome, Step
+from ..splat.backends.step import Loss, Outcome, Step
 from ..splat.camera import Camera
-from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
 from ..splat.rendering.renderer import Renderer
-from ..splat.scene import PIECE, InPieces, Pieces
+from ..splat.scene import PIECE, InPieces, Pieces, Scene
 from ..splat.train.densify.edit import Edit, highest
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
@@ -28,21 +28,22 @@ from .photos import PhotoSender
 from .plan import STEPS_PER_RANK, check_room
 from .process_group import ProcessGroup
 from .routing import may_show
+from .worker import CustomLosses, outcome_of
 
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
 
 class ShardedModel:
     column_device = torch.device("cpu")  # a column of the whole scene may not fit on one card
-    trains_surfaces = False  # its layers carry only colour
 
     def __init__(
         self, group: ProcessGroup, savings: frozenset[str] = frozenset(messages.SAVINGS)
     ) -> None:
-        self._group, self._savings, stages = group, savings, group.worker.stages
-        self.name, self.pixels_per_second = stages.name, stages.pixels_per_second
-        self.device = stages.kernels.device
+        self._group, self._savings, backend = group, savings, group.worker.backend
+        self.name, self.pixels_per_second = backend.name, backend.pixels_per_second
+        self.device = backend.device
         self._waiting: list[Step] = []
+        self._outcomes: list[Outcome] = []
         self._photos = PhotoSender(group.size, group.send_photo)
         self._steps = self._rounds = 0
         self._reports: list[messages.Report] = []
@@ -54,10 +55,10 @@ class ShardedModel:
         return sum(sum(report.counts) for report in self._reports)
 
     def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
-        group, dealt = self._group, [0] * self._group.size
+        group, sent = self._group, [0] * self._group.size
         most = limit if limit and limit < MAX_GAUSSIANS else len(table)
         check_room(most, group.size, group.worker.limit)
-        # Small enough that every rank gets some, however the pieces came.
+        # The share is small enough that every rank gets some, however large the pieces are.
         share = min(PIECE, -(-len(table) // group.size))
         begun = False
         for piece in table.pieces():
@@ -65,31 +66,29 @@ class ShardedModel:
                 self._broadcast(messages.Begin(piece.sh_degree, self._savings))
                 begun, self._photos = True, PhotoSender(group.size, group.send_photo)
             for rows in piece.rows().split(share):
-                rank = dealt.index(min(dealt))
+                rank = sent.index(min(sent))
                 self._broadcast(messages.Receive(rank), rows)
-                dealt[rank] += len(rows)
+                sent[rank] += len(rows)
         self._broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
-        if losses:
-            raise InputError("losses", "they need the whole scene on one device.", "Use one.")
-        self._waiting.append(step)
+        """Steps wait to be sent as a batch. One with custom losses runs now, since it may raise."""
+        if not losses:
+            self._waiting.append(step)
+            return
+        self._run_waiting()
+        self._waiting = [step]
+        self._run_waiting(CustomLosses(losses, step.target.view))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
-        wait = wait or not self._steps  # the first, so that there is a loss to show
-        if self._waiting and (wait or len(self._waiting) >= STEPS_PER_RANK * self._group.size):
-            with self._group.lock:
-                self._group.select(self._number)  # for the photos
-                steps, specs = self._waiting, [self._spec(step) for step in self._waiting]
-            rounds = _in_rounds(specs)
-            order, self._waiting = [index for together in rounds for index in together], []
-            self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
-            rows = self._broadcast(messages.Train([specs[index] for index in order])).numpy()
-            return [_outcome(steps[index], row) for index, row in zip(order, rows, strict=True)]
-        return []
+        # The first step runs alone, so that there is a loss to show.
+        if wait or not self._steps or len(self._waiting) >= STEPS_PER_RANK * self._group.size:
+            self._run_waiting()
+        ended, self._outcomes = self._outcomes, []
+        return ended
 
     def release(self) -> None:
-        self._waiting = []
+        self._waiting, self._outcomes = [], []
 
     def column(self, name: str) -> Tensor:
         return self._broadcast(messages.ReadColumn(name))
@@ -114,20 +113,14 @@ class ShardedModel:
     def table(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
 
-    def sample(self, details: dict[str, Any]) -> Gaussians:
+    def renderer(self, details: dict[str, Any], near_plane: float) -> "ShardedRenderer":
         parts = list(self._fetched(max(1, len(self) // SAMPLE)))
-        return _Sample(
-            **vars(replace(Parameters.joined(parts).gaussians(), **details)), count=len(self)
-        )
-
-    def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
-        return self.renderer_of(self.sample(details), near_plane)
-
-    def renderer_of(self, sample: Gaussians, near_plane: float) -> Renderer:
-        return _ShardedRenderer(self, sample, self._group.worker.stages.backend, near_plane)
+        some = replace(Parameters.joined(parts).gaussians(), **details)
+        sample = _Sample(**vars(some), count=len(self))
+        return ShardedRenderer(self._broadcast, sample, self._group.worker.backend, near_plane)
 
     def figures(self) -> dict[str, Any]:
-        """Totals so far, for metrics.json and the benchmark."""
+        """Returns the totals so far, for metrics.json and the benchmark."""
         reports = self._reports
         sent = sum((Counter(report.sent) for report in reports), self._group.control.sent)
         work = sum((Counter(report.work) for report in reports), Counter())
@@ -139,12 +132,12 @@ class ShardedModel:
             "work": {"steps": self._steps, "rounds": self._rounds, **work},
         }
 
-    def _broadcast(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor:
+    def _broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
         group = self._group
         with group.lock:
             group.select(self._number)
             try:
-                return group.broadcast(message, rows)
+                return group.broadcast(message, local)
             finally:  # a deferred Ctrl-C comes after the message has had its effect
                 if isinstance(message, messages.REPORTED):
                     self._reports, self._partition = group.reports, group.worker.shard.partition
@@ -153,22 +146,45 @@ class ShardedModel:
         for rank, report in enumerate(self._reports):
             for page, count in enumerate(report.counts):
                 for start in range(0, count, PIECE * stride):
-                    order = messages.Fetch(
-                        rank, page, start, min(count, start + PIECE * stride), stride
-                    )
-                    yield Parameters.from_rows(self._broadcast(order))
+                    stop = min(count, start + PIECE * stride)
+                    rows = self._broadcast(messages.Fetch(rank, page, start, stop, stride))
+                    yield Parameters.from_rows(rows)
 
-    def _spec(self, step: Step) -> messages.StepSpec:
-        draw = messages.DrawSpec(
-            messages.CameraSpec.of(step.target.camera), step.options, step.sh_degree
+    def _run_waiting(self, custom: CustomLosses | None = None) -> None:
+        if not (steps := self._waiting):
+            return
+        self._waiting = []
+        with self._group.lock:
+            self._group.select(self._number)  # for the photos
+            specs = [self._spec(step, custom is not None) for step in steps]
+        rounds = _in_rounds(specs)
+        order = [index for together in rounds for index in together]
+        self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
+        rows = self._broadcast(messages.Train([specs[index] for index in order]), custom).numpy()
+        if custom and custom.error:
+            raise custom.error
+        self._outcomes += [outcome_of(steps[i], row) for i, row in zip(order, rows, strict=True)]
+
+    def _spec(self, step: Step, custom_losses: bool) -> messages.StepSpec:
+        """Sends the step's photo to the ranks that take part, and returns the rest of the step."""
+        camera = messages.CameraSpec.of(step.target.camera)
+        ranks = sorted({*self._ranks_for(step.target.camera), *[0] * custom_losses})
+        return messages.StepSpec(
+            messages.ProjectionSpec(camera, step.options, step.sh_degree),
+            ranks,
+            view=self._photos.send(step.target, ranks),
+            background=step.background,
+            ssim_weight=step.ssim_weight,
+            rates=step.rates,
+            statistics=step.statistics,
+            gain=step.gain,
+            measure=step.measure,
+            surface=step.surface,
+            custom_losses=custom_losses,
         )
-        ranks = self._ranks_for(step.target.camera)
-        number = self._photos.send(step.target, ranks)
-        learning = step.ssim_weight, step.rates, step.statistics, step.gain, step.measure
-        return messages.StepSpec(draw, ranks, number, step.background, *learning)
 
     def _ranks_for(self, camera: Camera) -> list[int]:
-        """Those that own a Gaussian that may show, and those in whose space it may."""
+        """Returns the ranks that own a Gaussian that may show, and those in whose cells it may."""
         group, partition = self._group, self._partition
         if "consolidation" not in self._savings or not partition:
             return list(range(group.size))
@@ -181,13 +197,9 @@ class ShardedModel:
         return sorted(needed) or [0]
 
 
-def _outcome(step: Step, row: np.ndarray) -> Outcome:
-    found = CameraStats(step.target, row[2:]) if step.measure else None
-    return Outcome(float(row[0]), int(row[1]), found)
-
-
 def _in_rounds(specs: list[messages.StepSpec]) -> list[list[int]]:
-    """By index. Each goes into the first round in which its ranks have nothing else to do."""
+    """Groups the steps' indices into rounds. Each goes into the first in which its ranks are
+    free."""
     rounds: list[tuple[set[int], list[int]]] = []
     for index, spec in enumerate(specs):
         free = next((entry for entry in rounds if entry[0].isdisjoint(spec.ranks)), None)
@@ -200,7 +212,7 @@ def _in_rounds(specs: list[messages.StepSpec]) -> list[list[int]]:
 
 @dataclass(frozen=True, eq=False)
 class _Sample(Gaussians):
-    """Its tensors hold a few of the Gaussians, and its length is that of all."""
+    """A scene whose tensors hold a few of the Gaussians, and whose length is that of all."""
 
     count: int = 0
 
@@ -208,24 +220,30 @@ class _Sample(Gaussians):
         return self.count
 
 
-class _ShardedRenderer(Renderer):
-    """Draws what the ranks hold, whatever it is given."""
+class ShardedRenderer(Renderer):
+    """Draws the scene that the ranks hold. Its own `scene` is only a sample of that."""
 
     local = False
 
     def __init__(
-        self, model: ShardedModel, sample: Gaussians, backend: Backend, near_plane: float
+        self,
+        broadcast: Callable[[messages.Draw], Tensor],
+        sample: Scene,
+        backend: Backend,
+        near_plane: float,
     ) -> None:
         super().__init__(sample, backend, near_plane)
-        self._model = model
+        self._broadcast = broadcast
+
+    def with_near_plane(self, near_plane: float) -> "ShardedRenderer":
+        return ShardedRenderer(self._broadcast, self.scene, self.backend, near_plane)
 
     def _blend(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
     ) -> Blended:
         (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
-        lens = messages.CameraSpec(
-            view.viewmats[0].tolist(), (fx, fy, cx, cy), (view.width, view.height)
-        )
-        draw = messages.DrawSpec(lens, options, splats.sh_degree or 0)
-        drawn = self._model._broadcast(messages.Draw(draw, background.tolist()))[None]
+        size = view.width, view.height
+        camera = messages.CameraSpec(view.viewmats[0].tolist(), (fx, fy, cx, cy), size)
+        projection = messages.ProjectionSpec(camera, options, splats.sh_degree or 0)
+        drawn = self._broadcast(messages.Draw(projection, background.tolist()))[None]
         return Blended(*torch.tensor_split(drawn, [len(background)], -1))

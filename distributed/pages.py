@@ -106,3 +106,17 @@ class Pager:
         parts = floats.split([each * fields for fields in self._fields])
         blocks = (part.view(-1, n, BLOCK) for part, n in zip(parts, self._fields, strict=True))
         return Parameters(*(Columns(part, page.count) for part in blocks))
+
+
+@dataclass(frozen=True)
+class ChosenPages:
+    """Some of a pager's pages, as `train_step` takes them."""
+
+    pager: Pager
+    pages: list[Page]
+
+    def __len__(self) -> int:
+        return len(self.pages)
+
+    def resident(self, index: int, change: bool) -> Parameters:
+        return self.pager.resident(self.pages[index], change)

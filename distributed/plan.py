@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from ..splat.backends.registry import get_backend
+from ..splat.backends.registry import get_fused_backend
 from ..splat.datasets.memory import memory_budget
 from ..splat.errors import InputError, argument
 from .shard import CELL_SHARE
 
+PURPOSE = "draw a part of a scene"  # completes the refusal "the gsplat back end cannot ..."
 MAX_WORKERS = 1024
 MIN_RESIDENT = 256
 MAX_CELLS = 256  # of a rank, at the start: each costs a pass over the picture
@@ -81,11 +82,7 @@ def make_plan(
         require_cards(workers)
         if under_torchrun():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    name = get_backend(backend, training=trains).name
-    if name not in ("cpu", "cuda"):
-        raise InputError(
-            argument("backend"), f"{name} cannot draw a part of a scene.", "Use cpu or cuda."
-        )
+    name = get_fused_backend(backend, PURPOSE, training=trains).name
     return Plan(workers, name, max_resident, page_folder(name, pages, scratch))
 
 

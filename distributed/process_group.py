@@ -16,19 +16,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..raster.cpu.machine import make_machine, usable_cores
+from ..raster.cpu.machine import usable_cores
 from ..raster.records import BackendUnavailableError
+from ..splat.backends.backend import FusedBackend
 from ..splat.backends.cpu.backend import one_torch_thread
-from ..splat.backends.cpu.stages import CpuStages
-from ..splat.backends.cuda.loading import load_stages
-from ..splat.backends.registry import refusing_unavailable
-from ..splat.backends.stages import Stages
+from ..splat.backends.registry import get_fused_backend
 from ..splat.errors import InputError, WorkerError
 from ..splat.io.atomic import scratch_folder
 from ..splat.io.memory import memory_errors
 from . import messages
 from .comm import Communicator, int_tensor
-from .plan import Plan, local_workers, page_folder, require_cards, under_torchrun
+from .plan import PURPOSE, Plan, page_folder, require_cards, under_torchrun
 from .processes import WorkerProcesses
 from .rendezvous import Membership, joined
 from .watchdog import Watchdog, gist
@@ -64,12 +62,11 @@ class ProcessGroup:
             self._selected = scene
             self.broadcast(messages.Select(scene, unused))
 
-    def broadcast(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor:
-        """Has every rank handle a message, and returns rank 0's result. `rows` go with a
-        Receive."""
+    def broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
+        """Has every rank handle a message, and returns rank 0's result. `local` is not sent."""
         with self._collective():
             messages.send(self.control, "orders", message, self._others)
-            made = self.worker.handle(message, rows)
+            made = self.worker.handle(message, local)
             if isinstance(message, messages.REPORTED):
                 theirs = [messages.receive(self.control, r, messages.Report) for r in self._others]
                 self.reports = [self.worker.report(), *theirs]
@@ -147,8 +144,8 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
             member = stack.enter_context(
                 joined(0, plan.workers, store_file, WORK_TIMEOUT, watchdog)
             )
-            stages = _prepare_all(plan, member.control, processes)
-            worker = stack.enter_context(_worker(plan, stages, member, watchdog))
+            backend = _prepare_all(plan, member.control, processes)
+            worker = stack.enter_context(_worker(plan, backend, member, watchdog))
         group = ProcessGroup(worker, member.control, processes, watchdog)
         try:
             yield group
@@ -168,8 +165,8 @@ def serve(
             stack.enter_context(watchdog)
         member = stack.enter_context(joined(rank, size, store_file, WORK_TIMEOUT, watchdog))
         control = member.control
-        plan, stages = _prepare(control, pages, scratch)
-        worker = stack.enter_context(_worker(plan, stages, member, watchdog))
+        plan, backend = _prepare(control, pages, scratch)
+        worker = stack.enter_context(_worker(plan, backend, member, watchdog))
         hang_up = [] if sys.platform == "win32" else [signal.SIGHUP]
         for number in signal.SIGINT, signal.SIGTERM, *hang_up:  # rank 0 needs the others to save
             signal.signal(number, signal.SIG_IGN)
@@ -206,7 +203,7 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
         raise
 
 
-def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) -> Stages:
+def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) -> FusedBackend:
     """Returns rank 0's back end. If any rank cannot follow the plan, all refuse it before NCCL
     starts."""
     others, control.timeout = list(range(1, control.size)), WORK_TIMEOUT
@@ -214,7 +211,7 @@ def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) 
         version("tilesplat"), plan.backend, plan.max_resident, plan.transport
     )
     messages.send(control, "orders", message, others)
-    stages = _stages(plan, 0)
+    backend = _backend(plan, 0)
     answers = [messages.receive(control, rank, messages.Readiness) for rank in others]
     verdict = next((answer for answer in answers if answer.refusal), messages.Readiness())
     if verdict.refusal:
@@ -222,10 +219,10 @@ def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) 
     messages.send(control, "orders", verdict, others)
     if verdict.refusal:
         raise InputError(*verdict.refusal)
-    return stages
+    return backend
 
 
-def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[Plan, Stages]:
+def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[Plan, FusedBackend]:
     """Does another rank's part of `_prepare_all`."""
     message: messages.Prepare = messages.receive(control, 0, messages.Prepare)
     prepared, answer = None, messages.Readiness()
@@ -237,7 +234,7 @@ def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[
             require_cards(control.size)
         folder = page_folder(message.backend, pages, scratch) if message.max_resident else None
         plan = Plan(control.size, message.backend, message.max_resident, folder, message.transport)
-        prepared = plan, _stages(plan, control.rank)
+        prepared = plan, _backend(plan, control.rank)
     except InputError as error:
         source = f"worker {control.rank}: {error.source}".encode(errors="replace").decode()
         answer = messages.Readiness((source, error.cause, error.remedy))
@@ -249,15 +246,17 @@ def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[
 
 
 @contextmanager
-def _worker(plan: Plan, stages: Stages, member: Membership, watchdog: Watchdog) -> Iterator[Worker]:
+def _worker(
+    plan: Plan, backend: FusedBackend, member: Membership, watchdog: Watchdog
+) -> Iterator[Worker]:
     with ExitStack() as stack:
         folder = None
         if plan.max_resident and plan.page_folder:
             folder = stack.enter_context(_pages(plan.page_folder))
-        comm = member.data_comm(plan.uses_nccl, stages.kernels.device)
+        comm = member.data_comm(plan.uses_nccl, backend.device)
         with watchdog.timing(comm, WORK_TIMEOUT):
             comm.all_reduce("orders", int_tensor([0]))  # NCCL's first operation needs all ranks
-        yield Worker(comm, stages, plan.max_resident, folder)
+        yield Worker(comm, backend, plan.max_resident, folder)
 
 
 @contextmanager
@@ -267,11 +266,10 @@ def _pages(parent: str) -> Iterator[Path]:
         yield folder
 
 
-def _stages(plan: Plan, rank: int) -> Stages:
+def _backend(plan: Plan, rank: int) -> FusedBackend:
     if plan.backend == "cuda":
         own = int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank
         torch.cuda.set_device(0 if plan.transport == "gloo" else own)
-        with refusing_unavailable():
-            return load_stages()
-    fair = max(1, usable_cores() // local_workers(plan.workers))
-    return CpuStages(make_machine(threads=None if "TILESPLAT_THREADS" in os.environ else fair))
+    fair = max(1, usable_cores() // plan.local_workers)
+    threads = None if "TILESPLAT_THREADS" in os.environ else fair
+    return get_fused_backend(plan.backend, PURPOSE, training=True, threads=threads)

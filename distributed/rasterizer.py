@@ -13,16 +13,17 @@ from ..raster.cuda.loading import load_kernels
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
 from .comm import Communicator
-from .compositor import ShardContext, ShardedCompositor
+from .compositor import ShardContext, ShardedView
 from .partition import SAMPLES_PER_CELL, Partition, thinned
 from .routing import Frustum
 
 
 class Shards:
-    """Every rank makes the same calls in the same order, with the same cameras and the same loss.
+    """A back end for `rasterization`, over the Gaussians of all ranks.
 
-    Each gets the whole picture, and the gradients of its own Gaussians. Any Gaussian may live on
-    any rank, but the traffic is least just after `balance`.
+    Every rank makes the same calls in the same order, with the same cameras and the same loss. Each
+    gets the whole picture, and the gradients of its own Gaussians. Any Gaussian may live on any
+    rank, but the traffic is least just after `balance`.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Shards:
 
     @property
     def bytes_sent(self) -> int:
-        """By this rank, so far."""
+        """The bytes that this rank has sent so far."""
         return self._comm.sent.total()
 
     def __call__(self, splats: Splats, views: Views, options: Options) -> Projection:
@@ -60,7 +61,7 @@ class Shards:
         params: MutableMapping[str, Tensor],
         optimizers: Iterable[torch.optim.Optimizer] = (),
     ) -> None:
-        """Cuts space anew around `params["means"]`, and moves each Gaussian to its cell's rank.
+        """Cuts space again around `params["means"]`, and moves each Gaussian to its cell's rank.
 
         Every tensor of `params` has a row for each Gaussian. Each is replaced, in `params` and in
         the optimizers, whose state moves with it.
@@ -82,7 +83,7 @@ class Shards:
                     optimizer.state[new][key] = moved(value) if by_row else value
 
     def gather(self, rows: Tensor) -> Tensor:
-        """All ranks' rows on rank 0, and none on the others."""
+        """Returns all ranks' rows on rank 0, and no rows on the others."""
         outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._comm.ranks}
         return torch.cat(list(self._comm.all_to_all("export", outgoing).values()))
 
@@ -94,7 +95,7 @@ class Shards:
 
 
 def _transport_device(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
-    """Where tensors must be in order to be sent: gloo sends only from the host's memory."""
+    """Returns where tensors must be in order to be sent: gloo sends only from the host's memory."""
     running = dist.is_available() and dist.is_initialized()
     by_gloo = running and "cuda:nccl" not in dist.get_backend_config(group)
     return torch.device("cpu") if by_gloo else device
@@ -102,7 +103,7 @@ def _transport_device(device: torch.device, group: "dist.ProcessGroup | None") -
 
 @dataclass(frozen=True)
 class _ShardedBlend:
-    view: ShardedCompositor
+    view: ShardedView
 
     def backward(
         self,
@@ -112,12 +113,12 @@ class _ShardedBlend:
         v_rows: Tensor,
         moments: bool = False,
     ) -> None:
-        self.view.backward(v_image, v_transmittance, absgrad, moments)
+        self.view.differentiate(v_image, v_transmittance, absgrad, moments)
         self.view.sums(0, v_rows)
 
 
 class _ShardedKernels:
-    """A device's kernels, but for the two that need the other ranks."""
+    """A device's kernels, with the two that need the other ranks replaced."""
 
     def __init__(self, context: ShardContext) -> None:
         self._context, self.project = context, context.kernels.project
@@ -151,7 +152,7 @@ class _ShardedKernels:
         height, width, channels = pictures[0].shape
         matrices: list[np.ndarray] = [matrix.detach().cpu().numpy() for matrix in place[:2]]
         frustum = Frustum.of(matrices[0], matrices[1], width, height)
-        view = ShardedCompositor(self._context, self._context.comm.ranks, frustum, channels)
+        view = ShardedView(self._context, self._context.comm.ranks, frustum, channels)
         view.add(rows, boxes)
         behind = rows.new_zeros(channels) if background is None else background
         for out, drawn in zip(pictures, view.draw(behind, differentiable), strict=True):

@@ -1,6 +1,6 @@
-"""One rank's part of a scene: keeping it to its share, in its cells, and under one global cap.
+"""One rank's part of a scene, kept balanced with the other ranks' and sorted into its cells.
 
-Every rank calls each of these methods at the same point.
+Unless a method says otherwise, every rank calls it at the same point.
 """
 
 import math
@@ -18,9 +18,9 @@ from .pages import Page, Pager
 from .partition import SAMPLES_PER_CELL, Partition, thinned
 from .routing import bounds_of
 
-IMBALANCE = 1.1  # the fullest rank over the mean, past which space is cut anew
-# Of the resident limit: a cell when it is cut, and at its fullest. The rest is for the footprints
-# that it borrows.
+IMBALANCE = 1.1  # the fullest rank's count over the mean, past which space is cut again
+# The size of a cell when it is cut, and at its fullest, as shares of the resident limit. The rest
+# of the limit is room for the cell's halo.
 CELL_SHARE, FULLEST_CELL = 0.45, 0.6
 _BINS = 1 << 16  # the top bits of a positive float32
 
@@ -37,11 +37,18 @@ class Shard:
         return sum(page.count for page in self.pages)
 
     def receive(self, rows: Tensor) -> None:
-        """From anywhere in space. Only the receiving rank calls this."""
+        """Adds Gaussians from anywhere in space. Only the receiving rank calls this."""
         self.pages.append(self.pager.add(Parameters.from_rows(rows)))
 
+    def rows(self, page: int, start: int, stop: int, stride: int) -> Tensor:
+        """Returns some of a page's Gaussians, on the host. Only their owner calls this."""
+        parameters = self.pager.read(self.pages[page])
+        device = parameters.values.blocks.device
+        places = torch.arange(start, stop, stride, dtype=torch.int64, device=device)
+        return parameters.select(places).rows().cpu()
+
     def rebalance(self) -> None:
-        """Moves every Gaussian to the cell of its centre, after cutting anew if that is due."""
+        """Moves every Gaussian to the cell of its centre, after cutting space again if need be."""
         if self.partition is None or self._is_unbalanced():
             self.partition = self._cut()
         comm, partition, pager = self._comm, self.partition, self.pager
@@ -59,8 +66,8 @@ class Shard:
                     arrived[cell].append(pager.add(Parameters.from_rows(rows[cells == cell])))
         next(leaving, None)  # lets go of the last page, and of any empty ones
         for parts in filter(None, arrived.values()):
-            table = Parameters.joined([pager.take(part) for part in parts])
-            self.pages.append(pager.add(table.select(morton_order(table.values[MEAN]))))
+            parameters = Parameters.joined([pager.take(part) for part in parts])
+            self.pages.append(pager.add(parameters.select(morton_order(parameters.values[MEAN]))))
         self.measure()
 
     def _leaving(self) -> Iterator[Parameters]:
@@ -68,6 +75,7 @@ class Shard:
             yield from self.pager.take(self.pages.pop()).pieces()
 
     def measure(self) -> None:
+        """Updates the bounds of this rank's pages."""
         for page in self.pages:
             values = self.pager.read(page).values
             page.bounds = bounds_of(values[MEAN], values[LOG_SCALE])
@@ -94,7 +102,7 @@ class Shard:
     def keep_most_opaque(self, count: int) -> None:
         opacities = [self.pager.read(page).values[LOGIT][:, 0].sigmoid() for page in self.pages]
         quotas = self._quotas(opacities, count)
-        self._change(lambda index, table: most_opaque(table, quotas[index]))
+        self._change(lambda index, parameters: most_opaque(parameters, quotas[index]))
 
     def _change(self, changed: Callable[[int, Parameters], Parameters]) -> None:
         pager, before = self.pager, enumerate(self.pages)
@@ -102,8 +110,8 @@ class Shard:
         self.rebalance()
 
     def _quotas(self, scores: Sequence[Tensor], total: int) -> list[int]:
-        """How many of each page are among the `total` highest scores of all ranks. Scores that
-        differ by under half a percent count as tied."""
+        """Returns how many of each page are among the `total` highest scores of all ranks. Scores
+        that differ by under half a percent count as tied."""
         bins = [score.float().nan_to_num().abs().view(torch.int32).cpu() >> 15 for score in scores]
         counts = sum(
             (b.bincount(minlength=_BINS) for b in bins),

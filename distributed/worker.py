@@ -1,28 +1,43 @@
-"""One rank at work. Rank 0 is one too, and carries out its own orders as it gives them."""
+"""What a rank does for each message. Rank 0 is a worker too, and handles its own messages."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..raster import rows as layout
 from ..splat.backends import camera_stats
-from ..splat.backends.stages import Stages
-from ..splat.backends.step import Step, Target
+from ..splat.backends.backend import FusedBackend, Pending
+from ..splat.backends.step import CameraStats, Channels, Loss, Outcome, Step, Target
+from ..splat.backends.train_step import train_step
+from ..splat.camera import Camera
 from ..splat.datasets.capture import View
+from ..splat.errors import InputError
 from ..splat.io.memory import peak_memory_mb
 from . import messages
 from .comm import Communicator
-from .compositor import ShardContext, ShardedCompositor
-from .pages import Page, Pager
+from .compositor import ShardContext, ShardedCompositor, ShardedView, StepAbandonedError
+from .pages import ChosenPages, Pager
 from .photos import PhotoCache
 from .routing import Frustum, may_show
 from .shard import Shard
 
 MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave room for drift
+_SUMS = 3  # the column of an outcome's row at which the camera's sums begin
+
+
+@dataclass
+class CustomLosses:
+    """A user's losses for one step. They stay on rank 0, since nothing is pickled."""
+
+    losses: Sequence[Loss]
+    view: View
+    error: InputError | None = None  # it is raised only when the ranks are in step again
 
 
 @dataclass
@@ -41,22 +56,26 @@ class _Scene:
 
 class Worker:
     def __init__(
-        self, comm: Communicator, stages: Stages, limit: int | None, folder: Path | None
+        self, comm: Communicator, backend: FusedBackend, limit: int | None, folder: Path | None
     ) -> None:
-        self.comm, self.stages, self.limit, self._folder = comm, stages, limit, folder
+        self.comm, self.backend, self.limit, self._folder = comm, backend, limit, folder
         self._scenes: dict[int, _Scene] = {}
         self._selected = 0
         self._begin(messages.Begin(0, frozenset()))
 
-    def handle(self, message: messages.AnyMessage, rows: Tensor | None = None) -> Tensor | None:
-        """On rank 0, `rows` goes with a Receive, and the result is what the message makes."""
+    def handle(self, message: messages.AnyMessage, local: Any = None) -> Tensor | None:
+        """Does what a message asks, and returns its result on rank 0.
+
+        `local` is what only rank 0 has: the rows of a Receive or an ApplyEdit, or the CustomLosses
+        of a Train.
+        """
         match message:
             case messages.Select():
                 self._select(message)
             case messages.Begin():
                 self._begin(message)
             case messages.Receive(rank):
-                rows = self._pass(rows, 0, rank)
+                rows = self._transfer(local, 0, rank)
                 if rank == self.comm.rank:
                     self.shard.receive(rows)
             case messages.Rebalance(None):
@@ -66,21 +85,18 @@ class Worker:
             case messages.ReadColumn(name):
                 return self.shard.gather_column(name)
             case messages.ApplyEdit(fields, counts):
-                self.shard.edit(fields, [] if rows is None else rows.split(counts))
+                self.shard.edit(fields, [] if local is None else local.split(counts))
             case messages.Photo():
                 self._scene.photos.add(message)
             case messages.Train(specs):
-                return self._train(specs)
-            case messages.Draw(draw, background):
-                return self._draw(draw, background)
+                return self._train(specs, local)
+            case messages.Draw(projection, background):
+                return self._draw(projection, background)
             case messages.Fetch(rank, page, start, stop, stride):
-                if rank == self.comm.rank:
-                    table = self.shard.pager.read(self.shard.pages[page])
-                    places = torch.arange(
-                        start, stop, stride, dtype=torch.int64, device=table.values.blocks.device
-                    )
-                    rows = table.select(places).rows().cpu()
-                return self._pass(rows, rank, 0)
+                rows = (
+                    self.shard.rows(page, start, stop, stride) if rank == self.comm.rank else None
+                )
+                return self._transfer(rows, rank, 0)
         return None
 
     def report(self) -> messages.Report:
@@ -103,7 +119,7 @@ class Worker:
 
     def _begin(self, message: messages.Begin) -> None:
         self._free(self._selected)
-        pager = Pager(self.stages.kernels.device, self.limit, self._folder)
+        pager = Pager(self.backend.device, self.limit, self._folder)
         shard = Shard(self.comm, pager, self.limit, message.sh_degree)
         self._scenes[self._selected] = _Scene(shard, message.savings)
 
@@ -119,7 +135,7 @@ class Worker:
             for page in scene.shard.pages:
                 scene.shard.pager.discard(page)
 
-    def _pass(self, rows: Tensor | None, source: int, target: int) -> Tensor:
+    def _transfer(self, rows: Tensor | None, source: int, target: int) -> Tensor:
         nothing = torch.empty(0, self.shard.row_floats, dtype=torch.float32, device="cpu")
         if self.comm.rank not in (source, target):
             return nothing
@@ -128,84 +144,116 @@ class Worker:
             return self.comm.all_to_all("scene", {target: rows})[target]
         return self.comm.all_to_all("scene", {source: nothing})[source]
 
-    def _train(self, specs: list[messages.StepSpec]) -> Tensor:
-        """A row for each: its loss, its rejected updates, and its evidence. A rank waits only for
-        those that share a step with it, so steps that need different ranks run at the same time."""
-        outcomes = torch.zeros(
-            len(specs), 2 + camera_stats.FLOATS, dtype=torch.float64, device="cpu"
-        )
-        for spec, outcome in zip(specs, outcomes, strict=True):
-            if self.comm.rank in spec.ranks:
-                self._train_step(spec, outcome)
-        self._scene.photos.end_batch()
-        self._scene.unmeasured_steps += len(specs)
-        if self._scene.unmeasured_steps >= MEASURE_EVERY:
+    def _train(self, specs: list[messages.StepSpec], custom: CustomLosses | None) -> Tensor:
+        """Returns a row for each step, which `outcome_of` reads. A rank waits only for those that
+        share a step with it, so steps that need different ranks run at the same time."""
+        scene, rank = self._scene, self.comm.rank
+        started = [self._start(spec, custom) if rank in spec.ranks else None for spec in specs]
+        rows = np.zeros((len(specs), _SUMS + camera_stats.FLOATS))
+        for spec, pending, row in zip(specs, started, rows, strict=True):
+            with _keeping_error(custom):
+                if pending:
+                    _write_outcome(row, pending(), rank == spec.ranks[0])
+        scene.photos.end_batch()
+        scene.unmeasured_steps += len(specs)
+        if scene.unmeasured_steps >= MEASURE_EVERY:
             self._measure()
-        return self.comm.all_reduce("orders", outcomes)
+        return self.comm.all_reduce("orders", torch.from_numpy(rows))
 
-    def _train_step(self, spec: messages.StepSpec, outcome: Tensor) -> None:
-        """Writes this rank's share. All see the same picture, so only the first speaks of that."""
-        step, device = self._step_of(spec), self.stages.kernels.device
-        view, pages = self._projected(spec.draw, spec.ranks, 3)
-        key = spec.view, spec.draw.camera_spec.size
-        background = torch.tensor(spec.background, dtype=torch.float32, device=device)
-        image, _ = view.draw(background, True, self._scene.hidden.get(key))
-        if "transmittance" in self._scene.savings:
-            self._scene.hidden[key] = view.hidden
-        first = self.comm.rank == spec.ranks[0]
-        found = image.new_zeros(camera_stats.FLOATS) if step.measure else None
-        loss, v_image = self.stages.loss(image, step, found if first else None)
-        view.backward(v_image, None, spec.statistics, moments=True)
-        rejected = 0
-        for index, page in reversed(list(enumerate(pages))):  # the last are still resident
-            sums = image.new_empty(layout.round_up(page.count), layout.row_floats(3))
-            table = self.shard.pager.resident(page, change=True)
-            rejected += self.stages.update(table, step, view.sums(index, sums), found)
-        outcome[0], outcome[1] = loss if first else 0, rejected
-        if found is not None:
-            outcome[2:] = found
+    def _start(self, spec: messages.StepSpec, custom: CustomLosses | None) -> Pending | None:
+        """Runs this rank's part of a step. Returns None if a custom loss has refused it."""
+        scene, step = self._scene, self._step_of(spec, custom)
+        # The other ranks blend the same channels, and get the gradient from rank 0.
+        losses = custom.losses if custom else [lambda picture, view: 0] * spec.custom_losses
+        view, pages = self._view_of(step.target.camera, spec.ranks, Channels.of(step, losses))
+        key = spec.view, spec.projection.camera.size
+        compositor = ShardedCompositor(view, scene.hidden.get(key), self.comm if losses else None)
+        pending = None
+        with suppress(StepAbandonedError), _keeping_error(custom):
+            pending = train_step(self.backend, pages, step, compositor, losses)
+        if custom and custom.error:
+            compositor.abandon()
+        if pending and "transmittance" in scene.savings:
+            scene.hidden[key] = view.hidden
+        return pending
 
-    def _draw(self, draw: messages.DrawSpec, background: list[float]) -> Tensor:
-        """[H, W, D + 1]: the colours, then the transmittance."""
+    def _draw(self, spec: messages.ProjectionSpec, background: list[float]) -> Tensor:
+        """Returns [H, W, D + 1]: the colours, then the transmittance."""
         if self._scene.unmeasured_steps:
             self._measure()
-        view, _ = self._projected(draw, list(self.comm.ranks), len(background))
-        behind = torch.tensor(background, dtype=torch.float32, device=self.stages.kernels.device)
+        camera, channels = spec.camera.to_camera(), Channels(depth=spec.options.depth)
+        view, pages = self._view_of(camera, self.comm.ranks, channels)
+        for index in range(len(pages)):
+            page = pages.resident(index, change=False)
+            view.add(*self.backend.project(page, camera, spec.options, spec.sh_degree, channels))
+        behind = torch.tensor(background, dtype=torch.float32, device=self.backend.device)
         return torch.cat(view.draw(behind, False), -1)
 
-    def _projected(
-        self, draw: messages.DrawSpec, ranks: list[int], channels: int
-    ) -> tuple[ShardedCompositor, list[Page]]:
-        camera = draw.camera_spec.camera()
-        frustum = Frustum.of(camera.world_to_camera, camera.intrinsics, *draw.camera_spec.size)
-        view = ShardedCompositor(self._current_context(), ranks, frustum, channels)
-        pages = [page for page in self.shard.pages if may_show(camera, page.bounds)]
-        for page in pages:
-            table = self.shard.pager.resident(page)
-            view.add(*self.stages.project(table, camera, draw.options, draw.sh_degree))
-        return view, pages
-
-    def _current_context(self) -> ShardContext:
-        partition = self.shard.partition
-        assert partition, "settle the Gaussians first"
-        if not (self._scene.context and self._scene.context.partition is partition):
-            paged, all_tiles = self.limit is not None, "geometric" not in self._scene.savings
-            kernels = self.stages.kernels
-            self._scene.context = ShardContext(
-                self.comm, kernels, partition, paged, all_tiles, self._scene.work
+    def _view_of(
+        self, camera: Camera, ranks: Sequence[int], channels: Channels
+    ) -> tuple[ShardedView, ChosenPages]:
+        """Returns this rank's part in drawing a camera, and the pages that may show in it."""
+        scene, partition = self._scene, self.shard.partition
+        assert partition, "rebalance the Gaussians first"
+        if not (scene.context and scene.context.partition is partition):
+            paged, all_tiles = self.limit is not None, "geometric" not in scene.savings
+            kernels = self.backend.kernels
+            scene.context = ShardContext(
+                self.comm, kernels, partition, paged, all_tiles, scene.work
             )
-            self._scene.hidden = {}  # that was behind other planes
-        return self._scene.context
+            scene.hidden = {}  # it was found with other cells
+        frustum = Frustum.of(camera.world_to_camera, camera.intrinsics, camera.width, camera.height)
+        pages = [page for page in self.shard.pages if may_show(camera, page.bounds)]
+        view = ShardedView(scene.context, ranks, frustum, channels.count)
+        return view, ChosenPages(self.shard.pager, pages)
+
+    def _step_of(self, spec: messages.StepSpec, custom: CustomLosses | None) -> Step:
+        camera = spec.projection.camera.to_camera()
+        photo = self._scene.photos.get(spec.view, spec.projection.camera.size)
+        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
+        mask = np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2]) if photo.mask else None
+        view = View("", Path(), camera, pixels, mask)
+        if custom:  # a loss may look things up by the view's name
+            view = replace(custom.view, camera=camera, pixels=pixels, mask=mask)
+        return Step(
+            Target(view, camera),
+            spec.background,
+            spec.projection.options,
+            spec.projection.sh_degree,
+            ssim_weight=spec.ssim_weight,
+            rates=spec.rates,
+            statistics=spec.statistics,
+            gain=spec.gain,
+            measure=spec.measure,
+            surface=spec.surface,
+        )
 
     def _measure(self) -> None:
         self.shard.measure()
         self._scene.unmeasured_steps = 0
 
-    def _step_of(self, spec: messages.StepSpec) -> Step:
-        camera, draw = spec.draw.camera_spec.camera(), spec.draw
-        photo = self._scene.photos.get(spec.view, draw.camera_spec.size)
-        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
-        mask = photo.mask and np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2])
-        view = View("", Path(), camera, pixels, mask if isinstance(mask, np.ndarray) else None)
-        learning = spec.ssim_weight, spec.rates, spec.statistics, spec.gain, spec.measure
-        return Step(Target(view, camera), spec.background, draw.options, draw.sh_degree, *learning)
+
+@contextmanager
+def _keeping_error(custom: CustomLosses | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if custom is None:
+            raise
+        custom.error = error
+
+
+def _write_outcome(row: np.ndarray, outcome: Outcome, is_first: bool) -> None:
+    """Writes a rank's share of the sum over ranks. All of them see the same picture, so only the
+    step's first rank counts what is measured on that."""
+    row[:_SUMS] = outcome.rejected, *((outcome.loss, outcome.custom_loss) if is_first else (0, 0))
+    if outcome.camera_stats:
+        own = slice(None) if is_first else camera_stats.POSE
+        row[_SUMS:][own] = outcome.camera_stats.sums[own]
+
+
+def outcome_of(step: Step, row: np.ndarray) -> Outcome:
+    """Reads a row of the result of a Train message."""
+    rejected, loss, custom_loss = row[:_SUMS].tolist()
+    stats = CameraStats(step.target, row[_SUMS:]) if step.measure else None
+    return Outcome(loss, int(rejected), stats, custom_loss)

@@ -80,10 +80,6 @@ def check_capture(
     cluster = cluster and cluster.for_run(chosen.backend, folder.path if folder else Path())
     backend = get_backend(cluster.backend if cluster else chosen.value("backend"), training=True)
     plan = cluster.plan() if cluster else None
-    if plan and settings.surface:
-        cause = "it needs the whole scene on one device."
-        remedy = f"Leave out {argument('workers')} and {argument('max_resident')}."
-        raise InputError(argument("surface", True), cause, remedy)
     if folder:
         folder.refuse_input(path)
     found, initial = _examine(path, chosen, folder), 0

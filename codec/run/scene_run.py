@@ -15,7 +15,6 @@ from ...splat.io.memory import memory_errors
 from ...splat.sfm.protocol import OnProgress
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
 from ...splat.train.densify.strategies import Strategy
-from ...splat.train.model import OneDevice
 from ...splat.train.trainer import Progress, Trainer
 from .cluster import Cluster
 from .folder import RunFolder
@@ -125,12 +124,14 @@ class SceneRun(Run):
         stored = start.command if start else {}
         cluster = self._cluster and self._cluster.for_run(options.backend, self.folder.path)
         plan = cluster.plan() if cluster else None
-        if cluster:
-            model = stack.enter_context(cluster).new_model()
+        if cluster and plan:
+            backend, on_host = stack.enter_context(cluster), plan.backend == "cpu"
             log_warnings(cluster.notes())
         else:
-            model = OneDevice(get_backend(options.value("backend"), training=True))
-        self._is_shared, on_host = plan is not None, model.device.type == "cpu"
+            name = cluster.backend if cluster else options.value("backend")
+            backend = get_backend(name, training=True)
+            on_host = backend.device.type == "cpu"
+        self._is_shared = plan is not None
         is_resident = cluster is None or cluster.fills_this_machine
         if on_host and is_resident:
             refuse_too_many(settings, plan.workers if plan else 1)
@@ -152,7 +153,7 @@ class SceneRun(Run):
                 start or first,
                 losses=self._losses,
                 strategy=self._strategy or options.strategy,
-                model=model,
+                backend=backend,
             )
         self._provenance = Provenance(
             options, History.of(stored), solved, solved or given_solve(options)

@@ -1,19 +1,14 @@
-"""The flags that spread a scene over several devices, or past one device's memory."""
+"""The flags that shard a scene among several devices, or page it."""
 
 import enum
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ..console.progress import say
-
 if TYPE_CHECKING:
     from ...distributed import Cluster
-    from ...distributed.plan import Plan
 
 MAX_WORKERS = 1024
 
@@ -48,6 +43,7 @@ class Spread:
     without: tuple[Saving, ...] = ()
 
     def flags(self) -> list[str]:
+        """Returns these flags as words of a command line."""
         given = {name: value for name, value in vars(self).items() if value and name != "without"}
         pairs = [*given.items(), *(("without", saving) for saving in self.without)]
         return [
@@ -63,19 +59,3 @@ class Spread:
         paging = {"max_resident": self.max_resident, "page_dir": self.page_dir}
         cluster = Cluster(self.workers, **paging, without=self.without)
         return cluster.for_run(backend, scratch, training)
-
-    def fills_this_machine(self) -> bool:
-        return self.cluster(None, Path()).fills_this_machine
-
-    def follow(self, scratch: Path) -> None:
-        self.cluster(None, scratch).serve_if_worker()
-
-    @contextmanager
-    def scene(self, backend: str, scratch: Path, trains: bool = False) -> Iterator[Any]:
-        with self.cluster(backend, scratch, trains) as cluster:
-            for note in cluster.notes():
-                say(f"warning: {note.with_remedy()}")
-            yield cluster.new_model() if cluster.is_needed else None
-
-    def plan(self, backend: str, scratch: Path, trains: bool = False) -> "Plan | None":
-        return self.cluster(backend, scratch, trains).plan()

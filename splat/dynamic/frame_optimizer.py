@@ -14,17 +14,16 @@ from torch import Tensor
 from ...raster.cpu.machine import default_machine
 from ..backends.parameters import COLOR, GEOMETRY, LOG_SCALE, LOGIT, MEAN, QUAT, Parameters
 from ..backends.step import Step, Target
+from ..backends.train_step import train_step
 from ..datasets.capture import View
 from ..gaussians import Gaussians
 from ..rendering.renderer import Renderer
-from ..train.hyperparameters import Hyperparameters
 from . import hyperparameters as hp
 from . import relocate
 from .change_detection import Observation, contained, moved, with_neighbours
-from .compositor import FrameContext
+from .compositor import BackdropCompositor, FrameContext
 from .deformation import DeformationField
 from .grid import Grid
-from .relocate import split
 from .state import FrameState
 from .tracking import rotate, track
 from .windows import WindowedView, make_windows
@@ -50,7 +49,6 @@ class FrameOptimizer:
     ) -> None:
         """`details` are the scenes' fields that are not tensors, and `steps` are for each frame."""
         self._context, self._details, self._steps, self._seed = context, details, steps, seed
-        self._backend = context.stages.backend
 
     def begin(self, scene: Gaussians, spares: int, views: Sequence[View]) -> FrameState:
         """Returns the state after the first frame, from its scene and its training views."""
@@ -78,18 +76,20 @@ class FrameOptimizer:
             logit_opacities=values[:, LOGIT.start],
             sh=values[:, COLOR.start :].unflatten(1, (-1, 3)),
             background=self._context.background,
+            antialiased=self._context.options.antialiased,
             **self._details,
         )
 
     def renderer(self, values: Tensor) -> Renderer:
-        return Renderer(self.scene(values), self._backend, self._context.near_plane)
+        context = self._context
+        return Renderer(self.scene(values), context.backend, context.options.near_plane)
 
     def advance(
         self, state: FrameState, views: Sequence[View | None]
     ) -> tuple[FrameState, FrameReport]:
         """Trains the next frame on its training `views`, in which None stands for a missing one."""
         observations = self._observe(state, views)
-        state = replace(state.to(self._context.device), frame=state.frame + 1)
+        state = replace(state.to(self._context.backend.device), frame=state.frame + 1)
         if not observations:
             return state, FrameReport()
         state, report = self._optimize(
@@ -170,7 +170,7 @@ class FrameOptimizer:
         if not len(dynamic := Parameters.joined([dynamic, context.parameters(new)])):
             return state, FrameReport(unplaced=unplaced)
         splits = relocate.split_count(len(dynamic), len(spares) - len(new), len(spare))
-        dynamic, loss = refine(context, dynamic, order, self._steps, splits)
+        dynamic, loss = self._refine(dynamic, order, splits)
         self._apply_dome(dynamic)
 
         values = relocate.finalize(dynamic)
@@ -183,6 +183,35 @@ class FrameOptimizer:
             dynamic_frames=state.dynamic_frames.index_fill(0, added, hp.DYNAMIC_FRAMES),
         )
         return state, FrameReport(len(trained), len(added), unplaced, self._steps, loss)
+
+    def _refine(
+        self, dynamic: Parameters, views: Iterator[WindowedView], splits: int
+    ) -> tuple[Parameters, float]:
+        """Runs training steps on the windows. Returns the parameters, up to `splits` longer, and
+        the loss of the last steps."""
+        context, split_at, results = self._context, int(self._steps * hp.SPLIT_AT), []
+        for index, view in enumerate(islice(views, self._steps)):
+            if splits and index == split_at:
+                dynamic = relocate.split(dynamic, splits)
+            whole = view.observation.view.camera
+            for crop, static_layers in view.windows:
+                step = Step(
+                    Target(crop, crop.camera),
+                    context.background,
+                    context.options,
+                    dynamic.sh_degree,
+                    ssim_weight=context.ssim_weight,
+                    rates=hp.RATES.scaled(hp.FINAL_SHARE ** (index / self._steps)),
+                    statistics=bool(splits) and index < split_at,
+                    surface=context.surface,
+                )
+                # The loss is a mean, and a pixel should count alike in a window of any size.
+                area = crop.camera.width * crop.camera.height / (whole.width * whole.height)
+                compositor = BackdropCompositor(context.backend.kernels, static_layers, area)
+                pending = train_step(context.backend, dynamic, step, compositor, context.losses)
+                results.append((pending, area))
+        losses = [(pending().loss, area) for pending, area in results]
+        return dynamic, fmean(*zip(*losses[len(losses) * 3 // 4 :], strict=True))
 
     def _apply_dome(self, dynamic: Parameters) -> None:
         if self._context.dome:
@@ -223,38 +252,3 @@ def _depths(renderer: Renderer, grid: Grid) -> np.ndarray:
     """Returns a depth map on the grid, which is infinite where little is drawn."""
     layers = renderer.draw(grid.camera, sh_degree=0, depth=True)
     return layers.depth.masked_fill(layers.alpha < 0.5, torch.inf).cpu().numpy()
-
-
-def refine(
-    context: FrameContext,
-    dynamic: Parameters,
-    views: Iterator[WindowedView],
-    steps: int,
-    splits: int,
-) -> tuple[Parameters, float]:
-    """Returns the parameters, up to `splits` longer, and the loss of the last steps."""
-    stages, split_at, losses = context.stages, int(steps * hp.SPLIT_AT), []
-    for index, windowed in enumerate(islice(views, steps)):
-        if splits and index == split_at:
-            dynamic = split(dynamic, splits)
-        share = hp.FINAL_SHARE ** (index / steps)
-        rates = hp.RATES.scaled(share)
-        how = (
-            context.background,
-            context.options,
-            dynamic.sh_degree,
-            Hyperparameters.ssim_weight,
-            rates,
-        )
-        whole = windowed.observation.view.camera
-        for view, static_layers in windowed.windows:
-            camera = view.camera
-            step = Step(Target(view, camera), *how, statistics=bool(splits) and index < split_at)
-            composite = static_layers.draw(stages.kernels, context.project(dynamic, camera))
-            loss, v_image = stages.loss(composite.image, step)
-            # The loss is a mean, and a pixel should count alike in a window of any size.
-            area = camera.width * camera.height / (whole.width * whole.height)
-            sums = composite.backward(v_image.mul_(area), moments=True, absgrad=step.statistics)
-            stages.update(dynamic, step, sums)
-            losses.append((loss, area))
-    return dynamic, fmean(*zip(*losses[len(losses) * 3 // 4 :], strict=True))

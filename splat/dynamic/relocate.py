@@ -103,7 +103,7 @@ def remove_floaters(
     voters, votes = points.new_zeros(2, len(dynamic), dtype=torch.int16)
     for view, cells in zip(views, wrong, strict=True):
         hits = view.observation.grid.locate(points)
-        spoiled = cells & ~_exceeds(view.static_layers.backdrop - view.colors)
+        spoiled = cells & ~_exceeds(view.static_layers.backdrop.channels - view.colors)
         voters += hits.inside
         votes += hits.inside & hits.look_up(spoiled)
     floaters = agreed(votes, voters, hp.FLOATER_SHARE, len(views))

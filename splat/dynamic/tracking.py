@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...raster import rows as layout
 from ..backends.parameters import GEOMETRY, LOGIT, MEAN, QUAT, Parameters
+from ..backends.step import Planes
 from ..camera import Camera
 from . import hyperparameters as hp
 from .compositor import FrameContext
@@ -73,12 +74,12 @@ def _node_gradients(
     blur: float,
 ) -> np.ndarray:
     """Returns the gradient [nodes, 3] of the squared, blurred difference from one photo."""
-    composite, residual = view.draw_coarse(context, dynamic)
+    compositor, residual = view.draw_coarse(context, dynamic)
     residual = residual.clamp_(-hp.LARGEST_RESIDUAL, hp.LARGEST_RESIDUAL)
     if blur:
         down, across = (_blurring(side, blur, residual.device) for side in residual.shape[1:])
         residual = (down @ residual @ across).mul_(view.weights)
-    v_rows = composite.backward(residual.permute(1, 2, 0), moments=False)
+    v_rows = compositor.differentiate(Planes(residual, None), absgrad=False, moments=False)
     on_screen = field.gather(v_rows[: len(dynamic), layout.CENTRE])
     return _in_world(np.nan_to_num(on_screen), nodes, view.observation.grid.camera)
 

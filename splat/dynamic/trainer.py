@@ -3,7 +3,7 @@ the one before."""
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
@@ -13,8 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from ...raster.records import Options
+from ..backends.backend import FusedBackend
 from ..backends.cpu.backend import one_torch_thread
-from ..backends.registry import get_backend
+from ..backends.losses.custom import checked_losses
+from ..backends.parameters import Parameters
+from ..backends.registry import get_fused_backend
+from ..backends.step import Loss
 from ..datasets.capture import Capture, View, is_from_other_loader, same_views, views_digest
 from ..datasets.files import name_list
 from ..datasets.video.load import Footage
@@ -23,14 +28,16 @@ from ..errors import InputError, argument
 from ..gaussians import Gaussians
 from ..rendering.renderer import Renderer
 from ..train.checkpoint import Checkpoint
-from ..train.model import OneDevice
+from ..train.densify.strategies import Strategy
+from ..train.hyperparameters import Hyperparameters
+from ..train.model import ModelSource
 from ..train.resume import shows_views
-from ..train.schedule import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN
+from ..train.schedule import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN, Schedule, TrainState
 from ..train.settings import Settings
 from ..train.trainer import Progress, Trainer
 from . import hyperparameters as hp
 from .color_calibration import color_corrected, estimate_gains
-from .compositor import FrameContext, stages_named
+from .compositor import FrameContext
 from .dome import DomeConstraint
 from .frame_optimizer import FrameOptimizer
 from .state import State, read_state_or_checkpoint, write_state
@@ -71,11 +78,16 @@ class VideoTrainer:
         start: Gaussians | Checkpoint | State | str | PathLike[str] | None = None,
         *,
         frame_steps: int = hp.FRAME_STEPS,
-        backend: str = "auto",
+        losses: Iterable[Loss] = (),
+        strategy: Strategy | str | None = None,
+        backend: str | FusedBackend = "auto",
     ) -> None:
-        _check_arguments(footage, settings, frame_steps)
+        _check_arguments(footage, settings, frame_steps, backend)
+        self._losses = checked_losses(losses)
         self.footage, self.settings, self._frame_steps = footage, settings, int(frame_steps)
-        self._backend = get_backend(backend, training=True)
+        if not isinstance(backend, FusedBackend):
+            backend = get_fused_backend(backend, "train video", training=True)
+        self._backend = backend
         self.backend_name, self.device = self._backend.name, self._backend.device
         cameras = [view.camera for view in footage.first.training_views]
         self._dome = DomeConstraint.of(cameras, footage.first.up)
@@ -85,10 +97,10 @@ class VideoTrainer:
         if isinstance(start, str | PathLike):
             start = read_state_or_checkpoint(Path(start))
         if isinstance(start, State):
-            self._optimizer = self._make_optimizer(start.near_plane)
+            self._optimizer = self._make_optimizer(start.near_plane, len(start.frame_state.values))
             self._state = self._resumed(start)
         else:
-            self._prepare_first(start)
+            self._prepare_first(start, strategy)
 
     @property
     def frames_done(self) -> int:
@@ -100,8 +112,9 @@ class VideoTrainer:
             return
         for progress in first.steps():
             if self._dome and (progress.step % hp.DOME_EVERY == 1 or first.finished):
-                first.checkpoint()  # waits for the steps that are still running
-                self._dome.apply(self._model.table())
+                parameters = first.checkpoint().parameters  # the live ones, with no step running
+                assert isinstance(parameters, Parameters)
+                self._dome.apply(parameters)
             yield progress
 
     def scenes(self) -> Iterator[Gaussians]:
@@ -156,7 +169,9 @@ class VideoTrainer:
         """Returns what was compensated for or went wrong so far. The list only grows."""
         return list(self._notes)
 
-    def _prepare_first(self, start: Gaussians | Checkpoint | None) -> None:
+    def _prepare_first(
+        self, start: Gaussians | Checkpoint | None, strategy: Strategy | str | None
+    ) -> None:
         capture, settings = self.footage.first, self.settings
         self._gains = gains = self._estimate_gains()
         if (gains != 1).any():
@@ -165,11 +180,21 @@ class VideoTrainer:
         count = settings.max_gaussians or fitted_count(capture, settings.steps or hp.FIRST_STEPS)
         self._most_spares = int(count * hp.SPARE_SHARE)
         settings = replace(
-            settings, max_gaussians=count - self._most_spares, exposure=False, refine_poses=False
+            settings,
+            max_gaussians=count - self._most_spares,
+            exposure=False,
+            refine_poses=False,
+            antialiased=bool(settings.antialiased),
         )
         views = tuple(map(color_corrected, capture.training_views, gains))
-        self._model = OneDevice(self._backend)
-        self.first = Trainer(replace(capture, views=views), settings, start, model=self._model)
+        self.first = Trainer(
+            replace(capture, views=views),
+            settings,
+            start,
+            losses=self._losses,
+            strategy=strategy,
+            backend=self._backend,
+        )
 
     def _finish_first(self, first: Trainer) -> Frame:
         for _ in self.steps():
@@ -178,7 +203,7 @@ class VideoTrainer:
         # A scene that has not grown to its limit gets fewer spares.
         share = hp.SPARE_SHARE / (1 - hp.SPARE_SHARE)
         spares = min(self._most_spares, math.ceil(len(scene) * share))
-        self._optimizer = self._make_optimizer(done.near_plane)
+        self._optimizer = self._make_optimizer(done.near_plane, len(scene) + spares)
         with one_torch_thread():
             frame_state = self._optimizer.begin(scene, spares, first.capture.views)
         digest = views_digest(capture.training_views)
@@ -247,16 +272,30 @@ class VideoTrainer:
     def _estimate_gains(self) -> np.ndarray:
         return estimate_gains(self.footage.first, np.random.default_rng(self.settings.seed))
 
-    def _make_optimizer(self, near_plane: float) -> FrameOptimizer:
+    def _make_optimizer(self, near_plane: float, count: int) -> FrameOptimizer:
+        """Later frames, of `count` Gaussians, take the losses as the first frame ends with them."""
         capture, settings = self.footage.first, self.settings
-        stages = stages_named(self.backend_name)
-        context = FrameContext(stages, near_plane, settings.background, self._dome)
+        schedule = Schedule(replace(settings, steps=1, seconds=None), capture.training_views, 1)
+        context = FrameContext(
+            self._backend,
+            Options(near_plane, antialiased=bool(settings.antialiased)),
+            settings.background,
+            self._dome,
+            self._losses,
+            schedule.surface_weights(TrainState(count, near_plane, 0, step=1), count),
+            (settings.hyperparameters or Hyperparameters()).ssim_weight,
+        )
         home = capture.training_views[0].camera
         details = {"origin": capture.origin, "up": capture.up, "home": home}
         return FrameOptimizer(context, details, self._frame_steps, settings.seed)
 
 
-def _check_arguments(footage: Footage, settings: Settings, frame_steps: int) -> None:
+def _check_arguments(
+    footage: Footage, settings: Settings, frame_steps: int, backend: object
+) -> None:
+    if isinstance(backend, ModelSource):
+        cause = "a video is trained on one device, and not on a cluster."
+        raise InputError(argument("backend"), cause, "Give auto, cpu or cuda.")
     if not isinstance(footage, Footage):
         cause = f"it is a {type(footage).__name__}, and not footage."
         raise InputError("footage", cause, "Give what load_footage returns.")

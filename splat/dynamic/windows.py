@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ...raster import rows as layout
 from ..backends.parameters import Parameters
+from ..backends.step import Planes
 from ..datasets.capture import View
 from . import hyperparameters as hp
 from .change_detection import Observation
-from .compositor import Composite, FrameContext, StaticLayers, drawn
+from .compositor import BackdropCompositor, FrameContext, StaticLayers, cropped, draw_backdrop
 from .grid import dilated
 
 _REACHES = 1, 2, 4, 8, 16, 32  # in cells: a Gaussian's own is rounded up to one of these
@@ -36,20 +37,27 @@ class WindowedView:
     colors: Tensor  # [3, h, w], from 0 to 1
     weights: Tensor  # [h, w]: 1 in the windows
 
-    def draw_coarse(self, context: FrameContext, dynamic: Parameters) -> tuple[Composite, Tensor]:
-        """Returns the picture on the grid, and its residual [3, h, w] against the photo."""
-        grid = self.observation.grid
-        projected = context.project(dynamic, grid.camera, grid.cell > 1)
-        composite = self.static_layers.draw(context.stages.kernels, projected)
-        return composite, (composite.image.permute(2, 0, 1) - self.colors) * self.weights
+    def draw_coarse(
+        self, context: FrameContext, dynamic: Parameters
+    ) -> tuple[BackdropCompositor, Tensor]:
+        """Draws the grid. Returns the compositor, and the residual [3, h, w] against the photo."""
+        projected = context.project_coarse(dynamic, self.observation.grid)
+        compositor = BackdropCompositor(context.backend.kernels, self.static_layers)
+        picture = Planes(torch.empty_like(self.colors), None)
+        compositor.forward([projected], context.background, picture)
+        return compositor, (picture.channels - self.colors) * self.weights
 
 
 def make_windows(
     context: FrameContext, observation: Observation, static: Parameters, dynamic: Tensor
 ) -> WindowedView:
     """Finds a view's windows, and draws the static Gaussians in them. `dynamic` [3, P] is where the
-    dynamic ones are predicted to be."""
-    view, grid, device = observation.view, observation.grid, context.device
+    dynamic ones are predicted to be.
+
+    A custom loss may compare the picture with data of its own, so it gets the whole view as one
+    window.
+    """
+    view, grid, device = observation.view, observation.grid, context.backend.device
     farthest = grid.farthest(grid.locate(dynamic))
 
     projected = context.project(static, view.camera)
@@ -59,33 +67,33 @@ def make_windows(
     reaches = torch.maximum(reach_x, reach_y) / grid.cell
     in_front = depths < _farthest_near(farthest, x / grid.cell, y / grid.cell, reaches)
 
-    behind, windows = torch.tensor(context.background, dtype=torch.float32, device=device), []
-    backdrop = behind.new_zeros(3, *grid.shape)
-    weights, fronts = np.zeros(grid.shape, np.float32), torch.zeros_like(in_front)
-    for rows, columns in _regions((farthest > 0).cpu().numpy(), observation.changed):
-        crop = _cropped(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
-        left, top = corner = columns.start * grid.cell, rows.start * grid.cell
+    def window_of(crop: View, left: int, top: int) -> tuple[Window, Tensor]:
         height, width = size = crop.pixels.shape[:2]
         touches = (x + reach_x > left) & (x - reach_x < left + width)
         touches &= (y + reach_y > top) & (y - reach_y < top + height)
         back, front = (
-            projected.select(shown[touches & side], corner) for side in (~in_front, in_front)
+            cropped(projected, shown[touches & side], (left, top)) for side in (~in_front, in_front)
         )
-        static_layers = StaticLayers(drawn(context.stages.kernels, back, size, behind), front)
-        windows.append(Window(crop, static_layers))
-        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(
-            static_layers.backdrop, grid.cell
-        )
+        return Window(crop, StaticLayers(draw_backdrop(context, back, size), front)), touches
+
+    windows, backdrop = [], x.new_zeros(3, *grid.shape)
+    weights, in_windows = np.zeros(grid.shape, np.float32), torch.zeros_like(in_front)
+    for rows, columns in _regions((farthest > 0).cpu().numpy(), observation.changed):
+        crop = _cropped_view(view, _in_pixels(rows, grid.cell), _in_pixels(columns, grid.cell))
+        window, touches = window_of(crop, columns.start * grid.cell, rows.start * grid.cell)
+        windows.append(window)
+        color = window.static_layers.backdrop.channels[:3]
+        backdrop[:, rows, columns] = torch.nn.functional.avg_pool2d(color, grid.cell)
         weights[rows, columns] = observation.counted[rows, columns]
-        fronts |= touches & in_front
-    front = static.select(shown[fronts])
-    static_layers = StaticLayers(backdrop, context.project(front, grid.camera, grid.cell > 1))
-    colors = (
-        torch.from_numpy(observation.colors).to(device).permute(2, 0, 1).contiguous().float() / 255
-    )
-    return WindowedView(
-        observation, windows, static_layers, colors, torch.from_numpy(weights).to(device)
-    )
+        in_windows |= touches
+    if windows and context.losses:
+        windows = [window_of(view, 0, 0)[0]]
+
+    front = context.project_coarse(static.select(shown[in_windows & in_front]), grid).clone()
+    coarse = StaticLayers(Planes(backdrop, None), front)
+    colors = torch.from_numpy(observation.colors).to(device).permute(2, 0, 1).contiguous()
+    counted = torch.from_numpy(weights).to(device)
+    return WindowedView(observation, windows, coarse, colors.float() / 255, counted)
 
 
 def _farthest_near(farthest: Tensor, x: Tensor, y: Tensor, reaches: Tensor) -> Tensor:
@@ -134,7 +142,7 @@ def _in_pixels(cells: slice, cell: int) -> slice:
     return slice(cells.start * cell, cells.stop * cell)
 
 
-def _cropped(view: View, rows: slice, columns: slice) -> View:
+def _cropped_view(view: View, rows: slice, columns: slice) -> View:
     pixels = np.ascontiguousarray(view.pixels[rows, columns])
     mask = None if view.mask is None else np.ascontiguousarray(view.mask[rows, columns])
     camera = replace(

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from ..backends.backend import Backend
 from ..backends.parameters import Parameters
+from ..backends.registry import get_backend
 from ..backends.step import Loss, Outcome, Step
 from ..rendering.renderer import Renderer
 from ..scene import InPieces
@@ -23,7 +24,6 @@ class Model(Columns, Protocol):
     device: torch.device  # of those on this machine
     column_device: torch.device  # where a densification strategy gets its tensors
     pixels_per_second: float
-    trains_surfaces: bool  # whether it heeds `Step.surface`
 
     def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
         """With a `limit`, they are put in order, and only that many of the most opaque stay."""
@@ -50,9 +50,20 @@ class Model(Columns, Protocol):
         ...
 
 
-class OneDevice:
-    trains_surfaces = True
+@runtime_checkable
+class ModelSource(Protocol):
+    """Holds Gaussians somewhere other than on one device, as `distributed.Cluster` does."""
 
+    def new_model(self) -> Model: ...
+
+
+def make_model(backend: str | Backend | ModelSource) -> Model:
+    if isinstance(backend, ModelSource):
+        return backend.new_model()
+    return OneDevice(get_backend(backend, training=True))
+
+
+class OneDevice:
     def __init__(self, backend: Backend) -> None:
         self.name, self.pixels_per_second = backend.name, backend.pixels_per_second
         self.device = self.column_device = backend.device

@@ -17,7 +17,6 @@ from ..backends.backend import Backend
 from ..backends.cpu.backend import one_torch_thread
 from ..backends.losses.custom import checked_losses
 from ..backends.parameters import Parameters
-from ..backends.registry import get_backend
 from ..backends.step import Loss, Step
 from ..backends.targets import target_of
 from ..datasets.capture import (
@@ -26,7 +25,7 @@ from ..datasets.capture import (
     validate_capture,
     views_digest,
 )
-from ..errors import InputError, argument
+from ..errors import argument
 from ..gaussians import Gaussians
 from ..io.memory import runs_out_of_memory
 from ..notes import Note
@@ -40,7 +39,7 @@ from .densify.strategies import Strategy, get_strategy
 from .hyperparameters import Hyperparameters
 from .init import initial_scene
 from .init.points import initial_parameters, near_plane
-from .model import Model, OneDevice
+from .model import ModelSource, make_model
 from .schedule import Schedule, TrainState
 from .settings import MAX_GAUSSIANS, Settings
 
@@ -85,10 +84,8 @@ class Trainer:
         *,
         losses: Iterable[Loss] = (),
         strategy: Strategy | str | None = None,
-        backend: str | Backend = "auto",
-        model: Model | None = None,
+        backend: str | Backend | ModelSource = "auto",
     ) -> None:
-        """The Gaussians live with `model`, or else on the one device of `backend`."""
         began = time.perf_counter()
         validate_capture(capture)
         if isinstance(start, str | PathLike):
@@ -102,12 +99,7 @@ class Trainer:
             strategy = resume.saved_strategy(saved) if saved else "default"
         self.strategy = get_strategy(strategy)
         settings = self._full_settings()
-        self.model: Model = (
-            OneDevice(get_backend(backend, training=True)) if model is None else model
-        )
-        if settings.surface and not self.model.trains_surfaces:
-            remedy = "Leave out --workers and --max-resident, and do not use torchrun."
-            raise InputError("--surface", "it needs the whole scene on one device.", remedy)
+        self.model = make_model(backend)
         self._views = capture.training_views
         self._schedule = Schedule(settings, self._views, self.model.pixels_per_second)
         self._digest = views_digest(self._views, channels=True)

@@ -1,4 +1,4 @@
-"""Several real processes draw, differentiate and grow a scene as one does."""
+"""Several real processes draw, differentiate and densify a scene as one does."""
 
 import pytest
 
@@ -32,5 +32,5 @@ def test_balancing_moves_the_optimizer_s_state_too(tmp_path):
     on_ranks(3, tmp_path, sharded_checks.optimizer_state_moves)
 
 
-def test_growth_in_one_shard_is_rebalanced_under_one_cap(tmp_path):
+def test_densification_in_one_shard_is_rebalanced_under_one_cap(tmp_path):
     on_ranks(3, tmp_path, sharded_checks.unbalanced_densification, tmp_path)

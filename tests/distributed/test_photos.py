@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,8 @@ from tilesplat.distributed.model import ShardedModel
 from tilesplat.distributed.process_group import ProcessGroup
 from tilesplat.distributed.processes import WorkerProcesses
 from tilesplat.distributed.worker import Worker
-from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends.cpu.stages import CpuStages
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.parameters import Parameters
 from tilesplat.splat.backends.selfcheck import random_params_and_steps
 from tilesplat.splat.backends.targets import target_of
@@ -23,9 +23,13 @@ from support.training import same_scene
 def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeypatch):
     def trained():
         comm = Communicator(torch.device("cpu"))
-        worker = Worker(comm, CpuStages(default_machine()), None, None)
+        worker = Worker(comm, CpuBackend(), None, None)
         model = ShardedModel(ProcessGroup(worker, comm, WorkerProcesses()))
-        trainer = Trainer(tiny, Settings(steps=25, max_gaussians=200), model=model)
+        trainer = Trainer(
+            tiny,
+            Settings(steps=25, max_gaussians=200),
+            backend=SimpleNamespace(new_model=lambda: model),
+        )
         for _ in trainer.steps():
             pass
         return trainer.scene(), len(worker._scene.photos)
@@ -43,7 +47,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
     """Three photos, with and without alpha, masks, corrections, paging, and room to keep them."""
     random = np.random.default_rng(seed)
     alpha, mask, corrected = (bool(seed >> bit & 1) for bit in range(3))
-    table, steps = random_params_and_steps(alpha=alpha, mask=mask, corrected=corrected)
+    parameters, steps = random_params_and_steps(alpha=alpha, mask=mask, corrected=corrected)
     batch = [
         replace(steps[index], target=target_of(steps[index].target.view, random.choice([1, 2, 3])))
         for index in random.integers(0, len(steps), 14)
@@ -53,9 +57,9 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
 
     def trained(together):
         comm = Communicator(torch.device("cpu"))
-        worker = Worker(comm, CpuStages(default_machine()), [None, 100][seed // 2 % 2], None)
+        worker = Worker(comm, CpuBackend(), [None, 100][seed // 2 % 2], None)
         scene, losses = ShardedModel(ProcessGroup(worker, comm, WorkerProcesses())), []
-        scene.fill(table.copy())
+        scene.fill(parameters.copy())
         for start in range(0, len(batch), together):
             for step in batch[start : start + together]:
                 scene.start(step)

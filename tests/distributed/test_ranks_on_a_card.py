@@ -1,5 +1,7 @@
 """All that one card can show: NCCL with a single rank, and several ranks over gloo."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -25,9 +27,10 @@ def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
     settings = {"steps": 260, "max_gaussians": 1001}
     with start_group(Plan(size, "cuda", transport=transport)) as group:
         assert group.worker.comm.is_nccl == (transport == "nccl")
-        assert group.worker.stages.kernels.device.type == "cuda"
+        assert group.worker.backend.device.type == "cuda"
         assert_same_step(ShardedModel(group))
-        trainer = Trainer(tiny, Settings(**settings), model=ShardedModel(group))
+        source = SimpleNamespace(new_model=lambda: ShardedModel(group))
+        trainer = Trainer(tiny, Settings(**settings), backend=source)
         for _ in trainer.steps():
             pass
         found, counts = psnr(trainer), trainer.model.figures()["gaussians"]

@@ -8,11 +8,9 @@ from tilesplat.distributed.model import ShardedModel
 from tilesplat.distributed.process_group import ProcessGroup
 from tilesplat.distributed.processes import WorkerProcesses
 from tilesplat.distributed.worker import Worker
-from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.splat.backends.camera_stats import disagreement
 from tilesplat.splat.backends.cpu.backend import CpuBackend
-from tilesplat.splat.backends.cpu.stages import CpuStages
-from tilesplat.splat.backends.cuda.stages import CudaStages
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
 from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 
@@ -20,17 +18,17 @@ from support.cards import CARDS, make_card
 
 
 @pytest.fixture(params=["cpu", *CARDS])
-def stages(request):
+def backend(request):
     on_cpu = request.param == "cpu"
-    return CpuStages(default_machine()) if on_cpu else CudaStages(make_card(request.param))
+    return CpuBackend() if on_cpu else CudaBackend(make_card(request.param))
 
 
 @pytest.mark.parametrize("paging", [None, "memory", "disk"])
-def test_a_step_over_cells_is_the_fused_step(stages, paging, tmp_path):
+def test_a_step_over_cells_is_the_fused_step(backend, paging, tmp_path):
     expected, steps = random_params_and_steps(alpha=True, mask=True, corrected=True)
     limit = len(expected) // 2 if paging else None
     worker = Worker(
-        Communicator(stages.kernels.device), stages, limit, tmp_path if paging == "disk" else None
+        Communicator(backend.device), backend, limit, tmp_path if paging == "disk" else None
     )
     scene = ShardedModel(ProcessGroup(worker, Communicator(torch.device("cpu")), WorkerProcesses()))
     scene.fill(expected)

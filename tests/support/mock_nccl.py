@@ -14,9 +14,8 @@ import torch
 import torch.distributed as dist
 
 from tilesplat.distributed import comm, process_group, worker
-from tilesplat.raster.cpu.machine import default_machine
 from tilesplat.scripts import cli
-from tilesplat.splat.backends.cpu.stages import CpuStages
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 
 NCCL_GROUPS = []  # None is the default group
 
@@ -29,13 +28,13 @@ def pretend_cards(count):
     torch.cuda.device_count, torch.cuda.set_device = lambda: count, lambda _: None
     dist.is_nccl_available = lambda: True
 
-    def get_backend(name, **_):
+    def get_backend(name, *_, **__):
         return SimpleNamespace(name=("cuda" if count else "cpu") if name == "auto" else name)
 
     for name, module in list(sys.modules.items()):
-        if name.startswith("tilesplat.distributed") and hasattr(module, "get_backend"):
-            module.get_backend = get_backend
-    process_group._stages = lambda *_: CpuStages(default_machine())
+        if name.startswith("tilesplat.distributed") and hasattr(module, "get_fused_backend"):
+            module.get_fused_backend = get_backend
+    process_group._backend = lambda *_: CpuBackend()
 
 
 def pretend_nccl():
@@ -80,7 +79,7 @@ def run_out(*_):
 
 
 def impatient(self, *arguments, usual=worker.Worker._train):
-    process_group.WORK_TIMEOUT = timedelta(seconds=1)  # for the orders after this first batch
+    process_group.WORK_TIMEOUT = timedelta(seconds=1)  # for the messages after this first batch
     return usual(self, *arguments)
 
 

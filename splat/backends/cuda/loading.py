@@ -4,7 +4,6 @@ from ....raster.cuda.checked import CheckedCard
 from ....raster.cuda.checks import RASTER_CHECKS
 from ....raster.cuda.kernel_table import Techniques, backward_family, drawing_family, usual_kernels
 from ....raster.cuda.loading import drawing_kernels, load_card, load_kernels
-from ..stages import Stages
 from ..step import COLOR_ONLY
 from .backend import CudaBackend
 from .checks import TRAINING_CHECKS
@@ -27,7 +26,3 @@ def load_cuda_backend(training: bool) -> CudaBackend:
         for family in needed:
             card.require(family)
     return CudaBackend(card, load_kernels())
-
-
-def load_stages() -> Stages:
-    return Stages(load_cuda_backend(training=True))

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from tilesplat.raster.records import Options
 from tilesplat.splat import Capture, InputError
-from tilesplat.splat.backends.cuda.stages import CudaStages
+from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.parameters import LOGIT, MEAN
+from tilesplat.splat.backends.step import Planes
 from tilesplat.splat.dynamic import hyperparameters
 from tilesplat.splat.dynamic.change_detection import Observation
-from tilesplat.splat.dynamic.compositor import FrameContext, stages_named
+from tilesplat.splat.dynamic.compositor import BackdropCompositor, FrameContext
 from tilesplat.splat.dynamic.frame_optimizer import FrameOptimizer
 from tilesplat.splat.dynamic.relocate import is_spare
 from tilesplat.splat.dynamic.state import State, read_state, write_state
@@ -32,9 +35,9 @@ def views(frame):
     return [rig.view(index, frame) for index in TRAINING]
 
 
-def optimizer(stages=None, steps=40):
+def optimizer(backend=None, steps=40):
     return FrameOptimizer(
-        FrameContext(stages or stages_named("cpu"), 0.01, BLACK), {}, steps, seed=0
+        FrameContext(backend or CpuBackend(), Options(0.01), BLACK), {}, steps, seed=0
     )
 
 
@@ -87,7 +90,7 @@ def test_what_appears_is_made_of_spares(states):
     assert before.sum() < 3 and (after & is_spare(states[1].values)).sum() > 10
 
 
-def test_what_vanishes_or_jumps_leaves_no_ghost(states):
+def test_what_vanishes_or_jumps_leaves_no_floater(states):
     frame_state = states[3]
     for _ in range(hyperparameters.DYNAMIC_FRAMES):
         frame_state = optimizer().advance(frame_state, views(0))[0]
@@ -129,7 +132,7 @@ def test_change_under_a_mask_moves_nothing(states):
 
 
 def test_the_layers_of_a_window_add_up_to_the_whole_picture(states):
-    frame_state, context = states[2], FrameContext(stages_named("cpu"), 0.01, BLACK)
+    frame_state, context = states[2], FrameContext(CpuBackend(), Options(0.01), BLACK)
     is_dynamic = near(frame_state, rig.ball(2), 1.3 * rig.BALL_RADIUS)
     dynamic, static = (
         context.parameters(frame_state.values[is_dynamic]),
@@ -144,11 +147,11 @@ def test_the_layers_of_a_window_add_up_to_the_whole_picture(states):
         crop, projected = window.view.camera, context.project(dynamic, window.view.camera)
         left, top = round(view.camera.cx - crop.cx), round(view.camera.cy - crop.cy)
         expected = whole[top : top + crop.height, left : left + crop.width]
-        found = window.static_layers.draw(context.stages.kernels, projected).image
-        assert (found - expected).abs().mean() < 0.005
-        hidden = max(
-            hidden, (window.static_layers.backdrop.permute(1, 2, 0) - expected)[..., 2].neg().max()
-        )
+        found = Planes(torch.empty(3, crop.height, crop.width), None)
+        compositor = BackdropCompositor(context.backend.kernels, window.static_layers)
+        compositor.forward([projected], BLACK, found)
+        assert (found.image - expected).abs().mean() < 0.005
+        hidden = max(hidden, (window.static_layers.backdrop.image - expected)[..., 2].neg().max())
     assert hidden > 0.2  # the blue lamp was in front of the ball somewhere
 
 
@@ -169,7 +172,8 @@ def assert_a_frame_matches_the_cpus(card, states, monkeypatch):
     monkeypatch.setattr(hyperparameters, "DEPTH_MAPS_PER_FRAME", 1)
     some = [view if index % 2 else None for index, view in enumerate(views(3))]
     (expected, cpu), (found, cuda) = (
-        optimizer(stages, steps=3).advance(states[2], some) for stages in (None, CudaStages(card))
+        optimizer(backend, steps=3).advance(states[2], some)
+        for backend in (None, CudaBackend(card))
     )
     assert found.values.device == found.velocities.device == card.torch_device
     found = found.to(expected.values.device)

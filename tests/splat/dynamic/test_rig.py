@@ -65,19 +65,21 @@ def test_a_domes_wall_does_not_blind_a_camera_that_it_was_not_told_of():
     radii = np.r_[np.full(count - 1, 2.93), 1.0]  # the last is a performer
     means = torch.tensor(centre + on_a_sphere(count, 1) * radii[:, None]).float()
     shape = torch.eye(1, 4).repeat(count, 1), torch.full((count, 3), -2.0)
-    table = Parameters.of(
+    parameters = Parameters.of(
         Gaussians(means, *shape, torch.full((count,), 3.0), torch.zeros(count, 1, 3)), 0
     )
     other = looking_in(np.array([0.6, 0, 0.8]), centre, 3)
 
     def seen_depth():
         return (
-            Renderer(table.gaussians(), get_backend("cpu")).draw(other, depth=True).depth.median()
+            Renderer(parameters.gaussians(), get_backend("cpu"))
+            .draw(other, depth=True)
+            .depth.median()
         )
 
     assert seen_depth() < 0.2
-    dome.apply(table)
-    assert seen_depth() > 4 and table.gaussians().means[-1].equal(means[-1])
+    dome.apply(parameters)
+    assert seen_depth() > 4 and parameters.gaussians().means[-1].equal(means[-1])
 
 
 def test_other_rigs_are_no_domes():

@@ -141,7 +141,7 @@ def test_every_operation_does_the_same_on_a_card(tiny, card):
 @pytest.mark.usefixtures("forking")
 def test_every_operation_does_the_same_on_paged_shards(tiny):
     with Cluster(2, backend="cpu", max_resident=256) as cluster:
-        found = after_every_operation(tiny, model=cluster.new_model())
+        found = after_every_operation(tiny, backend=cluster)
     torch.testing.assert_close(found, after_every_operation(tiny))
 
 

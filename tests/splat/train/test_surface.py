@@ -1,7 +1,6 @@
 """The surface loss on shapes whose answer is known, its fused forms, and runs that use it."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from tilesplat.splat.backends.losses.surface import surface_loss
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 from tilesplat.splat.camera import Camera
-from tilesplat.splat.errors import InputError
 from tilesplat.splat.mesh.depth_maps import CLEAR, DepthMap
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
@@ -120,9 +118,3 @@ def depth_error(trainer):
         depths = DepthMap.of(renderer, view.camera)
         distances.append(distances_to_truth(depths.points(np.flatnonzero(depths.depths < CLEAR))))
     return np.concatenate(distances).mean()
-
-
-def test_a_scene_that_is_spread_over_workers_is_refused(tiny):
-    sharded = SimpleNamespace(trains_surfaces=False)
-    with pytest.raises(InputError, match="--workers"):
-        Trainer(tiny, Settings(steps=1, surface=True), model=sharded)

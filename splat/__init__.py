@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .datasets.capture import Capture, View
     from .datasets.load import load_capture
     from .datasets.video.load import load_footage
+    from .dynamic.trainer import VideoTrainer
     from .gaussians import Gaussians
     from .mesh.extract import extract_mesh
     from .mesh.records import Mesh
@@ -41,6 +42,7 @@ __all__ = [
     "SolvedCapture",
     "Strategy",
     "Trainer",
+    "VideoTrainer",
     "View",
     "evaluate",
     "extract_mesh",
@@ -68,6 +70,7 @@ _MODULES = {
     "Settings": ".train.settings",
     "SolvedCapture": ".sfm.solve",
     "Trainer": ".train.trainer",
+    "VideoTrainer": ".dynamic.trainer",
     "View": ".datasets.capture",
     "evaluate": ".rendering.evaluation",
     "extract_mesh": ".mesh.extract",

@@ -9,8 +9,6 @@ from tilesplat.raster.cpu.machine import make_machine
 from tilesplat.splat import InputError, Settings, Trainer
 from tilesplat.splat.backends import camera_stats
 from tilesplat.splat.backends.cpu.backend import CpuBackend
-from tilesplat.splat.backends.cpu.stages import CpuStages
-from tilesplat.splat.backends.step import Outcome
 from tilesplat.splat.train import model as model_module
 from tilesplat.splat.train import trainer as trainer_module
 
@@ -105,20 +103,21 @@ def test_poor_seed_points_still_give_a_scene(tiny, points, least):
 
 
 def test_a_nan_in_one_gaussian_s_gradient_goes_no_further(tiny):
-    stages, spoilt = CpuStages(make_machine()), []
+    spoilt = []
 
     class Spoiling(CpuBackend):
-        def run(self, table, step):
+        def adam(self, params, sums, step, channels):
             if spoilt:
-                return super().run(table, step)
-            sums = torch.zeros(len(table.values.blocks) * 16, 16)
-            sums[: len(table), :11] = 1e-4
+                return super().adam(params, sums, step, channels)
+            sums = torch.zeros(len(params.values.blocks) * 16, 16)
+            sums[: len(params), :11] = 1e-4
             sums[7, 0] = torch.nan
-            before, found = table.rows(), torch.zeros(camera_stats.FLOATS)
-            rejected = stages.update(table, step, sums, found)
-            spoilt.extend((table.rows() == before).all(1).nonzero()[:, 0].tolist())
-            assert found.isfinite().all()
-            return Outcome(0.1, rejected)
+            before, found = params.rows(), torch.zeros(camera_stats.FLOATS)
+            usual, self._sums = self._sums, found.numpy()
+            super().adam(params, sums, step, channels)
+            self._sums = usual
+            spoilt.extend((params.rows() == before).all(1).nonzero()[:, 0].tolist())
+            assert found.any() and found.isfinite().all()
 
     trainer = train(tiny, backend=Spoiling(), steps=20)
     assert spoilt == [7]

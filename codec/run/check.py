@@ -74,6 +74,7 @@ def check_capture(
 ) -> CaptureCheck:
     """Predicts the `SceneRun` of the same arguments, from the files' headers. It writes nothing."""
     chosen = SceneOptions.of(capture=capture, **options)
+    chosen.check_lpips()
     path = Path(chosen.capture or "")
     folder = None if output is None else RunFolder(Path(output).expanduser())
     settings = replace(chosen.settings(), hyperparameters=chosen.hyperparameters())

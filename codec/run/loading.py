@@ -1,7 +1,6 @@
 """Loading a run's input: its capture, which is solved first if it has no poses, and any scene that
 it starts from."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.errors import argument
 from ...splat.io.atomic import atomic_files
 from ...splat.io.video_file import is_video
+from ...splat.notes import status
 from ...splat.scene import InPieces
 from ...splat.sfm.inputs import Inputs, find_inputs
 from ...splat.sfm.protocol import OnProgress
@@ -23,8 +23,6 @@ from ..formats import read_in_pieces, read_scene
 from .folder import RunFolder
 from .options import SceneOptions
 from .run import RunStopped, log_notes, log_warnings
-
-_log = logging.getLogger(__name__)
 
 
 def capture_of(
@@ -55,7 +53,7 @@ def capture_of(
             if was_solved is not None or not (inputs := find_inputs(path, folder.path)):
                 raise
         solved = _solve(inputs, folder, on_progress)
-    _log.info("Poses: %s.", solved.summary())
+    status.info("Poses: %s.", solved.summary())
     log_warnings(solved.notes)
     return load(solved.path), solved
 
@@ -87,7 +85,7 @@ def naming_initial_scene(path: str | None) -> Iterator[None]:
 
 
 def _write_demo(folder: RunFolder) -> None:
-    _log.info("Ray-tracing the demo capture")
+    status.info("Ray-tracing the demo capture")
     with atomic_files(folder.path) as stage:
         write_demo_capture(stage.path / folder.demo_capture.name)
         stage.commit(stage.files())
@@ -112,7 +110,7 @@ def _resumed_solve(path: Path, folder: RunFolder) -> SolvedCapture:
 
 def _solve(inputs: Inputs, folder: RunFolder, on_progress: OnProgress) -> SolvedCapture:
     if solved := earlier_solve(inputs, folder.solved_capture):
-        _log.info("The input is unchanged, so the poses in %s are used again.", solved.path)
+        status.info("The input is unchanged, so the poses in %s are used again.", solved.path)
         return solved
     try:
         return solve(inputs, folder.solved_capture, on_progress)

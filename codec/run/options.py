@@ -3,13 +3,13 @@
 import math
 import os
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import msgspec
 
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, argument, require_within
 from ...splat.gaussians import Vector
 from ...splat.train.densify.strategies import get_strategy
 from ...splat.train.hyperparameters import Hyperparameters
@@ -70,15 +70,7 @@ class RunOptions:
     }
     # These may differ when resuming. The capture and the config may have moved; their content is
     # checked instead.
-    CHANGEABLE: ClassVar[tuple[str, ...]] = (
-        "capture",
-        "steps",
-        "seconds",
-        "up",
-        "backend",
-        "lpips",
-        "config",
-    )
+    CHANGEABLE: ClassVar = {"capture", "steps", "seconds", "up", "backend", "lpips", "config"}
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -133,6 +125,12 @@ class RunOptions:
                 remedy = f"Leave {argument('config')} out, or {_start_again()}."
                 raise InputError(self.config, f"this run was started with {name} = {was}.", remedy)
         return found
+
+    def check_lpips(self) -> None:
+        """A resumed run's options are checked only once the stored ones have joined them."""
+        if self.lpips and not self.hold_out:
+            remedy = f"Add {argument('hold_out', True)}."
+            raise InputError(argument("lpips", True), "it scores held-out views.", remedy)
 
     def stored(self) -> dict[str, Any]:
         return {_STORED_NAMES.get(name, name): value for name, value in self.given().items()}
@@ -227,16 +225,14 @@ class VideoOptions(RunOptions):
     PRESETS: ClassVar[dict[str, Preset]] = VIDEO_PRESETS
     # Every frame is stored, and SH degree 3 takes nearly four times the bytes of degree 0.
     DEFAULTS: ClassVar[dict[str, Any]] = RunOptions.DEFAULTS | {"sh_degree": 0}
-    CHANGEABLE: ClassVar[tuple[str, ...]] = *RunOptions.CHANGEABLE, "frames", "frame_steps"
+    CHANGEABLE: ClassVar = RunOptions.CHANGEABLE | {"frames", "frame_steps"}
     BACKENDS: ClassVar[tuple[str, ...]] = "auto", "cpu", "cuda"  # those with fused kernels
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.given().keys() & {"frames", "frame_steps"}:
-            if not (isinstance(value := getattr(self, name), Integral) and 1 <= int(value) <= 1e9):
-                remedy = "Give a whole number from 1 to 1,000,000,000."
-                raise InputError(argument(name), f"{value!r} is out of range.", remedy)
-            object.__setattr__(self, name, int(value))
+            require_within(name, getattr(self, name), 1, 10**9, whole=True)
+            object.__setattr__(self, name, int(getattr(self, name)))
         if self.value("backend") not in self.BACKENDS:
             cause = f"a video cannot be trained on {self.backend!r}."
             raise InputError(argument("backend"), cause, f"Choose from {', '.join(self.BACKENDS)}.")

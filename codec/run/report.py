@@ -162,6 +162,8 @@ def _views(gallery: Gallery, held_out: bool, redact: Redact) -> Iterator[str]:
 
 
 def _curves(trainer: Trainer, history: History) -> Iterator[str]:
+    if not history.samples:  # `write_run` has none
+        return
     state = trainer.state
     earlier = [sample for sample in history.samples if sample.step < state.step]
     losses = [(s.step, s.loss) for s in earlier] + [(state.step, state.loss)]

@@ -11,12 +11,10 @@ from ...splat import View
 from ...splat.backends.cpu.backend import one_torch_thread
 from ...splat.errors import InputError, argument
 from ...splat.io.memory import memory_errors
-from ...splat.notes import Note
+from ...splat.notes import Note, status
 from ...splat.rendering.evaluation import Lpips, load_lpips
 from .folder import RunFolder
 from .options import RunOptions
-
-_log = logging.getLogger(__name__)
 
 
 class RunStopped(KeyboardInterrupt):
@@ -88,19 +86,17 @@ class Run(ABC):
 
 def lpips_for(options: RunOptions, held_out: Sequence[View]) -> Lpips | None:
     """Loads the network before training, so that a run is not refused only at its end."""
-    if options.lpips and not options.hold_out:
-        remedy = f"Add {argument('hold_out', True)}."
-        raise InputError(argument("lpips", True), "it scores held-out views.", remedy)
+    options.check_lpips()
     return load_lpips(held_out) if options.lpips else None
 
 
 def log_notes(notes: Iterable[str]) -> None:
-    """Logs them without their remedies, which come with the verdict."""
+    """Logs notes without their remedies, which come with the verdict."""
     for note in notes:
-        _log.info("note: %s", note)
+        status.info("note: %s", note)
 
 
 def log_warnings(notes: Iterable[Note]) -> None:
-    """Logs them with their remedies, for what the user should see before the training starts."""
+    """Logs notes with their remedies, for what the user should see before the training starts."""
     for note in notes:
-        _log.log(logging.WARNING if note.remedy else logging.INFO, "%s", note.labelled())
+        status.log(logging.WARNING if note.remedy else logging.INFO, "%s", note.labelled())

@@ -1,17 +1,15 @@
 """When a trainer's checkpoint is written, and what happens if the disk will not take it."""
 
-import logging
 import time
 from collections.abc import Callable
 from threading import Event
 
-from ...splat.notes import duration
+from ...splat.notes import duration, status
 from ...splat.train.trainer import Trainer
 
 CHECKPOINT_SHARE = 0.02  # of the time: a large scene on a slow disk is saved less often
 WORTH_WAITING = 120.0  # seconds of unsaved training; any crash may lose about half of that
 RETRY_SECONDS, POLL_SECONDS = 10.0, 0.1
-_log = logging.getLogger(__name__)
 
 
 class Saver:
@@ -33,7 +31,7 @@ class Saver:
         finally:
             self._due = began + max(self._interval, (time.monotonic() - began) / CHECKPOINT_SHARE)
         if self._is_failing:
-            _log.info("note: The checkpoint can be written again.")
+            status.info("note: The checkpoint can be written again.")
         self._saved_seconds, self._saved_step = self._state.seconds, self._state.step
         self._is_failing = False
 
@@ -77,4 +75,4 @@ class Saver:
 
 def _warn(error: OSError, consequence: str) -> None:
     where = f"{error.filename}: " if error.filename else ""
-    _log.warning("warning: %s%s. %s", where, error.strerror or error, consequence)
+    status.warning("warning: %s%s. %s", where, error.strerror or error, consequence)

@@ -64,9 +64,8 @@ class SceneRun(Run):
         if self._options.demo and capture:
             raise InputError(demo, "it makes its own capture.", f"Drop {demo}, or the capture.")
         if not (self._options.demo or capture or resume):
-            raise InputError(
-                "the capture", "none is given.", f"Name a folder or a video, or try {demo}."
-            )
+            remedy = f"Name a folder or a video, or try {demo}."
+            raise InputError("the capture", "none is given.", remedy)
         self.folder = RunFolder(Path(output).expanduser())
         super().__init__(self.folder, self._options, resume, overwrite)
         self._losses = losses
@@ -117,10 +116,9 @@ class SceneRun(Run):
 
     def _open(self, stack: ExitStack) -> None:
         start = self._read_checkpoint() if self._resume else None
-        options, settings = self._options, self._options.settings()
-        settings = replace(
-            settings, hyperparameters=self._given.hyperparameters(start and start.settings)
-        )
+        options = self._options
+        hyperparameters = self._given.hyperparameters(start and start.settings)
+        settings = replace(options.settings(), hyperparameters=hyperparameters)
         stored = start.command if start else {}
         cluster = self._cluster and self._cluster.for_run(options.backend, self.folder.path)
         plan = cluster.plan() if cluster else None
@@ -155,9 +153,8 @@ class SceneRun(Run):
                 strategy=self._strategy or options.strategy,
                 backend=backend,
             )
-        self._provenance = Provenance(
-            options, History.of(stored), solved, solved or given_solve(options)
-        )
+        poses = solved or given_solve(options)
+        self._provenance = Provenance(options, History.of(stored), solved, poses)
         self._saver = Saver(self.trainer, self._write_checkpoint, CHECKPOINT_INTERVAL)
         self._has_ended = False
 
@@ -173,7 +170,7 @@ class SceneRun(Run):
         return result
 
     def _read_checkpoint(self) -> Checkpoint:
-        """Also takes on the options that it stores."""
+        """Reads the checkpoint, and adds its stored options to those that were given."""
         path = self.folder.checkpoint
         if not path.is_file():
             raise self._nothing_to_resume(path, "checkpoint")
@@ -183,9 +180,8 @@ class SceneRun(Run):
             if not self._given.capture:
                 cause = "it was saved by a Trainer, and does not name its capture."
                 raise InputError(path, cause, "Give the capture, and the options that load it.")
-            loading = {
-                n: getattr(self._given, n) for n in ("preset", "downscale", "hold_out", "strategy")
-            }
+            names = "preset", "downscale", "hold_out", "strategy"
+            loading = {name: getattr(self._given, name) for name in names}
             stored = replace(SceneOptions.of_settings(checkpoint.settings), **loading).stored()
         self._options = self._given.resuming(stored, path)
         return checkpoint
@@ -199,10 +195,9 @@ class SceneRun(Run):
     def _rescue_scene(self) -> bool:
         """Tries to write the scene, which is smaller than its checkpoint and so may still fit."""
         replaced_run = [] if self.can_resume else [self.folder.checkpoint]
+        scene, views = self.trainer.scene_in_pieces(), self.trainer.views()
         try:
-            self.folder.write_scene(
-                self.trainer.scene_in_pieces(), self.trainer.views(), replaced_run
-            )
+            self.folder.write_scene(scene, views, replaced_run)
         except OSError:
             return False
         return True

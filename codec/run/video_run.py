@@ -1,6 +1,5 @@
 """A video's resumable run: the first frame in full, and then each frame from the one before."""
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -19,7 +18,7 @@ from ...splat.dynamic.state import State
 from ...splat.dynamic.trainer import Frame, VideoTrainer, fitted_count
 from ...splat.errors import InputError
 from ...splat.io.memory import memory_errors
-from ...splat.notes import Note
+from ...splat.notes import Note, status
 from ...splat.rendering.evaluation import score
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
 from ...splat.train.trainer import Progress
@@ -35,7 +34,6 @@ from .verdict import BASELINE_VIEWS, Grade, RunResult, Scores, verdict_on
 from .video_metrics import Figures, FrameMetrics, read_resumable_state, score_frame
 
 CHECKPOINT_INTERVAL = 30.0  # seconds of the first frame: the most that a crash can lose
-_log = logging.getLogger(__name__)
 
 
 class VideoRun(Run):
@@ -87,10 +85,12 @@ class VideoRun(Run):
         of `per_frame` in metrics.json."""
         stop = stop or Event()
         self._require_open()
-        for _ in () if stop.is_set() else self.steps(stop=stop):
-            pass
+        if not stop.is_set():
+            for _ in self.steps(stop=stop):
+                pass
         if (first := self.trainer.first) and not first.finished:
             return
+        self._saver = None
         began = time.perf_counter() - (first.state.seconds if first else 0)
         with memory_errors(), closing(self.trainer.frames(stop.is_set)) as frames:
             for frame in frames:
@@ -168,7 +168,7 @@ class VideoRun(Run):
         return RunResult.of(output, metrics, verdict, command)
 
     def _read_saved(self) -> State | Checkpoint:
-        """Also takes on the options that it stores."""
+        """Reads what was saved, and adds its stored options to those that were given."""
         folder, fixed = self.folder, ()
         if folder.first_checkpoint.is_file():  # then any state is that of the run which it replaces
             path, saved = folder.first_checkpoint, read_checkpoint(folder.first_checkpoint)
@@ -185,7 +185,7 @@ class VideoRun(Run):
 
     def _load(self) -> Footage:
         options = self._options
-        _log.info("Reading the footage")
+        status.info("Reading the footage")
         footage = load_footage(
             Path(options.capture or ""),
             frames=options.frames,

@@ -11,7 +11,7 @@ from ..console.interruption import deferred_interruption
 from ..console.progress import say
 from ..flags import training
 from ..flags.vectors import parse_background, parse_up
-from .importing import quickly
+from .importing import prepare_process, quickly
 
 
 def train_video(
@@ -54,6 +54,7 @@ def train_video(
     """Train a scene for each frame of multi-camera footage."""
     if not (capture or resume):
         raise InputError("CAPTURE", "none is given.", "Name the footage's folder.")
+    prepare_process()
     with quickly():
         from ...codec import VideoRun
         from ..console.training import (
@@ -63,9 +64,7 @@ def train_video(
             show_frames,
             show_steps,
         )
-        from ..system import check_environment
 
-    check_environment()
     run = VideoRun(
         capture,
         output=output,

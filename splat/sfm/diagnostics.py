@@ -14,14 +14,15 @@ from .parallax import Parallax, measure_parallax
 from .protocol import Failure, Outcome
 from .uncertainty import loose_images
 
-# A turn explains the matches if it leaves under this share of what a slide leaves. Turns measure up
-# to two thirds, and slides along a wall 1.
+# A rotation explains the matches if its residual is under this share of a translation's. True
+# rotations measure up to two thirds, and translations along a wall measure 1.
 TURN_OVER_SLIDE = 0.85
 # The model's cameras turn on the spot if they turn by this many times their parallax. A hand's sway
 # gives 15, and circling a subject before a far background up to 4.
 TURN_OVER_PARALLAX = 6.0
-# What a turn leaves unexplained, over what the model does. It is near 1 on a tripod. Up to the
-# first, solvers make depth up; up to the second, there is some, as from a phone at arm's length.
+# These bound the residual of a pure rotation over that of the model, which is near 1 on a tripod.
+# Below the first, solvers invent depth. Below the second there is a little, as from a phone that
+# turns at arm's length.
 NO_DEPTH_ERROR, LITTLE_DEPTH_ERROR = 3.0, 5.0
 # With a long lens, a slide fits as well as a turn. Then it is a turn if that fits as closely as on
 # a tripod, and the model's cameras turn by this many times their parallax.

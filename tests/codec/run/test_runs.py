@@ -118,7 +118,7 @@ def test_a_run_resumes_what_a_trainer_saved_once_it_is_given_the_capture(
         ({"downscale": "2"}, "downscale: '2' is not a factor"),
         ({"up": "z"}, "up: 'z' is no direction"),
         ({"up": (0, 0, 0)}, "is no direction"),
-        ({"steps": 1.5}, "out of range"),
+        ({"steps": 1.5}, "steps: 1.5 is not a whole number"),
         ({"start": [1]}, "start: it is a list"),
         ({"demo": True}, "Drop demo=True"),
         ({"lpips": True}, "Add hold_out=True"),

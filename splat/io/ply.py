@@ -73,7 +73,9 @@ class Vertices:
         tables = cache(lambda: load().tables)
 
         def read(starts: range, size: int) -> Iterator[np.ndarray]:
-            return (tables()["vertex"][start : start + size] for start in starts)
+            # Even an empty table is loaded, so that a damaged file is refused.
+            table = tables().get("vertex", head) if "vertex" in elements else head
+            return (table[start : start + size] for start in starts)
 
         return Vertices(count, head, comments, elements, tables, read)
 

@@ -212,3 +212,11 @@ def test_half_floats_are_read_beside_lists_and_after_an_edited_header(tmp_path):
     for table in vertices, read_ply(path).tables["vertex"], open_vertices(path).sample():
         assert table.tolist() == [(n / 2, 2**60 + n) for n in range(3)]
     assert (corners.tolist(), sizes.tolist()) == ([2, 1, 0], [3])
+
+
+def test_a_damaged_file_without_vertices_is_not_taken_for_an_empty_scene(tmp_path):
+    path = write_by_hand(tmp_path / "a.ply", properties(random_scene(0, degree=0)), "ascii")
+    other = "element other 2\nproperty int id\nend_header\nno\nnumbers"
+    path.write_text(path.read_text().replace("end_header", other))
+    with pytest.raises(InputError, match="other rows do not fit the header"):
+        read_scene(path)

@@ -11,7 +11,7 @@ import msgspec
 
 from ...splat.errors import InputError, argument, require_within
 from ...splat.gaussians import Vector
-from ...splat.train.densify.strategies import get_strategy
+from ...splat.train.densify.strategies import Strategy, get_strategy
 from ...splat.train.hyperparameters import Hyperparameters
 from ...splat.train.settings import Settings
 
@@ -58,6 +58,7 @@ class RunOptions:
     background: Vector | None = None
     up: Vector | None = None
     backend: str | None = None
+    strategy: str | None = None
     config: str | None = None  # a file of hyperparameters; the checkpoint holds their values
 
     PRESETS: ClassVar[dict[str, Preset]]
@@ -67,6 +68,7 @@ class RunOptions:
         "seed": 0,
         "background": (0.0, 0.0, 0.0),
         "backend": "auto",
+        "strategy": "default",
     }
     # These may differ when resuming. The capture and the config may have moved; their content is
     # checked instead.
@@ -87,6 +89,8 @@ class RunOptions:
                 given[name] = str(Path(value).expanduser().absolute())
             elif name in _SWITCHES:
                 given[name] = bool(value) or None
+            elif isinstance(value, Strategy):  # only a name is stored; an object is given again
+                given[name] = None
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -94,6 +98,7 @@ class RunOptions:
         if self.value("preset") not in self.PRESETS:
             remedy = f"Choose from {', '.join(self.PRESETS)}."
             raise InputError(argument("preset"), f"there is no preset {self.preset!r}.", remedy)
+        get_strategy(self.value("strategy"))
         plain = vars(self.settings()) | {"downscale": _factor(self.downscale), "up": _axis(self.up)}
         for name in self.given().keys() & plain.keys():
             object.__setattr__(self, name, plain[name])
@@ -189,14 +194,8 @@ class SceneOptions(RunOptions):
     antialiased: bool | None = None
     sky: bool | None = None
     surface: bool | None = None
-    strategy: str | None = None
 
     PRESETS: ClassVar[dict[str, Preset]] = SCENE_PRESETS
-    DEFAULTS: ClassVar[dict[str, Any]] = RunOptions.DEFAULTS | {"strategy": "default"}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        get_strategy(self.value("strategy"))
 
     @classmethod
     def of_settings(cls, settings: Settings) -> Self:

@@ -56,10 +56,7 @@ class SceneRun(Run):
     ) -> None:
         if options.get("demo"):
             options["hold_out"] = True
-        # A strategy's name is stored as an option. An object is given again on resuming.
-        self._strategy = strategy if isinstance(strategy, Strategy) else None
-        options["strategy"] = None if self._strategy else strategy
-        self._given = self._options = SceneOptions.of(capture=capture, **options)
+        self._given = self._options = SceneOptions.of(capture=capture, strategy=strategy, **options)
         demo = argument("demo", True)
         if self._options.demo and capture:
             raise InputError(demo, "it makes its own capture.", f"Drop {demo}, or the capture.")
@@ -68,8 +65,7 @@ class SceneRun(Run):
             raise InputError("the capture", "none is given.", remedy)
         self.folder = RunFolder(Path(output).expanduser())
         super().__init__(self.folder, self._options, resume, overwrite)
-        self._losses = losses
-        self._cluster = cluster
+        self._losses, self._strategy, self._cluster = losses, strategy, cluster
         self._on_progress = on_progress or (lambda *_: None)
 
     def __enter__(self) -> Self:

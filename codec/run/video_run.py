@@ -1,7 +1,7 @@
 """A video's resumable run: the first frame in full, and then each frame from the one before."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from os import PathLike
@@ -12,6 +12,7 @@ from typing import Any
 
 from ...splat import View
 from ...splat.backends.registry import get_backend
+from ...splat.backends.step import Loss
 from ...splat.datasets.files import name_list
 from ...splat.datasets.video.load import Footage, load_footage
 from ...splat.dynamic.state import State
@@ -21,6 +22,7 @@ from ...splat.io.memory import memory_errors
 from ...splat.notes import Note, status
 from ...splat.rendering.evaluation import score
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
+from ...splat.train.densify.strategies import Strategy
 from ...splat.train.trainer import Progress
 from ..cameras_json import write_cameras
 from ..formats import write_scene
@@ -52,11 +54,14 @@ class VideoRun(Run):
         output: str | PathLike[str],
         resume: bool = False,
         overwrite: bool = False,
+        losses: Iterable[Loss] = (),
+        strategy: Strategy | str | None = None,
         **options: Any,
     ) -> None:
         if not (footage or resume):
             raise InputError("the footage", "none is given.", "Name the footage's folder.")
-        self._options = VideoOptions.of(capture=footage, **options)
+        self._options = VideoOptions.of(capture=footage, strategy=strategy, **options)
+        self._losses, self._strategy = losses, strategy
         self.folder = VideoFolder(Path(output).expanduser())
         super().__init__(self.folder, self._options, resume, overwrite)
 
@@ -135,6 +140,8 @@ class VideoRun(Run):
             replace(settings, max_gaussians=count),
             start,
             frame_steps=options.frame_steps or preset.frame_steps,
+            losses=self._losses,
+            strategy=self._strategy or options.strategy,
             backend=options.value("backend"),
         )
         first = self.trainer.first

@@ -44,6 +44,9 @@ def train_video(
     seed: training.Seed = None,
     background: training.Background = None,
     up: training.Up = None,
+    strategy: Annotated[
+        str | None, Option(metavar="NAME", help="How to densify the first frame: default or mcmc.")
+    ] = None,
     config: training.Config = None,
     resume: training.Resume = False,
     overwrite: training.Overwrite = False,
@@ -83,6 +86,7 @@ def train_video(
         seed=seed,
         background=None if background is None else parse_background(background),
         up=None if up is None else parse_up(up),
+        strategy=strategy,
         config=config,
         backend=backend,
     )

@@ -250,7 +250,7 @@ def test_degenerate_evidence_teaches_no_correction(tiny):
     checkpoint.photos[:, 18:], checkpoint.photos[:, 31] = 1, 5e-324
     settings = replace(checkpoint.settings, refine_poses=True)
     corrections = Trainer(tiny, settings, checkpoint).camera_optimizer
-    corrections.learn(100, 0.5)
+    corrections.update(100, 0.5)
     assert np.isfinite(corrections.saved()).all()
 
 

@@ -14,7 +14,7 @@ import torch
 from tilesplat.codec import SceneRun, VideoRun, check_capture, read_scene, write_run
 from tilesplat.codec.run import run as runs
 from tilesplat.distributed import Cluster
-from tilesplat.splat import InputError, Settings, Trainer, evaluate, load_capture
+from tilesplat.splat import InputError, MCMCStrategy, Settings, Trainer, evaluate, load_capture
 from tilesplat.splat.notes import Note
 
 from support import rig
@@ -179,6 +179,21 @@ def test_lpips_can_be_added_to_a_finished_run_and_to_a_video(
     with VideoRun(clip, output=tmp_path / "video", **options) as run:
         assert [figures["lpips"] for figures in run.frames()] == [0.125, 0.375]
         assert run.finish().metrics["lpips"] == 0.25
+
+
+def test_a_video_s_run_uses_one_s_own_loss_in_every_frame_and_stores_its_strategy(tmp_path):
+    def counted(picture, view):
+        calls.append(view.name)
+        return picture.color.mean()
+
+    calls, clip = [], rig.write_panoptic(tmp_path / "clip", 2)
+    options = BRIEF | {"frame_steps": 2, "losses": [counted], "strategy": "mcmc"}
+    with VideoRun(clip, output=tmp_path / "run", **options) as run:
+        assert isinstance(run.trainer.first.strategy, MCMCStrategy)
+        first, second = (len(calls) for _ in run.frames())
+    assert 12 <= first < second
+    with pytest.raises(InputError, match="started with strategy='mcmc'"):
+        VideoRun(output=tmp_path / "run", resume=True, strategy="default").finish()
 
 
 def test_a_run_logs_its_notes(tiny_folder, tmp_path, caplog):

@@ -33,11 +33,11 @@ class CameraPath:
     loop: bool = False
 
     def frames(self, count: int) -> list[Camera]:
-        """Evenly spaced in time. The last of a loop leads on to the first."""
+        """Returns cameras that are evenly spaced in time. A loop does not repeat its first."""
         return self.at(np.linspace(0, 1, count, endpoint=not self.loop))
 
     def at(self, shares: np.ndarray) -> list[Camera]:
-        """The cameras at those shares of the time, each 0 to 1."""
+        """Returns the cameras at those shares of the time, each 0 to 1."""
         last = self.keyframes[-1]
         if len(self.keyframes) == 1:
             return [last] * len(shares)
@@ -62,7 +62,8 @@ class CameraPath:
 
 
 def write_path(file: Path, path: CameraPath, origin: Vector) -> None:
-    """In the capture's own coordinates, so that it fits every scene made from that capture."""
+    """Writes a path in the capture's own coordinates, so that it fits every scene made from that
+    capture."""
     keyframes = [
         {
             "position": (camera.position + origin).tolist(),
@@ -79,7 +80,7 @@ def write_path(file: Path, path: CameraPath, origin: Vector) -> None:
 
 
 def read_path(file: Path, origin: Vector) -> CameraPath:
-    """Bad input raises InputError."""
+    """Reads a path, relative to a scene's origin. Bad input raises InputError."""
     remedy = "Save a path under Film in view-scene, and give that file."
     document = read_json(file, remedy)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -117,7 +118,8 @@ def _within(entry: dict[str, Any], key: str, low: float, high: float) -> float:
 
 
 def _states(keyframes: Sequence[Camera]) -> np.ndarray:
-    """[K, 8]. Each quaternion has the sign that is nearer to the one before."""
+    """Returns each keyframe's position, quaternion and field of view, [K, 8]. Each quaternion has
+    the sign that is nearer to the one before."""
     quaternions = Rotation.from_matrix([camera.rotation for camera in keyframes]).as_quat()
     for before, quaternion in pairwise(quaternions):
         quaternion *= math.copysign(1, before @ quaternion)
@@ -126,7 +128,8 @@ def _states(keyframes: Sequence[Camera]) -> np.ndarray:
 
 
 def _times_and_slopes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Centripetal Catmull-Rom, which makes no loops where the keyframes are uneven."""
+    """Returns the knots and tangents of a centripetal Catmull-Rom spline, which makes no loops
+    where the keyframes are uneven."""
     steps = np.diff(states, axis=0)
     distances = np.linalg.norm(steps[:, _POSITION], axis=1)
     usual = max(distances.mean(), STILL * np.abs(states[:, _POSITION]).max()) or 1.0

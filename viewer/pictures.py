@@ -25,7 +25,7 @@ HOTTEST = 10_000  # Gaussians in a tile
 
 
 def to_bytes(values: Tensor) -> np.ndarray:
-    """From 0..1, clamped and rounded."""
+    """Converts values in 0..1 to bytes, clamped and rounded."""
     return values.mul(255).add_(0.5).clamp_(0, 255).byte().cpu().numpy()
 
 
@@ -38,7 +38,7 @@ def jpeg(pixels: np.ndarray, quality: int) -> bytes:
 
 
 def depth_range(views: Iterable[Picture]) -> tuple[float, float]:
-    """The nearest and the furthest depth, but for a few pixels."""
+    """Returns the nearest and the furthest depth, without outliers."""
     samples = []
     for layers in views:
         step = max(1, math.isqrt(layers.transmittance.numel() // 10_000))
@@ -52,7 +52,8 @@ def depth_range(views: Iterable[Picture]) -> tuple[float, float]:
 
 
 def depth_picture(layers: Picture, near: float, far: float, background: Vector) -> np.ndarray:
-    """Near is bright. The scale is logarithmic, so a backdrop does not flatten the subject."""
+    """Colours the depth, with near as bright. The scale is logarithmic, so a backdrop does not
+    flatten the subject."""
     nearness = (far / layers.depth.clamp(near, far)).log_() / math.log(far / near)
     levels = torch.from_numpy(to_bytes(nearness.nan_to_num_())).int()
     colors = torch.from_numpy(_COLORS / 255).float()[levels]
@@ -65,7 +66,7 @@ def opacity_picture(layers: Picture) -> np.ndarray:
 
 
 def tile_counts(renderer: Renderer, camera: Camera) -> np.ndarray:
-    """[rows, columns]: how many Gaussians' bounding boxes touch each tile."""
+    """Returns how many Gaussians' bounding boxes touch each tile, [rows, columns]."""
     footprints = renderer.footprints(camera)
     shown = footprints.radii[0, :, 0] > 0
     centres, radii = footprints.means2d[0][shown], footprints.radii[0][shown]
@@ -91,7 +92,7 @@ def heat_picture(counts: np.ndarray, width: int, height: int) -> np.ndarray:
 
 
 def on_canvas(camera: Camera, width: int, height: int) -> Camera:
-    """The camera's whole picture, unstretched, in the middle of one of another shape."""
+    """Returns a camera that shows this one's whole picture, letterboxed to another size."""
     scale = min(width / camera.width, height / camera.height)
     cx = (camera.cx - camera.width / 2) * scale + width / 2
     cy = (camera.cy - camera.height / 2) * scale + height / 2

@@ -19,8 +19,8 @@ WRITERS = {".ply": ply.write, ".obj": obj.write, ".glb": glb.write}
 
 
 def read_mesh(path: Path, up: Vector | None = None, origin: Vector = (0.0, 0.0, 0.0)) -> Polygons:
-    """In the capture's coordinates. `up` and `origin` are the scene's, for a .glb that does not
-    record them."""
+    """Returns a mesh in the capture's coordinates. `up` and `origin` are the scene's, for a .glb
+    that does not record them."""
     scene = up and Placement(origin, up)
     suffix = path.suffix.lower()
     if suffix not in READERS:

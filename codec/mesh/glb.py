@@ -39,7 +39,8 @@ class _Document(gltf.Document):
 
 
 def read(path: Path, scene: Placement | None = None) -> Polygons:
-    """Turned back from +y up as the file records, or else as `scene` would have been turned."""
+    """Reads a GLB, and turns it back from +y up as the file records, or else as `scene` would have
+    been turned."""
     glb = load(path)
     if used := _COMPRESSIONS & set(glb.document.extensions_required):
         raise InputError(path, f"is compressed with {min(used)}.", "Export it without compression.")
@@ -90,7 +91,8 @@ def write(path: Path, mesh: Mesh, placement: Placement) -> None:
 
 
 def _into_scene(vertices: np.ndarray, scene: Placement) -> np.ndarray:
-    """A survey's mesh was turned about its origin or about zero, which differ by kilometres."""
+    """Undoes the turn to +y up. A survey's mesh may have been turned about its origin or about
+    zero, and the results differ by kilometres, so this takes the nearer."""
     ways = [scene.snapped(vertices)] + [Placement(up=scene.up)] * any(scene.origin)
     centre = vertices.mean(0)
     nearest = min(ways, key=lambda way: np.linalg.norm(way.from_y_up(centre) - scene.origin))
@@ -98,7 +100,7 @@ def _into_scene(vertices: np.ndarray, scene: Placement) -> np.ndarray:
 
 
 def _describe(document: gltf.Document, arrays: list[np.ndarray]) -> None:
-    """The last array is the indices."""
+    """Adds the accessors and buffer views of the arrays, the last of which is the indices."""
     kinds: dict[np.dtype, Any] = {np.dtype(kind): code for code, kind in gltf.COMPONENTS.items()}
     types, offset = {width: name for name, width in gltf.TYPES.items()}, 0
     for index, array in enumerate(arrays):

@@ -15,7 +15,7 @@ _ROWS = 1 << 14  # formatted at once
 
 
 def read(path: Path) -> Polygons:
-    """Positions, their colours, and faces. Texture coordinates and normals are left out."""
+    """Reads positions, their colours, and faces. Texture coordinates and normals are left out."""
     positions, colors, corners, sizes = array("d"), array("f"), array("q"), array("q")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         held = ""

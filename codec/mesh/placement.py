@@ -31,11 +31,11 @@ class Placement:
 
     @property
     def comments(self) -> list[str]:
-        """All that `recorded_placement` needs to undo `to_y_up`."""
+        """The comments that `recorded_placement` needs to undo `to_y_up`."""
         return [self.comment] + [_comment(_ORIGIN_COMMENT, self.origin)] * any(self.origin)
 
     def snapped(self, vertices: np.ndarray) -> "Placement":
-        """With the axis that a guessed up stands for, so that coordinates survive the turn."""
+        """Replaces a guessed up by the axis near it, so that coordinates survive the turn."""
         if self.up_is_exact:
             return self
         centre = vertices.mean(0)
@@ -45,14 +45,14 @@ class Placement:
         return replace(self, up=axis or self.up)
 
     def to_y_up(self) -> tuple[Rotation, np.ndarray]:
-        """The turn of the vertices, and where their origin goes. That only has its axes swapped:
-        a hundredth of a degree would move a UTM origin by 800 m."""
+        """Returns the vertices' rotation, and where their origin goes. The origin only has its axes
+        swapped: a hundredth of a degree would move a UTM origin by 800 m."""
         vertical = _axis_near(self.up, _SURVEYED_GUESS_ERROR) or _Z
         swap = upright(vertical).as_matrix().round()
         return upright(self.up), swap @ np.array(self.origin, np.float64)
 
     def from_y_up(self, points: np.ndarray) -> np.ndarray:
-        """[N, 3], in the capture's coordinates."""
+        """Returns points [N, 3] of a GLB in the capture's coordinates."""
         turn, shift = self.to_y_up()
         return (points - shift) @ turn.as_matrix() + self.origin
 
@@ -64,7 +64,8 @@ def recorded_placement(comments: Sequence[object]) -> Placement | None:
 
 
 def upright(up: Vector) -> Rotation:
-    """The shortest turn from `up` to +y. Near -y that is unsteady, so a half turn comes first."""
+    """Returns the shortest turn from `up` to +y. Near -y that is unsteady, so a half turn comes
+    first."""
     direction = np.array(up, np.float64) / np.linalg.norm(up)
     first = _HALF_TURN if direction[1] < -0.5 else Rotation.identity()
     turned = first.apply(direction)

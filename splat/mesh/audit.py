@@ -1,4 +1,4 @@
-"""What is sound and what is broken in a mesh, as geometry."""
+"""Auditing a mesh's geometry: its holes, its non-manifold parts, its winding and its volume."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from .topology import Topology, degenerate_faces, first_alike, following, labels
 
 @dataclass(frozen=True)
 class Audit:
-    """docs/mesh.md defines each. Vertices at exactly one position count as one."""
+    """docs/mesh.md defines each field. Vertices at exactly one position count as one."""
 
     vertices: int
     faces: int
@@ -74,7 +74,7 @@ def audit(mesh: Polygons) -> Audit:
 
 
 def _without_repeats(mesh: Polygons) -> Polygons:
-    """A corner that repeats the next one goes, and so does a face that is left with under three."""
+    """Removes corners that repeat the next one, and faces that are left with fewer than three."""
     owners = np.repeat(np.arange(len(mesh.sizes)), mesh.sizes)
     kept = mesh.corners != mesh.corners[following(mesh.sizes)]
     sizes = np.bincount(owners[kept], minlength=len(mesh.sizes))
@@ -89,14 +89,15 @@ def _pinched_vertices(topology: Topology) -> int:
 
 
 def _boundary_loops(topology: Topology, vertex_count: int) -> int:
-    """The independent cycles, so two holes that touch at a vertex are two."""
+    """Counts the boundary's independent cycles, so two holes that touch at a vertex count as
+    two."""
     starts, ends = topology.corners[topology.boundary], topology.ends[topology.boundary]
     parts = int(labels(vertex_count, starts, ends).max(initial=-1)) + 1
     return len(starts) - vertex_count + parts
 
 
 def _duplicates(mesh: Polygons) -> int:
-    """Faces on the same vertices as an earlier one, whichever way round."""
+    """Counts faces on the same vertices as an earlier one, whatever their winding."""
     starts, found = np.cumsum(mesh.sizes) - mesh.sizes, 0
     for size in np.unique(mesh.sizes):
         faces = np.sort(mesh.corners[starts[mesh.sizes == size, None] + np.arange(size)], axis=1)
@@ -107,7 +108,8 @@ def _duplicates(mesh: Polygons) -> int:
 def _orientable(
     topology: Topology, these: np.ndarray, those: np.ndarray, along: np.ndarray
 ) -> bool:
-    """Each face is two nodes, as it is and turned over. It is so unless some face reaches both."""
+    """Gives each face two nodes in a graph: as it is, and flipped. The mesh is orientable unless
+    the two nodes of some face are connected."""
     count, a, b = topology.face_count, topology.faces[these], topology.faces[those]
     links = np.concatenate([a, a + count]), np.concatenate([b + count * along, b + count * ~along])
     sides = labels(2 * count, *links)

@@ -18,7 +18,8 @@ GENTLE_ROUNDS = 6  # after these, faces that are still at fault are removed
 
 
 def cropped(mesh: Mesh, points: np.ndarray, bounds: np.ndarray) -> Mesh:
-    """The faces with a corner inside `bounds` [2, 3], were the vertices at `points`."""
+    """Keeps the faces with a corner inside `bounds` [2, 3]. `points` are the vertices in the
+    coordinates of the bounds."""
     inside = ((points >= bounds[0]) & (points <= bounds[1])).all(1)
     return mesh.with_faces(mesh.faces[inside[mesh.faces].any(1)])
 
@@ -35,7 +36,7 @@ def smoothed(mesh: Mesh) -> Mesh:
 
 
 def simplified(mesh: Mesh, most_faces: int) -> Mesh:
-    """By Open3D's quadric edge collapses (Garland and Heckbert, 1997)."""
+    """Simplifies with Open3D's quadric edge collapses (Garland and Heckbert, 1997)."""
     if len(mesh.faces) <= most_faces:
         return mesh
     open3d = load_open3d()
@@ -61,7 +62,7 @@ def without_floaters(mesh: Mesh, least_faces: int) -> Mesh:
 
 
 def with_holes_filled(mesh: Mesh, most_edges: int) -> Mesh:
-    """Each simple hole of up to that many edges gets a fan about its middle. No colours.
+    """Fills each simple hole of up to `most_edges` edges with a triangle fan. Colours are dropped.
 
     A scrap's rim would pass for a hole, so floaters go first.
     """
@@ -79,7 +80,8 @@ def with_holes_filled(mesh: Mesh, most_edges: int) -> Mesh:
 
 
 def made_manifold(mesh: Mesh) -> Mesh:
-    """Sound in float32, even for a reader that joins vertices by position. No colours.
+    """Makes the mesh manifold in float32, even for a reader that welds vertices by position.
+    Colours are dropped.
 
     Sheets that meet at an edge or a point are cut apart. Vertices that coincide or make a face
     degenerate are moved a little, which opens no hole.
@@ -107,7 +109,7 @@ def made_manifold(mesh: Mesh) -> Mesh:
 
 
 def _distinct(faces: np.ndarray) -> np.ndarray:
-    """Two faces on the same three vertices are a flap with no inside, so both go."""
+    """Removes faces that repeat a corner, and both of any two faces on the same three vertices."""
     ordered = np.sort(faces, axis=1)
     firsts = first_alike(ordered)
     alone = np.bincount(firsts, minlength=len(faces))[firsts] == 1
@@ -115,13 +117,13 @@ def _distinct(faces: np.ndarray) -> np.ndarray:
 
 
 def _unsound_sides(topology: Topology) -> np.ndarray:
-    """Those whose edge another face runs along in the same direction."""
+    """Marks the sides whose edge another face runs along in the same direction."""
     directed = 2 * topology.edges + (topology.corners < topology.ends)
     return np.bincount(directed)[directed] > 1
 
 
 def _cut_apart(mesh: Mesh) -> Mesh:
-    """Each fan of faces about a vertex gets a vertex of its own."""
+    """Splits non-manifold vertices, so that each fan of faces gets a vertex of its own."""
     topology = Topology.of_triangles(mesh.faces)
     crowded = np.bincount(topology.edges, _unsound_sides(topology)) > 0
     fans = topology.fans(~crowded)

@@ -31,7 +31,8 @@ class RenderedView:
 
 
 def fit_colors(renderer: MeshRenderer, renders: Iterable[RenderedView]) -> np.ndarray:
-    """[V, 3]. The pictures settle what they show, and the rest takes after its neighbours."""
+    """Returns colours [V, 3] that match the pictures. Vertices that no picture shows take their
+    neighbours' colours."""
     faces, count = renderer.mesh.faces, len(renderer.mesh.vertices)
     # Products of the weights, then weights times colours.
     sums = torch.zeros(len(faces), 6 + 9, dtype=torch.float32, device="cpu")
@@ -66,7 +67,7 @@ class Shader:
 
     @staticmethod
     def fit(renderer: MeshRenderer, renders: Iterable[RenderedView]) -> "Shader":
-        """To what the plain colours leave over, a vertex at a time."""
+        """Fits harmonics to the residual of the plain colours, for each vertex independently."""
         count, terms = len(renderer.mesh.vertices), (SHADER_DEGREE + 1) ** 2
         # The matrix, then its right sides.
         normal = torch.zeros(count, terms, terms + 3, dtype=torch.float32, device="cpu")
@@ -77,7 +78,7 @@ class Shader:
         return Shader(renderer, torch.cat(solved).half())
 
     def added(self, fragments: Fragments, camera: Camera) -> np.ndarray:
-        """[H, W, 3], on top of `MeshRenderer.colors`."""
+        """Returns the colour [H, W, 3] to add to `MeshRenderer.colors`."""
         mesh = self.renderer.mesh
         seen = np.flatnonzero(
             np.bincount(mesh.faces[fragments.faces[fragments.faces >= 0]].ravel())
@@ -89,7 +90,7 @@ class Shader:
 
 
 def _color_terms(renderer: MeshRenderer, rendered: RenderedView) -> tuple[Tensor, Tensor]:
-    """Each covered pixel's face, and what it adds to that face's sums."""
+    """Returns each covered pixel's face, and what it adds to that face's sums."""
     fragments = renderer.fragments(rendered.camera)
     seen = np.flatnonzero(fragments.faces >= 0)
     weights = fragments.weights.reshape(-1, 3).take(seen, 0).T.copy()
@@ -99,7 +100,7 @@ def _color_terms(renderer: MeshRenderer, rendered: RenderedView) -> tuple[Tensor
 
 
 def _shader_terms(renderer: MeshRenderer, rendered: RenderedView) -> tuple[Tensor, Tensor]:
-    """The vertices in view, and what it adds to their normal equations."""
+    """Returns the vertices in view, and what the view adds to their normal equations."""
     fragments = renderer.fragments(rendered.camera)
     errors = rendered.pixels / np.float32(255) - renderer.colors(fragments)
     sums = torch.from_numpy(renderer.gather(fragments, errors))
@@ -114,7 +115,8 @@ def _basis(renderer: MeshRenderer, camera: Camera, vertices: np.ndarray) -> Tens
 
 
 def _spread(sums: np.ndarray, weights: np.ndarray, links: csr_array) -> np.ndarray:
-    """Mean colours where there is weight, then their neighbours', and at last the overall one."""
+    """Returns a first guess of the colours: the mean where a vertex was seen, else that of its
+    neighbours, else the overall mean."""
     known = np.column_stack([sums, weights])
     overall = known.sum(0) + 1e-9
     for _ in range(SPREADING_STEPS):

@@ -1,4 +1,4 @@
-"""What a scene's surfaces look like from its cameras."""
+"""Depth maps of a scene, and points sampled from them."""
 
 import math
 from collections.abc import Sequence
@@ -21,20 +21,22 @@ class DepthMap:
 
     @staticmethod
     def of(renderer: Renderer, camera: Camera, farthest: float = CLEAR) -> "DepthMap":
-        """Median depth, without the specks where a pixel slips between two Gaussians."""
+        """Renders the median depth, without the specks where a pixel slips between two
+        Gaussians."""
         depths = renderer.median_depth(camera).float().cpu().numpy()
         solid = (depths > 0) & (depths < farthest)
         return DepthMap(camera, median_filtered(np.where(solid, depths, np.float32(CLEAR))))
 
     def points(self, pixels: np.ndarray, within: np.ndarray | float = 0.5) -> np.ndarray:
-        """[P, 3], of pixels that are numbered row by row."""
+        """Returns the world points [P, 3] of pixels that are numbered row by row."""
         rows, columns = np.divmod(pixels, self.camera.width)
         rays = self.camera.rays(np.stack([columns, rows], 1) + within)
         return self.camera.position + rays * self.depths[rows, columns, None]
 
 
 def median_filtered(picture: np.ndarray) -> np.ndarray:
-    """Over 3x3 pixels. Ten times as fast as SciPy's, since the sorted columns are shared."""
+    """Applies a 3x3 median filter. It is ten times as fast as SciPy's, since the sorted columns are
+    shared."""
 
     def middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
         return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
@@ -49,7 +51,7 @@ def median_filtered(picture: np.ndarray) -> np.ndarray:
 
 
 def samples_of(maps: Sequence[DepthMap], bounds: np.ndarray | None, count: int) -> Samples:
-    """About that many random pixels' points, inside `bounds` [2, 3]."""
+    """Returns the points of about `count` random pixels, inside `bounds` [2, 3]."""
     random, points, footprints = np.random.default_rng(0), [], []
     seen = [_inside(one, bounds) for one in maps]
     share = min(count / max(sum(map(np.count_nonzero, seen)), 1), MOST_SAMPLES_PER_PIXEL)
@@ -61,7 +63,7 @@ def samples_of(maps: Sequence[DepthMap], bounds: np.ndarray | None, count: int) 
 
 
 def left_out(one: DepthMap, bounds: np.ndarray | None, farthest: float) -> np.ndarray:
-    """[H, W]: where the scene shows something that is beyond a mesh's reach."""
+    """Returns a mask [H, W] of where the scene shows something that is beyond a mesh's reach."""
     inside = _inside(one, bounds).reshape(one.depths.shape) & (one.depths < farthest)
     return (one.depths < CLEAR) & ~inside
 

@@ -250,7 +250,8 @@ def _nothing_to_mesh(
 
 
 def _cleaned(fused: Mesh, lattice: Lattice, bounds: np.ndarray | None, faces: int) -> Mesh:
-    """Works in cells for as long as it can, so that faces go where the voxels are fine."""
+    """Cleans and simplifies the fused surface. It works in the lattice's cells for as long as it
+    can, so that faces go where the voxels are fine."""
     mesh = fused
     if bounds is not None:
         mesh = cropped(mesh, lattice.points(mesh.vertices), bounds)

@@ -34,7 +34,7 @@ _OFFSETS = np.indices((BLOCK,) * 3, np.float32).reshape(3, -1).T[:, ::-1]  # Ope
 
 @memory_errors()
 def fuse(maps: Sequence[DepthMap], grid: Grid, on_progress: Callable[[int, int], object]) -> Mesh:
-    """The surface, in the lattice's cells. It may have no faces."""
+    """Returns the fused surface, in the lattice's cells. It may have no faces."""
     if not len(grid.blocks):
         return _NOTHING
     open3d = load_open3d()
@@ -73,12 +73,12 @@ def fuse(maps: Sequence[DepthMap], grid: Grid, on_progress: Callable[[int, int],
 
 
 def _clustered(blocks: np.ndarray) -> np.ndarray:
-    """Neighbours come together, so most views miss a whole chunk."""
+    """Sorts blocks so that neighbours come together, and most views miss a whole chunk."""
     return blocks[np.lexsort([*(blocks >> 2).T, *(blocks >> 3).T, *(blocks >> 4).T])]
 
 
 def _in_order(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
-    """Open3D's order follows its threads. This one is always the same, and suits the cache."""
+    """Sorts vertices and faces into a reproducible order, since Open3D's depends on its threads."""
     order = np.lexsort(vertices.T)
     numbers = np.empty(len(order), np.int32)
     numbers[order] = np.arange(len(order))
@@ -94,7 +94,8 @@ class _Views:
         ).float()
 
     def average(self, points: np.ndarray, truncations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of whole blocks' voxels: the mean distance in truncations, and its weight."""
+        """Returns the mean signed distance, in units of the truncation, and its weight, for each
+        voxel of some whole blocks."""
         places, scales = _homogeneous(points), torch.from_numpy(1 / truncations)
         sums, weights = torch.zeros(2, len(points), dtype=torch.float32, device="cpu")
         for index in self._seeing(places):
@@ -107,7 +108,7 @@ class _Views:
         return means.view(-1, BLOCK**3).numpy(), weights.view(-1, BLOCK**3).numpy()
 
     def near_a_depth(self, points: np.ndarray, reaches: np.ndarray) -> np.ndarray:
-        """[N]: whether some view sees a surface within reach of each point."""
+        """Returns a mask [N] of whether some view sees a surface within reach of each point."""
 
         def search(first: int) -> np.ndarray:
             places = _homogeneous(points[first : first + size])
@@ -121,7 +122,8 @@ class _Views:
         return np.concatenate([np.empty(0, bool), *mapped(search, range(0, len(points), size))])
 
     def _ahead(self, view: int, places: Tensor) -> Tensor:
-        """How far each is in front of the view's depth. Outside the picture, it is far behind."""
+        """Returns how far each point is in front of the view's depth. A point outside the picture
+        counts as far behind."""
         projected = self._projections[view] @ places
         z = projected[2].clamp_min_(1e-20)  # what is behind the camera leaves the picture
         spots = projected[:2].div_(z).clamp_(-2, 2).T[None, None]
@@ -129,7 +131,7 @@ class _Views:
         return threshold(found, 0, -CLEAR, inplace=True).sub_(z)
 
     def _seeing(self, places: Tensor) -> list[int]:
-        """The views that do not have all of some block's corners beyond one of their sides."""
+        """Returns the views whose frustum may contain a part of some block."""
         ends = slice(None, None, BLOCK - 1)
         corners = places.view(4, -1, BLOCK, BLOCK, BLOCK)[..., ends, ends, ends].reshape(4, -1)
         x, y, z = (self._projections @ corners).unflatten(2, (-1, 8)).unbind(1)
@@ -142,6 +144,7 @@ def _homogeneous(points: np.ndarray) -> Tensor:
 
 
 def _projection(camera: Camera) -> np.ndarray:
-    """[3, 4]: from the world to (x z, y z, z), where the picture spans -1 to 1."""
+    """Returns the matrix [3, 4] from the world to (x z, y z, z), where the picture spans -1 to
+    1."""
     to_picture = np.array([[2 / camera.width, 0, -1], [0, 2 / camera.height, -1], [0, 0, 1]])
     return to_picture @ camera.intrinsics @ camera.world_to_camera[:3]

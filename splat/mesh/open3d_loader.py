@@ -1,4 +1,4 @@
-"""Open3D, which is an optional dependency."""
+"""Importing Open3D, which is optional, with a remedy for each way in which that can fail."""
 
 import importlib
 import platform

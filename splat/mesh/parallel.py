@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 
 
 def mapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`. It runs only a little ahead, which bounds its memory and the wait on Ctrl-C."""
+    """Works like `map`, on several threads. It runs only a little ahead, which bounds its memory
+    and the wait on Ctrl-C."""
     threads = min(default_machine().threads, MOST_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:

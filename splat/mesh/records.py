@@ -24,7 +24,7 @@ class Mesh:
         return replace(self, vertices=self.vertices + offset)
 
     def with_faces(self, faces: np.ndarray) -> "Mesh":
-        """Without the vertices that they do not use."""
+        """Returns a mesh of these faces, without the vertices that they do not use."""
         used = np.zeros(len(self.vertices), bool)
         used[faces] = True
         numbers = (np.cumsum(used) - 1).astype(np.int32)
@@ -32,7 +32,7 @@ class Mesh:
         return replace(self, vertices=self.vertices[used], faces=numbers[faces], colors=colors)
 
     def area_vectors(self) -> np.ndarray:
-        """[F, 3]: each face's normal times its area."""
+        """Returns each face's normal times its area, [F, 3]."""
         a, b, c = (self.vertices[corner] for corner in self.faces.T)
         return np.cross(b - a, c - a) / 2
 
@@ -50,7 +50,7 @@ class Mesh:
 
 @dataclass(frozen=True, eq=False)
 class Polygons:
-    """The members that `Mesh` has too mean the same."""
+    """A mesh whose faces have any number of corners. Fields that `Mesh` also has mean the same."""
 
     vertices: np.ndarray
     corners: np.ndarray  # the vertices of every face in turn
@@ -59,7 +59,7 @@ class Polygons:
     blends_linear: bool = False
 
     def triangles(self) -> Mesh:
-        """Each face as a fan about its first corner."""
+        """Triangulates each face as a fan about its first corner."""
         fans = np.maximum(self.sizes - 2, 0)
         firsts = np.repeat(np.cumsum(self.sizes) - self.sizes, fans)
         steps = np.arange(len(firsts)) - np.repeat(np.cumsum(fans) - fans, fans)
@@ -68,6 +68,6 @@ class Polygons:
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    """+z stands in for one that has no direction."""
+    """Normalises vectors. A zero vector becomes +z."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.divide(vectors, lengths, np.zeros_like(vectors) + np.eye(3)[2], where=lengths > 0)

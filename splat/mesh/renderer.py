@@ -29,7 +29,7 @@ class MeshRenderer:
         return draw_triangles(self._vertices, self._faces, projection, size, self._near_plane)
 
     def interpolate(self, fragments: Fragments, values: np.ndarray) -> np.ndarray:
-        """From float32 [V, D] to [H, W, D], with zeros where there is no face."""
+        """Interpolates float32 values [V, D] to [H, W, D], with zeros where there is no face."""
         corners = torch.from_numpy(self._faces.take(fragments.faces.ravel(), axis=0))
         weights = torch.from_numpy(fragments.weights).view(-1, 3)
         sums = embedding_bag(
@@ -38,7 +38,8 @@ class MeshRenderer:
         return sums.numpy().reshape(*fragments.faces.shape, -1)
 
     def gather(self, fragments: Fragments, values: np.ndarray) -> np.ndarray:
-        """The reverse: from [H, W, D] to [V, D + 1], each vertex's sums and then its weight."""
+        """Is the transpose of `interpolate`. Takes [H, W, D], and returns each vertex's sums and
+        then its weight, [V, D + 1]."""
         seen = np.flatnonzero(fragments.faces >= 0)
         corners = self._faces.take(fragments.faces.take(seen), axis=0).ravel()
         weights = fragments.weights.reshape(-1, 3).take(seen, axis=0).ravel()
@@ -48,7 +49,8 @@ class MeshRenderer:
         return csc_array((weights, corners, starts), (len(self._vertices), len(seen))) @ rows
 
     def colors(self, fragments: Fragments) -> np.ndarray:
-        """[H, W, 3] sRGB: the vertices' colours, unlit. Black where there is no face."""
+        """Returns the vertices' colours, unlit, as sRGB [H, W, 3]. Pixels without a face are
+        black."""
         blended = self.interpolate(fragments, self._blendable_colors)
         return to_srgb(blended) if self.mesh.blends_linear else blended
 

@@ -1,4 +1,4 @@
-"""How a mesh's faces hang together. A side is a face's use of an edge, from corner to corner."""
+"""A mesh's connectivity. A side, or half-edge, is one face's use of an edge."""
 
 from functools import cached_property
 
@@ -13,13 +13,14 @@ THINNEST = 1e-7
 
 
 def labels(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """[count]: the connected part that each node is in, where these are linked to those."""
+    """Returns each node's connected component, [count], where `these[i]` is linked to
+    `those[i]`."""
     links = coo_array((np.ones(len(these), bool), (these, those)), (count, count))
     return connected_components(links, directed=False)[1]
 
 
 def first_alike(rows: np.ndarray) -> np.ndarray:
-    """[N]: for each row, the first that equals it."""
+    """Returns, for each row, the index of the first row that equals it."""
     order = np.lexsort(rows.T)
     fresh = np.ones(len(rows), bool)
     fresh[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
@@ -29,14 +30,14 @@ def first_alike(rows: np.ndarray) -> np.ndarray:
 
 
 def following(sizes: np.ndarray) -> np.ndarray:
-    """For each corner, the next one of its face."""
+    """Returns, for each corner, the index of the next corner of its face."""
     ends, after = np.cumsum(sizes), np.arange(1, sizes.sum() + 1)
     after[ends[sizes > 0] - 1] = (ends - sizes)[sizes > 0]
     return after
 
 
 def degenerate_faces(mesh: Polygons, thinnest: float = THINNEST) -> np.ndarray:
-    """[F]: those with no area, or with two corners in a row at one place."""
+    """Returns a mask [F] of the faces with no area, or with two corners in a row at one place."""
     count, sizes = len(mesh.sizes), mesh.sizes
     owners, after = np.repeat(np.arange(count), sizes), following(sizes)
     points = mesh.vertices[mesh.corners]
@@ -49,7 +50,8 @@ def degenerate_faces(mesh: Polygons, thinnest: float = THINNEST) -> np.ndarray:
 
 
 class Topology:
-    """Of faces with three or more corners, no two in a row alike. Sides are numbered as corners."""
+    """The edges and adjacency of faces that have three or more corners, no two in a row alike. A
+    side has the number of the corner that it starts at."""
 
     def __init__(self, corners: np.ndarray, sizes: np.ndarray) -> None:
         self.corners, self.face_count = corners, len(sizes)
@@ -80,12 +82,13 @@ class Topology:
         return np.flatnonzero(self.uses[self.edges] == 1)
 
     def components(self) -> np.ndarray:
-        """[F]: faces that share an edge are in the same one."""
+        """Returns each face's component, [F]. Faces that share an edge are in the same one."""
         these, those = self.neighbours
         return labels(self.face_count, self.faces[these], self.faces[those])
 
     def fans(self, passable: np.ndarray | None = None) -> np.ndarray:
-        """For each corner: those of one vertex are in the same fan if edges lead between them.
+        """Returns each corner's fan. The corners of one vertex are in the same fan if edges lead
+        between them.
 
         `passable` tells, for each edge, whether it leads anywhere.
         """

@@ -1,4 +1,4 @@
-"""Where the voxels go.
+"""Choosing a sparse voxel grid, in a space that contracts with distance.
 
 A backdrop has far more area than a subject, and was seen far more coarsely. So voxels have one size
 in a core, and grow with the distance beyond it. The grid stays regular in its own coordinates,
@@ -46,15 +46,16 @@ class Lattice:
         return offsets * (np.exp(beyond - 1) / beyond)[:, None] + self.centre.astype(cells.dtype)
 
     def lengths(self, points: np.ndarray) -> np.ndarray:
-        """Of the voxels there, along the radius, where they are longest."""
+        """Returns the size of the voxels at the points, along the radius, where they are
+        longest."""
         return self.voxel * self._beyond(points - self.centre.astype(points.dtype))
 
     def emphasis(self) -> "Lattice":
-        """A lattice over this one's cells that shrinks the backdrop once more."""
+        """Returns a lattice over this one's cells that shrinks the backdrop once more."""
         return Lattice(np.zeros(3), self.core / self.voxel, 1.0)
 
     def _beyond(self, offsets: np.ndarray) -> np.ndarray:
-        """The distance in radii of the core, and at least 1."""
+        """Returns the distance in radii of the core, and at least 1."""
         return np.maximum(np.sqrt(np.einsum("ni,ni->n", offsets, offsets)) / self.core, 1)
 
 
@@ -84,7 +85,8 @@ class GridPlanner:
         return self._fitted(Lattice(self._centre, math.inf, self.finest), most_blocks)
 
     def best(self, most_blocks: int) -> Grid:
-        """The grid that loses least of the pixels' detail. It is even if that loses none."""
+        """Returns the grid that loses least of the pixels' detail. It is uniform if that loses
+        none."""
         plain = self.finest_even(most_blocks)
         if plain.lattice.voxel == self.finest:
             return plain
@@ -96,7 +98,8 @@ class GridPlanner:
         return min(grids, key=lambda grid: self._coarseness(grid.lattice))
 
     def _fitted(self, lattice: Lattice, most_blocks: int) -> Grid:
-        """With voxels just large enough. A surface's blocks go as their inverse square."""
+        """Returns a grid whose voxels are just large enough to fit. The number of blocks on a
+        surface falls with the square of their size."""
         for _ in range(_MOST_TRIES):
             grid = self._grid(lattice)
             excess = len(grid.blocks) / most_blocks

@@ -16,7 +16,7 @@ from .renderer import Renderer
 from .subject import FEWEST_POINTS, STRAY_REACH
 
 PROJECTED_POINTS = 4000  # of the sample, for each of what may be thousands of cameras
-# A snapshot's first view has the pose that refinement had reached by then.
+# The first view of a scene saved mid-run has the pose that refinement had reached by then.
 HOME_SLACK = 0.03  # radians, and of the distance to the scene, and of the focal length
 
 # Training leaves hardly a Gaussian outside all the pictures: under 1%, on six real captures.
@@ -26,7 +26,7 @@ SMALLEST_SPAN = 0.25  # of a picture's shorter side: nobody photographs a subjec
 COMPARED_SIDE = 48  # pixels: coarse enough for a short run's blur, and for a pose that is a bit off
 OPAQUE = 0.8
 FEWEST_EDGES = 300  # pairs of neighbouring pixels, for a correlation to mean anything
-# Of the edges in a render and in a photo. Unrelated pictures correlate to under 0.1.
+# Correlations between the edges of a render and of a photo. Unrelated pictures score under 0.1.
 MATCHING, UNRELATED = 0.25, 0.1
 
 # The distance to another scene's nearest Gaussian, over that to the eighth nearest in either scene,
@@ -52,7 +52,8 @@ class Visibility:
 
     @property
     def seen_share(self) -> float:
-        """Of the Gaussians, but for a far backdrop, which may have been added afterwards."""
+        """The share of the Gaussians that some camera sees. A far backdrop does not count, since it
+        may have been added afterwards."""
         distances = np.linalg.norm(self.points - np.median(self.points, axis=0), axis=1)
         return float(self._seen[distances <= STRAY_REACH * np.median(distances)].mean())
 
@@ -62,7 +63,7 @@ class Visibility:
         return len(self.points) >= FEWEST_POINTS and bool(np.median(self.spans) < SMALLEST_SPAN)
 
     def includes(self, home: Camera) -> bool:
-        """Whether that is one of the cameras, at any size, and turned upright or not."""
+        """Tells whether `home` is one of the cameras, at any size, and turned upright or not."""
         return any(
             np.linalg.norm(camera.position - home.position) <= HOME_SLACK * self.distance
             and np.linalg.norm(camera.rotation[2] - home.rotation[2]) <= HOME_SLACK
@@ -71,7 +72,8 @@ class Visibility:
         )
 
     def window(self, index: int) -> tuple[slice, slice]:
-        """The rows and columns of a camera's picture that the scene lies in. It must see some."""
+        """Returns the rows and columns of a camera's picture that the scene lies in. It must see
+        some."""
         inside = pixels_in_view(self.cameras[index], self.points)
         (left, top), (right, bottom) = inside.min(0).astype(int), inside.max(0).astype(int) + 1
         return slice(top, bottom), slice(left, right)
@@ -80,7 +82,8 @@ class Visibility:
 def looks_like_photos(
     renderer: Renderer, visibility: Visibility, photos: Iterable[tuple[int, np.ndarray]]
 ) -> bool | None:
-    """`photos` are pixels [H, W, 3 or 4] at their cameras' sizes, by the cameras' indices.
+    """Compares the scene with `photos`, which are pairs of a camera's index and its pixels [H, W, 3
+    or 4].
 
     Only opaque pixels count, so a crop is held against its own part of each photo. What was cut
     away may hide that part in some photos, so the better half decide.
@@ -96,7 +99,7 @@ def looks_like_photos(
 
 
 def lies_on(points: np.ndarray, others: np.ndarray) -> bool | None:
-    """Whether Gaussians at `points` [n, 3] are a copy of those at `others`, or of a part."""
+    """Tells whether Gaussians at `points` [n, 3] are a copy of those at `others`, or of a part."""
     others = others[np.isfinite(others).all(1)]
     if len(others) < FEWEST_POINTS:
         return None
@@ -110,7 +113,8 @@ def lies_on(points: np.ndarray, others: np.ndarray) -> bool | None:
 def _edge_correlation(
     renderer: Renderer, camera: Camera, window: tuple[slice, slice], photo: np.ndarray
 ) -> float | None:
-    """Of the differences between neighbouring pixels: any two pictures may share a bright sky."""
+    """Correlates the gradients of the render and the photo. Colours would not do, since any two
+    pictures may share a bright sky."""
     rows, columns = window
     part = np.ascontiguousarray(photo[rows, columns, :3])
     centre = camera.cx - columns.start, camera.cy - rows.start
@@ -127,7 +131,8 @@ def _edge_correlation(
 
 
 def _edges(picture: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """[n, 3]. Their square roots, so that a few strong ones do not decide."""
+    """Returns the differences [n, 3] between neighbouring pixels, as square roots, so that a few
+    strong ones do not decide."""
     down = np.diff(picture, axis=0)[known[1:] & known[:-1]]
     across = np.diff(picture, axis=1)[known[:, 1:] & known[:, :-1]]
     edges = np.concatenate([down, across])

@@ -33,7 +33,7 @@ UNCHANGED_SHARE = 0.8  # of what a first view showed, left by a crop that it sti
 
 @dataclass(frozen=True, eq=False)
 class Framing:
-    """In the coordinates of the scene's means."""
+    """How to look at a scene, in the coordinates of its means."""
 
     centre: np.ndarray  # [3]: what a camera orbits
     radius: float  # of the subject, without its backdrop
@@ -45,7 +45,8 @@ class Framing:
 def frame_scene(
     scene: Scene, cameras: Sequence[Camera] = (), up: ArrayLike | None = None
 ) -> Framing:
-    """Trusts `up` and the scene's own up and home first, then the cameras, then the Gaussians.
+    """Chooses a framing. It trusts `up` and the scene's own up and home first, then the cameras,
+    then the Gaussians.
 
     A crop may have lost what its home or its cameras look at. Then the Gaussians decide.
     """
@@ -72,7 +73,8 @@ def frame_scene(
 
 
 def home_of_crop(crop: Scene, whole: Scene, framing: Framing) -> Camera:
-    """That of the whole scene's `framing` if it still suits, or else one that the crop fills."""
+    """Returns the whole scene's first view if it still suits the crop, or else one that the crop
+    fills."""
     sample, home = sample_of(crop), framing.home
     seen, before = (
         len(scene) * len(pixels_in_view(home, points)) / max(len(points), 1)
@@ -85,35 +87,38 @@ def home_of_crop(crop: Scene, whole: Scene, framing: Framing) -> Camera:
 
 
 def shows_scene(camera: Camera, scene: Scene) -> bool:
-    """Whether it will do as a first view."""
+    """Tells whether the camera shows enough of the scene to be its first view."""
     return _shows(camera, sample_of(scene).points)
 
 
 def near_plane_at(distance: float) -> float:
-    """As in training: the rasterizer's default, unless that would cut into a tiny world."""
+    """Returns the near plane as training chooses it: the rasterizer's default, unless that would
+    cut into a tiny world."""
     return 0.01 * min(1.0, 2 * distance)
 
 
 def is_generated(camera: Camera) -> bool:
-    """Whether it has the lens of a first view that was made here, and so took no photo."""
+    """Tells whether the camera has the lens of a first view that was made here, and so took no
+    photo."""
     same_size = (camera.width, camera.height) == (WIDTH, HEIGHT)
     return same_size and math.isclose(field_of_view(camera), FIELD_OF_VIEW, rel_tol=1e-5)
 
 
 def pixels_in_view(camera: Camera, points: np.ndarray) -> np.ndarray:
-    """[n, 2], of those of the points that are in the picture."""
+    """Returns the pixel coordinates [n, 2] of the points that are in the picture."""
     return camera.project(points[in_view(camera, points)])[0]
 
 
 def in_view(camera: Camera, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
-    """[N]. The margin is a share of the picture's side."""
+    """Returns a mask [N] of the points in the picture. The margin is a share of the picture's
+    side."""
     pixels, depths = camera.project(points)
     offsets = np.abs(pixels / (camera.width, camera.height) - 0.5)
     return (depths > 0) & (offsets < 0.5 + margin).all(1)
 
 
 def span_of(camera: Camera, pixels: np.ndarray) -> float:
-    """How far they spread, but for strays, over the picture's shorter side."""
+    """Returns the pixels' extent without outliers, as a share of the picture's shorter side."""
     if not len(pixels):
         return 0.0
     low, high = np.quantile(pixels, [0.02, 0.98], axis=0)
@@ -144,12 +149,12 @@ def centred_camera(pose: np.ndarray, field_of_view: float, width: int, height: i
 
 
 def field_of_view(camera: Camera) -> float:
-    """From top to bottom, in radians."""
+    """Returns the vertical field of view, in radians."""
     return 2 * math.atan(camera.height / 2 / camera.fy)
 
 
 def orbit(framing: Framing, count: int, width: int = WIDTH, height: int = HEIGHT) -> list[Camera]:
-    """One turn about the centre, from the home camera's place. The last leads on to the first."""
+    """Returns cameras for one turn about the centre, starting at the first view. They loop."""
     centre, up = framing.centre, framing.up
     offset = framing.home.position - centre
     distance = float(np.linalg.norm(offset)) or framing.radius
@@ -211,7 +216,8 @@ def _is_amid(place: np.ndarray, points: np.ndarray) -> bool:
 
 
 def _aimed_at(cameras: Sequence[Camera], points: np.ndarray) -> tuple[np.ndarray, float]:
-    """Where the cameras' axes meet, or else what they see, and their usual distance from it."""
+    """Returns the point where the cameras' axes meet, or else what they see, and their usual
+    distance from it."""
     cameras = cameras[:: math.ceil(len(cameras) / SAMPLED_CAMERAS)]
     positions = np.array([camera.position for camera in cameras])
     axes = np.array([camera.rotation[2] for camera in cameras])
@@ -231,8 +237,9 @@ def _aimed_at(cameras: Sequence[Camera], points: np.ndarray) -> tuple[np.ndarray
 
 
 def _subject_depth(camera: Camera, points: np.ndarray) -> float:
-    """From one view. Most of a room's picture may be its far wall, and an orbit about that would
-    leave the room, so this looks no further than the middle of the whole scene."""
+    """Estimates the subject's depth from one view. Most of a room's picture may be its far wall,
+    and an orbit about that would leave the room, so this looks no further than the middle of the
+    whole scene."""
     if math.isnan(usual := depth_ahead(camera, points)):
         return usual
     middle = float((np.median(points, axis=0) - camera.position) @ camera.rotation[2])
@@ -241,7 +248,7 @@ def _subject_depth(camera: Camera, points: np.ndarray) -> float:
 
 
 def depth_ahead(camera: Camera, points: np.ndarray, quantile: float = 0.5) -> float:
-    """That of the points in the middle of the picture, or NaN."""
+    """Returns a quantile of the depths of the points in the middle of the picture, or NaN."""
     pixels, depths = camera.project(points)
     size = np.array([camera.width, camera.height])
     middle = (depths > 0) & (np.abs(pixels - size / 2) < size / 4).all(1)
@@ -251,7 +258,8 @@ def depth_ahead(camera: Camera, points: np.ndarray, quantile: float = 0.5) -> fl
 def _first_view(
     sample: Sample, up: np.ndarray, side: Camera | None = None
 ) -> tuple[np.ndarray, float, Camera]:
-    """The subject's centre and radius, and a camera that it fills, on the same side as `side`."""
+    """Returns the subject's centre and radius, and a camera that it fills, on the same side as
+    `side`."""
     points = subject_of(sample)
     centre = np.quantile(points, [0.01, 0.99], axis=0).mean(0) if len(points) else np.zeros(3)
     radius = reach(points, centre)
@@ -279,6 +287,6 @@ def _unit(vector: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
 
 
 def _across(direction: np.ndarray) -> np.ndarray:
-    """Some unit vector at right angles to it."""
+    """Returns some unit vector at right angles to `direction`."""
     across = np.cross(direction, np.eye(3)[np.abs(direction).argmin()])
     return across / np.linalg.norm(across)

@@ -30,7 +30,7 @@ class RendererSource(Protocol):
 
     @property
     def is_needed(self) -> bool:
-        """If not, its `backend` on one device does as well."""
+        """Whether it shares the work. If not, its `backend` on one device does as well."""
         ...
 
     def renderer(self, scene: InPieces[Gaussians], near_plane: float = ...) -> Renderer: ...

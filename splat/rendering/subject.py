@@ -26,7 +26,7 @@ LEVEL = math.radians(4)  # a floor this close to an axis was levelled by somebod
 
 @dataclass(frozen=True)
 class Sample:
-    """Gaussians that show, each about as likely as it is opaque."""
+    """A random sample of a scene's Gaussians, weighted by their opacity."""
 
     points: np.ndarray  # [n, 3] float64
     sizes: np.ndarray  # [n]: the middle one of the three scales
@@ -48,7 +48,7 @@ def sample_of(scene: Scene) -> Sample:
 
 
 def reach(points: np.ndarray, centre: np.ndarray) -> float:
-    """How far from `centre` the points go, but for strays. Zero if there are none."""
+    """Returns the points' radius about `centre` without outliers, or zero if there are none."""
     if not len(points):
         return 0.0
     distances = np.linalg.norm(points - centre, axis=1)
@@ -56,7 +56,7 @@ def reach(points: np.ndarray, centre: np.ndarray) -> float:
 
 
 def subject_of(sample: Sample) -> np.ndarray:
-    """The points [n, 3] of a lone object, or of the finest part of a whole place."""
+    """Returns the points [n, 3] of a lone object, or of the finest part of a whole place."""
     points = sample.points
     if len(points) < FEWEST_POINTS:
         return points
@@ -67,7 +67,8 @@ def subject_of(sample: Sample) -> np.ndarray:
 
 
 def guessed_up(sample: Sample) -> np.ndarray:
-    """The normal of a place's floor. A lone object's flat side may be anything: it is not used."""
+    """Returns the normal of a place's floor. A lone object gets the default, since its flat side
+    may face any way."""
     if len(sample.points) < FEWEST_POINTS or _inside_surroundings(sample) is None:
         return DEFAULT_UP
     return _floor_normal(sample.points)

@@ -27,7 +27,8 @@ def media_type(name: str) -> str:
 
 
 def asked_range(header: str | None, size: int) -> range | None:
-    """None for all of it, which also answers a request for several. Empty if it is past the end."""
+    """Parses a Range header. Returns None for the whole file, which also answers a request for
+    several ranges, and an empty range if it lies past the end."""
     if not (match := _RANGE.fullmatch(header or "")) or not any(match.groups()):
         return None
     first, last = match.groups()
@@ -94,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         return "tilesplat"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Silent, since a request's line holds the token."""
+        """Logs nothing, since a request's line holds the token."""
 
     def _send(self, body: Content, kind: str) -> None:
         headers = {"Content-Type": kind, "Accept-Ranges": "bytes"}

@@ -55,7 +55,8 @@ def pieces(content: Content, span: range | None = None) -> Iterator[bytes]:
 
 
 def site_files(title: str, scene: Content, name: str = SCENE) -> dict[str, Content]:
-    """By their paths. The page comes last, so that whoever writes them in order breaks no link."""
+    """Returns a site's files by their paths. The page comes last, so that whoever writes them in
+    order breaks no link."""
     return {name: scene, **page_files(title, name)}
 
 
@@ -80,7 +81,7 @@ def is_player_page(path: Path) -> bool:
 
 
 def played_by(page: Path) -> list[str]:
-    """The name of the scene or video that was published with that page, if there is one."""
+    """Returns the name of the scene or video that was published with that page, if there is one."""
     try:
         markup = page.read_bytes()
     except OSError:

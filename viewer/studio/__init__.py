@@ -1,6 +1,6 @@
 """The studio: frames drawn here, and streamed to viser's page.
 
 `server` is viser behind our access rules. `studio` keeps a `session` for each open `page`, and the
-session's panels decide what is drawn of a `source`. viser's threads only take notes: everything
-else happens in the one thread that calls `Studio.serve`, which in a `live` run is the trainer's.
+session's panels decide what is drawn of a `source`. viser's threads only queue events. The
+rest happens in the one thread that calls `Studio.serve`, which in a `live` run is the trainer's.
 """

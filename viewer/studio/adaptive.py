@@ -12,8 +12,8 @@ from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Scene
 
 FIRST_PIXELS, FEWEST_PIXELS = 640 * 360, 320 * 180
-# Part of a frame's time goes by the Gaussians, and no lower resolution shortens that. Where it
-# alone is too long, the pixels still get this much on top.
+# Part of a frame's time depends only on the number of Gaussians. Where that part alone is over the
+# target, the pixels still get this share of it on top.
 LEAST_PIXEL_SHARE = 0.1
 SMOOTHING = 0.4  # how far one frame moves the next one's size towards what it suggests
 SLOW_DELIVERY = 0.15  # seconds beyond the quickest so far: the link is full
@@ -23,7 +23,8 @@ GENEROSITY = 2.0  # times the fair chance, as a margin against holes in thin sur
 
 
 class AdaptiveResolution:
-    """Takes a frame's time to be a fixed part plus a part for each pixel."""
+    """Chooses the size of moving frames. It models a frame's time as a fixed part plus a part for
+    each pixel."""
 
     def __init__(self) -> None:
         self._drawable = self._deliverable = float(FIRST_PIXELS)
@@ -50,7 +51,7 @@ class AdaptiveResolution:
         self._drawable = max(pixels * change, FEWEST_PIXELS)
 
     def delivered(self, seconds: float) -> None:
-        """From sending a moving frame to its receipt."""
+        """Records the time from sending a moving frame to the page's acknowledgement."""
         self._latency = min(self._latency, seconds)
         if seconds > self._latency + SLOW_DELIVERY:
             self._deliverable = max(0.7 * min(self._deliverable, self._drawable), FEWEST_PIXELS)
@@ -91,7 +92,7 @@ _ranges: WeakKeyDictionary[Renderer, _Ranges] = WeakKeyDictionary()
 
 
 def worth_drawing(renderer: Renderer, camera: Camera) -> Tensor | None:
-    """[N], or None for all."""
+    """Returns a mask [N] of the Gaussians to draw, or None for all."""
     scene = renderer.scene
     if not renderer.local:
         return None

@@ -52,11 +52,11 @@ class CropPanel:
         return f"{self._selection()[1]:,} of {total}" if self._on.value else total
 
     def kept(self) -> Tensor | None:
-        """[N], or None for all."""
+        """Returns a mask [N] of the Gaussians to draw, or None for all."""
         return self._selection()[0] if self._on.value and self._source.renderer.local else None
 
     def _selection(self) -> tuple[Tensor, int]:
-        """Whether each Gaussian is kept, and how many are."""
+        """Returns whether each Gaussian is kept, and how many are."""
         renderer = self._source.renderer
         if self._kept is None or self._kept[0]() is not renderer:
             means = renderer.scene.means

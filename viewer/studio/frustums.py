@@ -19,7 +19,7 @@ Color = tuple[int, int, int]
 
 
 def frustum_edges(cameras: Sequence[Camera], radius: float) -> np.ndarray:
-    """[cameras, edges, 2, 3], in the scene."""
+    """Returns the wireframes [cameras, edges, 2, 3], in the scene's coordinates."""
     pyramids, depth = [], DEEPEST * radius * min(1, CROWD / len(cameras)) ** 0.5
     for camera in cameras:
         rays = camera.rays(_OUTLINE * (camera.width, camera.height))
@@ -31,7 +31,8 @@ def frustum_edges(cameras: Sequence[Camera], radius: float) -> np.ndarray:
 def add_lines(
     page: Page, name: str, edges: np.ndarray, colors: Color | np.ndarray
 ) -> viser.LineSegmentsHandle:
-    """`edges` are [..., 2, 3], in the scene. Lines of the same name are replaced."""
+    """Draws `edges` [..., 2, 3], which are in the scene's coordinates. Lines of the same name are
+    replaced."""
     points = page.world.points(edges).reshape(-1, 2, 3).astype(np.float32)
     linear = (255 * (np.asarray(colors) / 255) ** 2.2).astype(np.uint8)  # as viser's lines take it
     return page.scene.add_line_segments(
@@ -40,7 +41,7 @@ def add_lines(
 
 
 def clicked_frustum(edges: np.ndarray, viewer: Camera, x: float, y: float) -> int | None:
-    """Of those near that share of the picture, the one whose middle is nearest."""
+    """Returns the frustum that a click hits. `x` and `y` are shares of the picture's sides."""
     pixels, depths = viewer.project(edges.reshape(len(edges), -1, 3))
     offsets = pixels - (x * viewer.width, y * viewer.height)
     reach = REACH * viewer.height

@@ -29,7 +29,7 @@ from .studio import Studio
 
 MAX_POINTS = 400
 
-# Of the training time, for all that the pages ask for. Their messages take some more besides.
+# The share of the training time that the pages' requests may take, not counting their messages.
 MOVING_SHARE = 0.07
 SAVED_UP_SECONDS = 1.5  # the most of that share that can be spent at once
 UNWATCHED_SHARE = 0.005  # keeps the PSNR plot going for a page that comes later
@@ -47,7 +47,8 @@ _LINEAR, _LOGARITHMIC = 1, 3  # uPlot's names for them
 
 
 class Curve:
-    """Thins out evenly as the steps go on, and always ends with the latest value."""
+    """A plot's points, in bounded memory. It thins out evenly as the steps go on, and always ends
+    with the latest value."""
 
     def __init__(self) -> None:
         self.latest: tuple[int, float] | None = None
@@ -64,7 +65,7 @@ class Curve:
             self._gap = (step - self._points[0][0]) // len(self._points) + 1
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """Steps and values."""
+        """Returns the steps and their values."""
         points = dict([*self._points, *([self.latest] if self.latest else [])])
         return np.array(list(points), np.float64), np.array(list(points.values()), np.float64)
 

@@ -30,7 +30,8 @@ class MeshPanel:
             page.on_change(control)
 
     def over(self, pixels: np.ndarray, camera: Camera, background: Vector) -> np.ndarray:
-        """`pixels` are the splats' picture from `camera`, of any size."""
+        """Draws the mesh over `pixels`, which are the splats' picture from `camera`, of any
+        size."""
         height, width = pixels.shape[:2]
         edge = round(width * _share(self._wipe.value))
         if not self._shown.value or not edge:
@@ -47,7 +48,7 @@ class MeshPanel:
         return (under + 0.5).clip(0, 255).astype(np.uint8)
 
     def _colors(self, fragments: Fragments, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-        """[H, W, 3], and the pixels where they count."""
+        """Returns the mesh's colours [H, W, 3], and a mask of the pixels that they cover."""
         faces, look = fragments.faces, self._look.value
         if look == COLOUR:
             return self._renderer.colors(fragments), faces >= 0

@@ -1,4 +1,5 @@
-"""What a page may say. Anything else, such as a request for viser's share tunnel, is dropped."""
+"""The messages that a page may send. Anything else, such as a request for viser's share tunnel, is
+dropped."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +56,7 @@ def _flag(value: Any) -> bool:
 
 
 def _new_value(updates: Any) -> bool:
-    """viser would set any attribute that a page names."""
+    """Allows only a control's value to change. viser would set any attribute that a page names."""
     if type(updates) is not dict or list(updates) != ["value"]:
         return False
     return any(check(updates["value"]) for check in (_flag, _text, _vector, _number(-1e30, 1e30)))

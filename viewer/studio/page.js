@@ -1,4 +1,4 @@
-// What viser's page lacks: receipts for frames, clicks on the picture, and keys. See messages.py.
+// Adds what viser's page lacks: frame acknowledgements, clicks and keys. See messages.py.
 (() => {
   const CLICK_SLACK = 4; // pixels that a pointer may slip without it being a drag
   const PATIENCE = 120; // screen refreshes, in case a frame cannot be decoded
@@ -23,7 +23,7 @@
       );
     },
 
-    // A hidden tab has no screen refreshes, so it sends no receipts and is drawn nothing.
+    // A hidden tab has no screen refreshes, so it acknowledges nothing and is sent no frames.
     expect(number) {
       const picture = viewer().backgroundMaterial.uniforms.colorMap;
       const before = picture.value;

@@ -32,6 +32,9 @@ Action = Callable[[], object]
 
 
 class WorldTransform:
+    """Maps the scene to viser's world, where the subject is at zero, upright along +z, and always
+    of one size. viser's speeds, clipping planes and handles are fixed, so they suit any scene."""
+
     def __init__(self, framing: Framing) -> None:
         _, down, forward = look_at(np.zeros(3), framing.up, -framing.home.rotation[2]).rotation
         self._rotation = np.array([np.cross(down, forward), down, forward])  # scene to world
@@ -48,7 +51,7 @@ class WorldTransform:
         return np.asarray(in_world) @ self._rotation / self.scale + self._centre
 
     def scene_pose(self, wxyz: ArrayLike, position: ArrayLike) -> np.ndarray:
-        """[4, 4], from the scene to the frame of something that stands on the stage."""
+        """Returns the matrix [4, 4] from the scene to the frame of an object in viser's world."""
         to_world = Rotation.from_quat(np.roll(np.asarray(wxyz), -1)).as_matrix()
         pose = np.eye(4)
         pose[:3, :3] = to_world.T @ self._rotation
@@ -58,7 +61,7 @@ class WorldTransform:
 
 @dataclass(frozen=True)
 class Viewpoint:
-    """As the page reports it, on the stage."""
+    """A camera as the page reports it, in viser's world coordinates."""
 
     wxyz: tuple[float, ...]
     position: tuple[float, ...]
@@ -73,7 +76,8 @@ class Viewpoint:
 
 
 class Page:
-    """Made in viser's event loop. What arrives later is only noted, and `wake` is called."""
+    """A connection to one page. viser's event loop creates it. Later events are only queued, and
+    call `wake`, so that the drawing thread handles them."""
 
     def __init__(self, client: viser.ClientHandle, framing: Framing, wake: Action) -> None:
         self.gui, self.scene = client.gui, client.scene
@@ -95,7 +99,8 @@ class Page:
 
     @property
     def ready(self) -> bool:
-        """Whether it keeps up. Nothing is drawn or done for a page that does not."""
+        """Whether the page keeps up with its frames. Nothing is drawn or done for a page that does
+        not."""
         return self._sent - self._shown < FRAMES_IN_FLIGHT
 
     @property
@@ -104,7 +109,7 @@ class Page:
 
     @property
     def camera(self) -> Camera:
-        """In the scene's coordinates, at the size of the canvas."""
+        """The page's camera in the scene's coordinates, at the size of the canvas."""
         view = self._viewpoint
         shrink = max(1, math.sqrt(view.width * view.height / MAX_PIXELS))
         width, height = (max(1, round(side / shrink)) for side in (view.width, view.height))
@@ -129,7 +134,7 @@ class Page:
         )
 
     def fly_to(self, camera: Camera, pivot: np.ndarray | None = None) -> None:
-        """The page's camera stays level, so any roll is lost."""
+        """Moves the page's camera. It stays level, so any roll is lost."""
         pivot = pivot_of(camera, self.framing) if pivot is None else pivot
         self._send(
             _messages.SetCameraUpDirectionMessage(_triple(self.world.directions(self.framing.up))),
@@ -158,7 +163,7 @@ class Page:
         control.on_update(lambda event: event.client and self._ask(action, again=False))
 
     def on_keys(self, actions: Mapping[str, Action]) -> None:
-        """By the key's character, in lower case. Not while the user types."""
+        """Binds actions to keys, by their characters in lower case. Typing in a field runs none."""
 
         def pressed(_: int, message: Pressed) -> None:
             if action := actions.get(message.key):
@@ -168,7 +173,7 @@ class Page:
         self._send(_messages.RunJavascriptMessage(f"tilesplat.keys = {json.dumps(list(actions))}"))
 
     def changed(self) -> None:
-        """Says that its picture is out of date."""
+        """Marks the page's picture as out of date."""
         self.changed_at = max(time.monotonic(), math.nextafter(self.changed_at, math.inf))
         self._wake()
 
@@ -222,14 +227,14 @@ class Caption:
 
 
 def pivot_of(camera: Camera, framing: Framing) -> np.ndarray:
-    """The point straight ahead that is as far as the subject."""
+    """Returns the point straight ahead that is as far as the subject."""
     ahead = camera.rotation[2]
     distance = max(float((framing.centre - camera.position) @ ahead), framing.radius / 4)
     return camera.position + distance * ahead
 
 
 def plain(text: str) -> str:
-    """File names need not be Unicode, and messages must be."""
+    """Returns valid Unicode, which a message must be and a file's name need not be."""
     return text.encode(errors="replace").decode()
 
 

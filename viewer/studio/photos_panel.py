@@ -51,7 +51,7 @@ class PhotosPanel:
         page.click_listeners.append(self._go_to_clicked)
 
     def visited(self, camera: Camera) -> int | None:
-        """The photo that `camera`, the page's, stands at."""
+        """Returns the index of the photo at whose pose the page's camera stands, if any."""
         if self._chosen is None:
             return None
         own = self._source.cameras[self._chosen].camera
@@ -65,7 +65,7 @@ class PhotosPanel:
         return self._chosen if there else None
 
     def inset(self, index: int, width: int, height: int) -> Camera:
-        """The photo's camera, as large as fits."""
+        """Returns the photo's camera, at the largest size that fits the page."""
         camera = self._source.cameras[index].camera
         scale = min(width / camera.width, height / camera.height)
         return camera.resized(*(max(1, round(s * scale)) for s in (camera.width, camera.height)))
@@ -73,7 +73,8 @@ class PhotosPanel:
     def compared(
         self, index: int, drawn: np.ndarray, background: Vector, width: int, height: int
     ) -> np.ndarray:
-        """The inset's picture, with the photo over its right part, in the middle of the page."""
+        """Returns the inset's picture, with the photo over its right part, in the middle of the
+        page."""
         named, (rows, columns) = self._source.cameras[index], drawn.shape[:2]
         title = f"{named.name}, held out" if named.held_out else named.name
         loaded = self._photo(index, background)
@@ -99,7 +100,7 @@ class PhotosPanel:
         return frustum_edges(cameras, self._source.framing.radius)
 
     def _load_photo(self, index: int, background: Vector) -> Image.Image | str:
-        """Or why there is none."""
+        """Returns the photo, or the reason why it cannot be shown."""
         try:
             return Image.fromarray(to_bytes(photo_over(self._source.photo(index), background)))
         except UnreadableImageError as error:

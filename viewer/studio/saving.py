@@ -29,7 +29,8 @@ def write_new(beside: Path, ending: str, write: Writer) -> Path:
 
 
 def save(page: Page, beside: Path, ending: str, write: Writer) -> Path | None:
-    """Where the folder takes no more files, the page downloads it, and the result is None."""
+    """Writes a new file, and returns its path. If the folder cannot take it, the page downloads it
+    instead, and the result is None."""
     try:
         path = write_new(beside, ending, write)
     except OSError as error:
@@ -43,7 +44,7 @@ def save(page: Page, beside: Path, ending: str, write: Writer) -> Path | None:
 
 
 def _claim(path: Path) -> bool:
-    """Against other processes too."""
+    """Creates an empty file, unless one exists. It is safe against other processes."""
     try:
         path.touch(exist_ok=False)
     except FileExistsError:

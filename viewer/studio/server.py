@@ -1,4 +1,4 @@
-"""viser's server, behind our access.
+"""viser's server, behind the access rules.
 
 viser opens its own socket, checks nothing, and has no hook for either. So while it starts, the one
 call that it makes to `websockets` is taken over. This is why its version is pinned.
@@ -86,7 +86,7 @@ class GuardedServer:
         return serve(handler, **options | ours)
 
     def _respond(self, connection: ServerConnection, request: Request) -> Response | None:
-        """None lets the request go on, to become a websocket."""
+        """Returns the response to a request, or None to let it become a websocket."""
         try:
             path = self._access.admit(request.path, request.headers.raw_items())
         except RefusalError as refusal:

@@ -72,7 +72,7 @@ class Session:
         self._sharp = False
 
     def work(self) -> None:
-        """Whatever is due, with at most one frame."""
+        """Does whatever is due, and draws at most one frame."""
         changed_at = self.page.changed_at  # first: what changes from here on gets another frame
         for action in self.page.take_actions():
             self._surviving(action)
@@ -135,7 +135,8 @@ class Session:
 
     @contextmanager
     def _renderer(self, chosen: Tensor | None = None) -> Iterator[Renderer]:
-        """The source's, which all pages share, showing what is both chosen and in the crop."""
+        """Yields the source's renderer, which all pages share, set to show what is both chosen and
+        in the crop."""
         renderer, kept = self._source.renderer, self._crop.kept()
         if kept is not None:
             chosen = kept if chosen is None else chosen & kept
@@ -156,7 +157,8 @@ class Session:
                 self._view.focus(renderer, click.x, click.y)
 
     def _surviving(self, work: Callable[[], object]) -> None:
-        """Nothing that one page asks for may end the studio, or the run that it shows."""
+        """Runs a page's request, and reports any failure to that page. Nothing that one page asks
+        for may end the studio, or the run that it shows."""
         try:
             work()
         except (InputError, OSError) as error:

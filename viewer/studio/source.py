@@ -25,14 +25,14 @@ class Panel(Protocol):
 
     @property
     def due_at(self) -> float:
-        """By time.monotonic. Infinite while there is nothing."""
+        """When `update` is next due, by time.monotonic. It is infinite while nothing is."""
         ...
 
     def update(self) -> None: ...
 
 
 class Source(Protocol):
-    """One whose `renderer` changes calls `Studio.refresh`."""
+    """A scene, a video or a run. After its `renderer` changes, it must call `Studio.refresh`."""
 
     title: str
     file: Path  # new files go beside it, and are named after it
@@ -47,7 +47,8 @@ class Source(Protocol):
         ...
 
     def photo(self, index: int) -> np.ndarray:
-        """A camera's photo, like a view's pixels but of any size, or UnreadableImageError."""
+        """Returns a camera's photo, like a view's pixels but of any size. It may raise
+        UnreadableImageError."""
         ...
 
     def panels(self, page: "Page") -> Sequence[Panel]:

@@ -75,7 +75,7 @@ class Studio:
             self.serve(deadline - time.monotonic())
 
     def refresh(self) -> None:
-        """Says that the source has changed."""
+        """Marks every page's picture as out of date, after the source has changed."""
         for session in self._sessions:
             session.refresh()
 
@@ -92,7 +92,7 @@ class Studio:
 
 
 def _configure(server: viser.ViserServer, source: Source) -> None:
-    """What all pages have in common."""
+    """Sets up what all pages have in common."""
     server.gui.configure_theme(
         dark_mode=True, show_logo=False, show_share_button=False, brand_color=BRAND_COLOR
     )

@@ -56,13 +56,13 @@ class PlayingVideo(FixedScene):
         self.playing = False
 
     def seek(self, number: int) -> None:
-        """Pauses there. A lost frame gives way to the nearest that is intact."""
+        """Pauses at that frame, or at the nearest intact one if it is lost."""
         self.pause()
         number = min(max(number, 0), len(self.clip) - 1)
         self.number, self.renderer = self.clip.nearest(number, number < self.number)
 
     def advance(self) -> None:
-        """To the frame that is due."""
+        """Advances to the frame that is due."""
         if (now := self.clock()) < self.due_at:
             return
         fps, length = self.clip.frames.fps, len(self.clip)
@@ -137,7 +137,7 @@ class VideoPanel:
         self._video.looping = looping
 
     async def _note_scrub(self, event: viser.GuiEvent) -> None:
-        """At once, since playing moves the slider too."""
+        """Records the slider's value at once, since playback moves the slider too."""
         if event.client:
             self._scrubbed = int(self._slider.value)
 

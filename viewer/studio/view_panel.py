@@ -63,7 +63,7 @@ class ViewPanel:
         return self._mode.value == HEAT
 
     def picture(self, renderer: Renderer, camera: Camera, width: int, height: int) -> np.ndarray:
-        """`camera`'s view in about that many pixels."""
+        """Returns the camera's view in about that many pixels."""
         mode, scale = self._mode.value, ""
         if mode == HEAT:  # its tiles are those of the full size
             counts = pictures.tile_counts(renderer, camera)

@@ -1,4 +1,4 @@
-// Joins the parts: the address, the player, the overlay and the visitor's hands.
+// Joins the parts: the address, the player, the overlay and the input devices.
 import { frameAt, hashOf, sceneAt, viewIn } from "./address.js";
 import { listenToDrops } from "./input/drops.js";
 import { listenToKeys } from "./input/keys.js";
@@ -22,7 +22,7 @@ let current;
 const openings = { asked: 0, shown: 0 };
 
 /**
- * The scene before stays until this one's header proves good.
+ * Opens a file. The earlier scene stays until this one's header proves good.
  * @param {import("./tsplat/byte_stream.js").Source} source
  * @param {string} name
  * @param {string} title

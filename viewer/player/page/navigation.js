@@ -1,8 +1,8 @@
-// Turns what the visitor does into a view that glides there.
+// Turns the visitor's input into a smoothly damped camera motion.
 import { along, scaled } from "./vector.js";
 import { downOf, targetOf, turn } from "./view.js";
 
-const GLIDE_SECONDS = 0.06; // for all but 1/e of a motion
+const GLIDE_SECONDS = 0.06; // the damping's time constant
 const UNSEEN = 2e-4; // a motion this small is finished at once
 const ZOOM_RANGE = 1000; // times nearer or farther than the subject's radius
 

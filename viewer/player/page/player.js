@@ -29,7 +29,7 @@ export class Player {
   /** @type {Navigation | undefined} */
   #navigation;
   /** @type {ReturnType<Scene["showOn"]> | undefined} Absent while the context is lost. */
-  #showing;
+  #presenter;
   /** @type {{view: View, camera: import("./view.js").Camera} | undefined} */
   #framed;
   /** @type {Motion | null} */
@@ -51,7 +51,7 @@ export class Player {
     this.#gl = contextOf(canvas);
     this.#maxSide = this.#gl.getParameter(this.#gl.MAX_TEXTURE_SIZE) ?? 2048;
     canvas.addEventListener("webglcontextlost", (event) => {
-      event.preventDefault(); // asks for it back
+      event.preventDefault(); // lets the browser restore the context
       this.#stop();
       listener.context(true);
     });
@@ -83,7 +83,7 @@ export class Player {
   jump(view) {
     this.#navigation?.jump(view);
     this.#moved = false;
-    this.#showing?.cut();
+    this.#presenter?.cut();
     this.#wake();
   }
 
@@ -106,9 +106,9 @@ export class Player {
    */
   async centreOn(right, down) {
     const [navigation, view] = [this.#navigation, this.view];
-    if (!view || !this.#showing) return;
+    if (!view || !this.#presenter) return;
     const ray = along(along(view.forward, view.right, right), downOf(view), down);
-    const distance = await this.#scene?.pick(view.eye, unit(ray), this.#showing.shown);
+    const distance = await this.#scene?.pick(view.eye, unit(ray), this.#presenter.shown);
     if (!distance) return;
     navigation?.centreOn(right, down, distance / length(ray));
     this.#wake();
@@ -119,7 +119,7 @@ export class Player {
     const { progress, fail } = this.#listener;
     progress(0);
     try {
-      this.#showing = this.#scene.showOn(this.#gl, { progress, fail, wake: () => this.#wake() });
+      this.#presenter = this.#scene.showOn(this.#gl, { progress, fail, wake: () => this.#wake() });
     } catch (error) {
       if (this.#gl.isContextLost()) return;
       this.#scene.close(); // stops the download
@@ -130,8 +130,8 @@ export class Player {
   }
 
   #stop() {
-    this.#showing?.close();
-    this.#showing = undefined;
+    this.#presenter?.close();
+    this.#presenter = undefined;
     this.#canvas.dataset.gaussians = "0";
   }
 
@@ -157,8 +157,8 @@ export class Player {
    * @returns {boolean} whether there is more to do
    */
   #advance(seconds) {
-    const [navigation, showing, scene] = [this.#navigation, this.#showing, this.#scene];
-    if (!navigation || !showing || !scene) return false;
+    const [navigation, presenter, scene] = [this.#navigation, this.#presenter, this.#scene];
+    if (!navigation || !presenter || !scene) return false;
     if (this.#speed) navigation.push(this.#speed, seconds);
     this.#moved ||= navigation.moving;
     navigation.advance(seconds, this.flying);
@@ -167,13 +167,13 @@ export class Player {
       this.#moved = false;
       this.#listener.rest(navigation.view);
     }
-    const busy = showing.step(this.#cameraOf(navigation.view, scene.header.notes.nearPlane));
-    this.#report(showing.shown, scene.count);
+    const busy = presenter.step(this.#cameraOf(navigation.view, scene.header.notes.nearPlane));
+    this.#report(presenter.shown, scene.count);
     return busy || moving;
   }
 
   /**
-   * For pages that embed this one, and for timing it.
+   * Reports progress to pages that embed this one, and to benchmarks.
    * @param {number} shown
    * @param {number} count
    */
@@ -201,7 +201,7 @@ export class Player {
     return this.#framed.camera;
   }
 
-  /** A window that moves to another screen keeps its size. */
+  /** Follows the pixel ratio, which changes without a resize on a move to another screen. */
   #watchPixelRatio() {
     const changed = () => {
       this.#wake();

@@ -32,7 +32,7 @@ export function tooLarge() {
 }
 
 /**
- * What to tell the visitor about anything that was thrown.
+ * Returns what to tell the visitor about anything that was thrown.
  * @param {unknown} error
  */
 export function explain(error) {

@@ -52,7 +52,7 @@ export class Remote {
 }
 
 /**
- * The worker's side.
+ * Runs in the worker, and answers those calls.
  * @param {Functions} functions
  */
 export function serve(functions) {

@@ -1,6 +1,7 @@
 // The page's side of a scene's two workers: one reads the file, and one sorts.
+
+import { Presenter } from "./presenter.js";
 import { Remote } from "./remote.js";
-import { Showing } from "./showing.js";
 import { GROUP, groupsOf, total } from "./tsplat/groups.js";
 
 const AHEAD = 3; // chunks: the reader is never idle, and decoded ones never pile up
@@ -53,14 +54,14 @@ export class StreamedScene {
 
   /**
    * @param {WebGL2RenderingContext} gl
-   * @param {import("./showing.js").Listener} listener
+   * @param {import("./presenter.js").Listener} listener
    */
   showOn(gl, listener) {
-    return new Showing(gl, this, listener);
+    return new Presenter(gl, this, listener);
   }
 
   /**
-   * From the first, as they arrive. The sorter knows each by the time it is yielded.
+   * Yields the chunks in order, as they arrive. The sorter knows each by the time it is yielded.
    * @param {import("./tsplat/reader.js").Sampled} sampled
    */
   async *chunks(sampled) {
@@ -69,7 +70,7 @@ export class StreamedScene {
     for (let index = 0, next = 0, first = 0; index < entries.length; index++) {
       for (; next < Math.min(index + AHEAD, entries.length); next++) {
         const chunk = this.#reader.call("chunk", { index: next, sampled });
-        chunk.catch(() => {}); // only the first failure is news
+        chunk.catch(() => {}); // only the first failure is reported
         asked.push(chunk);
       }
       const chunk = await asked.splice(0, 1)[0];
@@ -81,7 +82,7 @@ export class StreamedScene {
   }
 
   /**
-   * The first `count` Gaussians, the farthest first. The result is good until the next call.
+   * Sorts the first `count` Gaussians from far to near. The result is valid until the next call.
    * @param {import("./sort/depth_sorter.js").Sight} sight
    * @param {number} count
    */
@@ -94,7 +95,7 @@ export class StreamedScene {
   }
 
   /**
-   * How far along a ray the first `count` Gaussians are met, if they are.
+   * Returns the distance at which a ray hits the first `count` Gaussians, if it does.
    * @param {Vector} eye
    * @param {Vector} ray
    * @param {number} count

@@ -73,7 +73,7 @@ export function downOf(view) {
 }
 
 /**
- * Turns the head. It stops short of looking straight up or down.
+ * Turns the camera in place. It stops short of looking straight up or down.
  * @param {View} view
  * @param {Vector} up
  * @param {number} yaw to the right, in radians
@@ -107,7 +107,7 @@ export function cameraOf(view, width, height, nearPlane) {
 }
 
 /**
- * Null when looking along `up`.
+ * Returns null when looking along `up`.
  * @param {Vector} forward
  * @param {Vector} up
  */

@@ -32,7 +32,7 @@ export class Atlas {
   }
 
   /**
-   * The x, y and layer of a tile's first texel.
+   * Returns the x, y and layer of a tile's first texel.
    * @param {number} tile
    */
   place(tile) {

@@ -14,7 +14,7 @@ uniform usampler2D order;
 uniform int orderBits, visible, rows, columns;
 uniform vec2 size;
 
-// The same at every corner. They are not flat, which some drivers emulate slowly.
+// These are equal at every corner. They are not declared flat, which some drivers emulate slowly.
 out vec2 centre;
 out vec4 toSigmas, tint;
 
@@ -50,7 +50,7 @@ in vec4 toSigmas, tint;
 out vec4 color;
 
 void main() {
-  // From the pixel itself: corners snap to a grid that is coarse beside a small Gaussian.
+  // Measured from the pixel: corners snap to a grid that is too coarse for a small Gaussian.
   vec2 offset = gl_FragCoord.xy - centre;
   vec2 sigmas = vec2(dot(offset, toSigmas.xy), dot(offset, toSigmas.zw));
   float alpha = min(0.999, tint.a * exp(-0.5 * dot(sigmas, sigmas)));
@@ -91,7 +91,7 @@ export class BlendPass {
   }
 
   /**
-   * Into the framebuffer that is bound, with the picture's top row first.
+   * Draws into the framebuffer that is bound, with the picture's top row first.
    * @param {import("../view.js").Camera} camera
    */
   run({ width, height }) {

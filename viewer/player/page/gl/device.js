@@ -56,7 +56,7 @@ export class Device {
   }
 
   /**
-   * Left bound to `target`, with no storage yet.
+   * Creates a texture and leaves it bound to `target`, with no storage yet.
    * @param {number} target
    */
   texture(target) {

@@ -14,7 +14,7 @@ out vec4 color;
 
 const int TAPS = 20;
 
-// Along a sunflower's spiral, which covers a disc evenly.
+// Samples lie along a golden-angle spiral, which covers a disc evenly.
 vec4 around(vec2 pixel, vec2 size, float radius) {
   vec4 sum = vec4(0);
   for (int tap = 0; tap < TAPS; tap++) {
@@ -29,7 +29,7 @@ void main() {
   vec2 pixel = vec2(gl_FragCoord.x, size.y - gl_FragCoord.y);
   vec4 blended = texelFetch(picture, ivec2(pixel), 0);
   if (missing > 0.0) {
-    // What is mostly covered all round is a hole. Beside an outline, it is not.
+    // A pixel is a hole if its surroundings are mostly covered, which they are not at an outline.
     vec4 nearby = around(pixel, size, hole);
     float inside = smoothstep(0.2, 0.75, nearby.a);
     blended += (1.0 - blended.a) * missing * inside * nearby / max(nearby.a, 1e-4);

@@ -36,11 +36,11 @@ layout(location = 1) out uvec2 tint;     // red and green; blue and opacity. Zer
 
 const float BLUR = 0.3;             // square pixels
 const float JACOBIAN_REACH = 0.65;  // of the picture's size, from its centre
-const float BRIGHTEST = 6e4;        // that a half float holds
+const float BRIGHTEST = 6e4;        // about the most that a half float holds
 
 ${SIGMAS_GLSL}
 
-// By the inverse of the rotation whose quaternion is (1, turn).
+// Rotates by the inverse of the rotation whose quaternion is (1, turn).
 vec3 unturned(vec3 v, vec3 turn) {
   return v + 2.0 / (1.0 + dot(turn, turn)) * cross(turn, cross(turn, v) - v);
 }

@@ -17,7 +17,7 @@ export class Renderer {
   #frames = [];
   /** How many Gaussians the order was made from. */
   count = 0;
-  /** The same, for the last frame that the GPU has finished. */
+  /** How many Gaussians were in the last frame that the GPU has finished. */
   finishedCount = 0;
 
   /**
@@ -59,7 +59,7 @@ export class Renderer {
    */
   draw(camera, missing = 0) {
     const { gl } = this.device;
-    // Only now, because a new size clears the canvas.
+    // The canvas is resized only now, because a new size clears the canvas.
     if (gl.canvas.width !== camera.width) gl.canvas.width = camera.width;
     if (gl.canvas.height !== camera.height) gl.canvas.height = camera.height;
     if (camera !== this.#projectedFor) this.#projection.run(camera, this.count, missing);

@@ -38,7 +38,7 @@ export class Table {
     const width = 2 ** this.widthBits;
     const end = first + words.byteLength / bytes;
     gl.bindTexture(this.target, this.texture);
-    // The rest of a row, then whole rows, then the start of one.
+    // Uploads the rest of a row, then whole rows, then the start of one.
     for (let at = first; at < end; ) {
       const x = at % width;
       const across = Math.min(width - x, end - at);

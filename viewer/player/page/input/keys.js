@@ -50,7 +50,7 @@ export function listenToKeys(player, commands) {
   };
 
   addEventListener("keydown", (event) => {
-    // The browser's own shortcuts, after which a key's release may never come.
+    // Leave the browser its own shortcuts, after which a key's release may never come.
     if (event.ctrlKey || event.metaKey || event.altKey) return release();
     const speed = SPEEDS[event.code] ?? SPEEDS[event.key];
     const command = commands[event.key.toLowerCase()];

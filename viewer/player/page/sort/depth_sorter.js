@@ -75,7 +75,7 @@ export function depthSorter(capacity) {
   }
 
   /**
-   * The least and greatest depths that there can be, as a float's bits.
+   * Returns the least and greatest possible depths, as a float's bits.
    * @param {Sight} sight
    */
   function depthRange({ forward, nearPlane }) {
@@ -109,7 +109,7 @@ export function depthSorter(capacity) {
     },
 
     /**
-     * Of equal depths the later comes first, so that the earlier is drawn over it.
+     * Among equal depths the later Gaussian comes first, so that the earlier is drawn over it.
      * @param {Sight} sight
      * @param {number} count how many of the Gaussians to take
      * @param {Uint32Array} order receives their indices, less those behind the camera

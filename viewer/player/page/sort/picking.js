@@ -4,7 +4,7 @@ const CONE = 0.012; // radians: about a fingertip
 const SURFACE = 0.2; // the share of the centres in the cone that may float before the surface
 
 /**
- * How far along a ray the scene is, or null if the ray misses it.
+ * Returns how far along a ray the scene is, or null if the ray misses it.
  * @param {Float32Array} positions
  * @param {import("../vector.js").Vector} eye
  * @param {import("../vector.js").Vector} ray of length 1

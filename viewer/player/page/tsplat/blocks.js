@@ -44,7 +44,7 @@ class Block {
   }
 
   /**
-   * Widened to eight bits by repeating its top bits.
+   * Widens a value to eight bits by repeating its top bits.
    * @param {number} start
    * @param {number} width
    */

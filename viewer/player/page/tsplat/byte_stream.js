@@ -34,7 +34,7 @@ export class ByteStream {
   }
 
   /**
-   * Fewer than `count` only at the end. Nothing is allocated for bytes that never come.
+   * Reads `count` bytes, or fewer at the end. Nothing is allocated for bytes that never come.
    * @param {number} count
    */
   async take(count) {

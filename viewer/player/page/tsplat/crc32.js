@@ -5,7 +5,7 @@ const TABLE = Int32Array.from({ length: 256 }, (_, byte) => {
 });
 
 /**
- * As zlib's.
+ * Returns the CRC-32 that zlib computes.
  * @param {Uint8Array} bytes
  * @param {number} [before] the checksum of what came before them
  */

@@ -1,4 +1,4 @@
-// What a file says of how to show it.
+// A file's metadata: its first view, its up, and how to draw it.
 import { damaged } from "../problem.js";
 import { cross, length, unit } from "../vector.js";
 

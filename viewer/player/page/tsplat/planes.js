@@ -2,7 +2,7 @@
 
 const SLICE = 16384; // a browser inflates all that it is given at once, up to a thousandfold
 
-/** Its text completes "chunk 3 ...". */
+/** A damaged chunk. The message continues the words "chunk 3". */
 export class BadChunk extends Error {}
 
 export class Planes {

@@ -35,7 +35,7 @@ export class Reader {
     this.ended = before.then(async () => {
       if ((await stream.take(1)).length) throw damaged("it goes on after its last chunk");
     });
-    this.ended.catch(() => {}); // whoever asks for the missing part hears of it
+    this.ended.catch(() => {}); // a request for the missing part gets the error
   }
 
   /** @param {import("./byte_stream.js").Source} source */

@@ -104,7 +104,7 @@ export class Frames {
 }
 
 /**
- * x, y and z of each Gaussian.
+ * Returns x, y and z of each Gaussian.
  * @param {Frame} frame
  */
 export function positionsOf({ count, patches }) {

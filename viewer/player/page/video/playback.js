@@ -34,7 +34,7 @@ export class Playback {
   #looping = true;
   /** @type {Lost[]} As far as is known. */
   lost = [];
-  /** Hears of any change, and that a frame may be due. */
+  /** Is called on any change, and whenever a frame may be due. */
   changed = () => {};
   /** @type {(error: unknown) => void} */
   fail = () => {};
@@ -98,7 +98,7 @@ export class Playback {
   }
 
   /**
-   * A lost frame gives way to the nearest that is intact.
+   * Goes to that frame, or to the nearest intact one if it is lost.
    * @param {number} number
    */
   seek(number) {
@@ -107,7 +107,7 @@ export class Playback {
     else this.#restart(number, number < this.number);
   }
 
-  /** The GPU has lost what it held. */
+  /** Call it when the GPU has lost its context. */
   again() {
     this.#afresh = true;
     this.#restart(this.number, false);
@@ -231,7 +231,7 @@ export class Playback {
     const frame = await frames.take(afresh);
     const outrun = this.#sought !== sought;
     if ((outrun && !sought) || (this.#afresh && !frame.whole)) {
-      this.#afresh = true; // it is not wanted any more, or what it goes over is gone
+      this.#afresh = true; // it is no longer wanted, or the frame that it updates is gone
       return;
     }
     this.#queue.push({ tick: outrun ? -1 : tick, frame });

@@ -3,7 +3,7 @@ import { Remote } from "../remote.js";
 import { Controls } from "./controls.js";
 import { Frames } from "./frames.js";
 import { Playback } from "./playback.js";
-import { VideoShowing } from "./showing.js";
+import { VideoPresenter } from "./presenter.js";
 
 /** @typedef {import("../vector.js").Vector} Vector */
 
@@ -49,7 +49,7 @@ export class Video {
 
   /**
    * @param {WebGL2RenderingContext} gl
-   * @param {import("../showing.js").Listener} listener
+   * @param {import("../presenter.js").Listener} listener
    */
   showOn(gl, listener) {
     const { playback, header } = this;
@@ -68,11 +68,11 @@ export class Video {
       const calm = matchMedia("(prefers-reduced-motion: reduce)").matches;
       if (this.#start === undefined && !calm) playback.play();
     }
-    return new VideoShowing(gl, this, listener);
+    return new VideoPresenter(gl, this, listener);
   }
 
   /**
-   * The farthest first. The result is good until the next call.
+   * Sorts from far to near. The result is valid until the next call.
    * @param {import("../sort/depth_sorter.js").Sight} sight
    * @param {Float32Array} [positions] of a new frame
    */
@@ -89,7 +89,7 @@ export class Video {
   }
 
   /**
-   * How far along a ray the Gaussians are met, if they are.
+   * Returns the distance at which a ray hits the Gaussians, if it does.
    * @param {Vector} eye
    * @param {Vector} ray
    */

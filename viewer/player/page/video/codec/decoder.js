@@ -81,7 +81,7 @@ export class Decoder {
   }
 
   /**
-   * Of the frame last read.
+   * Returns the Gaussians that changed, as of the frame last read.
    * @param {boolean} whole with what has not changed, too
    * @returns {Patch}
    */

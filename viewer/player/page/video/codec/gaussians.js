@@ -51,7 +51,7 @@ export function writeTriples(out, step) {
 }
 
 /**
- * As each row's fourth float.
+ * Writes the values as each row's fourth float.
  * @type {(out: Float32Array, step: number) => void}
  */
 export function writeLogits(out, step) {

@@ -25,7 +25,7 @@ export function channelsOf(degree) {
 }
 
 /**
- * The chunks that fall to one of several decoders.
+ * Returns the chunks that one of several decoders is responsible for.
  * @param {number} count of Gaussians
  * @param {number} part
  * @param {number} parts
@@ -36,7 +36,7 @@ export function chunksOf(count, part, parts) {
 }
 
 /**
- * The index of the highest set bit, and -1 of 0.
+ * Returns the index of the highest set bit, or -1 for 0.
  * @param {number} bits
  */
 export function top(bits) {

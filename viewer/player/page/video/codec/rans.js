@@ -94,7 +94,7 @@ export class Block {
 }
 
 /**
- * A channel's block, into `residuals`. Most of the decoder's time goes here, so `Block.number` is
+ * Decodes a channel's block into `residuals`. Most of the time goes here, so `Block.number` is
  * written out, with its state in registers.
  * @param {Uint16Array} words
  * @param {number} start

@@ -56,7 +56,7 @@ function stepOf(square) {
 }
 
 /**
- * Three channels at once, into `values`.
+ * Inverts the transform of three channels at once, into `values`.
  * @param {Int32Array} tree
  * @param {number} rows
  * @param {Int32Array} coefficients

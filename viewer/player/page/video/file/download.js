@@ -1,4 +1,4 @@
-// Any bytes of a file on a host. Where the host serves ranges, a window of the file is kept, and
+// Random access to a remote file. Where the host serves ranges, a window of the file is kept, and
 // fetched ahead of the reading. Where it does not, one download goes to the end, and all is kept.
 import { Problem, refused } from "../../problem.js";
 
@@ -36,7 +36,7 @@ export class Download {
   }
 
   /**
-   * Fewer than `count` only at the end. One call at a time.
+   * Reads `count` bytes, or fewer at the end. One call at a time.
    * @param {number} offset
    * @param {number} count
    * @param {number} deadline by performance.now()

@@ -48,7 +48,7 @@ export class Records {
   }
 
   /**
-   * The first at `offset` or after it.
+   * Finds the first record at `offset` or after it.
    * @param {number} offset
    */
   async from(offset) {
@@ -73,7 +73,7 @@ export class Records {
   }
 
   /**
-   * Nothing if it is cut short or damaged.
+   * Reads the payload, or returns nothing if it is cut short or damaged.
    * @param {Head} head
    */
   async payload({ offset, size, checksum }) {

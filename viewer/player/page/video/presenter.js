@@ -11,7 +11,7 @@ const HEADROOM = 1.25; // once the count has grown, it is likely to grow again
  * @typedef {import("./frames.js").Frame} Frame
  */
 
-export class VideoShowing {
+export class VideoPresenter {
   #gl;
   #video;
   #listener;
@@ -34,7 +34,7 @@ export class VideoShowing {
   /**
    * @param {WebGL2RenderingContext} gl
    * @param {import("./video.js").Video} video
-   * @param {import("../showing.js").Listener} listener
+   * @param {import("../presenter.js").Listener} listener
    */
   constructor(gl, video, listener) {
     this.#gl = gl;
@@ -42,7 +42,7 @@ export class VideoShowing {
     this.#listener = listener;
   }
 
-  /** The camera has gone somewhere else altogether. */
+  /** Call it after a camera cut, which makes the current order useless. */
   cut() {
     this.#unusable = true;
     this.#sortedFor = undefined;
@@ -94,7 +94,7 @@ export class VideoShowing {
       if (frame) this.#upload(frames, frame);
       this.#renderer?.setOrder(order, this.#frame?.count ?? 0);
       this.#drawnFor = undefined;
-      if (this.#sortedFor) this.#unusable = false; // or else there was a cut meanwhile
+      if (this.#sortedFor) this.#unusable = false; // unless a camera cut came during the sort
     } catch (error) {
       if (this.#closed || this.#gl.isContextLost()) return;
       this.#broken = true;

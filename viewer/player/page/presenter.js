@@ -17,7 +17,7 @@ const LONGEST_REST = 4000; // milliseconds: one that spans a spell in a hidden t
  * @property {(error: unknown) => void} fail
  */
 
-export class Showing {
+export class Presenter {
   #scene;
   #listener;
   #renderer;
@@ -50,7 +50,7 @@ export class Showing {
     this.#feed();
   }
 
-  /** The camera has gone somewhere else altogether. */
+  /** Call it after a camera cut, which makes the current order useless. */
   cut() {
     this.#unusable = true;
     this.#sortedFor = undefined;
@@ -114,7 +114,7 @@ export class Showing {
       if (this.#closed) return;
       this.#renderer.setOrder(order, count);
       this.#drawnFor = undefined;
-      if (this.#sortedFor) this.#unusable = false; // or else there was a cut meanwhile
+      if (this.#sortedFor) this.#unusable = false; // unless a camera cut came during the sort
     } catch (error) {
       this.#broken = true;
       this.#listener.fail(error);

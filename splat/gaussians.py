@@ -73,6 +73,11 @@ class Gaussians:
     def pieces(self) -> Iterator["Gaussians"]:
         yield self
 
+    def to(self, device: torch.device | str) -> "Gaussians":
+        """Returns the scene with its tensors on that device."""
+        names = "means", "quats", "log_scales", "logit_opacities", "sh"
+        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+
     def select(self, chosen: Tensor) -> "Gaussians":
         """Returns the Gaussians of a mask [N], or of indices, as a new scene."""
         names = "means", "quats", "log_scales", "logit_opacities", "sh"

@@ -83,6 +83,9 @@ def test_the_card_draws_and_scores_as_the_cpu_does(scene, tiny, card, monkeypatc
     cpu, cuda = (render(scene, view.camera, backend=name) for name in ("cpu", "cuda"))
     for name in "color", "alpha", "depth":
         assert (getattr(cpu, name) - getattr(cuda, name).cpu()).abs().mean() < 1e-3
+    assert (
+        render(scene.to(card.torch_device), view.camera).color.device.type == card.torch_device.type
+    )
     cpu, cuda = (evaluate(scene, [view], backend=name) for name in ("cpu", "cuda"))
     assert (cuda.psnr, cuda.ssim) == pytest.approx((cpu.psnr, cpu.ssim), rel=1e-3)
 

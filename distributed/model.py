@@ -134,13 +134,11 @@ class ShardedModel:
 
     def _broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
         group = self._group
-        with group.lock:
-            group.select(self._number)
-            try:
-                return group.broadcast(message, local)
-            finally:  # a deferred Ctrl-C comes after the message has had its effect
-                if isinstance(message, messages.REPORTED):
-                    self._reports, self._partition = group.reports, group.worker.shard.partition
+        with group.working_on(self._number):
+            result = group.broadcast(message, local)
+            if isinstance(message, messages.REPORTED):
+                self._reports, self._partition = group.reports, group.worker.shard.partition
+        return result
 
     def _fetched(self, stride: int = 1) -> Iterator[Parameters]:
         for rank, report in enumerate(self._reports):
@@ -151,19 +149,19 @@ class ShardedModel:
                     yield Parameters.from_rows(rows)
 
     def _run_waiting(self, custom: CustomLosses | None = None) -> None:
-        if not (steps := self._waiting):
+        if not self._waiting:
             return
-        self._waiting = []
-        with self._group.lock:
-            self._group.select(self._number)  # for the photos
+        with self._group.working_on(self._number):
+            steps, self._waiting = self._waiting, []
             specs = [self._spec(step, custom is not None) for step in steps]
-        rounds = _in_rounds(specs)
-        order = [index for together in rounds for index in together]
-        self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
-        rows = self._broadcast(messages.Train([specs[index] for index in order]), custom).numpy()
-        if custom and custom.error:
-            raise custom.error
-        self._outcomes += [outcome_of(steps[i], row) for i, row in zip(order, rows, strict=True)]
+            rounds = _in_rounds(specs)
+            order = [index for together in rounds for index in together]
+            self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
+            rows = self._broadcast(messages.Train([specs[index] for index in order]), custom)
+            if custom and custom.error:
+                raise custom.error
+            for index, row in zip(order, rows.numpy(), strict=True):
+                self._outcomes.append(outcome_of(steps[index], row))
 
     def _spec(self, step: Step, custom_losses: bool) -> messages.StepSpec:
         """Sends the step's photo to the ranks that take part, and returns the rest of the step."""

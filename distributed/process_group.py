@@ -51,16 +51,19 @@ class ProcessGroup:
         self.size, self.reports = control.size, [worker.report()]
         self._others = list(range(1, self.size))
         self._failure: WorkerError | None = None
-        self.lock = threading.RLock()  # held from `select` until the scene's messages are sent
+        self._lock = threading.RLock()
         self.scene_numbers, self._selected = itertools.count(), 0
-        self.unused_scenes: list[int] = []  # the ranks free these at the next `select`
+        self.unused_scenes: list[int] = []  # the ranks free these before their next work
 
-    def select(self, scene: int) -> None:
-        """Makes the messages that follow apply to that scene."""
-        if scene != self._selected or self.unused_scenes:
-            unused = [self.unused_scenes.pop() for _ in range(len(self.unused_scenes))]
-            self._selected = scene
-            self.broadcast(messages.Select(scene, unused))
+    @contextmanager
+    def working_on(self, scene: int) -> Iterator[None]:
+        """Makes the block's messages apply to that scene. Other threads and Ctrl-C wait for it."""
+        with self._lock, _deferring_ctrl_c():
+            if scene != self._selected or self.unused_scenes:
+                unused = [self.unused_scenes.pop() for _ in range(len(self.unused_scenes))]
+                self._selected = scene
+                self.broadcast(messages.Select(scene, unused))
+            yield
 
     def broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
         """Has every rank handle a message, and returns rank 0's result. `local` is not sent."""
@@ -96,7 +99,7 @@ class ProcessGroup:
         """Guards work that all ranks do. If it fails half-way, they are out of step for good."""
         if self._failure:
             raise WorkerError(self._failure.cause, self._failure.remedy)
-        with _deferring_ctrl_c(), one_torch_thread():
+        with one_torch_thread():
             self._failure = WorkerError("the workers were interrupted in the middle of a task")
             timing = self._watchdog.timing(self.worker.comm, WORK_TIMEOUT)
             try:

@@ -1,5 +1,6 @@
 """All that one card can show: NCCL with a single rank, and several ranks over gloo."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -9,14 +10,13 @@ from tilesplat.distributed.model import ShardedModel
 from tilesplat.distributed.plan import Plan
 from tilesplat.distributed.process_group import start_group
 from tilesplat.splat import Settings, Trainer
-from tilesplat.splat.backends.parameters import FIRST_MOMENT, STATISTICS, Parameters
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
 
 from support import sharded_checks
 from support.cards import NEEDS_GPU
 from support.ranks import on_ranks
-from support.training import psnr, train
+from support.training import SURFACE, depth_and_alpha_loss, psnr, train
 
 pytestmark = NEEDS_GPU
 RANKS = pytest.mark.parametrize(("size", "transport"), [(1, "nccl"), (2, "gloo")])
@@ -28,7 +28,7 @@ def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
     with start_group(Plan(size, "cuda", transport=transport)) as group:
         assert group.worker.comm.is_nccl == (transport == "nccl")
         assert group.worker.backend.device.type == "cuda"
-        assert_same_step(ShardedModel(group))
+        assert_same_steps(group)
         source = SimpleNamespace(new_model=lambda: ShardedModel(group))
         trainer = Trainer(tiny, Settings(**settings), backend=source)
         for _ in trainer.steps():
@@ -39,18 +39,13 @@ def test_a_step_and_a_whole_run_end_as_one_device_s(size, transport, tiny):
     assert len(counts) == size and min(counts) > 0 and sum(counts) == len(alone.scene())
 
 
-def assert_same_step(scene):
-    expected, (step, *_) = random_params_and_steps(alpha=True, mask=True, corrected=True)
-    scene.fill(expected)
-    scene.start(step)
-    [outcome] = scene.outcomes(wait=True)
-    fused = run_step(get_backend("cuda", training=True), expected, step)
-    assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
-    found = Parameters.joined(list(scene.table().pieces()))
-    order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
-    for fields in FIRST_MOMENT, STATISTICS:
-        wanted = expected.state[fields]
-        assert (found.state[fields][order] - wanted).norm() < 2e-3 * wanted.norm()
+def assert_same_steps(group):
+    for surface, losses in (None, []), (SURFACE, [depth_and_alpha_loss]):
+        expected, (step, *_) = random_params_and_steps(alpha=True, mask=True, corrected=True)
+        step, model = replace(step, surface=surface), ShardedModel(group)
+        model.fill(expected)
+        fused = run_step(get_backend("cuda", training=True), expected, step, losses)
+        sharded_checks.assert_same_sharded_step(model, expected, step, fused, losses)
 
 
 def test_nccl_carries_rows_from_a_rank_to_itself():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -12,12 +13,28 @@ from tilesplat.distributed.pages import Pager
 from tilesplat.distributed.shard import Shard
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
-from tilesplat.splat.backends.parameters import MEAN, STATISTICS, Parameters
+from tilesplat.splat.backends.camera_stats import disagreement
+from tilesplat.splat.backends.parameters import FIRST_MOMENT, MEAN, STATISTICS, Parameters
 from tilesplat.splat.rendering.framing import frame_scene, look_at
 from tilesplat.splat.train.densify.edit import Edit, apply_edit, highest
 
 from support.cards import make_card
 from support.scene_files import TENSORS, cameras_around, cloud
+
+
+def assert_same_sharded_step(model, expected, step, fused, losses=()):
+    """`model` takes the step that left one device with the parameters `expected`, and the outcome
+    `fused`."""
+    model.start(step, losses)
+    [outcome] = model.outcomes(wait=True)
+    assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
+    assert outcome.custom_loss == pytest.approx(fused.custom_loss, rel=1e-4)
+    assert disagreement(outcome.camera_stats.sums, fused.camera_stats.sums) < 2e-3
+    found = Parameters.joined(list(model.table().pieces()))
+    order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
+    for fields in FIRST_MOMENT, STATISTICS:
+        wanted = expected.state[fields]
+        assert (found.state[fields][order] - wanted).norm() < 2e-3 * wanted.norm()
 
 
 def draw(params, cameras, backend, degree, **options):

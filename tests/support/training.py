@@ -28,6 +28,12 @@ SURFACE = SurfaceWeights(
 )
 
 
+def depth_and_alpha_loss(picture, view):
+    """A custom loss that reads every part of the picture."""
+    terms = 0.05 * picture.depth * picture.alpha, picture.alpha.square(), picture.color[..., 1]
+    return 0.2 * sum(terms).mean()
+
+
 def train(capture, start=None, backend=None, **settings):
     trainer = Trainer(capture, Settings(**settings), start, backend=backend or CpuBackend())
     for _ in trainer.steps():

@@ -10,7 +10,7 @@ import torch
 
 from tilesplat.codec import VideoReader, VideoWriter, read_scene, write_scene
 from tilesplat.raster import rasterization
-from tilesplat.splat import Settings, Trainer, load_capture
+from tilesplat.splat import Hyperparameters, Settings, Trainer, load_capture
 
 from support import rig
 
@@ -49,6 +49,9 @@ def use_the_library(capture, folder):
             pass
         results += tensors_of(scene := trainer.scene())
     results += tensors_of(Trainer(trainer.capture, settings, scene, backend="cpu").scene())
+    often = Settings(steps=9, hyperparameters=Hyperparameters(densify_every=3))
+    mcmc = Trainer(trainer.capture, often, strategy="mcmc", backend="cpu")
+    results += [tensor for _ in mcmc.steps() for tensor in tensors_of(mcmc.scene())]
     for suffix in FORMATS:
         write_scene(folder / f"a.{suffix}", scene)
         results += tensors_of(read_scene(folder / f"a.{suffix}"))

@@ -1,4 +1,4 @@
-"""What the files that runs are resumed from share: safetensors, with JSON in the metadata."""
+"""The container of checkpoints and of video run states: safetensors, with JSON in the metadata."""
 
 import json
 import sys
@@ -17,17 +17,19 @@ Measure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]  # a time, a length or a
 
 
 class RunFormat(NamedTuple):
+    """One kind of file that a run resumes from."""
+
     name: str
     version: int
     described: str  # completes "it is not ..."
-    remedy: str  # for damage
+    remedy: str  # for a damaged file
 
     def metadata(self, run: dict[str, Any]) -> dict[str, str]:
         return {"format": self.name, "version": str(self.version), "run": json.dumps(run)}
 
     @contextmanager
     def reading(self, path: Path, framework: str, shape: type[Run]) -> Iterator[tuple[Any, Run]]:
-        """The open file, and its checked JSON. A ValueError in the block refuses the file."""
+        """Yields the open file and its validated JSON. A ValueError in the block refuses it."""
         remedy = self.remedy
         try:
             with open_tensors(path, framework) as file:
@@ -39,7 +41,7 @@ class RunFormat(NamedTuple):
                     raise ValueError(
                         f"its format is version {version}, and {self.version} is the newest known"
                     )
-                # Python's own parser takes the NaN and the odd file names that its writer gives.
+                # Unlike msgspec, json reads back the NaN and the non-Unicode paths that it wrote.
                 yield file, msgspec.convert(json.loads(metadata["run"]), shape)
         except (OSError, SafetensorError, ValueError, KeyError, RecursionError) as error:
             raise self.refusal(path, error, remedy) from error
@@ -51,7 +53,7 @@ class RunFormat(NamedTuple):
 
 @contextmanager
 def open_tensors(path: Path, framework: str) -> Iterator[Any]:
-    """The library takes only names that are UTF-8, and on Linux a folder's need not be."""
+    """Opens a safetensors file at any path. The library itself takes only UTF-8 names."""
     with ExitStack() as stack:
         if sys.platform == "linux" and not str(path).isprintable():
             path = Path(f"/proc/self/fd/{stack.enter_context(path.open('rb')).fileno()}")

@@ -1,1 +1,1 @@
-"""The trainer."""
+"""Training a still scene. trainer.py has the loop, and docs/training.md describes the method."""

@@ -66,12 +66,13 @@ class Hyperparameters:
     opacity_decay: float = _number(0.004, 0, 1)
     opacity_decay_few_photos: float = _number(0.014, 0, 1)
 
-    # The MCMC strategy. The last three are amounts for 100 steps.
+    # The MCMC strategy, tuned on a phone video and an indoor capture. The last three are amounts
+    # for 100 steps.
     mcmc_min_opacity: float = _number(0.05, 0, 1)  # fainter Gaussians are relocated
-    mcmc_gradient_power: float = _number(1.0, 0, 4)  # at 0, targets are drawn by opacity alone
-    mcmc_noise: float = _number(1.0, 0, 100)  # in the Gaussian's own standard deviations
+    mcmc_gradient_power: float = _number(2.0, 0, 4)  # at 0, targets are drawn by opacity alone
+    mcmc_noise: float = _number(1.5, 0, 100)  # in the Gaussian's own standard deviations
     mcmc_opacity_reg: float = _number(0.02, 0, 1)
-    mcmc_scale_reg: float = _number(0.02, 0, 1)
+    mcmc_scale_reg: float = _number(0.01, 0, 1)
 
     # Training for surfaces; SurfaceWeights says what each term is. The loss fades in late, because
     # on coarse photos it fills crevices that the photos never win back.

@@ -19,12 +19,7 @@ from ..backends.losses.custom import checked_losses
 from ..backends.parameters import Parameters
 from ..backends.step import Loss, Step
 from ..backends.targets import target_of
-from ..datasets.capture import (
-    Capture,
-    View,
-    validate_capture,
-    views_digest,
-)
+from ..datasets.capture import Capture, View, validate_capture, views_digest
 from ..errors import argument
 from ..gaussians import Gaussians
 from ..io.memory import runs_out_of_memory
@@ -137,10 +132,8 @@ class Trainer:
 
     def scene(self) -> Gaussians:
         """Returns a copy of the current Gaussians, on the CPU, in the capture's coordinates."""
-        parameters = Parameters.joined(
-            [piece.to(_HOST) for piece in self._current_parameters().pieces()]
-        )
-        return replace(parameters.gaussians(), **self._details())
+        pieces = [piece.to(_HOST) for piece in self._current_parameters().pieces()]
+        return replace(Parameters.joined(pieces).gaussians(), **self._details())
 
     def scene_in_pieces(self) -> Pieces[Gaussians]:
         """Returns the scene without ever holding all of it. Read it before the next step."""

@@ -95,12 +95,12 @@ def write_results(
     scores = Scores.of(renderer, posed, sample, fit, metrics.get("psnr"), trainer.state.step)
     notes = _notes(trainer, provenance, scores, tested if held_out else trained)
     weak_poses = bool(provenance.poses and provenance.poses.weak)
-    verdict = verdict_on(scores, [note for note in notes if note.remedy], weak_poses)
-    metrics |= {"verdict": verdict.grade.value, "peak_memory_mb": peak_memory_mb()}
+    result = verdict_on(folder.path, metrics, scores, notes, weak_poses)
+    metrics |= {"verdict": result.verdict, "peak_memory_mb": peak_memory_mb()}
 
     def result_in(output: Path) -> RunResult:
-        command = _next_command(trainer, provenance, scores, verdict.grade, output)
-        return RunResult.of(output, metrics, verdict, command)
+        command = _next_command(trainer, provenance, scores, result.verdict, output)
+        return replace(result, path=output, next_command=tuple(command))
 
     page = report_page(trainer, provenance, result_in(Path()), folder.path, notes, trained, tested)
     folder.write_report(page)
@@ -171,14 +171,14 @@ def _notes(trainer: Trainer, provenance: Provenance, scores: Scores, shown: Gall
 
 
 def _next_command(
-    trainer: Trainer, provenance: Provenance, scores: Scores, grade: Grade, output: Path
+    trainer: Trainer, provenance: Provenance, scores: Scores, grade: str | None, output: Path
 ) -> list[object]:
     options = provenance.options
     if not (options.capture or options.demo):  # `write_run` leaves nothing to resume or repeat
         return ["view-scene", output]
-    if grade is Grade.unfinished:
+    if grade == Grade.unfinished:
         return ["train-scene", "-o", output, "--resume", "--steps", scores.enough_steps]
-    if grade is Grade.failed and not provenance.poses:
+    if grade == Grade.failed and not provenance.poses:
         # Given the photos alone, a run solves their poses.
         photos = os.path.commonpath([view.path.parent for view in trainer.capture.views])
         if not Path(options.capture or photos).resolve().is_relative_to(photos):

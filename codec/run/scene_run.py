@@ -102,8 +102,17 @@ class SceneRun(Run):
     def finish(self, *, stop: Event | None = None) -> RunResult:
         """Trains whatever is left, and writes the results. Outside a `with` block, it opens and
         closes the run itself. If `stop` is set meanwhile, it saves and raises RunStopped."""
+        stop = stop or Event()
         with self._opened():
-            return self._finish(stop or Event())
+            if not (self._has_ended and (self.trainer.finished or stop.is_set())):
+                for _ in self.steps(stop=stop):
+                    pass
+            result = self.trainer.finished and write_results(
+                self.trainer, self.folder, self._provenance, self._lpips, self._on_progress, stop
+            )
+            if not result:
+                raise RunStopped(f"Stopped at step {self.trainer.state.step}, and saved.")
+            return result
 
     def save(self) -> None:
         """Writes the checkpoint now."""
@@ -153,17 +162,6 @@ class SceneRun(Run):
         self._provenance = Provenance(options, History.of(stored), solved, poses)
         self._saver = Saver(self.trainer, self._write_checkpoint, CHECKPOINT_INTERVAL)
         self._has_ended = False
-
-    def _finish(self, stop: Event) -> RunResult:
-        if not (self._has_ended and (self.trainer.finished or stop.is_set())):
-            for _ in self.steps(stop=stop):
-                pass
-        result = self.trainer.finished and write_results(
-            self.trainer, self.folder, self._provenance, self._lpips, self._on_progress, stop
-        )
-        if not result:
-            raise RunStopped(f"Stopped at step {self.trainer.state.step}, and saved.")
-        return result
 
     def _read_checkpoint(self) -> Checkpoint:
         """Reads the checkpoint, and adds its stored options to those that were given."""

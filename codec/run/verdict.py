@@ -1,6 +1,6 @@
 """Judging a run by its scores: a grade in plain words, and advice on what went wrong."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -98,14 +98,6 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    grade: Grade
-    summary: str
-    score_guide: str
-    warnings: Sequence[Note]
-
-
-@dataclass(frozen=True)
 class RunResult:
     """How a run came out."""
 
@@ -117,22 +109,14 @@ class RunResult:
     score_guide: str = ""  # how to read the scores
     next_command: tuple[object, ...] = ()  # the words of the command to run next
 
-    @staticmethod
-    def of(
-        path: Path, metrics: dict[str, Any], verdict: Verdict, next_command: Sequence[object]
-    ) -> "RunResult":
-        return RunResult(
-            path,
-            metrics,
-            verdict=verdict.grade.value,
-            summary=f"{verdict.grade.capitalize()}. {verdict.summary}",
-            warnings=tuple(verdict.warnings),
-            score_guide=verdict.score_guide,
-            next_command=tuple(next_command),
-        )
 
-
-def verdict_on(scores: Scores, warnings: Sequence[Note], weak_poses: bool = False) -> Verdict:
+def verdict_on(
+    path: Path,
+    metrics: dict[str, Any],
+    scores: Scores,
+    notes: Iterable[Note],
+    weak_poses: bool = False,
+) -> RunResult:
     photos = "it was trained on" if scores.held_out is None else "that it never saw"
     score = f"{scores.fairest:.1f} dB on photos {photos}"
     has_learnt = scores.fit >= min(scores.flat + _LEAST_GAIN, FAIR_PSNR)
@@ -162,7 +146,10 @@ def verdict_on(scores: Scores, warnings: Sequence[Note], weak_poses: bool = Fals
         f" {argument('hold_out', True)} gives a fair score."
     )
     guide = f"{SCALE} {flattered if scores.held_out is None else SSIM_SCALE}"
-    return Verdict(grade, summary, guide, warnings)
+    warnings = tuple(note for note in notes if note.remedy)
+    return RunResult(
+        path, metrics, grade.value, f"{grade.capitalize()}. {summary}", warnings, guide
+    )
 
 
 def flat_psnr(views: Sequence[View]) -> float:

@@ -166,13 +166,13 @@ class VideoRun(Run):
         steps = metrics["per_frame"][0]["steps"]
         scores = Scores.of(renderer, views, sample, fit, metrics.get("psnr"), steps)
         notes = map(Note.of, self.trainer.footage.first.notes)
-        verdict = verdict_on(scores, [note for note in notes if note.remedy])
         output = self.folder.path
+        result = verdict_on(output, metrics, scores, notes)
         command = ["encode-video", output, "-o", output / "video.tsvideo"]
-        if verdict.grade is Grade.unfinished:  # a finished first frame cannot be trained further
+        if result.verdict == Grade.unfinished:  # a finished first frame cannot be trained further
             flags = replace(self._options, steps=scores.enough_steps, seconds=None).as_flags()
             command = ["train-video", self._options.capture, "-o", output, "--overwrite", *flags]
-        return RunResult.of(output, metrics, verdict, command)
+        return replace(result, next_command=tuple(command))
 
     def _read_saved(self) -> State | Checkpoint:
         """Reads what was saved, and adds its stored options to those that were given."""

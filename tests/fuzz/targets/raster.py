@@ -164,7 +164,10 @@ def use_step(backend_for, folder, random):
         options = Options(antialiased=random.random() < 0.5)
         step = Step(target, (0.2, 0.5, 0.7), options, table.sh_degree, 0.2, RATES, statistics=True)
         more = random.choice([{}, {"gain": GAIN, "measure": True}, {"surface": SURFACE}])
-        run_step(backend, table, replace(step, **more))
+        losses = random.choice(
+            [[], [lambda picture, view: picture.depth.nan_to_num().tanh().mean()]]
+        )
+        run_step(backend, table, replace(step, **more), losses)
         assert_finite(table.values[:][sound])
 
 

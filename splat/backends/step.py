@@ -1,10 +1,10 @@
 """What a training step is given (one photo, and how to learn from it), and what it returns."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
@@ -88,9 +88,15 @@ class Step:
         return red, green, blue
 
 
-@functools.lru_cache(1)  # a step asks for the same ones several times
+_CONVERTED: WeakKeyDictionary[Camera, tuple[Options, np.ndarray]] = WeakKeyDictionary()
+
+
 def camera_floats(camera: Camera, options: Options) -> np.ndarray:
-    return camera.floats(options)
+    """Returns `camera.floats(options)`, which is kept, since training returns to each camera."""
+    kept = _CONVERTED.get(camera)
+    if kept is None or kept[0] != options:
+        kept = _CONVERTED[camera] = options, camera.floats(options)
+    return kept[1]
 
 
 class Channels(NamedTuple):

@@ -39,7 +39,7 @@ class ShrunkViews:
         """Returns the view with the target's camera, which may have moved since it was kept."""
         view = self._views.get(target.view)
         if view and view.pixels.shape[:2] == (target.camera.height, target.camera.width):
-            return replace(view, camera=target.camera)
+            return view if view.camera is target.camera else replace(view, camera=target.camera)
         if view:
             self._room += _size(self._views.pop(target.view))
         view = shrunk(target)

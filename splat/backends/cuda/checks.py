@@ -68,7 +68,7 @@ _SURFACE = SurfaceWeights(
 
 
 def check_shrinking(card: Device) -> None:
-    view = _trials()[-1][1].target.view
+    view = _examples()[-1][1].target.view
     mask = np.full(view.pixels.shape[:2], 255, np.uint8)
     mask[5:9, 20:] = 0
     target = Target(replace(view, mask=mask), view.camera.resized(37, 26))
@@ -84,7 +84,7 @@ def check_shrinking(card: Device) -> None:
 
 
 def check_loss(card: Device) -> None:
-    for _, step in _trials():
+    for _, step in _examples():
         (found, v_found), (expected, v_expected) = (
             _photometric_loss(backend, _widened(replace(step, measure=False)))
             for backend in (CudaBackend(card), CpuBackend())
@@ -94,7 +94,7 @@ def check_loss(card: Device) -> None:
 
 
 def check_exposure(card: Device) -> None:
-    for _, step in _trials():
+    for _, step in _examples():
         found, expected = (
             _photometric_loss(backend, replace(step, measure=True))[0]
             for backend in (CudaBackend(card), CpuBackend())
@@ -104,7 +104,7 @@ def check_exposure(card: Device) -> None:
 
 def check_step(card: Device, depth: bool, surface: SurfaceWeights | None = None) -> None:
     on_card, on_cpu, losses = CudaBackend(card), CpuBackend(), [_depth_loss] * depth
-    for before, step in _trials():
+    for before, step in _examples():
         step = replace(step, surface=surface)
         # Adam's first step is the gradient's sign alone, which rounding decides where it is near
         # zero. After this one, and with a floor under the second moments, it is smooth.
@@ -138,7 +138,7 @@ def _depth_loss(picture: Picture, view: View) -> Tensor:
     return 0.1 * (picture.depth * picture.alpha).square().mean()
 
 
-def _trials() -> list[tuple[Parameters, Step]]:
+def _examples() -> list[tuple[Parameters, Step]]:
     """Returns a plain step, and one with every option."""
     plain, (_, first, _) = random_params_and_steps()
     full, (last, _, _) = random_params_and_steps(

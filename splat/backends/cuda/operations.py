@@ -3,7 +3,6 @@
 None waits for the card. replay.py records the same launches, so that a step costs less Python.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -28,7 +27,6 @@ from .photos import DevicePhotos, Photo
 PIXELS_PER_SECOND = 9.3e6
 
 _NO_SURFACE = (0.0,) * len(SurfaceWeights._fields)
-_CAMERAS_KEPT = 1 << 14  # more than the photos of any capture that one card trains
 
 Group = TypeVar("Group", bound=Floats, covariant=True)
 
@@ -49,7 +47,7 @@ class StepFloats(NamedTuple, Generic[Group]):
 def floats_of(step: Step) -> StepFloats[tuple[float, ...]]:
     camera = step.target.camera
     return StepFloats(
-        camera=_camera_tuple(camera, step.options),
+        camera=tuple(camera_floats(camera, step.options).tolist()),
         lens=(camera.fx, camera.fy, camera.cx, camera.cy),
         background=tuple(step.background),
         photo_background=tuple(step.photo_background),
@@ -58,11 +56,6 @@ def floats_of(step: Step) -> StepFloats[tuple[float, ...]]:
         rates=tuple(step.rates),
         surface=tuple(step.surface or _NO_SURFACE),
     )
-
-
-@functools.lru_cache(_CAMERAS_KEPT)
-def _camera_tuple(camera: Camera, options: Options) -> tuple[float, ...]:
-    return tuple(camera.floats(options).tolist())
 
 
 class Totals(NamedTuple):

@@ -110,7 +110,7 @@ class ShardedModel:
     def keep_most_opaque(self, count: int) -> None:
         self._broadcast(messages.Rebalance(count))
 
-    def table(self) -> Pieces[Parameters]:
+    def parameters(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
 
     def renderer(self, details: dict[str, Any], near_plane: float) -> "ShardedRenderer":

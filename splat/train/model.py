@@ -1,4 +1,4 @@
-"""Whoever holds the Gaussians that a trainer trains: one device, or many that act as one."""
+"""A model holds the Gaussians that a trainer trains, on one device or on many."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,15 +18,17 @@ from .densify.operations import Columns
 
 
 class Model(Columns, Protocol):
-    """`start`, `outcomes` and `release` are a `Backend`'s. The rest wait for no step."""
+    """`start`, `outcomes` and `release` mean what they do in `Backend`. Call the other methods only
+    after `outcomes(wait=True)`, since they do not wait for running steps."""
 
     name: str
-    device: torch.device  # of those on this machine
+    device: torch.device  # that of this process
     column_device: torch.device  # where a densification strategy gets its tensors
     pixels_per_second: float
 
-    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
-        """With a `limit`, they are put in order, and only that many of the most opaque stay."""
+    def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
+        """Replaces the Gaussians. With a `limit`, it keeps that many of the most opaque, and puts
+        them in Morton order."""
         ...
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None: ...
@@ -41,12 +43,12 @@ class Model(Columns, Protocol):
 
     def keep_most_opaque(self, count: int) -> None: ...
 
-    def table(self) -> InPieces[Parameters]:
-        """Read it before the next step."""
+    def parameters(self) -> InPieces[Parameters]:
+        """Returns the live parameters. Read them before the next step."""
         ...
 
     def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
-        """`details` are the scene's other fields."""
+        """`details` are the keyword fields of `Gaussians`, such as the origin."""
         ...
 
 
@@ -68,33 +70,33 @@ class OneDevice:
         self.name, self.pixels_per_second = backend.name, backend.pixels_per_second
         self.device = self.column_device = backend.device
         self.outcomes, self.release = backend.outcomes, backend.release
-        self._backend, self._table = backend, Parameters.empty(0)
+        self._backend, self._params = backend, Parameters.empty(0)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._params)
 
-    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
-        whole = Parameters.joined(list(table.pieces()))
-        self._table = (most_opaque(whole, limit) if limit else whole).to(self.device)
+    def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
+        whole = Parameters.joined(list(params.pieces()))
+        self._params = (most_opaque(whole, limit) if limit else whole).to(self.device)
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
-        self._backend.start(self._table, step, losses)
+        self._backend.start(self._params, step, losses)
 
     def column(self, name: str) -> Tensor:
-        return read_column(self._table, name)
+        return read_column(self._params, name)
 
     def highest(self, score: Tensor, count: int) -> Tensor:
         return highest(score, count)
 
     def edit(self, edit: Edit) -> None:
-        self._table = apply_edit(self._table, edit)
+        self._params = apply_edit(self._params, edit)
 
     def keep_most_opaque(self, count: int) -> None:
-        self._table = self._table.to(torch.device("cpu"))  # two tables would not fit on a card
-        self._table = most_opaque(self._table, count).to(self.device)
+        self._params = self._params.to(torch.device("cpu"))  # two copies would not fit on a card
+        self._params = most_opaque(self._params, count).to(self.device)
 
-    def table(self) -> Parameters:
-        return self._table
+    def parameters(self) -> Parameters:
+        return self._params
 
     def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
-        return Renderer(replace(self._table.gaussians(), **details), self._backend, near_plane)
+        return Renderer(replace(self._params.gaussians(), **details), self._backend, near_plane)

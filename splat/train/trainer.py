@@ -242,7 +242,7 @@ class Trainer:
 
     def _current_parameters(self) -> InPieces[Parameters]:
         self._wait()
-        return self.model.table()
+        return self.model.parameters()
 
     def _wait(self) -> None:
         """Waits for the steps that are still running."""

@@ -65,7 +65,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
                 scene.start(step)
             losses += [outcome.loss for outcome in scene.outcomes(wait=True)]
             assert len(worker._scene.photos) <= (len(steps) if room else 0)
-        return losses, Parameters.joined(list(scene.table().pieces())).rows()
+        return losses, Parameters.joined(list(scene.parameters().pieces())).rows()
 
     (expected, wanted), (losses, rows) = trained(1), trained(7)
     assert losses == expected and len(set(losses)) == len(batch)

@@ -41,7 +41,7 @@ def edited(parameters, operate, limit=10**6):
     expected = gaussians.count
     model.edit(gaussians.edit())
     assert len(model) == expected
-    return model.table()
+    return model.parameters()
 
 
 def one_round(parameters, strategy, target_count, **hyperparameters):

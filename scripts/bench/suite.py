@@ -15,7 +15,7 @@ from ...raster.cpu.machine import usable_cores
 from ...raster.gsplat_backend import load_gsplat
 from ...raster.records import BackendUnavailableError
 from ...splat import Capture, load_capture
-from ...splat.backends.cuda.loading import load_training_card
+from ...splat.backends.registry import load_training_card
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.errors import InputError
 from ...splat.io.atomic import atomic_file, cleared_temporaries

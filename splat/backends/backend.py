@@ -149,6 +149,12 @@ class FusedBackend(Backend):
         v_transmittance = None if channels == COLOR_ONLY else empty("v_transmittance", *size, 1)
         return picture, Planes(empty("v_image", channels.count, *size), v_transmittance)
 
+    def _room_to_project(self, params: Parameters, channels: Channels) -> Projected:
+        empty, padded = self._buffers.empty, layout.round_up(len(params))
+        rows = empty("rows", padded, layout.row_floats(channels.count))
+        return Projected(rows, empty("boxes", self.kernels.box_fields, padded))
+
+    @abstractmethod
     def project(
         self,
         params: Parameters,
@@ -158,22 +164,6 @@ class FusedBackend(Backend):
         channels: Channels = COLOR_ONLY,
     ) -> Projected:
         """Returns buffers that the next call overwrites. It may also be called outside a step."""
-        empty, padded = self._buffers.empty, layout.round_up(len(params))
-        rows = empty("rows", padded, layout.row_floats(channels.count))
-        out = Projected(rows, empty("boxes", self.kernels.box_fields, padded))
-        self._project(params, camera, options, sh_degree, channels, out)
-        return out
-
-    @abstractmethod
-    def _project(
-        self,
-        params: Parameters,
-        camera: Camera,
-        options: Options,
-        sh_degree: int,
-        channels: Channels,
-        out: Projected,
-    ) -> None: ...
 
     @abstractmethod
     def begin(self, step: Step, channels: Channels) -> None:

@@ -30,7 +30,7 @@ def assert_same_sharded_step(model, expected, step, fused, losses=()):
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
     assert outcome.custom_loss == pytest.approx(fused.custom_loss, rel=1e-4)
     assert disagreement(outcome.camera_stats.sums, fused.camera_stats.sums) < 2e-3
-    found = Parameters.joined(list(model.table().pieces()))
+    found = Parameters.joined(list(model.parameters().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:
         wanted = expected.state[fields]

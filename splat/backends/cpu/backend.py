@@ -22,7 +22,7 @@ from .. import camera_stats
 from ..backend import Buffers, FusedBackend, Pending, Projected, Sums
 from ..losses import custom, surface
 from ..parameters import Parameters
-from ..step import CameraStats, Channels, Loss, Outcome, Planes, Step, camera_floats
+from ..step import COLOR_ONLY, CameraStats, Channels, Loss, Outcome, Planes, Step, camera_floats
 from ..train_step import train_step
 from . import _native
 
@@ -92,15 +92,15 @@ class CpuBackend(FusedBackend):
         self._loss, self._custom_loss, self._rejected = 0.0, 0.0, 0
         self._sums = np.zeros(camera_stats.FLOATS, np.float32) if step.measure else None
 
-    def _project(
+    def project(
         self,
         params: Parameters,
         camera: Camera,
         options: Options,
         sh_degree: int,
-        channels: Channels,
-        out: Projected,
-    ) -> None:
+        channels: Channels = COLOR_ONLY,
+    ) -> Projected:
+        out = self._room_to_project(params, channels)
         inputs = (
             self.machine,
             params.values.blocks.numpy(),
@@ -109,6 +109,7 @@ class CpuBackend(FusedBackend):
         )
         outputs = out.rows.numpy(), out.boxes.numpy()
         self.stage_seconds.run("project", _native.project, *inputs, *outputs, *channels)
+        return out
 
     def photometric_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
         color, v_color, view = (

@@ -19,7 +19,17 @@ from .. import camera_stats
 from ..backend import Buffers, FusedBackend, Pending, Projected, Sums
 from ..losses import custom, surface
 from ..parameters import Columns, Parameters
-from ..step import CameraStats, Channels, Loss, Outcome, Planes, Step, SurfaceWeights, camera_floats
+from ..step import (
+    COLOR_ONLY,
+    CameraStats,
+    Channels,
+    Loss,
+    Outcome,
+    Planes,
+    Step,
+    SurfaceWeights,
+    camera_floats,
+)
 from . import kernel_table, structs
 from .photos import DevicePhotos, Photo
 
@@ -88,15 +98,15 @@ class CudaOperations(FusedBackend):
         self._words = self.card.empty(3 + camera_stats.FLOATS).zero_()  # the outcome keeps them
         self._totals = Totals(*self._words.split([1, 1, 1, camera_stats.FLOATS]))
 
-    def _project(
+    def project(
         self,
         params: Parameters,
         camera: Camera,
         options: Options,
         sh_degree: int,
-        channels: Channels,
-        out: Projected,
-    ) -> None:
+        channels: Channels = COLOR_ONLY,
+    ) -> Projected:
+        out = self._room_to_project(params, channels)
         kernel = kernel_table.project_kernel(channels)
         job = structs.ProjectParametersJob(
             values=self._field_array(params.values),
@@ -105,6 +115,7 @@ class CudaOperations(FusedBackend):
             sh_degree=sh_degree,
         )
         self._launch(kernel, kernel.blocks_for(len(out.rows)), job)
+        return out
 
     def photometric_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
         photo, floats = self._photo, self._floats

@@ -70,6 +70,7 @@ def require_known_ranges(path: Path, sample: np.ndarray, rest: list[str]) -> Non
             )
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the other components may be wild floats
 def quat_centre(path: Path, sample: np.ndarray) -> float:
     """Returns the stored value that means zero in a quaternion: the middle of an unsigned range."""
     if (kind := sample.dtype[QUATS[0]]).kind == "f" or not len(sample):

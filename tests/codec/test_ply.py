@@ -220,3 +220,12 @@ def test_a_damaged_file_without_vertices_is_not_taken_for_an_empty_scene(tmp_pat
     path.write_text(path.read_text().replace("end_header", other))
     with pytest.raises(InputError, match="other rows do not fit the header"):
         read_scene(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_integer_rotation_beside_huge_floats_is_refused_without_a_warning(tmp_path):
+    columns = properties(random_scene(1, degree=0)) | {"rot_0": [1], "rot_1": [1e30]}
+    path = write_by_hand(tmp_path / "a.ply", columns, "ascii")
+    path.write_text(path.read_text().replace("float rot_0", "char rot_0"))
+    with pytest.raises(InputError, match="stores rotations as int8"):
+        read_scene(path)

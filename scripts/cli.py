@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from .commands.bench import bench
+from .bench.command import bench
 from .commands.convert_scene import convert_scene
 from .commands.decode_video import decode_video
 from .commands.doctor import doctor

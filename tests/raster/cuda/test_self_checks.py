@@ -172,8 +172,8 @@ def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
         (
             "blend_backward",
             kernel_table.backward_family(kernel_table.Techniques()),
-            "if (saved) state[i]",
-            "if (saved && i != 2) state[i]",
+            "return segment.ends[corner] ?",
+            "return segment.ends[corner] && field != 2 ?",
             "gradient",
         ),
         ("adam_update", STEP, "+ index, total)", "+ index, 0.9f * total)", "pose"),

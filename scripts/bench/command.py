@@ -1,4 +1,4 @@
-"""`tilesplat bench`: its flags. bench/suite.py does the work."""
+"""`tilesplat bench`: its flags. suite.py does the work."""
 
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from ...splat.errors import InputError
-from ..bench.options import DEFAULT_SECONDS, BenchOptions
+from .options import DEFAULT_SECONDS, BenchOptions
 
 
 class _Suite(NamedTuple):
@@ -140,7 +140,7 @@ def bench(
         plot=plot,
         json=json,
     )
-    from ..bench.suite import run_suite
+    from .suite import run_suite
 
     run_suite(options)
 

@@ -55,12 +55,8 @@ class ShardedView:
     def __init__(
         self, context: ShardContext, ranks: Sequence[int], frustum: Frustum, channels: int
     ) -> None:
-        self._context, self.ranks, self._frustum, self._channels = (
-            context,
-            ranks,
-            frustum,
-            channels,
-        )
+        self._context, self.ranks = context, ranks
+        self._frustum, self._channels = frustum, channels
         self._device = context.kernels.device
         self._store = torch.device("cpu") if context.paged else self._device
         self._tiling = Tiling(frustum.width, frustum.height, self._device)
@@ -89,13 +85,11 @@ class ShardedView:
         context, comm, partition = self._context, self._context.comm, self._context.partition
         self._exchange_halo()
         order = partition.front_to_back(self._frustum.eye)
-        own = self._own_layer(
-            [c for c in order if c in partition.cells_of(comm.rank)], differentiable
-        )
+        own_cells = [cell for cell in order if cell in partition.cells_of(comm.rank)]
+        own = self._own_layer(own_cells, differentiable)
         sent = self._tiles_to_send(own, skipped)
-        ranks = [
-            r for r in dict.fromkeys(c // partition.per_rank for c in order) if r in self.ranks
-        ]
+        owners = dict.fromkeys(cell // partition.per_rank for cell in order)
+        ranks = [rank for rank in owners if rank in self.ranks]
         layers = comm.all_gather("layers", Layer.of(own, sent).packed(), ranks)
         layers, place = [Layer.unpacked(rows) for rows in layers], ranks.index(comm.rank)
         picture = self._tiling.clear(self._channels)
@@ -133,8 +127,7 @@ class ShardedView:
         self._return_halo_gradients(sums)
 
     def sums(self, source: int, out: Tensor) -> Tensor:
-        """Writes the gradients for the `source`th call of `add` into `out`, shaped like its
-        rows."""
+        """Writes into `out` the gradients of the rows of the `source`th call of `add`."""
         sums = self._sums[source].to(self._device)
         out.zero_()[:, : self._floats].index_add_(0, self._origins[source].to(self._device), sums)
         return out
@@ -185,14 +178,10 @@ class ShardedView:
         counts = self._context.counts
         filled = covered(own) | self._context.all_tiles
         sent = filled if skipped is None else filled & ~skipped
-        total, filled_count, sent_count = len(own), int(filled.sum()), int(sent.sum())
-        counts.update(
-            {
-                "tiles sent": sent_count,
-                "tiles empty": total - filled_count,
-                "tiles hidden": filled_count - sent_count,
-            }
-        )
+        filled_count, sent_count = int(filled.sum()), int(sent.sum())
+        counts["tiles sent"] += sent_count
+        counts["tiles empty"] += len(own) - filled_count
+        counts["tiles hidden"] += filled_count - sent_count
         return sent
 
     def _blend(self, cell: int, members: Tensor, keep: bool) -> tuple[BlendedView, Tensor, Tensor]:
@@ -201,13 +190,8 @@ class ShardedView:
         rows = self._new_rows(count).zero_()
         rows[:count, : self._floats] = records[:, : self._floats]
         boxes = rows.new_zeros(context.kernels.box_fields, len(rows))
-        columns = [
-            self._floats,
-            self._floats + 1,
-            0,
-            1,
-            layout.DEPTH,
-        ]  # a CPU's boxes have only two
+        # A GPU's boxes hold the reach, the centre and the depth. The CPU's hold only the reach.
+        columns = [self._floats, self._floats + 1, 0, 1, layout.DEPTH]
         boxes[:, :count] = records[:, columns[: len(boxes)]].T
         image, light = (
             rows.new_empty(frustum.height, frustum.width, c) for c in (self._channels, 1)

@@ -1,5 +1,4 @@
-"""The messages from rank 0 to the other ranks, and their answers. They are msgpack: nothing is
-pickled."""
+"""The messages from rank 0 to the other ranks, and their answers. They are never pickled."""
 
 from typing import Any
 
@@ -128,10 +127,14 @@ class Photo(Message, frozen=True):
 
 
 class Train(Message, frozen=True):
+    """Runs a batch of steps."""
+
     specs: list[StepSpec]
 
 
 class Draw(Message, frozen=True):
+    """Draws one view, with all ranks."""
+
     projection: ProjectionSpec
     background: list[float]
 
@@ -186,7 +189,6 @@ def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[
 
 def receive(comm: Communicator, rank: int, kind: Any) -> Any:
     comm.send_receive("", {}, {rank: (size := int_tensor([0]))})
-    comm.send_receive(
-        "", {}, {rank: (data := torch.empty(int(size), dtype=torch.uint8, device="cpu"))}
-    )
+    data = torch.empty(int(size), dtype=torch.uint8, device="cpu")
+    comm.send_receive("", {}, {rank: data})
     return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind)

@@ -49,6 +49,7 @@ class ProcessGroup:
         self._watchdog = watchdog or Watchdog()
         control.timeout = WORK_TIMEOUT  # only the other ranks ever wait idle
         self.size, self.reports = control.size, [worker.report()]
+        self._watchdog.is_idle = True
         self._others = list(range(1, self.size))
         self._failure: WorkerError | None = None
         self._lock = threading.RLock()
@@ -87,6 +88,7 @@ class ProcessGroup:
             with suppress(WorkerError):
                 self._processes.expect_exits()
                 self.broadcast(messages.Stop())
+        self._watchdog.is_idle = False  # leaving the group may hang
         if self._failure:
             self._watchdog.report(self._failure.cause)
             return False
@@ -101,6 +103,7 @@ class ProcessGroup:
             raise WorkerError(self._failure.cause, self._failure.remedy)
         with one_torch_thread():
             self._failure = WorkerError("the workers were interrupted in the middle of a task")
+            self._watchdog.is_idle = False
             timing = self._watchdog.timing(self.worker.comm, WORK_TIMEOUT)
             try:
                 with _failing(0, self._watchdog), timing:
@@ -108,6 +111,8 @@ class ProcessGroup:
             except WorkerError as error:
                 self._failure = WorkerError(error.cause)
                 raise
+            finally:
+                self._watchdog.is_idle = True
             self._failure = None
 
 
@@ -138,7 +143,7 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
         processes, store_file = stack.enter_context(WorkerProcesses()), None
         watchdog = stack.enter_context(Watchdog(processes.cause))
         if (plan.workers > 1 or plan.uses_nccl) and not under_torchrun():
-            store_file = stack.enter_context(scratch_folder()) / "store_file"
+            store_file = stack.enter_context(scratch_folder()) / "store"
             for rank in range(1, plan.workers):
                 # Unlike msgspec, json takes a path that is not Unicode.
                 job = json.dumps([rank, plan.workers, plan.page_folder, str(store_file)])
@@ -159,8 +164,7 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
 def serve(
     rank: int, size: int, pages: Path | None, scratch: Path, store_file: Path | None = None
 ) -> None:
-    """Runs any other rank, until rank 0 is done. It takes all but its page folder from rank 0's
-    plan."""
+    """Runs any other rank, until rank 0 is done. Only its page folder is its own choice."""
     torch.set_num_threads(1)
     watchdog = Watchdog()
     with ExitStack() as stack, _failing(rank, watchdog):
@@ -207,7 +211,7 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
 
 
 def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) -> FusedBackend:
-    """Returns rank 0's back end. If any rank cannot follow the plan, all refuse it before NCCL
+    """Returns rank 0's back end. A plan that any rank cannot follow is refused by all, before NCCL
     starts."""
     others, control.timeout = list(range(1, control.size)), WORK_TIMEOUT
     message = messages.Prepare(

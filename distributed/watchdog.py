@@ -35,6 +35,8 @@ class Watchdog:
         self._local_cause, self._left = local_cause, threading.Event()
         self._timed: tuple[Communicator, timedelta] | None = None
         self._told_at: float | None = None
+        # Set while rank 0 runs the user's program, which learns of a failure at its next message.
+        self.is_idle = False
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "Watchdog":
@@ -91,13 +93,13 @@ class Watchdog:
             if timed and still >= timed[1].total_seconds():
                 self.report(cause := f"a worker gave no answer for {still / 60:.0f} minutes")
                 self._end(cause)
-            elif cause := self._cause():
+            elif not self.is_idle and (cause := self._cause()):
                 self._end(cause)
 
     def _end(self, cause: str) -> None:
         waited = 0.0
         while waited < (NCCL_GRACE_SECONDS if self._timed else GRACE_SECONDS):
-            if self._left.wait(POLL_SECONDS):
+            if self._left.wait(POLL_SECONDS) or self.is_idle:
                 return
             waited += POLL_SECONDS
         print(f"error: {WorkerError(cause, _RESUME)}", file=sys.stderr)

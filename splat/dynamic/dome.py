@@ -21,7 +21,7 @@ FEWEST_CAMERAS = 8  # any four lie on a sphere
 ROUNDNESS = 0.02  # how far off the sphere a dome's camera may be
 FLATNESS = 0.1  # cameras that spread less than this along some axis are a ring or a panel
 WALL_DEPTH = 0.08  # what is further inside is not the wall
-BELOW_LOWEST = 0.1  # how far under the lowest camera the wall is static_layers held
+BELOW_LOWEST = 0.1  # how far under the lowest camera the wall is still held
 
 STEEPEST_TILT = 0.7  # the sine of a camera's angle to the centre
 REACH = 3.0  # standard deviations within which a Gaussian beside a lens covers it

@@ -41,8 +41,7 @@ class FrameReport:
 
 
 class FrameOptimizer:
-    """Keeps nothing between frames: each depends only on a state, its views, and these
-    arguments."""
+    """Trains later frames. Each depends only on a state, its views, and these arguments."""
 
     def __init__(
         self, context: FrameContext, details: dict[str, Any], steps: int, seed: int
@@ -60,10 +59,7 @@ class FrameOptimizer:
     def with_references(self, state: FrameState, views: Sequence[View]) -> FrameState:
         """Returns the state with each camera's reference colours and depth map measured afresh,
         from the training views of the state's own frame."""
-        grids, renderer = (
-            [Grid.of(view.camera) for view in views],
-            self.renderer(state.values),
-        )
+        grids, renderer = [Grid.of(view.camera) for view in views], self.renderer(state.values)
         background = self._context.background
         colors = [grid.colors(view, background) for grid, view in zip(grids, views, strict=True)]
         return replace(state, colors=colors, depths=[_depths(renderer, grid) for grid in grids])
@@ -98,7 +94,7 @@ class FrameOptimizer:
         colors, depths = list(state.colors), list(state.depths)
         renderer = self.renderer(state.values)
         for camera, observation in observations.items():
-            if not report.unplaced:  # or else the change static_layers counts in the next frame
+            if not report.unplaced:  # or else the change still counts in the next frame
                 colors[camera] = observation.next_reference(colors[camera])
             turn = (camera + state.frame * hp.DEPTH_MAPS_PER_FRAME) % len(views)
             if turn < hp.DEPTH_MAPS_PER_FRAME:
@@ -150,9 +146,7 @@ class FrameOptimizer:
         values[:, MEAN] += hp.KEPT_SPEED * state.velocities[places]
         static = context.parameters(state.values[~(is_dynamic | spare)])
         expected = values[:, MEAN].T.contiguous()
-        views = [
-            make_windows(context, observation, static, expected) for observation in observations
-        ]
+        views = [make_windows(context, seen, static, expected) for seen in observations]
         if not (views := [view for view in views if view.windows]):
             return state, FrameReport()
         order = _shuffled(views, random)
@@ -250,5 +244,5 @@ def _velocities(before: Tensor, values: Tensor, cell_size: float) -> Tensor:
 
 def _depths(renderer: Renderer, grid: Grid) -> np.ndarray:
     """Returns a depth map on the grid, which is infinite where little is drawn."""
-    layers = renderer.draw(grid.camera, sh_degree=0, depth=True)
-    return layers.depth.masked_fill(layers.alpha < 0.5, torch.inf).cpu().numpy()
+    picture = renderer.draw(grid.camera, sh_degree=0, depth=True)
+    return picture.depth.masked_fill(picture.alpha < 0.5, torch.inf).cpu().numpy()

@@ -59,7 +59,7 @@ class State:
     frame_state: FrameState
     gains: np.ndarray  # [training cameras, 3]
     near_plane: float
-    rig: str  # `views_digest` the training cameras, so that no other footage resumes it
+    rig: str  # the digest of the training cameras, so that no other footage resumes it
     command: dict[str, Any]  # a JSON record that is stored for the program that drives the run
 
     def fits(self, cameras: Sequence[Camera]) -> bool:

@@ -6,13 +6,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
 import torch
 
 from tilesplat.codec import read_scene
-from tilesplat.distributed import Cluster
+from tilesplat.distributed import Cluster, watchdog
 from tilesplat.splat import InputError, Settings, Trainer, evaluate, render
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.selfcheck import random_params_and_steps, run_step
@@ -128,6 +129,20 @@ def test_drawing_one_scene_leaves_another_that_is_being_trained(
         trainer.scene()
     with pytest.raises(InputError, match="not running"):
         render(other, camera, backend=cluster)
+
+
+def test_a_dead_worker_raises_an_error_and_does_not_end_the_program(cluster, tiny, monkeypatch):
+    exits, trainer = [], Trainer(tiny, BRIEF, backend=cluster)
+    monkeypatch.setattr(watchdog, "exit_at_once", lambda: exits.append(1))
+    monkeypatch.setattr(watchdog, "GRACE_SECONDS", 0)
+    processes = cluster._group._processes
+    processes._processes[0].kill()
+    processes._watcher.join()
+    time.sleep(2 * watchdog.POLL_SECONDS)
+    assert not exits
+    monkeypatch.setattr(watchdog, "GRACE_SECONDS", 60)
+    with pytest.raises(WorkerError, match="worker 1 was killed by SIGKILL"):
+        finished(trainer)
 
 
 def test_a_cluster_of_one_worker_is_one_device(tiny):

@@ -199,7 +199,7 @@ def test_more_workers_than_gpus_is_explained_first(tilesplat, monkeypatch, tmp_p
         (["--without", "geometric"], "it is for --workers"),
         (["--page-dir", "."], "it is for --max-resident"),
         (["--max-resident", 999, "--page-dir", "/nowhere"], "/nowhere"),
-        (["--workers", 2, "--backend", "reference"], "cpu or cuda"),
+        (["--workers", 2, "--backend", "reference"], "choose from auto, cpu, cuda"),
     ],
 )
 def test_senseless_flags_are_refused(tilesplat, tiny_folder, tmp_path, flags, words):

@@ -114,10 +114,10 @@ def test_an_address_that_cannot_be_used_is_refused(monkeypatch):
     def bind(*_):
         raise OSError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
 
-    with pytest.raises(InputError, match="--port"):
+    with pytest.raises(InputError, match=r"^port"):
         Address(port=70000).resolve()
     monkeypatch.setattr(socket.socket, "bind", bind)
-    with pytest.raises(InputError, match=r"--host.*Cannot assign"):
+    with pytest.raises(InputError, match=r"^host.*Cannot assign"):
         Address().resolve()
 
 

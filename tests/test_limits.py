@@ -91,7 +91,7 @@ def test_a_photo_too_long_to_draw_loads_only_when_downscaled(tmp_path):
     Image.new("RGB", (33_000, 2)).save(tmp_path / "a.png")
     frame = {"file_path": "a.png", "transform_matrix": torch.eye(4).tolist()}
     (tmp_path / "transforms.json").write_text(json.dumps({"fl_x": 20_000, "frames": [frame]}))
-    with pytest.raises(InputError, match=r"(?s)32,768 a side.*--downscale 2"):
+    with pytest.raises(InputError, match=r"(?s)32,768 a side.*downscale=2"):
         load_capture(tmp_path)
     assert load_capture(tmp_path, downscale=2).views[0].camera.width == 16_500
 

@@ -42,14 +42,12 @@ def gaussian_bytes(degree: int) -> int:
 
 
 def require_memory(path: Path, count: int, degree: int) -> None:
-    """Refuses a claimed count that would not fit in memory, for a format with no row in
-    `READING`."""
+    """Refuses a count that would not fit in memory, for a format with no row in `READING`."""
     require_room_for_claim(path, count, _COPIES * count * gaussian_bytes(degree))
 
 
 def require_room_for_claim(path: Path, count: int, needed: float) -> None:
-    """Refuses a claimed count before anything is allocated. A few compressed bytes can stand for
-    more Gaussians than any machine holds."""
+    """Refuses a count before allocating: a few compressed bytes can claim any number."""
     remedy = "If the file is not damaged, split the scene or use a larger machine."
     require_room(path, f"claims {count:,} Gaussians, which", needed, remedy)
 

@@ -164,8 +164,7 @@ def _sh_levels(higher: np.ndarray) -> np.ndarray:
 
 
 def _in_chunks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each chunk's minima and maxima [chunks, 6], and the values [N, 3] as fractions of
-    their chunk's range."""
+    """Returns each chunk's bounds [chunks, 6], and the values [N, 3] as fractions of them."""
     starts = np.arange(0, len(values), _CHUNK)
     bounds = np.hstack([end.reduceat(values, starts) for end in (np.minimum, np.maximum)])
     low, high = np.hsplit(bounds.astype(np.float64).repeat(_CHUNK, axis=0)[: len(values)], 2)

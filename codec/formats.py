@@ -148,8 +148,7 @@ def open_scene(path: PathLike) -> Scene:
 
 
 def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
-    """Reads a scene a few Gaussians at a time. Only a binary PLY and a .tsplat truly stream; other
-    formats are read whole."""
+    """Streams a binary PLY or a .tsplat in pieces. Other formats are read whole."""
     path = find_scene(path)
     return (input_format(path).read_in_pieces or read_scene)(path)
 
@@ -218,8 +217,7 @@ def input_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
 
 
 def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
-    """Returns the format that `write_scene` would use. Refuses any of `options` that it does not
-    take."""
+    """Returns the format that `write_scene` would use, and refuses `options` that it lacks."""
     path = Path(path)
     named = _named_by(path)
     if named is None or named.write is None:

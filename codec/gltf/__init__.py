@@ -37,17 +37,12 @@ from .container import (
     NAME,
     POINTS,
     SRGB,
-    TYPES,
-    Accessor,
     Asset,
-    Buffer,
-    BufferView,
     Document,
     Glb,
-    Mesh,
-    Node,
     Primitive,
     Scene,
+    add_primitive,
     check_length,
     load,
     recognises,
@@ -73,8 +68,6 @@ _ORIGIN_SAMPLES = 1024
 Placed = tuple[Primitive, np.ndarray]  # with its matrix [3, 4] to the world, in PLY's axes
 _PREFIXES = f"{EXTENSION}:", "_"
 _OUTLIER_SHARE = 0.01  # of the opacities may lie outside 0..1 as bad Gaussians
-_VERTEX_DATA = 34962
-_UNSIGNED_BYTE, _FLOAT = 5121, 5126
 _FIXED_BYTES = 48  # of a Gaussian, besides its harmonics
 __all__ = ["NAME", "read", "recognises", "write"]
 
@@ -257,7 +250,7 @@ def write(path: Path, scene: Gaussians) -> None:
         # glTF forbids an empty accessor.
         attributes = _attributes(GaussianArrays.of(turned), report) if len(rows) else {}
         if attributes:
-            _describe(document, attributes)
+            add_primitive(document, attributes)
         save(path, document, list(attributes.values()))
 
 
@@ -278,23 +271,3 @@ def _attributes(rows: GaussianArrays, report: ExportReport) -> dict[str, np.ndar
             for index in range(2 * n + 1)
         },
     }
-
-
-def _describe(document: Document, attributes: dict[str, np.ndarray]) -> None:
-    type_names, offset = {width: name for name, width in TYPES.items()}, 0
-    for index, (name, array) in enumerate(attributes.items()):
-        is_bytes = array.dtype == np.uint8
-        kind = _UNSIGNED_BYTE if is_bytes else _FLOAT
-        accessor = Accessor(
-            kind, len(array), type_names[array.shape[1]], index, normalized=is_bytes
-        )
-        if name == "POSITION":
-            accessor.min, accessor.max = array.min(axis=0).tolist(), array.max(axis=0).tolist()
-        document.accessors += (accessor,)
-        document.buffer_views += (BufferView(0, array.nbytes, offset, target=_VERTEX_DATA),)
-        offset += array.nbytes
-    indices = {name: index for index, name in enumerate(attributes)}
-    settings = {EXTENSION: {"kernel": "ellipse", "colorSpace": SRGB}}
-    document.meshes = (Mesh([Primitive(indices, POINTS, extensions=settings)]),)
-    document.nodes, document.scenes = (Node(mesh=0),), (Scene((0,)),)
-    document.buffers = (Buffer(offset),)

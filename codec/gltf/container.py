@@ -30,6 +30,8 @@ COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 512
 TYPES = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 Index = Annotated[int, Meta(ge=0)]
 Triple = tuple[float, float, float]
+_VERTEX_DATA = 34962
+_UNSIGNED_BYTE, _FLOAT = 5121, 5126
 
 
 class Part(Struct, rename="camel", omit_defaults=True):
@@ -147,8 +149,7 @@ class Glb:
         return self.item(self.document.accessors, index, "accessor")
 
     def values(self, index: int) -> np.ndarray:
-        """Returns an accessor's values [count, components]. Normalised integers become
-        fractions."""
+        """Returns an accessor as [count, components]. Normalised integers become fractions."""
         accessor = self.accessor(index)
         if accessor.type not in TYPES:
             raise damaged(self.path, f"has a {accessor.type} where Gaussians need a vector.")
@@ -231,3 +232,24 @@ def save(path: Path, document: Document, arrays: Sequence[np.ndarray]) -> None:
             file.write(_CHUNK.pack(size, _BINARY))
         for array in arrays:
             file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+
+
+def add_primitive(document: Document, attributes: dict[str, np.ndarray]) -> None:
+    """Adds a node with one Gaussian primitive, whose attributes are stored in this order."""
+    type_names, offset = {width: name for name, width in TYPES.items()}, 0
+    for index, (name, array) in enumerate(attributes.items()):
+        is_bytes = array.dtype == np.uint8
+        kind = _UNSIGNED_BYTE if is_bytes else _FLOAT
+        accessor = Accessor(
+            kind, len(array), type_names[array.shape[1]], index, normalized=is_bytes
+        )
+        if name == "POSITION":
+            accessor.min, accessor.max = array.min(axis=0).tolist(), array.max(axis=0).tolist()
+        document.accessors += (accessor,)
+        document.buffer_views += (BufferView(0, array.nbytes, offset, target=_VERTEX_DATA),)
+        offset += array.nbytes
+    indices = {name: index for index, name in enumerate(attributes)}
+    settings = {EXTENSION: {"kernel": "ellipse", "colorSpace": SRGB}}
+    document.meshes = (Mesh([Primitive(indices, POINTS, extensions=settings)]),)
+    document.nodes, document.scenes = (Node(mesh=0),), (Scene((0,)),)
+    document.buffers = (Buffer(offset),)

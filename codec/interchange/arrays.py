@@ -78,16 +78,14 @@ class GaussianArrays:
         return Gaussians(**tensors) if like is None else replace(like, **tensors)
 
     def finite(self, path: Path, report: Callable[[str], None] | None = None) -> "GaussianArrays":
-        """Returns the drawable Gaussians. Any that are dropped are counted to `report`, or else in
-        a warning."""
+        """Returns the drawable Gaussians, and counts the rest to `report` or in a warning."""
         kept = self.drawable()
         report_dropped(path, len(kept), len(self), report)
         return kept
 
     @np.errstate(invalid="ignore")  # a file may hold a NaN that signals
     def drawable(self) -> "GaussianArrays":
-        """Replaces the infinities that mean opaque, transparent and flat, and drops undrawable
-        rows."""
+        """Makes the infinities of opacity and flatness finite, and drops undrawable rows."""
         if self._is_all_drawable():
             return self
         log_scales = np.where(np.isneginf(self.log_scales), FLAT_LOG_SCALE, self.log_scales)
@@ -101,8 +99,7 @@ class GaussianArrays:
         return GaussianArrays(*arrays) if keep.all() else GaussianArrays(*arrays)[keep]
 
     def _is_all_drawable(self) -> bool:
-        """Tests all rows at once, which is several times faster. A NaN shows in both min and
-        max."""
+        """Tests all rows at once, several times faster. A NaN shows in both min and max."""
         ends = [end(initial=0) for array in vars(self).values() for end in (array.min, array.max)]
         any_of_four = np.not_equal(self.quats, 0, order="C").view(np.uint32)
         return bool(np.isfinite(ends).all() and any_of_four.all())
@@ -133,8 +130,7 @@ def logit(opacities: np.ndarray) -> np.ndarray:
 
 
 def log_of(scales: np.ndarray) -> np.ndarray:
-    """Returns logarithms without warnings: minus infinity at 0 and NaN below, for `finite` to
-    handle."""
+    """Returns logarithms without warnings. `finite` handles the infinities and NaNs."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(scales, dtype=np.float32)
 

@@ -53,8 +53,7 @@ class Saliency:
         return Saliency(centre, radius, distances, blurs, weights / weights.sum())
 
     def loss(self, errors: np.ndarray | float) -> float:
-        """Returns the fraction of the picture that is spoiled by moving each Gaussian by
-        `errors`."""
+        """Returns the fraction of the picture that moving the Gaussians by `errors` spoils."""
         return float((self.weights * np.minimum(errors / self.blurs, 1) ** 2).sum())
 
     def shrinkage(self, reach: float) -> np.ndarray:
@@ -69,13 +68,11 @@ class Saliency:
         return (2 - 1 / (1 + np.log(halves))) / halves
 
     def parallax(self, factors: np.ndarray) -> np.ndarray:
-        """Returns how far `contracted` appears to move each Gaussian, to a viewer who is off
-        centre."""
+        """Returns how far `contracted` appears to move each Gaussian, seen from off centre."""
         return self.radius * (1 / factors - 1)
 
     def contracted(self, rows: GaussianArrays, factors: np.ndarray) -> GaussianArrays:
-        """Moves far Gaussians inwards and shrinks them by the same factor, so that they look the
-        same."""
+        """Moves far Gaussians inwards and shrinks them alike, so that they look the same."""
         far = np.flatnonzero(factors < 1)
         means, log_scales = rows.means.copy(), rows.log_scales.copy()
         means[far] = self.centre + (means[far] - self.centre) * factors[far, None]
@@ -96,8 +93,7 @@ class ExportReport:
     def clamped(
         self, values: np.ndarray, low: float, high: float, what: str, slack: float = 0.0
     ) -> np.ndarray:
-        """Clamps values [N, ...], and reports those that were beyond the limits by more than
-        `slack`."""
+        """Clamps values [N, ...], and reports those beyond the limits by more than `slack`."""
         if not values.size or (low <= values.min() and values.max() <= high):
             return values
         beyond = (values < low - slack) | (values > high + slack)
@@ -122,8 +118,7 @@ class ExportReport:
 def exporting(
     path: Path, name: str, scene: Gaussians
 ) -> Iterator[tuple[GaussianArrays, ExportReport]]:
-    """Yields the drawable Gaussians and a report. Once the file is written, one warning lists all
-    that was lost."""
+    """Yields the drawable Gaussians and a report, which ends as one warning of what was lost."""
     require_room_to_write(path, name, len(scene), scene.sh_degree)
     report = ExportReport()
     yield GaussianArrays.of(scene).finite(path, report.note), report

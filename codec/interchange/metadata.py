@@ -52,8 +52,7 @@ def valid_metadata(path: Path, metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def origin_near(points: np.ndarray) -> np.ndarray:
-    """Returns zero, or a round position among float64 points [N, 3] that are too far out for
-    float32."""
+    """Returns zero, or a round position among points [N, 3] that are too far out for float32."""
     points = points[(np.abs(points) < LARGEST).all(axis=1)]
     if not len(points):
         return np.zeros(3)
@@ -98,8 +97,7 @@ _CHECKS = {
 
 
 def scene_comments(scene: Gaussians) -> tuple[str, ...]:
-    """Returns comments for whatever differs from the defaults, so that a plain scene has the
-    original header."""
+    """Returns comments for non-default metadata only. A plain scene keeps the original header."""
     comments = ["SplatRenderMode: mip"] if scene.antialiased else []
     if any(scene.origin):
         comments.append(_comment("origin", scene.origin))

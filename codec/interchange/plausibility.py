@@ -113,8 +113,7 @@ def _fill_unit_range(values: np.ndarray) -> bool:
 
 
 def _spread(means: np.ndarray) -> tuple[float, float]:
-    """Returns the distances from the median that hold half of the points, and nearly all of
-    them."""
+    """Returns the radii around the median that hold half of the points, and nearly all."""
     wide = means.astype(np.float64)
     distances = np.linalg.norm(wide - np.median(wide, axis=0), axis=1)
     radius, reach = np.quantile(distances, [0.5, 0.99]).tolist()

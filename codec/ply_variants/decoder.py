@@ -80,8 +80,7 @@ class Decoder:
         plausibility.require_scene(path, converted, vertices.count)
 
     def fill(self, table: np.ndarray, rows: GaussianArrays) -> int:
-        """Decodes `table` into `rows`, and returns how many it filled: all, unless the scene is
-        dynamic."""
+        """Decodes `table` into `rows`, and returns their count, which is less if dynamic."""
         table = table.view(self._layout)
         for pick, array in zip(self._pickers, vars(rows).values(), strict=True):
             pick(table, array.reshape(len(table), -1))
@@ -97,8 +96,7 @@ class Decoder:
         return replace(scene, origin=(x, y, z), home=home)
 
     def _convert(self, table: np.ndarray, rows: GaussianArrays) -> int:
-        """Converts the stored scales, opacities and colours in place, and returns how many rows
-        remain."""
+        """Converts scales, opacities and colours in place, and returns how many rows remain."""
         log_scales, logits = rows.log_scales, rows.logit_opacities
         with np.errstate(all="ignore"):  # what is not finite is dropped later, and counted
             if self._has_linear_scales:
@@ -197,8 +195,7 @@ class Decoder:
 def _bake_filter(
     log_scales: np.ndarray, logits: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Applies Mip-Splatting's 3D filter, which widens each Gaussian and fades it to keep its
-    mass."""
+    """Applies Mip-Splatting's 3D filter, which widens each Gaussian and keeps its mass."""
     with np.errstate(all="ignore"):
         widened = np.logaddexp(2 * log_scales, 2 * np.log(np.abs(size))) / 2
         shrink = np.where(np.isneginf(log_scales), 0, log_scales - widened)  # a disc stays a disc
@@ -206,8 +203,7 @@ def _bake_filter(
 
 
 def _sharp_metadata(path: Path, vertices: Vertices) -> tuple[Camera | None, bool]:
-    """Reads what Apple's SHARP stores after the vertices. Returns the photo's camera, and whether
-    colours are linear."""
+    """Returns the camera that Apple's SHARP stores, and whether its colours are linear."""
     if set(_SHARP_KEYS).isdisjoint(vertices.elements):
         return None, False
     stated = {

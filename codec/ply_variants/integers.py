@@ -17,8 +17,7 @@ _LONGEST_QUAT = 3  # trainers do not normalise them, but they stay near 1
 
 
 def with_halves(sample: np.ndarray) -> np.dtype:
-    """Returns the sample's layout, with the 16-bit integers that hold half floats retyped as
-    such."""
+    """Returns the sample's layout, with 16-bit integers that hold half floats retyped."""
     names, layout = field_names(sample), sample.dtype
     short = {name for name in names if layout[name].kind in "iu" and layout[name].itemsize == 2}
     if not short:

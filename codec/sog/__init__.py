@@ -142,8 +142,7 @@ class _Decoder:
         return palette[np.minimum(labels, len(palette) - 1)]
 
     def _require_few(self, bad: np.ndarray, cause: str) -> None:
-        """Refuses the file if many values are bad. Callers turn a few into NaN, to be dropped and
-        counted."""
+        """Refuses many bad values. Callers turn a few into NaN, to be dropped and counted."""
         if bad.sum() > max(1, _OUTLIER_SHARE * len(bad)):
             raise damaged(self.path, cause)
 
@@ -282,8 +281,7 @@ def _higher_sh(
 
 
 def _image(rgb: np.ndarray, alpha: np.ndarray | int = 255, width: int | None = None) -> np.ndarray:
-    """Lays [N, 3] out as an image [H, W, 4]. Without a `width`, it is about square, in multiples of
-    4."""
+    """Lays [N, 3] out as [H, W, 4]. Without a `width`, it is about square, in multiples of 4."""
     count = max(len(rgb), 1)
     if width:
         height = math.ceil(count / width)

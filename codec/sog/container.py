@@ -79,8 +79,7 @@ def recognises(head: bytes) -> bool:
 
 @contextmanager
 def open_files(path: Path) -> Iterator[tuple[bytes, Fetch]]:
-    """Opens an archive or a meta.json. Yields the description, and a function that reads the files
-    beside it."""
+    """Opens an archive or a meta.json, and yields the description and a reader of its files."""
     with path.open("rb") as file:
         bundled = file.read(len(_ZIP)) == _ZIP
     if not bundled:
@@ -158,8 +157,7 @@ def _zip_errors(path: Path) -> Iterator[None]:
 
 
 def read_image(path: Path, fetch: Fetch, name: str, needed: int) -> np.ndarray:
-    """Returns an image [H, W, 4]. It is refused before decoding if it is far larger than `needed`
-    pixels."""
+    """Returns an image [H, W, 4]. One far larger than `needed` pixels is refused undecoded."""
     most = 4 * needed + _SPARE_PIXELS  # some writers round both sides up to powers of two
     content = fetch(name, 5 * most)
     width, height = _size(path, name, content)
@@ -181,8 +179,7 @@ def encode_image(pixels: np.ndarray) -> bytes:
 
 
 def _size(path: Path, name: str, content: bytes) -> tuple[int, int]:
-    """Reads the size from the header. Merely opening the image in Pillow would allocate its
-    canvas."""
+    """Reads the size from the header, since opening it in Pillow would allocate its canvas."""
     if len(content) >= 25:
         riff, length, kind = struct.unpack_from("<4sI8s", content)
         if riff == b"RIFF":

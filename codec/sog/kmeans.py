@@ -36,8 +36,7 @@ _ONE_THREAD = 1 << 18
 
 
 def fit_codebook(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Given values [N, K] and weights [N], returns an ascending codebook [256] and indices [N,
-    K]."""
+    """Returns an ascending codebook [256] and indices for values [N, K] with weights [N]."""
     if not values.size:
         return np.zeros(_CODEBOOK_SIZE, np.float32), np.zeros(values.shape, np.uint8)
     bins = np.rint(np.arcsinh(values) * _BINS_PER_UNIT).astype(np.intp).ravel()
@@ -98,8 +97,7 @@ def fit_palette(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _next_size(size: int, error: float, before: tuple[int, float] | None) -> int:
-    """Extrapolates the next palette size. The error falls as a power of the size, which two tries
-    reveal."""
+    """Extrapolates the next palette size, since the error falls as a power of the size."""
     growth = math.log(_GROWTH[1])
     if before and error < before[1]:
         power = math.log(before[1] / error) / math.log(size / before[0])
@@ -143,8 +141,7 @@ def _in_groups(
 
 
 def _shares(errors: np.ndarray, members: np.ndarray, count: int) -> np.ndarray:
-    """Returns the clusters for each group: at least one, at most one for each member, and at most
-    `count` in all."""
+    """Divides at most `count` clusters among groups, from one each up to one for each member."""
     shares = np.ones(len(members), int)
     for _ in range(4):  # what full groups cannot take goes round again
         if (wants := errors * (shares < members)).any():

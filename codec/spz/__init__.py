@@ -121,8 +121,7 @@ def write(path: Path, scene: Gaussians, spz_axes: str = STANDARD_AXES) -> None:
 
 
 def _unit(rows: GaussianArrays, saliency: Saliency) -> float:
-    """Returns the unit of length to store: 1, unless the world is too small or too large for the
-    format's fixed ranges."""
+    """Returns the unit of length: 1, unless the world does not fit the format's fixed ranges."""
     least = (np.abs(saliency.centre).max() + 4 * saliency.radius) / _LARGEST  # for positions
     fitted = 2.0 ** max(round(math.log2(saliency.radius)), math.ceil(math.log2(least)))
     smallest = np.exp(rows.log_scales.min(axis=1).clip(*LOG_SCALE_BOUNDS))
@@ -164,8 +163,7 @@ def _reach_of_positions(rows: GaussianArrays, saliency: Saliency, bits: int) -> 
 
 
 def _reach_of_scales(rows: GaussianArrays, saliency: Saliency, unit: float = 1.0) -> float:
-    """Returns the radius to contract the scene to, so that a far sky's Gaussians become small
-    enough for the format."""
+    """Returns the radius to contract to, so that a far sky's scales fit the format."""
     excess = _visible_sizes(rows, saliency) / (unit * math.exp(_MAX_LOG_SCALE))
     far = _FAR * saliency.radius
     chosen = (excess > 1) & (saliency.distances > far)
@@ -206,8 +204,7 @@ def _arrays(
 
 
 def _sh_bytes(higher: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Quantises harmonics more coarsely the less a Gaussian shows, since round numbers compress
-    well."""
+    """Rounds harmonics more coarsely the less a Gaussian shows, so that they compress well."""
     wanted = _SH_STEP / np.sqrt(weights * len(weights))
     steps = np.exp2(np.rint(np.log2(wanted))).clip(*_SH_STEPS).astype(np.float32)[:, None]
     levels = higher * (128 / steps)

@@ -137,8 +137,7 @@ def _load(path: Path, file: BinaryIO, zipped: bool) -> Packed:
 def _contents(
     path: Path, file: BinaryIO, streams: int, sizes: list[int], size: int
 ) -> tuple[bytearray, list[int]]:
-    """Returns version 4's extensions and each array's compressed size. Leaves `file` at the first
-    array."""
+    """Returns version 4's extensions and compressed sizes. Leaves `file` at the first array."""
     (start,) = struct.unpack("<I12x", _take(path, file, 16))
     require_bytes(path, "its table of contents", start + 16 * streams, size)
     if start < file.tell():
@@ -167,8 +166,7 @@ def _take(path: Path, stream: BinaryIO, size: int) -> bytearray:
 
 
 def _up_to(stream: BinaryIO, size: int) -> bytearray:
-    """Reads up to `size` bytes in pieces, so that memory follows what is there, not what is
-    claimed."""
+    """Reads up to `size` bytes in pieces, so that a false size allocates nothing."""
     content = bytearray()
     while len(content) < size and (piece := stream.read(min(size - len(content), _PIECE))):
         content += piece
@@ -235,8 +233,7 @@ def states_axes(packed: Packed) -> bool:
 
 
 def stated_axes(path: Path, packed: Packed) -> str:
-    """Returns the file's axes. Warns if it does not state them, since nothing in the numbers can
-    tell."""
+    """Returns the file's axes. Warns if it states none, since the numbers cannot tell."""
     number = int.from_bytes(packed.extensions.get(_AXES_EXTENSION, b"")[:4], "little")
     if not states_axes(packed):
         note(

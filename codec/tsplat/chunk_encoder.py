@@ -63,8 +63,7 @@ def _principal_components(
 def _metric(
     means: np.ndarray, shares: np.ndarray, positions: np.ndarray, higher: int
 ) -> np.ndarray:
-    """Returns the mean covariance of the harmonics over the directions that a Gaussian is seen
-    from."""
+    """Returns the harmonics' mean covariance over the directions that Gaussians are seen from."""
     offsets = means[:, None].astype(np.float64) - positions
     offsets /= np.linalg.norm(offsets, axis=-1, keepdims=True).clip(1e-300)
     degree = round((higher + 1) ** 0.5) - 1
@@ -137,8 +136,7 @@ class ChunkEncoder:
         return len(deflated(self._attributes.quantised(level, self._color_shifts).planes()))
 
     def stored(self, level: float) -> StoredChunk:
-        """Encodes the geometry at `level`, and joins it to the textures as they were last
-        encoded."""
+        """Encodes the geometry at `level`, and joins it to the last encoded textures."""
         symbols = self._attributes.quantised(level, self._color_shifts)
         planes = symbols.planes()
         least = least_size(self.count, len(self._textures.plan))
@@ -147,8 +145,7 @@ class ChunkEncoder:
         return StoredChunk(Chunk(self.count, symbols, self._textures), stream, inflated)
 
     def _gathered(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the members' means, their harmonics along COLOR_AXES, and their weights [N, V +
-        1]."""
+        """Returns the means, the harmonics along COLOR_AXES, and the weights [N, V + 1]."""
         sh = self._scene.sh.numpy()[members]
         sh = (sh.reshape(-1, GROUP, 3) @ COLOR_AXES.T).reshape(sh.shape)
         importance = self._importance

@@ -127,8 +127,7 @@ def decode_chunk(path: Path, header: Header, index: int, stream: bytes) -> Chunk
 
 
 def least_size(count: Any, textures: Any) -> Any:
-    """Returns the smallest allowed size of a chunk's stream, which bounds the memory that a small
-    file can claim."""
+    """Returns a chunk's least allowed size, which bounds the memory that a file can claim."""
     return count + 8 * textures
 
 

@@ -49,8 +49,7 @@ WITHOUT_CAMERAS = ViewPrior(around=0.7, unseen=0.4)
 
 @dataclass(frozen=True, eq=False)
 class Importance:
-    """Each Gaussian's weight. Times its squared change of colour, that is its part of a picture's
-    error."""
+    """Weights that turn a Gaussian's squared change of colour into a picture's error."""
 
     positions: np.ndarray  # [V, 3] of the views
     by_view: np.ndarray  # [V, N]
@@ -90,8 +89,7 @@ def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing)
 
 
 def _coinciding(means: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """Returns the Gaussians that lie on a camera in float32. Far from zero, rounding can put one in
-    view."""
+    """Returns the Gaussians that lie on a camera in float32, which rounding can put in view."""
     near = np.flatnonzero(np.abs(means[:, 0] - np.float64(position[0])) < _NO_DISTANCE)
     return near[np.abs(means[near] - position.astype(np.float64)).max(1) < _NO_DISTANCE]
 

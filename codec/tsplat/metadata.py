@@ -49,8 +49,7 @@ class _FramingNote(msgspec.Struct):
 
 
 def encode_metadata(scene: Gaussians, framing: Framing) -> bytes:
-    """Encodes the metadata. The framing is for readers that must choose a view before the whole
-    scene arrives."""
+    """Encodes the metadata. The framing lets a reader choose a view before the scene arrives."""
     notes = {
         "origin": _floats(scene.origin),
         "up": scene.up and _floats(scene.up),

@@ -130,8 +130,7 @@ class Symbols:
 
 
 def places_of(cells: np.ndarray) -> np.ndarray:
-    """Encodes grid cells exactly up to 2^24, and as coarsely as float32 beyond, so that any outlier
-    fits."""
+    """Encodes grid cells exactly up to 2^24, and like float32 beyond, so any outlier fits."""
     places = np.rint(cells)
     far = np.abs(cells) >= _WHOLE
     fractions, exponents = np.frexp(np.abs(cells[far]))
@@ -148,8 +147,7 @@ def _bits(streams: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Layout:
-    """A block's bit fields, from bit `start` up. Fields in one tuple are alike, and share a
-    table."""
+    """A block's bit fields, from bit `start` up. Those in one tuple share a Huffman table."""
 
     start: int
     runs: tuple[tuple[int, ...], ...]

@@ -108,8 +108,7 @@ class RateControl:
         return sum(len(chunk.stream) for chunk in self.chunks(level))
 
     def within(self, budget: float, start: float, levels: tuple[float, float]) -> list[StoredChunk]:
-        """Returns the chunks at the finest level in the range `levels` that fits, or else at the
-        coarsest."""
+        """Returns the chunks at the finest of `levels` that fits, or else at the coarsest."""
         level, error = start, 0.0
         for _ in range(ATTEMPTS):
             level = self._solve(self._estimate, budget - error, level, levels, PLAN_TOLERANCE / 2)

@@ -161,8 +161,7 @@ class VideoBackend(Protocol):
         ...
 
     def checksum(self, data: Tensor, before: int = 0) -> Callable[[], int]:
-        """Starts `zlib.crc32` of device bytes that are aligned to 4. The returned function waits
-        for it."""
+        """Starts `zlib.crc32` of 4-aligned device bytes. The returned function waits for it."""
         ...
 
     @property
@@ -187,6 +186,5 @@ class VideoBackend(Protocol):
         ...
 
     def read(self, job: Job) -> None:
-        """Decodes blocks to coefficients, and those to Gaussians if the job has tensors for
-        them."""
+        """Decodes blocks to coefficients, and to Gaussians if the job has tensors for them."""
         ...

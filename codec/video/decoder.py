@@ -16,16 +16,14 @@ class Decoder:
     def __init__(
         self, backend: VideoBackend, admit: Callable[[int, int], None] = lambda *_: None
     ) -> None:
-        """Before it allocates, the decoder calls `admit(count, degree)`, which raises if there is
-        no room."""
+        """Calls `admit(count, degree)` before allocating, which raises if there is no room."""
         self._backend, self._admit = backend, admit
         self._space: Workspace | None = None
         self._last: Job | None = None
         self._room = backend.host_bytes(0)
 
     def room_for(self, size: int) -> memoryview:
-        """Returns the best buffer to read a frame's bytes into. The next call may return the same
-        memory."""
+        """Returns the best buffer for a frame's bytes. The next call may reuse its memory."""
         if len(self._room) < size + OVERREAD_BYTES:
             self._room = self._backend.host_bytes(int(size * ROOM_TO_GROW) + OVERREAD_BYTES)
         return self._room.numpy()[:size].data

@@ -15,8 +15,7 @@ from .quantisation import DEFAULT_QUALITY
 
 
 def video_backend_for(device: torch.device) -> VideoBackend:
-    """Returns a device's back end, or else the CPU's. If a GPU cannot be used, a warning says
-    why."""
+    """Returns a device's back end, or else the CPU's, with a warning if the device is a GPU."""
     found = gpu_or_none(lambda: cuda_video_backend(device)) if device.type == "cuda" else None
     return found or CpuVideo()
 
@@ -29,16 +28,14 @@ def video_backend_named(backend: str) -> VideoBackend:
 
 
 def cuda_video_backend(device: torch.device) -> CudaVideo:
-    """Returns a card's back end once it has passed its self-check, or raises
-    BackendUnavailableError."""
+    """Returns a card's back end after its self-check, or raises BackendUnavailableError."""
     card = load_card(device, VIDEO_CHECKS)
     card.require(VIDEO)
     return CudaVideo(card)
 
 
 def check_against_cpu(backend: VideoBackend) -> None:
-    """Compares a back end with the CPU's on a key frame and two predicted ones, of several
-    chunks."""
+    """Compares a back end with the CPU's on a key frame and two predicted frames."""
     random = torch.Generator().manual_seed(0)
     shapes = (3,), (4,), (3,), (), (4, 3)
     first = [

@@ -64,8 +64,7 @@ class Record:
         return data if len(data) == self.size and zlib.crc32(data) == self.checksum else None
 
     def read_into(self, file: BinaryIO, room: memoryview) -> bool:
-        """Reads the payload, and returns whether it was all there. The caller tests its
-        checksum."""
+        """Reads the payload without testing its checksum, and returns whether it is all there."""
         file.seek(self.offset + HEAD_BYTES)
         return cast(io.RawIOBase, file).readinto(room) == self.size
 

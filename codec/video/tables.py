@@ -40,8 +40,7 @@ def frequencies_of(weights: np.ndarray) -> np.ndarray:
 
 
 def intervals_of(frequencies: np.ndarray) -> np.ndarray:
-    """Returns [TABLES, TOKENS] int32: each token's start in the low 16 bits, and its frequency
-    above."""
+    """Returns [TABLES, TOKENS] int32: each token's start, plus its frequency << 16."""
     return (frequencies.cumsum(1) - frequencies | frequencies << 16).astype(np.int32)
 
 

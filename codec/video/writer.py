@@ -165,8 +165,7 @@ class WriteBehind:
         self._parts: tuple[bytes | memoryview, ...] = ()  # until they are in the file
 
     def append(self, *parts: bytes | memoryview) -> int:
-        """Starts writing the parts, and returns their offset. They must not change until they are
-        written."""
+        """Starts writing the parts, which must not change meanwhile. Returns their offset."""
         self.wait()
         self._offset, self._parts = self._file.tell(), parts
         self._running = self._thread.submit(self._write)

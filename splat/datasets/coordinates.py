@@ -19,8 +19,7 @@ _TOPS = {3: (0, 1), 4: (0, 1), 5: (-1, 0), 6: (-1, 0), 7: (1, 0), 8: (1, 0)}
 
 
 def choose_origin(cameras: Sequence[Camera], points: np.ndarray) -> np.ndarray:
-    """Returns zero, or a round position near the cameras if they are so far from zero that float32
-    would lose detail."""
+    """Returns zero, or a round position near cameras that are too far out for float32."""
     positions = np.array([camera.position for camera in cameras])
     centre = np.median(positions, axis=0)
     distance = float(np.abs(centre).max())

@@ -267,8 +267,7 @@ def _claim(name: str, taken: set[str]) -> str:
 
 
 def scaled_folders(root: Path, name: str) -> list[Path]:
-    """Returns the folder whose name matches the pattern `name`, and then its reduced copies such as
-    images_2, the largest first."""
+    """Returns the folder that matches the pattern `name`, then copies like images_2 by size."""
     factors = {
         path: int(match[1] or 0)
         for path in subfolders(root)

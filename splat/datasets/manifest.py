@@ -116,8 +116,7 @@ def check_downscale(downscale: float) -> None:
 def build_manifest(
     path: str | os.PathLike[str], downscale: float, max_side: int | None, hold_out: bool = False
 ) -> Manifest:
-    """Reads the poses, finds the photos and checks their headers. The arguments are those of
-    `load_capture`."""
+    """Reads the poses, finds the photos and checks their headers. See `load_capture`."""
     check_downscale(downscale)
     if max_side is not None and not max_side >= 1:
         raise InputError(
@@ -143,8 +142,7 @@ def build_manifest(
 def check_photos(
     photos: Sequence[PosedPhoto], source: Path, skipped: list[str], points: Points = NO_POINTS
 ) -> list[CheckedPhoto]:
-    """Checks each photo's header. Photos that cannot be read, or that do not match their camera or
-    mask, are added to `skipped`."""
+    """Checks each photo's header, camera and mask. Those that fail are added to `skipped`."""
     checked, bad = [], []
     for photo in photos:
         try:

@@ -43,8 +43,7 @@ def memory_budget() -> int:
 
 
 def spill_folder(source: Path, needed: int) -> Path:
-    """Returns a temporary folder on a real disk with room for `needed` bytes. `source` is named in
-    the error if there is none."""
+    """Returns a temporary folder on a real disk with room for `needed` bytes of `source`."""
     usual = Path(tempfile.gettempdir())
     rooms = {}
     for folder in usual, Path("/var/tmp"), Path("~/.cache").expanduser():
@@ -74,8 +73,7 @@ class _Spill(mmap.mmap):
 
 
 class PixelStore:
-    """Holds the views' pixels, and accepts them from any thread. Its file has no name, so it
-    disappears with the process."""
+    """Holds the views' pixels for any thread. Its unnamed file disappears with the process."""
 
     def __init__(self, source: Path, expected_bytes: int) -> None:
         self._room = memory_budget()

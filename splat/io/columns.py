@@ -28,8 +28,7 @@ def columns(table: np.ndarray, names: Sequence[str], dtype: type = np.float32) -
 def column_picker(
     layout: np.dtype, names: Sequence[str], dtype: type = np.float32
 ) -> Callable[[np.ndarray, np.ndarray], None]:
-    """Returns a function that copies the named columns of a table with this layout into an array
-    [rows, names]."""
+    """Returns a function that copies a table's named columns into an array [rows, names]."""
     known = {str(name): field for name, field in (layout.fields or {}).items()}
     kind, fields = np.dtype(dtype), [known[name] for name in names]
     places = np.array([field[1] // kind.itemsize for field in fields], np.intp)

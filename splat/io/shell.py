@@ -14,8 +14,7 @@ def command_line(words: Iterable[object]) -> str:
 
 
 def deaf_to_ctrl_c() -> dict[str, Any]:
-    """Returns Popen's keywords for a child that ignores Ctrl-C, so that only its parent stops
-    it."""
+    """Returns Popen's keywords for a child that ignores Ctrl-C, and is stopped by its parent."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}

@@ -53,8 +53,7 @@ def color_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def photo_agreement(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> float:
-    """Returns the correlation of the points' colours with their pixels', or 0 if few are in
-    view."""
+    """Returns the correlation of the points' colours with their pixels', or 0 if few are seen."""
     return _compared(points, thumbnail, pose)[0]
 
 
@@ -83,8 +82,7 @@ def _compared(points: Points, thumbnail: Thumbnail, pose: np.ndarray) -> tuple[f
 
 
 def agreement(points: Points, photos: Iterable[tuple[Thumbnail, np.ndarray]]) -> float:
-    """Returns the mean agreement of the better half of the posed photos, since some photos see few
-    of the points."""
+    """Returns the mean agreement of the better half of the photos, since some see few points."""
     found = sorted(_compared(points, *photo) for photo in photos)
     better = found[len(found) // 2 :]
     if sum(count for _, count in better) < _MIN_SEEN_IN_ALL:

@@ -59,11 +59,7 @@ def align_to_capture(
 
 
 def align_scene(
-    scene: InPieces[Gaussians],
-    photos: PosedPhotos,
-    seeds: Points,
-    origin: Vector,
-    notes: list[str],
+    scene: InPieces[Gaussians], photos: PosedPhotos, seeds: Points, origin: Vector, notes: list[str]
 ) -> InPieces[Gaussians]:
     """Returns the scene, transformed if one clear transform aligns it with the photos. Raises
     InputError if it lies elsewhere.

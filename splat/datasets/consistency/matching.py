@@ -185,8 +185,7 @@ class Surface:
         return float(np.median(self._gaps(tree, places)))
 
     def is_met_by(self, tree: KDTree) -> bool:
-        """Returns whether the tree's points are near, and come no nearer if shifted along any
-        axis."""
+        """Returns whether the tree's points are near, and no nearer if shifted along any axis."""
         gaps = self._gaps(tree, self.places)
         if (gap := float(np.median(gaps))) >= _NEAR:
             return False
@@ -204,8 +203,7 @@ class Surface:
 
 
 def shape_points(photo_count: int) -> int:
-    """Returns how many points represent a shape. A fixed number would be too sparse for a large
-    scene."""
+    """Returns how many points represent a shape. A large scene needs more."""
     return max(_SHAPE_POINTS, _POINTS_A_PHOTO * photo_count)
 
 

@@ -67,8 +67,7 @@ def color_outliers(points: Points, photos: Sequence[Sequence[View]]) -> list[int
 def find_outliers(
     photos: PosedPhotos, points: Points, matcher: Matcher, doubted: Collection[int] = ()
 ) -> Outliers:
-    """Picks suspects by their geometry, adds those that are `doubted`, and judges each by its
-    photo."""
+    """Picks suspects by their geometry, adds the `doubted`, and judges each by its photo."""
     outliers = Outliers()
     if len(photos) < _FEWEST_PHOTOS:
         return outliers

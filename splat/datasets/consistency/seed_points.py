@@ -21,8 +21,7 @@ _PRECISE = 0.4  # tolerances, for the median match that fits; noisy poses give a
 
 
 def color_scores(photos: PosedPhotos, sample: Points) -> np.ndarray:
-    """Returns the colour agreement under each of `AXIS_CHANGES`, the first of which is the
-    identity."""
+    """Returns the colour agreement under each of `AXIS_CHANGES`. The first is the identity."""
     posed = photos.sample()
     return np.array([agreement(turned(sample, change), posed) for change in AXIS_CHANGES])
 

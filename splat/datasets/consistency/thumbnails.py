@@ -60,8 +60,7 @@ def thumbnails_of(photos: Sequence[CheckedPhoto]) -> Thumbnails:
 
 
 def shrink(pixels: np.ndarray, lens: Lens, mask: np.ndarray | None) -> Thumbnail:
-    """Makes a thumbnail. `pixels` [H, W, 3 or 4] and `mask` may have any size of the lens's
-    shape."""
+    """Makes a thumbnail from `pixels` [H, W, 3 or 4] and a `mask` of the lens's aspect ratio."""
     factor = max(1, max(pixels.shape[:2]) / SIDE)
     height, width = (max(1, round(side / factor)) for side in pixels.shape[:2])
     kept = None if mask is None else resize_area(mask, width, height) == 255
@@ -142,7 +141,6 @@ class PosedPhotos:
         return bool(seen.sum() > _BARELY_SEEN * len(points))
 
     def turns_from(self, index: int) -> np.ndarray:
-        """Returns each camera's rotation from this one as a chord length, which is 2 for half a
-        turn."""
+        """Returns each camera's rotation from this one as a chord, which is 2 for half a turn."""
         rotations = self.poses[:, :3, :3]
         return np.linalg.norm(rotations - rotations[index], axis=(1, 2)) / np.sqrt(2)

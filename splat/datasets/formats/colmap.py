@@ -421,15 +421,13 @@ def _parse_image(line: str) -> ColmapImage:
 
 
 def _is_observations(line: str) -> bool:
-    """Returns whether a line is all numbers: triples of X, Y and POINT3D_ID, or more than a pose
-    has."""
+    """Returns whether a line is all numbers: X Y POINT3D_ID triples, or too many for a pose."""
     fields = line.split()
     return (len(fields) % 3 == 0 or len(fields) > 12) and _are_numbers((*fields[:12], fields[-1]))
 
 
 def _read_text_points(path: Path) -> Points:
-    """Reads points3D.txt. A malformed line gives a NaN point, which is dropped and counted
-    later."""
+    """Reads points3D.txt. A malformed line gives a NaN point, to be dropped and counted."""
     lines = _TextLines(path, "POINT3D_ID X Y Z R G B ERROR TRACK[]")
     rows, malformed = [], []
     for line in lines:

@@ -23,8 +23,7 @@ _TOLERANCE = 0.01  # of the cameras' spread: another solve of the same photos is
 
 
 def find_source_points(root: Path, photos: Sequence[PosedPhoto], notes: list[str]) -> Points:
-    """Returns the points of the first model whose cameras align with `photos`, in the coordinates
-    of `photos`."""
+    """Returns the points of the first model that aligns with `photos`, in their coordinates."""
     for folder in filter(holds_model, (root / place for place in _PLACES)):
         try:
             matrix = _similarity(*_paired_positions(folder, photos))
@@ -43,8 +42,7 @@ def moved(points: Points, matrix: np.ndarray) -> Points:
 
 
 def _paired_positions(folder: Path, photos: Sequence[PosedPhoto]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the camera positions [N, 3] of the photos that both list: in the model, and in
-    `photos`."""
+    """Returns the shared photos' camera positions [N, 3], in the model and in `photos`."""
     source, images = read_images(folder)
     poses = {_key(photo.name): photo.world_to_camera for photo in photos}
     pairs = []
@@ -61,8 +59,7 @@ def _key(name: str) -> str:
 
 
 def _similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray | None:
-    """Returns the similarity transform [3, 4] from `source` to `target`, or None unless exactly one
-    fits."""
+    """Returns the similarity transform [3, 4] from `source` to `target`, if exactly one fits."""
     if len(source) < _FEWEST_CAMERAS:
         return None
     before, after = source - source.mean(axis=0), target - target.mean(axis=0)

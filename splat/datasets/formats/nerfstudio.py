@@ -238,8 +238,7 @@ def _points(
 
 
 def _nerfstudio_points(document: Fields, notes: list[str]) -> Points:
-    """Reads the points of the COLMAP model that nerfstudio leaves beside the file, and applies the
-    transform that it recorded."""
+    """Reads the points of nerfstudio's COLMAP model, and applies the recorded transform."""
     model, applied = document.source.parent / "colmap/sparse/0", _OLD_APPLIED_TRANSFORM
     try:
         if points := read_points(model):
@@ -254,8 +253,7 @@ def _nerfstudio_points(document: Fields, notes: list[str]) -> Points:
 
 
 def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Lens]:
-    """Returns a frame's lens. Unless the file states both sides, it returns a function from the
-    photo's size to the lens."""
+    """Returns a frame's lens or, if a side is not stated, a function of the photo's size."""
     frame = replace(own, values=_merged(_respelled(document), _respelled(own)))
     flagged = (name for flag, name in _MODEL_FLAGS.items() if frame.flag(flag))
     name = next(flagged, None) or frame.text("camera_model") or "OPENCV"
@@ -296,8 +294,7 @@ def frame_lens(document: Fields, own: Fields) -> Lens | Callable[[int, int], Len
 
 
 def _respelled(fields: Fields) -> dict[str, Any]:
-    """Returns the values with other tools' keys translated to nerfstudio's, which take
-    precedence."""
+    """Translates other tools' keys to nerfstudio's, which take precedence."""
     values = {key: value for key, value in fields.values.items() if value is not None}
     others = {usual: values[key] for key, usual in _OTHER_SPELLINGS.items() if key in values}
     for key in filter(fields.has, _MATRIX_KEYS):

@@ -37,8 +37,7 @@ _RANDOM_GREY, _RANDOM_REACH = 127, 1.3001
 
 
 def find_point_cloud(folders: Iterable[Path], notes: list[str]) -> Points:
-    """Reads the first cloud that has a usual name. No file asked for it, so a bad one only gets a
-    note."""
+    """Reads the first cloud with a usual name. It is optional, so a bad one only gets a note."""
     finder = FileFinder()
     places = (folder / name for folder, name in product(dict.fromkeys(folders), _USUAL_NAMES))
     for path in filter(None, map(finder.file, places)):
@@ -56,8 +55,7 @@ def find_point_cloud(folders: Iterable[Path], notes: list[str]) -> Points:
 
 
 def read_point_cloud(path: Path) -> Points:
-    """Reads a cloud's points, a mesh's vertices or a splat scene's centres. Points without colours
-    are grey."""
+    """Reads a cloud's points, a mesh's vertices or a scene's centres, in grey if uncoloured."""
     for table in map(_respelled, read_ply(path).tables.values()):
         if {"x", "y", "z"} <= set(field_names(table)):
             colors = np.rint(_colors(table).clip(0, 1) * 255).astype(np.uint8)

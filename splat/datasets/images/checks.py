@@ -122,8 +122,7 @@ def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
 
 
 def mask_turn(path: Path, checked: CheckedPhoto) -> Image.Transpose | None:
-    """Returns the turn that aligns a mask, which was drawn on the stored or on the upright
-    photo."""
+    """Returns the turn that aligns a mask drawn on either the stored or the upright photo."""
     full = checked.lens.width, checked.lens.height
     try:
         header = read_header(path)
@@ -145,8 +144,7 @@ def mask_turn(path: Path, checked: CheckedPhoto) -> Image.Transpose | None:
 
 
 def turn_to_fit(header: PhotoHeader, width: int, height: int) -> tuple[Image.Transpose | None, int]:
-    """Returns the turn that gives a photo the shape of a camera, and the EXIF orientation that then
-    remains."""
+    """Returns the turn that gives a photo this shape, and the EXIF orientation that remains."""
     is_sideways = shape_mismatch(height, width, *header.size) < shape_mismatch(
         width, height, *header.size
     )

@@ -130,8 +130,7 @@ def _convert(matrix: Array, lights: Array, curve: Curve, levels: Array) -> Array
 
 
 def _roll_off(brightest: Array) -> Array:
-    """Returns the gain of the tone curve: a Möbius curve that leaves the knee at slope 1 and maps
-    the peak to 1."""
+    """Returns the gain of a Möbius tone curve, which has slope 1 at the knee and peaks at 1."""
     brightest = np.maximum(brightest, _KNEE)
     bend = 1 / (1 - _KNEE) - 1 / (_PEAK_NITS / _WHITE_NITS - _KNEE)
     above = brightest - _KNEE
@@ -165,8 +164,7 @@ def conversion_of(image: Image.Image, path: Path) -> Conversion | None:
 
 
 def _takes(conversion: Conversion, image: Image.Image) -> bool:
-    """Returns whether a profile suits the pixels. Grey pixels may have an RGB profile, but RGB
-    pixels may not have a grey one."""
+    """Returns whether a profile suits the pixels. An RGB profile also suits grey pixels."""
     if conversion.mode == "L":
         return Image.getmodebase(image.mode) == "L"
     return (conversion.mode == "CMYK") == (image.mode == "CMYK")

@@ -129,8 +129,7 @@ def _conversion(image: Image.Image, path: Path) -> Conversion | None:
 
 
 def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
-    """For 16-bit colour, returns the image's tiles, changed to decode the low byte that Pillow
-    drops."""
+    """Returns tiles that decode the low byte of 16-bit colour, which Pillow drops."""
     tiles = []
     for tile in image.tile:
         raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
@@ -203,8 +202,7 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scales 16-bit and float greyscale to 8 bits. Pillow's own conversion would clip it to
-    white."""
+    """Scales 16-bit and float greyscale to 8 bits, which Pillow would clip to white."""
     return (
         Image.fromarray(np.rint(_grey_levels(image)).astype(np.uint8)) if _is_deep(image) else image
     )
@@ -257,8 +255,7 @@ def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 
 def _refuse_format(path: Path, reads_heic: bool) -> None:
-    """Refuses an unsupported format by name, so that a valid file does not pass for a damaged
-    one."""
+    """Refuses an unsupported format by name, so that it does not pass for a damaged file."""
     suffix = path.suffix.lower()
     if suffix in HEIC_SUFFIXES and not reads_heic:
         cause = "is a HEIC photo, and the decoder for those is not installed."
@@ -270,8 +267,7 @@ def _refuse_format(path: Path, reads_heic: bool) -> None:
 
 @cache
 def _prepare_pillow() -> bool:
-    """Raises Pillow's size limit and registers the HEIC decoder. Returns whether that is
-    installed."""
+    """Raises Pillow's size limit, and registers the HEIC decoder. Returns False without one."""
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     try:

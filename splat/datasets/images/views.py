@@ -59,8 +59,7 @@ class ViewMaker:
 
 
 class _LensMaps:
-    """The undistortion maps that the photos of one lens share. The first thread to ask builds them,
-    while the others wait."""
+    """The undistortion maps of one lens. The first thread to ask builds them; the others wait."""
 
     def __init__(self, downscale: float, keep: Keep, lens: Lens) -> None:
         self._faces, self._keep = downscaled_cameras(lens, downscale), keep
@@ -93,8 +92,7 @@ def _cleared(pixels: np.ndarray, levels: tuple[int, ...]) -> np.ndarray:
 
 
 def _read_mask(checked: CheckedPhoto, width: int, height: int) -> np.ndarray | None:
-    """Reads a photo's mask at this size. A bad mask costs the photo, since it has something to
-    hide."""
+    """Reads a photo's mask at this size. A bad mask costs the photo, as it would hide nothing."""
     if (path := checked.photo.mask_path) is None:
         return None
     try:
@@ -109,8 +107,7 @@ def _read_mask(checked: CheckedPhoto, width: int, height: int) -> np.ndarray | N
 def view_mask(
     checked: CheckedPhoto | None, size: tuple[int, int], virtual: VirtualCamera | None
 ) -> np.ndarray | None:
-    """Rebuilds the mask of a view of `size`: what its lens sees, less what its photo's mask
-    hides."""
+    """Rebuilds a view's mask at `size`: what its lens sees, less what its photo's mask hides."""
     mask = checked and _read_mask(
         checked, *((virtual.lens.width, virtual.lens.height) if virtual else size)
     )

@@ -50,8 +50,7 @@ class Distortion:
         return self.projection in (Projection.EQUIRECTANGULAR, Projection.EQUAL_AREA)
 
     def apply(self, x: Array, y: Array, z: Array | float = 1.0) -> tuple[Array, Array]:
-        """Returns where the rays land, or NaN where the model folds back onto other rays'
-        pixels."""
+        """Returns where the rays land, or NaN where the model folds back on itself."""
         off_axis = np.sqrt(x * x + y * y)
         if self.is_panorama:
             latitude = np.arctan2(y, np.sqrt(x * x + z * z))

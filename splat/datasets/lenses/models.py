@@ -121,8 +121,7 @@ SHORTEST_FOCAL, LARGEST_PARAMETER = 1e-3, 1e12  # likewise
 
 
 def lens_model(source: Path, camera: str, key: str | int) -> LensModel:
-    """Returns the model with this name or COLMAP number. `source` and `camera` are for the
-    error."""
+    """Returns the model with this name or COLMAP number. `camera` names its owner in errors."""
     if model := _MODELS.get(key.strip().upper() if isinstance(key, str) else key):
         return model
     raise InputError(
@@ -135,8 +134,7 @@ def lens_model(source: Path, camera: str, key: str | int) -> LensModel:
 def make_lens(
     source: Path, camera: str, model: LensModel, size: tuple[int, int], values: Coefficients
 ) -> Lens:
-    """Validates named parameters (f or fx and fy, cx, cy, and the model's own), and returns their
-    lens."""
+    """Returns a validated lens from f or fx and fy, cx, cy, and the model's own parameters."""
     if model.is_panorama:  # it covers the sphere, whatever else is said
         width, height = size
         values = dict(fx=width / math.tau, fy=height / math.pi, cx=width / 2, cy=height / 2)

@@ -68,8 +68,7 @@ def plain_camera(lens: Lens) -> Camera:
 
 
 def downscaled_cameras(lens: Lens, factor: float) -> list[VirtualCamera]:
-    """Returns the virtual cameras with their lens and themselves shrunk by `factor`, or none if the
-    photo would vanish."""
+    """Returns the virtual cameras, shrunk by `factor`, or none if the photo would vanish."""
     size = downscaled_size(lens.width, lens.height, factor)
     virtuals = []
     for virtual in virtual_cameras(lens) if min(size) else ():
@@ -142,8 +141,7 @@ def _partitions(rays: np.ndarray) -> Iterator[_Parts]:
 
 
 def _without_slivers(parts: _Parts, total: int) -> _Parts:
-    """Gives the rays of very small parts to other parts. One stays if too many rays are left
-    over."""
+    """Gives the rays of tiny parts to other parts. A part stays if too many rays are left."""
     kept = {name: part for name, part in parts.items() if len(part[1]) >= MIN_FACE_SHARE * total}
     for name in [name for name in parts if name not in kept]:
         axis, left = parts[name]
@@ -166,8 +164,7 @@ def _area(camera: Camera) -> int:
 
 
 def _covering(lens: Lens, axis: np.ndarray, rays: np.ndarray, tips: float = 0) -> Camera:
-    """Returns the smallest camera along `axis` that sees the rays, except for the fraction `tips`
-    on each side."""
+    """Returns the smallest camera along `axis` that sees all rays but `tips` on each side."""
     pose = _facing(axis)
     local = rays @ pose[:3, :3].T
     focal = np.array([lens.fx, lens.fy]) * lens.distortion.central_gain

@@ -140,8 +140,7 @@ def _load(
 def _open_sources(
     cameras: list[RigCamera], frames: int | None, bad: list[BadRecord]
 ) -> dict[RigCamera, FrameSource]:
-    """Opens each camera's frames. Cameras that fail, or have another frame rate, are added to
-    `bad`."""
+    """Opens each camera's frames. Those that fail, or have another frame rate, join `bad`."""
     with ThreadPoolExecutor(_THREADS) as pool:
         futures = {camera: pool.submit(_open_source, camera, frames) for camera in cameras}
     sources = {}
@@ -172,8 +171,7 @@ def _open(
     bad: list[BadRecord],
     notes: list[str],
 ) -> list[OpenedCamera]:
-    """Returns the cameras that have a first frame. Those that it does not match are added to
-    `bad`."""
+    """Returns the cameras that have a first frame. Those that it does not match join `bad`."""
     cameras, sources = [*opened], [*opened.values()]
     with ThreadPoolExecutor(_THREADS) as pool:
         listed = {
@@ -218,10 +216,7 @@ def _first_frame(frame_source: FrameSource, numbers: list[int | None]) -> Pictur
 
 
 def _read_rig(path: Path, notes: list[str]) -> Rig:
-    for name, read in (
-        (PANOPTIC_FILE, read_panoptic),
-        (POSES_BOUNDS, read_neural_video),
-    ):
+    for name, read in ((PANOPTIC_FILE, read_panoptic), (POSES_BOUNDS, read_neural_video)):
         if (file := path if path.name == name else path / name).is_file():
             return read(file, notes)
     remedy = f"Give a folder that holds {_LAYOUTS}."

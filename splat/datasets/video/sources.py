@@ -84,8 +84,7 @@ FrameSource = ImageSequence | VideoFile
 
 
 def open_source(path: Path, limit: int | None) -> FrameSource:
-    """Opens a folder or a video. A video is decoded, up to `limit` frames, to count and check
-    it."""
+    """Opens a folder, or a video, which is decoded up to `limit` frames to count and check it."""
     return _open_sequence(path) if path.is_dir() else _open_video_file(path, limit)
 
 

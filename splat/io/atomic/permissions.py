@@ -38,8 +38,7 @@ class Permissions:
         return Permissions(mode, status.st_uid, status.st_gid, attributes)
 
     def give_to(self, path: Path) -> None:
-        """Applies the permissions as far as the system allows. Whatever it refuses leaves the file
-        more private, never less."""
+        """Applies the permissions. Whatever the system refuses leaves the file more private."""
         if sys.platform == "win32":  # a file has its folder's access list, and no mode to speak of
             return
         with suppress(OSError):
@@ -92,8 +91,7 @@ _withdrawn: dict[Path, Path | Permissions] = {}
 
 
 def is_stream(path: Path) -> bool:
-    """Returns whether the path leads to a pipe or a device, which is written to and never
-    replaced."""
+    """Returns whether the path leads to a pipe or a device, which must never be replaced."""
     with suppress(OSError):
         mode = path.stat().st_mode
         return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)

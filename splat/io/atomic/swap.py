@@ -191,8 +191,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def copy_whole(source: Path, target: Path) -> None:
-    """Copies a file or folder with its permissions, and flushes it. `target` must be in a private
-    folder."""
+    """Copies and flushes a file or folder, with its permissions, into a private folder."""
     if is_folder(source):
         shutil.copytree(source, target, symlinks=True, copy_function=shutil.copyfile)
     else:

@@ -121,8 +121,7 @@ def naming(shown: Path, folder: Path | None = None) -> Iterator[None]:
 
 
 def clear_abandoned(folder: Path) -> None:
-    """Removes the temporary files of dead processes. It spares those of live ones, and never
-    raises."""
+    """Removes the temporary files of dead processes, but not of live ones. It never raises."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (a Path for each of many frames is slow)
     except OSError:

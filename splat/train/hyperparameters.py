@@ -67,9 +67,9 @@ class Hyperparameters:
     opacity_decay_few_photos: float = _number(0.014, 0, 1)
 
     # The MCMC strategy, tuned on a phone video and an indoor capture. The last three are amounts
-    # for 100 steps.
-    mcmc_min_opacity: float = _number(0.05, 0, 1)  # fainter Gaussians are relocated
-    mcmc_gradient_power: float = _number(2.0, 0, 4)  # at 0, targets are drawn by opacity alone
+    # for one round at the start of a run.
+    mcmc_min_opacity: float = _number(0.02, 0, 1)  # fainter Gaussians are relocated
+    mcmc_gradient_power: float = _number(1.5, 0, 4)  # at 0, targets are drawn by opacity alone
     mcmc_noise: float = _number(1.5, 0, 100)  # in the Gaussian's own standard deviations
     mcmc_opacity_reg: float = _number(0.02, 0, 1)
     mcmc_scale_reg: float = _number(0.01, 0, 1)
@@ -122,7 +122,8 @@ class Hyperparameters:
 def checked_number(source: str, value: Any, kind: type, low: float, high: float) -> Any:
     """Returns `value` as a plain int or float, or refuses it in the name of `source`."""
     remedy = f"Give {'a whole number' if kind is int else 'a number'} from {low} to {high:,}."
-    if not isinstance(value, Real):
+    is_number = isinstance(value, Real)
+    if not is_number:
         raise InputError(source, f"{value!r} is not a number.", remedy)
     if not low <= value <= high:
         raise InputError(source, f"{value!r} is out of range.", remedy)

@@ -69,7 +69,7 @@ def restore_strategy(saved: Checkpoint, strategy: Strategy) -> list[str]:
 
 
 def _name_of(strategy: Strategy) -> str:
-    names = {kind: name for name, kind in STRATEGIES.items()}
+    names: dict[type, str] = {kind: name for name, kind in STRATEGIES.items()}
     return names.get(type(strategy), f"class {type(strategy).__name__}")
 
 

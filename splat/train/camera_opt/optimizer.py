@@ -43,7 +43,7 @@ STIFFNESS = 2.5  # the loss's real curvature over Gauss-Newton's, which measures
 _LOG_GAIN, _MOVE = slice(0, 3), slice(3, 9)
 # What the last pass would have changed them by:
 _GAIN_STEP, _MOVE_STEP = slice(9, 12), slice(12, 18)
-# The view's latest step in this pass, or zeros: its loss, its evidence, and the move in force.
+# The view's latest step in this pass, or zeros: its loss, its statistics, and the move in force.
 _LOSS, _SUMS, _DRAWN_MOVE = 18, slice(19, 19 + camera_stats.FLOATS), slice(61, 67)
 PHOTO_FIELDS = 67
 

@@ -13,8 +13,9 @@ from .operations import Densifier, Round
 
 MAX_OPACITY_DECAY = 0.06  # in one round
 SOLID_OPACITY = 0.9  # above this, a Gaussian that no photo has shown is spared the decay
-MCMC_STEPS = 100  # the interval for which MCMC's hyperparameters are stated
-MCMC_LONGEST = 3  # such intervals in one round; more at once would undo what has been learnt
+# MCMC's noise and regularizers reach their full strength in a round of this many steps. With more
+# in a longer round, Gaussians die faster than their replacements can settle, and the scene decays.
+MCMC_STEPS = 100
 NOISE_GATE = 3  # the noise is proportional to 1 - opacity, to this power
 # Identical copies get identical gradients, so arrivals are scattered by this share of the noise.
 ARRIVAL_SPREAD = 0.7
@@ -63,18 +64,18 @@ class MCMCStrategy(Strategy):
     """After Kheradmand et al., "3D Gaussian Splatting as Markov Chain Monte Carlo" (2024).
 
     Dead Gaussians, and new ones up to the target count, move onto live ones drawn at random. The
-    paper adds noise and two L1 regularizers in every step. Here each round applies what has
-    accumulated since the last, so that the steps between are the ordinary fused, sparse ones.
+    paper adds noise and two L1 regularizers in every step. Here each round applies them, fading
+    over the run, so that the steps between are the ordinary fused, sparse ones.
     """
 
     def densify(self, gaussians: Densifier, now: Round) -> None:
         hyper, opacities = now.hyperparameters, gaussians.opacities
-        length = min(now.steps_since / MCMC_STEPS, MCMC_LONGEST)
+        length = min(now.steps_since / MCMC_STEPS, 1)
         # A random walk spreads as the root of its length. Opaque Gaussians hardly take part.
         reach = hyper.mcmc_noise * math.sqrt(length) * (1 - now.progress)
         offsets = _sample_offsets(gaussians, now.generator)
         means = gaussians.means + offsets * (reach * (1 - opacities) ** NOISE_GATE)[:, None]
-        decay = length * _decays(gaussians, opacities)
+        decay = length * (1 - now.progress) * _decays(gaussians, opacities)
         log_scales = gaussians.log_scales - hyper.mcmc_scale_reg * decay[:, None]
         gaussians.update(means=means, log_scales=log_scales)
         gaussians.decay_opacity(hyper.mcmc_opacity_reg * decay)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from tilesplat.codec import read_scene
 from tilesplat.scripts.bench.flaws import brightened, flawed, sky_cover, turned
 from tilesplat.scripts.bench.outdoor_scene import outdoor_capture
-from tilesplat.splat import Settings, Trainer
+from tilesplat.splat import Hyperparameters, Settings, Trainer
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.rendering.evaluation import score
@@ -154,7 +154,8 @@ def test_the_flags_reach_a_run_over_cells(tilesplat, tiny_folder, tmp_path):
     flags = "--exposure --refine-poses --antialiased --no-sky --max-resident 600 --steps 64"
     assert tilesplat("train-scene", tiny_folder, "-o", tmp_path, *flags.split()).code == 0
     saved = read_checkpoint(tmp_path / "checkpoint.safetensors")
-    assert saved.settings == Settings(steps=64, antialiased=True, sky=False, **BOTH)
+    chosen = Settings(steps=64, antialiased=True, sky=False, **BOTH)
+    assert saved.settings == replace(chosen, hyperparameters=Hyperparameters())
     assert saved.photos[:, :9].all()  # every gain and every move
     assert read_scene(tmp_path / "scene.ply").antialiased
 

@@ -53,8 +53,8 @@ def test_a_failed_save_leaves_the_previous_checkpoint_whole(tiny, tmp_path, monk
 
     whole = Parameters.pieces
 
-    def fill_the_disk(table):
-        yield from whole(table)
+    def fill_the_disk(parameters):
+        yield from whole(parameters)
         raise OSError(28, "No space left on device")
 
     trainer = Trainer(tiny, Settings(steps=5))

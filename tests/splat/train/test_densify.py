@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tilesplat.raster.reference import rotation_matrices
 from tilesplat.splat import (
     DefaultStrategy,
     Densifier,
@@ -76,6 +77,24 @@ def test_faint_gaussians_are_replaced_within_the_count_unless_all_are_faint(para
     assert (len(grown), labels_of(grown).min()) == (100, 20)
     parameters.values[fields.LOGIT] = torch.full((100, 1), -9.0)
     assert len(one_round(parameters, strategy, 100)) == 100
+
+
+@pytest.mark.parametrize(
+    ("steps", "progress", "share"), [(50, 0, 0.5), (900, 0, 1), (100, 0.75, 0.25)]
+)
+def test_mcmcs_noise_and_regularizers_fade_and_are_no_stronger_in_long_rounds(
+    parameters, steps, progress, share
+):
+    chosen = Hyperparameters(mcmc_opacity_reg=0.1, mcmc_scale_reg=0.2, mcmc_noise=40)
+    now = Round(1000, progress, steps, 10, 100, chosen, torch.Generator().manual_seed(0))
+    after = edited(parameters, lambda gaussians: MCMCStrategy().densify(gaussians, now))
+    before, opacity = parameters.gaussians(), 1 / (1 + math.exp(-1))
+    assert after.gaussians().opacities.tolist() == pytest.approx([opacity - 0.1 * share] * 100)
+    torch.testing.assert_close(by_label(after, fields.LOG_SCALE), before.log_scales - 0.2 * share)
+    offsets = by_label(after, fields.MEAN) - before.means
+    local = torch.einsum("nij,ni->nj", rotation_matrices(before.quats), offsets) / before.scales
+    spread = 40 * (1 - opacity) ** 3 * math.sqrt(min(steps / 100, 1)) * (1 - progress)
+    assert local.std() == pytest.approx(spread, rel=0.15)
 
 
 def test_a_duplicate_is_exact_and_only_the_original_keeps_its_moments(parameters):

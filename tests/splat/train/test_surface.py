@@ -56,15 +56,15 @@ def test_a_slanted_plane_costs_nothing_and_each_fault_costs_alike_at_any_scale(d
 
 @pytest.fixture(scope="module")
 def examples():
-    """Each is a table, a step, and what autograd makes of them."""
+    """Each is parameters, a step, and what autograd makes of them."""
     found = []
     for case in {}, {"alpha": True, "mask": True, "antialiased": True, "corrected": True}:
-        table, steps = random_params_and_steps(**case)
+        parameters, steps = random_params_and_steps(**case)
         # A plain step comes between, as the buffers must follow a change either way.
         for step, surface in zip(steps, (SURFACE, None, SURFACE), strict=True):
-            before, step = table.copy(), replace(step, surface=surface)
-            outcome = run_step(get_backend("reference", training=True), table, step)
-            found.append((before, step, table.copy(), outcome))
+            before, step = parameters.copy(), replace(step, surface=surface)
+            outcome = run_step(get_backend("reference", training=True), parameters, step)
+            found.append((before, step, parameters.copy(), outcome))
     return found
 
 

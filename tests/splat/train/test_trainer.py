@@ -49,9 +49,9 @@ def test_a_timed_run_fits_its_whole_schedule_to_the_clock(tiny, monkeypatch):
     steps = []
 
     class Recording(CpuBackend):
-        def run(self, table, step):
+        def start(self, parameters, step, losses=()):
             steps.append(step)
-            return super().run(table, step)
+            super().start(parameters, step, losses)
 
     large = with_views(
         tiny,
@@ -132,11 +132,11 @@ def test_a_camera_that_faces_away_teaches_nothing_and_stops_nothing(tiny):
     away, changes = replace(view, camera=replace(view.camera, world_to_camera=pose)), []
 
     class Watching(CpuBackend):
-        def run(self, table, step):
-            before, outcome = table.rows(), super().run(table, step)
+        def start(self, parameters, step, losses=()):
+            before = parameters.rows()
+            super().start(parameters, step, losses)
             if step.target.view is away:
-                changes.append(not table.rows().equal(before))
-            return outcome
+                changes.append(not parameters.rows().equal(before))
 
     capture = with_views(tiny, lambda v: away if v is view else v)
     trainer = train(capture, backend=Watching(), steps=120, exposure=True, refine_poses=True)
@@ -226,10 +226,10 @@ def test_numbers_of_any_kind_serve_as_settings(tiny):
 
 def test_a_first_step_that_does_not_fit_is_tried_again_with_fewer_gaussians(tiny):
     class Small(CpuBackend):
-        def run(self, table, step):
-            if len(table) > 500:
+        def start(self, parameters, step, losses=()):
+            if len(parameters) > 500:
                 raise MemoryError
-            return super().run(table, step)
+            super().start(parameters, step, losses)
 
     progress = next(Trainer(tiny, Settings(steps=9), backend=Small()).steps())
     assert (progress.step, progress.gaussians) == (1, 480)

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
 from ..errors import InputError, argument
-from ..gaussians import LARGEST, Gaussians, Vector
+from ..gaussians import DETAILS, LARGEST, Gaussians, Vector
 from ..io.memory import PROGRAM_BYTES, total_memory
 from ..rendering.framing import (
     Framing,
@@ -139,6 +139,8 @@ def extract_mesh(
     require_cameras(cameras)
     settings, up = MeshSettings(faces, memory, voxel, bounds), unit_up(up)
     load_open3d()
+    tensors = {name: value for name, value in vars(scene).items() if name not in DETAILS}
+    scene = replace(scene, **{name: value.detach().float() for name, value in tensors.items()})
     used = [getattr(one, "camera", one) for one in cameras if not getattr(one, "held_out", False)]
     framing = frame_scene(scene, used, up)
     renderer = renderer_for(scene, used, backend, framing.near_plane)

@@ -70,7 +70,9 @@ def test_two_calls_write_the_command_s_mesh(finished_run, tmp_path, capsys):
     pytest.importorskip("open3d")
     options = {"faces": 500, "memory": 0.01, "up": (0, 0.1, 2), "backend": "cpu"}
     report = mesh_scene(finished_run, "theirs.glb", **options)
-    mesh = extract_mesh(read_scene(finished_run), read_cameras(finished_run), **options)
+    scene = read_scene(finished_run)
+    scene = replace(scene, means=scene.means.double().requires_grad_())  # as in a user's own loop
+    mesh = extract_mesh(scene, read_cameras(finished_run), **options)
     write_mesh("ours.glb", mesh)
     assert (tmp_path / "ours.glb").read_bytes() == (tmp_path / "theirs.glb").read_bytes()
     assert audit_mesh("ours.glb")["faces"] == report["faces"] == len(mesh.faces) > 400

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..flags.drawing import BackendName, Up
-from ..flags.vectors import parse_up
+from ..flags.parsing import parse_up
 from .importing import prepare_process, quickly
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from ...splat.notes import amount
 from ..console.progress import Meter
-from ..flags.frame_range import parse_frames
+from ..flags.parsing import parse_frames
 from .encode_video import CodecBackend, print_speed
 from .importing import prepare_process, quickly
 

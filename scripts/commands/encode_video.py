@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ...splat.notes import amount
 from ..console.progress import Meter
 from ..flags.drawing import Up
-from ..flags.vectors import parse_up
+from ..flags.parsing import parse_up
 from .importing import given, prepare_process, quickly
 
 if TYPE_CHECKING:

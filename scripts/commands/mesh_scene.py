@@ -14,7 +14,7 @@ from ...splat.notes import duration
 from ..console.progress import Stages, say
 from ..console.tables import print_facts, print_table
 from ..flags.drawing import BackendName, Up
-from ..flags.vectors import parse_up
+from ..flags.parsing import parse_up
 from .importing import given, prepare_process, quickly
 
 

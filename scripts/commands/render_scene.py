@@ -12,9 +12,8 @@ from ...splat.errors import InputError, refuse_given
 from ...splat.notes import amount
 from ..console.progress import Meter, say
 from ..flags.drawing import BackendName, SceneFile, Up
-from ..flags.frame_range import parse_frames
+from ..flags.parsing import parse_background, parse_frames, parse_up
 from ..flags.spread import MaxResident, PageDir, Spread, Workers
-from ..flags.vectors import parse_background, parse_up
 from .importing import given, prepare_process, quickly
 
 

@@ -11,8 +11,8 @@ from ..console.interruption import deferred_interruption
 from ..console.progress import Stages, say
 from ..console.tables import print_facts
 from ..flags import training
+from ..flags.parsing import parse_background, parse_up
 from ..flags.spread import MaxResident, PageDir, Spread, Without, Workers
-from ..flags.vectors import parse_background, parse_up
 from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions
 from .importing import quickly
 

@@ -10,7 +10,7 @@ from ...splat.notes import amount
 from ..console.interruption import deferred_interruption
 from ..console.progress import say
 from ..flags import training
-from ..flags.vectors import parse_background, parse_up
+from ..flags.parsing import parse_background, parse_up
 from .importing import prepare_process, quickly
 
 

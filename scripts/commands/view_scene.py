@@ -10,7 +10,7 @@ from ...splat.errors import refuse_given
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
 from ..flags.drawing import BackendName, SceneFile, Up
-from ..flags.vectors import parse_up
+from ..flags.parsing import parse_up
 from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions, announce
 from .importing import given, prepare_process, quickly
 

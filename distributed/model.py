@@ -54,14 +54,14 @@ class ShardedModel:
     def __len__(self) -> int:
         return sum(sum(report.counts) for report in self._reports)
 
-    def fill(self, table: InPieces[Parameters], limit: int | None = None) -> None:
+    def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
         group, sent = self._group, [0] * self._group.size
-        most = limit if limit and limit < MAX_GAUSSIANS else len(table)
+        most = limit if limit and limit < MAX_GAUSSIANS else len(params)
         check_room(most, group.size, group.worker.limit)
         # The share is small enough that every rank gets some, however large the pieces are.
-        share = min(PIECE, -(-len(table) // group.size))
+        share = min(PIECE, -(-len(params) // group.size))
         begun = False
-        for piece in table.pieces():
+        for piece in params.pieces():
             if not begun:
                 self._broadcast(messages.Begin(piece.sh_degree, self._savings))
                 begun, self._photos = True, PhotoSender(group.size, group.send_photo)
@@ -69,7 +69,7 @@ class ShardedModel:
                 rank = sent.index(min(sent))
                 self._broadcast(messages.Receive(rank), rows)
                 sent[rank] += len(rows)
-        self._broadcast(messages.Rebalance(limit if limit and limit < len(table) else None))
+        self._broadcast(messages.Rebalance(limit if limit and limit < len(params) else None))
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         """Steps wait to be sent as a batch. One with custom losses runs now, since it may raise."""

@@ -57,9 +57,7 @@ class Shards:
 
     @torch.no_grad()
     def balance(
-        self,
-        params: MutableMapping[str, Tensor],
-        optimizers: Iterable[torch.optim.Optimizer] = (),
+        self, params: MutableMapping[str, Tensor], optimizers: Iterable[torch.optim.Optimizer] = ()
     ) -> None:
         """Cuts space again around `params["means"]`, and moves each Gaussian to its cell's rank.
 

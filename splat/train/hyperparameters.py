@@ -122,8 +122,7 @@ class Hyperparameters:
 def checked_number(source: str, value: Any, kind: type, low: float, high: float) -> Any:
     """Returns `value` as a plain int or float, or refuses it in the name of `source`."""
     remedy = f"Give {'a whole number' if kind is int else 'a number'} from {low} to {high:,}."
-    is_number = isinstance(value, Real)
-    if not is_number:
+    if not issubclass(type(value), Real):
         raise InputError(source, f"{value!r} is not a number.", remedy)
     if not low <= value <= high:
         raise InputError(source, f"{value!r} is out of range.", remedy)

@@ -62,6 +62,8 @@ def _call(label, thing, internal):
         if parameter.name == "self" or f"{label}({parameter.name})" in internal:
             continue
         text = str(parameter.replace(annotation=parameter.empty))
+        if label == "Hyperparameters":  # its defaults are tuned, and are not promised
+            text = parameter.name
         if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
             keywords.append(f"{label}(..., {text})")
         else:

@@ -1,12 +1,14 @@
 """`tilesplat bench`: its flags. suite.py does the work."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from ...splat.errors import InputError
-from .options import DEFAULT_SECONDS, BenchOptions
+
+DEFAULT_SECONDS = 20.0
 
 
 class _Suite(NamedTuple):
@@ -23,7 +25,7 @@ _SUITES = {
     "--scaling": _Suite("time and memory at a usual size, and at ten times that", "--only"),
     "--loading": _Suite("loading more photos than fit in memory", "--photos"),
     "--poses": _Suite("solving poses", "CAPTURE --time --steps --downscale", "CAPTURE"),
-    "--flaws": _Suite("the remedies, on spoilt photos", "CAPTURE --steps --downscale", "CAPTURE"),
+    "--flaws": _Suite("the remedies, on flawed photos", "CAPTURE --steps --downscale", "CAPTURE"),
     "--workers": _Suite("N workers: their traffic, or their training", "CAPTURE --downscale"),
     "--formats": _Suite("size against quality", "--scene CAPTURE --downscale --plot", "--scene"),
     "--viewer": _Suite("the viewer, on a scene and on a run", "--scene CAPTURE --time --downscale"),
@@ -118,31 +120,14 @@ def bench(
     By itself, it trains CAPTURE for each --time and then profiles the kernels. Each flag that says
     "Measure" chooses another benchmark in its place.
     """
-    given = [name for name, value in locals().items() if value is not None and value is not False]
+    values = dict(locals())
+    given = [name for name, value in values.items() if value is not None and value is not False]
     flags = ["CAPTURE" if name == "capture" else f"--{name}" for name in given]
-    flags = [f for f in flags if f not in ("--kernels", "--json")] + ["--no-kernels"] * (
-        not kernels
-    )
-    options = BenchOptions(
-        suite=_chosen_suite(flags),
-        capture=capture,
-        scene=scene,
-        time=time,
-        steps=steps,
-        downscale=downscale,
-        frames=frames,
-        photos=photos,
-        only=only or [],
-        higs=higs,
-        compare=compare or [],
-        kernels=kernels,
-        workers=workers,
-        plot=plot,
-        json=json,
-    )
+    flags = [flag for flag in flags if flag not in ("--kernels", "--json")]
+    suite = _chosen_suite(flags if kernels else [*flags, "--no-kernels"])
     from .suite import run_suite
 
-    run_suite(options)
+    run_suite(suite, SimpleNamespace(**values, budgets=time or [DEFAULT_SECONDS]))
 
 
 def _chosen_suite(flags: list[str]) -> str:

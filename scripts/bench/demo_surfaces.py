@@ -4,34 +4,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from statistics import harmonic_mean
+from typing import NamedTuple
 
 import numpy as np
 
 from ...splat.camera import Camera
-from ...splat.datasets import demo as demo
+from ...splat.datasets import demo
 from ...splat.mesh.open3d_loader import load_open3d
 from ...splat.mesh.records import Mesh
 
 POINTS = 100_000  # on each surface
 THRESHOLD = 0.01  # for the F-score: a little under a pixel of the demo's photos
-LEAST_VIEWS = 3  # what fewer have seen is not expected in the mesh
+LEAST_VIEWS = 3  # a surface that fewer views see is not expected in the mesh
 
 
-@dataclass(frozen=True)
-class SurfaceErrors:
+class SurfaceErrors(NamedTuple):
     accuracy: float  # the mean distance from the mesh to the truth
-    completeness: float  # and from the truth to the mesh
-    precision: float  # the shares of each that are within THRESHOLD
-    recall: float
-
-    @property
-    def chamfer(self) -> float:
-        return (self.accuracy + self.completeness) / 2
-
-    @property
-    def f_score(self) -> float:
-        return 2 * self.precision * self.recall / ((self.precision + self.recall) or 1)
+    completeness: float  # the mean distance from the truth to the mesh
+    chamfer: float
+    f_score: float
 
 
 def surface_errors(mesh: Mesh, cameras: Sequence[Camera], points: int = POINTS) -> SurfaceErrors:
@@ -39,8 +31,9 @@ def surface_errors(mesh: Mesh, cameras: Sequence[Camera], points: int = POINTS) 
     random = np.random.default_rng(0)
     away = distances_to_truth(points_on(mesh, points, random))
     missed = distances_to_mesh(mesh, _seen(true_points(points, random), cameras))
-    shares = (float(np.mean(distances <= THRESHOLD)) for distances in (away, missed))
-    return SurfaceErrors(float(away.mean()), float(missed.mean()), *shares)
+    accuracy, completeness = float(away.mean()), float(missed.mean())
+    f_score = harmonic_mean([float(np.mean(each <= THRESHOLD)) for each in (away, missed)])
+    return SurfaceErrors(accuracy, completeness, (accuracy + completeness) / 2, f_score)
 
 
 def points_on(mesh: Mesh, count: int, random: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a capture's flaws cost, and how much of that the remedies win back."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -13,8 +13,8 @@ from ...splat.rendering.evaluation import score
 from ...splat.train.camera_opt.alignment import aligned_score
 from ...splat.train.camera_opt.poses import moved
 from ..console.progress import say
-from ..console.tables import Row
 from .outdoor_scene import LAWN_RADIUS, outdoor_camera, outdoor_capture, trace
+from .results import Row, Tables
 
 Flaw = Callable[[View, np.random.Generator], View]
 FLAW_STEPS = 1500
@@ -36,8 +36,7 @@ def turned(view: View, random: np.random.Generator, degrees: float = 0.3) -> Vie
 
 
 def flawed(capture: Capture, flaw: Flaw) -> Capture:
-    """Spoils the training views alone, so that the held-out ones judge the scene in the capture's
-    own light and frame."""
+    """Leaves the held-out views alone, so that they judge the scene in its true light and place."""
     random = np.random.default_rng(1)
     return replace(
         capture, views=tuple(v if v.held_out else flaw(v, random) for v in capture.views)
@@ -56,20 +55,20 @@ def sky_cover(trainer: Trainer) -> float:
     )
 
 
-def flaw_tables(capture: Capture, steps: int) -> Iterator[tuple[str, list[Row]]]:
+def flaw_tables(capture: Capture, steps: int) -> Tables:
     """`capture` is clean, and has held-out views."""
     flaws: dict[str, Flaw] = {"brightness 0.6 to 1.4": brightened, "poses off by 0.3°": turned}
     clean = _measured(_trained(capture, steps, **NO_REMEDIES))
     rows: list[Row] = [{"flaw": "none", "remedies": "off", **clean, "won back (%)": None}]
     rows.append({**rows[0], "remedies": "default", **_measured(_trained(capture, steps))})
     for name, flaw in flaws.items():
-        spoilt = flawed(capture, flaw)
-        without = _measured(_trained(spoilt, steps, **NO_REMEDIES))
-        mended = _measured(_trained(spoilt, steps))
-        best, worst, found = (row["PSNR (dB)"] for row in (clean, without, mended))
+        damaged = flawed(capture, flaw)
+        without = _measured(_trained(damaged, steps, **NO_REMEDIES))
+        remedied = _measured(_trained(damaged, steps))
+        best, worst, found = (row["PSNR (dB)"] for row in (clean, without, remedied))
         share = 100 * (found - worst) / (best - worst) if best > worst else None
         rows.append({"flaw": name, "remedies": "off", **without, "won back (%)": None})
-        rows.append({"flaw": name, "remedies": "default", **mended, "won back (%)": share})
+        rows.append({"flaw": name, "remedies": "default", **remedied, "won back (%)": share})
     yield f"Flawed captures, {steps:,} steps", rows
 
     outdoors, rows = outdoor_capture(), []

@@ -1,9 +1,7 @@
 """Size against quality for each scene format, and drawing from blocks against drawing floats."""
 
-import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -11,20 +9,36 @@ from statistics import fmean
 from ...codec import SceneWarning, read_scene, tsplat, write_scene
 from ...codec.formats import open_scene
 from ...codec.opening import SceneCameras, cameras_for
-from ...codec.run.plots import Point, chart
-from ...splat import Camera, Capture, Gaussians, InputError
+from ...splat import Capture, Gaussians, InputError
 from ...splat.backends.registry import get_backend
+from ...splat.io.atomic import scratch_folder
 from ...splat.rendering.evaluation import comparison_views, psnr_between, score
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ...splat.scene import Scene
-from ..console.tables import Row
 from .cpu_kernels import FULL_HD
+from .measuring import fastest, timed
+from .results import ERROR, Row, Tables, write_plot
 
 SIZES = 10, 12, 14, 17, 24
-ROUNDS = 7  # the fastest counts: noise only ever adds time
-SIZE, ERROR = "bytes a Gaussian", "against the source (dB)"
+ROUNDS = 7
+SIZE = "bytes a Gaussian"
 _RATE_CONTROLLED = "rate-controlled"
+
+
+def format_tables(scene: Path, capture: Capture | None, plot: Path | None, title: str) -> Tables:
+    bench = FormatBench(scene, capture)
+    yield "Size against quality", (rows := bench.quality_rows())
+    yield "Drawing from blocks", bench.drawing_rows()
+    if plot:
+        points = []
+        for row in rows:
+            name = row["file"]
+            if name == "default" or name.startswith(_RATE_CONTROLLED):
+                name = _RATE_CONTROLLED
+            if not name.startswith(("default", "compressed PLY")):
+                points.append((name, row[SIZE], row[ERROR]))
+        write_plot(plot, title, (SIZE, f"PSNR {ERROR}"), points)
 
 
 class FormatBench:
@@ -47,15 +61,13 @@ class FormatBench:
         rows: list[Row] = []
         before = self._held_out_psnr(self._source)
         for name, suffix, write in self._writers():
-            with tempfile.TemporaryDirectory() as folder:
-                path, began = Path(folder, "scene" + suffix), time.perf_counter()
+            with scratch_folder() as folder:
                 try:
                     with warnings.catch_warnings(action="ignore", category=SceneWarning):
-                        write(path, self._scene)
+                        seconds = timed(write)(path := folder / f"scene{suffix}", self._scene)
                 except InputError:  # a size that this scene cannot meet
                     continue
-                seconds, size = time.perf_counter() - began, path.stat().st_size
-                renderer = self._renderer(open_scene(path))
+                size, renderer = path.stat().st_size, self._renderer(open_scene(path))
             row = {"file": name, SIZE: size / len(self._scene)}
             row[ERROR] = psnr_between(self._source, renderer, self._views)
             if self._capture:
@@ -65,12 +77,13 @@ class FormatBench:
         return rows
 
     def drawing_rows(self) -> list[Row]:
-        with tempfile.TemporaryDirectory() as folder:
-            write_scene(path := Path(folder, "scene.tsplat"), self._scene, cameras=self._cameras)
+        with scratch_folder() as folder:
+            write_scene(path := folder / "scene.tsplat", self._scene, cameras=self._cameras)
             blocks, floats = self._renderer(open_scene(path)), self._renderer(read_scene(path))
         rows: list[Row] = []
+        draw = timed(lambda one, view: one.draw(view).color[0, 0].tolist())  # waits for a GPU
         for views in self._views, [view.resized(*FULL_HD) for view in self._views]:
-            packed, plain = _draw_times((blocks, floats), views)
+            packed, plain = fastest(draw, (blocks, floats), views, ROUNDS)
             rows.append(
                 {
                     "size": f"{views[0].width}x{views[0].height}",
@@ -108,27 +121,3 @@ class FormatBench:
     def _memory(self, scene: Scene) -> float:
         fields = vars(scene.splats()).values()
         return sum(getattr(field, "nbytes", 0) for field in fields) / len(scene)
-
-
-def quality_plot(title: str, rows: Sequence[Row]) -> str:
-    series: dict[str, list[Point]] = {}
-    for row in rows:
-        name, size, error = str(row["file"]), row[SIZE], row[ERROR]
-        assert isinstance(size, float) and isinstance(error, float)
-        if name == "default" or name.startswith(_RATE_CONTROLLED):
-            name = _RATE_CONTROLLED
-        if not name.startswith(("default", "compressed PLY")):
-            series.setdefault(name, []).append((size, error))
-    return chart(title, (SIZE, f"PSNR {ERROR}"), series)
-
-
-def _draw_times(renderers: Sequence[Renderer], views: Sequence[Camera]) -> list[float]:
-    """They take turns, so that a slow spell of the machine hits both."""
-
-    def once(renderer: Renderer, view: Camera) -> float:
-        began = time.perf_counter()
-        renderer.draw(view).color[0, 0].tolist()  # waits for a GPU
-        return time.perf_counter() - began
-
-    rounds = [[[once(p, view) for p in renderers] for _ in range(ROUNDS)] for view in views]
-    return [fmean(min(r[i] for r in view) for view in rounds) for i in range(len(renderers))]

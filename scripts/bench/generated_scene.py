@@ -6,15 +6,22 @@ the ground and far behind it, with sizes spread over orders of magnitude, and ma
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from ...splat import Camera, Gaussians
+from ...codec import write_scene
+from ...raster.records import Options
+from ...splat import Camera, Gaussians, View
+from ...splat.backends.step import LearningRates, Step
+from ...splat.backends.targets import target_of
 from ...splat.morton import morton_order
+from ...splat.rendering.framing import look_at
 
 SHARES = 0.5, 0.3, 0.2  # the subject, the ground, the backdrop
 SUBJECT_SHELLS = 200
+VIEWED_GAUSSIANS = 500_000
 SIZE_SPREAD = 0.8  # of the logarithm of a Gaussian's size
 PERIOD = 60  # frames, of the sway
 BEND = 0.25  # radians, at the top of the scene
@@ -31,10 +38,8 @@ def generated_scene(count: int) -> Gaussians:
     part = torch.multinomial(torch.tensor(SHARES), count, True, generator=generator)[:, None]
     outward = torch.nn.functional.normalize(normal(count, 3))
     shell = (torch.rand(count, generator=generator) ** 2 * SUBJECT_SHELLS).long()
-    centres, radii = (
-        0.45 * normal(SUBJECT_SHELLS, 3),
-        0.12 * (0.5 * normal(SUBJECT_SHELLS, 1)).exp(),
-    )
+    centres = 0.45 * normal(SUBJECT_SHELLS, 3)
+    radii = 0.12 * (0.5 * normal(SUBJECT_SHELLS, 1)).exp()
     subject = centres[shell] + radii[shell] * outward
     distance = (0.7 + 0.7 * normal(count, 1)).exp()
     ground = outward * distance * torch.tensor([1, 0.002, 1]) + torch.tensor([0, 1.0, 0])
@@ -52,17 +57,23 @@ def generated_scene(count: int) -> Gaussians:
     )
 
 
+def write_generated(folder: Path) -> Path:
+    """Writes the scene that the viewers are measured on if the user names none."""
+    write_scene(path := folder / "generated.ply", generated_scene(VIEWED_GAUSSIANS))
+    return path
+
+
 def orbit(count: int, width: int, height: int) -> list[Camera]:
-    cameras = []
-    for angle in np.linspace(0, 2 * np.pi, count, endpoint=False):
-        position = np.array([3.5 * np.sin(angle), -1.2, -3.5 * np.cos(angle)])
-        forward = -position / np.linalg.norm(position)
-        right = np.array([np.cos(angle), 0, np.sin(angle)])
-        pose = np.eye(4)
-        pose[:3, :3] = right, np.cross(forward, right), forward
-        pose[:3, 3] = -pose[:3, :3] @ position
-        cameras.append(Camera(pose, 0.9 * width, 0.9 * width, width / 2, height / 2, width, height))
-    return cameras
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    eyes = [(3.5 * np.sin(angle), -1.2, -3.5 * np.cos(angle)) for angle in angles]
+    field_of_view = 2 * math.atan(height / (1.8 * width))
+    return [look_at(eye, (0, 0, 0), (0, -1, 0), field_of_view, width, height) for eye in eyes]
+
+
+def still_step(scene: Gaussians, view: View) -> Step:
+    """Returns a training step whose learning rates are zero, so that every round costs the same."""
+    rates = LearningRates(0, 0, 0, 0, 0, 0, beta1=0.9, beta2=0.99)
+    return Step(target_of(view), scene.background, Options(), scene.sh_degree, 0.2, rates, False)
 
 
 def swayed(scene: Gaussians, frame: int) -> Gaussians:

@@ -25,9 +25,9 @@ from ...splat import Capture, Settings, Trainer, View
 from ...splat.backends import camera_stats
 from ...splat.backends.cpu.backend import CpuBackend
 from ...splat.backends.cuda.backend import CudaBackend
-from ..console.tables import Row
 from ..console.training import show_steps
 from .generated_scene import generated_scene, orbit
+from .results import Row
 
 STEPS, CALLS = 5000, 2000
 # On a card, neither the scene's size nor a picture's changes the host's work. Here tensors are

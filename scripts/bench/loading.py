@@ -2,9 +2,7 @@
 
 import json
 import os
-import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -15,18 +13,19 @@ from ...splat.backends.targets import ShrunkViews, target_of
 from ...splat.datasets import memory
 from ...splat.datasets.load import load_capture
 from ...splat.datasets.summary import summarize_capture
+from ...splat.io.atomic import scratch_folder
 from ...splat.io.memory import peak_memory_mb, total_memory
-from ..console.tables import Row
+from .results import Row, Tables
 
 PHOTOS, WIDTH, HEIGHT = 200, 4000, 3000
 MEMORY = 8 << 30
 
 
-def loading_tables(photos: int) -> Iterator[tuple[str, list[Row]]]:
+def loading_tables(photos: int) -> Tables:
     """Run it in a process of its own: the peak is the process's."""
     share = memory.MEMORY_SHARE * min(1, MEMORY / total_memory())
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(memory, "MEMORY_SHARE", share):
-        _write_capture(Path(folder), photos)
+    with scratch_folder() as folder, mock.patch.object(memory, "MEMORY_SHARE", share):
+        _write_capture(folder, photos)
         rows: list[Row] = []
         began = time.process_time()
 
@@ -36,15 +35,15 @@ def loading_tables(photos: int) -> Iterator[tuple[str, list[Row]]]:
             rows.append({"stage": stage, "CPU ms a photo": cost, "peak MB": peak_memory_mb() or 0})
             began = time.process_time()
 
-        survey = summarize_capture(folder)
-        done("survey")
+        summary = summarize_capture(folder)
+        done("read the headers")
         capture = load_capture(folder)
         done("load")
         cache = ShrunkViews()
         for view in capture.views:
             cache.get(target_of(view, 4))
         done("read each, at a quarter of its size")
-    yield f"{photos} photos of 12 MP at full size, {survey.pixel_bytes / 1e9:.1f} GB", rows
+    yield f"{photos} photos of 12 MP at full size, {summary.pixel_bytes / 1e9:.1f} GB", rows
 
 
 def _write_capture(folder: Path, photos: int) -> None:

@@ -1,9 +1,6 @@
 """Meshing, measured on the real command in a process of its own."""
 
 import json
-import tempfile
-import time
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,44 +13,38 @@ from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.datasets.formats import read_reconstruction
 from ...splat.errors import InputError
+from ...splat.io.atomic import scratch_folder
 from ...splat.mesh.open3d_loader import load_open3d
 from ...splat.mesh.records import Mesh
 from ..console.progress import say
-from ..console.tables import Row
 from .demo_surfaces import THRESHOLD, distances_to_mesh, surface_errors
-from .training import run_command, run_training_command
+from .measuring import run_command, train_scene
+from .results import Row, Tables
 
 DEMO_STEPS = 2000
 _CHAMFER, _PSNR = "Chamfer", "splats (dB)"
 
-Tables = Iterator[tuple[str, list[Row]]]
 
-
-def demo_tables(runs: Sequence[Path] = (), steps: int = DEMO_STEPS) -> Tables:
-    """Compares runs of the demo with the first. With none given, it trains a plain and a --surface
-    run."""
+def demo_tables(steps: int) -> Tables:
+    """Compares a --surface run of the demo with a plain one."""
     load_open3d()
-    with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), []
-        if not runs:
-            write_demo_capture(capture := folder / "capture")
-            runs = folder / "plain", folder / "--surface"
-            for run, flags in zip(runs, ([], ["--surface"]), strict=True):
-                run_training_command(capture, run, "--eval", f"--steps={steps}", *flags)
-        for run in runs:
-            rows.append(row := demo_row(run, *mesh_of(run, folder / "mesh.ply")))
-            if len(rows) > 1:
-                row["Chamfer, change (%)"] = 100 * (row[_CHAMFER] / rows[0][_CHAMFER] - 1)
-                if row[_PSNR] and rows[0][_PSNR]:
-                    row["splats, change (dB)"] = row[_PSNR] - rows[0][_PSNR]
-    yield "Meshes of the demo, against its true surfaces; distances in thousandths", rows
+    with scratch_folder() as folder:
+        write_demo_capture(folder / "capture")
+        plain, surface = _demo_row(folder, steps), _demo_row(folder, steps, "--surface")
+    surface["Chamfer, change (%)"] = 100 * (surface[_CHAMFER] / plain[_CHAMFER] - 1)
+    if surface[_PSNR] and plain[_PSNR]:
+        surface["splats, change (dB)"] = surface[_PSNR] - plain[_PSNR]
+    title = "Meshes of the demo, against its true surfaces; distances in thousandths"
+    yield title, [plain, surface]
 
 
-def demo_row(run: Path, mesh: Mesh, report: dict[str, Any]) -> dict[str, Any]:
+def _demo_row(folder: Path, steps: int, *flags: str) -> Row:
+    train_scene(folder / "capture", run := folder / "run", "--eval", f"--steps={steps}", *flags)
+    mesh, report = _mesh_of(run, ".ply")
     cameras = [one.camera for one in read_cameras(RunFolder(run).cameras) if not one.held_out]
     errors, tiers = surface_errors(mesh, cameras), report.get("tiers")
     return {
-        "run": run.resolve().name,
+        "run": " ".join(flags) or "plain",
         _CHAMFER: 1000 * errors.chamfer,
         "mesh to truth": 1000 * errors.accuracy,
         "truth to mesh": 1000 * errors.completeness,
@@ -68,8 +59,7 @@ def capture_tables(run: Path, capture: Path) -> Tables:
     points = read_reconstruction(capture, []).points.finite().positions
     if not len(points):
         raise InputError(capture, "has no triangulated points.", "Give a COLMAP capture.")
-    with tempfile.TemporaryDirectory() as folder:
-        mesh, report = mesh_of(run, Path(folder, "mesh.glb"))
+    mesh, report = _mesh_of(run, ".glb")
     row = {
         "mesh (s)": report["meshing"]["seconds"],
         "whole command (s)": report["command_seconds"],
@@ -93,11 +83,10 @@ def central_distance(mesh: Mesh, points: np.ndarray) -> float:
     return float(np.median(distances_to_mesh(mesh, points[away <= radius])) / radius)
 
 
-def mesh_of(run: Path, out: Path) -> tuple[Mesh, dict[str, Any]]:
+def _mesh_of(run: Path, suffix: str) -> tuple[Mesh, dict[str, Any]]:
     """Returns the mesh as its file holds it, and its report."""
     say(f"Meshing {run}")
-    began = time.perf_counter()
-    run_command("mesh-scene", run.absolute(), "-o", out, "--overwrite")
-    seconds = time.perf_counter() - began
-    report = json.loads(out.with_name(report_name(out)).read_text())
-    return read_mesh(out).triangles(), report | {"command_seconds": seconds}
+    with scratch_folder() as folder:
+        seconds = run_command("mesh-scene", run.absolute(), "-o", out := folder / f"mesh{suffix}")
+        report = json.loads(out.with_name(report_name(out)).read_bytes())
+        return read_mesh(out).triangles(), report | {"command_seconds": seconds}

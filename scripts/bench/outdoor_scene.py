@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...splat import Camera, Capture, View
+from ...splat.rendering.framing import look_at
 
 BALLS = np.array([[0, 0, 1, 1], [1.5, 0.6, 0.5, 0.5], [-1.1, -1.2, 0.6, 0.6], [0, 0, 2.3, 0.4]])
 LAWN_RADIUS = 12.0
@@ -13,14 +14,8 @@ LAWN_RADIUS = 12.0
 
 def outdoor_camera(angle: float, width: int, height: float = 1.2, distance: float = 5) -> Camera:
     """Returns a camera on a ring around the balls, which stand on z = 0."""
-    eye = np.array([distance * math.cos(angle), distance * math.sin(angle), height])
-    forward = (0, 0, 1.4) - eye
-    forward /= np.linalg.norm(forward)
-    right, pose = np.array([-math.sin(angle), math.cos(angle), 0]), np.eye(4)
-    pose[:3, :3] = right, np.cross(forward, right), forward
-    pose[:3, 3] = -pose[:3, :3] @ eye
-    rows = width * 3 // 4
-    return Camera(pose, 0.9 * width, 0.9 * width, width / 2, rows / 2, width, rows)
+    eye, rows = (distance * math.cos(angle), distance * math.sin(angle), height), width * 3 // 4
+    return look_at(eye, (0, 0, 1.4), (0, 0, 1), 2 * math.atan(rows / (1.8 * width)), width, rows)
 
 
 def trace(camera: Camera) -> tuple[np.ndarray, np.ndarray]:

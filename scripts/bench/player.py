@@ -1,33 +1,35 @@
-"""The player in headless Chromium, behind a link of a fixed speed."""
+"""The player in headless Chromium: loading a scene over a slow link, and decoding a video."""
 
+import os
 import shutil
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
-from ...codec import write_scene
 from ...codec.formats import find_scene, open_scene
 from ...splat.errors import InputError
+from ...splat.io.atomic import scratch_folder
+from ...viewer.access import AccessPolicy, Address
 from ...viewer.player.publishing import Site
-from ...viewer.player.server import media_type
+from ...viewer.player.server import media_type, serving
 from ...viewer.player.site import INDEX, SCENE, VIDEO_CODE, page_files
 from ..console.progress import say
-from ..console.tables import Row
-from .generated_scene import generated_scene
+from .generated_scene import write_generated
+from .results import Row, Tables
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
 
-GENERATED_COUNT = 500_000
 WIDTH, HEIGHT = 640, 360
 LINKS = 2, 10, None  # megabits a second; None is as fast as this machine goes
 SORTS = 40
+PASSES = 3  # the first also downloads the file and warms the compiler up, and is not counted
+MOST_FRAMES = 60
 _PIECE = 1 << 13
 _FLAGS = "--no-first-run --disable-background-networking --enable-unsafe-swiftshader"
 _PATIENCE = 600_000  # milliseconds: with no GPU, one frame of a large scene takes many seconds
@@ -67,17 +69,63 @@ _SORT = """async (sorts) => {
   }
   return [scene.count, harmonics, times];
 }"""
+# Through the page's own workers, so checksums and messages are counted too. Nothing is drawn.
+_DECODE = """async ([workers, passes, most]) => {
+  const { Frames } = await import("./player/video/frames.js");
+  const url = new URL("scene.tsvideo", location).href, times = [];
+  const frames = await Frames.open({ url, mode: "same-origin" }, workers);
+  for (let pass = 0; pass < passes; pass++) {
+    for (let number = 0; number < Math.min(frames.header.frames, most); number++) {
+      const began = performance.now();
+      let lost;
+      do ({ lost } = await frames.step(number));
+      while (frames.held !== number && !lost);
+      if (lost) continue;
+      const { whole, count, degree } = await frames.take(false);
+      if (pass) times.push({ key: whole, count, degree, ms: performance.now() - began });
+    }
+  }
+  frames.close();
+  return times;
+}"""
 
 
-def player_tables(scene: Path | None) -> Iterator[tuple[str, Sequence[Row]]]:
-    with chromium() as browser, tempfile.TemporaryDirectory() as temporary:
-        if scene is None:
-            write_scene(scene := Path(temporary, "generated.ply"), generated_scene(GENERATED_COUNT))
+def player_tables(scene: Path | None) -> Tables:
+    with chromium() as browser, scratch_folder() as folder:
+        scene = scene or write_generated(folder)
         if not len(open_scene(find_scene(scene.expanduser()))):
             raise InputError(scene, "it has no Gaussians.", "Give --scene something to draw.")
         files = {SCENE: Site(scene, scene.name).scene(), **page_files(scene.name)}
         yield f"Loading in the player, at {WIDTH}x{HEIGHT}", loading_rows(browser, files)
         yield "The player's costs", cost_rows(browser, files)
+
+
+def playback_tables(video: Path) -> Tables:
+    """`video` is a .tsvideo, or a folder of frames."""
+    say(f"Decoding {video.name} in the browser")
+    with (
+        chromium() as browser,
+        Site(video, video.name).files() as files,
+        serving(files, access := AccessPolicy(Address(port=0))),
+        browser.new_page() as page,
+    ):
+        page.goto(access.url + "?scene=none")
+        counts = sorted({1, min(os.cpu_count() or 1, 4)})
+        yield "Decoding in the player", [_decoding_row(page, video, count) for count in counts]
+
+
+def _decoding_row(page: "Page", video: Path, workers: int) -> Row:
+    frames = page.evaluate(_DECODE, [workers, PASSES, MOST_FRAMES])
+    keys, predicted = ([f["ms"] for f in frames if f["key"] == k] for k in (True, False))
+    return {
+        "video": video.name,
+        "Gaussians": max(frame["count"] for frame in frames),
+        "SH degree": max(frame["degree"] for frame in frames),
+        "workers": workers,
+        "key frame (ms)": float(median(keys)),
+        "predicted (ms)": float(median(predicted)) if predicted else "none",
+        "frames a second": 1000 * len(frames) / sum(keys + predicted),
+    }
 
 
 def loading_rows(browser: "Browser", files: Mapping[str, bytes]) -> list[Row]:

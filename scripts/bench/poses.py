@@ -1,8 +1,5 @@
 """From photos or a video without poses to a scene, measured on the real command."""
 
-import tempfile
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,20 +8,36 @@ from PIL import Image, ImageFilter
 
 from ...splat import load_capture
 from ...splat.datasets.reconstruction import NoPosesError
+from ...splat.io.atomic import scratch_folder
 from ...splat.io.video_file import is_video
 from ...viewer.mp4 import mp4_writer
-from ..console.tables import Row
-from .training import run_training_command
+from .measuring import train_scene
+from .results import Tables
 
 FPS = 10
 SHOWINGS = 3  # frames of each photo, of which one is sharp
 SMEARS = (3, 0), (0, 3)  # radii of the blur, in pixels
 
 
-def pose_tables(path: Path, *flags: str) -> Iterator[tuple[str, list[Row]]]:
+def pose_tables(path: Path, *flags: str) -> Tables:
     """An input that has poses is filmed first, and solved from the film. The flags are
     train-scene's."""
-    yield "Without poses", [_measure(path, flags)]
+    with scratch_folder() as folder:
+        footage = path
+        with suppress(NoPosesError):
+            footage = path if is_video(path) else film(path, folder / "film.mp4")
+        metrics = train_scene(footage, folder / "run", "--eval", *flags)
+    poses = metrics["poses"]
+    row = {
+        "input": path.name + ("" if footage == path else ", filmed"),
+        "registered": f"{poses['registered']} of {poses['shots']}",
+        "reprojection (px)": poses["reprojection_error"],
+        "solving (s)": poses["seconds"],
+        "whole command (s)": metrics["command_seconds"],
+        "PSNR (dB)": metrics["psnr"],
+        "SSIM": metrics["ssim"],
+    }
+    yield "Without poses", [row]
 
 
 def film(capture: Path, video: Path) -> Path:
@@ -40,23 +53,3 @@ def film(capture: Path, video: Path) -> Path:
             for showing in range(SHOWINGS):
                 append(np.asarray(photo if showing == sharp else blurred))
     return video
-
-
-def _measure(path: Path, flags: tuple[str, ...]) -> Row:
-    with tempfile.TemporaryDirectory() as scratch:
-        footage = path
-        with suppress(NoPosesError):
-            footage = path if is_video(path) else film(path, Path(scratch, "film.mp4"))
-        start = time.perf_counter()
-        metrics = run_training_command(footage, Path(scratch, "run"), "--eval", *flags)
-        whole = time.perf_counter() - start
-    poses = metrics["poses"]
-    return {
-        "input": path.name + ("" if footage == path else ", filmed"),
-        "registered": f"{poses['registered']} of {poses['shots']}",
-        "reprojection (px)": poses["reprojection_error"],
-        "solving (s)": poses["seconds"],
-        "whole command (s)": whole,
-        "PSNR (dB)": metrics["psnr"],
-        "SSIM": metrics["ssim"],
-    }

@@ -1,23 +1,26 @@
 """How fast splat video is coded, and how fast the same frames are read and written as files."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
 from ...codec import VideoReader, VideoWriter, read_scene, write_scene
 from ...splat import Gaussians
 from ...splat.backends.registry import get_backend
-from ..console.tables import Row
+from ...splat.io.atomic import scratch_folder
 from .generated_scene import generated_scene, swayed
+from .measuring import timed
+from .results import Row
 
 SIZES = (100_000, 0), (30_000, 3), (300_000, 3)  # Gaussians, and the SH degree
 FRAMES = 31  # after the first, one key frame and all that may be predicted from one
 HIGHER_SH_GAIN = 2.5  # brings the generated scene's higher harmonics up to a trained scene's
+FILE_ROUNDS = 3
 JITTER = 0.05  # about a quantiser's step
 
 
@@ -25,10 +28,10 @@ def speed_rows(sizes: tuple[tuple[int, int], ...] = SIZES, frames: int = FRAMES)
     rows: list[Row] = []
     for count, degree in sizes:
         scene = source_scene(count, degree, get_backend().device)
-        with tempfile.TemporaryDirectory() as folder:
-            files = _file_rates(scene, Path(folder, "frame.ply"))
+        with scratch_folder() as folder:
+            files = _file_rates(scene, folder / "frame.ply")
             for name, sequence in SEQUENCES.items():
-                rates = coding_rates(partial(sequence, scene), frames, Path(folder, "v.tsvideo"))
+                rates = coding_rates(partial(sequence, scene), frames, folder / "v.tsvideo")
                 row = {"Gaussians": count, "SH degree": degree, "frames": name}
                 rows.append({**row, **rates, **files})
     return rows
@@ -79,14 +82,9 @@ def _clock(device: torch.device) -> float:
 
 
 def _file_rates(scene: Gaussians, path: Path) -> Row:
-    def rate(work: Callable[[], object], rounds: int = 3) -> float:
-        began = time.perf_counter()
-        for _ in range(rounds):
-            work()
-        return rounds / (time.perf_counter() - began)
-
-    writing = rate(lambda: write_scene(path, scene))
-    return {"read a PLY (fps)": rate(lambda: read_scene(path)), "write a PLY (fps)": writing}
+    writing = fmean(timed(write_scene)(path, scene) for _ in range(FILE_ROUNDS))
+    reading = fmean(timed(read_scene)(path) for _ in range(FILE_ROUNDS))
+    return {"read a PLY (fps)": 1 / reading, "write a PLY (fps)": 1 / writing}
 
 
 def _swayed(scene: Gaussians, number: int) -> Gaussians:

@@ -1,8 +1,6 @@
 """`train-video`, measured on the real command in a process of its own."""
 
 import json
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
@@ -14,31 +12,29 @@ from ...codec.run.folder import VideoFolder
 from ...codec.run.options import VIDEO_PRESETS
 from ...splat import View
 from ...splat.datasets.video.load import load_footage
+from ...splat.io.atomic import scratch_folder
 from ...splat.rendering.evaluation import decibels
 from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
-from ..console.tables import Row
-from .training import run_command
+from .measuring import run_command
+from .results import Row, Tables
 
 SAMPLES = 7  # frames that are looked at closely, spread over the run
 MOVING = 20  # 8-bit levels from a camera's median picture, where something has moved
 
 
-Tables = Iterator[tuple[str, list[Row]]]
-
-
 def video_training_tables(capture: Path, downscale: float | None, *flags: str) -> Tables:
     """The flags are train-video's, with that `downscale` among them."""
-    with tempfile.TemporaryDirectory() as temporary:
+    with scratch_folder() as folder:
         say("Training the footage")
-        run_command("train-video", capture.absolute(), "-o", temporary, "--eval", *flags)
-        yield from run_tables(capture, Path(temporary), downscale)
+        run_command("train-video", capture.absolute(), "-o", folder, "--eval", *flags)
+        yield from run_tables(capture, folder, downscale)
 
 
 def run_tables(capture: Path, output: Path, downscale: float | None = None) -> Tables:
     """The run must be finished, with --eval and the standard preset."""
     folder = VideoFolder(output)
-    metrics = json.loads(folder.metrics.read_text())
+    metrics = json.loads(folder.metrics.read_bytes())
     first, *later = metrics["per_frame"]
     later = later or [{"seconds": 0.0, "moved": 0}]
     whole = {
@@ -74,24 +70,27 @@ def _frame_rows(
         if index in chosen
     }
     views = [view for views in frames.values() for view in views]
-    plates = {
+    backgrounds = {
         name: np.median([view.pixels[..., :3] for view in views if view.name == name], axis=0)
         for name in {view.name for view in views}
     }
     return [
-        {"frame": index, **frame_figures(Renderer(read_scene(folder.frame(index))), views, plates)}
+        {
+            "frame": index,
+            **frame_figures(Renderer(read_scene(folder.frame(index))), views, backgrounds),
+        }
         for index, views in frames.items()
         if views
     ]
 
 
-def frame_figures(renderer: Renderer, views: list[View], plates: dict[str, np.ndarray]) -> Row:
+def frame_figures(renderer: Renderer, views: list[View], backgrounds: dict[str, np.ndarray]) -> Row:
     """Sharpness is the render's mean gradient over the photo's, where something has moved."""
     errors, moving_errors, edges = [], [], np.zeros(2)
     for view in views:
         drawn = renderer.draw(view.camera).color.clamp(0, 1).cpu().numpy()
         photo = view.pixels[..., :3] / 255
-        moving = np.abs(view.pixels[..., :3] - plates[view.name]).max(2) > MOVING
+        moving = np.abs(view.pixels[..., :3] - backgrounds[view.name]).max(2) > MOVING
         moving = ndimage.binary_dilation(ndimage.binary_opening(moving), iterations=2)
         squares = np.square(drawn - photo).mean(2)
         errors.append(decibels(squares.mean()))

@@ -1,31 +1,26 @@
 """The studio as its user meets it: the real commands, and a client on the same machine."""
 
 import json
-import signal
 import subprocess
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from typer import Exit
-
-from ...codec import write_scene
 from ...codec.run.folder import RunFolder
 from ...splat.datasets.demo import write_demo_capture
+from ...splat.io.atomic import scratch_folder
 from ...splat.train.checkpoint import read_checkpoint
 from ..console.progress import say
-from ..console.tables import Row
-from .generated_scene import generated_scene
+from .generated_scene import write_generated
+from .measuring import require_success, running
 from .page_client import PageClient
+from .results import Row, Tables
 from .training import train
 
-GENERATED_COUNT = 500_000
 SIZES = (1280, 720), (1920, 1080)
 DRAGS, DRAG_SECONDS = 5, 2.0
 CAMERA_INTERVAL = 0.02  # as viser's page sends them
@@ -37,26 +32,24 @@ _SERVING = "--port=0", "--no-browser"
 
 @dataclass(frozen=True)
 class _Run:
-    seconds: float  # by the clock on the wall, from the first step to the last
+    seconds: float  # of wall time, from the first step to the last
     outside_steps: float  # of those
     frames: int
 
 
 def viewer_tables(
     scene: Path | None, capture: Path | None, downscale: float, seconds: float
-) -> Iterator[tuple[str, Sequence[Row]]]:
-    with tempfile.TemporaryDirectory() as temporary:
-        if scene is None:
-            write_scene(scene := Path(temporary, "generated.ply"), generated_scene(GENERATED_COUNT))
-        yield "Viewing a scene", viewing_rows(scene)
+) -> Tables:
+    with scratch_folder() as folder:
+        yield "Viewing a scene", viewing_rows(scene or write_generated(folder))
         if capture is None:
-            write_demo_capture(capture := Path(temporary, "demo"))
-        yield "Watching a run", watching_rows(capture, Path(temporary, "run"), downscale, seconds)
+            write_demo_capture(capture := folder / "demo")
+        yield "Watching a run", watching_rows(capture, folder / "run", downscale, seconds)
 
 
 def viewing_rows(scene: Path) -> list[Row]:
     say(f"Viewing {scene.name}")
-    with _command("view-scene", scene.absolute(), *_SERVING) as process:
+    with running("view-scene", scene.absolute(), *_SERVING) as process:
         url = _url(process)
         return [_dragged(url, *size) for size in SIZES]
 
@@ -113,7 +106,7 @@ def _dragged(url: str, width: int, height: int) -> Row:
 def _watched(flags: Sequence[object], output: Path, watcher: str) -> _Run:
     serving = () if watcher == NO_VIEWER else ("--viewer", *_SERVING)
     page, ended = None, threading.Event()
-    with _command("train-scene", *flags, *serving) as process, ExitStack() as stack:
+    with running("train-scene", *flags, *serving) as process, ExitStack() as stack:
         if watcher in ("idle", "moving", "stalled"):
             page = stack.enter_context(PageClient(_url(process), *SIZES[0]))
             mover = threading.Thread(target=_behave, args=(page, watcher, ended))
@@ -122,11 +115,9 @@ def _watched(flags: Sequence[object], output: Path, watcher: str) -> _Run:
             stack.callback(ended.set)
         assert process.stderr
         said = [(time.perf_counter(), line) for line in process.stderr]
-        if process.wait():
-            say("".join(line for _, line in said).rstrip())
-            raise Exit(1)
+        require_success(process, "".join(line for _, line in said))
     first, *_, last = [moment for moment, line in said if line.startswith("Training")]
-    in_steps = json.loads(RunFolder(output).metrics.read_text())["train_seconds"]
+    in_steps = json.loads(RunFolder(output).metrics.read_bytes())["train_seconds"]
     in_steps -= read_checkpoint(RunFolder(output).checkpoint).state.setup_seconds
     return _Run(last - first, max(0.0, last - first - in_steps), len(page.arrivals) if page else 0)
 
@@ -139,22 +130,8 @@ def _behave(page: PageClient, watcher: str, ended: threading.Event) -> None:
         page.turn(TURN_RATE * CAMERA_INTERVAL)
 
 
-@contextmanager
-def _command(*arguments: object) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-m", "tilesplat.scripts.cli", *map(str, arguments)]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as run:
-        try:
-            yield run
-        finally:
-            run.send_signal(signal.SIGTERM)
-            run.wait()
-
-
 def _url(process: subprocess.Popen[str]) -> str:
     assert process.stdout and process.stderr
-    if line := process.stdout.readline():
-        return line.split()[-1]
-    say(process.stderr.read().rstrip())
-    raise Exit(2 if process.wait() == 2 else 1)
+    if not (line := process.stdout.readline()):
+        require_success(process, process.stderr.read())
+    return line.split()[-1]

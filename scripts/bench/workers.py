@@ -1,8 +1,8 @@
 """What several workers send, what each saving gains, and what each worker holds."""
 
 import math
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,14 @@ from ...distributed.messages import SAVINGS
 from ...distributed.model import ShardedModel
 from ...distributed.plan import make_plan
 from ...distributed.process_group import ProcessGroup, start_group
-from ...raster.records import Options
 from ...splat import Camera, Gaussians, View
 from ...splat.backends.parameters import Parameters
-from ...splat.backends.step import LearningRates, Step, Target
 from ...splat.datasets.demo import write_demo_capture
+from ...splat.io.atomic import scratch_folder
 from ...splat.rendering.framing import look_at
-from ..console.tables import Row
-from .generated_scene import generated_scene, orbit
-from .training import run_training_command
+from .generated_scene import generated_scene, orbit, still_step
+from .measuring import train_scene
+from .results import Row, Tables
 
 COUNTS = 100_000, 1_000_000
 SIZE = 960, 540
@@ -32,14 +31,10 @@ STEPS = 2000  # of the runs on a capture
 # gradient back (Zhao et al., 2024). All but a rank's own share travels.
 EXCHANGED_BYTES = 44 + 36
 TOWN_BLOCKS, TOWN_GAUSSIANS, TOWN_VIEWS = 12, 300_000, 16
-_STILL = LearningRates(0, 0, 0, 0, 0, 0, 0.8, 0.99)
 
 
-def worker_tables(
-    workers: int, capture: Path | None, downscale: float
-) -> Iterator[tuple[str, list[Row]]]:
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
+def worker_tables(workers: int, capture: Path | None, downscale: float) -> Tables:
+    with scratch_folder() as folder:
         if capture:
             yield "Training at equal steps", _training_rows(workers, capture, downscale, folder)
             return
@@ -50,8 +45,7 @@ def worker_tables(
 
 
 def _traffic_row(group: ProcessGroup, count: int) -> Row:
-    table = Parameters.of(generated_scene(count), 3)
-    step = _per_step(group, table, orbit(VIEWS, *SIZE), frozenset(SAVINGS))
+    step = _per_step(group, generated_scene(count), orbit(VIEWS, *SIZE), SAVINGS)
     exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (group.size - 1) / group.size
     return {
         "Gaussians": count,
@@ -64,36 +58,33 @@ def _traffic_row(group: ProcessGroup, count: int) -> Row:
 
 
 def _saving_rows(group: ProcessGroup) -> Iterator[Row]:
-    table, cameras = Parameters.of(_town(), 0), _town_cameras()
+    town, cameras = _town(), _town_cameras()
     choices = {"none": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
     for name, savings in choices.items():
-        step = _per_step(group, table, cameras, frozenset(savings))
+        step = _per_step(group, town, cameras, savings)
         tiles = {kind: round(step[kind]) for kind in ("tiles sent", "tiles empty", "tiles hidden")}
-        yield {"savings": name, "sent a step (MB)": step["bytes"] / 1e6, **tiles} | {
-            "steps a round": 1 / step["rounds"]
-        }
+        sent = {"savings": name, "sent a step (MB)": step["bytes"] / 1e6}
+        yield {**sent, **tiles, "steps a round": 1 / step["rounds"]}
 
 
 def _per_step(
-    group: ProcessGroup, table: Parameters, cameras: Sequence[Camera], savings: frozenset[str]
+    group: ProcessGroup, scene: Gaussians, cameras: Sequence[Camera], savings: Iterable[str]
 ) -> dict[str, float]:
     """Returns means over the second pass. The first hands out the photos, and finds what is
     hidden."""
-    scene, totals = ShardedModel(group, savings), []
-    scene.fill(table)
+    model, totals = ShardedModel(group, frozenset(savings)), []
+    model.fill(Parameters.of(scene, scene.sh_degree))
     pixels = np.zeros((cameras[0].height, cameras[0].width, 3), np.uint8)
-    targets = [Target(View("", Path(), camera, pixels), camera) for camera in cameras]
+    steps = [still_step(scene, View("", Path(), camera, pixels)) for camera in cameras]
     for _ in range(2):
-        for target in targets:
-            scene.start(Step(target, (0, 0, 0), Options(), table.sh_degree, 0.2, _STILL, False))
-        scene.outcomes(wait=True)
-        figures = scene.figures()
-        totals.append({**figures["work"], **figures["bytes_sent"]})
-        totals[-1]["bytes"] = sum(figures["bytes_sent"].values())
-    names = *totals[1], "footprints", "layers", "tiles empty", "tiles hidden"
-    return {
-        name: (totals[1].get(name, 0) - totals[0].get(name, 0)) / len(cameras) for name in names
-    }
+        for step in steps:
+            model.start(step)
+        model.outcomes(wait=True)
+        figures = model.figures()
+        sent = figures["bytes_sent"]
+        totals.append(Counter({**figures["work"], **sent, "bytes": sum(sent.values())}))
+    first, both = totals
+    return defaultdict(float, {name: (both[name] - first[name]) / len(steps) for name in both})
 
 
 def _town() -> Gaussians:
@@ -106,10 +97,8 @@ def _town() -> Gaussians:
     on_floor = places * torch.tensor([0.5, 0, 0.5]) + torch.tensor([0, 0.5, 0])
     means = houses + torch.where(torch.arange(count)[:, None] % 4 == 0, on_floor, on_houses)
     gap = math.sqrt(4 * TOWN_BLOCKS**2 / count)
-    quats, log_scales = (
-        torch.eye(1, 4).repeat(count, 1),
-        torch.full((count, 3), math.log(0.7 * gap)),
-    )
+    quats = torch.eye(1, 4).repeat(count, 1)
+    log_scales = torch.full((count, 3), math.log(0.7 * gap))
     return Gaussians(means, quats, log_scales, torch.full((count,), 2.0), means[:, None].sin())
 
 
@@ -130,24 +119,20 @@ def _memory_rows(workers: int, folder: Path) -> list[Row]:
     it."""
     write_demo_capture(folder / "photos", views=8, width=160, height=120, points=100)
     rows: list[Row] = []
-    choices = (
-        *(f"--workers={n}" for n in sorted({1, 2, workers})),
-        f"--max-resident={COUNTS[-1] // 4}",
-    )
+    choices = [f"--workers={n}" for n in sorted({1, 2, workers})]
+    choices.append(f"--max-resident={COUNTS[-1] // 4}")
     for count, flag in (1000, choices[0]), *((COUNTS[-1], choice) for choice in choices):
         if not (scene := folder / f"{count}.ply").exists():
             write_scene(scene, generated_scene(count))
-        metrics = run_training_command(
-            folder / "photos", folder / "run", "--init", scene, "--steps=4", flag
-        )
+        metrics = train_scene(folder / "photos", folder / "run", "--init", scene, "--steps=4", flag)
         rows.append({"Gaussians": count, "flags": flag, "fullest worker (MB)": _peak(metrics)})
     return rows
 
 
 def _training_rows(workers: int, capture: Path, downscale: float, folder: Path) -> list[Row]:
-    def row(*flags: str) -> dict[str, Any]:
+    def row(*flags: str) -> Row:
         common = "--eval", f"--downscale={downscale}", f"--steps={STEPS}"
-        metrics = run_training_command(capture, folder / "run", *common, *flags)
+        metrics = train_scene(capture, folder / "run", *common, *flags)
         return {
             "flags": " ".join(flags),
             "Gaussians": metrics["gaussians"],

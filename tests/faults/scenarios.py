@@ -34,7 +34,7 @@ def _hurry_the_benchmark():
     from tilesplat.scripts.bench import video_quality
 
     video_quality.QUALITIES, video_quality.DRACO_HALVINGS = (40.0,), (-2, 2)
-    video_quality.judging_views = lambda _, framing: [framing.home.within(999)]
+    video_quality.comparison_views = lambda _, framing: [framing.home.within(999)]
 
 
 def _write_in_place():

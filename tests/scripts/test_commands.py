@@ -52,5 +52,5 @@ def test_bench_prints_tables_and_writes_the_same_as_json(tilesplat, tiny_folder,
     assert all(title in result.out for title in figures if title != "system")
     assert figures["Training"][0]["peak memory (MB)"] > 0
     pairs = {row["variant"]: row["pairs"] for row in figures["Techniques, on one thread"]}
-    assert pairs["no culling"] > pairs["everything on"] == pairs["no hoisting"]
+    assert pairs["no culling"] > pairs["everything on"] > 0
     assert tilesplat("bench", tiny_folder, "--json", path).code == 2

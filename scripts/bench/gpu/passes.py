@@ -17,11 +17,10 @@ from ....raster.records import Options
 from ....splat import Camera, Gaussians, View
 from ....splat.backends.cuda.backend import CudaBackend
 from ....splat.backends.parameters import Parameters
-from ....splat.backends.step import Loss, Step
-from ....splat.backends.targets import target_of
+from ....splat.backends.step import COLOR_ONLY, Loss, Planes, Step
 from ....splat.rendering.renderer import Renderer
 from ....splat.scene import Scene
-from ..cpu_kernels import STILL
+from ..generated_scene import still_step
 from .subjects import Subject
 from .timing import Pass
 
@@ -78,9 +77,7 @@ def steps_of(card: Device, subject: Subject) -> list[Step]:
     renderer = Renderer(scene, CudaBackend(card))
     for camera in subject.cameras:
         pixels = (renderer.draw(camera).color.clamp(0, 1) * 240).byte().cpu().numpy()
-        target = target_of(View(subject.name, Path(), camera, pixels))
-        learning = scene.sh_degree, 0.2, STILL
-        steps.append(Step(target, scene.background, Options(), *learning, statistics=False))
+        steps.append(still_step(scene, View(subject.name, Path(), camera, pixels)))
     return steps
 
 
@@ -98,6 +95,32 @@ def stepping(
         for step in steps:
             backend.start(params, step, losses)
         backend.outcomes(wait=True)
+
+    return once
+
+
+def stepping_in_gsplat(gsplat: Any, card: Device, scene: Gaussians, steps: Sequence[Step]) -> Pass:
+    """Trains as gsplat's examples do: its call, autograd, and torch's fused Adam. It is given our
+    loss kernels, so that the comparison does not depend on which SSIM is installed."""
+    backend, device = CudaBackend(card), card.torch_device
+    tensors = scene.means, scene.quats, scene.log_scales, scene.logit_opacities, scene.sh
+    parameters = [tensor.to(device, copy=True).requires_grad_() for tensor in tensors]
+    adam = torch.optim.Adam(parameters, lr=0, eps=1e-15, fused=True)
+    views = [step.target.camera.views(device) for step in steps]
+
+    def once() -> None:
+        means, quats, log_scales, logits, sh = parameters
+        for step, view in zip(steps, views, strict=True):
+            adam.zero_grad()
+            gaussians = means, quats, log_scales.exp(), logits.sigmoid(), sh
+            lens = view.viewmats, view.intrinsics, view.width, view.height
+            planes = gsplat.rasterization(*gaussians, *lens, sh_degree=step.sh_degree, packed=False)
+            planes = planes[0][0].permute(2, 0, 1).contiguous()
+            backend.begin(step, COLOR_ONLY)
+            _, gradient = backend.pictures(step.target.camera, COLOR_ONLY)
+            backend.photometric_loss(Planes(planes, None), step, gradient)
+            planes.backward(gradient.channels)
+            adam.step()
 
     return once
 

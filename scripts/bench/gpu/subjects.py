@@ -13,7 +13,7 @@ Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class Plan:
-    counts: tuple[int, ...] = (100_000, 1_000_000, 6_000_000)  # the middle one is looked into
+    counts: tuple[int, ...] = (100_000, 1_000_000, 6_000_000)  # detailed tables use the middle
     sizes: tuple[Size, ...] = ((1920, 1080), (3840, 2160))
     cameras: int = 8
     rounds: int = 9  # over all the cameras; the median counts

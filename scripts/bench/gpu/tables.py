@@ -1,10 +1,8 @@
 """The benchmark's tables."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch.distributed as dist
@@ -23,12 +21,12 @@ from ....raster.cuda.kernels import CudaKernels
 from ....raster.selfcheck import self_check
 from ....splat.backends.step import SurfaceWeights
 from ....splat.errors import InputError
-from ...console.tables import Row
+from ....splat.io.atomic import scratch_folder
 from ..counted_work import counted_work
 from ..cpu_kernels import color_loss, depth_loss
+from ..results import Row, Tables
 from ..video_speed import speed_rows
 from . import passes
-from .gsplat_step import GsplatStep
 from .higs import Higs
 from .subjects import Plan, Subject
 from .timing import Timer
@@ -51,20 +49,21 @@ STEP_OPTIONS: dict[str, dict[str, Any]] = {
 USUAL = "drawing", "step", "techniques", "batches", "work", "kernels"
 
 
-@dataclass(frozen=True)
-class Peers:
-    gsplat: Any | None = None
-    higs: Higs | None = None
-
-
 class GpuBench:
-    def __init__(self, card: Device, peers: Peers, plan: Plan, trained: Subject | None) -> None:
-        self._card, self._peers, self._plan = card, peers, plan
+    def __init__(
+        self,
+        card: Device,
+        plan: Plan,
+        trained: Subject | None,
+        gsplat: Any,
+        higs: Higs | None = None,
+    ) -> None:
+        self._card, self._plan, self._gsplat, self._higs = card, plan, gsplat, higs
         self._trained = [trained] if trained else []
         self._timer = Timer(card, plan.cameras, plan.rounds)
-        self._generated: dict[int, Subject] = {}
+        self._generated = cache(partial(Subject.generated, plan=plan))
 
-    def tables(self, only: Sequence[str] = ()) -> Iterator[tuple[str, list[Row]]]:
+    def tables(self, only: Sequence[str] = ()) -> Tables:
         """Yields all tables, or those that `only` names. Nothing is timed on a card that draws
         wrongly."""
         sections: dict[str, tuple[str, Callable[[], Iterator[Row]]]] = {
@@ -94,12 +93,10 @@ class GpuBench:
                 yield title, rows
 
     def _subjects(self, counts: Sequence[int]) -> list[Subject]:
-        for count in set(counts) - set(self._generated):
-            self._generated[count] = Subject.generated(count, self._plan)
-        return [*(self._generated[count] for count in counts), *self._trained]
+        return [*map(self._generated, counts), *self._trained]
 
     @cached_property
-    def _closer(self) -> list[Subject]:
+    def _detailed(self) -> list[Subject]:
         """Returns the subjects that the detailed tables cover."""
         return self._subjects([self._plan.counts[len(self._plan.counts) // 2]])
 
@@ -115,7 +112,7 @@ class GpuBench:
         for subject in self._at_every_size:
             ours = partial(passes.calling, rasterization, self._card, subject)
             row = subject.label | (cost := self._timer.cost(ours)).columns("ours")
-            if gsplat := self._peers.gsplat:
+            if gsplat := self._gsplat:
                 theirs = partial(passes.calling, gsplat.rasterization, self._card, subject)
                 row |= (their_cost := self._timer.cost(theirs)).columns("gsplat")
                 if speed_up := their_cost.over(cost):
@@ -124,7 +121,7 @@ class GpuBench:
             yield row
 
     def _beside_higs(self) -> Iterator[Row]:
-        if not (higs := self._peers.higs):
+        if not (higs := self._higs):
             return
 
         def picture_of(subject: Subject) -> Tensor:
@@ -132,7 +129,7 @@ class GpuBench:
 
         columns = higs.columns(self._at_every_size, picture_of, self._plan.rounds)
         for subject, theirs in zip(self._at_every_size, columns, strict=True):
-            call = self._timer.cost(partial(passes.calling, rasterization, self._card, subject))
+            call = self._timer.cost(passes.calling, rasterization, self._card, subject)
             prepared = partial(passes.drawing, self._card, subject.scene, subject.cameras)
             ours = call.time("rasterization") | self._timer.cost(prepared).columns("prepared")
             yield subject.label | ours | theirs
@@ -140,18 +137,18 @@ class GpuBench:
     def _step(self) -> Iterator[Row]:
         for subject in self._subjects(self._plan.counts):
             work = self._card, subject.scene, passes.steps_of(self._card, subject)
-            cost = self._timer.cost(partial(passes.stepping, *work))
+            cost = self._timer.cost(passes.stepping, *work)
             row = subject.label | cost.columns("ours")
-            if gsplat := self._peers.gsplat:
-                theirs = self._timer.cost(lambda work=work: GsplatStep(gsplat, *work).run_all)
+            if gsplat := self._gsplat:
+                theirs = self._timer.cost(passes.stepping_in_gsplat, gsplat, *work)
                 row |= theirs.columns("gsplat") | {"speed-up": theirs.over(cost)}
             yield row
 
     def _blocks(self) -> Iterator[Row]:
         """Times a .tsplat as it is stored, beside the same values unpacked."""
-        for subject in self._closer:
-            with tempfile.TemporaryDirectory() as folder:
-                write_scene(path := Path(folder, "scene.tsplat"), subject.scene)
+        for subject in self._detailed:
+            with scratch_folder() as folder:
+                write_scene(path := folder / "scene.tsplat", subject.scene)
                 packed = open_scene(path)
             blocks, floats = (
                 partial(passes.drawing, self._card, scene, subject.cameras)
@@ -162,43 +159,42 @@ class GpuBench:
             yield row | {"agreement (dB)": passes.agreement(blocks()(), floats()())}
 
     def _options(self) -> Iterator[Row]:
-        for subject in self._closer:
+        for subject in self._detailed:
             row, steps = subject.label, passes.steps_of(self._card, subject)
             for name, changes in STEP_OPTIONS.items():
                 work = self._card, subject.scene, [replace(step, **changes) for step in steps]
-                row |= self._timer.cost(partial(passes.stepping, *work)).time(name)
+                row |= self._timer.cost(passes.stepping, *work).time(name)
             for name, loss in ("colour loss", color_loss), ("depth loss", depth_loss):
                 work = self._card, subject.scene, steps, None, [loss]
-                row |= self._timer.cost(partial(passes.stepping, *work)).time(name)
+                row |= self._timer.cost(passes.stepping, *work).time(name)
             yield row
 
     def _median_depth(self) -> Iterator[Row]:
-        for subject in self._closer:
-            depth = self._timer.cost(partial(passes.finding_medians, self._card, subject))
+        for subject in self._detailed:
+            depth = self._timer.cost(passes.finding_medians, self._card, subject)
             colour = partial(passes.drawing, self._card, subject.scene, subject.cameras)
             yield subject.label | depth.time("depth") | self._timer.cost(colour).time("colour")
 
     def _variants(self, subject: Subject, variants: dict[str, Techniques]) -> Iterator[Row]:
         card, scene, steps = self._card, subject.scene, passes.steps_of(self._card, subject)
         for name, techniques in variants.items():
-            frame = partial(passes.drawing, card, scene, subject.cameras, techniques)
-            step = partial(passes.stepping, card, scene, steps, techniques)
-            times = self._timer.cost(frame).time("drawing") | self._timer.cost(step).time("step")
-            yield {"variant": name, **times}
+            frame = self._timer.cost(passes.drawing, card, scene, subject.cameras, techniques)
+            step = self._timer.cost(passes.stepping, card, scene, steps, techniques)
+            yield {"variant": name} | frame.time("drawing") | step.time("step")
 
     def _techniques(self) -> Iterator[Row]:
-        for subject in self._closer:
+        for subject in self._detailed:
             yield from ({**subject.label, **row} for row in self._variants(subject, TECHNIQUES))
 
     def _independent_batches(self) -> Iterator[Row]:
         variants = {"independent": Techniques(), "in order": IN_ORDER}
-        for subject in self._closer:
+        for subject in self._detailed:
             for times in DISTANCES:
                 for row in self._variants(subject.from_afar(times), variants):
                     yield {**subject.label, "distance": f"{times}x", **row}
 
     def _counted_work(self) -> Iterator[Row]:
-        for subject in self._closer:
+        for subject in self._detailed:
             ours, plain = map(vars, counted_work(self._card, subject.scene, subject.cameras[0]))
             shares = {name: ours[name] / max(plain[name], 1) for name in ours}
             for name, work in {"ours": ours, "plain 16x16": plain, "ratio": shares}.items():
@@ -211,20 +207,20 @@ class GpuBench:
     def _ranks(self) -> Iterator[Row]:
         """All ranks share this card, so the table shows what sharding costs, and not what more
         cards gain."""
-        subject, backend = self._closer[-1], self._card.torch_device.type
+        subject, backend = self._detailed[-1], self._card.torch_device.type
         work = subject.scene, passes.steps_of(self._card, subject)
-        fused = self._timer.cost(partial(passes.stepping, self._card, *work))
+        fused = self._timer.cost(passes.stepping, self._card, *work)
         yield subject.label | {"ranks": "none: the fused step"} | fused.time("step")
         for workers, transport in (1, "nccl"), (2, "gloo"):
             if transport == "nccl" and not (backend == "cuda" and dist.is_nccl_available()):
                 continue
             with start_group(ranks.Plan(workers, backend, transport=transport)) as group:
-                cost = self._timer.cost(partial(passes.stepping_in_shards, group, *work))
+                cost = self._timer.cost(passes.stepping_in_shards, group, *work)
             yield subject.label | {"ranks": f"{workers}, over {transport}"} | cost.time("step")
 
     def _kernels(self) -> Iterator[Row]:
         columns: dict[str, dict[str, float]] = {}
-        for subject in self._closer:
+        for subject in self._detailed:
             steps = passes.steps_of(self._card, subject)
             step = passes.stepping(self._card, subject.scene, steps)
             columns[f"step, {subject.name}"] = self._timer.by_kernel(step)

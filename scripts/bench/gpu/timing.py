@@ -40,7 +40,7 @@ class Timer:
     cameras: int
     rounds: int
 
-    def cost(self, prepare: Callable[[], Pass]) -> Cost:
+    def cost(self, prepare: Callable[..., Pass], *arguments: object) -> Cost:
         """The time includes the host's work, and the memory all that `prepare` puts on the card."""
         device, laps = self.card.torch_device, []
         on_card = device.type == "cuda"  # an emulator is not
@@ -50,7 +50,7 @@ class Timer:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats(device)
         try:
-            once = prepare()
+            once = prepare(*arguments)
             for _ in range(WARM_UP_PASSES + self.rounds):
                 stop = self.card.stopwatch()
                 once()

@@ -51,7 +51,7 @@ class Inputs:
         self._folder, self._scene = folder, cache(generated_scene)
 
     def scene_path(self, size: Size, suffix: str) -> Path:
-        """Whoever measures a writer leaves its file here, and saves `scene` the trouble."""
+        """A measured writer leaves its file here, so that `scene` need not write it again."""
         return self._folder / f"scene-{size.gaussians}{suffix}"
 
     def scene(self, size: Size, suffix: str = ".ply") -> Path:
@@ -83,9 +83,9 @@ class Inputs:
         def write(folder: Path) -> None:
             renderers = [Renderer(swayed(self._scene(PHOTOGRAPHED), n)) for n in range(MOMENTS)]
             for index, camera in enumerate(size.cameras()):
-                (reel := folder / f"camera{index}").mkdir()
+                (frames := folder / f"camera{index}").mkdir()
                 _sequence(
-                    reel, ".jpg", size, lambda n, p, c=camera: _photograph(renderers[n], c, p)
+                    frames, ".jpg", size, lambda n, p, c=camera: _photograph(renderers[n], c, p)
                 )
             self._describe(folder, [f"camera{n}/00000.jpg" for n in range(size.photos or 0)], size)
 

@@ -1,16 +1,15 @@
 """The rows of the table: each job, at a usual size and with ten times one of its dimensions."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 
 from ....codec.formats import FORMATS
 from ....splat.errors import InputError
+from ....splat.io.atomic import scratch_folder
 from ....splat.mesh.open3d_loader import load_open3d
 from ...console.progress import say
-from ...console.tables import Row
+from ..results import Row, Tables
 from . import jobs
 from .child import Cost, measure
 from .inputs import Inputs, Size
@@ -65,10 +64,10 @@ def all_cases() -> list[Case]:
     ]
 
 
-def scaling_tables(only: Sequence[str]) -> Iterator[tuple[str, list[Row]]]:
+def scaling_tables(only: Sequence[str]) -> Tables:
     cases = _chosen(all_cases(), only)
-    with tempfile.TemporaryDirectory() as folder:
-        inputs = Inputs(Path(folder))
+    with scratch_folder() as folder:
+        inputs = Inputs(folder)
         cost = cache(lambda job, size: measure(job(inputs, size)))
         rows = []
         for number, case in enumerate(cases, 1):

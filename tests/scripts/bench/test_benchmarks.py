@@ -14,7 +14,7 @@ from support.scene_files import landscape
 def test_formats_are_compared_and_plotted(tilesplat, tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "FULL_HD", (64, 36))
     monkeypatch.setattr(formats, "ROUNDS", 1)
-    monkeypatch.setattr("tilesplat.splat.rendering.fidelity.MOST_PIXELS", 2000)
+    monkeypatch.setattr("tilesplat.splat.rendering.evaluation.COMPARED_PIXELS", 2000)
     write_scene(scene := tmp_path / "<b>.ply", landscape(1000, 1))
     outputs = "--plot", tmp_path / "plot.svg", "--json", tmp_path / "figures.json"
     assert tilesplat("bench", "--formats", "--scene", scene, *outputs).code == 0

@@ -11,7 +11,7 @@ from tilesplat.scripts.bench.counted_work import Work, counted_work, plain_work
 from tilesplat.scripts.bench.gpu import timing
 from tilesplat.scripts.bench.gpu.higs import Higs
 from tilesplat.scripts.bench.gpu.subjects import Subject
-from tilesplat.scripts.bench.gpu.tables import GpuBench, Peers
+from tilesplat.scripts.bench.gpu.tables import GpuBench
 from tilesplat.splat import Camera
 from tilesplat.splat.errors import InputError
 
@@ -24,10 +24,10 @@ from support.training import train
 def test_the_gpu_benchmark_fills_every_table(name, tiny, forking, monkeypatch):
     monkeypatch.setattr(timing, "WARM_UP_PASSES", 0)
     card = make_card(name, checked=False)
-    peers = Peers(gsplat=SimpleNamespace(rasterization=rasterization))
+    gsplat = SimpleNamespace(rasterization=rasterization)
     cameras = [view.camera.resized(40, 24) for view in tiny.views]
     trained = Subject.trained(train(tiny, steps=1).scene(), cameras, SMALL_PLAN)
-    tables = dict(GpuBench(card, peers, SMALL_PLAN, trained).tables())
+    tables = dict(GpuBench(card, SMALL_PLAN, trained, gsplat).tables())
     for title, rows in tables.items():
         times = [value for row in rows for key, value in row.items() if key.endswith("(ms)")]
         assert all(time > 0 for time in times), title

@@ -81,7 +81,8 @@ class AutogradBackend(Backend):
             total = loss + surface.surface_loss(*blended, camera, step.surface)
         custom_loss = loss.new_zeros(())
         for function in losses:
-            parts = drawn.float(), transmittance.float(), image[..., -1].float()
+            color = drawn * drawn.new_tensor(step.exposure[:3])
+            parts = color.float(), transmittance.float(), image[..., -1].float()
             value = custom.call_loss(function, custom.picture_for_losses(*parts, view, step), view)
             custom_loss = custom_loss if value is None else custom_loss + value
         custom.require_finite(losses, custom_loss.item(), loss.item(), view)

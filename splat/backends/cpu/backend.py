@@ -143,9 +143,16 @@ class CpuBackend(FusedBackend):
         self, losses: Sequence[Loss], picture: Planes, step: Step, gradient: Planes
     ) -> None:
         with one_torch_thread():
-            total = custom.add_gradients(losses, picture, self._view, step, gradient)
+            total = custom.add_gradients(
+                losses, picture, self._view, step, gradient, self._transfer
+            )
         self._custom_loss = total.item()
         custom.require_finite(losses, self._custom_loss, self._loss, self._view)
+
+    def _transfer(self, source: Tensor, target: Tensor, gains: Vector | None, add: bool) -> None:
+        """Runs on the kernels' threads, which leaves torch's one thread only the user's code."""
+        factors = np.full(target.shape[2], gains or 1, np.float32)
+        _native.transfer(self.machine, source.numpy(force=True), target.numpy(), factors, add)
 
     def adam(self, params: Parameters, sums: Sums, step: Step, channels: Channels) -> None:
         self._rejected += self.stage_seconds.run(

@@ -15,7 +15,7 @@ namespace {
 // A band also reads ten rows on each side, so it should be much taller than that. Their number is
 // even, and depends on the picture alone.
 constexpr int kBandRows = 80;
-constexpr int kSurfaceRows = 16;  // in one task
+constexpr int kTaskRows = 16;  // of a pass over pixels
 
 FieldArray as_fields(const Array<float>& array, size_t blocks, const char* name) {
   return {shaped(array, {blocks, kAnySize, kBlockLanes}, name), int(array.shape(1))};
@@ -175,8 +175,8 @@ void surface_gradient(Machine& machine, const Array<const float>& image,
                     as_weights(weights)};
   const auto kernel = TS_KERNEL(surface_pass, machine.isa);
   for (int pass = 0; pass < SurfaceJob::kPasses; ++pass) {
-    machine.run((job.height + kSurfaceRows - 1) / kSurfaceRows, [&](int task) {
-      kernel(job, pass, task * kSurfaceRows, std::min((task + 1) * kSurfaceRows, job.height));
+    machine.run((job.height + kTaskRows - 1) / kTaskRows, [&](int task) {
+      kernel(job, pass, task * kTaskRows, std::min((task + 1) * kTaskRows, job.height));
     });
   }
 }
@@ -203,6 +203,27 @@ void gather(Machine& machine, const Array<float>& source, const Array<const int6
   });
 }
 
+// Writes or adds a picture to another of any layout, with a gain for each channel.
+void transfer(Machine& machine, const StridedImage& source, const StridedImage& target,
+              const Array<const float>& gains, bool add) {
+  const size_t height = target.shape(0), width = target.shape(1), channels = target.shape(2);
+  const Picture from = as_picture(source, width, height, channels);
+  const Picture to = as_picture(target, width, height, channels);
+  const float* gain = shaped(gains, {channels}, "gains");
+  machine.run(int(height + kTaskRows - 1) / kTaskRows, [&](int task) {
+    for (int y = task * kTaskRows; y < std::min((task + 1) * kTaskRows, int(height)); ++y) {
+      for (ptrdiff_t c = 0; c < ptrdiff_t(channels); ++c) {
+        const float* in = from.data + y * from.row_stride + c * from.channel_stride;
+        float* out = to.data + y * to.row_stride + c * to.channel_stride;
+        for (ptrdiff_t x = 0; x < ptrdiff_t(width); ++x) {
+          float& pixel = out[x * to.pixel_stride];
+          pixel = (add ? pixel : 0) + gain[c] * in[x * from.pixel_stride];
+        }
+      }
+    }
+  });
+}
+
 }  // namespace
 }  // namespace tilesplat
 
@@ -220,4 +241,5 @@ NB_MODULE(_native, m) {
         given, given, given, ReleaseGil());
   m.def("exposure_stats", &exposure_stats, ReleaseGil());
   m.def("gather", &gather, ReleaseGil());
+  m.def("transfer", &transfer, ReleaseGil());
 }

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
 
@@ -11,15 +11,19 @@ from torch import Tensor
 
 from ...datasets.capture import View
 from ...errors import InputError, argument
+from ...gaussians import Vector
 from ...io.memory import as_memory_error
 from ...picture import Picture
 from ..step import Loss, Planes, Step
+
+# Multiplies a picture [H, W, C] by any gains, and writes it to a second one, or if told to adds it.
+Transfer = Callable[[Tensor, Tensor, Vector | None, bool], None]
 
 
 def checked_losses(losses: Iterable[Loss]) -> tuple[Loss, ...]:
     """Refuses, before any work is done, what cannot be called with a picture and a view."""
     if not isinstance(losses, Iterable) or isinstance(losses, str):
-        cause = f"it is a {type(losses).__name__}, not a list of functions."
+        cause = f"its type is {type(losses).__name__}, and not a list of functions."
         raise InputError(argument("losses"), cause, "Write losses=[my_loss].")
     losses = tuple(losses)
     for loss in losses:
@@ -36,17 +40,12 @@ def checked_losses(losses: Iterable[Loss]) -> tuple[Loss, ...]:
 def picture_for_losses(
     color: Tensor, transmittance: Tensor, depth_sum: Tensor, view: View, step: Step
 ) -> Picture:
-    """Returns the picture that should match `view.pixels[..., :3] / 255`. It has the photo's
-    exposure, and is premultiplied if the photo has alpha, whose background is random."""
-    premultiplied = view.pixels.shape[2] == 4
-    if premultiplied or step.gain:
+    """Returns the picture that should match `view.pixels[..., :3] / 255`, given the exposed
+    `color`. It is premultiplied if the photo has alpha, whose background is random."""
+    if view.pixels.shape[2] == 4:
         # With scalars, since making a tensor of them would wait for a GPU.
-        planes = color.unbind(2)
-        if premultiplied:
-            planes = [p - transmittance * b for p, b in zip(planes, step.background, strict=True)]
-        if step.gain:
-            planes = [plane * gain for plane, gain in zip(planes, step.gain, strict=True)]
-        color = torch.stack(planes).permute(1, 2, 0)
+        pairs = zip(color.unbind(2), step.photo_background, strict=True)
+        color = torch.stack([p.sub(transmittance, alpha=b) for p, b in pairs]).permute(1, 2, 0)
     return Picture(color, transmittance, depth_sum)
 
 
@@ -64,34 +63,48 @@ def call_loss(loss: Loss, picture: Picture, view: View) -> Tensor | None:
     return None
 
 
+def _transfer_in_torch(source: Tensor, target: Tensor, gains: Vector | None, add: bool) -> None:
+    if gains:
+        source = torch.stack([source[..., c] * gain for c, gain in enumerate(gains)], 2)
+    (target.add_ if add else target.copy_)(source)
+
+
 def add_gradients(
-    losses: Sequence[Loss], picture: Planes, view: View, step: Step, gradient: Planes
+    losses: Sequence[Loss],
+    picture: Planes,
+    view: View,
+    step: Step,
+    gradient: Planes,
+    transfer: Transfer = _transfer_in_torch,
 ) -> Tensor:
     """Adds the losses' gradients to `gradient`, and returns the sum of their values. The built-in
     losses have written all of it but the depth's part and, without surfaces, the transmittance's.
     """
     assert picture.transmittance is not None and gradient.transmittance is not None
-    inputs = picture.image[..., :3], picture.transmittance[..., 0], picture.channels[-1]
-    targets = gradient.image[..., :3], gradient.transmittance[..., 0], gradient.channels[-1].zero_()
+    inputs = picture.image[..., :3], picture.transmittance, picture.image[..., -1:]
+    targets = gradient.image[..., :3], gradient.transmittance, gradient.image[..., -1:].zero_()
+    all_gains = step.gain, None, None
     if not step.surface:
         gradient.transmittance.zero_()
     total = picture.channels.new_zeros(())
     for loss in losses:
         with torch.inference_mode(False), torch.enable_grad():
             # They are copies, since a loss may keep them, and the next step reuses the buffers.
-            color, transmittance, depth = leaves = [t.clone().requires_grad_() for t in inputs]
-            value = call_loss(
-                loss, picture_for_losses(color, transmittance, depth, view, step), view
-            )
+            color, transmittance, depth = leaves = [torch.empty_like(part) for part in inputs]
+            for part, leaf, gains in zip(inputs, leaves, all_gains, strict=True):
+                transfer(part, leaf, gains, False)
+                leaf.requires_grad_()
+            seen = picture_for_losses(color, transmittance.squeeze(2), depth.squeeze(2), view, step)
+            value = call_loss(loss, seen, view)
             if value is None:
                 continue
             with _blaming(loss, view):
                 parts = torch.autograd.grad(value, leaves, allow_unused=True)
         if all(part is None for part in parts):
             _require_zero(loss, value.detach(), view)
-        for target, part in zip(targets, parts, strict=True):
+        for part, target, gains in zip(parts, targets, all_gains, strict=True):
             if part is not None:
-                target += part
+                transfer(part, target, gains, True)
         total += value.detach()
     return total
 
@@ -123,7 +136,7 @@ def _blaming(loss: Loss, view: View) -> Iterator[None]:
         if as_memory_error(error):  # the trainer makes room, and goes on
             raise
         cause = f"it raised {type(error).__name__} for {view.name}: {error}"
-        remedy = "Correct it. This step changed nothing, so the trainer can still be saved."
+        remedy = "It is called as loss(picture, view). This step changed nothing, so you can save."
         raise InputError(_named(loss), cause, remedy) from error
 
 

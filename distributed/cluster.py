@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from copy import copy
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +15,7 @@ import torch.distributed as dist
 from ..raster.cpu.machine import usable_cores
 from ..splat.backends.parameters import Parameters
 from ..splat.backends.registry import get_backend
-from ..splat.errors import InputError, argument
+from ..splat.errors import InputError, argument, require_within
 from ..splat.gaussians import DETAILS, Gaussians
 from ..splat.notes import Note
 from ..splat.rendering.renderer import Renderer
@@ -48,8 +47,12 @@ class Cluster:
         backend: str = "auto",
         without: Iterable[str] = (),
     ) -> None:
-        self.workers = _whole_number("workers", workers, 1, MAX_WORKERS)
-        self.max_resident = _whole_number("max_resident", max_resident, MIN_RESIDENT)
+        if workers is not None:
+            require_within("workers", workers, 1, MAX_WORKERS, whole=True)
+        if max_resident is not None:
+            require_within("max_resident", max_resident, MIN_RESIDENT, whole=True)
+        self.workers = workers and int(workers)
+        self.max_resident = max_resident and int(max_resident)
         self.page_dir = None if page_dir is None else Path(page_dir).expanduser()
         self.backend = backend
         self.without = frozenset(map(str, [without] if isinstance(without, str) else without))
@@ -190,14 +193,3 @@ class Cluster:
             fact = f"{plan.local_workers} workers share {cores} of this machine's cores."
             remedy = "Under Slurm, give --cpus-per-task to sbatch and to srun."
             self._notes.append(Note(fact, remedy))
-
-
-def _whole_number(name: str, value: int | None, least: int, most: int | None = None) -> int | None:
-    if value is None:
-        return None
-    if not isinstance(value, Integral) or value < least or value > (most or value):
-        remedy = f"Give a whole number, at least {least}" + (
-            f" and at most {most}." if most else "."
-        )
-        raise InputError(argument(name), f"{value!r} is out of range.", remedy)
-    return int(value)

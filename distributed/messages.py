@@ -1,5 +1,6 @@
 """The messages from rank 0 to the other ranks, and their answers. They are never pickled."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -7,9 +8,8 @@ import numpy as np
 import torch
 
 from ..raster.records import Options
-from ..splat.backends.step import LearningRates, SurfaceWeights
+from ..splat.backends.step import Step
 from ..splat.camera import Camera
-from ..splat.gaussians import Vector
 from .comm import Communicator, int_tensor
 
 SAVINGS = "geometric", "transmittance", "consolidation"
@@ -55,9 +55,7 @@ class Receive(Message, frozen=True):
 
 
 class Rebalance(Message, frozen=True):
-    """Moves the Gaussians to their cells. With a count, only that many of the most opaque stay."""
-
-    count: int | None = None
+    """Moves the Gaussians to their cells."""
 
 
 class ReadColumn(Message, frozen=True):
@@ -73,42 +71,10 @@ class ApplyEdit(Message, frozen=True):
     counts: list[int]  # of each rank's Gaussians
 
 
-class CameraSpec(msgspec.Struct, frozen=True):
-    pose: list[list[float]]
-    intrinsics: tuple[float, float, float, float]
-    size: tuple[int, int]
-
-    @staticmethod
-    def of(camera: Camera) -> "CameraSpec":
-        fx, fy, cx, cy = map(float, (camera.fx, camera.fy, camera.cx, camera.cy))
-        size = int(camera.width), int(camera.height)
-        return CameraSpec(camera.world_to_camera.tolist(), (fx, fy, cx, cy), size)
-
-    def to_camera(self) -> Camera:
-        return Camera(np.array(self.pose), *self.intrinsics, *self.size)
-
-
-class ProjectionSpec(msgspec.Struct, frozen=True):
-    """How to project a view."""
-
-    camera: CameraSpec
-    options: Options
-    sh_degree: int
-
-
 class StepSpec(msgspec.Struct, frozen=True):
-    """A training step. Only `ranks` take part."""
-
-    projection: ProjectionSpec
-    ranks: list[int]
-    view: int  # the number of its Photo
-    background: Vector
-    ssim_weight: float
-    rates: LearningRates
-    statistics: bool
-    gain: Vector | None
-    measure: bool
-    surface: SurfaceWeights | None
+    step: Step  # its view has no pixels
+    photo: int  # the number of the Photo that has them
+    ranks: list[int]  # only these take part
     custom_losses: bool  # whether rank 0 has any, and so sends its gradient to the others
 
 
@@ -135,7 +101,9 @@ class Train(Message, frozen=True):
 class Draw(Message, frozen=True):
     """Draws one view, with all ranks."""
 
-    projection: ProjectionSpec
+    camera: Camera
+    options: Options
+    sh_degree: int
     background: list[float]
 
 
@@ -176,13 +144,12 @@ AnyMessage = (
     | Fetch
     | Stop
 )
-REPORTED = Rebalance, ApplyEdit, Train, Draw  # the messages that every rank answers with a Report
+REPORTED = Rebalance, ReadColumn, ApplyEdit, Train, Draw  # every rank answers with a Report
 
 
 def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:
-    data = torch.frombuffer(
-        bytearray(msgspec.msgpack.encode(message, enc_hook=float)), dtype=torch.uint8
-    )
+    encoded = msgspec.msgpack.encode(message, enc_hook=_to_builtin)
+    data = torch.frombuffer(bytearray(encoded), dtype=torch.uint8)
     for part in int_tensor([len(data)]), data:
         comm.send_receive(purpose, dict.fromkeys(ranks, part), {})
 
@@ -191,4 +158,12 @@ def receive(comm: Communicator, rank: int, kind: Any) -> Any:
     comm.send_receive("", {}, {rank: (size := int_tensor([0]))})
     data = torch.empty(int(size), dtype=torch.uint8, device="cpu")
     comm.send_receive("", {}, {rank: data})
-    return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind)
+    return msgspec.msgpack.decode(data.numpy().tobytes(), type=kind, dec_hook=_from_builtin)
+
+
+def _to_builtin(value: Path | np.ndarray | np.generic) -> Any:
+    return str(value) if isinstance(value, Path) else value.tolist()
+
+
+def _from_builtin(kind: type, value: Any) -> Any:
+    return np.array(value) if kind is np.ndarray else kind(value)

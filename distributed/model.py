@@ -1,10 +1,10 @@
-"""A scene that is sharded among ranks, as rank 0 sees it: the trainer's `Model`, and its
-renderer."""
+"""A sharded scene as rank 0 sees it: the trainer's `Model`, and its renderer."""
 
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from ..raster.packed import PackedSplats
 from ..raster.records import Blended, Options, Splats, Views
 from ..splat.backends.backend import Backend
 from ..splat.backends.parameters import Parameters
-from ..splat.backends.step import Loss, Outcome, Step
+from ..splat.backends.step import Loss, Outcome, Step, Target
 from ..splat.camera import Camera
+from ..splat.datasets.capture import View
 from ..splat.gaussians import Gaussians
 from ..splat.rendering.renderer import Renderer
 from ..splat.scene import PIECE, InPieces, Pieces, Scene
@@ -69,7 +70,10 @@ class ShardedModel:
                 rank = sent.index(min(sent))
                 self._broadcast(messages.Receive(rank), rows)
                 sent[rank] += len(rows)
-        self._broadcast(messages.Rebalance(limit if limit and limit < len(params) else None))
+        if limit and limit < len(params):
+            self.keep_most_opaque(limit)
+        else:
+            self._broadcast(messages.Rebalance())
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         """Steps wait to be sent as a batch. One with custom losses runs now, since it may raise."""
@@ -94,8 +98,8 @@ class ShardedModel:
         return self._broadcast(messages.ReadColumn(name))
 
     def highest(self, score: Tensor, count: int) -> Tensor:
-        """Chooses as `keep_most_opaque` does: scores that differ by under half a percent are tied,
-        and the tie goes to the earlier page, and within a page to the higher score."""
+        """Scores that differ by under half a percent are tied. The tie goes to the earlier page,
+        and within a page to the higher score."""
         sizes = [size for report in self._reports for size in report.counts]
         keys = score.abs().view(torch.int32).long()
         for page, part in enumerate(keys.split(sizes)):
@@ -108,7 +112,9 @@ class ShardedModel:
         self._broadcast(messages.ApplyEdit(fields, counts), rows)
 
     def keep_most_opaque(self, count: int) -> None:
-        self._broadcast(messages.Rebalance(count))
+        logits = self.column("logit_opacities")
+        kept = self.highest(logits.sigmoid().nan_to_num(), count)
+        self.edit(Edit(removed=~kept, priority=logits))
 
     def parameters(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
@@ -165,21 +171,11 @@ class ShardedModel:
 
     def _spec(self, step: Step, custom_losses: bool) -> messages.StepSpec:
         """Sends the step's photo to the ranks that take part, and returns the rest of the step."""
-        camera = messages.CameraSpec.of(step.target.camera)
-        ranks = sorted({*self._ranks_for(step.target.camera), *[0] * custom_losses})
-        return messages.StepSpec(
-            messages.ProjectionSpec(camera, step.options, step.sh_degree),
-            ranks,
-            view=self._photos.send(step.target, ranks),
-            background=step.background,
-            ssim_weight=step.ssim_weight,
-            rates=step.rates,
-            statistics=step.statistics,
-            gain=step.gain,
-            measure=step.measure,
-            surface=step.surface,
-            custom_losses=custom_losses,
-        )
+        camera = step.target.camera
+        ranks = sorted({*self._ranks_for(camera), *[0] * custom_losses})
+        photo, blank = self._photos.send(step.target, ranks), View("", Path(), camera, np.empty(0))
+        step = replace(step, target=Target(blank, camera))
+        return messages.StepSpec(step, photo, ranks, custom_losses)
 
     def _ranks_for(self, camera: Camera) -> list[int]:
         """Returns the ranks that own a Gaussian that may show, and those in whose cells it may."""
@@ -196,8 +192,7 @@ class ShardedModel:
 
 
 def _in_rounds(specs: list[messages.StepSpec]) -> list[list[int]]:
-    """Groups the steps' indices into rounds. Each goes into the first in which its ranks are
-    free."""
+    """Groups the steps' indices into rounds. Each joins the first in which its ranks are free."""
     rounds: list[tuple[set[int], list[int]]] = []
     for index, spec in enumerate(specs):
         free = next((entry for entry in rounds if entry[0].isdisjoint(spec.ranks)), None)
@@ -240,8 +235,7 @@ class ShardedRenderer(Renderer):
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
     ) -> Blended:
         (fx, _, cx), (_, fy, cy), _ = view.intrinsics[0].tolist()
-        size = view.width, view.height
-        camera = messages.CameraSpec(view.viewmats[0].tolist(), (fx, fy, cx, cy), size)
-        projection = messages.ProjectionSpec(camera, options, splats.sh_degree or 0)
-        drawn = self._broadcast(messages.Draw(projection, background.tolist()))[None]
+        camera = Camera(view.viewmats[0].cpu().numpy(), fx, fy, cx, cy, view.width, view.height)
+        message = messages.Draw(camera, options, splats.sh_degree or 0, background.tolist())
+        drawn = self._broadcast(message)[None]
         return Blended(*torch.tensor_split(drawn, [len(background)], -1))

@@ -49,8 +49,7 @@ class Pager:
         return Page(len(parameters), path)
 
     def resident(self, page: Page, change: bool = False) -> Parameters:
-        """Returns the page on the device, valid until the next call. Set `change` to write to
-        it."""
+        """Returns the page on the device until the next call. Set `change` to write to it."""
         parameters = self._resident.pop(page, None)
         if parameters is None:
             while self._resident and self._count() + page.count > (self._limit or np.inf):
@@ -106,17 +105,3 @@ class Pager:
         parts = floats.split([each * fields for fields in self._fields])
         blocks = (part.view(-1, n, BLOCK) for part, n in zip(parts, self._fields, strict=True))
         return Parameters(*(Columns(part, page.count) for part in blocks))
-
-
-@dataclass(frozen=True)
-class ChosenPages:
-    """Some of a pager's pages, as `train_step` takes them."""
-
-    pager: Pager
-    pages: list[Page]
-
-    def __len__(self) -> int:
-        return len(self.pages)
-
-    def resident(self, index: int, change: bool) -> Parameters:
-        return self.pager.resident(self.pages[index], change)

@@ -60,13 +60,14 @@ def joined(
             store = dist.FileStore(str(store_file), size)
         else:
             watchdog.store = store = _launcher_store(rank, size, one_machine, timeout)
+        member, excepthook = None, sys.excepthook
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
-        member = None
         try:
             control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
             member = Membership(Communicator(_CPU, control), timeout)
             yield member
         finally:
+            sys.excepthook = excepthook  # torch's would put a rank before every later traceback
             if member and member.uses_nccl and not member.all_stopped:
                 # Destroying an NCCL group waits for every rank, and for all that is under way.
                 atexit.register(exit_at_once)

@@ -4,15 +4,15 @@ Unless a method says otherwise, every rank calls it at the same point.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from ..splat.backends.parameters import LOG_SCALE, LOGIT, MEAN, Parameters
+from ..splat.backends.parameters import LOG_SCALE, MEAN, Parameters
 from ..splat.morton import morton_order
 from ..splat.scene import PIECE
-from ..splat.train.densify.edit import Edit, apply_edit, most_opaque, read_column, width_of
+from ..splat.train.densify.edit import Edit, apply_edit, read_column, width_of
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager
 from .partition import SAMPLES_PER_CELL, Partition, thinned
@@ -22,7 +22,6 @@ IMBALANCE = 1.1  # the fullest rank's count over the mean, past which space is c
 # The size of a cell when it is cut, and at its fullest, as shares of the resident limit. The rest
 # of the limit is room for the cell's halo.
 CELL_SHARE, FULLEST_CELL = 0.45, 0.6
-_BINS = 1 << 16  # the top bits of a positive float32
 
 
 class Shard:
@@ -91,45 +90,14 @@ class Shard:
         """Applies a round of densification. Only rank 0 gives rows, which are `Edit.to_rows`'s."""
         none = torch.empty(0, sum(map(width_of, fields)), dtype=torch.float32, device="cpu")
         rows = self._comm.all_to_all("growth", dict(enumerate(rows_by_rank or [none])))[0]
-        by_page = rows.split([page.count for page in self.pages])
-
-        def edited(index: int, parameters: Parameters) -> Parameters:
-            own = by_page[index].to(parameters.values.blocks.device)
-            return apply_edit(parameters, Edit.from_rows(fields, own))
-
-        self._change(edited)
-
-    def keep_most_opaque(self, count: int) -> None:
-        opacities = [self.pager.read(page).values[LOGIT][:, 0].sigmoid() for page in self.pages]
-        quotas = self._quotas(opacities, count)
-        self._change(lambda index, parameters: most_opaque(parameters, quotas[index]))
-
-    def _change(self, changed: Callable[[int, Parameters], Parameters]) -> None:
-        pager, before = self.pager, enumerate(self.pages)
-        self.pages = [pager.add(changed(index, pager.take(page))) for index, page in before]
+        by_page, pages = rows.split([page.count for page in self.pages]), []
+        for page, own in zip(self.pages, by_page, strict=True):
+            parameters = self.pager.take(page)
+            edit = Edit.from_rows(fields, own.to(parameters.values.blocks.device))
+            pages.append(self.pager.add(apply_edit(parameters, edit)))
+            del parameters
+        self.pages = pages
         self.rebalance()
-
-    def _quotas(self, scores: Sequence[Tensor], total: int) -> list[int]:
-        """Returns how many of each page are among the `total` highest scores of all ranks. Scores
-        that differ by under half a percent count as tied."""
-        bins = [score.float().nan_to_num().abs().view(torch.int32).cpu() >> 15 for score in scores]
-        counts = sum(
-            (b.bincount(minlength=_BINS) for b in bins),
-            torch.zeros(_BINS, dtype=torch.int64, device="cpu"),
-        )
-        from_top = self._comm.all_reduce("growth", counts).flip(0).cumsum(0)
-        whole_bins = int((from_top <= total).sum())
-        left = total - (int(from_top[whole_bins - 1]) if whole_bins else 0)
-        edge = _BINS - 1 - whole_bins
-        tied = [int((b == edge).sum()) for b in bins]
-        left -= sum(
-            map(int, self._comm.all_gather("growth", int_tensor([sum(tied)]))[: self._comm.rank])
-        )
-        quotas = []
-        for page_bins, ties in zip(bins, tied, strict=True):
-            quotas.append(int((page_bins > edge).sum()) + min(max(left, 0), ties))
-            left -= ties
-        return quotas
 
     def _is_unbalanced(self) -> bool:
         assert self.partition

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from ..splat.backends import camera_stats
 from ..splat.backends.backend import FusedBackend, Pending
 from ..splat.backends.step import CameraStats, Channels, Loss, Outcome, Step, Target
-from ..splat.backends.train_step import train_step
+from ..splat.backends.train_step import Page, train_step
 from ..splat.camera import Camera
 from ..splat.datasets.capture import View
 from ..splat.errors import InputError
@@ -22,7 +23,7 @@ from ..splat.io.memory import peak_memory_mb
 from . import messages
 from .comm import Communicator
 from .compositor import ShardContext, ShardedCompositor, ShardedView, StepAbandonedError
-from .pages import ChosenPages, Pager
+from .pages import Pager
 from .photos import PhotoCache
 from .routing import Frustum, may_show
 from .shard import Shard
@@ -78,10 +79,8 @@ class Worker:
                 rows = self._transfer(local, 0, rank)
                 if rank == self.comm.rank:
                     self.shard.receive(rows)
-            case messages.Rebalance(None):
+            case messages.Rebalance():
                 self.shard.rebalance()
-            case messages.Rebalance(int(count)):
-                self.shard.keep_most_opaque(count)
             case messages.ReadColumn(name):
                 return self.shard.gather_column(name)
             case messages.ApplyEdit(fields, counts):
@@ -90,8 +89,8 @@ class Worker:
                 self._scene.photos.add(message)
             case messages.Train(specs):
                 return self._train(specs, local)
-            case messages.Draw(projection, background):
-                return self._draw(projection, background)
+            case messages.Draw():
+                return self._draw(message)
             case messages.Fetch(rank, page, start, stop, stride):
                 rows = (
                     self.shard.rows(page, start, stop, stride) if rank == self.comm.rank else None
@@ -162,11 +161,17 @@ class Worker:
 
     def _start(self, spec: messages.StepSpec, custom: CustomLosses | None) -> Pending | None:
         """Runs this rank's part of a step. Returns None if a custom loss has refused it."""
-        scene, step = self._scene, self._step_of(spec, custom)
+        scene, camera = self._scene, spec.step.target.camera
+        key = spec.photo, (camera.width, camera.height)
+        photo = scene.photos.get(*key)
+        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
+        mask = np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2]) if photo.mask else None
+        named = custom.view if custom else spec.step.target.view  # a loss may look up its name
+        target = Target(replace(named, camera=camera, pixels=pixels, mask=mask), camera)
+        step = replace(spec.step, target=target)
         # The other ranks blend the same channels, and get the gradient from rank 0.
         losses = custom.losses if custom else [lambda picture, view: 0] * spec.custom_losses
-        view, pages = self._view_of(step.target.camera, spec.ranks, Channels.of(step, losses))
-        key = spec.view, spec.projection.camera.size
+        view, pages = self._view_of(camera, spec.ranks, Channels.of(step, losses))
         compositor = ShardedCompositor(view, scene.hidden.get(key), self.comm if losses else None)
         pending = None
         with suppress(StepAbandonedError), _keeping_error(custom):
@@ -177,21 +182,20 @@ class Worker:
             scene.hidden[key] = view.hidden
         return pending
 
-    def _draw(self, spec: messages.ProjectionSpec, background: list[float]) -> Tensor:
+    def _draw(self, spec: messages.Draw) -> Tensor:
         """Returns [H, W, D + 1]: the colours, then the transmittance."""
         if self._scene.unmeasured_steps:
             self._measure()
-        camera, channels = spec.camera.to_camera(), Channels(depth=spec.options.depth)
+        backend, camera, channels = self.backend, spec.camera, Channels(depth=spec.options.depth)
         view, pages = self._view_of(camera, self.comm.ranks, channels)
-        for index in range(len(pages)):
-            page = pages.resident(index, change=False)
-            view.add(*self.backend.project(page, camera, spec.options, spec.sh_degree, channels))
-        behind = torch.tensor(background, dtype=torch.float32, device=self.backend.device)
+        for page in pages:
+            view.add(*backend.project(page(False), camera, spec.options, spec.sh_degree, channels))
+        behind = torch.tensor(spec.background, dtype=torch.float32, device=backend.device)
         return torch.cat(view.draw(behind, False), -1)
 
     def _view_of(
         self, camera: Camera, ranks: Sequence[int], channels: Channels
-    ) -> tuple[ShardedView, ChosenPages]:
+    ) -> tuple[ShardedView, list[Page]]:
         """Returns this rank's part in drawing a camera, and the pages that may show in it."""
         scene, partition = self._scene, self.shard.partition
         assert partition, "rebalance the Gaussians first"
@@ -205,28 +209,7 @@ class Worker:
         frustum = Frustum.of(camera.world_to_camera, camera.intrinsics, camera.width, camera.height)
         pages = [page for page in self.shard.pages if may_show(camera, page.bounds)]
         view = ShardedView(scene.context, ranks, frustum, channels.count)
-        return view, ChosenPages(self.shard.pager, pages)
-
-    def _step_of(self, spec: messages.StepSpec, custom: CustomLosses | None) -> Step:
-        camera = spec.projection.camera.to_camera()
-        photo = self._scene.photos.get(spec.view, spec.projection.camera.size)
-        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(photo.shape)
-        mask = np.frombuffer(photo.mask, np.uint8).reshape(photo.shape[:2]) if photo.mask else None
-        view = View("", Path(), camera, pixels, mask)
-        if custom:  # a loss may look things up by the view's name
-            view = replace(custom.view, camera=camera, pixels=pixels, mask=mask)
-        return Step(
-            Target(view, camera),
-            spec.background,
-            spec.projection.options,
-            spec.projection.sh_degree,
-            ssim_weight=spec.ssim_weight,
-            rates=spec.rates,
-            statistics=spec.statistics,
-            gain=spec.gain,
-            measure=spec.measure,
-            surface=spec.surface,
-        )
+        return view, [partial(self.shard.pager.resident, page) for page in pages]
 
     def _measure(self) -> None:
         self.shard.measure()

@@ -17,6 +17,9 @@ DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST = (slice(i, i + 3) for 
 SQUARED_ERROR, SQUARED_SLOPE = 12, 13
 POSE_GRADIENT, MOTION, MOTION_WEIGHT = slice(14, 20), slice(20, 41), 41
 EXPOSURE, POSE, FLOATS = slice(0, 14), slice(14, 42), 42
+EXPOSURE_PARTS = DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST
+EXPOSURE_PARTS += SQUARED_ERROR, SQUARED_SLOPE
+PARTS = *EXPOSURE_PARTS, POSE_GRADIENT, MOTION, MOTION_WEIGHT
 UPPER = np.triu_indices(6)
 
 GRID_POINTS = 3000  # enough to know an exposure to 0.2%, and few enough to cost nothing
@@ -25,14 +28,6 @@ PARTNER_STEPS = 2
 
 def grid_stride(width: int, height: int) -> int:
     return math.ceil(math.sqrt(width * height / GRID_POINTS))
-
-
-def disagreement(found: np.ndarray, expected: np.ndarray) -> float:
-    """Returns the largest relative error among the parts of two steps' sums."""
-    parts = DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST, SQUARED_ERROR, SQUARED_SLOPE
-    parts += POSE_GRADIENT, MOTION, MOTION_WEIGHT
-    errors, norm = found - expected, np.linalg.norm
-    return float(np.max([norm(errors[p]) / norm(expected[p]) for p in parts]))
 
 
 def exposure_sums(drawn: Tensor, view: View, step: Step) -> Tensor:

@@ -1,6 +1,6 @@
 """The training step. Plain, surface, sharded and video training all run it, on every device."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from ..gaussians import Vector
@@ -8,15 +8,9 @@ from .backend import FusedBackend, Pending, Projected, Sums
 from .parameters import Parameters
 from .step import Channels, Loss, Planes, Step
 
-
-class Pages(Protocol):
-    """Parameters in any number of parts, which need not all be on the device at once."""
-
-    def __len__(self) -> int: ...
-
-    def resident(self, index: int, change: bool) -> Parameters:
-        """Returns a page, which stays on the device until the next call."""
-        ...
+# Some of the parameters, which need not all be on the device at once. Calling it returns them,
+# valid until another page is called; its argument says whether they will be changed.
+Page = Callable[[bool], Parameters]
 
 
 class Compositor(Protocol):
@@ -35,21 +29,21 @@ class Compositor(Protocol):
 
 def train_step(
     backend: FusedBackend,
-    params: Parameters | Pages,
+    params: Parameters | Sequence[Page],
     step: Step,
     compositor: Compositor,
     losses: Sequence[Loss] = (),
 ) -> Pending:
     """Draws the Gaussians, compares them with the photo, and updates them in place. If one of the
     user's `losses` raises an error, nothing has changed."""
-    pages = _OnePage(params) if isinstance(params, Parameters) else params
+    pages = [lambda change: params] if isinstance(params, Parameters) else params
     camera, channels = step.target.camera, Channels.of(step, losses)
     backend.begin(step, channels)
     picture, gradient = backend.pictures(camera, channels)
 
     projected = (
-        backend.project(pages.resident(i, False), camera, step.options, step.sh_degree, channels)
-        for i in range(len(pages))
+        backend.project(page(False), camera, step.options, step.sh_degree, channels)
+        for page in pages
     )
     compositor.forward(projected, step.background, picture)
 
@@ -60,16 +54,5 @@ def train_step(
         backend.custom_losses(losses, picture, step, gradient)
 
     for index, sums in compositor.backward(gradient, step.statistics):
-        backend.adam(pages.resident(index, True), sums, step, channels)
+        backend.adam(pages[index](True), sums, step, channels)
     return backend.finish(step, losses)
-
-
-class _OnePage:
-    def __init__(self, params: Parameters) -> None:
-        self._params = params
-
-    def __len__(self) -> int:
-        return 1
-
-    def resident(self, index: int, change: bool) -> Parameters:
-        return self._params

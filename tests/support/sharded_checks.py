@@ -13,13 +13,13 @@ from tilesplat.distributed.pages import Pager
 from tilesplat.distributed.shard import Shard
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
-from tilesplat.splat.backends.camera_stats import disagreement
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, MEAN, STATISTICS, Parameters
 from tilesplat.splat.rendering.framing import frame_scene, look_at
 from tilesplat.splat.train.densify.edit import Edit, apply_edit, highest
 
 from support.cards import make_card
 from support.scene_files import TENSORS, cameras_around, cloud
+from support.training import disagreement
 
 
 def assert_same_sharded_step(model, expected, step, fused, losses=()):
@@ -192,5 +192,3 @@ def unbalanced_densification(rank, size, folder):
         rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
         expected = apply_edit(whole, Edit(split=highest(absgrads, 299))).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
-        shard.keep_most_opaque(500)
-        assert int(comm.all_reduce("", torch.tensor(len(shard)))) == 500

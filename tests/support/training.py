@@ -2,11 +2,12 @@
 
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends import parameters as fields
-from tilesplat.splat.backends.camera_stats import disagreement
+from tilesplat.splat.backends.camera_stats import PARTS
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.registry import get_backend
 from tilesplat.splat.backends.step import SurfaceWeights
@@ -44,6 +45,12 @@ def train(capture, start=None, backend=None, **settings):
 def psnr(trainer, views=None):
     renderer = Renderer(trainer.scene(), get_backend("cpu"), trainer.state.near_plane)
     return fmean(score(renderer, view).psnr for view in views or trainer.capture.held_out_views)
+
+
+def disagreement(found, expected):
+    """Returns the largest relative error among the parts of two steps' camera sums."""
+    norm = np.linalg.norm
+    return np.max([norm((found - expected)[part]) / norm(expected[part]) for part in PARTS])
 
 
 def assert_same_step(before, found, expected):

@@ -43,16 +43,6 @@ _STATE = {
     "absolute gradients": slice(fields.STATISTICS.start, fields.STATISTICS.start + 1),
     "counts of views": slice(fields.STATISTICS.start + 1, fields.STATISTICS.stop),
 }
-_EXPOSURE_SUMS = (
-    *(
-        camera_stats.DRAWN_LIGHT,
-        camera_stats.PHOTO_LIGHT,
-        camera_stats.DRAWN_CONTRAST,
-        camera_stats.PHOTO_CONTRAST,
-    ),
-    *(camera_stats.SQUARED_ERROR, camera_stats.SQUARED_SLOPE),
-)
-_POSE_SUMS = camera_stats.POSE_GRADIENT, camera_stats.MOTION, camera_stats.MOTION_WEIGHT
 # Heavier than in any run, so that each term shows beside the photo's.
 _SURFACE = SurfaceWeights(
     spread=0.1,
@@ -99,7 +89,7 @@ def check_exposure(card: Device) -> None:
             _photometric_loss(backend, replace(step, measure=True))[0]
             for backend in (CudaBackend(card), CpuBackend())
         )
-        _expect_same_sums("the exposure's sums", found, expected, _EXPOSURE_SUMS)
+        _expect_same_sums("the exposure's sums", found, expected, camera_stats.EXPOSURE_PARTS)
 
 
 def check_step(card: Device, depth: bool, surface: SurfaceWeights | None = None) -> None:
@@ -122,7 +112,7 @@ def check_step(card: Device, depth: bool, surface: SurfaceWeights | None = None)
         expect_close("the state", found.state.blocks, expected.state.blocks, MAX_GRADIENT_ERROR)
         if step.measure:
             what = "the sums for the exposure and the pose"
-            _expect_same_sums(what, *outcomes, _EXPOSURE_SUMS + _POSE_SUMS)
+            _expect_same_sums(what, *outcomes, camera_stats.PARTS)
 
 
 TRAINING_CHECKS: dict[str, Check] = {

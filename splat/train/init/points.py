@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from ....raster.cpu.machine import default_machine
 from ...backends.parameters import GEOMETRY, LOG_SCALE, LOGIT, QUAT, Parameters
 from ...camera import Camera
 from ...datasets.capture import Capture
-from ...gaussians import SH_DC, Gaussians
+from ...gaussians import SH_DC, Gaussians, Vector
 from ...scene import PIECE, Pieces
 from ..hyperparameters import Hyperparameters
 from .plane_sweep import sweep_points, viewing_distance
@@ -44,12 +43,12 @@ def scene_from_points(
     distances = _camera_distances(points, [view.camera for view in views])
     sizes = hyper.init_scale * np.sqrt(np.square(gaps).mean(1))
     sizes = sizes.clip(MIN_ANGLE * distances, MAX_ANGLE * distances).clip(1e-30)
+    logit = math.log(hyper.init_opacity / (1 - hyper.init_opacity))
 
     def pieces() -> Iterator[Gaussians]:
         for first in range(0, len(points), PIECE):
             part = slice(first, first + PIECE)
-            spheres = _spheres(points[part], sizes[part], colors[part], hyper.init_opacity)
-            yield replace(spheres, origin=capture.origin)
+            yield spheres(points[part], sizes[part], colors[part] / 255, logit, capture.origin)
 
     return Pieces(len(points), pieces)
 
@@ -61,16 +60,17 @@ def _distinct(points: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(hashes, return_index=True)[1])
 
 
-def _spheres(
-    points: np.ndarray, sizes: np.ndarray, colors: np.ndarray, opacity: float
+def spheres(
+    points: np.ndarray, sizes: np.ndarray, colors: np.ndarray, logit: float, origin: Vector
 ) -> Gaussians:
-    logit = math.log(opacity / (1 - opacity))
+    """Returns round Gaussians. `colors` are from 0 to 1."""
     return Gaussians(
         means=torch.tensor(points, dtype=torch.float32, device="cpu"),
         quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(points), 1),
         log_scales=torch.from_numpy(np.log(sizes)).float()[:, None].repeat(1, 3),
         logit_opacities=torch.full((len(points),), logit, dtype=torch.float32, device="cpu"),
-        sh=torch.tensor((colors / 255 - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
+        sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
+        origin=origin,
     )
 
 

@@ -6,7 +6,7 @@ would grow to paint it, and hang in the air as floaters.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from scipy.spatial import KDTree
 from ...backends.targets import shrunk, target_of
 from ...camera import Camera
 from ...datasets.capture import Capture, View
-from ...gaussians import SH_DC, Gaussians, Vector
+from ...gaussians import Gaussians, Vector
 from ...scene import InPieces, Pieces
 from ..settings import Settings
+from .points import spheres
 
 SIDE = 128  # pixels: the photos are searched at this size
 MAX_VIEWS = 48
@@ -62,6 +63,7 @@ class Sky:
     def __init__(self, capture: Capture, backdrop: Vector | None, most: int = MAX_VIEWS) -> None:
         views, self._up = capture.training_views, np.array(capture.up)
         chosen = np.unique(np.linspace(0, len(views) - 1, most).round().astype(int))
+        self._origin = capture.origin
         self._eyes = np.array([view.camera.position for view in views])
         self._sky_views = [_find_sky(views[i], self._up, backdrop) for i in chosen]
         self.share = float(np.mean([sky_view.sky.mean() for sky_view in self._sky_views]))
@@ -89,13 +91,8 @@ class Sky:
             if len(directions) <= limit:
                 break
             spacing *= 1.1 * math.sqrt(len(directions) / max(limit, 1))
-        return Gaussians(
-            means=torch.tensor(centre + radius * directions, dtype=torch.float32, device="cpu"),
-            quats=torch.eye(1, 4, dtype=torch.float32, device="cpu").repeat(len(sizes), 1),
-            log_scales=torch.from_numpy(WIDTH * radius * sizes).log().float()[:, None].repeat(1, 3),
-            logit_opacities=torch.full((len(sizes),), LOGIT, dtype=torch.float32, device="cpu"),
-            sh=torch.tensor((colors - 0.5) / SH_DC, dtype=torch.float32, device="cpu")[:, None],
-        )
+        points, sizes = centre + radius * directions, WIDTH * radius * sizes
+        return spheres(points, sizes, colors, LOGIT, self._origin)
 
     def _colored_directions(
         self, centre: np.ndarray, radius: float, spacing: float
@@ -182,6 +179,6 @@ def add_sky_dome(
         for piece in given.pieces():
             yield piece.select(torch.from_numpy(kept[first : first + len(piece)]))
             first += len(piece)
-        yield replace(dome, origin=capture.origin)
+        yield dome
 
     return Pieces(int(kept.sum()) + len(dome), pieces), len(dome)

@@ -11,7 +11,6 @@ from tilesplat.raster.cuda.frame import Capacity
 from tilesplat.raster.records import Options
 from tilesplat.raster.rows import HEAD, row_floats
 from tilesplat.splat import Hyperparameters, Settings, Trainer
-from tilesplat.splat.backends import camera_stats
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.cuda.photos import MEMORY_SHARE, DevicePhotos
@@ -23,7 +22,7 @@ from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
 from emulator.device import Emulator
 from support.cards import NEEDS_EMULATOR
-from support.training import SURFACE, psnr, train
+from support.training import SURFACE, disagreement, psnr, train
 
 
 @pytest.fixture
@@ -91,7 +90,7 @@ def test_a_replayed_step_keeps_nothing_of_the_step_that_it_was_recorded_for(card
     ours, theirs = run_step(backend, found, second), run_step(CpuBackend(), expected, second)
     assert len(recordings) == 1
     assert ours.loss == pytest.approx(theirs.loss, rel=1e-3)
-    assert camera_stats.disagreement(ours.camera_stats.sums, theirs.camera_stats.sums) < 2e-3
+    assert disagreement(ours.camera_stats.sums, theirs.camera_stats.sums) < 2e-3
     change = expected.values[:] - params.values[:]
     assert (found.values[:] - expected.values[:]).norm() < 0.02 * change.norm()
 

@@ -10,7 +10,6 @@ from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.scripts.bench.demo_surfaces import distances_to_truth
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends import parameters as fields
-from tilesplat.splat.backends.camera_stats import disagreement
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.losses.surface import surface_loss
@@ -21,7 +20,7 @@ from tilesplat.splat.mesh.depth_maps import CLEAR, DepthMap
 from tilesplat.splat.train.checkpoint import read_checkpoint, write_checkpoint
 
 from support.cards import CARDS, make_card
-from support.training import SURFACE, psnr, train
+from support.training import SURFACE, disagreement, psnr, train
 
 CAMERA = Camera(np.eye(4), 30.0, 34.0, 9.0, 8.0, 20, 14)
 NONE = SURFACE._replace(spread=0, tolerance=0.01, edge=1e9, normal=0, solid=0)

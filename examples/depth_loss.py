@@ -3,7 +3,7 @@
     python examples/depth_loss.py CAPTURE DEPTHS scene.ply [STEPS]
 
 The map of the photo a.jpg is DEPTHS/a.jpg.npy. It holds camera z in the capture's units, and zero
-where that is unknown. It may have any size, but must cover what the undistorted photo does.
+where that is unknown. It may have any size. The photos must have no lens distortion.
 """
 
 import sys
@@ -21,6 +21,9 @@ WEIGHT = 0.5
 
 
 def main(capture: str, depths: str, output: str, steps: str = "3000") -> None:
+    if not any(Path(depths).rglob("*.*.npy")):
+        sys.exit(f"{depths} has no depth map with a name like a.jpg.npy")
+
     @lru_cache(maxsize=1024)
     def measured(name: str, size: torch.Size, device: torch.device) -> Tensor | None:
         """Training begins on smaller pictures, so a map is resized to each size once."""
@@ -46,4 +49,4 @@ def main(capture: str, depths: str, output: str, steps: str = "3000") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if len(sys.argv) > 3 else sys.exit(__doc__)

@@ -42,4 +42,4 @@ def main(capture_path: str, output: str, steps: str = "2000") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if len(sys.argv) > 2 else sys.exit(__doc__)

@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,17 +22,17 @@ from ..datasets.capture import Capture, View, is_from_other_loader, same_views, 
 from ..datasets.files import name_list
 from ..datasets.video.load import Footage
 from ..datasets.video.sources import MissingFrame
-from ..errors import InputError, argument
+from ..errors import InputError, argument, require_within
 from ..gaussians import Gaussians
 from ..rendering.renderer import Renderer
-from ..train.checkpoint import Checkpoint
+from ..train.checkpoint import Checkpoint, file_of, file_to_save
 from ..train.densify.strategies import Strategy
 from ..train.hyperparameters import Hyperparameters
 from ..train.model import ModelSource
 from ..train.resume import shows_views
 from ..train.schedule import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN, Schedule, TrainState
 from ..train.settings import Settings
-from ..train.trainer import Progress, Trainer
+from ..train.trainer import Progress, Trainer, check_arguments
 from . import hyperparameters as hp
 from .color_calibration import color_corrected, estimate_gains
 from .compositor import FrameContext
@@ -42,7 +40,6 @@ from .dome import DomeConstraint
 from .frame_optimizer import FrameOptimizer
 from .state import State, read_state_or_checkpoint, write_state
 
-MAX_FRAME_STEPS = 10**9
 _USUAL_LOSS = 0.05  # of a trained frame: a saved state has only the loss over its windows
 
 
@@ -82,7 +79,8 @@ class VideoTrainer:
         strategy: Strategy | str | None = None,
         backend: str | FusedBackend = "auto",
     ) -> None:
-        _check_arguments(footage, settings, frame_steps, backend)
+        _check_arguments(footage, settings, start, backend)
+        require_within("frame_steps", frame_steps, 1, 10**9, whole=True)
         self._losses = checked_losses(losses)
         self.footage, self.settings, self._frame_steps = footage, settings, int(frame_steps)
         if not isinstance(backend, FusedBackend):
@@ -95,7 +93,7 @@ class VideoTrainer:
         self._missing: set[str] = set()  # the cameras that the latest frame went without
         self.first: Trainer | None = None  # trains the first frame, and is then let go
         if isinstance(start, str | PathLike):
-            start = read_state_or_checkpoint(Path(start))
+            start = read_state_or_checkpoint(file_of(start))
         if isinstance(start, State):
             self._optimizer = self._make_optimizer(start.near_plane, len(start.frame_state.values))
             self._state = self._resumed(start)
@@ -163,7 +161,7 @@ class VideoTrainer:
         if self.first:
             self.first.save(path, command=command)
         else:
-            write_state(Path(path), replace(self._state, command=command or {}))
+            write_state(file_to_save(path), replace(self._state, command=command or {}))
 
     def notes(self) -> list[str]:
         """Returns what was compensated for or went wrong so far. The list only grows."""
@@ -195,6 +193,7 @@ class VideoTrainer:
             strategy=strategy,
             backend=self._backend,
         )
+        self.settings = replace(self.settings, hyperparameters=self.first.hyperparameters)
 
     def _finish_first(self, first: Trainer) -> Frame:
         for _ in self.steps():
@@ -290,18 +289,14 @@ class VideoTrainer:
         return FrameOptimizer(context, details, self._frame_steps, settings.seed)
 
 
-def _check_arguments(
-    footage: Footage, settings: Settings, frame_steps: int, backend: object
-) -> None:
+def _check_arguments(footage: Footage, settings: Settings, start: object, backend: object) -> None:
     if isinstance(backend, ModelSource):
         cause = "a video is trained on one device, and not on a cluster."
         raise InputError(argument("backend"), cause, "Give auto, cpu or cuda.")
     if not isinstance(footage, Footage):
         cause = f"it is a {type(footage).__name__}, and not footage."
         raise InputError("footage", cause, "Give what load_footage returns.")
-    if not (isinstance(frame_steps, Integral) and 1 <= frame_steps <= MAX_FRAME_STEPS):
-        remedy = f"Give a whole number from 1 to {MAX_FRAME_STEPS:,}."
-        raise InputError(argument("frame_steps"), f"{frame_steps!r} is out of range.", remedy)
+    check_arguments(footage.first, settings, None if isinstance(start, State) else start)
     for name in "exposure", "refine_poses":
         if getattr(settings, name):
             cause = "every frame of a video must be seen through the same, uncorrected cameras."

@@ -45,9 +45,6 @@ class SavedStrategy:
     state: dict[str, Any]
 
 
-_BEFORE_VERSION_3 = SavedStrategy("default", {})
-
-
 @dataclass(frozen=True)
 class Placement:
     """Where the scene lies in the capture's coordinates, and the camera of its first view."""
@@ -65,17 +62,29 @@ class Placement:
         return Placement(*(np.asarray(part).tolist() for part in parts))
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+@dataclass(frozen=True, kw_only=True)
+class _Run:
+    """What a checkpoint holds as it is stored. Older versions lack the fields with defaults."""
+
     settings: Settings
-    state: TrainState
-    parameters: InPieces[Parameters]
     capture: str  # a digest of the training views, so that no other capture resumes it
     antialiased: bool
-    command: dict[str, Any] = field(default_factory=dict)  # kept for whoever drives the trainer
-    photos: np.ndarray | None = None  # the camera optimizer's state; version 1 has none
-    strategy: SavedStrategy = _BEFORE_VERSION_3
-    placement: Placement | None = None  # versions 1 and 2 have none
+    command: dict[str, Any]  # kept for whoever drives the trainer
+    strategy: SavedStrategy = field(default_factory=lambda: SavedStrategy("default", {}))
+    losses: list[str] = field(default_factory=list)  # the names of the custom ones
+    placement: Placement | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Metadata(_Run):
+    position: TrainState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint(_Run):
+    state: TrainState
+    parameters: InPieces[Parameters]
+    photos: np.ndarray | None  # the camera optimizer's state; version 1 has none
 
     def scene(self) -> Pieces[Gaussians]:
         """Returns the saved Gaussians. Without a `placement`, they have no origin, up or home."""
@@ -95,10 +104,7 @@ class Checkpoint:
 
 def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
     """Replaces the file atomically. If `path` is a folder, the file is its run's checkpoint."""
-    path = _file_of(path)
-    if path.suffix.lower() in _SCENE_SUFFIXES:
-        remedy = "End its name in .safetensors, or write the scene alone with write_scene."
-        raise InputError(path, "a checkpoint is not a scene file.", remedy)
+    path = file_to_save(path)
     run = {
         "settings": asdict(checkpoint.settings),
         "position": msgspec.to_builtins(checkpoint.state),
@@ -106,6 +112,7 @@ def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
         "antialiased": checkpoint.antialiased,
         "command": checkpoint.command,
         "strategy": asdict(checkpoint.strategy),
+        "losses": checkpoint.losses,
         "placement": checkpoint.placement and asdict(checkpoint.placement),
     }
     header: dict[str, Any] = {"__metadata__": _FILE.metadata(run)}
@@ -119,7 +126,6 @@ def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
         starts.append(start)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    path.parent.mkdir(parents=True, exist_ok=True)
     # The file is laid out here, piece by piece, because safetensors writes only whole tensors.
     with atomic_file(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
@@ -135,29 +141,16 @@ def _shapes(count: int, settings: Settings) -> dict[str, list[int]]:
     return {"values": [count, value_fields(settings.sh_degree)], "state": [count, STATE_FIELDS]}
 
 
-@dataclass(frozen=True)
-class _Run:
-    """The JSON in the file's metadata."""
-
-    settings: Settings
-    position: TrainState
-    capture: str
-    antialiased: bool
-    command: dict[str, Any]
-    strategy: SavedStrategy = _BEFORE_VERSION_3
-    placement: Placement | None = None
-
-
 def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     """Reads a checkpoint, or the one in a run's folder. Its Gaussians are read on demand."""
-    path = _file_of(path)
+    path = file_of(path)
     if not os.path.lexists(path):
         raise InputError(path, "there is no checkpoint to resume.", "Check the path.")
     if path.suffix.lower() in _SCENE_SUFFIXES:
         cause = "it is a scene file, which has no optimizer state to resume from."
         remedy = "To start a new run from it, give read_scene(path) instead of the path."
         raise InputError(path, cause, remedy)
-    with _FILE.reading(path, "pt", _Run) as (file, run):
+    with _FILE.reading(path, "pt", _Metadata) as (file, run):
         count = sum(file.get_slice("values").get_shape()[:1])
         for name, shape in _shapes(count, run.settings).items():
             stored = file.get_slice(name)
@@ -182,9 +175,19 @@ def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
     return Checkpoint(state=run.position, parameters=Pieces(count, pieces), photos=photos, **stored)
 
 
-def _file_of(path: str | PathLike[str]) -> Path:
+def file_of(path: str | PathLike[str]) -> Path:
     is_folder = os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep))  # noqa: PTH112
     return Path(path, RUN_CHECKPOINT) if is_folder else Path(path)
+
+
+def file_to_save(path: str | PathLike[str]) -> Path:
+    """Returns `file_of(path)`, and makes its folder. It refuses the name of a scene file."""
+    path = file_of(path)
+    if path.suffix.lower() in _SCENE_SUFFIXES:
+        remedy = "End its name in .safetensors, or write the scene alone with write_scene."
+        raise InputError(path, "a checkpoint is not a scene file.", remedy)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def _photos(file: Any) -> np.ndarray | None:

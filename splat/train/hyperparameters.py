@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from ..datasets.files import read_text
-from ..errors import InputError
+from ..errors import InputError, argument
+
+_CHOSEN_ELSEWHERE = "steps", "seconds", "max_gaussians", "sh_degree", "seed", "strategy"
 
 
 def _number(default: float, low: float, high: float) -> Any:
@@ -110,8 +112,11 @@ class Hyperparameters:
             if isinstance(value, dict):
                 remedy = "Remove that line: every setting is at the top level."
                 raise InputError(path, f"it has a section, [{name}].", remedy)
-            (nearest,) = difflib.get_close_matches(name.lower(), names, 1, cutoff=0)
-            remedy = f"The nearest is {nearest}; docs/extending.md lists them all."
+            remedy = "docs/extending.md lists them all."
+            if name in _CHOSEN_ELSEWHERE:
+                remedy = f"Remove that line, and give {argument(name)} to the run itself."
+            elif nearest := difflib.get_close_matches(name.lower(), names, 1):
+                remedy = f"The nearest is {nearest[0]}; {remedy}"
             raise InputError(path, f"there is no hyperparameter {name!r}.", remedy)
         try:
             return Hyperparameters(**values)

@@ -9,15 +9,13 @@ from torch import Tensor
 
 from ..backends.backend import Backend
 from ..backends.parameters import Parameters
-from ..backends.registry import get_backend
 from ..backends.step import Loss, Outcome, Step
 from ..rendering.renderer import Renderer
 from ..scene import InPieces
 from .densify.edit import Edit, apply_edit, highest, most_opaque, read_column
-from .densify.operations import Columns
 
 
-class Model(Columns, Protocol):
+class Model(Protocol):
     """`start`, `outcomes` and `release` mean what they do in `Backend`. Call the other methods only
     after `outcomes(wait=True)`, since they do not wait for running steps."""
 
@@ -25,6 +23,8 @@ class Model(Columns, Protocol):
     device: torch.device  # that of this process
     column_device: torch.device  # where a densification strategy gets its tensors
     pixels_per_second: float
+
+    def __len__(self) -> int: ...
 
     def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
         """Replaces the Gaussians. With a `limit`, it keeps that many of the most opaque, and puts
@@ -36,6 +36,14 @@ class Model(Columns, Protocol):
     def outcomes(self, wait: bool) -> list[Outcome]: ...
 
     def release(self) -> None: ...
+
+    def column(self, name: str) -> Tensor:
+        """Returns `read_column` of all the Gaussians."""
+        ...
+
+    def highest(self, score: Tensor, count: int) -> Tensor:
+        """Returns a mask of the `count` Gaussians with the highest `score`, which is at least 0."""
+        ...
 
     def edit(self, edit: Edit) -> None:
         """Applies a round of densification. Its rows are in the order of `column`'s."""
@@ -57,12 +65,6 @@ class ModelSource(Protocol):
     """Holds Gaussians somewhere other than on one device, as `distributed.Cluster` does."""
 
     def new_model(self) -> Model: ...
-
-
-def make_model(backend: str | Backend | ModelSource) -> Model:
-    if isinstance(backend, ModelSource):
-        return backend.new_model()
-    return OneDevice(get_backend(backend, training=True))
 
 
 class OneDevice:

@@ -7,9 +7,11 @@ from dataclasses import asdict
 
 import numpy as np
 
+from ..backends.losses.custom import name_of
+from ..backends.step import Loss
 from ..backends.targets import shrunk, target_of
 from ..datasets.capture import View, is_from_other_loader, same_views
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..rendering.renderer import Renderer
 from .checkpoint import Checkpoint, SavedStrategy
 from .densify.strategies import STRATEGIES, Strategy
@@ -27,7 +29,8 @@ def check_settings(saved: Checkpoint, settings: Settings) -> list[str]:
     """Refuses another SH degree. Returns a note on any other change, except that of the budget."""
     if (degree := saved.settings.sh_degree) != settings.sh_degree:
         cause = f"its colours are of SH degree {degree}, not {settings.sh_degree}."
-        raise InputError("the checkpoint", cause, "Keep the degree, or start a new run.")
+        remedy = f"Give {argument('sh_degree', degree)}, or start a new run."
+        raise InputError("the checkpoint", cause, remedy)
     before, after = asdict(saved.settings), asdict(settings)
     for values in before, after:
         values |= values.pop("hyperparameters") or {}
@@ -37,6 +40,13 @@ def check_settings(saved: Checkpoint, settings: Settings) -> list[str]:
         if name not in ("steps", "seconds") and value != after[name]
     ]
     return [f"At step {saved.state.step:,}, the run changed {', '.join(changes)}."] * bool(changes)
+
+
+def check_losses(saved: Checkpoint, losses: Sequence[Loss]) -> list[str]:
+    """Returns a note if the custom losses have other names, as when they were not given again."""
+    before, after = (", ".join(names) or "none" for names in (saved.losses, map(name_of, losses)))
+    note = f"At step {saved.state.step:,}, the custom losses changed from {before} to {after}."
+    return [note] * (before != after)
 
 
 def record_strategy(strategy: Strategy) -> SavedStrategy:
@@ -54,7 +64,7 @@ def saved_strategy(saved: Checkpoint) -> str:
     """Returns the name of the checkpoint's strategy, which must be a built-in one."""
     if saved.strategy.name not in STRATEGIES:
         cause = f"it was densified by {saved.strategy.name}, whose code it does not hold."
-        remedy = "Resume it in Python, and give Trainer that strategy, or strategy='default'."
+        remedy = "Resume it in Python, and give that strategy again, or strategy='default'."
         raise InputError("the checkpoint", cause, remedy)
     return saved.strategy.name
 
@@ -79,7 +89,8 @@ def check_views(saved: Checkpoint, views: Sequence[View], digest: str) -> bool:
     if same_views(saved.capture, digest):
         return False
     if not is_from_other_loader(saved.capture):
-        remedy = "Resume with the original capture, or start a new run."
+        same = f"the same {argument('downscale')} and {argument('hold_out')}"
+        remedy = f"Resume with the original capture, loaded with {same}, or start a new run."
         raise InputError(views[0].path.parent, f"{_OTHER_CAPTURE}.", remedy)
     return True
 

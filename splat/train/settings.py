@@ -1,5 +1,6 @@
 """What a user chooses about a run."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 from ..errors import InputError, argument
@@ -51,7 +52,7 @@ class Settings:
                 raise InputError(argument(name), f"{value!r} is not a boolean.", remedy)
             object.__setattr__(self, name, None if value is None else bool(value))
         source = argument("background")
-        if len(self.background) != 3:
+        if not isinstance(self.background, Sized) or len(self.background) != 3:
             raise InputError(source, "it is not three numbers.", "Give red, green and blue.")
         color = tuple(checked_number(source, channel, float, 0, 1) for channel in self.background)
         object.__setattr__(self, "background", color)

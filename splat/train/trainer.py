@@ -15,12 +15,13 @@ import torch
 from ...raster.records import Options
 from ..backends.backend import Backend
 from ..backends.cpu.backend import one_torch_thread
-from ..backends.losses.custom import checked_losses
+from ..backends.losses.custom import checked_losses, name_of
 from ..backends.parameters import Parameters
+from ..backends.registry import get_backend
 from ..backends.step import Loss, Step
 from ..backends.targets import target_of
 from ..datasets.capture import Capture, View, validate_capture, views_digest
-from ..errors import argument
+from ..errors import InputError, argument
 from ..gaussians import Gaussians
 from ..io.memory import runs_out_of_memory
 from ..notes import Note
@@ -34,7 +35,7 @@ from .densify.strategies import Strategy, get_strategy
 from .hyperparameters import Hyperparameters
 from .init import initial_scene
 from .init.points import initial_parameters, near_plane
-from .model import ModelSource, make_model
+from .model import Model, ModelSource, OneDevice
 from .schedule import Schedule, TrainState
 from .settings import MAX_GAUSSIANS, Settings
 
@@ -82,6 +83,7 @@ class Trainer:
         backend: str | Backend | ModelSource = "auto",
     ) -> None:
         began = time.perf_counter()
+        check_arguments(capture, settings, start)
         validate_capture(capture)
         if isinstance(start, str | PathLike):
             start = read_checkpoint(start)
@@ -94,7 +96,11 @@ class Trainer:
             strategy = resume.saved_strategy(saved) if saved else "default"
         self.strategy = get_strategy(strategy)
         settings = self._full_settings()
-        self.model = make_model(backend)
+        self.model: Model = (
+            backend.new_model()
+            if isinstance(backend, ModelSource)
+            else OneDevice(get_backend(backend, training=True))
+        )
         self._views = capture.training_views
         self._schedule = Schedule(settings, self._views, self.model.pixels_per_second)
         self._digest = views_digest(self._views, channels=True)
@@ -175,6 +181,7 @@ class Trainer:
             command=self._command,
             photos=self.camera_optimizer.saved(),
             strategy=resume.record_strategy(self.strategy),
+            losses=[*map(name_of, self._losses)],
             placement=Placement.of(self.capture.origin, self.capture.up, self._views[0].camera),
         )
 
@@ -186,6 +193,8 @@ class Trainer:
         if count := self.state.rejected:
             fact = f"Skipped {count:,} updates of Gaussians whose gradient was not finite."
             remedy = f"A few do no harm. If the scene has holes, try another {argument('seed')}."
+            if self._losses:
+                remedy = "Check that your losses have a finite gradient where nothing is drawn."
             notes.append(Note(fact, remedy))
         if limit := self.state.memory_limit:
             larger, paged = argument("downscale"), argument("max_resident")
@@ -213,6 +222,7 @@ class Trainer:
     def _resume(self, saved: Checkpoint) -> None:
         has_other_views = resume.check_views(saved, self._views, self._digest)
         self._start_notes += resume.check_settings(saved, self._full_settings())
+        self._start_notes += resume.check_losses(saved, self._losses)
         self._start_notes += resume.restore_strategy(saved, self.strategy)
         self.state, most = copy(saved.state), self.settings.max_gaussians
         self.model.fill(saved.parameters, most if most and most < len(saved.parameters) else None)
@@ -337,3 +347,15 @@ class Trainer:
 
     def _random(self, stream: int, counter: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream, counter])
+
+
+def check_arguments(capture: object, settings: object, start: object) -> None:
+    starts = "Give Gaussians or a checkpoint's path. Losses go in losses=[...]."
+    is_start = isinstance(start, Checkpoint | str | PathLike | None) or hasattr(start, "pieces")
+    for name, value, fits, remedy in (
+        ("capture", capture, isinstance(capture, Capture), "Give what load_capture returns."),
+        ("settings", settings, isinstance(settings, Settings), "Give Settings(steps=...)."),
+        ("start", start, is_start, starts),
+    ):
+        if not fits:
+            raise InputError(name, f"it cannot be of type {type(value).__name__}.", remedy)

@@ -140,5 +140,9 @@ def _blaming(loss: Loss, view: View) -> Iterator[None]:
         raise InputError(_named(loss), cause, remedy) from error
 
 
+def name_of(loss: Loss) -> str:
+    return getattr(loss, "__name__", type(loss).__name__)
+
+
 def _named(loss: Loss) -> str:
-    return f"the loss {getattr(loss, '__name__', type(loss).__name__)}"
+    return f"the loss {name_of(loss)}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,21 +10,8 @@ from torch import Tensor
 from ...errors import InputError
 from ...gaussians import LARGEST
 from ..hyperparameters import Hyperparameters, checked_number
+from ..model import Model
 from .edit import VALUES, Edit, width_of
-
-
-class Columns(Protocol):
-    """The part of a `Model` that densification reads."""
-
-    def __len__(self) -> int: ...
-
-    def column(self, name: str) -> Tensor:
-        """Returns `read_column` of all the Gaussians."""
-        ...
-
-    def highest(self, score: Tensor, count: int) -> Tensor:
-        """Returns a mask of the `count` Gaussians with the highest `score`, which is at least 0."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class Densifier:
     or relocated to at most once in a round. Each read of a tensor makes a new copy.
     """
 
-    def __init__(self, model: Columns, limit: int, generator: torch.Generator) -> None:
+    def __init__(self, model: Model, limit: int, generator: torch.Generator) -> None:
         self._model, self._limit, self._generator = model, limit, generator
         self.device = generator.device
         self._removed, self._split, self._blends_copies = (

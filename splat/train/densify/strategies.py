@@ -127,4 +127,7 @@ def get_strategy(choice: Strategy | str) -> Strategy:
     if isinstance(choice, str) and choice in STRATEGIES:
         return STRATEGIES[choice]()
     remedy = f"Give {' or '.join(STRATEGIES)}, or in Python an instance of a subclass of Strategy."
-    raise InputError(argument("strategy"), f"{choice!r} is not a densification strategy.", remedy)
+    cause = f"{choice!r} is not a densification strategy."
+    if isinstance(choice, type):
+        cause = f"{choice.__name__} is a class; write {choice.__name__}()."
+    raise InputError(argument("strategy"), cause, remedy)

@@ -145,6 +145,21 @@ def test_a_run_resumes_bit_for_bit_whatever_torchs_threads_and_modes(tiny, tmp_p
     assert same_scene(resumed.scene(), whole.scene())
 
 
+def test_a_run_that_resumes_with_other_losses_says_so(tiny, tmp_path):
+    trainer = Trainer(tiny, Settings(steps=3), losses=[green, geometry])
+    next(trainer.steps())
+    trainer.save(tmp_path)
+    assert not Trainer(tiny, trainer.settings, tmp_path, losses=[green, geometry]).notes()
+    [note] = Trainer(tiny, trainer.settings, tmp_path).notes()
+    assert note == "At step 1, the custom losses changed from green, geometry to none."
+
+
+def test_a_finite_loss_without_a_finite_gradient_is_suspected(tiny):
+    losses = [lambda picture, view: (0 * picture.alpha).sqrt().mean()]
+    [note] = finished(Trainer(tiny, Settings(steps=2), losses=losses)).notes()
+    assert "Skipped" in note and "your losses" in note.remedy
+
+
 @pytest.mark.parametrize("name", ["cpu", "reference"])
 def test_a_losss_own_parameters_get_no_gradient(name):
     network, (params, steps) = torch.nn.Linear(3, 1), random_params_and_steps(20)
@@ -283,4 +298,9 @@ def test_the_depth_example_gives_truer_depth_on_a_view_without_a_map(tiny, tiny_
     main = runpy.run_path(str(Path(__file__).parents[3] / "examples/depth_loss.py"))["main"]
     for view in tiny.training_views:
         np.save(tmp_path / f"{view.name}.npy", true_depth(view.camera))
-    assert error(tmp_path) < 0.8 * error(tmp_path / "none")
+    with pytest.raises(SystemExit, match="no depth map"):
+        error(unused := tmp_path / "unused")
+    guided = error(tmp_path)
+    unused.mkdir()
+    np.save(unused / "other.jpg.npy", np.zeros((1, 1)))
+    assert guided < 0.8 * error(unused)

@@ -7,7 +7,14 @@ import torch
 
 from tilesplat.codec import VideoReader, VideoWriter
 from tilesplat.distributed import Cluster
-from tilesplat.splat import InputError, Settings, VideoTrainer, load_footage, render
+from tilesplat.splat import (
+    Hyperparameters,
+    InputError,
+    Settings,
+    VideoTrainer,
+    load_footage,
+    render,
+)
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 from tilesplat.splat.backends.parameters import FIRST_MOMENT
@@ -57,15 +64,25 @@ def test_the_scenes_feed_a_video_writer(footage, scenes, tmp_path):
 
 
 def test_it_resumes_within_the_first_frame_and_after_any_frame(footage, scenes, tmp_path):
-    trainer, path, found = trainer_of(footage), tmp_path / "saved.safetensors", []
+    trainer, path, found = trainer_of(footage), f"{tmp_path}/new/run/", []
     next(progress for progress in trainer.steps() if progress.step == 17)
     for done in range(3):
+        with pytest.raises(InputError, match="not a scene file"):
+            trainer.save(tmp_path / "scene.ply")
         trainer.save(path)
-        trainer = trainer_of(footage, str(path))
+        trainer = trainer_of(footage, path)
         assert trainer.frames_done == done
         found.append(next(trainer.scenes()))
     assert all(map(same_scene, found, scenes))
     assert not list(trainer.scenes())
+
+
+def test_later_frames_keep_the_weights_of_a_resumed_first_frame(footage, tmp_path):
+    chosen = replace(SETTINGS, steps=3, hyperparameters=Hyperparameters(ssim_weight=0.9))
+    next((whole := trainer_of(footage, settings=chosen)).steps())
+    whole.save(tmp_path)
+    resumed = trainer_of(footage, tmp_path, replace(chosen, hyperparameters=None))
+    assert all(map(same_scene, whole.scenes(), resumed.scenes()))
 
 
 def test_a_loss_sees_whole_pictures_and_steers_later_frames(footage, scenes, tmp_path):

@@ -23,6 +23,8 @@ def test_a_file_is_read_however_an_editor_saved_it(tmp_path, encoding):
     ("text", "message"),
     [
         ("mean_lr = 0.1", "no hyperparameter 'mean_lr'.\nThe nearest is means_lr"),
+        ("steps = 100", "give steps to the run itself"),
+        ("zzz = 1", "'zzz'.\ndocs/extending.md lists"),
         ("SSIM-weight = 0.1", "The nearest is ssim_weight"),
         ('beta1 = "0.9"', "beta1: '0.9' is not a number"),
         ("beta1 = true", "beta1: True is not a number"),

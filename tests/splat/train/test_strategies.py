@@ -2,6 +2,7 @@
 
 import itertools
 import runpy
+import sys
 from dataclasses import replace
 
 import pytest
@@ -140,8 +141,14 @@ def test_every_operation_does_the_same_on_a_card(tiny, card):
 
 @pytest.mark.usefixtures("forking")
 def test_every_operation_does_the_same_on_paged_shards(tiny):
+    excepthook = sys.excepthook
     with Cluster(2, backend="cpu", max_resident=256) as cluster:
         found = after_every_operation(tiny, backend=cluster)
+        scene = Trainer(tiny, Settings(steps=1)).scene()
+        scene.logit_opacities.copy_(torch.linspace(-9, -1, len(scene)))
+        kept = Trainer(tiny, Settings(steps=1, max_gaussians=350), scene, backend=cluster).scene()
+    assert kept.logit_opacities.sort().values.equal(scene.logit_opacities[-350:])
+    assert sys.excepthook is excepthook
     torch.testing.assert_close(found, after_every_operation(tiny))
 
 

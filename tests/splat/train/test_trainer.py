@@ -234,3 +234,16 @@ def test_a_first_step_that_does_not_fit_is_tried_again_with_fewer_gaussians(tiny
     progress = next(Trainer(tiny, Settings(steps=9), backend=Small()).steps())
     assert (progress.step, progress.gaussians) == (1, 480)
     assert progress.seconds_left > 0
+
+
+def test_arguments_of_the_wrong_type_are_refused_by_name(tiny):
+    settings = Settings(steps=1)
+    for arguments, words in (
+        (("garden", settings), "capture: .* str.\n.*load_capture"),
+        ((tiny, 600), "settings: .* int"),
+        ((tiny, settings, [print]), "start: .* list.\n.*losses="),
+    ):
+        with pytest.raises(InputError, match=words):
+            Trainer(*arguments)
+    with pytest.raises(InputError, match="background: it is not three numbers"):
+        Settings(steps=1, background=1)

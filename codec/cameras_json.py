@@ -15,7 +15,7 @@ import numpy as np
 from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.camera import Camera
 from ..splat.datasets.capture import View
-from ..splat.datasets.files import locate_photos, read_text
+from ..splat.datasets.files import locate_photos
 from ..splat.datasets.formats import read_reconstruction
 from ..splat.datasets.lenses.models import SHORTEST_FOCAL, Lens, lens_model, make_lens
 from ..splat.datasets.lenses.virtual_cameras import VirtualCamera, virtual_cameras
@@ -24,7 +24,9 @@ from ..splat.datasets.reconstruction import MAX_COORDINATE, PosedPhoto
 from ..splat.errors import InputError, require_known
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import atomic_file
+from ..splat.io.reading import read_json, read_text
 from ..splat.rendering.framing import three_numbers
+from ..splat.rendering.render import require_cameras
 from .interchange.arrays import SceneWarning
 from .interchange.metadata import is_rotation
 
@@ -101,23 +103,19 @@ def read_cameras_json(path: Path) -> list[NamedCamera]:
     return cameras
 
 
-def read_json(path: Path, remedy: str) -> Any:
-    text = read_text(path)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(path, f"is not valid JSON: {error}.", remedy) from error
-
-
-def write_cameras(path: str | os.PathLike[str], views: Iterable[View]) -> None:
+def write_cameras(
+    path: str | os.PathLike[str], views: Iterable[View | NamedCamera | Camera]
+) -> None:
     """Writes a camera to a line, atomically, in the coordinates of the scene's means."""
-    lines = [json.dumps(_entry(*numbered), ensure_ascii=False) for numbered in enumerate(views)]
+    require_cameras(views := list(views))
+    entries = (_entry(index, NamedCamera.of(view, index)) for index, view in enumerate(views))
+    lines = [json.dumps(entry, ensure_ascii=False) for entry in entries]
     text = "[\n" + ",\n".join(lines) + "\n]\n"
     with atomic_file(Path(path)) as file:
         file.write(text.encode("utf-8", "backslashreplace"))  # file names need not be Unicode
 
 
-def _entry(index: int, view: View) -> dict[str, object]:
+def _entry(index: int, view: NamedCamera) -> dict[str, object]:
     camera = view.camera
     return {
         "id": index,
@@ -130,20 +128,20 @@ def _entry(index: int, view: View) -> dict[str, object]:
         "fy": float(camera.fy),
         "cx": float(camera.cx),
         "cy": float(camera.cy),
-        "photo": str(view.path.absolute()),
+        "photo": view.photo and str(view.photo.absolute()),
         "held_out": view.held_out,
         **({"lens": _lens_entry(view.virtual_camera)} if view.virtual_camera else {}),
     }
 
 
-def _lens_entry(face: VirtualCamera) -> dict[str, object]:
+def _lens_entry(virtual: VirtualCamera) -> dict[str, object]:
     """Describes the photo's own camera, and the rotation from the view's frame to its frame."""
-    lens = face.lens
+    lens = virtual.lens
     return {
         "model": lens.model,
         **{key: getattr(lens, key) for key in ("width", "height", "fx", "fy", "cx", "cy")},
         "terms": dict(lens.terms),
-        "rotation": face.camera.rotation.T.tolist(),
+        "rotation": virtual.camera.rotation.T.tolist(),
         **({"circle": float(lens.circle)} if math.isfinite(lens.circle) else {}),
         **({"flipped": True} if lens.flipped else {}),
     }
@@ -222,7 +220,7 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
         if bare := [_posed(p, p.lens, None) for p in listed if isinstance(p.lens, Lens)]:
             return list(chain(*bare))
         raise
-    skipped = reconstruction.skipped()
+    skipped = [*map(str, reconstruction.bad)]
     fitted = check_photos(photos, reconstruction.source, skipped, reconstruction.points)
     notes += [f"Skipped {photo}." for photo in skipped]
     cameras = [one for item in fitted for one in _posed(item.photo, item.lens, item.photo.path)]
@@ -237,11 +235,11 @@ def _capture_cameras(path: Path) -> list[NamedCamera]:
 def _posed(photo: PosedPhoto, lens: Lens, path: Path | None) -> list[NamedCamera]:
     return [
         NamedCamera(
-            face.view_name(photo.name),
-            face.posed(photo.world_to_camera),
+            virtual.view_name(photo.name),
+            virtual.posed(photo.world_to_camera),
             path,
             photo.in_test_split,
-            face if lens.distortion or lens.flipped else None,
+            virtual if lens.distortion or lens.flipped else None,
         )
-        for face in virtual_cameras(lens)
+        for virtual in virtual_cameras(lens)
     ]

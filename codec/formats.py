@@ -5,13 +5,15 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from ..splat.camera import Camera
 from ..splat.errors import InputError, argument
 from ..splat.gaussians import Gaussians
 from ..splat.io.ply import MAX_HEADER_BYTES
+from ..splat.io.reading import refusing_unreadable
+from ..splat.rendering.render import require_cameras, require_gaussians
 from ..splat.scene import InPieces, Scene
 from ..splat.train import checkpoint
 from . import compressed_ply, dot_splat, gltf, ksplat, ply, sog, spz, tsplat
@@ -118,6 +120,7 @@ _FOREIGN = {
     ".pth": "another trainer's checkpoint",
 }
 _CONVERT = "Convert it to PLY with the tool that made it, or with PlayCanvas's splat-transform."
+_GIVE_A_FILE = "Give the path of a scene file."
 _IN_FOLDERS = ("scene.ply", "meta.json")  # a run, and an unbundled SOG
 _CHECKPOINT = "checkpoint.safetensors"
 
@@ -128,10 +131,8 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
     overrides what an SPZ file says of its axes."""
     path, options = find_scene(path), _given(spz_axes=spz_axes)
     scene_format = input_format(path, options)
-    try:
+    with refusing_unreadable(path, _GIVE_A_FILE):
         scene = scene_format.read(path, **options)
-    except OSError as error:
-        raise _unreadable(path, error) from error
     if scene_format.needs_check:
         require_scene(path, GaussianArrays.of(scene), len(scene))
     return scene
@@ -140,11 +141,8 @@ def read_scene(path: PathLike, *, spz_axes: str | None = None) -> Gaussians:
 def open_scene(path: PathLike) -> Scene:
     """Reads a scene in the form that is best for drawing."""
     path = find_scene(path)
-    scene_format = input_format(path)
-    try:
-        return (scene_format.open or read_scene)(path)
-    except OSError as error:
-        raise _unreadable(path, error) from error
+    with refusing_unreadable(path, _GIVE_A_FILE):
+        return (input_format(path).open or read_scene)(path)
 
 
 def read_in_pieces(path: PathLike) -> InPieces[Gaussians]:
@@ -159,20 +157,25 @@ def write_scene(
     *,
     texture: str | None = None,
     bytes_per_splat: float | None = None,
-    cameras: Sequence[Camera] | None = None,
+    cameras: Sequence[Any] | None = None,
     spz_axes: str | None = None,
 ) -> None:
     """Writes a scene in the format that its extension names, replacing any file atomically.
     One SceneWarning says what the format could not hold.
 
     For a .tsplat, `texture` is "bc1" or "bc7", `bytes_per_splat` bounds the whole file, and
-    `cameras` say where the scene is seen from.
+    `cameras`, which may be views, say where the scene is seen from.
     """
+    require_gaussians(gaussians)
+    if cameras is not None:
+        require_cameras(cameras)
+        cameras = [getattr(one, "camera", one) for one in cameras]
     options = _given(
         texture=texture, bytes_per_splat=bytes_per_splat, cameras=cameras, spz_axes=spz_axes
     )
     write = output_format(path, options).write
     assert write is not None
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     write(Path(path), gaussians, **options)
 
 
@@ -206,7 +209,7 @@ def scene_file(path: PathLike) -> Path:
     raise InputError(
         path,
         f"is a folder with no {' or '.join(_IN_FOLDERS)}.",
-        "Give a scene file, the folder of a finished run, or a SOG folder.",
+        "Give a scene file, a run's folder, or a SOG folder.",
     )
 
 
@@ -231,11 +234,8 @@ def output_format(path: PathLike, options: Iterable[str] = ()) -> SceneFormat:
 
 def _recognised(path: Path) -> SceneFormat:
     """Identifies a file's format by its first bytes, or else by its name."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(MAX_HEADER_BYTES)
-    except OSError as error:
-        raise _unreadable(path, error) from error
+    with refusing_unreadable(path, _GIVE_A_FILE), path.open("rb") as file:
+        head = file.read(MAX_HEADER_BYTES)
     if records.recognises(head):
         remedy = "Take a frame out of it with decode-video, or open it with VideoReader."
         raise InputError(path, "is a splat video, not one scene.", remedy)
@@ -277,7 +277,3 @@ def _taking(options: Iterable[str], path: Path, scene_format: SceneFormat) -> Sc
 
 def _suffixes(formats: Iterable[SceneFormat]) -> str:
     return ", ".join(scene_format.suffix for scene_format in formats)
-
-
-def _unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(path, f"cannot be read: {error.strerror}.", "Give the path of a scene file.")

@@ -15,8 +15,7 @@ from ..splat.backends.registry import get_backend
 from ..splat.camera import Camera
 from ..splat.datasets.capture import View
 from ..splat.datasets.images.decode import UnreadableImageError
-from ..splat.datasets.images.resize import resize_area
-from ..splat.datasets.images.views import view_pixels
+from ..splat.datasets.images.views import resize_area, view_pixels
 from ..splat.errors import InputError, argument
 from ..splat.gaussians import Gaussians, Vector
 from ..splat.io.memory import memory_errors

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply import PlyTables, Vertices, is_ply, open_vertices, write_vertices
+from ..splat.io.ply import PlyTables, Vertices, is_ply, write_vertices
 from ..splat.scene import PIECE, InPieces, Pieces
 from .checks import require_room_to_read
 from .interchange.arrays import GaussianArrays, report_dropped
@@ -26,7 +26,7 @@ recognises = is_ply
 
 
 def read(path: Path) -> Gaussians:
-    vertices = open_vertices(path)
+    vertices = Vertices(path)
     return _read_whole(path, merged_vertices(path) if is_split_by_degree(vertices) else vertices)
 
 
@@ -41,7 +41,7 @@ def _read_whole(path: Path, vertices: Vertices) -> Gaussians:
 
 def read_in_pieces(path: Path) -> InPieces[Gaussians]:
     """Streams a binary file. It is read through once first, to count the drawable Gaussians."""
-    vertices = open_vertices(path)
+    vertices = Vertices(path)
     if not vertices.streams:
         return read(path)
     decoder = Decoder(path, vertices)

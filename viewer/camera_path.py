@@ -12,12 +12,13 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation
 
-from ..codec.cameras_json import numbers, read_json, read_pose
+from ..codec.cameras_json import numbers, read_pose
 from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import atomic_file
+from ..splat.io.reading import read_json
 from ..splat.rendering.framing import centred_camera, field_of_view
 
 FORMAT, VERSION = "tilesplat-camera-path", 1

@@ -250,7 +250,10 @@ def write(path: Path, scene: Gaussians) -> None:
         # glTF forbids an empty accessor.
         attributes = _attributes(GaussianArrays.of(turned), report) if len(rows) else {}
         if attributes:
-            add_primitive(document, attributes)
+            indices = {name: index for index, name in enumerate(attributes)}
+            settings = {EXTENSION: {"kernel": "ellipse", "colorSpace": SRGB}}
+            primitive = Primitive(indices, POINTS, extensions=settings)
+            add_primitive(document, primitive, list(attributes.values()))
         save(path, document, list(attributes.values()))
 
 
@@ -259,9 +262,7 @@ def _attributes(rows: GaussianArrays, report: ExportReport) -> dict[str, np.ndar
     srgb, opacities = to_colors(rows.sh[:, 0]).clip(0, 1), rows.opacities[:, None]
     return {
         "POSITION": rows.means,
-        "COLOR_0": to_bytes(
-            255 * np.hstack([to_linear(srgb), opacities])
-        ),  # for viewers of points alone
+        "COLOR_0": to_bytes(255 * np.hstack([to_linear(srgb), opacities])),  # for point viewers
         f"{EXTENSION}:ROTATION": np.roll(unit_quats(rows.quats), -1, axis=1),
         f"{EXTENSION}:SCALE": np.exp(log_scales),
         f"{EXTENSION}:OPACITY": opacities,

@@ -30,8 +30,7 @@ COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 512
 TYPES = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 Index = Annotated[int, Meta(ge=0)]
 Triple = tuple[float, float, float]
-_VERTEX_DATA = 34962
-_UNSIGNED_BYTE, _FLOAT = 5121, 5126
+_VERTEX_DATA, _INDEX_DATA = 34962, 34963
 
 
 class Part(Struct, rename="camel", omit_defaults=True):
@@ -234,22 +233,19 @@ def save(path: Path, document: Document, arrays: Sequence[np.ndarray]) -> None:
             file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
 
 
-def add_primitive(document: Document, attributes: dict[str, np.ndarray]) -> None:
-    """Adds a node with one Gaussian primitive, whose attributes are stored in this order."""
-    type_names, offset = {width: name for name, width in TYPES.items()}, 0
-    for index, (name, array) in enumerate(attributes.items()):
-        is_bytes = array.dtype == np.uint8
-        kind = _UNSIGNED_BYTE if is_bytes else _FLOAT
-        accessor = Accessor(
-            kind, len(array), type_names[array.shape[1]], index, normalized=is_bytes
-        )
-        if name == "POSITION":
+def add_primitive(document: Document, primitive: Primitive, arrays: Sequence[np.ndarray]) -> None:
+    """Makes `primitive` the document's only mesh. `arrays` [N, width] become its accessors, and the
+    first holds the positions. Integers are normalised, unless they are the indices."""
+    kinds: dict[np.dtype, Any] = {np.dtype(kind): code for code, kind in COMPONENTS.items()}
+    types, offset = {width: name for name, width in TYPES.items()}, 0
+    for index, array in enumerate(arrays):
+        accessor = Accessor(kinds[array.dtype], len(array), types[array.shape[1]], index)
+        target = _INDEX_DATA if index == primitive.indices else _VERTEX_DATA
+        accessor.normalized = array.dtype.kind == "u" and target == _VERTEX_DATA
+        if not index:
             accessor.min, accessor.max = array.min(axis=0).tolist(), array.max(axis=0).tolist()
         document.accessors += (accessor,)
-        document.buffer_views += (BufferView(0, array.nbytes, offset, target=_VERTEX_DATA),)
+        document.buffer_views += (BufferView(0, array.nbytes, offset, target=target),)
         offset += array.nbytes
-    indices = {name: index for index, name in enumerate(attributes)}
-    settings = {EXTENSION: {"kernel": "ellipse", "colorSpace": SRGB}}
-    document.meshes = (Mesh([Primitive(indices, POINTS, extensions=settings)]),)
-    document.nodes, document.scenes = (Node(mesh=0),), (Scene((0,)),)
-    document.buffers = (Buffer(offset),)
+    document.meshes, document.buffers = (Mesh([primitive]),), (Buffer(offset),)
+    document.nodes, document.scenes = document.nodes or (Node(mesh=0),), (Scene((0,)),)

@@ -21,8 +21,7 @@ from ...splat.datasets.files import locate_photos, name_list
 from ...splat.datasets.formats import read_reconstruction
 from ...splat.datasets.images.checks import CheckedPhoto, check_photo
 from ...splat.datasets.images.decode import UnreadableImageError, read_header
-from ...splat.datasets.images.resize import resize_area
-from ...splat.datasets.images.views import view_mask, view_pixels
+from ...splat.datasets.images.views import resize_area, resize_mask, view_mask, view_pixels
 from ...splat.errors import InputError, argument
 from ...splat.mesh.coloring import Shader
 from ...splat.mesh.depth_maps import DepthMap, left_out
@@ -68,7 +67,7 @@ class HeldOutPhotos:
             remedy = "Copy it again, or remove it."
             raise InputError(named.photo, f"cannot be read: {error}.", remedy) from error
         if mask is not None:
-            mask = (resize_area(mask, *size) == 255) * np.uint8(255)
+            mask = resize_mask(mask, *size)
         pixels = resize_area(pixels, *size)
         return View(named.name, named.photo, named.camera, pixels, mask, held_out=True)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.gaussians import LARGEST, Vector
+from ...splat.io.reading import refusing_unreadable
 from ...splat.mesh.records import Mesh, Polygons
 from ...splat.rendering.framing import unit_up
 from ..checks import damaged
@@ -26,15 +27,13 @@ def read_mesh(path: Path, up: Vector | None = None, origin: Vector = (0.0, 0.0, 
     if suffix not in READERS:
         remedy = f"Give one of these, or export it as one: {', '.join(READERS)}."
         raise InputError(path, "is not a mesh file that can be read.", remedy)
-    try:
+    with refusing_unreadable(path):
         if suffix == ".glb":
             with path.open("rb") as file:
                 if not is_glb(file.read(4)):
                     raise damaged(path, "is not a binary glTF file.")
         with np.errstate(all="ignore"):  # what is not finite is refused below
             polygons = glb.read(path, scene) if suffix == ".glb" else READERS[suffix](path)
-    except OSError as error:
-        raise InputError(path, f"cannot be read: {error.strerror}.", "Check the path.") from error
     if not len(polygons.corners):
         remedy = "Give a mesh. `mesh-scene SCENE -o OUT` makes one of a splat scene."
         raise InputError(path, "has no faces.", remedy)

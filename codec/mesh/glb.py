@@ -20,7 +20,6 @@ from ..gltf.nodes import placed_meshes
 from .placement import Placement, recorded_placement
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
-_VERTEX_DATA, _INDEX_DATA = 34962, 34963
 _COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
 _UNLIT = "KHR_materials_unlit"  # the colours hold the capture's light already
 _MATERIAL = {
@@ -79,14 +78,10 @@ def write(path: Path, mesh: Mesh, placement: Placement) -> None:
         gltf.Asset("2.0", "tilesplat", {"comments": placement.comments}),
         extensions_used=(_UNLIT,),
         scene=0,
-        scenes=(gltf.Scene((0,)),),
         nodes=(node,),
-        meshes=(gltf.Mesh([surface]),),
         materials=(_MATERIAL,),
     )
-    _describe(document, arrays)
-    document.accessors[0].min = positions.min(0).tolist()
-    document.accessors[0].max = positions.max(0).tolist()
+    gltf.add_primitive(document, surface, arrays)
     save(path, document, arrays)
 
 
@@ -97,20 +92,6 @@ def _into_scene(vertices: np.ndarray, scene: Placement) -> np.ndarray:
     centre = vertices.mean(0)
     nearest = min(ways, key=lambda way: np.linalg.norm(way.from_y_up(centre) - scene.origin))
     return nearest.from_y_up(vertices)
-
-
-def _describe(document: gltf.Document, arrays: list[np.ndarray]) -> None:
-    """Adds the accessors and buffer views of the arrays, the last of which is the indices."""
-    kinds: dict[np.dtype, Any] = {np.dtype(kind): code for code, kind in gltf.COMPONENTS.items()}
-    types, offset = {width: name for name, width in gltf.TYPES.items()}, 0
-    for index, array in enumerate(arrays):
-        accessor = gltf.Accessor(kinds[array.dtype], len(array), types[array.shape[1]], index)
-        accessor.normalized = array.dtype == np.uint16
-        target = _INDEX_DATA if array is arrays[-1] else _VERTEX_DATA
-        document.accessors += (accessor,)
-        document.buffer_views += (gltf.BufferView(0, array.nbytes, offset, target=target),)
-        offset += array.nbytes
-    document.buffers = (gltf.Buffer(offset),)
 
 
 def _part(glb: Glb, primitive: gltf.Primitive, matrix: np.ndarray) -> Mesh:

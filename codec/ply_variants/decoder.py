@@ -12,7 +12,7 @@ import numpy as np
 from ...splat.camera import Camera
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
-from ...splat.io.columns import column_picker, columns, field_names, white_level
+from ...splat.io.columns import columns, field_names, white_level
 from ...splat.io.ply import Vertices
 from ..interchange import plausibility
 from ..interchange.arrays import (
@@ -55,7 +55,6 @@ class Decoder:
         sample = vertices.sample().view(named)
         sample = sample.view(with_halves(sample))
         self._layout = sample.dtype
-        self._pickers = [column_picker(self._layout, group) for group in self._groups]
         require_known_ranges(path, sample, self._rest)
         self._quat_centre = quat_centre(path, sample) if self._is_turned else 0.0
 
@@ -82,8 +81,8 @@ class Decoder:
     def fill(self, table: np.ndarray, rows: GaussianArrays) -> int:
         """Decodes `table` into `rows`, and returns their count, which is less if dynamic."""
         table = table.view(self._layout)
-        for pick, array in zip(self._pickers, vars(rows).values(), strict=True):
-            pick(table, array.reshape(len(table), -1))
+        for group, array in zip(self._groups, vars(rows).values(), strict=True):
+            columns(table, group, out=array.reshape(len(table), -1))
         self._place(table, rows)
         return self._convert(table, rows)
 

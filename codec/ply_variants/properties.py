@@ -9,7 +9,7 @@ import numpy as np
 
 from ...splat.errors import InputError
 from ...splat.io.columns import field_names
-from ...splat.io.ply import PlyTables, Vertices, read_ply
+from ...splat.io.ply import Vertices, read_ply
 from ..checks import damaged, require_memory
 
 MEANS = ["x", "y", "z"]
@@ -129,9 +129,7 @@ def merged_vertices(path: Path) -> Vertices:
         for index, name in enumerate(rest):
             codebook = f"features_rest_{index // 3}"
             rows[highest[index]] = _decoded(path, group[name], centres, codebook)
-    return Vertices.in_memory(
-        lambda: PlyTables({"vertex": merged}), count, merged[:0], ply.comments, ("vertex",)
-    )
+    return Vertices(path, merged)
 
 
 def _decoded(

@@ -15,12 +15,12 @@ from ...splat.camera import downscaled_size
 from ...splat.datasets.consistency.initial_scene import align_scene
 from ...splat.datasets.coordinates import choose_origin
 from ...splat.datasets.files import name_list
+from ...splat.datasets.images.checks import Size
 from ...splat.datasets.images.decode import UnreadableImageError
-from ...splat.datasets.load import posed_photos
 from ...splat.datasets.manifest import HOLD_OUT_EVERY, Manifest
 from ...splat.datasets.memory import loading_bytes
 from ...splat.datasets.reconstruction import NoPosesError
-from ...splat.datasets.summary import Size, summarize_capture
+from ...splat.datasets.summary import CaptureSummary
 from ...splat.errors import InputError, argument
 from ...splat.io.memory import total_memory
 from ...splat.io.video_file import is_video, open_video
@@ -112,7 +112,7 @@ def _check_initial_scene(path: str, found: _Findings) -> int:
     """Checks the scene against the capture, and returns its number of Gaussians."""
     scene, notes = read_initial_scene(path, whole=False), []
     if manifest := found.manifest:
-        photos = posed_photos(manifest)
+        photos = manifest.posed()
         x, y, z = choose_origin(photos.cameras(), manifest.points.positions).tolist()
         with naming_initial_scene(path):
             align_scene(scene, photos, manifest.points, (x, y, z), notes)
@@ -140,7 +140,7 @@ def _examine(path: Path, options: SceneOptions, folder: RunFolder | None) -> _Fi
 
 
 def _of_capture(path: Path, options: SceneOptions) -> _Findings:
-    summary = summarize_capture(path, **options.loading())
+    summary = CaptureSummary(path, **options.loading())
     lenses = ", ".join(f"{model} for {count} photos" for model, count in summary.lenses.items())
     facts = {
         "poses": f"{summary.layout}, in {summary.model}",

@@ -204,7 +204,7 @@ class SceneOptions(RunOptions):
         return cls.of(**{k: v for k, v in values.items() if v != cls.DEFAULTS.get(k)})
 
     def loading(self) -> dict[str, Any]:
-        """Returns the keywords for `load_capture` and `summarize_capture`."""
+        """Returns the keywords for `load_capture` and `CaptureSummary`."""
         return {
             "downscale": self.downscale or 1,
             "max_side": None if self.downscale else self.chosen_preset.max_side,

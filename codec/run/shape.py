@@ -9,7 +9,7 @@ import numpy as np
 from ...splat import View
 from ...splat.datasets.consistency.colors import MIN_SEEN, photo_agreement
 from ...splat.datasets.consistency.thumbnails import Thumbnail, as_thumbnail, project
-from ...splat.datasets.images.resize import resize_area
+from ...splat.datasets.images.views import resize_area
 from ...splat.datasets.reconstruction import Points
 from ...splat.rendering.renderer import Renderer
 from .gallery import sample_views

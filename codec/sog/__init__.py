@@ -50,9 +50,7 @@ from .kmeans import fit_codebook, fit_palette
 _BYTES = np.arange(256, dtype=np.float32)
 _DEGREES = {3: 1, 8: 2, 15: 3, 24: 4}  # by the number of higher coefficients
 _MODELS = None, "default", "antialiased", "2dgs"
-_OUTLIER_SHARE = (
-    0.05  # of the pixels may be bad by themselves; more, and the image is the wrong one
-)
+_OUTLIER_SHARE = 0.05  # of the pixels may be bad; with more, the image is the wrong one
 NAME = "SOG"
 _MAX_COUNT = (MAX_SIDE - MAX_SIDE % 4) ** 2
 _SH_LIMIT = 16  # far beyond a trained scene's; float32 distances would not survive a wild value

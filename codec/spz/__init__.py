@@ -60,10 +60,9 @@ def read(path: Path, spz_axes: str | None = None) -> Gaussians:
     scene = transformed(apply_comments(path, scene, notes.comments), axes * notes.unit)
     if notes.unit <= 1:
         return scene
+    # Scaling up may have made values overflow.
     metadata = valid_metadata(path, {name: getattr(scene, name) for name in DETAILS})
-    return replace(
-        GaussianArrays.of(scene).finite(path).gaussians(), **metadata
-    )  # they may overflow
+    return replace(GaussianArrays.of(scene).finite(path).gaussians(), **metadata)
 
 
 def _rows(packed: Packed) -> GaussianArrays:

@@ -1,8 +1,6 @@
 """Encoding one chunk: the principal components of its view-dependent colour, its textures and its
 geometry."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.linalg
 import torch
@@ -22,25 +20,18 @@ _SAMPLES = 128  # Gaussians whose views stand for the chunk's
 COLOR_AXES = ([[1, 1, 1], [1, 0, -1], [-1, 2, -1]] / np.sqrt([[3], [2], [6]])).astype("f4")
 
 
-@dataclass(frozen=True, eq=False)
-class Components:
-    basis: np.ndarray  # [K, K] int8, the strongest first
-    amounts: np.ndarray  # [N, 3, K]: of each in each colour axis, as errors if it were dropped
-
-    def energies(self) -> np.ndarray:
-        """Returns the squared amounts, summed over each group: [G, K, 3]."""
-        groups = self.amounts.reshape(len(self.amounts) // GROUP, GROUP, *self.amounts.shape[1:])
-        return np.square(groups).sum(1).swapaxes(1, 2)
-
-
 def _principal_components(
     means: np.ndarray, sh: np.ndarray, weights: np.ndarray, positions: np.ndarray
-) -> Components:
+) -> tuple[np.ndarray, np.ndarray]:
     """Finds the components of `sh` [N, K, 3] that matter most. `weights` [N, V + 1] are each
-    Gaussian's importance from each of `positions`, and from all other directions."""
+    Gaussian's importance from each of `positions`, and from all other directions.
+
+    Returns the basis [K, K] int8, the strongest first, and the amount [N, 3, K] of each component
+    in each colour axis, measured as the error of dropping it.
+    """
     count, higher, _ = sh.shape
     if not higher:
-        return Components(np.zeros((0, 0), np.int8), np.zeros((count, 3, 0), np.float32))
+        return np.zeros((0, 0), np.int8), np.zeros((count, 3, 0), np.float32)
     total = weights.sum(1)
     # Gaussians are sampled as often as they weigh.
     marks = (np.arange(_SAMPLES) + 0.5) / _SAMPLES * total.sum(dtype=np.float64)
@@ -57,7 +48,7 @@ def _principal_components(
         np.int8, order="C"
     )
     amounts = rows @ (metric @ directions * np.sqrt(total.max())).astype(np.float32)
-    return Components(basis, amounts.reshape(count, 3, higher))
+    return basis, amounts.reshape(count, 3, higher)
 
 
 def _metric(
@@ -87,13 +78,14 @@ class ChunkEncoder:
         means, sh, weights = self._gathered(members)
         colors, higher = sh[:, 0] * SH_DC, sh[:, 1:]
         total = weights.sum(1)
-        components = _principal_components(means, higher, weights, importance.positions)
-        self._basis, self.energies = components.basis, components.energies()
+        self._basis, amounts = _principal_components(means, higher, weights, importance.positions)
+        groups = amounts.reshape(len(amounts) // GROUP, GROUP, *amounts.shape[1:])
+        self.energies = np.square(groups).sum(1).swapaxes(1, 2)  # [G, K, 3]
 
         order = np.arange(len(members))
         whole = self.count // GROUP * GROUP  # the padding must stay at the end
         if reorder and whole and scene.sh_degree:
-            variations = components.amounts[:whole, 0] / np.sqrt(total[:whole, None])
+            variations = amounts[:whole, 0] / np.sqrt(total[:whole, None])
             order[:whole] = alike_in_blocks(colors[:whole], variations, means[:whole])
         self._members = members = members[order]
         shapes = scene.quats.numpy()[members], scene.log_scales.numpy()[members]

@@ -33,18 +33,9 @@ COMPARED_COMPONENTS = 6
 # A group's whole width counts as this much colour. Without it, positions lose what colours gain.
 PLACE_AS_COLOR = 0.15
 _POWER_STEPS = 3
-
-
-@dataclass(frozen=True)
-class ViewPrior:
-    """Weight for viewpoints where no camera stood, as fractions of a Gaussian's weight."""
-
-    around: float  # is added for all other directions
-    unseen: float  # of what its size and opacity suggest, is added even if no view sees it
-
-
-WITH_CAMERAS = ViewPrior(around=0.15, unseen=0.2)
-WITHOUT_CAMERAS = ViewPrior(around=0.7, unseen=0.4)
+# Weight for viewpoints where no camera stood. The first share of a Gaussian's weight is added for
+# all other directions. The second, of what its size and opacity suggest, is added even if unseen.
+WITH_CAMERAS, WITHOUT_CAMERAS = (0.15, 0.2), (0.7, 0.4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +50,7 @@ class Importance:
 
 
 def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing) -> Importance:
-    prior = WITH_CAMERAS if cameras else WITHOUT_CAMERAS
+    elsewhere, unseen = WITH_CAMERAS if cameras else WITHOUT_CAMERAS
     views = _spread_out(cameras, VIEWS) if cameras else generated_views(framing, VIEWS)
     focals = np.array([math.sqrt(view.fx * view.fy) for view in views])
     positions = np.clip([view.position for view in views], -_FARTHEST, _FARTHEST).astype("f4")
@@ -84,7 +75,7 @@ def importance_of(scene: Gaussians, cameras: Sequence[Camera], framing: Framing)
     areas = angles.prod(1) / angles.min(1).clip(1e-12)
     guess = np.square(opacities) * np.minimum(areas, LARGEST_SHARE) + 1e-20
     guess *= max(seen.sum(), 1e-3) / guess.sum()
-    around = prior.around * seen + prior.unseen * guess + 1e-4 * guess.mean()
+    around = elsewhere * seen + unseen * guess + 1e-4 * guess.mean()
     return Importance(positions, by_view, around, seen + around, pixel_sizes)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...splat.datasets.files import name_list
 from ...splat.errors import InputError, require_known
+from ...splat.io.reading import refusing_unreadable
 from ..formats import FORMATS, scene_file
 from .records import FPS_RANGE
 
@@ -51,20 +52,23 @@ def frame_files(folder: Path) -> FrameFiles:
             f"Give a folder of frames such as f1.ply, f2.ply. They may be {', '.join(_SUFFIXES)}."
         )
         raise InputError(folder, cause, remedy)
-    order = order_frames(numbered)
+    frames, copies, outliers = _keyed(numbered)
+    stride, notes = _gaps(order := sorted(frames))
     others = list(filter(has_number, others))
     left_out = {
+        "as copies of other frames": copies,
+        "as unlike the rest in name": outliers,
         "for want of a number in the name": [path for path in scenes if not has_number(path)],
         "for want of a scene in the folder": [path for path in others if path.is_dir()],
         "as unfinished downloads": [path for path in others if path.suffix in _UNFINISHED],
     }
-    notes = order.notes + [
-        f"Left out, {why}: {name_list([path.name for path in paths])}."
+    notes += [
+        f"Left out, {why}: {name_list(sorted(path.name for path in paths))}."
         for why, paths in left_out.items()
         if paths
     ]
     # A run numbers every frame, so one that was thinned keeps its pace at a lower rate.
-    return FrameFiles(order.paths, notes, fps and max(fps / order.stride, FPS_RANGE[0]))
+    return FrameFiles([frames[k] for k in order], notes, fps and max(fps / stride, FPS_RANGE[0]))
 
 
 def _scenes_in(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -103,19 +107,13 @@ def frame_stem(number: int) -> str:
     return f"frame_{number:05}"
 
 
-@dataclass(frozen=True)
-class FrameOrder:
-    paths: list[Path]
-    stride: int  # how far the numbers go up from frame to frame
-    notes: list[str]  # on gaps and on what was left out, a sentence each
-
-
 def has_number(path: Path) -> bool:
     return _NUMBER.search(path.name) is not None
 
 
-def order_frames(scenes: Sequence[Path]) -> FrameOrder:
-    """Orders scenes by the numbers in their names. Refuses names that could be read in two ways."""
+def _keyed(scenes: Sequence[Path]) -> tuple[dict[FrameKey, Path], list[Path], list[Path]]:
+    """Returns the frames by the numbers in their names, the copies of them, and the scenes that are
+    named unlike them. Refuses names that could be read in two ways."""
     sequence, outliers = _one_sequence(scenes)
     keys = _frame_keys(sequence)
     outliers += [path for path in sequence if path not in keys]
@@ -125,15 +123,7 @@ def order_frames(scenes: Sequence[Path]) -> FrameOrder:
         if (original := frames.setdefault(keys[path], path)) != path:
             _require_copy(path, original)
             copies.append(path)
-    order = sorted(frames)
-    stride, notes = _gaps(order)
-    for paths, why in (
-        (copies, "as copies of other frames"),
-        (outliers, "as unlike the rest in name"),
-    ):
-        if paths:
-            notes.append(f"Left out, {why}: {name_list(sorted(path.name for path in paths))}.")
-    return FrameOrder([frames[key] for key in order], stride, notes)
+    return frames, copies, outliers
 
 
 def _one_sequence(scenes: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -181,12 +171,9 @@ def _plain_name(path: Path) -> str:
 
 
 def _require_copy(path: Path, original: Path) -> None:
-    try:
+    with refusing_unreadable(path, "Restore it, or remove it."):
         if filecmp.cmp(scene_file(path), scene_file(original), shallow=False):
             return
-    except OSError as error:
-        cause = f"cannot be read: {error.strerror}."
-        raise InputError(error.filename or path, cause, "Restore it, or remove it.") from error
     cause = f"it has the same number as {original.name}, and other content."
     remedy = "Remove one of them: a folder holds one sequence, with one file for each frame."
     raise InputError(path, cause, remedy)

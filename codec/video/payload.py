@@ -25,9 +25,6 @@ class Payload:
     blocks: np.ndarray  # [chunks, 1 + channels] int32: twice the length, plus 1 for velocity
     words: np.ndarray  # uint16
 
-    def to_bytes(self) -> bytes:
-        return head_of(self.steps, self.weights, self.blocks) + self.words.tobytes()
-
 
 def head_of(steps: Steps | None, weights: np.ndarray, blocks: np.ndarray) -> bytes:
     """Returns all that comes before the entropy-coded words."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...splat.errors import InputError, argument
 from ...splat.gaussians import Gaussians
 from .layout import FRACTION, triples_of
 
@@ -43,13 +42,6 @@ class Steps:
     @property
     def move(self) -> float:
         return float(self.floats[3])
-
-
-def checked_quality(quality: float) -> float:
-    if not 0 <= quality <= 100:
-        remedy = "Give a number from 0, the smallest file, to 100, nearly lossless."
-        raise InputError(argument("quality"), f"{quality} is out of range.", remedy)
-    return float(quality)
 
 
 def steps_for(frame: Gaussians, quality: float, before: Steps | None) -> Steps:

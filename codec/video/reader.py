@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ...splat.errors import InputError
 from ...splat.gaussians import Gaussians
+from ...splat.io.reading import refusing_unreadable
 from ..checks import require_memory
 from ..interchange.arrays import SceneWarning
 from ..tsplat.metadata import decode_metadata
@@ -53,11 +54,8 @@ class VideoReader:
 
     def __init__(self, path: str | os.PathLike[str], device: torch.device | str = "cpu") -> None:
         self._path, self._device = Path(path), torch.device(device)
-        try:
+        with refusing_unreadable(path, "Give the path of a .tsvideo."):
             self._file = self._path.open("rb")
-        except OSError as error:
-            cause = f"cannot be read: {error.strerror}."
-            raise InputError(path, cause, "Give the path of a .tsvideo.") from error
         try:
             status = os.fstat(self._file.fileno())
             self._size, self._absolute = status.st_size, self._path.resolve()

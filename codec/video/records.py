@@ -5,7 +5,6 @@ resynchronise after damage.
 """
 
 import io
-import math
 import os
 import struct
 import sys
@@ -17,7 +16,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError
 from ..checks import damaged, too_new
 
 VERSION = 1
@@ -129,13 +128,6 @@ class Contents:
     keys: np.ndarray  # of INDEX_ENTRY, by number
 
 
-def checked_fps(fps: float) -> float:
-    if not FPS_RANGE[0] <= fps <= FPS_RANGE[1]:
-        remedy = "Give a number of frames a second from {:g} to {:,g}.".format(*FPS_RANGE)
-        raise InputError(argument("fps"), f"{fps} is out of range.", remedy)
-    return float(fps)
-
-
 def read_contents(path: Path, file: BinaryIO, size: int) -> Contents:
     """Reads what a file holds from its description and index, or else by walking its records."""
     start = file.read(START.size)
@@ -170,7 +162,7 @@ def _description(file: BinaryIO, size: int, record: Record | None) -> tuple[Cont
     if not (record and data and len(data) >= DESCRIPTION_HEAD.size):
         return None
     fps, index = DESCRIPTION_HEAD.unpack_from(data)
-    if not (math.isfinite(fps) and FPS_RANGE[0] <= fps <= FPS_RANGE[1]):
+    if not (FPS_RANGE[0] <= fps <= FPS_RANGE[1]):
         return None
     notes = data[DESCRIPTION_HEAD.size :]
     return Contents(record.number, fps, notes, np.empty(0, INDEX_ENTRY)), index

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, require_within
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.atomic import atomic_file
 from ...splat.rendering.framing import frame_scene
@@ -21,8 +21,8 @@ from . import records
 from .devices import video_backend_for
 from .encoder import CodedFrame, Encoder
 from .layout import MOST_COUNT, MOST_DEGREE
-from .quantisation import DEFAULT_QUALITY, checked_quality
-from .records import DEFAULT_FPS, DESCRIPTION_HEAD, INDEX_ENTRY, checked_fps
+from .quantisation import DEFAULT_QUALITY
+from .records import DEFAULT_FPS, DESCRIPTION_HEAD, FPS_RANGE, INDEX_ENTRY
 
 DEFAULT_KEY_INTERVAL = 30
 
@@ -44,12 +44,10 @@ class VideoWriter:
         key_interval: int = DEFAULT_KEY_INTERVAL,
         device: torch.device | str | None = None,
     ) -> None:
-        self._path = Path(path)
-        self._fps, self._quality = checked_fps(fps), checked_quality(quality)
-        if key_interval < 1:
-            raise InputError(
-                argument("key_interval"), f"{key_interval} is too few.", "Give 1 or more."
-            )
+        require_within("fps", fps, *FPS_RANGE)
+        require_within("quality", quality, 0, 100)
+        require_within("key_interval", key_interval, 1, whole=True)
+        self._path, self._fps, self._quality = Path(path), float(fps), float(quality)
         self._key_interval = key_interval
         self._device = None if device is None else torch.device(device)
         self._encoder: Encoder | None = None

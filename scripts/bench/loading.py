@@ -12,7 +12,7 @@ from PIL import Image
 from ...splat.backends.targets import ShrunkViews, target_of
 from ...splat.datasets import memory
 from ...splat.datasets.load import load_capture
-from ...splat.datasets.summary import summarize_capture
+from ...splat.datasets.summary import CaptureSummary
 from ...splat.io.atomic import scratch_folder
 from ...splat.io.memory import peak_memory_mb, total_memory
 from .results import Row, Tables
@@ -35,7 +35,7 @@ def loading_tables(photos: int) -> Tables:
             rows.append({"stage": stage, "CPU ms a photo": cost, "peak MB": peak_memory_mb() or 0})
             began = time.process_time()
 
-        summary = summarize_capture(folder)
+        summary = CaptureSummary(folder)
         done("read the headers")
         capture = load_capture(folder)
         done("load")

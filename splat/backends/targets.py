@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..camera import downscaled_size
 from ..datasets.capture import View
-from ..datasets.images.resize import resize_area
+from ..datasets.images.views import resize_area, resize_mask
 from ..datasets.memory import memory_budget, release_pages
 from .step import Target
 
@@ -23,8 +21,8 @@ def shrunk(target: Target) -> View:
     view, size = target.view, (target.camera.width, target.camera.height)
     release_pages(view.pixels)  # unmaps the photos that were read before this one
     mask = view.mask
-    if mask is not None and mask.shape != size[::-1]:  # a pixel counts only if all of it does
-        mask = (resize_area(mask, *size) == 255) * np.uint8(255)
+    if mask is not None and mask.shape != size[::-1]:
+        mask = resize_mask(mask, *size)
     return replace(view, camera=target.camera, pixels=resize_area(view.pixels, *size), mask=mask)
 
 

@@ -3,7 +3,7 @@ that a program built itself, and the digest that identifies its views."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ class View:
     name: str  # unique in the capture; relative, with forward slashes, extension included
     path: Path
     camera: Camera  # relative to the capture's origin
-    pixels: np.ndarray  # [H, W, 3] uint8, or [H, W, 4] with the colour premultiplied by alpha
+    pixels: np.ndarray = field(repr=False)  # [H, W, 3] uint8, or [H, W, 4] premultiplied by alpha
     mask: np.ndarray | None = None  # [H, W] uint8: 255 where the pixel counts, 0 where not
     _: KW_ONLY
     held_out: bool = False
@@ -42,7 +42,7 @@ class View:
 class Capture:
     """Photos with poses, and the seed points that training starts from."""
 
-    views: tuple[View, ...]  # in the order of their photos' names
+    views: tuple[View, ...] = field(repr=False)  # in the order of their photos' names
     points: np.ndarray  # [P, 3] float32, relative to `origin`; P may be 0
     point_colors: np.ndarray  # [P, 3] uint8
     _: KW_ONLY

@@ -1,16 +1,14 @@
-"""Finding and reading a capture's files, photos and masks, which were often named on another
-operating system."""
+"""Finding a capture's files, photos and masks, which were often named on another system."""
 
-import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
+from ..io.reading import UNDECODED
 from ..notes import Note
 from .lenses.models import Lens
 from .reconstruction import PosedPhoto, Reconstruction
@@ -20,7 +18,6 @@ HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif")
 PHOTO_SUFFIXES += HEIC_SUFFIXES
 PHOTO_FOLDERS = ("images", "input", "photos", "frames", "image", "imgs", "rgb", "color")
-_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps bytes that are not UTF-8
 _PROBLEMS = {  # what can be wrong with a listed photo, and the remedy
     "are missing and were skipped": (
         "Restore them, under the names that they had when the poses were solved."
@@ -29,38 +26,6 @@ _PROBLEMS = {  # what can be wrong with a listed photo, and the remedy
     "name a mask that is missing, and are used whole": "Restore the masks, or correct their paths.",
 }
 _DEEPEST = 200  # folders in a path that is searched for; each takes a frame of Python's stack
-
-
-@contextmanager
-def refusing_unreadable(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turns an OSError into an InputError that names its file, or else `path`."""
-    try:
-        yield
-    except OSError as error:
-        cause, remedy = f"cannot be read: {error.strerror}.", "Check the path and its permissions."
-        raise InputError(Path(error.filename or path), cause, remedy) from error
-
-
-def read_bytes(path: Path) -> bytes:
-    with refusing_unreadable(path):
-        return path.read_bytes()
-
-
-def read_text(path: Path) -> str:
-    """Returns a file's text, with LF line ends. It is UTF-8, or the UTF-16 that Windows tools save.
-
-    No legacy code page is guessed. Other bytes are kept as they are in the system's file names, so
-    they do no harm in a comment, and `locate_photos` refuses them in a name that it cannot find.
-    """
-    content = read_bytes(path)
-    try:
-        text = content.decode(json.detect_encoding(content), "surrogateescape")
-    except UnicodeDecodeError as error:
-        cause = (
-            f"is not valid {error.encoding.upper()} text: {error.reason} at byte {error.start:,}."
-        )
-        raise InputError(path, cause, "Copy it again, or save it as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def listed_path(folder: Path, listed: str) -> Path:
@@ -159,8 +124,8 @@ def locate_photos(
         raise InputError(reconstruction.source, "lists no photos.", "Solve the poses again.")
     finder = FileFinder()
     paths = [finder.photo(photo.path) for photo in listed]
-    if reconstruction.source.suffix.lower() != ".bin":
-        _refuse_legacy_names(reconstruction, finder)
+    for photo in listed:
+        refuse_legacy_names(reconstruction.source, reconstruction.root, photo.path, photo.mask_path)
     paths = _with_converted(listed, paths, finder, notes)
     if not any(paths):
         paths = _reduced_copies(reconstruction, finder, notes)
@@ -196,15 +161,15 @@ def locate_photos(
     return sorted(located.values(), key=lambda photo: photo.name)
 
 
-def _refuse_legacy_names(reconstruction: Reconstruction, finder: FileFinder) -> None:
-    """A name in a legacy code page could mean several files, so it is not passed off as missing."""
-    for photo in reconstruction.photos:
-        for path in filter(None, (photo.path, photo.mask_path)):
-            listed = str(path).removeprefix(f"{reconstruction.root}{os.sep}")
-            shown, undecoded = _UNDECODED.subn("\N{REPLACEMENT CHARACTER}", listed)
-            if undecoded and not finder.photo(path):
-                cause = f"is not UTF-8, so it is unclear which file it means by {shown}."
-                raise InputError(reconstruction.source, cause, "Save it as UTF-8.")
+def refuse_legacy_names(source: Path, root: Path, *paths: Path | None) -> None:
+    """Refuses a text file that lists a path in a legacy code page. Such a name could mean several
+    files, so it is not passed off as missing."""
+    for path in filter(None, paths):
+        listed = str(path).removeprefix(f"{root}{os.sep}")
+        shown, undecoded = UNDECODED.subn("\N{REPLACEMENT CHARACTER}", listed)
+        if undecoded and source.suffix.lower() != ".bin" and not FileFinder().photo(path):
+            cause = f"is not UTF-8, so it is unclear which file it means by {shown}."
+            raise InputError(source, cause, "Save it as UTF-8.")
 
 
 def _with_mask(photo: PosedPhoto, folders: list[Path], finder: FileFinder) -> PosedPhoto:

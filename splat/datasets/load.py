@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -12,14 +11,11 @@ import numpy as np
 
 from ..notes import Note
 from .capture import Capture, View
-from .consistency.check import reconcile
-from .consistency.matching import Matcher
+from .consistency.check import lack_parallax, reconcile
 from .consistency.outliers import color_outliers, find_outliers
-from .consistency.poses import lack_parallax
-from .consistency.thumbnails import PosedPhotos, thumbnails_of
 from .coordinates import ORIGIN_NOTE, aerial_up, choose_origin, guess_up
 from .images.checks import CheckedPhoto
-from .images.decode import UnreadableImageError
+from .images.decode import decode_all
 from .images.views import ViewMaker
 from .lenses.models import Lens
 from .manifest import Manifest, build_manifest
@@ -88,47 +84,20 @@ def _load_views(
     by_lens: dict[Lens, list[CheckedPhoto]] = defaultdict(list)
     for item in manifest.photos:
         by_lens[item.lens].append(item)
-    loaded = {}
-    pool = ThreadPoolExecutor(loading_threads(manifest))
-    try:
-        futures = {item: pool.submit(maker.views, item) for item in chain(*by_lens.values())}
-        for done, (item, future) in enumerate(futures.items(), start=1):
-            try:
-                loaded[item] = future.result()
-            except UnreadableImageError as error:
-                manifest.skipped.append(f"{item.photo.name} ({error})")
-                error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold pixels
-            if on_progress:
-                on_progress(done, len(futures))
-    finally:
-        pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
+    items, threads = [*chain(*by_lens.values())], loading_threads(manifest)
+    loaded, failures = decode_all(maker.views, items, threads, on_progress or (lambda *_: None))
+    manifest.skipped.extend(f"{item.photo.name} ({why})" for item, why in failures.items())
     return {item: loaded[item] for item in manifest.photos if item in loaded}
-
-
-def posed_photos(manifest: Manifest) -> PosedPhotos:
-    """Returns the manifest's photos in the form that the consistency checks take."""
-    return PosedPhotos(
-        manifest.reconstruction.source,
-        [item.photo.name for item in manifest.photos],
-        [item.lens for item in manifest.photos],
-        np.array([item.photo.world_to_camera for item in manifest.photos]).reshape(-1, 4, 4),
-        thumbnails_of(manifest.photos),
-        opengl_axes=manifest.reconstruction.source.suffix.lower() == ".json",
-    )
 
 
 def repaired_manifest(manifest: Manifest) -> Manifest:
     """Returns the manifest with poses and seed points that agree with the photos. Raises InputError
     if they disagree and no repair is clear."""
-    photos = posed_photos(manifest)
-    repaired, points = reconcile(
-        photos, manifest.points, Matcher(photos.thumbnails), manifest.notes
-    )
+    repaired, points = reconcile(manifest.posed(), manifest.points, manifest.notes)
     if lack_parallax(repaired, points):
         fact = "All cameras stand in one place, so the scene's depth is a guess."
-        manifest.notes.append(
-            Note(fact, "It holds up only from there. Step sideways between photos.")
-        )
+        remedy = "It looks right only from there. Step sideways between photos."
+        manifest.notes.append(Note(fact, remedy))
     if not points and manifest.points:  # or the dropped points would be counted as not finite
         manifest = replace(manifest, reconstruction=replace(manifest.reconstruction, points=points))
     posed = [
@@ -147,8 +116,8 @@ def without_outliers(
     if loaded is not None:
         manifest = replace(manifest, photos=list(loaded))
         doubted = color_outliers(manifest.points, list(loaded.values()))
-    photos = posed_photos(manifest)
-    outliers = find_outliers(photos, manifest.points, Matcher(photos.thumbnails), doubted)
+    photos = manifest.posed()
+    outliers = find_outliers(photos, manifest.points, doubted)
     manifest.notes.extend(outliers.notes(photos.names))
     manifest.skipped.extend(
         Note(f"{photos.names[i]} ({why})", "To use it, solve the poses again.")

@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...raster.records import MAX_IMAGE_SIDE
-from ..errors import InputError, argument
+from ..errors import InputError, argument, require_within
+from ..io.reading import refusing_unreadable
 from ..notes import Note
 from .consistency.colors import CLEARLY_BETTER, STANDS_OUT, agreement, sample_of
-from .consistency.thumbnails import SAMPLED_PHOTOS, evenly, thumbnails_of
-from .files import locate_photos, name_list, refusing_unreadable
+from .consistency.thumbnails import PosedPhotos
+from .files import locate_photos, name_list
 from .formats import read_reconstruction
 from .images.checks import (
     CheckedPhoto,
@@ -82,6 +83,9 @@ class Manifest:
             notes.append("With no seed points to use, they will be estimated from the photos.")
         return notes
 
+    def posed(self) -> PosedPhotos:
+        return PosedPhotos.of(self.reconstruction.source, self.photos)
+
     def pixel_bytes(self) -> int:
         """Returns an upper bound on the bytes of the views' pixels and masks."""
         total, lenses = 0, set()
@@ -107,21 +111,18 @@ class Manifest:
         return held_out
 
 
-def check_downscale(downscale: float) -> None:
-    if not 1 <= downscale < math.inf:
-        cause = f"{downscale} is not a factor of 1 or more."
-        raise InputError(argument("downscale"), cause, "Try 1 or 2.")
+def check_sizes(downscale: float | None, max_side: float | None) -> None:
+    if downscale is not None:
+        require_within("downscale", downscale, 1)
+    if max_side not in (None, math.inf):
+        require_within("max_side", max_side, 1)
 
 
 def build_manifest(
     path: str | os.PathLike[str], downscale: float, max_side: int | None, hold_out: bool = False
 ) -> Manifest:
     """Reads the poses, finds the photos and checks their headers. See `load_capture`."""
-    check_downscale(downscale)
-    if max_side is not None and not max_side >= 1:
-        raise InputError(
-            argument("max_side"), f"{max_side} is not a length in pixels.", "Try 1600."
-        )
+    check_sizes(downscale, max_side)
     notes: list[str] = []
     missing: list[str] = []
     with refusing_unreadable(path):
@@ -131,10 +132,9 @@ def build_manifest(
     if hold_out and (spare := sum(photo.in_no_split for photo in photos)):
         notes.append(f"{spare} of {len(photos)} photos are for neither training nor testing.")
         photos = [photo for photo in photos if not photo.in_no_split]
-    skipped = reconstruction.skipped()
+    skipped = [*map(str, reconstruction.bad)]
     checked = check_photos(photos, reconstruction.source, skipped, reconstruction.points)
     factor = _limit_size(checked, downscale, max_side, notes)
-    _refuse_undrawable(checked, factor)
     points = reconstruction.points.finite()
     return Manifest(reconstruction, checked, points, factor, missing, skipped, notes)
 
@@ -183,33 +183,27 @@ def _color_notes(usable: Sequence[CheckedPhoto]) -> list[str]:
     return notes
 
 
-def _refuse_undrawable(checked: list[CheckedPhoto], downscale: float) -> None:
-    for item in {item.lens: item for item in checked}.values():
-        longest = max(
-            max(virtual.camera.width, virtual.camera.height)
-            for virtual in virtual_cameras(item.lens)
-        )
-        if round(longest / downscale) > MAX_IMAGE_SIDE:
-            cause = f"is {longest:,} pixels long, and a view may have {MAX_IMAGE_SIDE:,} a side."
-            remedy = f"Give {argument('downscale', math.ceil(longest / MAX_IMAGE_SIDE))} or more."
-            raise InputError(item.photo.path, cause, remedy)
-
-
 def _limit_size(
     checked: list[CheckedPhoto], downscale: float, max_side: int | None, notes: list[str]
 ) -> float:
-    """Returns the downscale factor, raised if necessary so that no side exceeds `max_side`."""
-    cameras = [
-        virtual.camera
-        for lens in {item.lens for item in checked}
-        for virtual in virtual_cameras(lens)
-    ]
-    longest = max((max(camera.width, camera.height) for camera in cameras), default=0)
-    if max_side is None or round(longest / downscale) <= max_side:
-        return downscale
-    factor = longest / max_side
-    notes.append(f"Photos are downscaled by {factor:.4g}, from {longest} to {max_side} pixels.")
-    return factor
+    """Returns the downscale factor, raised if necessary so that no side exceeds `max_side`. Refuses
+    a view that is too large to draw."""
+    paths = {
+        max(virtual.camera.width, virtual.camera.height): item.photo.path
+        for item in {item.lens: item for item in checked}.values()
+        for virtual in virtual_cameras(item.lens)
+    }
+    longest = max(paths, default=0)
+    if max_side is not None and round(longest / downscale) > max_side:
+        downscale = longest / max_side
+        notes.append(
+            f"Photos are downscaled by {downscale:.4g}, from {longest} to {max_side} pixels."
+        )
+    if round(longest / downscale) > MAX_IMAGE_SIDE:
+        cause = f"is {longest:,} pixels long, and a view may have {MAX_IMAGE_SIDE:,} a side."
+        remedy = f"Give {argument('downscale', math.ceil(longest / MAX_IMAGE_SIDE))} or more."
+        raise InputError(paths[longest], cause, remedy)
+    return downscale
 
 
 def with_orientations(photos: Sequence[CheckedPhoto], points: Points) -> list[CheckedPhoto]:
@@ -259,15 +253,7 @@ def _agree_better(others: dict[CheckedPhoto, CheckedPhoto], points: Points) -> b
     if not (others and points):
         return None
     sample = sample_of(points.finite())
-    kept, turned = (_agreement([*photos], sample) for photos in (others, others.values()))
+    ways = (PosedPhotos.of(Path(), [*photos]) for photos in (others, others.values()))
+    kept, turned = (agreement(sample, way.sample()) for way in ways)
     is_clear = max(kept, turned) >= max(STANDS_OUT, CLEARLY_BETTER * min(kept, turned))
     return turned > kept if is_clear else None
-
-
-def _agreement(photos: list[CheckedPhoto], points: Points) -> float:
-    thumbnails = thumbnails_of(photos)
-    posed = (
-        (thumbnails(i), photos[i].photo.world_to_camera)
-        for i in evenly(len(photos), SAMPLED_PHOTOS)
-    )
-    return agreement(points, [(thumbnail, pose) for thumbnail, pose in posed if thumbnail])

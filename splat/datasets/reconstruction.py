@@ -1,6 +1,6 @@
 """What a file of poses says, whatever its format, before any photo is opened.
 
-A bad record costs only its own photo. The capture is refused only when most records are bad.
+The photo of a bad record is left out. The capture is refused only when most records are bad.
 """
 
 from collections.abc import Callable, Sequence
@@ -90,14 +90,6 @@ class Reconstruction:
 
     def __post_init__(self) -> None:
         refuse_if_most(self.bad, len(self.photos))
-
-    @property
-    def listed(self) -> int:
-        return len(self.photos) + len(self.bad)
-
-    def skipped(self) -> list[str]:
-        """Returns the bad records, each as "name (reason)"."""
-        return [str(record) for record in self.bad]
 
 
 def world_to_camera(axes: np.ndarray, position: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Reading columns and colours out of the structured arrays that PLY elements are stored in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,36 +19,24 @@ def field_names(table: np.ndarray) -> tuple[str, ...]:
     return table.dtype.names or ()
 
 
-def columns(table: np.ndarray, names: Sequence[str], dtype: type = np.float32) -> np.ndarray:
+def columns(
+    table: np.ndarray, names: Sequence[str], dtype: type = np.float32, out: np.ndarray | None = None
+) -> np.ndarray:
     """Returns the named columns side by side, [rows, names]."""
-    result = np.empty((len(table), len(names)), dtype)
-    column_picker(table.dtype, names, dtype)(table, result)
-    return result
-
-
-def column_picker(
-    layout: np.dtype, names: Sequence[str], dtype: type = np.float32
-) -> Callable[[np.ndarray, np.ndarray], None]:
-    """Returns a function that copies a table's named columns into an array [rows, names]."""
-    known = {str(name): field for name, field in (layout.fields or {}).items()}
-    kind, fields = np.dtype(dtype), [known[name] for name in names]
-    places = np.array([field[1] // kind.itemsize for field in fields], np.intp)
-    is_matrix = layout.itemsize % kind.itemsize == 0 and all(
-        field[0] == kind and field[1] % kind.itemsize == 0 for field in fields
-    )
-
-    def gather(table: np.ndarray, result: np.ndarray) -> None:
+    kind, layout = np.dtype(dtype), table.dtype
+    out = np.empty((len(table), len(names)), kind) if out is None else out
+    fields = [cast(Any, layout.fields)[name] for name in names]
+    size = kind.itemsize
+    if layout.itemsize % size == 0 and all(f[0] == kind and f[1] % size == 0 for f in fields):
         matrix = np.ascontiguousarray(table)[:, None].view(kind)
-        matrix.take(places, 1, result, "wrap")  # the usual mode would go through a copy
-
-    def convert(table: np.ndarray, result: np.ndarray) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            for start in range(0, len(table), _CACHED_ROWS):
-                some = slice(start, start + _CACHED_ROWS)
-                for index, name in enumerate(names):
-                    result[some, index] = table[name][some]
-
-    return gather if is_matrix else convert
+        places = np.array([field[1] // size for field in fields], np.intp)
+        return matrix.take(places, 1, out, "wrap")  # the usual mode would go through a copy
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, len(table), _CACHED_ROWS):
+            some = slice(start, start + _CACHED_ROWS)
+            for index, name in enumerate(names):
+                out[some, index] = table[name][some]
+    return out
 
 
 def vertex_colors(table: np.ndarray) -> np.ndarray | None:

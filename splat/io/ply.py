@@ -1,7 +1,7 @@
 """PLY files as tables. This is the only module that imports plyfile, which is GPL-3 licensed.
 
-plyfile parses and formats headers, reads whatever has lists, and writes whole files. This module
-adds what plyfile lacks: a size check before anything is allocated, vertices that stream in
+plyfile parses and formats headers, reads binary bodies and all lists, and writes whole files. This
+module adds what plyfile lacks: a size check before anything is allocated, vertices that stream in
 constant memory, half floats and 64-bit integers, and text rows that survive a bad value.
 """
 
@@ -9,13 +9,12 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
@@ -24,6 +23,7 @@ from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
 from ..errors import InputError
 from .atomic import atomic_file
 from .memory import require_room
+from .reading import BoundedFile, refusing_unreadable
 
 MAX_HEADER_BYTES = 1 << 16  # a degree-4 splat header takes 2 kB; the rest is room for comments
 
@@ -49,45 +49,53 @@ class PlyTables:
     comments: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
 class Vertices:
-    """A file's vertex table, which is read on demand."""
+    """A file's vertex table, which is read on demand. It streams from a binary file that starts
+    with it, and is otherwise loaded whole by the first read."""
 
-    count: int
-    head: np.ndarray  # the table without its rows
-    comments: tuple[str, ...]
-    elements: tuple[str, ...]  # the names of all the file's elements
-    others: Callable[[], dict[str, np.ndarray]]  # reads the other elements
-    read: Callable[[range, int], Iterator[np.ndarray]]  # so many rows from each starting row
-    streams: bool = False  # if False, the first read loads the whole table
+    def __init__(self, path: Path, table: np.ndarray | None = None) -> None:
+        """Reads only the header. A given `table` takes the place of the file's own vertices."""
+        with _reading(path) as header:
+            layout, names = header.layout, tuple(header.counts)
+            stored = (
+                layout["vertex"].dtype(layout.byte_order) if "vertex" in names else np.dtype([])
+            )
+            self.head = _scalars(np.empty(0, stored)) if table is None else table[:0]  # has no rows
+        self._path, self._start, self._table = path, header.size, table
+        self.count = header.counts.get("vertex", 0) if table is None else len(table)
+        self.comments, self.elements = header.comments, names
+        self.streams = names[:1] == ("vertex",) and not (layout.text or stored.hasobject)
 
-    @staticmethod
-    def in_memory(
-        load: Callable[[], PlyTables],
-        count: int,
-        head: np.ndarray,
-        comments: tuple[str, ...],
-        elements: tuple[str, ...],
-    ) -> "Vertices":
-        """Wraps the tables that `load` returns. It is called once, when first needed."""
-        tables = cache(lambda: load().tables)
-
-        def read(starts: range, size: int) -> Iterator[np.ndarray]:
-            # Even an empty table is loaded, so that a damaged file is refused.
-            table = tables().get("vertex", head) if "vertex" in elements else head
-            return (table[start : start + size] for start in starts)
-
-        return Vertices(count, head, comments, elements, tables, read)
+    def others(self) -> dict[str, np.ndarray]:
+        """Reads the file's other elements."""
+        with _reading(self._path) as header:
+            return _tables(self._path, header, without="vertex")
 
     def slices(self, size: int) -> Iterator[np.ndarray]:
         """Yields `size` rows at a time. Each slice may overwrite the one before."""
-        return self.read(range(0, self.count, size), size)
+        return self._read(range(0, self.count, size), size)
 
     def sample(self) -> np.ndarray:
         """Returns a few thousand rows from all over the table."""
         starts = range(0, self.count, max(_RUN_ROWS, self.count // _SAMPLE_RUNS))
-        content = b"".join(run.tobytes() for run in self.read(starts, _RUN_ROWS))
+        content = b"".join(run.tobytes() for run in self._read(starts, _RUN_ROWS))
         return np.frombuffer(content, self.head.dtype) if content else self.head
+
+    def _read(self, starts: range, size: int) -> Iterator[np.ndarray]:
+        if not self.streams:
+            if self._table is None:  # even an empty one is loaded, to refuse a damaged file
+                self._table = read_ply(self._path).tables.get("vertex", self.head)
+            yield from (self._table[start : start + size] for start in starts)
+            return
+        width = self.head.itemsize
+        buffer = np.empty(min(size, self.count) * width, np.uint8)
+        with self._path.open("rb") as file:
+            for start in starts:
+                file.seek(self._start + start * width)
+                content = buffer[: (self.count - start) * width]
+                if file.readinto(content.data) < len(content):
+                    raise InputError(self._path, "was cut short while it was being read.", _REMEDY)
+                yield content.view(self.head.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,17 +110,16 @@ class _Header:
         return tuple(text for part in (self.layout, *self.layout) for text in part.comments)
 
 
-class _TidiedFile(io.BufferedReader):
-    """A PLY file as plyfile is to see it: the tidied header, and then the file's own body."""
+class _TidiedFile(BoundedFile):
+    """A PLY file as plyfile is to see it: a tidied header, and then the file's own body."""
 
     def __init__(self, path: Path, header: _Header) -> None:
-        super().__init__(io.FileIO(path))
-        self._header, self._size = io.BytesIO(header.text.encode()), path.stat().st_size
+        super().__init__(path)
+        self._header = io.BytesIO(header.text.encode())
         self.seek(header.size)
 
     def read(self, size: int | None = -1, /) -> bytes:
-        """Never allocates more than the file holds, whatever length a list claims."""
-        return self._header.read(size) or super().read(size and min(size, self._size))
+        return self._header.read(size) or super().read(size)
 
 
 def is_ply(head: bytes) -> bool:
@@ -122,14 +129,14 @@ def is_ply(head: bytes) -> bool:
 
 def read_ply(path: Path) -> PlyTables:
     """Reads every element but trailing ones that hold lists, such as a mesh's faces."""
-    with _reading(path, whole=True) as (file, header):
-        return PlyTables(_read_body(path, file, header, list(header.layout)), header.comments)
+    with _reading(path, whole=True) as header:
+        return PlyTables(_tables(path, header), header.comments)
 
 
 def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns a mesh's vertex table, the vertex indices of every face in turn, and how many
     vertices each face has."""
-    with _reading(path, whole=True) as (_, header):
+    with _reading(path, whole=True) as header:
         layout, ply = header.layout, None
         lists = layout["face"].properties if "face" in layout and "vertex" in layout else ()
         names = [p.name for p in lists if isinstance(p, PlyListProperty) and p.name in _CORNERS]
@@ -137,7 +144,7 @@ def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             return np.empty(0, [(axis, "f4") for axis in "xyz"]), np.empty(0, int), np.empty(0, int)
         with suppress(PlyParseError, ValueError):  # plyfile maps triangles without parsing them
             ply = _plyfile(path, header, known_list_len={"face": {names[0]: 3}})
-        ply = ply or _plyfile(path, header, mmap=False)
+        ply = ply or _plyfile(path, header)
         faces = ply["face"][names[0]]
         if faces.dtype.hasobject:
             corners, sizes = np.concatenate([np.empty(0, int), *faces]), [*map(len, faces)]
@@ -145,33 +152,6 @@ def read_polygons(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             corners, sizes = faces.ravel(), np.full(len(faces), 3)
         vertices = _scalars(np.array(ply["vertex"].data))
         return vertices, np.array(corners, np.int64), np.array(sizes, np.int64)
-
-
-def open_vertices(path: Path) -> Vertices:
-    """Reads only the header. Vertices stream from a binary file that starts with them."""
-    with _reading(path) as (_, header):
-        layout, names, count = header.layout, tuple(header.counts), header.counts.get("vertex", 0)
-        stored = layout["vertex"].dtype(layout.byte_order) if "vertex" in names else np.dtype([])
-        head = _scalars(np.empty(0, stored))
-    if names[:1] != ("vertex",) or layout.text or stored.hasobject:
-        return Vertices.in_memory(lambda: read_ply(path), count, head, header.comments, names)
-
-    def read(starts: range, size: int) -> Iterator[np.ndarray]:
-        buffer = np.empty(min(size, count) * head.itemsize, np.uint8)
-        with path.open("rb") as file:
-            for start in starts:
-                file.seek(header.size + start * head.itemsize)
-                content = buffer[: (count - start) * head.itemsize]
-                if file.readinto(content.data) < len(content):
-                    raise InputError(path, "was cut short while it was being read.", _REMEDY)
-                yield content.view(head.dtype)
-
-    def others() -> dict[str, np.ndarray]:
-        with _reading(path) as (file, _):
-            file.seek(header.size + count * head.itemsize)
-            return _read_body(path, file, header, list(layout)[1:])
-
-    return Vertices(count, head, header.comments, names, others, read, streams=True)
 
 
 def write_ply(path: Path, ply: PlyTables) -> None:
@@ -217,40 +197,36 @@ def _bytes_of(table: np.ndarray) -> memoryview:
 
 
 @contextmanager
-def _reading(path: Path, whole: bool = False) -> Iterator[tuple[BinaryIO, _Header]]:
-    """Yields the file at its body, and its checked header. Errors become InputError. With `whole`,
-    a file that would not fit in memory is refused."""
+def _reading(path: Path, whole: bool = False) -> Iterator[_Header]:
+    """Yields the checked header, and turns errors in the block into InputError. With `whole`, a
+    file that would not fit in memory is refused."""
     try:
-        with path.open("rb") as file:
-            header = _read_header(path, file)
-            _check_size(path, header)
+        with refusing_unreadable(path):
+            _check_size(path, header := _read_header(path))
             if whole:
                 remedy = "Thin it out, or use a larger machine."
                 require_room(path, "reading it", _COPIES * path.stat().st_size, remedy)
-            yield file, header
+            yield header
     except InputError:
         raise
-    except OSError as error:
-        raise InputError(path, f"cannot be read: {error.strerror}.", "Check the path.") from error
     except (PlyParseError, ValueError, OverflowError) as error:
         raise InputError(path, f"is not a valid PLY file: {error}", _REMEDY) from error
 
 
-def _read_header(path: Path, file: BinaryIO) -> _Header:
-    head = file.read(MAX_HEADER_BYTES)
+def _read_header(path: Path) -> _Header:
+    with path.open("rb") as file:
+        head = file.read(MAX_HEADER_BYTES)
     if not is_ply(head):
         raise InputError(path, "is not a PLY file." if head else "is empty.", _REMEDY)
     if (end := _HEADER_END.search(head)) is None:
         raise InputError(path, "has a PLY header that does not end.", _REMEDY)
-    text = _tidied(head[: file.seek(end.end())])
+    text = _tidied(head[: end.end()])
     counts = [int(count) for _, count in _ELEMENT.findall(text)]
     # plyfile allocates what a header claims, so it is first shown one that claims no rows.
     layout = PlyData.read(io.BytesIO(_ELEMENT.sub(r"\g<1>0", text).encode()))
     if len(counts) != len(layout):
         raise ValueError("an element's count is not a plain number")
-    return _Header(
-        text, layout, dict(zip((e.name for e in layout), counts, strict=True)), end.end()
-    )
+    return _Header(text, layout, {e.name: counts[i] for i, e in enumerate(layout)}, end.end())
 
 
 def _tidied(header: bytes) -> str:
@@ -274,11 +250,9 @@ def _scalars(table: np.ndarray) -> np.ndarray:
         fields[name] = (
             (plain, np.dtype(stated).newbyteorder(kind.byteorder)) if is_hidden else (name, kind)
         )
-    return (
-        repack_fields(table[[*fields]]).view([*fields.values()])
-        if fields
-        else np.empty(len(table), [])
-    )
+    if not fields:
+        return np.empty(len(table), [])
+    return repack_fields(table[[*fields]]).view([*fields.values()])
 
 
 def _check_size(path: Path, header: _Header) -> None:
@@ -302,31 +276,25 @@ def _plyfile(path: Path, header: _Header, **options: Any) -> PlyData:
         return PlyData.read(file, **options)  # numpy would warn of an empty list
 
 
-def _read_body(
-    path: Path, file: BinaryIO, header: _Header, wanted: list[PlyElement]
-) -> dict[str, np.ndarray]:
-    """Reads the `wanted` elements, the first of which starts at the position of `file`."""
-    layout, counts = header.layout, header.counts
+def _tables(path: Path, header: _Header, without: str = "") -> dict[str, np.ndarray]:
+    """Reads every element but trailing ones that hold lists, which are hidden from plyfile."""
+    wanted, text = list(header.layout), header.text
     while wanted and wanted[-1].name != "vertex" and wanted[-1].dtype().hasobject:
-        wanted = wanted[:-1]
-    if any(element.dtype().hasobject for element in wanted):
-        return {e.name: _scalars(e.data) for e in _plyfile(path, header, mmap=False)}
-    if layout.text:
-        with io.TextIOWrapper(file, "ascii", "replace") as text:
-            return {
-                e.name: _read_text_rows(text, e.name, e.dtype(), counts[e.name]) for e in wanted
-            }
-    return {  # plyfile's map of the same bytes would be resident beside a copy of it
-        e.name: _scalars(np.fromfile(file, e.dtype(layout.byte_order), counts[e.name]))
-        for e in wanted
-        if e.properties
-    }
+        text = text[: [*_ELEMENT.finditer(text)][-1].start()] + "end_header\n"
+        wanted.pop()
+    if header.layout.text and not any(element.dtype().hasobject for element in wanted):
+        with path.open(encoding="ascii", errors="replace") as file:
+            file.buffer.seek(header.size)
+            return {e.name: _read_text_rows(file, e, header.counts[e.name]) for e in wanted}
+    ply = _plyfile(path, replace(header, text=text))  # it maps what it can, so that is copied
+    return {e.name: _scalars(np.array(e.data)) for e in ply if e.name != without}
 
 
-def _read_text_rows(lines: Iterable[str], name: str, layout: np.dtype, count: int) -> np.ndarray:
+def _read_text_rows(lines: Iterable[str], element: PlyElement, count: int) -> np.ndarray:
     """Reads an ASCII element, many times as fast as plyfile. The floats of a bad row become NaN,
     for the caller to drop and count. Raises ValueError if the rows end early, or if most are
     bad."""
+    name, layout = element.name, element.dtype()
     rows = (line for line in lines if not line.isspace())
     table, width, bad = np.empty(count, layout), len(layout.names or ()), 0
     for first in range(0, count, _BLOCK_ROWS):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
-from ..errors import InputError, argument
+from ..errors import InputError, argument, require_within
 from ..gaussians import DETAILS, LARGEST, Gaussians, Vector
 from ..io.memory import PROGRAM_BYTES, total_memory
 from ..rendering.framing import (
@@ -79,18 +79,14 @@ class MeshSettings:
 
     def __post_init__(self) -> None:
         faces, memory, voxel = self.faces, self.memory, self.voxel
-        if not (isinstance(faces, Integral) and faces >= LEAST_FACES):
-            cause = f"{faces} is not a whole number of {LEAST_FACES} or more."
-            raise InputError(argument("faces"), cause, f"Try {FACES}.")
-        if not LEAST_MEMORY <= memory < math.inf:
-            cause = f"{memory:g} GB is not a usable budget."
-            raise InputError(argument("memory"), cause, f"Try {MEMORY:g}.")
+        require_within("faces", faces, LEAST_FACES, whole=True)
+        require_within("memory", memory, LEAST_MEMORY)
         if memory > (total := (total_memory() - PROGRAM_BYTES) / 1e9):
             cause = f"{memory:g} GB is more than this machine has to spare: {total:.1f} GB."
             remedy = f"Give less, and crop with {argument('bounds')} for more detail."
             raise InputError(argument("memory"), cause, remedy)
-        if voxel is not None and not 0 < voxel < LARGEST:
-            cause = f"{voxel:g} is not a length."
+        if voxel is not None and not (isinstance(voxel, Real) and 0 < voxel < LARGEST):
+            cause = f"{voxel!r} is not a length."
             raise InputError(argument("voxel"), cause, "Give it in the scene's units.")
         self.box((0.0, 0.0, 0.0))
 
@@ -137,6 +133,8 @@ def extract_mesh(
     """
     require_gaussians(scene)
     require_cameras(cameras)
+    if not isinstance(backend, str):
+        raise InputError("backend", "meshing runs in one process.", "Give a back end's name.")
     settings, up = MeshSettings(faces, memory, voxel, bounds), unit_up(up)
     load_open3d()
     tensors = {name: value for name, value in vars(scene).items() if name not in DETAILS}

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..camera import Camera
-from ..datasets.images.resize import resize_area
+from ..datasets.images.views import resize_area
 from .framing import in_view, pixels_in_view, span_of
 from .renderer import Renderer
 from .subject import FEWEST_POINTS, STRAY_REACH

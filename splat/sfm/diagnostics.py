@@ -2,16 +2,18 @@
 some images got no pose. A small reprojection error shows none of that, since a model with few
 constraints fits them all."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..datasets.files import name_list
 from ..errors import InputError
 from ..notes import Note
 from .inputs import MIN_PHOTOS, Inputs
-from .model import SparseModel
+from .model import read_model
 from .parallax import Parallax, measure_parallax
 from .protocol import Failure, Outcome
+from .record import SolveRecord
 from .uncertainty import loose_images
 
 # A rotation explains the matches if its residual is under this share of a translation's. True
@@ -63,23 +65,17 @@ _EXPLANATIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    no_depth: str | None  # why nothing can be made of the images
-    warnings: list[Note]  # why the model is weak, if it is
-    doubtful: list[str]  # the images that may be misplaced
-
-
-def diagnose(model: SparseModel, images: int, contradicted: Sequence[str], noun: str) -> Diagnosis:
-    """`images` counts those given to the solver, and `noun` is what messages call them.
-    `contradicted` names the images whose poses do not fit their matches."""
+def diagnosed(record: SolveRecord, capture: Path, noun: str) -> tuple[SolveRecord, str | None]:
+    """Returns the record with a verdict on its model, and why the images show no depth, if they do
+    not. `noun` is what messages call them."""
+    model = read_model(capture / "sparse" / "0")
     parallax, placed, warnings = measure_parallax(model), len(model.names), []
     if parallax and (cause := _no_depth(parallax)):
         warning = Note(f"The model is weak, and its depth is made up: {cause}.", MOVE)
-        return Diagnosis(f"the {noun} show no depth: {cause}", [warning], [])
+        return replace(record, notes=[warning, *record.notes], weak=True, doubtful=[]), cause
     if parallax and (cause := _little_depth(parallax)):
         warnings.append(Note(f"The model is weak, and its depth may be wrong: {cause}.", MOVE))
-    suspects = {*contradicted, *(model.names[image] for image in loose_images(model))}
+    suspects = {*record.doubtful, *(model.names[image] for image in loose_images(model))}
     if doubtful := [name for name in model.names if name in suspects]:
         fact = (
             f"The model is weak: the matches do not pin down {len(doubtful)} of the {placed} poses,"
@@ -87,10 +83,11 @@ def diagnose(model: SparseModel, images: int, contradicted: Sequence[str], noun:
         )
         remedy = "Add views between them and the rest, each overlapping the last by two thirds."
         warnings.append(Note(fact, remedy))
-    if placed < LEAST_SHARE * images:
-        fact = f"The model is weak: it holds only {placed} of the {images} {noun}."
+    if placed < LEAST_SHARE * record.images:
+        fact = f"The model is weak: it holds only {placed} of the {record.images} {noun}."
         warnings.append(Note(fact, "Take views in smaller steps, of one still scene."))
-    return Diagnosis(None, warnings, doubtful)
+    notes = warnings + record.notes
+    return replace(record, notes=notes, weak=bool(warnings), doubtful=doubtful), None
 
 
 def _no_depth(parallax: Parallax) -> str | None:
@@ -135,16 +132,12 @@ def unsolvable(inputs: Inputs, outcome: Outcome) -> InputError:
     reasons = list(outcome.failures.values())
     commonest = max(Failure, key=reasons.count)
     cause, remedy = _EXPLANATIONS[commonest]
-    count = f"{reasons.count(commonest)} of {len(reasons)} {noun_of(inputs)}"
+    count = f"{reasons.count(commonest)} of {len(reasons)} {inputs.noun}"
     return InputError(inputs.path, f"no poses could be solved ({count}: {cause}).", remedy)
 
 
 def too_few(inputs: Inputs, usable: int, notes: list[Note]) -> InputError:
-    needed = f"at least {MIN_PHOTOS} different {noun_of(inputs)}"
+    needed = f"at least {MIN_PHOTOS} different {inputs.noun}"
     cause = f"solving poses takes {needed}, and it has {usable}."
     remedy = "Walk around the subject and take 20 or more views, each overlapping the last."
     return InputError(inputs.path, " ".join([cause, *map(Note.with_remedy, notes)]), remedy)
-
-
-def noun_of(inputs: Inputs) -> str:
-    return "frames" if inputs.is_video else "photos"

@@ -3,9 +3,9 @@
 import math
 import shutil
 import stat
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..datasets.files import name_list
 from ..datasets.images.decode import (
     SIDEWAYS,
     UnreadableImageError,
+    decode_all,
     decode_mask,
     decode_photo,
     read_header,
@@ -34,8 +35,6 @@ MAX_ENLARGEMENT = 2.0  # SIFT finds the finest features only in an enlarged phot
 FRAMES_PER_SECOND, MOST_OF_LONG = 2, 1000
 JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
 MAX_READERS = 4  # each holds a whole photo
-
-
 FULL_FRAME_DIAGONAL = 43.27  # millimetres
 _MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0}  # in each of EXIF's units of resolution
 _PLAUSIBLE = 0.2, 20.0  # focal lengths, over the longer side
@@ -55,20 +54,12 @@ class ImagePreparer:
         return self._prepare_videos(inputs) if inputs.is_video else self._prepare_photos(inputs)
 
     def _prepare_photos(self, inputs: Inputs) -> list[InputImage]:
-        names, images, stats, damaged = list(inputs.files), [], [], []
-        pool = ThreadPoolExecutor(min(self.threads, MAX_READERS))
-        try:
-            futures = [pool.submit(self._read, inputs, *entry) for entry in enumerate(names)]
-            for done, (name, future) in enumerate(zip(names, futures, strict=True), start=1):
-                try:
-                    entry, frame = future.result()
-                    images.append(entry)
-                    stats.append(frame)
-                except UnreadableImageError as error:
-                    damaged.append(f"{name} ({error})")
-                self.on_progress("Reading photos", done, len(names))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        names, threads = list(inputs.files), min(self.threads, MAX_READERS)
+        progress = partial(self.on_progress, "Reading photos")
+        work = partial(self._read, inputs)
+        read, failures = decode_all(work, [*enumerate(names)], threads, progress)
+        images, stats = [entry for entry, _ in read.values()], [s for _, s in read.values()]
+        damaged = [f"{name} ({why})" for (_, name), why in failures.items()]
         selection = pick_photos(stats)
         for left_out, why, remedy in (
             (damaged, "cannot be read", "Copy them from the camera again."),
@@ -89,7 +80,8 @@ class ImagePreparer:
                 _keep(mask, self.capture / "masks" / f"{entry.name}.png")
         return picked
 
-    def _read(self, inputs: Inputs, index: int, name: str) -> tuple[InputImage, FrameStats]:
+    def _read(self, inputs: Inputs, entry: tuple[int, str]) -> tuple[InputImage, FrameStats]:
+        index, name = entry
         prior, turn = read_camera_prior(inputs.files[name])
         image = Image.fromarray(decode_photo(inputs.files[name], turn)[..., :3])
         mask_path = inputs.masks.get(name)

@@ -31,6 +31,10 @@ class Inputs:
     is_video: bool
     notes: tuple[Note, ...] = ()
 
+    @property
+    def noun(self) -> str:
+        return "frames" if self.is_video else "photos"
+
     def stamp(self) -> str:
         """Hashes the names, sizes and dates. If that is unchanged, no file need be read."""
         facts = [(name, *_size_and_date(path)) for name, path in self._everything()]

@@ -1,14 +1,13 @@
 """Reading a solved model with its tracks, which the capture loader skips."""
 
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from ..datasets.files import read_bytes
 from ..datasets.formats.colmap import (
+    KEYPOINT,
     ColmapImage,
     read_binary_cameras,
     read_binary_images,
@@ -17,10 +16,6 @@ from ..datasets.formats.colmap import (
 from ..datasets.lenses.models import Lens
 from ..datasets.reconstruction import MAX_COORDINATE
 from ..errors import InputError
-
-_COUNT = struct.Struct("<Q")
-_IMAGE_BYTES, _POINT_BYTES, _TRACK_ENTRY_BYTES = 64, 43, 8  # before a name, and before a track
-_KEYPOINT = np.dtype([("xy", "<f8", 2), ("point", "<i8")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +54,11 @@ def subsample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def read_model(folder: Path) -> SparseModel:
-    """Reads the solver's binary model. The loader's readers go first, to refuse a damaged file."""
     path, cameras = folder / "images.bin", read_binary_cameras(folder / "cameras.bin")
-    records, points = (
-        read_binary_images(path),
-        read_binary_points(folder / "points3D.bin").positions,
-    )
-    numbers = _point_numbers(read_bytes(folder / "points3D.bin"))
-    names, lenses, poses, seen = [], [], [], [np.empty(0, _KEYPOINT)]
-    for image, keypoints in zip(records, _keypoints(read_bytes(path)), strict=True):
+    table = read_binary_points(folder / "points3D.bin")
+    points, numbers = table["xyz"].copy(), {id_: i for i, id_ in enumerate(table["id"].tolist())}
+    names, lenses, poses, seen = [], [], [], [np.empty(0, KEYPOINT)]
+    for image in read_binary_images(path, keypoints=True):
         if not isinstance(image, ColmapImage) or not isinstance(
             lens := cameras.get(image.camera_id), Lens
         ):
@@ -75,6 +66,7 @@ def read_model(folder: Path) -> SparseModel:
         names.append(image.name)
         lenses.append(lens)
         poses.append(image.world_to_camera(path)[:3])
+        keypoints = np.frombuffer(image.keypoints, KEYPOINT)
         seen.append(keypoints[keypoints["point"] >= 0])
     every = np.concatenate(seen)
     image_of = np.repeat(np.arange(len(names)), [len(some) for some in seen[1:]])
@@ -95,23 +87,3 @@ def read_model(folder: Path) -> SparseModel:
 def _damaged(folder: Path) -> InputError:
     remedy = "Delete the solved capture, and the poses are solved anew."
     return InputError(folder, "the solved model is damaged.", remedy)
-
-
-def _keypoints(data: bytes) -> list[np.ndarray]:
-    found, offset = [], _COUNT.size
-    while offset < len(data):
-        offset = data.index(b"\0", offset + _IMAGE_BYTES) + 1
-        (count,) = _COUNT.unpack_from(data, offset)
-        found.append(np.frombuffer(data, _KEYPOINT, count, offset + _COUNT.size))
-        offset += _COUNT.size + found[-1].nbytes
-    return found
-
-
-def _point_numbers(data: bytes) -> dict[int, int]:
-    """Maps each point's id to its index in the file."""
-    numbers, offset, place = {}, _COUNT.size, 0
-    while offset < len(data):
-        numbers[_COUNT.unpack_from(data, offset)[0]] = place
-        (track,) = _COUNT.unpack_from(data, offset + _POINT_BYTES)
-        offset, place = offset + _POINT_BYTES + _COUNT.size + track * _TRACK_ENTRY_BYTES, place + 1
-    return numbers

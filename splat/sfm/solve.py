@@ -6,18 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from ...raster.cpu.machine import default_machine
 from ..errors import InputError, argument
 from ..io.atomic import atomic_files, scratch_folder
 from ..io.staging import claimed_folder
 from ..io.video_file import VIDEO_SUFFIXES, is_video
 from ..notes import Note, duration
-from .diagnostics import MOVE, Diagnosis, diagnose, failure_notes, noun_of, too_few, unsolvable
+from .diagnostics import MOVE, diagnosed, failure_notes, too_few, unsolvable
 from .images import ImagePreparer
 from .inputs import MIN_PHOTOS, RECORD_FILE, Inputs, find_inputs
-from .model import read_model
 from .process import require_solver, run_solver
 from .protocol import COPIES, MODEL, Job, OnProgress
 from .record import VERSION, SolveRecord, read_record, write_record
@@ -86,10 +83,9 @@ def solve(inputs: Inputs, capture: Path, on_progress: OnProgress) -> SolvedCaptu
     """Replaces any earlier solve in `capture`. The caller keeps other runs out of that folder."""
     require_solver(inputs.path)
     _check_room(inputs, capture)
-    threads = default_machine().threads
     with atomic_files(capture.parent) as stage, scratch_folder(capture.parent) as work:
         (new := stage.path / capture.name).mkdir()
-        record = _solve_in(work, new, inputs, threads, on_progress)
+        record = _solve_in(work, new, inputs, on_progress)
         stage.commit([Path(capture.name)])
     return _solved(record, capture)
 
@@ -119,7 +115,7 @@ def read_solve(capture: Path) -> SolvedCapture | None:
         noun = "frames" if Path(record.source).suffix.lower() in VIDEO_SUFFIXES else "photos"
         # A model without tracks cannot be diagnosed, and the loader refuses a damaged one.
         with suppress(InputError):
-            record = _with(record, _diagnose(record, capture, noun))
+            record, _ = diagnosed(record, capture, noun)
     return _solved(record, capture)
 
 
@@ -138,11 +134,9 @@ def _solved(record: SolveRecord, capture: Path) -> SolvedCapture:
     )
 
 
-def _solve_in(
-    work: Path, capture: Path, inputs: Inputs, threads: int, on_progress: OnProgress
-) -> SolveRecord:
+def _solve_in(work: Path, capture: Path, inputs: Inputs, on_progress: OnProgress) -> SolveRecord:
     began, notes = time.monotonic(), list(inputs.notes)
-    stamp, digest = inputs.stamp(), inputs.digest()
+    stamp, digest, threads = inputs.stamp(), inputs.digest(), default_machine().threads
     images = ImagePreparer(capture, work / COPIES, threads, on_progress, notes).prepare(inputs)
     if len(images) < MIN_PHOTOS:
         raise too_few(inputs, len(images), notes)
@@ -166,7 +160,7 @@ def _solve_in(
         reprojection_error=outcome.error,
         mapper=outcome.mapper,
         seconds=time.monotonic() - began,
-        notes=notes + failure_notes(outcome, noun_of(inputs)),
+        notes=notes + failure_notes(outcome, inputs.noun),
         doubtful=outcome.contradicted,
     )
     record = _accepted(record, capture, inputs)
@@ -175,19 +169,10 @@ def _solve_in(
 
 
 def _accepted(record: SolveRecord, capture: Path, inputs: Inputs) -> SolveRecord:
-    diagnosis = _diagnose(record, capture, noun_of(inputs))
-    if diagnosis.no_depth:
-        raise InputError(inputs.path, f"{diagnosis.no_depth}.", MOVE)
-    return _with(record, diagnosis)
-
-
-def _diagnose(record: SolveRecord, capture: Path, noun: str) -> Diagnosis:
-    return diagnose(read_model(capture / "sparse" / "0"), record.images, record.doubtful, noun)
-
-
-def _with(record: SolveRecord, diagnosis: Diagnosis) -> SolveRecord:
-    notes, weak = [*diagnosis.warnings, *record.notes], bool(diagnosis.warnings)
-    return replace(record, notes=notes, weak=weak, doubtful=diagnosis.doubtful)
+    record, no_depth = diagnosed(record, capture, inputs.noun)
+    if no_depth:
+        raise InputError(inputs.path, f"the {inputs.noun} show no depth: {no_depth}.", MOVE)
+    return record
 
 
 def _check_room(inputs: Inputs, capture: Path) -> None:

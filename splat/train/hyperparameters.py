@@ -12,8 +12,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..datasets.files import read_text
 from ..errors import InputError, argument
+from ..io.reading import read_text
 
 _CHOSEN_ELSEWHERE = "steps", "seconds", "max_gaussians", "sh_degree", "seed", "strategy"
 

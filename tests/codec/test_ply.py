@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.codec import SceneWarning, read_scene, write_scene
 from tilesplat.splat import Camera, Gaussians, InputError
-from tilesplat.splat.io.ply import open_vertices, read_ply, read_polygons
+from tilesplat.splat.io.ply import Vertices, read_ply, read_polygons
 
 from support.scene_files import TENSORS
 
@@ -209,7 +209,7 @@ def test_half_floats_are_read_beside_lists_and_after_an_edited_header(tmp_path):
         b"".join(["\r\n".join(header).encode(), *rows, struct.pack(">B3i", 3, 2, 1, 0)])
     )
     vertices, corners, sizes = read_polygons(path)
-    for table in vertices, read_ply(path).tables["vertex"], open_vertices(path).sample():
+    for table in vertices, read_ply(path).tables["vertex"], Vertices(path).sample():
         assert table.tolist() == [(n / 2, 2**60 + n) for n in range(3)]
     assert (corners.tolist(), sizes.tolist()) == ([2, 1, 0], [3])
 

@@ -42,9 +42,8 @@ def has_true_colors(points: Points) -> bool:
     if len(points) < MIN_SEEN:
         return False
     nearest = np.asarray(KDTree(points.positions).query(points.positions, k=2)[1])[:, 1]
-    return color_correlation(points.colors, points.colors[nearest]) > max(
-        0.1, 4 / np.sqrt(len(points))
-    )
+    by_chance = max(0.1, 4 / np.sqrt(len(points)))
+    return color_correlation(points.colors, points.colors[nearest]) > by_chance
 
 
 def color_correlation(first: np.ndarray, second: np.ndarray) -> float:

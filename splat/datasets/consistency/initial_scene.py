@@ -22,14 +22,14 @@ from .colors import (
     overrules,
     sample_of,
 )
-from .matching import Matcher, Surface, shape_points, surface_of, triangulated
+from .matching import Surface, matched_pairs, shape_points, surface_of, triangulated
 from .poses import AXIS_CHANGES, MISREAD_REMEDY, describe_change, likely_pairs
 from .thumbnails import PosedPhotos
 
 INITIAL_SCENE = "the first scene"  # the source of its errors
 _SOLID = 0.25  # opacity; fainter Gaussians may have any colour
 _FEWEST_SOLID = 300  # fewer have no shape to judge
-_FIRST_VIEWS = 2  # a run's scene has the first one that it trained on as its home
+_FIRST_VIEWS = 2  # a trained scene's home camera is one of its run's first views
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ def _surface(photos: PosedPhotos, seeds: Points) -> Surface | None:
     sample = sample_of(seeds)
     if has_true_colors(sample) and (surface := _seen_from(photos, sample)):
         return surface
-    return triangulated(Matcher(photos.thumbnails).pairs(likely_pairs(photos)), photos.poses)
+    return triangulated(matched_pairs(photos, likely_pairs(photos)), photos.poses)
 
 
 def _seen_from(photos: PosedPhotos, points: Points) -> Surface | None:
@@ -149,7 +149,5 @@ def _is_part(centres: Points, photos: PosedPhotos, seeds: Points) -> bool:
     tree = KDTree(seeds.positions)
     if not own.is_met_by(tree):
         return False
-    return (
-        color_correlation(centres.colors, seeds.colors[tree.query(centres.positions)[1]])
-        >= CONVINCING
-    )
+    nearest = seeds.colors[tree.query(centres.positions)[1]]
+    return color_correlation(centres.colors, nearest) >= CONVINCING

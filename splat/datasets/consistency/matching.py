@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..lenses.models import Lens
-from .thumbnails import SAMPLED_PHOTOS, SIDE, Thumbnail, Thumbnails, evenly
+from .thumbnails import SAMPLED_PHOTOS, SIDE, PosedPhotos, Thumbnail, evenly
 
 CORNERS = 400
 _WEAKEST = 2.0  # of a corner: its structure tensor's smaller eigenvalue, in grey levels squared
@@ -21,14 +21,14 @@ _ALIKE = 0.7  # the least correlation of two patches
 _NEIGHBOURS, _SUPPORT = 8, 4  # of a true match's 8 neighbours, 4 stay so in the other photo
 _STILL = 1.5  # pixels; what moves less is a watermark, a mask's edge or a fixed backdrop
 MIN_MATCHES = 8  # in a pair
-_TOLERANCE = 0.015  # of a photo's side: about the degree that pose refinement mends
+_TOLERANCE = 0.015  # of a photo's side: about the degree that pose refinement corrects
 _LEAST_TOLERANCE = 1.5  # pixels, as corners are found to the nearest one
 _MOST_TOLERANCE = 0.04  # radians, for the widest lenses
 _CLEAR_PARALLAX = 5  # tolerances
 # A shape is sampled with at least this many points, and with this many for each photo.
 _SHAPE_POINTS, _POINTS_A_PHOTO = 50_000, 200
 _FEWEST, _MOST_TRIANGULATED = 60, 300  # places
-_NEAR = 0.06  # a gap; a capture's own scene has 0.01, and up to this under poses a degree off
+_NEAR = 0.06  # see `gap`; a capture's own scene has 0.01, or up to this with poses a degree off
 _LEAST_SHIFT = 0.03  # of the distance from the cameras
 _SLACK = 1.05  # a shift along a floor changes little, either way
 _BY_CHANCE = 4  # standard deviations, of the number of places that such a shift brings nearer
@@ -147,28 +147,17 @@ def inlier_share(pairs: Iterable[Pair], poses: np.ndarray) -> float:
     return np.count_nonzero(errors < 1) / max(len(errors), 1)
 
 
-class Matcher:
-    """Matches pairs of photos, and caches their features."""
-
-    def __init__(self, thumbnails: Thumbnails) -> None:
-        @lru_cache(SAMPLED_PHOTOS)
-        def features(index: int) -> Features | None:
-            thumbnail = thumbnails(index)
-            return thumbnail and find_features(thumbnail)
-
-        self._features = features
-
-    def pairs(self, candidates: Iterable[tuple[int, int]]) -> list[Pair]:
-        """Returns the candidate pairs that have enough matches."""
-        pairs = []
-        for first, second in candidates:
-            own, other = self._features(first), self._features(second)
-            if own and other:
-                rays, lens = match(own, other), other.lens
-                if len(rays[0]) >= MIN_MATCHES:
-                    pixels = max(_TOLERANCE * max(lens.width, lens.height), _LEAST_TOLERANCE)
-                    pairs.append(Pair(first, second, *rays, min(pixels / lens.fx, _MOST_TOLERANCE)))
-        return pairs
+def matched_pairs(photos: PosedPhotos, candidates: Iterable[tuple[int, int]]) -> list[Pair]:
+    """Returns the candidate pairs that have enough matches."""
+    features = lru_cache(SAMPLED_PHOTOS)(lambda i: (t := photos.thumbnails(i)) and find_features(t))
+    pairs = []
+    for first, second in candidates:
+        if (own := features(first)) and (other := features(second)):
+            rays, lens = match(own, other), other.lens
+            if len(rays[0]) >= MIN_MATCHES:
+                pixels = max(_TOLERANCE * max(lens.width, lens.height), _LEAST_TOLERANCE)
+                pairs.append(Pair(first, second, *rays, min(pixels / lens.fx, _MOST_TOLERANCE)))
+    return pairs
 
 
 @dataclass(frozen=True, eq=False)

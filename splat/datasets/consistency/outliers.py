@@ -12,11 +12,11 @@ from ..capture import View
 from ..files import name_list
 from ..reconstruction import Points
 from .colors import FAINT, STANDS_OUT, has_true_colors, photo_agreement, sample_of
-from .matching import Matcher, Pair, inlier_share
+from .matching import Pair, inlier_share, matched_pairs
 from .poses import likely_pairs
 from .thumbnails import PosedPhotos, as_thumbnail, project
 
-_FEWEST_PHOTOS = 4  # among fewer, none is the odd one
+_FEWEST_PHOTOS = 4  # among fewer, none can be called an outlier
 _MOST_SUSPECTS = 32  # per kind, and at most a quarter of the photos; more are no outliers
 _FAR = 4  # times the radius that holds three quarters of the cameras
 _SPECK = 0.1  # of a photo's side: a scene that looks smaller is not what the photo shows
@@ -42,9 +42,8 @@ class Outliers:
         for fault, indices in faults.items():
             if listed := name_list([names[index] for index in indices]):
                 fact = f"The camera of {'each of ' * (len(indices) > 1)}{listed} {fault}."
-                notes.append(
-                    Note(fact, "If that is a mistake, remove the photo or solve the poses again.")
-                )
+                remedy = "If that is a mistake, remove the photo or solve the poses again."
+                notes.append(Note(fact, remedy))
         return notes
 
 
@@ -64,9 +63,7 @@ def color_outliers(points: Points, photos: Sequence[Sequence[View]]) -> list[int
     return worst[scores[worst] < _OUTLIER_AGREEMENT * usual].tolist() if usual >= FAINT else []
 
 
-def find_outliers(
-    photos: PosedPhotos, points: Points, matcher: Matcher, doubted: Collection[int] = ()
-) -> Outliers:
+def find_outliers(photos: PosedPhotos, points: Points, doubted: Collection[int] = ()) -> Outliers:
     """Picks suspects by their geometry, adds the `doubted`, and judges each by its photo."""
     outliers = Outliers()
     if len(photos) < _FEWEST_PHOTOS:
@@ -84,7 +81,7 @@ def find_outliers(
         radius = max(radius, float(np.median(reach)) / 2)
     elif radius and gaps.max() > _FAR * radius:
         pairs = [(a, b) for a, b in likely_pairs(photos) if gaps[[a, b]].max() <= _FAR * radius]
-        radius = max(radius, _least_distance(matcher.pairs(pairs), photos.poses) / 2)
+        radius = max(radius, _least_distance(matched_pairs(photos, pairs), photos.poses) / 2)
     far = _few(np.flatnonzero(gaps > _FAR * radius) if radius else (), photos)
     blind = _few(_blind(photos, targets), photos)
     rotations = photos.poses[:, :3, :3]
@@ -102,7 +99,7 @@ def find_outliers(
         if colored and photo_agreement(sample, thumbnail, photos.poses[index]) >= STANDS_OUT:
             continue
         others = {*neighbours[index, :3].tolist(), index - 1, index + 1} - far - blind - {index}
-        pairs = matcher.pairs((other, index) for other in others if 0 <= other < len(photos))
+        pairs = matched_pairs(photos, [(i, index) for i in others if 0 <= i < len(photos)])
         errors = [pair.errors(photos.poses) for pair in pairs]
         fits = inlier_share(pairs, photos.poses) >= _FITS
         refuted = not fits and any(

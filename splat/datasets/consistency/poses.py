@@ -1,7 +1,7 @@
 """Testing whether the poses agree with the photos, under their format's convention or under one of
 the others that exporters commonly use by mistake."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 
@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import InputError
 from ...notes import Note
 from ..reconstruction import Points
-from .colors import CLEARLY_BETTER, CONVINCING, agreement, sample_of
+from .colors import CLEARLY_BETTER, CONVINCING, agreement
 from .matching import Pair, errors_of, inlier_share
 from .thumbnails import PosedPhotos, evenly
 
@@ -23,25 +23,29 @@ _BETTER_ODDS = 3  # how much another convention must raise the odds of an inlier
 _EQUAL = 0.97  # of the best score: so alike that the commoner convention is taken
 _FAR_OFF = 3.7  # tolerances, for the median match; poses two degrees off stay under 3
 _SURE_PAIR, _SURE_PAIRS = 100, 3  # matches, and pairs with that many
-_LEAST_PARALLAX = 1e-3  # radians: about a pixel
 _ANCHORS = 8
-_RANKS = 0, 3, 15, 63  # of an anchor's neighbours: in a video, the nearest have hardly moved
+_RANKS = (
+    0,
+    3,
+    15,
+    63,
+)  # among a sampled photo's neighbours: in a video, the nearest have hardly moved
 _OPENCV_TO_OPENGL = np.diag([1.0, -1, -1])  # between OpenCV's camera axes and OpenGL's
 _DIRECTIONS = ("right", "left"), ("down", "up"), ("forward", "back")
 _AXES_NAMES = {"right, down, forward": "OpenCV's", "right, up, back": "OpenGL's"}
+_INVERSIONS = {  # by whether the rotation and the translation are inverted; the commonest first
+    (False, False): "",
+    (True, True): "inverted",
+    (True, False): "stored with their rotations transposed",
+    (False, True): "stored with translations in place of positions",
+}
 MISREAD_REMEDY = "Other tools may misread the file."
-
-
-def _axis_changes() -> Iterator[np.ndarray]:
-    for order, signs in product(permutations(range(3)), product((1.0, -1.0), repeat=3)):
-        yield np.eye(3)[list(order)] * signs
-
-
-# Those that only reverse axes come first, being the commonest.
-AXIS_CHANGES = sorted(_axis_changes(), key=lambda change: bool(np.linalg.det(change) < 0))
-
-
-AXIS_TURNS = AXIS_CHANGES[:24]  # the others mirror
+_SIGNED_PERMUTATIONS = [
+    np.eye(3)[list(order)] * signs
+    for order, signs in product(permutations(range(3)), product((1.0, -1.0), repeat=3))
+]
+# The 24 rotations come before the mirrors. Among each, those that only reverse axes come first.
+AXIS_CHANGES = sorted(_SIGNED_PERMUTATIONS, key=lambda change: bool(np.linalg.det(change) < 0))
 
 
 def describe_change(change: np.ndarray) -> str:
@@ -72,24 +76,18 @@ class Convention:
         return result
 
     def __str__(self) -> str:
-        faults = {
-            "inverted": self.rotation_inverted and self.translation_inverted,
-            "stored with their rotations transposed": self.rotation_inverted
-            > self.translation_inverted,
-            "stored with translations in place of positions": self.translation_inverted
-            > self.rotation_inverted,
-            f"in {_describe_axes(self.axes)}": (self.axes != self.assumed_axes).any(),
-        }
-        return " and ".join(fault for fault, holds in faults.items() if holds)
+        faults = [_INVERSIONS[self.rotation_inverted, self.translation_inverted]]
+        if (self.axes != self.assumed_axes).any():
+            faults.append(f"in {_describe_axes(self.axes)}")
+        return " and ".join(filter(None, faults))
 
 
 def other_conventions(opengl_axes: bool) -> list[Convention]:
     """Lists the alternatives for a format with OpenGL's or OpenCV's axes, the commonest first."""
     assumed = _OPENCV_TO_OPENGL if opengl_axes else np.eye(3)
     usual = [assumed, _OPENCV_TO_OPENGL @ assumed]
-    rare = [turn for turn in AXIS_TURNS if not any((turn == axes).all() for axes in usual)]
-    inversions = (False, False), (True, True), (True, False), (False, True)
-    readings = [*product(inversions, usual), *product(inversions, rare)]
+    rare = [turn for turn in AXIS_CHANGES[:24] if not any((turn == axes).all() for axes in usual)]
+    readings = [*product(_INVERSIONS, usual), *product(_INVERSIONS, rare)]
     return [Convention(assumed, axes, *inverted) for inverted, axes in readings[1:]]
 
 
@@ -168,21 +166,9 @@ def convention_by_matches(
             " principal point are in pixels of the stated size. Or solve the poses again: give"
             " train-scene or solve_poses a folder of the photos alone.",
         )
-    fact = f"The cameras fit the photos only roughly: {fit} cameras put them."
-    notes.append(
-        Note(fact, "Check the focal length and the principal point, or solve the poses again.")
-    )
+    remedy = "Check the focal length and the principal point, or solve the poses again."
+    notes.append(Note(f"The cameras fit the photos only roughly: {fit} cameras put them.", remedy))
     return None
-
-
-def lack_parallax(photos: PosedPhotos, points: Points) -> bool:
-    """Returns whether the cameras stand so close together that no photo shows any depth."""
-    positions = photos.positions
-    if len(positions) < 2:
-        return False
-    reach = np.linalg.norm(sample_of(points).positions - positions[0], axis=1)
-    least = _LEAST_PARALLAX * np.median(reach) if len(points) else 1e-9 * np.abs(positions).max()
-    return bool(np.ptp(positions, axis=0).max() <= least)
 
 
 def reread(photos: PosedPhotos, convention: Convention, notes: list[str]) -> PosedPhotos:

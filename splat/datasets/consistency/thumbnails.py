@@ -1,6 +1,7 @@
 """The input of the consistency checks: small copies of photos, with their poses."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,10 +12,8 @@ from ...camera import Camera
 from ..capture import View
 from ..images.checks import CheckedPhoto
 from ..images.decode import UnreadableImageError, decode_thumbnail
-from ..images.resize import resize_area
-from ..images.views import view_mask
-from ..lenses.distortion import Projection
-from ..lenses.models import Lens
+from ..images.views import resize_area, view_mask
+from ..lenses.models import Lens, Projection
 from ..lenses.virtual_cameras import plain_camera
 from ..reconstruction import Points
 
@@ -39,24 +38,6 @@ class Thumbnail:
         if lens.distortion.projection is Projection.EQUAL_AREA:
             v = np.arcsin(v / (np.pi / 2))
         return np.column_stack([np.cos(v) * np.sin(u), np.sin(v), np.cos(v) * np.cos(u)])
-
-
-Thumbnails = Callable[[int], Thumbnail | None]  # by a photo's index; None if it cannot be read
-
-
-def thumbnails_of(photos: Sequence[CheckedPhoto]) -> Thumbnails:
-    """Returns a function that decodes each photo when it is first asked for."""
-
-    @lru_cache(SAMPLED_PHOTOS)
-    def thumbnail(index: int) -> Thumbnail | None:
-        item = photos[index]
-        try:
-            pixels = decode_thumbnail(item.photo.path, item.turn, SIDE)
-            return shrink(pixels, item.lens, view_mask(item, pixels.shape[1::-1], None))
-        except UnreadableImageError:
-            return None  # loading reports it
-
-    return thumbnail
 
 
 def shrink(pixels: np.ndarray, lens: Lens, mask: np.ndarray | None) -> Thumbnail:
@@ -101,8 +82,26 @@ class PosedPhotos:
     names: Sequence[str]
     lenses: Sequence[Lens]
     poses: np.ndarray  # [N, 4, 4], world to camera
-    thumbnails: Thumbnails
+    thumbnails: Callable[[int], Thumbnail | None]  # by a photo's index; None if it is unreadable
     opengl_axes: bool = False  # whether that file's cameras look along -z with +y up
+
+    @staticmethod
+    def of(source: Path, photos: Sequence[CheckedPhoto]) -> "PosedPhotos":
+        """Wraps photos on disk. Each is decoded when it is first asked for."""
+
+        @lru_cache(SAMPLED_PHOTOS)
+        def thumbnail(index: int) -> Thumbnail | None:
+            item = photos[index]
+            with suppress(UnreadableImageError):  # loading reports it
+                pixels = decode_thumbnail(item.photo.path, item.turn, SIDE)
+                return shrink(pixels, item.lens, view_mask(item, pixels.shape[1::-1], None))
+            return None
+
+        names, lenses = [item.photo.name for item in photos], [item.lens for item in photos]
+        poses = np.array([item.photo.world_to_camera for item in photos]).reshape(-1, 4, 4)
+        return PosedPhotos(
+            source, names, lenses, poses, thumbnail, source.suffix.lower() == ".json"
+        )
 
     @staticmethod
     def of_views(views: Sequence[View], origin: np.ndarray) -> "PosedPhotos":

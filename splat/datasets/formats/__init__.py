@@ -59,9 +59,8 @@ def read_reconstruction(path: Path, notes: list[str]) -> Reconstruction:
             f"holds photos but no camera poses: looked for {_EXPECTED}.",
             "train-scene and solve_poses solve them. Then give the solved capture's folder.",
         )
-    raise NoPosesError(
-        path, f"is not a capture: looked for {_EXPECTED}.", "Give the folder that holds them."
-    )
+    remedy = "Give the folder that holds them. For footage, use train-video or load_footage."
+    raise NoPosesError(path, f"is not a capture: looked for {_EXPECTED}.", remedy)
 
 
 def _reader(path: Path) -> Reader | None:

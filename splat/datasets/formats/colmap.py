@@ -15,17 +15,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...io.reading import read_bytes, read_text
 from ...notes import Note
-from ..files import (
-    PHOTO_FOLDERS,
-    FileFinder,
-    first_file,
-    listed_path,
-    name_list,
-    passed_over_note,
-    read_bytes,
-    read_text,
-)
+from ..files import PHOTO_FOLDERS, FileFinder, first_file, listed_path, name_list, passed_over_note
 from ..lenses.models import Lens, lens_model, make_lens
 from ..reconstruction import (
     MAX_COORDINATE,
@@ -41,7 +33,7 @@ _SAMPLED_NAMES = 200  # enough to tell which folder holds the photos
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")  # id, model, width, height; the parameters follow
 _IMAGE = struct.Struct("<I7dI")  # id, pose, camera; the name and the observations follow
-_OBSERVATION_BYTES = 24
+KEYPOINT = np.dtype([("xy", "<f8", 2), ("point", "<i8")])
 _POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8")])
 _TRACK_ENTRY_BYTES = 8
 _STATED_COUNT = re.compile(r"^# Number of \w+: (\d{1,18})", re.MULTILINE)
@@ -57,6 +49,7 @@ class ColmapImage:
     name: str
     camera_id: int
     pose: tuple[float, ...]  # world to camera: qw qx qy qz tx ty tz
+    keypoints: bytes | memoryview = b""  # KEYPOINT records, if they were asked for
 
     def world_to_camera(self, source: Path) -> np.ndarray:
         length = math.hypot(*self.pose[:4])
@@ -89,7 +82,8 @@ def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconst
     source, images = _largest(models, notes)
     cameras = _required_file(source.parent, "cameras")
     lenses = (read_binary_cameras if _is_binary(cameras) else _read_text_cameras)(cameras)
-    folder = _photo_folder(root, source.parent, [image.name for image in images], notes)
+    model = source.parent
+    folder = _photo_folder(root, model, [image.name for image in images], notes)
     photos, bad = [], []
     for image in images:
         if isinstance(image, BadRecord):
@@ -100,7 +94,6 @@ def read_colmap(models: Sequence[Path], root: Path, notes: list[str]) -> Reconst
             photos.append(PosedPhoto(image.name, listed_path(folder, image.name), pose, lens))
         except InputError as error:
             bad.append(BadRecord(image.name, error))
-    model = source.parent
     places = [model, *[model.parent] * (model.parent.name.lower() == "sparse"), root]
     points = read_points(model) or find_point_cloud(places, notes)
     return Reconstruction(source, root, photos, points, bad=bad)
@@ -175,8 +168,11 @@ def read_points(folder: Path) -> Points:
     """Returns the points of the model in `folder`, which may be none."""
     points = NO_POINTS
     path = _model_file(folder, "points3D")
-    if path and path.stat().st_size:
-        points = (read_binary_points if _is_binary(path) else _read_text_points)(path)
+    if path and path.stat().st_size and _is_binary(path):
+        table = read_binary_points(path)
+        points = Points(table["xyz"].copy(), table["rgb"].copy(), path)
+    elif path:
+        points = _read_text_points(path)
     if not points and (cloud := FileFinder().file(folder / "points3D.ply")):
         points = read_point_cloud(cloud)
     return points
@@ -216,14 +212,14 @@ class _BinaryRecords:
                 f" but it has {len(self.data):,}."
             )
 
-    def skip(self, size: int) -> None:
+    def take_bytes(self, size: int) -> memoryview:
         self.offset += size
         if self.offset > len(self.data):
             raise self.cut_short()
+        return memoryview(self.data)[self.offset - size : self.offset]
 
     def take(self, layout: struct.Struct) -> tuple[Any, ...]:
-        self.skip(layout.size)
-        return layout.unpack_from(self.data, self.offset - layout.size)
+        return layout.unpack(self.take_bytes(layout.size))
 
     def take_name(self) -> str:
         start, end = self.offset, self.data.find(b"\0", self.offset)
@@ -262,18 +258,20 @@ def read_binary_cameras(path: Path) -> dict[int, Lens | InputError]:
     return lenses
 
 
-def read_binary_images(path: Path) -> list[ColmapImage | BadRecord]:
+def read_binary_images(path: Path, keypoints: bool = False) -> list[ColmapImage | BadRecord]:
     records = _BinaryRecords(path, "images", _IMAGE.size + 1 + _COUNT.size)
     images = []
     for _ in range(records.count):
         _, *pose, camera_id = records.take(_IMAGE)
-        images.append(ColmapImage(records.take_name(), camera_id, tuple(pose)))
-        records.skip(records.take(_COUNT)[0] * _OBSERVATION_BYTES)
+        name = records.take_name()
+        seen = records.take_bytes(records.take(_COUNT)[0] * KEYPOINT.itemsize)
+        images.append(ColmapImage(name, camera_id, tuple(pose), seen if keypoints else b""))
     records.finish()
     return images
 
 
-def read_binary_points(path: Path) -> Points:
+def read_binary_points(path: Path) -> np.ndarray:
+    """Returns a table of the points' `id`, `xyz`, `rgb` and `error`."""
     fixed_bytes = _POINT.itemsize + _COUNT.size
     records = _BinaryRecords(path, "points", fixed_bytes)
     # Tracks vary in length, so one walk finds the records and numpy then gathers them.
@@ -285,13 +283,12 @@ def read_binary_points(path: Path) -> Points:
             offset += fixed_bytes + track * _TRACK_ENTRY_BYTES
     except (struct.error, OverflowError):
         raise records.cut_short() from None
-    records.skip(offset - records.offset)
+    records.take_bytes(offset - records.offset)
     records.finish()
     if not starts:
-        return NO_POINTS
+        return np.empty(0, _POINT)
     raw = np.frombuffer(records.data, np.uint8)
-    table = np.lib.stride_tricks.sliding_window_view(raw, _POINT.itemsize)[starts].view(_POINT)
-    return Points(table["xyz"][:, 0].copy(), table["rgb"][:, 0].copy(), path)
+    return np.lib.stride_tricks.sliding_window_view(raw, _POINT.itemsize)[starts].view(_POINT)[:, 0]
 
 
 class _TextLines:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ..files import read_text
+from ...io.reading import read_json, read_text
 from ..reconstruction import MAX_COORDINATE
 
 _REMEDY = "Correct it, or export it again."
@@ -21,13 +21,10 @@ _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")  # left by deleting the l
 _NOT_FINITE = re.compile(_STRING + r"|-?\b(?:nan\b(?:\(\w*\))?|inf\b|1\.#\w+)")  # as C prints them
 
 
-def read_json(path: Path) -> Any:
+def read_lenient_json(path: Path) -> Any:
     """Parses JSON that may have comments, trailing commas and C's spellings of NaN."""
     text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_text(path)))
-    try:
-        return json.loads(_NOT_FINITE.sub(lambda match: match[1] or "NaN", text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(path, f"is not valid JSON: {error}.", _REMEDY) from error
+    return read_json(path, _REMEDY, _NOT_FINITE.sub(lambda match: match[1] or "NaN", text))
 
 
 @dataclass(frozen=True)

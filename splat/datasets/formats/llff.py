@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...errors import InputError
-from ..files import entries, first_file, photos_in, read_bytes, reduced_copies_note, scaled_folders
+from ...io.reading import read_bytes
+from ..files import entries, first_file, photos_in, reduced_copies_note, scaled_folders
 from ..lenses.models import Lens, lens_model, make_lens
 from ..reconstruction import (
     MAX_COORDINATE,

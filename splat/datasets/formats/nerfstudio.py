@@ -15,8 +15,7 @@ from ...errors import InputError
 from ...gaussians import Vector
 from ...notes import Note
 from ..files import FileFinder, first_file, listed_path, passed_over_note
-from ..lenses.distortion import Projection
-from ..lenses.models import Lens, lens_model, make_lens
+from ..lenses.models import Lens, Projection, lens_model, make_lens
 from ..reconstruction import (
     NO_POINTS,
     BadRecord,
@@ -28,7 +27,7 @@ from ..reconstruction import (
 )
 from .colmap import read_points
 from .colmap_points import find_source_points, moved
-from .json_fields import Fields, read_json
+from .json_fields import Fields, read_lenient_json
 from .point_cloud import find_point_cloud, read_point_cloud
 
 FILE_NAMES = "transforms.json", "transforms_train.json"
@@ -110,7 +109,7 @@ def read(path: Path, notes: list[str]) -> Reconstruction:
 
 
 def _read_document(path: Path) -> Fields:
-    values = read_json(path)
+    values = read_lenient_json(path)
     if not isinstance(values, dict) or "frames" not in values:
         raise InputError(
             path, 'has no list of "frames".', "Expected nerfstudio's or instant-ngp's layout."

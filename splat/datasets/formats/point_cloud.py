@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ...gaussians import SH_DC
 from ...io.columns import columns, field_names, vertex_colors
-from ...io.ply import open_vertices, read_ply
+from ...io.ply import Vertices, read_ply
 from ..files import FileFinder, passed_over_note
 from ..reconstruction import NO_POINTS, Points
 
@@ -42,7 +42,7 @@ def find_point_cloud(folders: Iterable[Path], notes: list[str]) -> Points:
     places = (folder / name for folder, name in product(dict.fromkeys(folders), _USUAL_NAMES))
     for path in filter(None, map(finder.file, places)):
         try:
-            if _OF_SPLATS & set(field_names(_respelled(open_vertices(path).head))):
+            if _OF_SPLATS & set(field_names(_respelled(Vertices(path).head))):
                 notes.append(f"{path} is a trained scene, so it is not taken for seed points.")
             elif _is_random(points := read_point_cloud(path)):
                 notes.append(f"{path} is another trainer's random start, so it is not used.")

@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ...errors import InputError
-from ..lenses.distortion import Projection
-from ..lenses.models import Lens
+from ..lenses.models import Lens, Projection
 from ..lenses.virtual_cameras import VirtualCamera, downscaled_cameras
 from ..reconstruction import PosedPhoto
 from .decode import (
@@ -26,9 +25,9 @@ from .decode import (
 
 Size = tuple[int, int]  # width, height
 
-# Learnt solvers work on copies whose sides are multiples of their patches, and report that size.
+# Neural pose estimators work on copies whose sides are whole patches, and report that size.
 _PATCHES = 14, 16
-_CROPPING_PATCH = 16  # DUSt3R and MASt3R crop about the centre; VGGT and its kin stretch
+_CROPPING_PATCH = 16  # DUSt3R and MASt3R crop about the centre; VGGT and others stretch
 _MOST_ROUNDING = 0.055  # of a side. The usual shapes of photos are further apart than this.
 _PHOTOS = 6  # looked at for each lens, so that something bright reaches all round the rim
 _SIDE = 256
@@ -99,7 +98,7 @@ def size_mismatch_error(photo: PosedPhoto, source: Path, camera: Size, found: Si
 
 def unrounded_lens(lens: Lens, width: int, height: int) -> Lens | None:
     """Returns the lens for a photo of this size, if the lens's own size is that of a copy that a
-    learnt solver rounded to whole patches. Otherwise returns None."""
+    neural pose estimator rounded to whole patches. Otherwise returns None."""
     patch = max((p for p in _PATCHES if lens.width % p == lens.height % p == 0), default=0)
     x, y = width / lens.width, height / lens.height
     if (

@@ -89,7 +89,8 @@ _CURVES = {
 }
 
 
-def from_code_points(primaries: int, transfer: int) -> Conversion | None:
+@lru_cache(maxsize=16)
+def _from_code_points(primaries: int, transfer: int) -> Conversion | None:
     """Returns the conversion for H.273 code points, or None if they mean sRGB."""
     if primaries not in _PRIMARIES and transfer not in _CURVES:
         return None
@@ -137,9 +138,6 @@ def _roll_off(brightest: Array) -> Array:
     return (_KNEE + above / (1 + bend * above)) / brightest
 
 
-_from_code_points = lru_cache(maxsize=16)(from_code_points)
-
-
 class DamagedProfileError(Exception):
     """The photo states a colour space that cannot be used."""
 
@@ -150,8 +148,8 @@ def conversion_of(image: Image.Image, path: Path) -> Conversion | None:
     if image.format == "PNG" and len(points := dict(_png_chunks(path)).get(b"cICP", b"")) >= 2:
         return _from_code_points(points[0], points[1])
     if profile := info.get("icc_profile"):
-        conversion = _from_icc(profile) if isinstance(profile, bytes) else _DAMAGED
-        if conversion is _DAMAGED or (conversion and not _takes(conversion, image)):
+        conversion = _from_icc(profile) if isinstance(profile, bytes) else None
+        if not isinstance(profile, bytes) or (conversion and not _takes(conversion, image)):
             raise DamagedProfileError
         return conversion
     if image.mode == "CMYK" or "srgb" in info:
@@ -170,9 +168,6 @@ def _takes(conversion: Conversion, image: Image.Image) -> bool:
     return (conversion.mode == "CMYK") == (image.mode == "CMYK")
 
 
-_DAMAGED = Conversion("", "", lambda levels: levels)  # a result, so that it is cached too
-
-
 @lru_cache(maxsize=16)
 def _from_icc(content: bytes) -> Conversion | None:
     try:
@@ -189,7 +184,7 @@ def _from_icc(content: bytes) -> Conversion | None:
         transform = ImageCms.buildTransform(profile, srgb, mode, "RGB", intent, flags)
         name = " ".join((facts.profile_description or "").split())
     except (ImageCms.PyCMSError, OSError, KeyError, ValueError):
-        return _DAMAGED
+        raise DamagedProfileError from None
     name = "".join(filter(str.isprintable, name))[:60] or "their profile"
     apply = partial(_transformed, transform, mode)
     if mode == "L":

@@ -1,21 +1,22 @@
 """Decoding photos to 8-bit sRGB, and decoding masks."""
 
 import io
-import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from ...errors import InputError
 from ...io.memory import as_memory_error
+from ...io.reading import BoundedFile
 from ..files import HEIC_SUFFIXES
 from .color import Conversion, DamagedProfileError, conversion_of
 
@@ -42,6 +43,9 @@ _BACKWARDS = {UPRIGHT[orientation] for orientation in (3, 4, 7, 8)}
 _DEEP_COLOR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's raw modes, which keep one byte of two
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 
 class UnreadableImageError(Exception):
     """A file is empty, cut short or not an image. The message is the reason."""
@@ -55,17 +59,6 @@ class PhotoHeader:
     applied: int = 1  # an orientation that the decoder applies by itself, as HEIC's does
     color_space: str = ""  # what it is converted from, if it is not sRGB
     has_damaged_profile: bool = False  # then it is taken as sRGB
-
-
-class _BoundedFile(io.BufferedReader):
-    """A file whose `read` never allocates more than its size, whatever a damaged chunk claims."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(io.FileIO(path))
-        self._size = os.fstat(self.fileno()).st_size
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, self._size))
 
 
 def read_header(path: Path) -> PhotoHeader:
@@ -120,6 +113,27 @@ def decode_mask(path: Path, turn: Image.Transpose | None = None) -> np.ndarray:
             level = pixels[..., 3] if pixels.shape[2] == 4 else np.maximum.reduce(pixels.T).T
     # Relative to the brightest, because masks come as 0 and 1 as well as 0 and 255.
     return np.ascontiguousarray((level > level.max() / 2) * np.uint8(255))
+
+
+def decode_all(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    threads: int,
+    on_progress: Callable[[int, int], object],
+) -> tuple[dict[Item, Result], dict[Item, str]]:
+    """Runs `work` on several threads. Returns the results, and why other items are unreadable."""
+    results, failures, pool = {}, {}, ThreadPoolExecutor(threads)
+    try:
+        for item, future in [(item, pool.submit(work, item)) for item in items]:
+            try:
+                results[item] = future.result()
+            except UnreadableImageError as error:
+                failures[item] = str(error)
+                error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold pixels
+            on_progress(len(results) + len(failures), len(items))
+    finally:
+        pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for the rest
+    return results, failures
 
 
 def _conversion(image: Image.Image, path: Path) -> Conversion | None:
@@ -203,9 +217,9 @@ def _is_deep(image: Image.Image) -> bool:
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Scales 16-bit and float greyscale to 8 bits, which Pillow would clip to white."""
-    return (
-        Image.fromarray(np.rint(_grey_levels(image)).astype(np.uint8)) if _is_deep(image) else image
-    )
+    if not _is_deep(image):
+        return image
+    return Image.fromarray(np.rint(_grey_levels(image)).astype(np.uint8))
 
 
 def _grey_levels(deep: Image.Image) -> np.ndarray:
@@ -240,7 +254,7 @@ def _check_jpeg_is_whole(path: Path, image: Image.Image) -> None:
 def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     reads_heic = _prepare_pillow()
     try:
-        with _BoundedFile(path) as file, Image.open(file) as image:
+        with BoundedFile(path) as file, Image.open(file) as image:
             yield image
     except UnidentifiedImageError:
         _refuse_format(path, reads_heic)

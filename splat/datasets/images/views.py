@@ -7,14 +7,30 @@ from pathlib import Path
 
 import numpy as np
 
+from ....raster.cpu import _native
 from ..capture import View
 from ..lenses.models import Lens
 from ..lenses.virtual_cameras import Undistortion, VirtualCamera, downscaled_cameras
 from .checks import CheckedPhoto, mask_turn, other_way_up, turn_to_fit
 from .decode import UnreadableImageError, decode_mask, decode_photo, read_header
-from .resize import resize_area
 
 Keep = Callable[[np.ndarray], np.ndarray]
+
+
+def resize_area(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Resizes uint8 [H, W] or [H, W, C], so that each new pixel is the mean of the area that it
+    covers. The result is C-contiguous, and may be `pixels`."""
+    pixels = np.ascontiguousarray(pixels)
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    result = np.empty((height, width, *pixels.shape[2:]), np.uint8)
+    _native.resize(np.atleast_3d(pixels), np.atleast_3d(result))
+    return result
+
+
+def resize_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Resizes a mask of 0 and 255. A pixel counts only if all that it covers does."""
+    return (resize_area(mask, width, height) == 255) * np.uint8(255)
 
 
 class ViewMaker:
@@ -62,14 +78,14 @@ class _LensMaps:
     """The undistortion maps of one lens. The first thread to ask builds them; the others wait."""
 
     def __init__(self, downscale: float, keep: Keep, lens: Lens) -> None:
-        self._faces, self._keep = downscaled_cameras(lens, downscale), keep
+        self._cameras, self._keep = downscaled_cameras(lens, downscale), keep
         self._lock = threading.Lock()
         self._maps: list[tuple[Undistortion | None, np.ndarray | None]] = []
 
     def get(self) -> list[tuple[Undistortion | None, np.ndarray | None]]:
         """Returns, for each virtual camera, its undistortion and the mask of what the lens sees."""
         with self._lock:
-            self._maps = self._maps or [self._make(virtual) for virtual in self._faces]
+            self._maps = self._maps or [self._make(virtual) for virtual in self._cameras]
         return self._maps
 
     def _make(self, virtual: VirtualCamera) -> tuple[Undistortion | None, np.ndarray | None]:
@@ -92,16 +108,14 @@ def _cleared(pixels: np.ndarray, levels: tuple[int, ...]) -> np.ndarray:
 
 
 def _read_mask(checked: CheckedPhoto, width: int, height: int) -> np.ndarray | None:
-    """Reads a photo's mask at this size. A bad mask costs the photo, as it would hide nothing."""
+    """Reads a photo's mask at this size. With a bad mask, the photo is unusable."""
     if (path := checked.photo.mask_path) is None:
         return None
     try:
         mask = decode_mask(path, mask_turn(path, checked))
     except UnreadableImageError as error:
         raise UnreadableImageError(f"{path.name}: this mask cannot be read: {error}") from error
-    mask = ~mask if checked.photo.mask_is_inverted else mask
-    # A pixel counts only if everything that was averaged into it does.
-    return (resize_area(mask, width, height) == 255) * np.uint8(255)
+    return resize_mask(~mask if checked.photo.mask_is_inverted else mask, width, height)
 
 
 def view_mask(
@@ -126,9 +140,7 @@ def view_pixels(
         turn, _ = other_way_up(header)
     pixels = decode_photo(path, turn)
     height, width = pixels.shape[:2]
-    gain = (
-        width / virtual.lens.width if virtual else width / size[0]
-    )  # the photo's size over the view's
+    gain = width / (virtual.lens.width if virtual else size[0])  # the photo's size over the view's
     shrink = max(1, gain * max(size) / longest)
     width, height = (max(1, round(side / shrink)) for side in (width, height))
     pixels = resize_area(pixels, width, height)

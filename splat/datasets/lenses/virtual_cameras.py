@@ -15,8 +15,7 @@ import torch
 from torch.nn.functional import grid_sample
 
 from ...camera import Camera, downscaled_size
-from .distortion import Projection
-from .models import Lens
+from .models import Lens, Projection
 
 # A pinhole with the photo's own size and intrinsics is preferred if it misses at most this fraction
 # of the photo, ignoring a rim of this fraction of each side.

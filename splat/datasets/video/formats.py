@@ -1,7 +1,6 @@
 """The layouts that footage comes in: Neural 3D Video's, Dynamic 3D Gaussians', and a posed capture
 whose images name the cameras."""
 
-import json
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -15,7 +14,8 @@ import numpy as np
 from ...errors import InputError
 from ...io.columns import white_level
 from ...io.memory import require_room
-from ..files import listed_path, name_list, read_text
+from ...io.reading import read_json
+from ..files import listed_path, name_list, refuse_legacy_names
 from ..formats import read_reconstruction
 from ..formats.llff import paired_rows, parse_npy, read_cameras
 from ..formats.point_cloud import find_point_cloud
@@ -37,12 +37,7 @@ _REMEDY = "Expected w and h, and fn, k and w2c by frame and then camera."
 _DAMAGED = zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError, RuntimeError
 _POINT_COPIES = 3  # their bytes, their doubles, and the columns that are kept
 _PLACES = "", "videos", "frames", "images", "ims"
-
-
-@dataclass(frozen=True, eq=False)
-class RigCamera:
-    posed: PosedPhoto  # named after the camera; its path is the video, or the folder of frames
-    files: dict[int, Path] | None = None  # by frame number, where the layout lists them
+_Listing = tuple[dict[str, PosedPhoto | BadRecord], dict[str, dict[int, Path]]]  # as in `Rig`
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +45,10 @@ class Rig:
     """What a layout says of its cameras, before any frame is opened."""
 
     source: Path  # the file that lists the cameras
-    cameras: list[RigCamera]
+    cameras: list[PosedPhoto]  # each path is a video, or a folder of frames
     points: Points
     bad: Sequence[BadRecord] = ()  # the listed cameras that cannot be used
+    files: dict[str, dict[int, Path]] | None = None  # by camera and frame, if the layout lists them
 
 
 def read_neural_video(path: Path, notes: list[str]) -> Rig:
@@ -67,7 +63,7 @@ def read_neural_video(path: Path, notes: list[str]) -> Rig:
     ):
         if len(names) == len(rows):
             posed, bad = paired_rows(rows, {name: sources[name] for name in names})
-            cameras = [RigCamera(replace(p, in_test_split=p.name == _TEST_CAMERA)) for p in posed]
+            cameras = [replace(p, in_test_split=p.name == _TEST_CAMERA) for p in posed]
             return Rig(path, cameras, find_point_cloud([path.parent], notes), bad)
     raise InputError(
         path,
@@ -79,21 +75,19 @@ def read_neural_video(path: Path, notes: list[str]) -> Rig:
 
 def read_panoptic(path: Path, notes: list[str]) -> Rig:
     """Reads Dynamic 3D Gaussians' train_meta.json, test_meta.json, ims/ and init_pt_cld.npz."""
-    cameras = _panoptic_cameras(path, held_out=False)
+    cameras, files = _panoptic_cameras(path, held_out=False)
     if (test := path.with_name("test_meta.json")).is_file():
-        tests = _panoptic_cameras(test, held_out=True)
-        cameras |= tests  # a camera in both is held out
-    points = _panoptic_points(path.with_name("init_pt_cld.npz")) or find_point_cloud(
-        [path.parent], notes
-    )
-    good = [camera for camera in cameras.values() if isinstance(camera, RigCamera)]
-    return Rig(path, good, points, [one for one in cameras.values() if isinstance(one, BadRecord)])
+        tests, test_files = _panoptic_cameras(test, held_out=True)
+        cameras, files = cameras | tests, files | test_files  # a camera in both is held out
+    points = _panoptic_points(path.with_name("init_pt_cld.npz"))
+    good = [one for one in cameras.values() if isinstance(one, PosedPhoto)]
+    bad = [one for one in cameras.values() if isinstance(one, BadRecord)]
+    return Rig(path, good, points or find_point_cloud([path.parent], notes), bad, files)
 
 
-def _panoptic_cameras(path: Path, held_out: bool) -> dict[str, RigCamera | BadRecord]:
-    text = read_text(path)
+def _panoptic_cameras(path: Path, held_out: bool) -> _Listing:
     try:
-        return _parse_panoptic(json.loads(text), path, held_out)
+        return _parse_panoptic(read_json(path, _REMEDY), path, held_out)
     except InputError:
         raise
     except KeyError as error:
@@ -102,35 +96,33 @@ def _panoptic_cameras(path: Path, held_out: bool) -> dict[str, RigCamera | BadRe
         raise InputError(path, f"is malformed: {error}.", _REMEDY) from error
 
 
-def _parse_panoptic(meta: Any, path: Path, held_out: bool) -> dict[str, RigCamera | BadRecord]:
+def _parse_panoptic(meta: Any, path: Path, held_out: bool) -> _Listing:
     size = int(meta["w"]), int(meta["h"])
-    cameras: dict[str, RigCamera | BadRecord] = {}
-    firsts: dict[str, np.ndarray] = {}
+    cameras, files, firsts = {}, {}, {}
     for frame, lists in enumerate(zip(meta["fn"], meta["k"], meta["w2c"], strict=True)):
         ids = meta["cam_id"][frame] if frame < len(meta.get("cam_id", ())) else None
         for place, (listed, k, w2c) in enumerate(zip(*lists, strict=True)):
             file = listed_path(path.parent / "ims", str(listed))
-            name = PurePosixPath(
-                str(ids[place]).removesuffix(".0") if ids else file.parent.name
-            ).name
+            refuse_legacy_names(path, path.parent, file)
+            name = str(ids[place]).removesuffix(".0") if ids else file.parent.name
+            name = PurePosixPath(name).name
             k, w2c = np.array(k, float).reshape(3, 3), np.array(w2c, float).reshape(4, 4)
             numbers = np.append(k, w2c)
             if name not in cameras:
-                firsts[name] = numbers
+                firsts[name], files[name] = numbers, {}
                 try:
                     posed = PosedPhoto(name, file.parent, *_calibration(path, name, size, k, w2c))
-                    cameras[name] = RigCamera(replace(posed, in_test_split=held_out), {})
+                    cameras[name] = replace(posed, in_test_split=held_out)
                 except InputError as error:
                     cameras[name] = BadRecord(name, error)
-            if isinstance(camera := cameras[name], BadRecord):
+            files[name][frame] = file
+            if isinstance(cameras[name], BadRecord):
                 continue
             if not np.allclose(numbers, firsts[name], atol=1e-5):
                 cause = f"camera {name} has another pose or lens in frame {frame}."
                 remedy = "The cameras must stand still, and not zoom."
                 cameras[name] = BadRecord(name, InputError(path, cause, remedy))
-            elif camera.files is not None:
-                camera.files[frame] = file
-    return cameras
+    return cameras, files
 
 
 def _calibration(
@@ -180,19 +172,18 @@ def read_posed(path: Path, notes: list[str]) -> Rig:
     for photo in sorted(model.photos, key=lambda photo: photo.name):
         folders = [model.root / place for place in _PLACES] + list(photo.path.parents[:3])
         found = ((n, listing(f)[n]) for n in _names(photo) for f in folders if n in listing(f))
-        name, frame_source = next(found, (None, None))
-        if name is None or frame_source is None:
+        name, source = next(found, (None, None))
+        if name is None or source is None:
+            refuse_legacy_names(model.source, model.root, photo.path)
             missing.append(photo.name)
             continue
         mask = photo.mask_path or model.root / "masks" / f"{name}.png"
-        own = replace(
-            photo, name=name, path=frame_source, mask_path=mask if mask.is_file() else None
-        )
-        first = cameras.setdefault(frame_source, own)
+        own = replace(photo, name=name, path=source, mask_path=mask if mask.is_file() else None)
+        first = cameras.setdefault(source, own)
         if not np.allclose(first.world_to_camera, photo.world_to_camera, atol=1e-3):
             raise InputError(
                 model.source,
-                f"gives the frames of {frame_source} more than one pose, as in {photo.name}.",
+                f"gives the frames of {source} more than one pose, as in {photo.name}.",
                 "The cameras must stand still. For one moving camera, use train-scene.",
             )
     if not cameras:
@@ -205,11 +196,10 @@ def read_posed(path: Path, notes: list[str]) -> Rig:
         )
     if missing:
         notes.append(f"No video or folder of frames was found for {name_list(missing)}.")
-    rig = [RigCamera(photo) for photo in cameras.values()]
     # A camera that is listed for several frames needs only one good record.
     posed = {photo.name for photo in cameras.values()}
     bad = [one for one in model.bad if posed.isdisjoint(PurePosixPath(one.name).parts)]
-    return Rig(model.source, rig, model.points, bad)
+    return Rig(model.source, [*cameras.values()], model.points, bad)
 
 
 def _names(photo: PosedPhoto) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -12,19 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError, argument
+from ...errors import InputError, argument, require_within
+from ...io.reading import refusing_unreadable
 from ...notes import Note
 from ..capture import Capture, View
 from ..consistency.check import reconcile
-from ..consistency.matching import Matcher
 from ..consistency.outliers import find_outliers
 from ..consistency.thumbnails import PosedPhotos, shrink
 from ..coordinates import choose_origin, guess_up
-from ..files import name_list, refusing_unreadable
+from ..files import name_list
 from ..formats.llff import POSES_BOUNDS
-from ..manifest import HOLD_OUT_EVERY, check_downscale
-from ..reconstruction import BadRecord, NoPosesError, Points, refuse_if_most
-from .formats import PANOPTIC_FILE, Rig, RigCamera, read_neural_video, read_panoptic, read_posed
+from ..manifest import HOLD_OUT_EVERY, check_sizes
+from ..reconstruction import BadRecord, NoPosesError, Points, PosedPhoto, refuse_if_most
+from .formats import PANOPTIC_FILE, Rig, read_neural_video, read_panoptic, read_posed
 from .sources import (
     FrameSource,
     ImageSequence,
@@ -83,14 +83,9 @@ def load_footage(
         max_side: without `downscale`, frames shrink by a whole factor until no side exceeds this.
         hold_out: marks the layout's own test cameras, or else every 8th camera, as held out.
     """
-    if downscale is not None:
-        check_downscale(downscale)
-    if frames is not None and frames < 1:
-        raise InputError(argument("frames"), f"{frames} is too few.", "Give 1 or more.")
-    if not max_side >= 1:
-        raise InputError(
-            argument("max_side"), f"{max_side} is not a length in pixels.", "Try 1600."
-        )
+    check_sizes(downscale, max_side)
+    if frames is not None:
+        require_within("frames", frames, 1, whole=True)
     with refusing_unreadable(path):
         return _load(Path(path).expanduser(), frames, downscale, max_side, hold_out)
 
@@ -100,12 +95,12 @@ def _load(
 ) -> Footage:
     notes: list[str] = []
     rig = _read_rig(path, notes)
-    cameras = sorted(rig.cameras, key=lambda camera: _natural(camera.posed.name))
+    cameras = sorted(rig.cameras, key=lambda camera: _natural(camera.name))
     bad = list(rig.bad)
     _require_most(bad, len(cameras))
     _require_enough(len(cameras), rig, "lists")
     held_out = _held_out(cameras) if hold_out else set()
-    usable = _open(_open_sources(cameras, frames, bad), rig.source, frames, bad, notes)
+    usable = _open_cameras(_open_sources(rig, cameras, frames, bad), rig, frames, bad, notes)
     _require_most(bad, len(usable))
     notes += [_left_out_note(record.name, record.reason) for record in bad]
     usable, points = _check_consistency(usable, rig.points.finite(), rig.source, notes)
@@ -133,75 +128,65 @@ def _load(
         up=guess_up(training, [1] * len(training)),
         notes=tuple(notes),
     )
-    timed = _usual_rate([stream.frame_source for stream in streams])
+    timed = _usual_rate(stream.source for stream in streams)
     return Footage(rig.source, first, streams, timed and timed.fps)
 
 
 def _open_sources(
-    cameras: list[RigCamera], frames: int | None, bad: list[BadRecord]
-) -> dict[RigCamera, FrameSource]:
+    rig: Rig, cameras: list[PosedPhoto], frames: int | None, bad: list[BadRecord]
+) -> dict[PosedPhoto, FrameSource]:
     """Opens each camera's frames. Those that fail, or have another frame rate, join `bad`."""
+    if rig.files is not None:
+        return {camera: ImageSequence(camera.path, rig.files[camera.name]) for camera in cameras}
     with ThreadPoolExecutor(_THREADS) as pool:
-        futures = {camera: pool.submit(_open_source, camera, frames) for camera in cameras}
+        futures = {camera: pool.submit(open_source, camera.path, frames) for camera in cameras}
     sources = {}
     for camera, future in futures.items():
         try:
             sources[camera] = future.result()
         except InputError as error:
-            bad.append(BadRecord(camera.posed.name, error))
-    usual = _usual_rate([*sources.values()])
-    for camera, frame_source in [*sources.items()]:
-        if (
-            usual
-            and (rate := frame_source.fps)
-            and not math.isclose(rate, usual.fps, rel_tol=_SAME_RATE)
-        ):
-            cause = f"has {rate:g} frames a second, but {usual.path.name} has {usual.fps:g}."
-            error = InputError(frame_source.path, cause, "Convert the videos to one frame rate.")
-            bad.append(BadRecord(camera.posed.name, error))
+            bad.append(BadRecord(camera.name, error))
+    usual = _usual_rate(sources.values())
+    for camera, source in [*sources.items()]:
+        if usual and source.fps and not math.isclose(source.fps, usual.fps, rel_tol=_SAME_RATE):
+            cause = f"has {source.fps:g} frames a second, but {usual.path.name} has {usual.fps:g}."
+            error = InputError(source.path, cause, "Convert the videos to one frame rate.")
+            bad.append(BadRecord(camera.name, error))
             del sources[camera]
     _require_most(bad, len(sources))
     return sources
 
 
-def _open(
-    opened: dict[RigCamera, FrameSource],
-    source: Path,
+def _open_cameras(
+    sources: dict[PosedPhoto, FrameSource],
+    rig: Rig,
     frames: int | None,
     bad: list[BadRecord],
     notes: list[str],
 ) -> list[OpenedCamera]:
     """Returns the cameras that have a first frame. Those that it does not match join `bad`."""
-    cameras, sources = [*opened], [*opened.values()]
+    listed = {camera.name: source.numbers for camera, source in sources.items()}
+    timeline = [numbers[:frames] for numbers in synchronise(listed, notes).values()]
+    if not timeline[0]:
+        cause = "no frame is in more than half of the cameras."
+        raise InputError(rig.source, cause, "Number the frames alike in all of them.")
     with ThreadPoolExecutor(_THREADS) as pool:
-        listed = {
-            c.posed.name: frame_source.numbers
-            for c, frame_source in zip(cameras, sources, strict=True)
-        }
-        timeline = [numbers[:frames] for numbers in synchronise(listed, notes).values()]
-        if not timeline[0]:
-            cause = "no frame is in more than half of the cameras."
-            raise InputError(source, cause, "Number the frames alike in all of them.")
-        pictures = list(pool.map(_first_frame, sources, timeline))
+        pictures = list(pool.map(_first_frame, sources.values(), timeline))
     if frames and len(timeline[0]) < frames:
         notes.append(f"The footage has only {len(timeline[0])} frames.")
     usable, lost = [], []
-    for camera, frame_source, numbers, picture in zip(
-        cameras, sources, timeline, pictures, strict=True
-    ):
+    for camera, numbers, picture in zip(sources, timeline, pictures, strict=True):
         if isinstance(picture, MissingFrame):
             lost.append(picture.reason)
-            notes.append(
-                _left_out_note(camera.posed.name, f"it has no first frame: {picture.reason}")
-            )
+            notes.append(_left_out_note(camera.name, f"it has no first frame: {picture.reason}"))
             continue
         try:
-            usable.append(open_camera(camera.posed, frame_source, numbers, picture))
+            usable.append(open_camera(camera, sources[camera], numbers, picture))
         except InputError as error:
-            bad.append(BadRecord(camera.posed.name, error))
-    if 2 * len(lost) >= len(cameras):
+            bad.append(BadRecord(camera.name, error))
+    if 2 * len(lost) >= len(sources):
         cause = f"{len(lost)} cameras have no first frame: {name_list(lost, 2)}."
-        raise InputError(source, cause, "Copy the footage again.")
+        raise InputError(rig.source, cause, "Copy the footage again.")
     return usable
 
 
@@ -210,8 +195,8 @@ def _left_out_note(name: str, reason: str) -> Note:
     return Note(f"Camera {name} is left out: {reason}.", remedy)
 
 
-def _first_frame(frame_source: FrameSource, numbers: list[int | None]) -> Picture:
-    with closing(frame_source.pictures(numbers[:1])) as pictures:
+def _first_frame(source: FrameSource, numbers: list[int | None]) -> Picture:
+    with closing(source.pictures(numbers[:1])) as pictures:
         return next(pictures)
 
 
@@ -231,14 +216,9 @@ def _read_rig(path: Path, notes: list[str]) -> Rig:
         raise InputError(path, "holds no camera poses.", remedy) from error
 
 
-def _open_source(camera: RigCamera, limit: int | None) -> FrameSource:
-    path = camera.posed.path
-    return open_source(path, limit) if camera.files is None else ImageSequence(path, camera.files)
-
-
-def _held_out(cameras: list[RigCamera]) -> set[str]:
-    own = {camera.posed.name for camera in cameras if camera.posed.in_test_split}
-    return own or set(sorted(camera.posed.name for camera in cameras)[::HOLD_OUT_EVERY])
+def _held_out(cameras: list[PosedPhoto]) -> set[str]:
+    own = {camera.name for camera in cameras if camera.in_test_split}
+    return own or set(sorted(camera.name for camera in cameras)[::HOLD_OUT_EVERY])
 
 
 def _require_enough(count: int, rig: Rig, verb: str) -> None:
@@ -254,12 +234,9 @@ def _require_most(bad: list[BadRecord], good: int) -> None:
         raise bad[0].error
 
 
-def _usual_rate(sources: list[FrameSource]) -> VideoFile | None:
+def _usual_rate(sources: Iterable[FrameSource]) -> VideoFile | None:
     """Returns the video with the median frame rate."""
-    videos = sorted(
-        (frame_source for frame_source in sources if isinstance(frame_source, VideoFile)),
-        key=lambda r: r.fps,
-    )
+    videos = sorted((one for one in sources if isinstance(one, VideoFile)), key=lambda one: one.fps)
     return videos[len(videos) // 2] if videos else None
 
 
@@ -282,9 +259,8 @@ def _check_consistency(
         cache(lambda index: shrink(usable[index].picture, lenses[index], usable[index].mask)),
         opengl_axes=source.suffix.lower() == ".json" and source.name != PANOPTIC_FILE,
     )
-    matcher = Matcher(photos.thumbnails)
-    photos, points = reconcile(photos, points, matcher, notes)
-    outliers = find_outliers(photos, points, matcher)
+    photos, points = reconcile(photos, points, notes)
+    outliers = find_outliers(photos, points)
     notes += outliers.notes(names)
     notes += [_left_out_note(names[i], why) for i, why in outliers.misplaced.items()]
     kept = [

@@ -36,7 +36,7 @@ class ImageSequence:
     def numbers(self) -> list[int]:
         return sorted(self.files)
 
-    def source(self, number: int | None) -> Path:
+    def file_of(self, number: int | None) -> Path:
         return self.files.get(-1 if number is None else number, self.path)
 
     def pictures(self, numbers: Sequence[int | None]) -> Generator[Picture]:
@@ -54,17 +54,10 @@ class ImageSequence:
 class VideoFile:
     path: Path
     video: Video
-    count: int
+    fps: float
+    numbers: list[int]
 
-    @property
-    def fps(self) -> float:
-        return self.video.fps
-
-    @property
-    def numbers(self) -> list[int]:
-        return list(range(self.count))
-
-    def source(self, number: int | None) -> Path:
+    def file_of(self, number: int | None) -> Path:
         return self.path
 
     def pictures(self, numbers: Sequence[int | None]) -> Generator[Picture]:
@@ -120,7 +113,7 @@ def _open_video_file(path: Path, limit: int | None) -> VideoFile:
         cause = f"is damaged: {whole} of its {video.frame_count} frames can be decoded"
         remedy = "Copy it from the camera again."
         raise InputError(path, f"{cause} ({video.complaints[0]}).", remedy)
-    return VideoFile(path, video, count)
+    return VideoFile(path, video, video.fps, list(range(count)))
 
 
 def find_sources(folder: Path) -> dict[str, Path]:

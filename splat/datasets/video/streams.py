@@ -13,7 +13,7 @@ from ...errors import InputError
 from ..capture import View
 from ..images.checks import Size, required_cameras, same_shape, shape_mismatch, unrounded_lens
 from ..images.decode import UnreadableImageError, decode_mask
-from ..images.resize import resize_area
+from ..images.views import resize_area, resize_mask
 from ..lenses.models import Lens
 from ..lenses.virtual_cameras import Undistortion, VirtualCamera
 from ..reconstruction import PosedPhoto
@@ -26,7 +26,7 @@ class OpenedCamera(NamedTuple):
     """A camera whose first frame has been decoded and checked."""
 
     posed: PosedPhoto
-    frame_source: FrameSource
+    source: FrameSource
     numbers: Sequence[int | None]
     picture: np.ndarray  # the first
     lens: Lens  # at its size
@@ -38,7 +38,7 @@ class CameraStream:
     """The views of one virtual camera, frame after frame."""
 
     name: str
-    frame_source: FrameSource
+    source: FrameSource
     numbers: Sequence[int | None]  # its frame at each moment
     size: tuple[int, int]  # of its pictures
     virtual: VirtualCamera
@@ -49,27 +49,25 @@ class CameraStream:
 
     def views(self, start: int) -> Generator[View | MissingFrame]:
         numbers = self.numbers[start:]
-        with closing(self.frame_source.pictures(numbers)) as pictures:
+        with closing(self.source.pictures(numbers)) as pictures:
             for number, picture in zip(numbers, pictures, strict=True):
                 if isinstance(picture, MissingFrame):
                     yield picture
                 elif picture.shape[1::-1] != self.size:
                     found, wanted = ("{}x{}".format(*s) for s in (picture.shape[1::-1], self.size))
-                    yield MissingFrame(
-                        f"{self.frame_source.source(number)} is {found}, not {wanted}"
-                    )
+                    yield MissingFrame(f"{self.source.file_of(number)} is {found}, not {wanted}")
                 else:
                     yield self.view(picture, number)
 
     def view(self, picture: np.ndarray, number: int | None) -> View:
         pixels = resize_area(picture, self.virtual.lens.width, self.virtual.lens.height)
         pixels = self.undistortion.photo(pixels) if self.undistortion else pixels
-        path = self.frame_source.source(number)
+        path = self.source.file_of(number)
         return View(self.name, path, self.camera, pixels, self.mask, held_out=self.held_out)
 
 
 def open_camera(
-    posed: PosedPhoto, frame_source: FrameSource, numbers: Sequence[int | None], picture: np.ndarray
+    posed: PosedPhoto, source: FrameSource, numbers: Sequence[int | None], picture: np.ndarray
 ) -> OpenedCamera:
     """Checks the first picture and the mask against the camera, or raises InputError."""
     width, height = size = picture.shape[1], picture.shape[0]
@@ -77,23 +75,21 @@ def open_camera(
     fits = _fits((stated.width, stated.height), size)
     if (lens := stated.resized(*size) if fits else unrounded_lens(stated, *size)) is None:
         raise InputError(
-            frame_source.source(numbers[0]),
+            source.file_of(numbers[0]),
             f"is {width}x{height}, but camera {posed.name} is {stated.width}x{stated.height}.",
             "Was it cropped or rotated after the poses were solved? Restore it.",
         )
     mask = _read_mask(posed.mask_path, size) if posed.mask_path else None
-    return OpenedCamera(posed, frame_source, numbers, picture, lens, mask)
+    return OpenedCamera(posed, source, numbers, picture, lens, mask)
 
 
 def streams_of(opened: OpenedCamera, downscale: float) -> list[CameraStream]:
     """Returns a stream for each of the lens's virtual cameras that sees an unmasked pixel."""
-    posed, frame_source, numbers, _, lens, mask = opened
+    posed, source, numbers, _, lens, mask = opened
     size = lens.width, lens.height
-    virtuals = required_cameras(lens, downscale, frame_source.source(numbers[0]))
+    virtuals = required_cameras(lens, downscale, source.file_of(numbers[0]))
     if mask is not None:
-        mask = (
-            resize_area(mask, virtuals[0].lens.width, virtuals[0].lens.height) == 255
-        ) * np.uint8(255)
+        mask = resize_mask(mask, virtuals[0].lens.width, virtuals[0].lens.height)
     streams = []
     for virtual in virtuals:
         undistortion = Undistortion(virtual.lens, virtual.camera) if lens.distortion else None
@@ -102,7 +98,7 @@ def streams_of(opened: OpenedCamera, downscale: float) -> list[CameraStream]:
         camera = virtual.posed(posed.world_to_camera)
         if kept is None or kept.any():
             streams.append(
-                CameraStream(name, frame_source, numbers, size, virtual, camera, undistortion, kept)
+                CameraStream(name, source, numbers, size, virtual, camera, undistortion, kept)
             )
     return streams
 

@@ -12,6 +12,7 @@ import numpy as np
 from tilesplat.codec import VideoReader, VideoWriter
 from tilesplat.codec.video.cpu import CpuVideo
 from tilesplat.codec.video.encoder import Encoder
+from tilesplat.codec.video.payload import head_of as payload_head
 from tilesplat.codec.video.payload import parse
 
 from ..case import RefusedError, Subject
@@ -60,7 +61,8 @@ def frame_bytes(m, payload):
         steps = replace(steps, degree=degree, knee=knee, floats=m.array(steps.floats, 5))
     weights = m.array(payload.weights, 0.5)
     changed = type(payload)(steps, weights, m.array(entries, 0.3), m.array(words))
-    return m.bytes(changed.to_bytes(), 0.7)
+    head = payload_head(changed.steps, changed.weights, changed.blocks)
+    return m.bytes(head + changed.words.tobytes(), 0.7)
 
 
 def record(m, kind, number, count, payload):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tilesplat.splat import InputError, load_capture
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 
 from support.captures import (
     assert_same_views,
@@ -21,7 +21,7 @@ def assert_only_001_is_lost(folder, model, reason):
     del model.shots[1]
     assert_same_views(capture := load_capture(folder), model)
     assert any(re.match(rf"Skipped 001\.png \(.*{reason}", note) for note in capture.notes)
-    survey = summarize_capture(folder)
+    survey = CaptureSummary(folder)
     assert (survey.listed, survey.photos) == (4, 3)
     assert [re.match(rf"001\.png \(.*{reason}", one) is not None for one in survey.skipped] == [
         True

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from tilesplat.splat import InputError, Settings, Trainer, load_capture
 from tilesplat.splat.datasets.demo import write_demo_capture
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 from tilesplat.splat.transform import transformed
 
 from support.captures import Model, Shot, make_model, write_colmap
@@ -103,7 +103,7 @@ def test_poses_in_another_convention_are_read_as_they_were_meant(folder, right, 
     np.testing.assert_allclose(poses(capture), poses(right), atol=1e-6)
     np.testing.assert_array_equal(capture.points, right.points if seeds else np.empty((0, 3)))
     assert says(capture, mistake) and capture.up == pytest.approx(right.up)
-    assert summarize_capture(folder).notes == capture.notes
+    assert CaptureSummary(folder).notes == capture.notes
 
 
 def test_a_colmap_model_of_camera_to_world_poses_is_inverted(right, tmp_path):
@@ -125,7 +125,7 @@ def scale_focal(folder, factor):
 
 def fitting_focal(folder):
     with pytest.raises(InputError, match="its focal length is wrong") as refusal:
-        summarize_capture(folder)
+        CaptureSummary(folder)
     return float(refusal.value.cause.split()[-1].rstrip("."))
 
 
@@ -144,7 +144,7 @@ def test_a_real_capture_shows_its_focal_length_without_seeds(data, tmp_path):
 
 def test_poses_of_other_photos_are_refused(folder):
     edit_poses(folder, np.random.default_rng(3).permutation)
-    for read in load_capture, summarize_capture:
+    for read in load_capture, CaptureSummary:
         with pytest.raises(InputError, match=r"transforms\.json: its cameras do not fit its"):
             read(folder)
 
@@ -204,13 +204,13 @@ def test_a_camera_far_from_all_others_is_named_and_left_out(folder, right, seeds
     capture = load_capture(folder)
     np.testing.assert_array_equal(poses(capture), np.delete(poses(right), 5, axis=0))
     assert says(capture, "view_005.png (its camera is") and says(capture, "as far from the others")
-    assert summarize_capture(folder).photos == 23
+    assert CaptureSummary(folder).photos == 23
 
 
 @pytest.mark.parametrize("seeds", [True, False])
 def test_a_camera_that_sees_nothing_is_named(folder, seeds):
     edit_one_pose(folder, lambda matrix: matrix @ HALF_TURN, seeds)
-    for notes in load_capture(folder).notes, summarize_capture(folder).notes:
+    for notes in load_capture(folder).notes, CaptureSummary(folder).notes:
         named = [note for note in notes if "view_0" in note]
         assert len(named) == 1 and "view_005.png" in named[0] and "sees nothing" in named[0]
 
@@ -248,14 +248,14 @@ def test_a_real_capture_with_every_pose_one_photo_late_is_refused(data, tmp_path
     folder = copy_of(data / "bear", tmp_path / "bear")
     edit_poses(folder, lambda matrices: np.roll(matrices, 1, axis=0))
     with pytest.raises(InputError, match="fits the pose of the one after it"):
-        summarize_capture(folder)
+        CaptureSummary(folder)
 
 
 def test_a_real_capture_with_shuffled_poses_and_no_seeds_is_refused(data, tmp_path):
     folder = copy_of(data / "bear", tmp_path / "bear")
     edit_poses(folder, np.random.default_rng(0).permutation, seeds=False)
     with pytest.raises(InputError, match="its cameras do not fit its photos"):
-        summarize_capture(folder)
+        CaptureSummary(folder)
 
 
 def test_false_matches_on_a_repeating_pattern_refuse_nothing(tmp_path):

@@ -11,13 +11,12 @@ from scipy.ndimage import gaussian_filter
 from tilesplat.splat import Gaussians, InputError, load_capture
 from tilesplat.splat.datasets.consistency.check import reconcile
 from tilesplat.splat.datasets.consistency.initial_scene import align_scene, align_to_capture
-from tilesplat.splat.datasets.consistency.matching import Matcher
 from tilesplat.splat.datasets.consistency.thumbnails import PosedPhotos, Thumbnail
 from tilesplat.splat.datasets.lenses.models import Lens
 from tilesplat.splat.datasets.load import repaired_manifest
 from tilesplat.splat.datasets.manifest import build_manifest
 from tilesplat.splat.datasets.reconstruction import Points
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 from tilesplat.splat.gaussians import SH_DC
 
 from support.captures import Model, Shot, make_model, save_image, write_colmap
@@ -79,7 +78,7 @@ def test_a_survey_of_many_thousand_photos_keeps_its_seeds(grey):
     photos, points, notes = survey(140 if grey else 100), cloud(140 if grey else 100, 0), []
     if grey:
         points.colors[:] = 128
-    assert reconcile(photos, points, Matcher(photos.thumbnails), notes)[1] is points
+    assert reconcile(photos, points, notes)[1] is points
     assert not notes
 
 
@@ -129,7 +128,7 @@ def test_a_step_aside_from_a_tight_group_of_cameras_is_not_far(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("read", [load_capture, summarize_capture])
+@pytest.mark.parametrize("read", [load_capture, CaptureSummary])
 def test_if_no_photo_can_be_read_the_poses_are_not_blamed(tmp_path, read):
     model = make_model(6)
     model.points, model.colors = np.tile(model.points, (20, 1)), np.tile(model.colors, (20, 1))

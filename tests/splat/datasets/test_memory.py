@@ -10,7 +10,7 @@ import pytest
 from tilesplat.splat import InputError, load_capture
 from tilesplat.splat.backends.targets import ShrunkViews, target_of
 from tilesplat.splat.datasets import memory
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 
 from support.captures import assert_same_views, make_model, save_image, write_colmap
 from support.training import same_scene, train
@@ -30,7 +30,7 @@ def test_photos_past_the_budget_take_no_memory_and_one_handle(tmp_path, monkeypa
         shot.pixels = shot.pixels.repeat(10, 0).repeat(10, 1)
         save_image(tmp_path / "images" / shot.name, shot.pixels, format="BMP")
     write_colmap(tmp_path, model, photos=None)
-    total = summarize_capture(tmp_path).pixel_bytes
+    total = CaptureSummary(tmp_path).pixel_bytes
     set_memory(monkeypatch, total / 10)
     handles = len(list(Path("/proc/self/fd").iterdir()))
     tracemalloc.start()
@@ -45,7 +45,7 @@ def test_photos_past_the_budget_take_no_memory_and_one_handle(tmp_path, monkeypa
     assert len(list(Path("/proc/self/fd").iterdir())) <= handles + 1
     assert_same_views(capture, model)
     assert "temporary file" in capture.notes[-1]
-    assert summarize_capture(tmp_path).pixel_bytes_in_memory == pytest.approx(total / 10, abs=2)
+    assert CaptureSummary(tmp_path).pixel_bytes_in_memory == pytest.approx(total / 10, abs=2)
 
 
 def test_spilled_photos_train_the_same_scene(tiny, tiny_folder, monkeypatch):
@@ -56,7 +56,7 @@ def test_spilled_photos_train_the_same_scene(tiny, tiny_folder, monkeypatch):
     assert same_scene(train(spilled, steps=12).scene(), expected)
 
 
-@pytest.mark.parametrize("read", [load_capture, summarize_capture])
+@pytest.mark.parametrize("read", [load_capture, CaptureSummary])
 def test_a_full_disk_is_reported_before_any_photo_is_decoded(tiny_folder, monkeypatch, read):
     set_memory(monkeypatch, 1)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tilesplat.splat.datasets.images.resize import resize_area
+from tilesplat.splat.datasets.images.views import resize_area
 
 
 def shares(old, new):

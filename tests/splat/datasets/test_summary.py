@@ -3,7 +3,7 @@ import pytest
 
 from tilesplat.splat import load_capture
 from tilesplat.splat.datasets.reconstruction import NoPosesError
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 
 from support.captures import make_model, save_image, write_colmap
 
@@ -18,7 +18,7 @@ def test_summary_foretells_the_load_from_thumbnails(tmp_path, monkeypatch):
     (tmp_path / "images/001.png").write_bytes(b"")
     capture = load_capture(tmp_path, max_side=20, hold_out=True)
     monkeypatch.delattr("tilesplat.splat.datasets.images.views.ViewMaker.views")
-    summary = summarize_capture(tmp_path, max_side=20, hold_out=True)
+    summary = CaptureSummary(tmp_path, max_side=20, hold_out=True)
     assert (summary.layout, summary.model) == ("COLMAP", tmp_path / "sparse/0/images.bin")
     assert (summary.listed, summary.photos, summary.held_out, summary.masks) == (11, 9, 2, 1)
     assert summary.lenses == {"PINHOLE": 8, "SIMPLE_RADIAL": 1}
@@ -35,4 +35,4 @@ def test_folder_without_poses_has_an_error_of_its_own(tmp_path):
     save_image(tmp_path / "day 1/a.png", np.zeros((4, 4), np.uint8))
     for folder in tmp_path, tmp_path / "day 1":
         with pytest.raises(NoPosesError):
-            summarize_capture(folder)
+            CaptureSummary(folder)

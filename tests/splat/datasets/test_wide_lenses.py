@@ -6,7 +6,7 @@ import pytest
 
 from tilesplat.splat import load_capture
 from tilesplat.splat.datasets.formats import read_reconstruction
-from tilesplat.splat.datasets.summary import summarize_capture
+from tilesplat.splat.datasets.summary import CaptureSummary
 
 from support.captures import COLMAP_MODELS, make_model, save_image, write_colmap, write_transforms
 from support.room import FISHEYE_TERMS, fisheye, panorama, room_model, wall_colors, wall_points
@@ -71,7 +71,8 @@ def test_faces_show_what_a_pinhole_would_and_between_them_the_whole_photo(
 ):
     model = room_model(lens)
     views = load_capture(write_colmap(tmp_path, model)).views
-    assert len({view.name for view in views}) == summarize_capture(tmp_path).views == faces
+    assert len({view.name for view in views}) == faces
+    assert sum(CaptureSummary(tmp_path).training_sizes.values()) == faces
     assert {view.source for view in views} == {"000.png"}
     for view in views:
         assert_shows_the_room(view)
@@ -106,9 +107,7 @@ def test_a_subject_on_a_black_ground_is_no_image_circle(tmp_path):
     model = room_model(fisheye(80, 80, 100))
     model.shots[0].pixels[:] = 0
     model.shots[0].pixels[30:50, 40:70] = 200
-    assert not any(
-        "circle" in note for note in summarize_capture(write_colmap(tmp_path, model)).notes
-    )
+    assert not any("circle" in note for note in CaptureSummary(write_colmap(tmp_path, model)).notes)
 
 
 def test_hold_out_masks_and_size_limit_go_by_source_photo(tmp_path):

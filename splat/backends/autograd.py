@@ -7,10 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...raster.backends import find_rasterizer, render
-from ...raster.median import reference_medians
-from ...raster.packed import PackedSplats
-from ...raster.records import Blended, Options, Splats, Views
+from ...raster.backends import find_rasterizer
+from ...raster.records import Splats, Views
 from ...raster.reference import sh_basis
 from ..gaussians import SH_DC
 from . import camera_stats
@@ -36,18 +34,6 @@ class AutogradBackend(Backend):
     @property
     def pixels_per_second(self) -> float:
         return 1e5 if self.device.type == "cpu" else 2e7
-
-    @torch.no_grad()
-    def draw(
-        self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
-    ) -> Blended:
-        assert isinstance(splats, Splats)
-        return render(splats, view, options, background[None], self.rasterizer)
-
-    @torch.no_grad()
-    def medians(self, splats: Splats, view: Views, options: Options) -> Tensor:
-        footprints = self.rasterizer(splats, view, options).footprints
-        return reference_medians(footprints, view.width, view.height)
 
     @torch.enable_grad()
     def start(self, params: Parameters, step: Step, losses: Sequence[Loss] = ()) -> None:
@@ -83,7 +69,7 @@ class AutogradBackend(Backend):
         for function in losses:
             color = drawn * drawn.new_tensor(step.exposure[:3])
             parts = color.float(), transmittance.float(), image[..., -1].float()
-            value = custom.call_loss(function, custom.picture_for_losses(*parts, view, step), view)
+            value = custom.call_loss(function, custom.picture_for_losses(*parts, step), view)
             custom_loss = custom_loss if value is None else custom_loss + value
         custom.require_finite(losses, custom_loss.item(), loss.item(), view)
         wanted = [values, opacities, footprints.means2d, *[move] * step.measure]

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ...raster import rows as layout
-from ...raster.backends import NativeRasterizer
+from ...raster.backends import NativeRasterizer, render
 from ...raster.cpu._native import Frame
+from ...raster.median import reference_medians
 from ...raster.native import Kernels
 from ...raster.packed import PackedSplats
 from ...raster.records import Blended, Options, Rasterizer, Splats, Views
@@ -53,15 +54,19 @@ class Backend(ABC):
     def pixels_per_second(self) -> float:
         """A rough training speed, to plan a timed run before it has measured its own."""
 
-    @abstractmethod
+    @torch.no_grad()
     def draw(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor
     ) -> Blended:
         """Draws one camera without gradients. Colours are harmonics, and tensors are float32."""
+        assert isinstance(splats, Splats)
+        return render(splats, view, options, background[None], self.rasterizer)
 
-    @abstractmethod
+    @torch.no_grad()
     def medians(self, splats: Splats, view: Views, options: Options) -> Tensor:
         """Returns the Gaussian that takes each pixel's transmittance to a half, or -1, [H, W]."""
+        footprints = self.rasterizer(splats, view, options).footprints
+        return reference_medians(footprints, view.width, view.height)
 
     @abstractmethod
     def start(self, params: Parameters, step: Step, losses: Sequence[Loss] = ()) -> None:

@@ -1,6 +1,9 @@
 """The photos at each size of the resolution ramp."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any
 
 from ..camera import downscaled_size
 from ..datasets.capture import View
@@ -45,6 +48,20 @@ class ShrunkViews:
             self._room -= _size(view)
             self._views[target.view] = view
         return view
+
+    def deferred(self, target: Target) -> View:
+        """Like `get`, but the photo is shrunk only if it is read. Many losses never read it, and
+        shrinking it on the host takes longer than a GPU's step."""
+        view = object.__new__(_DeferredView)
+        known = {name: v for name, v in vars(target.view).items() if name not in ("pixels", "mask")}
+        vars(view).update(known, camera=target.camera, load=cache(partial(self.get, target)))
+        return view
+
+
+class _DeferredView(View):
+    load: Callable[[], View]
+    pixels: Any = cached_property(lambda self: self.load().pixels)
+    mask: Any = cached_property(lambda self: self.load().mask)
 
 
 def _size(view: View) -> int:

@@ -117,7 +117,7 @@ class CudaBackend(CudaOperations):
 
     def _run_losses(self, interlude: Interlude, step: Step, losses: Sequence[Loss]) -> None:
         _, picture, gradient, total = interlude
-        view = self._views.get(step.target)
+        view = self._views.deferred(step.target)
         try:
             total.copy_(custom.add_gradients(losses, picture, view, step, gradient))
         except BaseException as error:

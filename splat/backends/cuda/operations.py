@@ -166,8 +166,8 @@ class CudaOperations(FusedBackend):
     def custom_losses(
         self, losses: Sequence[Loss], picture: Planes, step: Step, gradient: Planes
     ) -> None:
-        total = custom.add_gradients(losses, picture, self._views.get(step.target), step, gradient)
-        self._totals.custom_loss.copy_(total)
+        view = self._views.deferred(step.target)
+        self._totals.custom_loss.copy_(custom.add_gradients(losses, picture, view, step, gradient))
 
     def adam(self, params: Parameters, sums: Sums, step: Step, channels: Channels) -> None:
         """Leaves the sums zero."""

@@ -38,11 +38,11 @@ def checked_losses(losses: Iterable[Loss]) -> tuple[Loss, ...]:
 
 
 def picture_for_losses(
-    color: Tensor, transmittance: Tensor, depth_sum: Tensor, view: View, step: Step
+    color: Tensor, transmittance: Tensor, depth_sum: Tensor, step: Step
 ) -> Picture:
     """Returns the picture that should match `view.pixels[..., :3] / 255`, given the exposed
     `color`. It is premultiplied if the photo has alpha, whose background is random."""
-    if view.pixels.shape[2] == 4:
+    if step.target.view.pixels.shape[2] == 4:
         # With scalars, since making a tensor of them would wait for a GPU.
         pairs = zip(color.unbind(2), step.photo_background, strict=True)
         color = torch.stack([p.sub(transmittance, alpha=b) for p, b in pairs]).permute(1, 2, 0)
@@ -94,7 +94,7 @@ def add_gradients(
             for part, leaf, gains in zip(inputs, leaves, all_gains, strict=True):
                 transfer(part, leaf, gains, False)
                 leaf.requires_grad_()
-            seen = picture_for_losses(color, transmittance.squeeze(2), depth.squeeze(2), view, step)
+            seen = picture_for_losses(color, transmittance.squeeze(2), depth.squeeze(2), step)
             value = call_loss(loss, seen, view)
             if value is None:
                 continue

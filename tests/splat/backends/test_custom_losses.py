@@ -114,6 +114,17 @@ def test_a_loss_sees_what_render_draws_at_the_size_trained_and_like_the_photo(ba
         assert (found.cpu() - wanted).norm() < 2e-3 * wanted.norm()
 
 
+def test_a_card_shrinks_the_photo_on_the_host_only_for_a_loss_that_reads_it(card, monkeypatch):
+    (params, (step, *_)), seen = random_params_and_steps(20, **EVERYTHING), []
+    step = replace(step, target=target_of(step.target.view, 2))
+    with monkeypatch.context() as patch:
+        patch.delattr("tilesplat.splat.backends.targets.resize_area")
+        run_step(CudaBackend(card), params, step, [green, lambda _, view: seen.append(view) or 0])
+    found, expected = replace(seen[-1], name="copy"), shrunk(step.target)
+    assert np.array_equal(found.mask, expected.mask) and found.camera is expected.camera
+    assert np.array_equal(found.pixels, expected.pixels)
+
+
 def test_a_loss_is_added_to_the_reported_one_and_changes_the_scene(tiny):
     def first_loss(losses):
         return next(Trainer(tiny, Settings(steps=5), losses=losses).steps()).loss

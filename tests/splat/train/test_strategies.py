@@ -21,8 +21,10 @@ from tilesplat.splat import (
 )
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 
+from emulator.apart import CARD, ApartEmulator, KeepingApart
+from support.cards import NEEDS_EMULATOR
 from support.surface import ROOT
-from support.training import psnr, same_scene, train
+from support.training import depth_and_alpha_loss, psnr, same_scene, train
 
 BRISK = Settings(steps=60, max_gaussians=800, hyperparameters=Hyperparameters(densify_every=15))
 
@@ -171,3 +173,22 @@ def test_mcmc_and_the_example_learn_the_scene_about_as_well_as_the_default(
     scene = read_scene(tmp_path / "scene.ply")
     assert len(scene) > 1000 and evaluate(scene, tiny.held_out_views).psnr > default - 1
     assert len(example.read_text().splitlines()) < 60
+
+
+@NEEDS_EMULATOR
+@pytest.mark.parametrize("make", [EveryOperation, MCMCStrategy])
+def test_a_run_mixes_no_tensors_of_the_host_with_the_cards(tiny, tmp_path, monkeypatch, make):
+    class OnCard(torch.Generator):
+        device = CARD
+
+    monkeypatch.setattr(torch, "Generator", lambda device: OnCard())
+    settings = replace(
+        BRISK, steps=3, exposure=True, hyperparameters=Hyperparameters(densify_every=2)
+    )
+    with KeepingApart():
+        own = {"losses": [depth_and_alpha_loss], "backend": CudaBackend(ApartEmulator())}
+        run(Trainer(tiny, settings, strategy=make(), **own), 2).save(tmp_path)
+        trainer = run(Trainer(tiny, settings, tmp_path, strategy=make(), **own))
+        assert trainer.model.parameters().values.blocks.device == CARD
+        assert trainer.scene().means.is_cpu
+    assert trainer.state.densified_step

@@ -10,8 +10,7 @@ from torch import Tensor
 
 
 def int_tensor(numbers: Sequence[int]) -> Tensor:
-    """Returns the numbers as they are sent: int64 on the host, whatever torch's default device
-    is."""
+    """Returns the numbers as they are sent: int64 on the host, whatever torch's defaults."""
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
 
 

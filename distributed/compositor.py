@@ -140,7 +140,7 @@ class ShardedView:
         arrived = context.comm.all_to_all("footprints", outgoing)
         self._records, self._pool = [], torch.cat(list(arrived.values()))
         self._arrivals = [len(rows) for rows in arrived.values()]
-        context.counts["footprints lent"] += len(records) - len(outgoing[context.comm.rank])
+        context.counts["halo footprints"] += len(records) - len(outgoing[context.comm.rank])
 
     def _return_halo_gradients(self, sums: Tensor) -> None:
         comm = self._context.comm
@@ -196,7 +196,7 @@ class ShardedView:
         image, light = (
             rows.new_empty(frustum.height, frustum.width, c) for c in (self._channels, 1)
         )
-        planes = frustum.cell(context.partition.boxes[cell])
+        planes = layout.cell_floats(frustum.rays, frustum.eye, context.partition.boxes[cell])
         return context.kernels.blend(rows, boxes, None, (image, light), keep, planes), image, light
 
     def _new_rows(self, count: int) -> Tensor:

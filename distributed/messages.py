@@ -11,6 +11,7 @@ from ..raster.records import Options
 from ..splat.backends.step import Step
 from ..splat.camera import Camera
 from .comm import Communicator, int_tensor
+from .plan import Plan
 
 SAVINGS = "geometric", "transmittance", "consolidation"
 
@@ -20,12 +21,10 @@ class Message(msgspec.Struct, tag=True, frozen=True):
 
 
 class Prepare(Message, frozen=True):
-    """The first message: the part of the plan that all ranks must share."""
+    """The first message. Each rank chooses its own page folder, so the plan has none."""
 
     version: str
-    backend: str
-    max_resident: int | None
-    transport: str | None = None
+    plan: Plan
 
 
 class Readiness(msgspec.Struct, frozen=True):

@@ -96,8 +96,7 @@ class Pager:
         page.changed = False
 
     def _at_home(self, page: Page) -> Parameters:
-        """Maps a page's file, so that a CPU works on it in place and reads only the blocks in
-        view."""
+        """Maps a page's file, so a CPU works on it in place and reads only the visible blocks."""
         if isinstance(page.home, Parameters):
             return page.home
         floats = torch.from_numpy(np.memmap(page.home, np.float32, "r+"))

@@ -1,5 +1,4 @@
-"""A k-d tree that cuts space into boxes, called cells. Each rank's cells together form a box
-too."""
+"""A k-d tree that cuts space into boxes, called cells. A rank's cells form a box too."""
 
 from dataclasses import dataclass
 
@@ -30,8 +29,7 @@ class Partition:
 
     @staticmethod
     def agreed(comm: Communicator, sample: Tensor, count: int, per_rank: int) -> "Partition":
-        """Returns the same partition on every rank. Each gives a `sample` [S, 3] of its `count`
-        means."""
+        """Returns one partition for all ranks. Each gives a `sample` [S, 3] of `count` means."""
         weighted = torch.nn.functional.pad(sample.cpu(), (0, 1), value=count / max(len(sample), 1))
         samples = torch.cat(comm.all_gather("balance", weighted)).numpy()
         samples = samples[np.isfinite(samples).all(1)]

@@ -29,8 +29,7 @@ class PhotoSender:
         self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(size)]  # and its bytes
 
     def send(self, target: Target, ranks: list[int]) -> int:
-        """Sends the photo to the ranks that lack it at that size. Returns the number that they know
-        it by."""
+        """Sends the photo to the ranks that lack it at that size, and returns its number."""
         number = self._numbers.setdefault(target.view, len(self._numbers))
         size = target.camera.width, target.camera.height
         if lacking := [rank for rank in ranks if self._kept[rank].get(number, [None])[0] != size]:

@@ -125,6 +125,5 @@ def page_folder(backend: str, pages: Path | None, scratch: Path) -> str | None:
 
 
 def _card_count() -> int:
-    """Returns the number of NVIDIA GPUs. torch counts AMD's too, and the kernels do not run on
-    those."""
+    """Returns the number of NVIDIA GPUs. torch also counts AMD's, which cannot run the kernels."""
     return 0 if torch.version.hip else torch.cuda.device_count()

@@ -214,9 +214,7 @@ def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) 
     """Returns rank 0's back end. A plan that any rank cannot follow is refused by all, before NCCL
     starts."""
     others, control.timeout = list(range(1, control.size)), WORK_TIMEOUT
-    message = messages.Prepare(
-        version("tilesplat"), plan.backend, plan.max_resident, plan.transport
-    )
+    message = messages.Prepare(version("tilesplat"), replace(plan, page_folder=None))
     messages.send(control, "orders", message, others)
     backend = _backend(plan, 0)
     answers = [messages.receive(control, rank, messages.Readiness) for rank in others]
@@ -232,15 +230,15 @@ def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) 
 def _prepare(control: Communicator, pages: Path | None, scratch: Path) -> tuple[Plan, FusedBackend]:
     """Does another rank's part of `_prepare_all`."""
     message: messages.Prepare = messages.receive(control, 0, messages.Prepare)
-    prepared, answer = None, messages.Readiness()
+    plan, prepared, answer = message.plan, None, messages.Readiness()
     try:
         if (own := version("tilesplat")) != message.version:
             cause = f"it is version {own} here, and {message.version} on the first machine."
             raise InputError("tilesplat", cause, "Install the same on all.")
-        if message.backend == "cuda" and message.transport != "gloo":
+        if plan.backend == "cuda" and plan.transport != "gloo":
             require_cards(control.size)
-        folder = page_folder(message.backend, pages, scratch) if message.max_resident else None
-        plan = Plan(control.size, message.backend, message.max_resident, folder, message.transport)
+        folder = page_folder(plan.backend, pages, scratch) if plan.max_resident else None
+        plan = replace(plan, page_folder=folder)
         prepared = plan, _backend(plan, control.rank)
     except InputError as error:
         source = f"worker {control.rank}: {error.source}".encode(errors="replace").decode()

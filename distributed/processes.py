@@ -1,5 +1,4 @@
-"""The other ranks' processes on this machine. They end with rank 0, and all end if one of them
-does."""
+"""The other ranks' processes on this machine. All end when rank 0 or any one of them does."""
 
 import os
 import signal

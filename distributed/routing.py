@@ -33,10 +33,6 @@ class Frustum:
         lens[0, 1], lens[1, 0], lens[2] = 0, 0, (0, 0, 1)  # the rasterizer reads only four entries
         return Frustum(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
 
-    def cell(self, box: np.ndarray) -> np.ndarray:
-        """Returns the floats that make the blend clip to `box`."""
-        return layout.cell_floats(self.rays, self.eye, box)
-
     def route(self, heads: Tensor, reach: Tensor, boxes: np.ndarray) -> tuple[Tensor, Tensor]:
         """Returns the indices of pairs of a Gaussian and a cell that may blend it.
 

@@ -60,8 +60,7 @@ class Watchdog:
             self._timed = None
 
     def report(self, cause: str) -> None:
-        """Tells the other ranks of a failure. The first cause is kept, since later ones follow from
-        it."""
+        """Tells the other ranks of a failure. Only the first is kept, as it causes the rest."""
         if self.store is not None:
             with suppress(RuntimeError):  # the store has gone with its machine
                 self.store.compare_set(_CAUSE, "", cause.encode(errors="replace").decode())

@@ -32,15 +32,8 @@ def row_floats(channels: int) -> int:
 
 def camera_constants(width: int, height: int, options: Options) -> tuple[float, ...]:
     """Returns the last floats of the kernels' Camera."""
-    values = (
-        width,
-        height,
-        options.near_plane,
-        options.far_plane,
-        options.eps2d,
-        options.antialiased,
-    )
-    return tuple(map(float, values))
+    planes = options.near_plane, options.far_plane
+    return tuple(map(float, (width, height, *planes, options.eps2d, options.antialiased)))
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the kernels take infinities

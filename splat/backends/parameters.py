@@ -121,10 +121,8 @@ class Parameters:
     def pieces(self) -> Iterator["Parameters"]:
         """Yields consecutive parts, which share this memory."""
         for first in range(0, len(self), PIECE):
-            blocks, count = (
-                slice(first // BLOCK, (first + PIECE) // BLOCK),
-                min(PIECE, len(self) - first),
-            )
+            blocks = slice(first // BLOCK, (first + PIECE) // BLOCK)
+            count = min(PIECE, len(self) - first)
             yield Parameters(*(Columns(c.blocks[blocks], count) for c in (self.values, self.state)))
 
     def select(self, indices: Tensor) -> "Parameters":

@@ -101,10 +101,8 @@ def read_state(path: Path) -> State:
         values = _array(file, "values", "F32", None, None)
         count, fields = values.shape
         velocities = _array(file, "velocities", "F32", count, 3)
-        dynamic_frames, gains = (
-            _array(file, "wakeful", "U8", count),
-            _array(file, "gains", "F64", None, 3),
-        )
+        dynamic_frames = _array(file, "wakeful", "U8", count)
+        gains = _array(file, "gains", "F64", None, 3)
         depths = [_array(file, f"depths.{i}", "F32", None, None) for i in range(len(gains))]
         colors = [_array(file, f"colors.{i}", "U8", *d.shape, 3) for i, d in enumerate(depths)]
         if not (

@@ -101,22 +101,15 @@ class CpuBackend(FusedBackend):
         channels: Channels = COLOR_ONLY,
     ) -> Projected:
         out = self._room_to_project(params, channels)
-        inputs = (
-            self.machine,
-            params.values.blocks.numpy(),
-            sh_degree,
-            camera_floats(camera, options),
-        )
+        floats = camera_floats(camera, options)
+        inputs = self.machine, params.values.blocks.numpy(), sh_degree, floats
         outputs = out.rows.numpy(), out.boxes.numpy()
         self.stage_seconds.run("project", _native.project, *inputs, *outputs, *channels)
         return out
 
     def photometric_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
-        color, v_color, view = (
-            picture.channels.numpy()[:3],
-            gradient.channels.numpy()[:3],
-            self._view,
-        )
+        color, v_color = picture.channels.numpy()[:3], gradient.channels.numpy()[:3]
+        view = self._view
         photo = view.pixels, view.mask, np.array(step.photo_background, np.float32)
         exposure = np.array(step.exposure, np.float32)
         if self._sums is not None:

@@ -35,9 +35,8 @@ def motion_and_curvature(sums: np.ndarray, losses: np.ndarray) -> tuple[np.ndarr
     motion, (rows, columns) = np.zeros((len(sums), 6, 6)), camera_stats.UPPER
     upper = sums[:, camera_stats.MOTION] / sums[:, camera_stats.MOTION_WEIGHT, None]
     motion[:, rows, columns] = motion[:, columns, rows] = upper
-    return motion, losses * sums[:, camera_stats.SQUARED_SLOPE] / sums[
-        :, camera_stats.SQUARED_ERROR
-    ]
+    slopes, errors = sums[:, camera_stats.SQUARED_SLOPE], sums[:, camera_stats.SQUARED_ERROR]
+    return motion, losses * slopes / errors
 
 
 def block_means(hessians: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ def open_to_draw(
                 cause = "it holds no Gaussians to share out."
                 raise InputError(file, cause, "Choose another scene.")
             shards = backend.renderer(pieces)
-            held, renderer_of = shards.scene, partial(backend.with_near_plane, shards)
+            held, renderer_of = shards.scene, shards.with_near_plane
             found = cameras_for(held, file, cameras, renderer_of=renderer_of)
         framing = frame_scene(held, found.cameras, up)
         return OpenedScene(file, renderer_of(framing.near_plane), framing, found)

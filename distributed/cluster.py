@@ -23,7 +23,7 @@ from ..splat.scene import InPieces, Pieces
 from ..splat.train.model import Model, OneDevice
 from ..splat.train.settings import MAX_SH_DEGREE
 from .messages import SAVINGS
-from .model import ShardedModel, ShardedRenderer
+from .model import ShardedModel
 from .plan import MAX_WORKERS, MIN_RESIDENT, Plan, make_plan, under_torchrun
 from .process_group import ProcessGroup, serve, start_group
 
@@ -163,11 +163,6 @@ class Cluster:
             Pieces(len(scene), lambda: (Parameters.of(p, p.sh_degree) for p in scene.pieces()))
         )
         return model.renderer({name: getattr(first, name) for name in DETAILS}, near_plane)
-
-    def with_near_plane(self, renderer: Renderer, near_plane: float) -> Renderer:
-        """Returns another renderer of the same scene, without sending it again."""
-        assert isinstance(renderer, ShardedRenderer)
-        return renderer.with_near_plane(near_plane)
 
     def _running_group(self) -> ProcessGroup | None:
         if not self._running:

@@ -119,7 +119,7 @@ class ShardedModel:
     def parameters(self) -> Pieces[Parameters]:
         return Pieces(len(self), self._fetched)
 
-    def renderer(self, details: dict[str, Any], near_plane: float) -> "ShardedRenderer":
+    def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
         parts = list(self._fetched(max(1, len(self) // SAMPLE)))
         some = replace(Parameters.joined(parts).gaussians(), **details)
         sample = _Sample(**vars(some), count=len(self))
@@ -227,9 +227,6 @@ class ShardedRenderer(Renderer):
     ) -> None:
         super().__init__(sample, backend, near_plane)
         self._broadcast = broadcast
-
-    def with_near_plane(self, near_plane: float) -> "ShardedRenderer":
-        return ShardedRenderer(self._broadcast, self.scene, self.backend, near_plane)
 
     def _blend(
         self, splats: Splats | PackedSplats, view: Views, options: Options, background: Tensor

@@ -61,6 +61,7 @@ class State:
     near_plane: float
     rig: str  # the digest of the training cameras, so that no other footage resumes it
     command: dict[str, Any]  # a JSON record that is stored for the program that drives the run
+    losses: Sequence[str] = ()  # the names of the custom ones
 
     def fits(self, cameras: Sequence[Camera]) -> bool:
         """Returns whether the state has a grid of the right size for each camera."""
@@ -82,6 +83,7 @@ def write_state(path: Path, state: State) -> None:
         "near_plane": state.near_plane,
         "rig": state.rig,
         "command": state.command,
+        "losses": state.losses,
     }
     metadata = STATE_FILE.metadata(run)
     with atomic_file(path) as file:
@@ -94,6 +96,7 @@ class _Run:
     near_plane: Measure
     rig: str
     command: dict[str, Any]
+    losses: Sequence[str] = ()
 
 
 def read_state(path: Path) -> State:
@@ -116,7 +119,7 @@ def read_state(path: Path) -> State:
     on_host = partial(torch.tensor, device="cpu")
     tensors = on_host(values), on_host(velocities), on_host(dynamic_frames)
     frame_state = FrameState(run.frame, *tensors, colors, depths)
-    return State(frame_state, gains, run.near_plane, run.rig, run.command)
+    return State(frame_state, gains, run.near_plane, run.rig, run.command, run.losses)
 
 
 def read_state_or_checkpoint(path: Path) -> State | checkpoint.Checkpoint:

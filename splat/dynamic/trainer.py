@@ -14,7 +14,7 @@ import numpy as np
 from ...raster.records import Options
 from ..backends.backend import FusedBackend
 from ..backends.cpu.backend import one_torch_thread
-from ..backends.losses.custom import checked_losses
+from ..backends.losses.custom import checked_losses, name_of
 from ..backends.parameters import Parameters
 from ..backends.registry import get_fused_backend
 from ..backends.step import Loss
@@ -29,7 +29,7 @@ from ..train.checkpoint import Checkpoint, file_of, file_to_save
 from ..train.densify.strategies import Strategy
 from ..train.hyperparameters import Hyperparameters
 from ..train.model import ModelSource
-from ..train.resume import shows_views
+from ..train.resume import check_losses, shows_views
 from ..train.schedule import MIN_GAUSSIANS, PIXELS_PER_GAUSSIAN, Schedule, TrainState
 from ..train.settings import Settings
 from ..train.trainer import Progress, Trainer, check_arguments
@@ -97,6 +97,7 @@ class VideoTrainer:
         if isinstance(start, State):
             self._optimizer = self._make_optimizer(start.near_plane, len(start.frame_state.values))
             self._state = self._resumed(start)
+            self._notes += check_losses(start.losses, self._losses, f"frame {self.frames_done}")
         else:
             self._prepare_first(start, strategy)
 
@@ -161,7 +162,9 @@ class VideoTrainer:
         if self.first:
             self.first.save(path, command=command)
         else:
-            write_state(file_to_save(path), replace(self._state, command=command or {}))
+            names = [name_of(loss) for loss in self._losses]
+            state = replace(self._state, command=command or {}, losses=names)
+            write_state(file_to_save(path), state)
 
     def notes(self) -> list[str]:
         """Returns what was compensated for or went wrong so far. The list only grows."""

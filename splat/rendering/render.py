@@ -35,8 +35,6 @@ class RendererSource(Protocol):
 
     def renderer(self, scene: InPieces[Gaussians], near_plane: float = ...) -> Renderer: ...
 
-    def with_near_plane(self, renderer: Renderer, near_plane: float) -> Renderer: ...
-
 
 def render(
     scene: Gaussians,

@@ -1,5 +1,6 @@
 """Drawing a finished scene from any camera."""
 
+from copy import copy
 from dataclasses import replace
 
 import torch
@@ -29,6 +30,12 @@ class Renderer:
         self._options = Options(near_plane, antialiased=scene.antialiased)
         drawn = scene if self.backend.draws_packed else scene.unpacked()
         self._everything = self._splats = drawn.splats(self.backend.device)
+
+    def with_near_plane(self, near_plane: float) -> "Renderer":
+        """Returns another renderer that shares this one's scene, wherever that is held."""
+        other = copy(self)
+        other._options = replace(self._options, near_plane=near_plane)
+        return other
 
     def show_only(self, chosen: Tensor | None) -> None:
         """Hides the Gaussians where `chosen` [N] is false. None shows them all again."""

@@ -42,11 +42,10 @@ def check_settings(saved: Checkpoint, settings: Settings) -> list[str]:
     return [f"At step {saved.state.step:,}, the run changed {', '.join(changes)}."] * bool(changes)
 
 
-def check_losses(saved: Checkpoint, losses: Sequence[Loss]) -> list[str]:
+def check_losses(saved: Sequence[str], losses: Sequence[Loss], when: str) -> list[str]:
     """Returns a note if the custom losses have other names, as when they were not given again."""
-    before, after = (", ".join(names) or "none" for names in (saved.losses, map(name_of, losses)))
-    note = f"At step {saved.state.step:,}, the custom losses changed from {before} to {after}."
-    return [note] * (before != after)
+    before, after = (", ".join(names) or "none" for names in (saved, map(name_of, losses)))
+    return [f"At {when}, the custom losses changed from {before} to {after}."] * (before != after)
 
 
 def record_strategy(strategy: Strategy) -> SavedStrategy:

@@ -222,7 +222,8 @@ class Trainer:
     def _resume(self, saved: Checkpoint) -> None:
         has_other_views = resume.check_views(saved, self._views, self._digest)
         self._start_notes += resume.check_settings(saved, self._full_settings())
-        self._start_notes += resume.check_losses(saved, self._losses)
+        when = f"step {saved.state.step:,}"
+        self._start_notes += resume.check_losses(saved.losses, self._losses, when)
         self._start_notes += resume.restore_strategy(saved, self.strategy)
         self.state, most = copy(saved.state), self.settings.max_gaussians
         self.model.fill(saved.parameters, most if most and most < len(saved.parameters) else None)

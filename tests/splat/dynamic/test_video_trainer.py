@@ -97,6 +97,9 @@ def test_a_loss_sees_whole_pictures_and_steers_later_frames(footage, scenes, tmp
         return 5 * picture.color[..., 1].mean()
 
     trainer = trainer_of(footage, tmp_path / "first", losses=[less_green])
+    assert trainer.notes() == ["At frame 1, the custom losses changed from none to less_green."]
+    trainer.save(tmp_path / "with")
+    assert not trainer_of(footage, tmp_path / "with", losses=[less_green]).notes()
     with pytest.raises(InputError, match="less_green: it raised KeyError"):
         next(trainer.scenes())
     assert same_scene(trainer.scene(), scenes[0])

@@ -9,13 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
 import torch
 
 from ...splat.backends.registry import refusing_unavailable
 from ...splat.errors import InputError, argument
-from ...splat.gaussians import Gaussians, Vector
+from ...splat.gaussians import Vector
 from ...splat.io.atomic import clear_abandoned
 from ...splat.io.memory import memory_errors
 from ...splat.io.staging import check_target, claimed_file, staged
@@ -114,6 +113,7 @@ def decode_video(
     """
     file, folder, device = Path(file).expanduser(), Path(output).expanduser(), _device(backend)
     lost: list[range] = []
+    writing: deque[Future[None]] = deque()
     with memory_errors(), VideoReader(file, device) as reader:
         done = CodingSummary(device, reader.fps, len(reader))
         chosen = frames_within(slice(None) if frames is None else frames, len(reader), file)
@@ -121,7 +121,7 @@ def decode_video(
         decoded = reader.numbered(chosen.start, chosen.stop, lost)
         with (
             staged(folder, [_frame_name(chosen.start)], overwrite) as stage,
-            _SceneWriters() as writers,
+            ThreadPoolExecutor(MOST_FILES) as writers,  # most of a file's time is the disk's
         ):
             while True:
                 with done.timing("coding"):
@@ -129,12 +129,16 @@ def decode_video(
                 if frame is None:
                     break
                 with done.timing("files"):
-                    writers.write(stage / _frame_name(number), frame)
+                    writing.append(writers.submit(write_scene, stage / _frame_name(number), frame))
+                    size = max(len(frame) * gaussian_bytes(frame.sh_degree), 1)
+                    while len(writing) > min(MOST_FILES, MOST_BYTES // size):
+                        writing.popleft().result()
                 done.frames, done.gaussians = done.frames + 1, done.gaussians + len(frame)
                 if on_progress:
                     on_progress(number + 1 - chosen.start, len(chosen))
             with done.timing("files"):
-                writers.wait()
+                while writing:
+                    writing.popleft().result()
     if lost:
         kept = f" The {done.frames:,} intact ones are in {folder}." if done.frames else ""
         stale = (path for run in lost for path in _frames_in(folder, run))
@@ -186,28 +190,3 @@ def _check_folder(folder: Path, chosen: range, overwrite: bool) -> None:
     if others := len(present) - len(taken):
         message = f"{folder} holds {others:,} other frames, which stay as they are."
         warnings.warn(message, stacklevel=3)
-
-
-class _SceneWriters:
-    """Writes several scene files at once, since most of a file's time is spent waiting for the
-    disk. A file's error is raised by a later `write`, or by `wait`."""
-
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(MOST_FILES)
-        self._running: deque[Future[None]] = deque()
-
-    def write(self, path: Path, scene: Gaussians) -> None:
-        self._running.append(self._threads.submit(write_scene, path, scene))
-        size = max(len(scene) * gaussian_bytes(scene.sh_degree), 1)
-        self.wait(min(MOST_FILES, MOST_BYTES // size))
-
-    def wait(self, left: int = 0) -> None:
-        """Waits until at most `left` files are unfinished."""
-        while len(self._running) > left:
-            self._running.popleft().result()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._threads.shutdown(cancel_futures=True)

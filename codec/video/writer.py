@@ -57,7 +57,7 @@ class VideoWriter:
         self._index, self._frames, self._warned = bytearray(), 0, False
         self._closing = ExitStack()
         self._file = self._closing.enter_context(atomic_file(self._path))
-        self._behind = self._closing.enter_context(WriteBehind(self._file))
+        self._behind = WriteBehind(self._file, self._closing.enter_context(ThreadPoolExecutor(1)))
 
     @property
     def key_frames(self) -> int:
@@ -155,9 +155,8 @@ class WriteBehind:
     after that tries it again, so nothing that was accepted is silently lost.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._thread = ThreadPoolExecutor(1)
+    def __init__(self, file: BinaryIO, thread: ThreadPoolExecutor) -> None:
+        self._file, self._thread = file, thread
         self._running: Future[None] | None = None
         self._offset = 0
         self._parts: tuple[bytes | memoryview, ...] = ()  # until they are in the file
@@ -179,12 +178,6 @@ class WriteBehind:
         elif self._parts:
             self._file.seek(self._offset)
             self._write()
-
-    def __enter__(self) -> "WriteBehind":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._thread.shutdown()
 
     def _write(self) -> None:
         for part in self._parts:

@@ -144,11 +144,13 @@ def _floor_row(stage: str, variants: dict[str, Profile]) -> Row:
 
 def drawing_rows(scene: Gaussians, capture: Capture) -> list[Row]:
     tensors = scene.means, scene.quats, scene.scales, scene.opacities, scene.sh
+    degree = scene.sh_degree
 
     def draw(backward: bool, view: Views) -> None:
-        inputs: list[Any] = [tensor.detach().requires_grad_(backward) for tensor in tensors]
+        inputs = [tensor.detach().requires_grad_(backward) for tensor in tensors]
+        means, quats, scales, opacities, sh = inputs
         lens = view.viewmats, view.intrinsics, view.width, view.height
-        image = rasterization(*inputs, *lens, sh_degree=scene.sh_degree)[0]
+        image = rasterization(means, quats, scales, opacities, sh, *lens, sh_degree=degree)[0]
         if backward:
             torch.autograd.grad(image, inputs, torch.ones_like(image))
 

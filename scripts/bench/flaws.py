@@ -1,25 +1,29 @@
-"""What a capture's flaws cost, and how much of that the remedies win back."""
+"""What a capture's flaws cost, and how much of that the corrections win back. The sky's dome is
+measured on a ray-traced capture: painted balls on a lawn, under a known sky."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from ...splat import Capture, Settings, Trainer, View
+from ...splat import Camera, Capture, Settings, Trainer, View
 from ...splat.rendering.evaluation import score
+from ...splat.rendering.framing import look_at
 from ...splat.train.camera_opt.alignment import aligned_score
 from ...splat.train.camera_opt.poses import moved
 from ..console.progress import say
-from .outdoor_scene import LAWN_RADIUS, outdoor_camera, outdoor_capture, trace
 from .results import Row, Tables
 
 Flaw = Callable[[View, np.random.Generator], View]
 FLAW_STEPS = 1500
 NO_REMEDIES: dict[str, Any] = {"exposure": False, "refine_poses": False, "sky": False}
 OFF_THE_RING = (0.4, 3.5, 7.0), (2.0, 0.4, 3.5), (4.0, 2.0, 9.0)  # angle, height and distance
+BALLS = np.array([[0, 0, 1, 1], [1.5, 0.6, 0.5, 0.5], [-1.1, -1.2, 0.6, 0.6], [0, 0, 2.3, 0.4]])
+LAWN_RADIUS = 12.0
 
 
 def brightened(view: View, random: np.random.Generator) -> View:
@@ -94,3 +98,47 @@ def _measured(trainer: Trainer) -> dict[str, float]:
         "PSNR (dB)": fmean(score(renderer, view).psnr for view in views),
         "aligned PSNR (dB)": fmean(aligned_score(renderer, view).psnr for view in views),
     }
+
+
+def outdoor_camera(angle: float, width: int, height: float = 1.2, distance: float = 5) -> Camera:
+    """Returns a camera on a ring around the balls, which stand on z = 0."""
+    eye, rows = (distance * math.cos(angle), distance * math.sin(angle), height), width * 3 // 4
+    return look_at(eye, (0, 0, 1.4), (0, 0, 1), 2 * math.atan(rows / (1.8 * width)), width, rows)
+
+
+def trace(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """Returns colours [H, W, 3] and the points hit [H, W, 3], which are NaN on the sky."""
+    rays = camera.rays(np.indices((camera.height, camera.width))[::-1].transpose(1, 2, 0) + 0.5)
+    rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+    eye = camera.position
+    depth = eye[2] / np.maximum(-rays[..., 2], 1e-9)
+    depth[np.linalg.norm((eye + rays * depth[..., None])[..., :2], axis=-1) > LAWN_RADIUS] = np.nan
+    for *centre, radius in BALLS:
+        along = rays @ (centre - eye)
+        inside = along**2 - np.square(centre - eye).sum() + radius**2
+        hit = np.where((inside > 0) & (along > 0), along - np.sqrt(np.abs(inside)), np.nan)
+        depth = np.fmin(depth, hit)
+    points = eye + rays * depth[..., None]
+    waves = np.sin(points @ [[5, 2, -3], [-2, 6, 3], [4, -3, 6]])
+    solid = np.where(points[..., 2:] > 1e-6, (0.6, 0.35, 0.25), (0.3, 0.45, 0.2)) + 0.17 * waves
+    clouds = np.sin(rays @ (7, 3, 11)) * np.sin(rays @ (-4, 8, 9))
+    whiteness = (0.5 - rays[..., 2] + 0.3 * clouds).clip(0, 1)[..., None]
+    sky = (0.3, 0.5, 0.9) + whiteness * (0.6, 0.42, 0.07)
+    return np.where(np.isnan(points), sky, solid), points
+
+
+def outdoor_capture(views: int = 24, width: int = 160, points: int = 3000) -> Capture:
+    """Like a solved capture, it has no seed points on the sky. Every 8th view is held out."""
+    random, made, seeds = np.random.default_rng(0), [], []
+    for index in range(views):
+        camera = outdoor_camera(2 * math.pi * index / views, width, random.uniform(0.9, 1.5))
+        colors, hits = trace(camera.resized(2 * camera.width, 2 * camera.height))
+        pixels = colors.reshape(camera.height, 2, camera.width, 2, 3).mean((1, 3)) * 255
+        name = f"{index:03}.png"
+        made.append(
+            View(name, Path(name), camera, pixels.astype(np.uint8), held_out=index % 8 == 0)
+        )
+        solid = np.concatenate([hits, 255 * colors], -1)[np.isfinite(hits[..., 0])]
+        seeds.append(solid[random.permutation(len(solid))[: points // views]])
+    places, colors = np.hsplit(np.concatenate(seeds), 2)
+    return Capture(tuple(made), places.astype(np.float32), colors.astype(np.uint8), up=(0, 0, 1))

@@ -34,10 +34,9 @@ from .host import host_rows
 from .loading import PHOTOS, loading_tables
 from .meshes import DEMO_STEPS, capture_tables, demo_tables
 from .player import playback_tables, player_tables
-from .poses import pose_tables
 from .results import Row, Tables
 from .scaling.table import scaling_tables
-from .training import score_scene, train, write_time_plot
+from .training import pose_tables, score_scene, train, write_time_plot
 from .video_quality import video_tables
 from .video_speed import speed_rows
 from .video_training import video_training_tables

@@ -4,6 +4,7 @@ import importlib.util
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ import numpy as np
 
 from ...codec import VideoReader, VideoWriter, read_scene
 from ...codec.formats import find_scene
+from ...codec.interchange.arrays import GaussianArrays, logit
 from ...codec.opening import cameras_for
 from ...codec.run.plots import Point
 from ...codec.video.frame_files import frame_files
@@ -20,11 +22,11 @@ from ...codec.video.writer import DEFAULT_KEY_INTERVAL
 from ...splat import Gaussians, InputError
 from ...splat.backends.registry import get_backend
 from ...splat.io.atomic import scratch_folder
+from ...splat.morton import morton_order
 from ...splat.rendering.evaluation import comparison_views, decibels, psnr_between
 from ...splat.rendering.framing import frame_scene
 from ...splat.rendering.renderer import Renderer
 from ..console.progress import say
-from .draco import draco_round_trip
 from .generated_scene import PERIOD, swayed
 from .measuring import timed
 from .results import ERROR, Row, Tables, write_plot
@@ -33,6 +35,10 @@ QUALITIES = 20.0, 35.0, DEFAULT_QUALITY, 65.0
 DRACO_HALVINGS = -3, -2, -1, 0, 1, 2
 SIZE = "bytes a Gaussian a frame"
 PREDICTED, ALONE, DRACO = "tsvideo", "tsvideo, coded alone", "Draco"
+# Draco's attributes are rounded first, each to a step that suits it. A halving adds a position bit.
+POSITION_BITS = 14
+STEPS = {"quats": 0.02, "log_scales": 0.06, "opacities": 0.02, "sh": 0.05}
+LEVEL = 7  # Draco's own default; higher levels code point clouds no smaller
 
 
 def video_tables(frames: Path, plot: Path | None) -> Tables:
@@ -102,7 +108,7 @@ class VideoBench:
         return self._row(ALONE if alone else PREDICTED, f"--quality {quality:g}", size, kept, times)
 
     def _draco(self, halvings: int) -> Row:
-        trips = [draco_round_trip(self._frame(number), halvings) for number in self._judged]
+        trips = [_draco_round_trip(self._frame(number), halvings) for number in self._judged]
         size = sum(trip.size for trip in trips) / sum(len(self._frame(n)) for n in self._judged)
         times = fmean(trip.encoding for trip in trips), fmean(trip.decoding for trip in trips)
         frames = [trip.scene for trip in trips]
@@ -122,3 +128,55 @@ class VideoBench:
             "encode (ms)": times[0] * 1e3,
             "decode (ms)": times[1] * 1e3,
         }
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    scene: Gaussians
+    size: int
+    encoding: float  # seconds in Draco
+    decoding: float
+
+
+def _draco_round_trip(scene: Gaussians, halvings: int) -> RoundTrip:
+    """Codes the scene by whichever of Draco's methods is smaller: a k-d tree, or differences along
+    a space-filling curve."""
+    ordered = scene.select(morton_order(scene.means))
+    trips = [_round_trip(ordered, halvings, sequential) for sequential in (False, True)]
+    return min(trips, key=lambda trip: trip.size)
+
+
+def _round_trip(scene: Gaussians, halvings: int, sequential: bool) -> RoundTrip:
+    import DracoPy  # pyright: ignore[reportMissingImports]
+
+    rows = GaussianArrays.of(scene)
+    unit = rows.quats / np.linalg.norm(rows.quats, axis=1, keepdims=True)
+    values = {
+        "quats": unit * np.where(unit[:, :1] < 0, -1, 1),
+        "log_scales": np.maximum(rows.log_scales, rows.log_scales.max(1, keepdims=True) - 10),
+        "opacities": rows.opacities[:, None],
+        "sh": rows.sh.reshape(len(rows), -1),
+    }
+    steps = {name: step / 2**halvings for name, step in STEPS.items()}
+    levels = {name: np.rint(values[name] / steps[name]) for name in values}
+    lows = {name: array.min(0) for name, array in levels.items()}
+    attributes = {name: (levels[name] - lows[name]).astype(np.uint16) for name in values}
+    began = time.perf_counter()
+    data = DracoPy.encode(
+        rows.means,
+        quantization_bits=POSITION_BITS + halvings,
+        compression_level=LEVEL,
+        preserve_order=sequential,
+        generic_attributes=attributes,
+    )
+    encoded = time.perf_counter()
+    cloud = DracoPy.decode(data)
+    decoded = time.perf_counter()
+    found = {
+        name: (cloud.get_attribute_by_name(name)["data"] + lows[name]) * steps[name]
+        for name in values
+    }
+    logits = logit(found["opacities"][:, 0].clip(1e-4, 1 - 1e-4))
+    sh = found["sh"].reshape(-1, *rows.sh.shape[1:])  # it merges Gaussians that are the same
+    result = GaussianArrays(np.array(cloud.points), found["quats"], found["log_scales"], logits, sh)
+    return RoundTrip(result.gaussians(scene), len(data), encoded - began, decoded - encoded)

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -27,14 +26,8 @@ CAMERA_INTERVAL = 0.02  # as viser's page sends them
 TURN_RATE = 0.6  # radians a second
 ROUNDS = 2  # of training runs. The fastest counts: noise only ever adds time.
 NO_VIEWER, *_ = WATCHERS = "no viewer", "no page", "idle", "moving", "stalled"
+_SECONDS = "training (s)"  # of wall time, from the first step to the last
 _SERVING = "--port=0", "--no-browser"
-
-
-@dataclass(frozen=True)
-class _Run:
-    seconds: float  # of wall time, from the first step to the last
-    outside_steps: float  # of those
-    frames: int
 
 
 def viewer_tables(
@@ -58,21 +51,12 @@ def watching_rows(capture: Path, output: Path, downscale: float, seconds: float)
     steps = train(capture, output, downscale, seconds)["steps"]
     flags = [capture.absolute(), "-o", output, "--overwrite", "--eval"]
     flags += [f"--downscale={downscale}", f"--steps={steps}"]
-    runs: dict[str, list[_Run]] = {watcher: [] for watcher in WATCHERS}
+    runs: dict[str, list[Row]] = {watcher: [] for watcher in WATCHERS}
     for watcher in WATCHERS * ROUNDS:
         say(f"Training {steps} steps: {watcher}")
         runs[watcher].append(_watched(flags, output, watcher))
-    best = {watcher: min(tries, key=lambda run: run.seconds) for watcher, tries in runs.items()}
-    return [
-        {
-            "page": watcher,
-            "training (s)": run.seconds,
-            "slower (%)": 100 * (run.seconds / best[NO_VIEWER].seconds - 1),
-            "between steps (%)": 100 * run.outside_steps / run.seconds,
-            "frames a second": run.frames / run.seconds,
-        }
-        for watcher, run in best.items()
-    ]
+    rows = [min(tries, key=lambda row: row[_SECONDS]) for tries in runs.values()]
+    return [row | {"slower (%)": 100 * (row[_SECONDS] / rows[0][_SECONDS] - 1)} for row in rows]
 
 
 def _dragged(url: str, width: int, height: int) -> Row:
@@ -103,7 +87,7 @@ def _dragged(url: str, width: int, height: int) -> Row:
     }
 
 
-def _watched(flags: Sequence[object], output: Path, watcher: str) -> _Run:
+def _watched(flags: Sequence[object], output: Path, watcher: str) -> Row:
     serving = () if watcher == NO_VIEWER else ("--viewer", *_SERVING)
     page, ended = None, threading.Event()
     with running("train-scene", *flags, *serving) as process, ExitStack() as stack:
@@ -119,7 +103,12 @@ def _watched(flags: Sequence[object], output: Path, watcher: str) -> _Run:
     first, *_, last = [moment for moment, line in said if line.startswith("Training")]
     in_steps = json.loads(RunFolder(output).metrics.read_bytes())["train_seconds"]
     in_steps -= read_checkpoint(RunFolder(output).checkpoint).state.setup_seconds
-    return _Run(last - first, max(0.0, last - first - in_steps), len(page.arrivals) if page else 0)
+    return {
+        "page": watcher,
+        _SECONDS: last - first,
+        "between steps (%)": 100 * max(0.0, 1 - in_steps / (last - first)),
+        "frames a second": len(page.arrivals) / (last - first) if page else 0.0,
+    }
 
 
 def _behave(page: PageClient, watcher: str, ended: threading.Event) -> None:

@@ -7,7 +7,6 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -176,17 +175,12 @@ def _samples(jpeg: Image.Image) -> float:
 
 
 def _most_for_one(manifest: Manifest) -> int:
-    return max(
-        (_for_one(item, manifest.downscale) for item in _largest(manifest.photos)), default=0
-    )
-
-
-def _largest(photos: Iterable[CheckedPhoto]) -> Iterable[CheckedPhoto]:
-    """Returns the largest photo of each kind, so that few files are opened again."""
-    return {
+    """Measures only the largest photo of each kind, so that few files are opened again."""
+    largest = {
         (item.photo.path.suffix.lower(), item.has_alpha, item.photo.mask_path is None): item
-        for item in sorted(photos, key=lambda item: item.lens.width * item.lens.height)
-    }.values()
+        for item in sorted(manifest.photos, key=lambda item: item.lens.width * item.lens.height)
+    }
+    return max((_for_one(item, manifest.downscale) for item in largest.values()), default=0)
 
 
 def _for_one(item: CheckedPhoto, downscale: float) -> int:

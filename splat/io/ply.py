@@ -283,8 +283,8 @@ def _tables(path: Path, header: _Header, without: str = "") -> dict[str, np.ndar
         text = text[: [*_ELEMENT.finditer(text)][-1].start()] + "end_header\n"
         wanted.pop()
     if header.layout.text and not any(element.dtype().hasobject for element in wanted):
-        with path.open(encoding="ascii", errors="replace") as file:
-            file.buffer.seek(header.size)
+        with path.open("rb") as raw, io.TextIOWrapper(raw, "ascii", "replace") as file:
+            raw.seek(header.size)
             return {e.name: _read_text_rows(file, e, header.counts[e.name]) for e in wanted}
     ply = _plyfile(path, replace(header, text=text))  # it maps what it can, so that is copied
     return {e.name: _scalars(np.array(e.data)) for e in ply if e.name != without}

@@ -66,13 +66,6 @@ class VideoColor:
             filters.append(f"zscale=t={_SRGB}:agamma=0,format=gbrp")
         return filters
 
-    def facts(self) -> list[str]:
-        if self.transfer in _HDR:
-            return [f"{_HDR[self.transfer]} HDR, tone-mapped"]
-        if self.primaries in _WIDE_PRIMARIES:
-            return [f"converted from {_WIDE_PRIMARIES[self.primaries]}"]
-        return []
-
 
 @dataclass(frozen=True)
 class Video:
@@ -94,7 +87,11 @@ class Video:
     def describe(self) -> str:
         facts = [f"{self.width}x{self.height}", f"{self.seconds:.1f} s at {self.fps:g} fps"]
         facts += ["turned upright"] * self.turned + ["deinterlaced"] * self.interlaced
-        return ", ".join(facts + self.color.facts())
+        if curve := _HDR.get(self.color.transfer):
+            facts.append(f"{curve} HDR, tone-mapped")
+        elif gamut := _WIDE_PRIMARIES.get(self.color.primaries):
+            facts.append(f"converted from {gamut}")
+        return ", ".join(facts)
 
     def previews(self, side: int) -> Generator[Image.Image]:
         """Yields every frame in grey, at most `side` pixels a side."""

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tilesplat.codec import write_cameras
+from tilesplat.codec import read_scene, write_cameras, write_scene
 from tilesplat.codec.cameras_json import cameras_beside, given_cameras, read_cameras
 from tilesplat.codec.opening import cameras_for
 from tilesplat.splat import InputError, load_capture
@@ -128,3 +128,16 @@ def test_faces_come_back_with_what_it_takes_to_show_their_photos(tmp_path, lens)
             np.testing.assert_allclose(
                 view_pixels(one.photo, size, one.virtual_camera, 99), view.pixels, atol=1
             )
+
+
+def test_the_writers_take_whatever_cameras_the_readers_return(tmp_path):
+    views = load_capture(write_colmap(tmp_path / "capture", make_model(2))).views
+    write_cameras(first := tmp_path / "first.json", views)
+    write_cameras(again := tmp_path / "again.json", read_cameras(first))
+    assert_same_cameras(read_cameras(again), views)
+    write_cameras(again, [views[0].camera])
+    assert [(one.name, one.photo) for one in read_cameras(again)] == [("00000", None)]
+    write_scene(scene := tmp_path / "new/a.tsplat", landscape(300, 0), cameras=views)
+    assert len(read_scene(scene)) == 300
+    with pytest.raises(InputError, match="and not Gaussians"):
+        write_scene(landscape(300, 0), scene)

@@ -15,8 +15,8 @@ from tilesplat.codec.cameras_json import read_cameras
 from tilesplat.codec.interchange.arrays import GaussianArrays, joined
 from tilesplat.codec.mesh.fidelity import HeldOutPhotos
 from tilesplat.codec.mesh.formats import read_mesh, write_mesh
-from tilesplat.scripts.bench import demo_surfaces, meshes
-from tilesplat.splat import Gaussians, load_capture
+from tilesplat.scripts.bench import meshes
+from tilesplat.splat import Gaussians, InputError, load_capture
 from tilesplat.splat.mesh import extract
 from tilesplat.splat.mesh.records import Mesh
 from tilesplat.splat.rendering.evaluation import score
@@ -54,7 +54,7 @@ def test_a_run_becomes_a_sound_mesh_near_the_truth_with_three_tiers(tilesplat, r
 
     mesh = read_mesh(out).triangles()
     cameras = [view.camera for view in tiny.training_views]
-    assert demo_surfaces.surface_errors(mesh, cameras, 2000).chamfer < 1.5 * PIXEL
+    assert meshes.surface_errors(mesh, cameras, 2000).chamfer < 1.5 * PIXEL
     assert meshes.central_distance(mesh, tiny.points) < PIXEL
 
     splats, shaded, plain = report["tiers"]
@@ -117,7 +117,7 @@ def test_a_bare_survey_is_meshed_from_generated_cameras_inside_its_bounds(
     vertices = trimesh.load_mesh("a.obj").vertices - origin
     gaps = np.array([vertices.min(0)[:2] - (-0.5, -1), 1 - vertices.max(0)[:2]])
     assert 0 <= gaps.min() <= gaps.max() < 0.2 * PIXEL
-    assert np.median(demo_surfaces.distances_to_truth(vertices)) < 2 * PIXEL
+    assert np.median(meshes.distances_to_truth(vertices)) < 2 * PIXEL
 
 
 def test_a_held_out_photo_is_scored_with_its_mask(run, tiny_folder):
@@ -195,11 +195,11 @@ def test_without_open3d_meshing_says_what_to_install_and_the_audit_still_works(
 
 
 def test_the_benchmark_measures_a_known_error(tiny):
-    points = demo_surfaces.true_points(2000, np.random.default_rng(0))
-    assert demo_surfaces.distances_to_truth(points).max() < 1e-6
+    points = meshes.true_points(2000, np.random.default_rng(0))
+    assert meshes.distances_to_truth(points).max() < 1e-6
     corners = np.array([(-1, -1, -0.02), (1, -1, -0.02), (1, 1, -0.02), (-1, 1, -0.02)])
     under = Mesh(corners, np.array([(0, 1, 2), (0, 2, 3)]))
-    errors = demo_surfaces.surface_errors(under, [view.camera for view in tiny.views], 2000)
+    errors = meshes.surface_errors(under, [view.camera for view in tiny.views], 2000)
     assert errors.accuracy == pytest.approx(0.02)
     assert (errors.f_score, errors.completeness > 0.1) == (0, True)
 
@@ -220,3 +220,9 @@ def test_overwriting_removes_only_the_pictures_of_the_earlier_mesh(tilesplat, ru
     (run / "cameras.json").write_text(json.dumps([one for one in entries if not one["held_out"]]))
     assert tilesplat(*command).code == 0
     assert set(pictures.iterdir()) == theirs
+
+
+@pytest.mark.parametrize("given", [{"memory": "1"}, {"voxel": "1"}, {"backend": object()}])
+def test_meshing_refuses_an_argument_of_the_wrong_type_by_name(run, given):
+    with pytest.raises(InputError, match=f"^{min(given)}: "):
+        extract.extract_mesh(read_scene(run / "scene.ply"), **given)

@@ -11,8 +11,8 @@ from ....splat.mesh.open3d_loader import load_open3d
 from ...console.progress import say
 from ..results import Row, Tables
 from . import jobs
-from .child import Cost, measure
 from .inputs import Inputs, Size
+from .jobs import Cost, measure
 
 GROWTH = 10
 GAUSSIANS, PIXELS, PHOTOS, FRAMES = 100_000, 800_000, 100, 30

@@ -26,7 +26,7 @@ from .matching import Surface, matched_pairs, shape_points, surface_of, triangul
 from .poses import AXIS_CHANGES, MISREAD_REMEDY, describe_change, likely_pairs
 from .thumbnails import PosedPhotos
 
-INITIAL_SCENE = "the first scene"  # the source of its errors
+INITIAL_SCENE = "the initial scene"  # the source of its errors
 _SOLID = 0.25  # opacity; fainter Gaussians may have any colour
 _FEWEST_SOLID = 300  # fewer have no shape to judge
 _FIRST_VIEWS = 2  # a trained scene's home camera is one of its run's first views
@@ -74,7 +74,7 @@ def align_scene(
         given, *scores = (agreement(move.points(sample), posed) for move in (as_given, *others))
         if overrules(max(scores), given):
             move = others[int(np.argmax(scores))]
-            fact = f"To fit the photos, the first scene is {move.description}."
+            fact = f"To fit the photos, the initial scene is {move.description}."
             notes.append(Note(fact, MISREAD_REMEDY))
             return Pieces(len(scene), lambda: map(move.scene, scene.pieces()))
         if given >= CONVINCING or agreement_in_view(as_given.points(points), posed) >= CONVINCING:

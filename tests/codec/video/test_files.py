@@ -226,3 +226,9 @@ def test_the_frozen_file_of_version_1_decodes_to_the_bits_that_it_always_did():
     frames = read_video(FROZEN)
     assert [len(frame) for frame in frames] == [150, 150, 150, 0, 20]
     assert hashlib.sha256(b"".join(map(bits, frames))).hexdigest()[:16] == "670892f5e9845fd8"
+
+
+@pytest.mark.parametrize("given", [{"key_interval": 1.5}, {"fps": "30"}, {"quality": None}])
+def test_a_writer_refuses_an_argument_of_the_wrong_type_by_name(tmp_path, given):
+    with pytest.raises(InputError, match=f"{min(given)}: .* is out of range"):
+        VideoWriter(tmp_path / "a.tsvideo", **given)

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tilesplat.codec import read_scene
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
 from tilesplat.raster.cuda.frame import Capacity
-from tilesplat.scripts.bench.demo_surfaces import distances_to_truth
+from tilesplat.scripts.bench.meshes import distances_to_truth
 from tilesplat.splat import Gaussians, InputError, Picture, Settings, Trainer, render
 from tilesplat.splat.backends import parameters as fields
 from tilesplat.splat.backends.cpu.backend import CpuBackend

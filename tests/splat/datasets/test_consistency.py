@@ -307,24 +307,24 @@ SLANT = Rotation.from_rotvec([0.3, 0.5, 0.9]).as_matrix()
         lambda scene: transformed(scene, SLANT, (3, -2, 1)),
     ],
 )
-def test_a_first_scene_that_one_move_mends_is_moved(right, scene, move):
+def test_an_initial_scene_that_one_transform_aligns_is_moved(right, scene, move):
     (meant, quiet), (found, notes) = first_means(right, scene), first_means(right, move(scene))
     np.testing.assert_allclose(found, meant, atol=1e-5)
-    assert not quiet and "To fit the photos, the first scene is" in notes[0]
+    assert not quiet and "To fit the photos, the initial scene is" in notes[0]
 
 
 @pytest.mark.parametrize("seeds", [True, False])
 @pytest.mark.parametrize(
     "move", [(np.eye(3), (1, 0.5, 0)), (np.eye(3), (0, 0, 300)), (0.4 * np.eye(3),), (SLANT,)]
 )
-def test_a_first_scene_from_other_coordinates_is_refused(right, scene, move, seeds):
+def test_an_initial_scene_from_other_coordinates_is_refused(right, scene, move, seeds):
     if not seeds:
         right = replace(right, points=right.points[:0], point_colors=right.point_colors[:0])
     with pytest.raises(InputError, match="not in this capture's coordinates"):
         first_means(right, replace(transformed(scene, *move), home=None))
 
 
-def test_a_first_scene_may_be_a_part_or_differ_from_the_photos_in_colour(right, scene):
+def test_an_initial_scene_may_be_a_part_or_differ_from_the_photos_in_colour(right, scene):
     for start in scene.select(scene.means[:, 0] > 0.3), replace(scene, sh=-scene.sh):
         means, notes = first_means(right, start)
         np.testing.assert_array_equal(means, start.means.sort(0).values.numpy())

@@ -85,6 +85,24 @@ def test_a_legacy_code_page_is_harmless_in_a_comment_and_refused_in_a_name(tmp_p
         load_capture(tmp_path)
 
 
+def test_json_that_a_legacy_code_page_spoils_is_refused_by_that_cause(tmp_path, model):
+    path = write_transforms(tmp_path, model) / "transforms.json"
+    path.write_bytes(path.read_text("utf-8").replace("001", "表").encode("shift_jis"))
+    with pytest.raises(InputError, match=r"transforms.json: is not UTF-8.*\nSave it as UTF-8"):
+        load_capture(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["downscale", "max_side"])
+def test_a_size_given_as_text_is_refused_by_name(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name}: '8' is out of range"):
+        load_capture(tmp_path, **{name: "8"})
+
+
+def test_printing_a_capture_leaves_out_its_photos(tmp_path, model):
+    capture = load_capture(write_colmap(tmp_path, model))
+    assert "views" not in repr(capture) and "pixels" not in repr(capture.views[0])
+
+
 def test_utf_16_that_ends_inside_a_character_is_refused(tmp_path, model):
     path = write_colmap(tmp_path, model, text=True) / "sparse/0/cameras.txt"
     path.write_bytes(path.read_text().encode("utf-16")[:-1])

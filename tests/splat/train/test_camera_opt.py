@@ -9,8 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tilesplat.codec import read_scene
-from tilesplat.scripts.bench.flaws import brightened, flawed, sky_cover, turned
-from tilesplat.scripts.bench.outdoor_scene import outdoor_capture
+from tilesplat.scripts.bench.flaws import brightened, flawed, outdoor_capture, sky_cover, turned
 from tilesplat.splat import Hyperparameters, Settings, Trainer
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.cuda.backend import CudaBackend

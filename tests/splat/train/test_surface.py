@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tilesplat.raster.cpu.machine import instruction_sets, make_machine
-from tilesplat.scripts.bench.demo_surfaces import distances_to_truth
+from tilesplat.scripts.bench.meshes import distances_to_truth
 from tilesplat.splat import Settings, Trainer
 from tilesplat.splat.backends import parameters as fields
 from tilesplat.splat.backends.cpu.backend import CpuBackend

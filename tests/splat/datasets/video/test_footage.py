@@ -268,3 +268,18 @@ def test_a_very_wide_lens_gives_the_faces_that_its_photos_do(tmp_path):
         assert (f"{ours.name}.png", ours.held_out) == (theirs.name, theirs.held_out)
         np.testing.assert_allclose(ours.camera.world_to_camera, theirs.camera.world_to_camera)
         np.testing.assert_array_equal(ours.pixels, theirs.pixels)
+
+
+def test_a_frame_named_in_a_legacy_code_page_is_refused_by_that_cause(tmp_path):
+    rig.write_panoptic(tmp_path, 1)
+    path = tmp_path / "train_meta.json"
+    meta = json.loads(path.read_text())
+    meta["fn"][0][0] = "café/000000.png"
+    path.write_bytes(json.dumps(meta, ensure_ascii=False).encode("cp1252"))
+    with pytest.raises(InputError, match=r"train_meta.json: is not UTF-8.*caf\ufffd"):
+        load_footage(tmp_path)
+
+
+def test_frames_must_be_a_count(tmp_path):
+    with pytest.raises(InputError, match=r"frames: range\(0, 3\) is out of range"):
+        load_footage(tmp_path, frames=range(3))

@@ -1,62 +1,27 @@
 """Scene files, splat video, and the folders of training runs."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .cameras_json import NamedCamera, read_cameras, write_cameras
-from .convert import convert_scene
-from .formats import read_scene, write_scene
-from .interchange.arrays import SceneWarning
-from .mesh.export import audit_mesh, mesh_scene
-from .mesh.formats import write_mesh
-from .video.folders import decode_video, encode_video
-from .video.reader import VideoReader
-from .video.writer import VideoWriter
+from ..splat.exports import export_lazily
 
 if TYPE_CHECKING:
-    from .run.check import check_capture
-    from .run.results import write_run
-    from .run.scene_run import SceneRun
-    from .run.verdict import RunResult
-    from .run.video_run import VideoRun
+    from .cameras_json import NamedCamera as NamedCamera
+    from .cameras_json import read_cameras as read_cameras
+    from .cameras_json import write_cameras as write_cameras
+    from .convert import convert_scene as convert_scene
+    from .formats import read_scene as read_scene
+    from .formats import write_scene as write_scene
+    from .interchange.arrays import SceneWarning as SceneWarning
+    from .mesh.export import audit_mesh as audit_mesh
+    from .mesh.export import mesh_scene as mesh_scene
+    from .mesh.formats import write_mesh as write_mesh
+    from .run.check import check_capture as check_capture
+    from .run.scene_run import SceneRun as SceneRun
+    from .run.verdict import RunResult as RunResult
+    from .run.video_run import VideoRun as VideoRun
+    from .video.folders import decode_video as decode_video
+    from .video.folders import encode_video as encode_video
+    from .video.reader import VideoReader as VideoReader
+    from .video.writer import VideoWriter as VideoWriter
 
-__all__ = [
-    "NamedCamera",
-    "RunResult",
-    "SceneRun",
-    "SceneWarning",
-    "VideoReader",
-    "VideoRun",
-    "VideoWriter",
-    "audit_mesh",
-    "check_capture",
-    "convert_scene",
-    "decode_video",
-    "encode_video",
-    "mesh_scene",
-    "read_cameras",
-    "read_scene",
-    "write_cameras",
-    "write_mesh",
-    "write_run",
-    "write_scene",
-]
-
-# These are imported on first use, so that reading a file does not wait for the trainers.
-_MODULES = {
-    "RunResult": ".run.verdict",
-    "SceneRun": ".run.scene_run",
-    "VideoRun": ".run.video_run",
-    "check_capture": ".run.check",
-    "write_run": ".run.results",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name], __name__), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+export_lazily(__name__)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..splat.backends.registry import get_backend
 from ..splat.camera import Camera
-from ..splat.errors import InputError, argument, require_within
+from ..splat.errors import InputError, argument, path_argument, require_within
 from ..splat.gaussians import Vector
 from ..splat.io.memory import memory_errors
 from ..splat.io.staging import claimed_file
@@ -57,7 +57,7 @@ class Conversion:
 
 def convert_scene(
     source: str | os.PathLike[str],
-    target: str | os.PathLike[str],
+    output: str | os.PathLike[str],
     *,
     texture: str | None = None,
     bytes_per_splat: float | None = None,
@@ -68,19 +68,19 @@ def convert_scene(
     backend: str = "auto",
     overwrite: bool = False,
 ) -> Conversion:
-    """Writes a scene in the format that the extension of `target` names, and measures the error.
+    """Writes a scene in the format that the extension of `output` names, and measures the error.
 
     The keywords are the flags of `convert-scene`.
     """
     if sh_degree is not None:
         require_within("sh_degree", sh_degree, 0, whole=True)
-    source, target, up = find_scene(source), Path(target).expanduser(), unit_up(up)
-    chosen = get_backend(backend)
+    source = find_scene(path_argument("source", source, "Give a file, or use `write_scene`."))
+    target, up, chosen = path_argument("output", output), unit_up(up), get_backend(backend)
     reading, writing = _format_options(
         source, target, texture=texture, bytes_per_splat=bytes_per_splat, spz_axes=spz_axes
     )
     written = output_format(target)
-    with claimed_file(target, overwrite, "the output"), memory_errors():
+    with claimed_file(target, overwrite), memory_errors():
         scene = converted = read_scene(source, **reading)
         found = cameras_for(scene, source, cameras)
         framing = frame_scene(scene, found.cameras, up)

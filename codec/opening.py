@@ -1,7 +1,6 @@
 """Opening a scene for drawing: reading it, finding its cameras, and framing it."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +15,10 @@ from ..splat.camera import Camera
 from ..splat.datasets.capture import View
 from ..splat.datasets.images.decode import UnreadableImageError
 from ..splat.datasets.images.views import resize_area, view_pixels
-from ..splat.errors import InputError, argument
+from ..splat.errors import InputError, argument, path_argument
 from ..splat.gaussians import Gaussians, Vector
 from ..splat.io.memory import memory_errors
-from ..splat.notes import amount, status
+from ..splat.notes import amount, log_notes, status
 from ..splat.rendering.camera_match import SEEN_SHARE, Visibility, lies_on, looks_like_photos
 from ..splat.rendering.evaluation import shows_anything
 from ..splat.rendering.framing import Framing, frame_scene, is_generated, near_plane_at
@@ -93,13 +92,13 @@ def open_to_draw(
     scene: SceneArgument, cameras: CamerasArgument, up: Vector | None, backend: str | RendererSource
 ) -> OpenedScene:
     """A .tsplat stays packed, and a scene that goes to a cluster is read in pieces."""
+    file = file_of(scene)
     with memory_errors():
-        if isinstance(backend, str):
-            chosen, file = get_backend(backend), file_of(scene)
+        if not isinstance(backend, RendererSource):
+            chosen = get_backend(backend)
             held = scene if isinstance(scene, Gaussians) else open_scene(file)
             found, renderer_of = cameras_for(held, file, cameras), partial(Renderer, held, chosen)
         else:
-            file = file_of(scene)
             pieces = scene if isinstance(scene, Gaussians) else read_in_pieces(file)
             if not len(pieces):
                 cause = "it holds no Gaussians to share out."
@@ -122,13 +121,13 @@ def cameras_for(
 ) -> SceneCameras:
     """Returns the `given` cameras, or else those beside `file` if they belong to the scene.
 
-    Unless `quiet`, a warning says why any were passed over. `moving` is for a video's first frame,
+    Unless `quiet`, a note says why any were passed over. `moving` is for a video's first frame,
     and keeps cameras that do not see it. `renderer_of` takes a near plane, and is for a scene that
     this process does not hold.
     """
     renderer_of = renderer_of or partial(Renderer, scene, get_backend("cpu"))
     if isinstance(given, str | os.PathLike):
-        source, named = given_cameras(Path(given).expanduser(), scene.origin)
+        source, named = given_cameras(path_argument("cameras", given), scene.origin)
         if len(scene) and (doubt := _Match(scene, named, renderer_of).check_given(file, source)):
             status.warning("warning: %s may not belong to %s: %s.", source, file.name, doubt)
         return SceneCameras(named, source)
@@ -146,13 +145,11 @@ def cameras_for(
     except InputError as error:  # nobody asked for the file, so it must not stop the work
         if not quiet:
             remedy = f" {error.remedy}" if isinstance(error, _ForeignError) else ""
-            message = f"{error.source}: {error.cause} Going on without it.{remedy}"
-            warnings.warn(message, stacklevel=2)
+            log_notes(f"{error.source}: {error.cause} Going on without it.{remedy}")
         return SceneCameras([])
     seeing = named if moving else list(compress(named, match.seeing))
     if (blind := len(named) - len(seeing)) and not quiet:
-        message = f"{source}: left out {amount(blind, 'camera')} with none of the scene in view."
-        warnings.warn(message, stacklevel=2)
+        log_notes(f"{source}: left out {amount(blind, 'camera')} with none of the scene in view.")
     return SceneCameras(seeing, source)
 
 

@@ -106,6 +106,10 @@ class Cluster:
     # The rest serves the library and the commands, and may change.
 
     @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    @property
     def is_needed(self) -> bool:
         """False if one device holds the whole scene, so that the back end's name does as well."""
         return (self.workers or 1) > 1 or not self.fills_this_machine

@@ -6,6 +6,7 @@ import io
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -35,66 +36,20 @@ COMMANDS = {
     "doctor": doctor,
     "bench": bench,
 }
-# Of the commands whose own flags can save memory.
-_MEMORY_REMEDIES = {
-    "train-scene": "Use a larger --downscale, or a smaller --max-gaussians.",
-    "train-video": "Use a larger --downscale, or a smaller --max-gaussians.",
-    "render-scene": "Use a smaller --size, or page a still scene with --max-resident.",
-}
-
-
-def main() -> None:
-    _run(COMMANDS)
-
-
-def train_scene_main() -> None:
-    _run_alone("train-scene")
-
-
-def view_scene_main() -> None:
-    _run_alone("view-scene")
-
-
-def render_scene_main() -> None:
-    _run_alone("render-scene")
-
-
-def convert_scene_main() -> None:
-    _run_alone("convert-scene")
-
-
-def mesh_scene_main() -> None:
-    _run_alone("mesh-scene")
-
-
-def train_video_main() -> None:
-    _run_alone("train-video")
-
-
-def encode_video_main() -> None:
-    _run_alone("encode-video")
-
-
-def decode_video_main() -> None:
-    _run_alone("decode-video")
-
-
-def _run_alone(name: str) -> None:
-    _run({name: COMMANDS[name]})
 
 
 def make_app(commands: dict[str, Callable[..., None]]) -> typer.Typer:
+    settings = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(
         help="Train and draw 3D Gaussian splats.",
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings=settings,
     )
     for name, command in commands.items():
-        register = app.command(name, context_settings={"help_option_names": ["-h", "--help"]})
-        register(failing_plainly(command, _MEMORY_REMEDIES.get(name)))
+        app.command(name, context_settings=settings)(failing_plainly(name, command))
     if len(commands) > 1:
         app.callback()(_common_flags)
     return app
@@ -116,8 +71,9 @@ def _common_flags(
     pass
 
 
-def _run(commands: dict[str, Callable[..., None]]) -> None:
-    app = make_app(commands)
+def main(only: str | None = None) -> None:
+    """Runs `tilesplat`, or one command that is installed under its own name."""
+    app = make_app({only: COMMANDS[only]} if only else COMMANDS)
     atexit.register(gc.freeze)  # the last collections walk all of torch, for a third of a second
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a file's name need not be Unicode
@@ -126,6 +82,15 @@ def _run(commands: dict[str, Callable[..., None]]) -> None:
         warnings.showwarning = NotePrinter()
         app()
 
+
+train_scene_main = partial(main, "train-scene")
+view_scene_main = partial(main, "view-scene")
+render_scene_main = partial(main, "render-scene")
+convert_scene_main = partial(main, "convert-scene")
+mesh_scene_main = partial(main, "mesh-scene")
+train_video_main = partial(main, "train-video")
+encode_video_main = partial(main, "encode-video")
+decode_video_main = partial(main, "decode-video")
 
 if __name__ == "__main__":
     main()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from os import PathLike
+from os.path import expanduser
+from pathlib import Path
 from typing import cast
 
 
@@ -62,6 +64,14 @@ def require_known(path: str | PathLike[str], version: object, newest: int) -> No
     if isinstance(version, int) and version > newest:
         cause = f"its format is version {version}, and {newest} is the newest known."
         raise InputError(path, cause, "Upgrade tilesplat.")
+
+
+def path_argument(name: str, value: object, remedy: str = "Give a path.") -> Path:
+    """Returns the argument `name` as a path with any `~` expanded, or raises InputError."""
+    if not isinstance(value, str | PathLike):
+        cause = f"it is a {type(value).__name__}, and not a path."
+        raise InputError(argument(name), cause, remedy)
+    return Path(expanduser(value))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def require_within(

@@ -1,11 +1,19 @@
 """Remarks for the user that do not stop the work."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Self
 
-# Says what a long call is doing, and which files it has chosen. The commands print it.
+# At the level INFO, it says what a long call is doing. Notes are at the level WARNING, which Python
+# shows without being set up. The commands print both.
 status = logging.getLogger("tilesplat")
+
+OnProgress = Callable[[str, int, int], object]  # a stage's title, the work done, and its total
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """Stands in for an `on_progress` that was not given."""
 
 
 def amount(count: int, noun: str) -> str:
@@ -34,6 +42,12 @@ class Note(str):
     def labelled(self) -> str:
         """Returns the note as a line to show, which begins with "warning:" or "note:"."""
         return f"{'warning' if self.remedy else 'note'}: {self.with_remedy()}"
+
+
+def log_notes(*notes: str) -> None:
+    """Logs notes without any remedies. They are not Python warnings, which a filter may hide."""
+    for note in notes:
+        status.warning("note: %s", note)
 
 
 def duration(seconds: float) -> str:

@@ -44,6 +44,9 @@ class Address:
         if not (isinstance(self.port, int) and 0 <= self.port <= 65535):
             remedy = "Give 1 to 65535, or 0 for any."
             raise InputError(argument("port"), f"{self.port!r} is no port.", remedy)
+        remedy = "Give an address of this machine, or 0.0.0.0 for all of them."
+        if not isinstance(self.host, str):
+            raise InputError(argument("host"), f"{self.host!r} is not text.", remedy)
         try:
             found = socket.getaddrinfo(self.host.strip("[]"), 0, type=socket.SOCK_STREAM)
             family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -51,7 +54,6 @@ class Address:
                 trial.bind(address)
         except (OSError, UnicodeError) as error:
             cause = f"cannot listen on {self.host!r}: {getattr(error, 'strerror', None) or error}."
-            remedy = "Give an address of this machine, or 0.0.0.0 for all of them."
             raise InputError(argument("host"), cause, remedy) from error
         return family, str(address[0])
 

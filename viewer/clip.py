@@ -1,13 +1,11 @@
 """Opening a splat video for drawing, from a .tsvideo or from a folder of scenes."""
 
 import os
-import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from ..codec import VideoReader, read_scene
 from ..codec.cameras_json import FILE_NAME
@@ -26,25 +24,13 @@ from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
 from ..codec.video.records import DEFAULT_FPS
 from ..splat.backends.backend import Backend
 from ..splat.backends.registry import get_backend
-from ..splat.errors import InputError, argument
+from ..splat.errors import InputError, argument, path_argument
 from ..splat.gaussians import Gaussians, Vector
 from ..splat.io.memory import memory_errors
+from ..splat.notes import log_notes
 from ..splat.rendering.framing import frame_scene
 from ..splat.rendering.render import RendererSource
 from ..splat.rendering.renderer import Renderer
-
-
-class Frames(Protocol):
-    """The part of VideoReader that a clip needs."""
-
-    @property
-    def fps(self) -> float: ...
-
-    def __len__(self) -> int: ...
-
-    def numbered(
-        self, start: int = 0, stop: int | None = None, lost: list[range] | None = None
-    ) -> Iterator[tuple[int, Gaussians]]: ...
 
 
 @dataclass(frozen=True)
@@ -61,6 +47,9 @@ class FolderFrames:
         self, start: int = 0, stop: int | None = None, lost: list[range] | None = None
     ) -> Iterator[tuple[int, Gaussians]]:
         return ((number, read_scene(self.paths[number])) for number in range(len(self))[start:stop])
+
+
+Frames = VideoReader | FolderFrames
 
 
 @dataclass
@@ -124,7 +113,7 @@ def video_path(source: SceneArgument) -> Path | None:
     """Returns the path if it is a .tsvideo or a folder of numbered scenes, and None for a scene."""
     if not isinstance(source, str | os.PathLike):
         return None
-    path = Path(source).expanduser()
+    path = path_argument("scene", source)
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         with suppress(OSError), path.open("rb") as file:
             if records.recognises(file.read(len(records.SIGNATURE))):
@@ -148,8 +137,7 @@ def frames_of(path: Path) -> Iterator[Frames]:
             yield reader
         return
     files = frame_files(path)
-    for note in files.notes:
-        warnings.warn(note, stacklevel=3)
+    log_notes(*files.notes)
     yield FolderFrames(files.paths, files.fps or DEFAULT_FPS)
 
 
@@ -182,12 +170,12 @@ def open_source(
     backend: str | RendererSource,
 ) -> Iterator[OpenedScene]:
     """Opens a scene, or a video as an OpenedVideo, whose file stays open for the block."""
-    if not isinstance(backend, str) and not backend.is_needed:
+    if isinstance(backend, RendererSource) and not backend.is_needed:
         backend = backend.backend
     if (path := video_path(source)) is None:
         yield open_to_draw(source, cameras, up, backend)
         return
-    if not isinstance(backend, str):
+    if isinstance(backend, RendererSource):
         cause = "a video's frames are drawn on one device."
         raise InputError(argument("backend"), cause, "Give a back end's name.")
     chosen = get_backend(backend)

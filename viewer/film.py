@@ -2,9 +2,8 @@
 
 import io
 import os
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,12 +16,12 @@ from PIL import Image
 from ..codec.opening import CamerasArgument, OpenedScene, SceneArgument
 from ..codec.video.frame_files import frame_stem
 from ..codec.video.reader import LOST_REMEDY, LostFrameError, describe_lost
-from ..splat.errors import InputError, argument, require_within
+from ..splat.errors import InputError, argument, path_argument, require_within
 from ..splat.gaussians import Vector
 from ..splat.io.memory import memory_errors
 from ..splat.io.staging import staged
-from ..splat.notes import status
-from ..splat.rendering.framing import three_numbers, unit_up
+from ..splat.notes import OnProgress, log_notes, no_progress, status
+from ..splat.rendering.framing import checked_background, unit_up
 from ..splat.rendering.render import RendererSource
 from ..splat.rendering.renderer import Renderer
 from .clip import OpenedVideo, open_source
@@ -35,13 +34,8 @@ PNG_THREADS = 4  # compressing takes longer than drawing
 PNG_LEVEL = 3
 MAX_FPS, MAX_FRAMES = 1000, 1_000_000
 
-
-@dataclass(frozen=True)
-class Drawn:
-    shot: int
-    color: np.ndarray  # [H, W, 3] uint8
-    depth_colors: np.ndarray | None = None
-    depth: np.ndarray | None = None  # [H, W] float32
+# A shot's index, and its colour. With depth, also the depth as colours and as floats.
+Drawn = tuple[int, list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,7 @@ def render_scene(
     up: Vector | None = None,
     backend: str | RendererSource = "auto",
     overwrite: bool = False,
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> RenderSummary:
     """Draws a scene or a splat video to a folder of PNGs, an .mp4, or one .png.
 
@@ -77,16 +71,21 @@ def render_scene(
         cause = f"it and {argument('orbit' if orbit else 'cameras')} both say where to look."
         raise InputError(argument("path"), cause, "Give one of them.")
     count, span = (None, frames) if isinstance(frames, slice | range) else (frames, None)
-    _check_numbers(downscale, count, fps, size)
-    if background is not None:
-        for channel in (background := three_numbers("background", background)):
-            require_within("background", channel, 0, 1)
+    require_within("downscale", downscale, 1)
+    if count is not None:
+        require_within("frames", count, 1, MAX_FRAMES, whole=True)
+    if fps is not None:
+        require_within("fps", fps, 0.01, MAX_FPS)
+    if size is not None:
+        _check_size(size)
+    output, background = path_argument("output", output), checked_background(background)
     with open_source(scene, cameras, unit_up(up), backend) as opened:
         options = RenderOptions(
-            output=Path(output).expanduser(),
+            output=output,
+            medium=Medium.of(output),
             has_cameras=cameras is not None,
             orbit=orbit,
-            path=None if path is None else Path(path).expanduser(),
+            path=None if path is None else path_argument("path", path),
             depth=depth,
             size=size,
             downscale=downscale,
@@ -95,33 +94,22 @@ def render_scene(
             fps=fps or (opened.clip.frames.fps if isinstance(opened, OpenedVideo) else FPS),
             background=background,
         )
-        return _render(opened, options, overwrite, on_progress or (lambda *_: None))
+        return _render(opened, options, overwrite, on_progress or no_progress)
 
 
-def _check_numbers(
-    downscale: float, frames: int | None, fps: float | None, size: tuple[int, int] | None
-) -> None:
-    require_within("downscale", downscale, 1)
-    if frames is not None:
-        require_within("frames", frames, 1, MAX_FRAMES, whole=True)
-    if fps is not None:
-        require_within("fps", fps, 0.01, MAX_FPS)
-    if size is not None:
-        if not isinstance(size, tuple | list) or len(size) != 2:
-            cause = f"{size!r:.60} is not a width and a height."
-            raise InputError(argument("size"), cause, "Write it like (1920, 1080).")
-        for side in size:
-            require_within("size", side, 1, whole=True)
+def _check_size(size: object) -> None:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        cause = f"{size!r:.60} is not a width and a height."
+        raise InputError(argument("size"), cause, "Write it like (1920, 1080).")
+    for side in size:
+        require_within("size", side, 1, whole=True)
 
 
 def _render(
-    opened: OpenedScene,
-    options: RenderOptions,
-    overwrite: bool,
-    on_progress: Callable[[int, int], object],
+    opened: OpenedScene, options: RenderOptions, overwrite: bool, on_progress: OnProgress
 ) -> RenderSummary:
-    output, medium = options.output, Medium.of(options.output)
-    shots = plan_shots(options, opened, medium)
+    output, medium = options.output, options.medium
+    shots = plan_shots(options, opened)
     folder = output if medium is Medium.FOLDER else output.parent
     groups = _file_names(shots, medium, options)
     names = [name for group in groups for name in group]
@@ -140,7 +128,7 @@ def _render(
                 count = sum((stage / group[0]).exists() for group in groups)
     following = folder / f"{frame_stem(len(shots))}.png"
     if medium is Medium.FOLDER and shots[0].stem == frame_stem(0) and following.exists():
-        warnings.warn(f"{following} and any later frames are left from before.", stacklevel=3)
+        log_notes(f"{following} and any later frames are left from before.")
     return RenderSummary(count, {(shot.camera.width, shot.camera.height) for shot in shots})
 
 
@@ -189,21 +177,19 @@ def _renderers(opened: OpenedScene, shots: Sequence[Shot], hold: bool) -> Iterat
 
 
 def _draw(
-    opened: OpenedScene,
-    shots: Sequence[Shot],
-    options: RenderOptions,
-    on_progress: Callable[[int, int], object],
+    opened: OpenedScene, shots: Sequence[Shot], options: RenderOptions, on_progress: OnProgress
 ) -> Iterator[Drawn]:
     background = options.background or opened.renderer.scene.background
     scale = _depth_scale(opened, shots) if options.depth else None
-    renderers = _renderers(opened, shots, hold=Medium.of(options.output) is Medium.VIDEO)
+    renderers = _renderers(opened, shots, hold=options.medium is Medium.VIDEO)
     for index, (shot, renderer) in enumerate(zip(shots, renderers, strict=True)):
         if renderer:
             picture = renderer.draw(shot.camera, background=background, depth=options.depth)
-            colors = depth_picture(picture, *scale, background) if scale else None
-            depth = picture.depth.float().cpu().numpy() if scale else None
-            yield Drawn(index, to_bytes(picture.color), colors, depth)
-        on_progress(index + 1, len(shots))
+            arrays = [to_bytes(picture.color)]
+            if scale:
+                arrays += depth_picture(picture, *scale, background), picture.depth.cpu().numpy()
+            yield index, arrays
+        on_progress("Rendering", index + 1, len(shots))
 
 
 def _depth_scale(opened: OpenedScene, shots: Sequence[Shot]) -> tuple[float, float]:
@@ -218,26 +204,26 @@ def _depth_scale(opened: OpenedScene, shots: Sequence[Shot]) -> tuple[float, flo
 def _write_videos(frames: Iterator[Drawn], paths: Sequence[Path], fps: float) -> None:
     with ExitStack() as stack:
         writers = [stack.enter_context(mp4_writer(path, fps)) for path in paths]
-        for drawn in frames:
-            writers[0](drawn.color)
-            if drawn.depth_colors is not None:
-                writers[1](drawn.depth_colors)
+        for _, arrays in frames:
+            for write, pixels in zip(writers, arrays, strict=False):  # a film has no floats
+                write(pixels)
 
 
 def _write_pictures(frames: Iterator[Drawn], groups: Sequence[Sequence[Path]]) -> None:
     waiting: deque[Future[None]] = deque()
     with ThreadPoolExecutor(PNG_THREADS) as pool:
-        for drawn in frames:
-            waiting.append(pool.submit(_save, drawn, groups[drawn.shot]))
+        for shot, arrays in frames:
+            waiting.append(pool.submit(_save, arrays, groups[shot]))
             if len(waiting) > PNG_THREADS:
                 waiting.popleft().result()
         for saving in waiting:
             saving.result()
 
 
-def _save(drawn: Drawn, paths: Sequence[Path]) -> None:
-    Image.fromarray(drawn.color).save(paths[0], "PNG", compress_level=PNG_LEVEL)
-    if drawn.depth_colors is not None and drawn.depth is not None:
-        Image.fromarray(drawn.depth_colors).save(paths[1], "PNG", compress_level=PNG_LEVEL)
-        np.save(array := io.BytesIO(), drawn.depth)  # to a file, it hides why a write failed
-        paths[2].write_bytes(array.getbuffer())
+def _save(arrays: Sequence[np.ndarray], paths: Sequence[Path]) -> None:
+    for array, path in zip(arrays, paths, strict=True):
+        if path.suffix == ".npy":  # through memory, since numpy hides why a file's write failed
+            np.save(buffer := io.BytesIO(), array.astype(np.float32, copy=False))
+            path.write_bytes(buffer.getbuffer())
+        else:
+            Image.fromarray(array).save(path, "PNG", compress_level=PNG_LEVEL)

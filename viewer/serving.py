@@ -16,20 +16,20 @@ import numpy as np
 
 from ..codec.mesh.formats import read_mesh, validate_mesh
 from ..codec.opening import CamerasArgument, OpenedScene, SceneArgument
-from ..splat.errors import InputError, argument, refuse_given
+from ..splat.errors import InputError, argument, path_argument, refuse_given
 from ..splat.gaussians import Vector
 from ..splat.io.atomic import scratch_folder
 from ..splat.mesh.records import Mesh
 from ..splat.mesh.renderer import MeshRenderer
-from ..splat.notes import status
+from ..splat.notes import OnProgress, status
 from ..splat.rendering.framing import unit_up
 from ..splat.train.trainer import Progress, Trainer
 from .access import DEFAULT_HOST, DEFAULT_PORT, AccessPolicy, Address
 from .clip import OpenedVideo, open_source
-from .player.publishing import Site, default_title
+from .player.publishing import Site, title_of
 from .player.server import serving
 from .studio.live import LiveRun
-from .studio.source import FixedScene, Source
+from .studio.source import Source
 from .studio.studio import Studio
 from .studio.video import PlayingVideo
 
@@ -47,13 +47,29 @@ _PAGE = """<!doctype html>
 class Viewer:
     """A running server. It stops on `close`, at the end of a `with` block, or when Python exits."""
 
-    def __init__(self, address: Address) -> None:
-        self._address, self._resources = address, ExitStack()
-        self._closed = threading.Event()
+    def __init__(
+        self,
+        access: AccessPolicy,
+        resources: ExitStack,
+        browser: bool,
+        studio: Studio | None = None,
+        run: LiveRun | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """Takes over `resources`. A studio draws in a thread of its own, unless it shows a run."""
+        self.url = access.url  # with the token, without which nothing is served
+        self.directions = access.directions()  # on how to reach it from another machine
+        self._studio, self._run, self._closed = studio, run, threading.Event()
+        self._stop = stop or self._closed
         self._failure: BaseException | None = None
-        self._run: LiveRun | None = None
-        self.url = ""  # with the token, without which nothing is served
-        self.directions: list[str] = []  # on how to reach it from another machine
+        if browser:
+            resources.enter_context(browser_at(self.url))
+        self._resources = resources.pop_all()
+        atexit.register(self.close)
+        if studio and not run:
+            thread = threading.Thread(target=self._draw, args=[studio], daemon=True)
+            thread.start()
+            self._resources.callback(thread.join)
 
     def wait(self, stop: threading.Event | None = None) -> None:
         """Blocks until Ctrl-C, or until `stop` is set or the viewer is closed. Then closes it."""
@@ -64,7 +80,7 @@ class Viewer:
 
     def update(self, progress: Progress) -> None:
         """For a viewer from `watch`: call it after each step. It blocks while the run is paused."""
-        if self._run is None:
+        if not (self._run and self._studio):
             remedy = "To follow a Trainer, open the viewer with `watch(trainer)`."
             raise InputError("update", "this viewer shows a finished scene.", remedy)
         if not self._closed.is_set():
@@ -84,7 +100,7 @@ class Viewer:
 
     def __exit__(self, kind: type | None, *error: object) -> None:
         try:
-            if self._run and kind is None and not self._closed.is_set():
+            if self._run and self._studio and kind is None and not self._closed.is_set():
                 self._run.end(self._studio)
         finally:
             self.close()
@@ -97,42 +113,13 @@ class Viewer:
         link = f'<a href="{html.escape(self.url)}" target="_blank" rel="noreferrer">'
         return "The viewer is closed." if self._closed.is_set() else f"{link}Open the viewer</a>"
 
-    @contextmanager
-    def _starting(self, browser: bool) -> Iterator[ExitStack]:
+    def _draw(self, studio: Studio) -> None:
         try:
-            self._address.resolve()  # refuses a bad address before a long load
-            yield self._resources
-            if browser:
-                self._resources.enter_context(browser_at(self.url))
-        except BaseException:
-            self.close()
-            raise
-        atexit.register(self.close)
-
-    def _listen(self) -> AccessPolicy:
-        access = AccessPolicy(self._address)
-        self.url, self.directions = access.url, access.directions()
-        return access
-
-    def _start_studio(self, source: Source, mesh: MeshRenderer | None = None) -> None:
-        self._studio = self._resources.enter_context(Studio(source, self._listen(), mesh))
-
-    def _draw_in_background(self) -> None:
-        def draw() -> None:
-            try:
-                while not self._closed.is_set():
-                    self._studio.serve(POLL_SECONDS)
-            except BaseException as error:
-                self._failure = error
-                self._closed.set()
-
-        thread = threading.Thread(target=draw, daemon=True)
-        thread.start()
-        self._resources.callback(thread.join)
-
-    def _follow(self, run: LiveRun, stop: threading.Event | None) -> None:
-        self._run, self._stop = run, stop or self._closed
-        self._start_studio(run)
+            while not self._closed.is_set():
+                studio.serve(POLL_SECONDS)
+        except BaseException as error:
+            self._failure = error
+            self._closed.set()
 
 
 def view(
@@ -151,14 +138,15 @@ def view(
     bytes_per_splat: float | None = None,
     keep_coordinates: bool = False,
     block: bool | None = None,
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Viewer:
     """Shows a scene or a splat video in a browser. The keywords are the flags of `view-scene`.
 
     In a script it logs the address and blocks until Ctrl-C. In a notebook or at a prompt it returns
     at once, and serves in the background. `block` chooses between the two.
     """
-    up, viewer = unit_up(up), Viewer(Address(host, port))
+    up, address = unit_up(up), Address(host, port)
+    address.resolve()  # refuses a bad one before a long load
     coding = {"texture": texture, "bytes_per_splat": bytes_per_splat}
     if player:
         refuse_given("only the studio shows a mesh.", mesh=mesh)
@@ -166,18 +154,19 @@ def view(
     else:
         cause = f"it is for {argument('player', True)}, and for publishing."
         refuse_given(cause, **coding, keep_coordinates=keep_coordinates)
-    with viewer._starting(browser) as resources:
+    with ExitStack() as resources:
         if player:
             site = Site(scene, title, cameras, up, texture, bytes_per_splat, keep_coordinates)
             files = resources.enter_context(site.files(on_progress))
-            resources.enter_context(serving(files, viewer._listen()))
+            resources.enter_context(serving(files, access := AccessPolicy(address)))
+            viewer = Viewer(access, resources, browser)
         else:
             opened = resources.enter_context(open_source(scene, cameras, up, backend))
             overlay = None if mesh is None else open_mesh(mesh, opened)
             opened.found.announce()
-            source = studio_source(opened, default_title(scene) if title is None else title)
-            viewer._start_studio(source, overlay)
-            viewer._draw_in_background()
+            source, access = studio_source(opened, title_of(scene, title)), AccessPolicy(address)
+            studio = resources.enter_context(Studio(source, access, overlay))
+            viewer = Viewer(access, resources, browser, studio)
     if not _is_interactive() if block is None else block:
         # At this level, logging shows it without being set up. The caller cannot yet print it.
         status.warning("\n".join([f"Viewer: {viewer.url}", *viewer.directions]))
@@ -203,24 +192,24 @@ def watch(
     if not isinstance(trainer, Trainer):
         cause = f"it is a {type(trainer).__name__}, and not a Trainer."
         raise InputError("trainer", cause, "To show a finished scene, use `view`.")
-    viewer = Viewer(Address(host, port))
-    with viewer._starting(browser):
-        viewer._follow(LiveRun(trainer, Path(file).expanduser(), on_save), stop)
-    return viewer
+    run = LiveRun(trainer, path_argument("file", file), on_save)
+    with ExitStack() as resources:
+        studio = resources.enter_context(Studio(run, access := AccessPolicy(Address(host, port))))
+        return Viewer(access, resources, browser, studio, run, stop)
 
 
 def studio_source(opened: OpenedScene, title: str) -> Source:
     shown = title, opened.file, opened.framing, opened.cameras, opened.renderer
     if isinstance(opened, OpenedVideo):
         return PlayingVideo(*shown, clip=opened.clip)
-    return FixedScene(*shown)
+    return Source(*shown)
 
 
 def open_mesh(mesh: Mesh | str | os.PathLike[str], opened: OpenedScene) -> MeshRenderer:
     """Returns a renderer of the mesh, in the coordinates of the scene's means."""
     origin, name = opened.renderer.scene.origin, "mesh"
     if not isinstance(mesh, Mesh):
-        (x, y, z), name = opened.framing.up.tolist(), Path(mesh).expanduser()
+        (x, y, z), name = opened.framing.up.tolist(), path_argument("mesh", mesh)
         mesh = read_mesh(name, (x, y, z), origin).triangles()
     if not len(mesh.faces):
         raise InputError(name, "has no face with three corners.", "Give another mesh.")

@@ -1,6 +1,5 @@
 """Which cameras `render_scene` draws from, and what their files are called."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -16,6 +15,7 @@ from ..splat.datasets.files import PHOTO_SUFFIXES
 from ..splat.errors import InputError, argument
 from ..splat.gaussians import Vector
 from ..splat.io.memory import require_room
+from ..splat.notes import log_notes
 from ..splat.rendering.evaluation import shows_anything
 from ..splat.rendering.framing import HEIGHT, WIDTH, centred_camera, field_of_view, orbit
 from .camera_path import read_path
@@ -51,6 +51,7 @@ class RenderOptions:
     """The arguments of `render_scene`, once they are checked."""
 
     output: Path
+    medium: Medium
     has_cameras: bool  # whether the caller gave any
     orbit: bool
     path: Path | None
@@ -70,7 +71,8 @@ class Shot:
     frame: int | None = None  # of a splat video
 
 
-def plan_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> list[Shot]:
+def plan_shots(options: RenderOptions, opened: OpenedScene) -> list[Shot]:
+    medium = options.medium
     if isinstance(opened, OpenedVideo):
         shots = _video_shots(options, opened, medium)
     elif options.span is not None:
@@ -174,7 +176,7 @@ def _cameras(
         return [_with_size(opened.framing.home, size or (WIDTH, HEIGHT))], None
     if not opened.cameras:
         remedy = f"Give {argument('orbit', True)}, {argument('path')} or {argument('cameras')}."
-        raise InputError(opened.file, "it has no cameras.json of its own to draw from.", remedy)
+        raise InputError(opened.file, "it has no cameras of its own to draw from.", remedy)
     cameras = [on_canvas(one.camera, *size) if size else one.camera for one in opened.cameras]
     return cameras, file_stems([one.name for one in opened.cameras])
 
@@ -205,6 +207,5 @@ def _of_one_even_size(cameras: list[Camera]) -> list[Camera]:
     width, height = cameras[0].width, cameras[0].height
     even = {"width": width + width % 2, "height": height + height % 2}
     if width % 2 or height % 2:
-        message = f"An MP4 needs even sides, so {width}x{height} is widened by a pixel."
-        warnings.warn(message, stacklevel=2)
+        log_notes(f"An MP4 needs even sides, so {width}x{height} is widened by a pixel.")
     return [replace(on_canvas(camera, width, height), **even) for camera in cameras]

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-import warnings
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,18 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...splat.errors import InputError, argument
-from ...splat.gaussians import Gaussians, Vector
+from ...splat.backends.registry import get_backend
+from ...splat.errors import InputError, argument, path_argument
+from ...splat.gaussians import Vector
 from ...splat.io.memory import memory_errors, peak_memory_mb
 from ...splat.io.staging import staged, write_json
 from ...splat.mesh.audit import Audit, audit
-from ...splat.mesh.extract import FACES, MEMORY, Extraction, MeshSettings, Progress, make_mesh
+from ...splat.mesh.extract import FACES, MEMORY, Extraction, MeshSettings, make_mesh
 from ...splat.mesh.open3d_loader import load_open3d
-from ...splat.notes import status
+from ...splat.notes import OnProgress, log_notes, no_progress
 from ...splat.rendering.framing import frame_scene, unit_up
 from ...splat.rendering.renderer import Renderer
 from ..cameras_json import NamedCamera
-from ..opening import OpenedScene, cameras_for, open_to_draw
+from ..formats import find_scene, open_scene
+from ..opening import CamerasArgument, OpenedScene, cameras_for
 from .fidelity import HeldOutPhotos, earlier_pictures, picture_names, report_name, score_fidelity
 from .formats import check_writable, read_mesh, write_mesh
 
@@ -31,33 +32,29 @@ VERSION = 1  # of the report
 
 
 def mesh_scene(
-    scene: str | os.PathLike[str],
+    source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
     faces: int = FACES,
     bounds: ArrayLike | None = None,
     memory: float = MEMORY,
     voxel: float | None = None,
-    cameras: str | os.PathLike[str] | None = None,
+    cameras: CamerasArgument = None,
     up: Vector | None = None,
     backend: str = "auto",
     overwrite: bool = False,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> dict[str, Any]:
     """Meshes a scene file or a run, and writes the mesh, its report, and pictures that compare it
     with the held-out photos. Returns the report. The keywords are the flags of `mesh-scene`."""
-    began, out, up = time.monotonic(), Path(output).expanduser(), unit_up(up)
-    if isinstance(scene, Gaussians):
-        remedy = "Give its file, or use `write_mesh(path, extract_mesh(scene))`."
-        raise InputError("scene", "it is in memory, and a report needs a file.", remedy)
-    settings, progress = (
-        MeshSettings(faces, memory, voxel, bounds),
-        on_progress or (lambda *_: None),
-    )
+    source = path_argument("source", source, "Give a file, or use `extract_mesh` and `write_mesh`.")
+    began, out, up = time.monotonic(), path_argument("output", output), unit_up(up)
+    settings, progress = MeshSettings(faces, memory, voxel, bounds), on_progress or no_progress
     check_writable(out)
     load_open3d()
-    capture = None if cameras is None else Path(cameras).expanduser()
-    opened = _open(scene, capture, up, backend)
+    with memory_errors():
+        opened = _open(find_scene(source), cameras, up, backend)
+    capture = path_argument("cameras", cameras) if isinstance(cameras, str | os.PathLike) else None
     if out.exists() and out.samefile(opened.file):
         raise InputError(out, "is the scene itself.", f"Choose another {argument('output')}.")
     photos = HeldOutPhotos(opened.cameras, capture)
@@ -66,8 +63,7 @@ def mesh_scene(
     try:
         with memory_errors(), staged(out.parent, names, overwrite, obsolete=obsolete) as stage:
             if not (used := [one.camera for one in opened.cameras if not one.held_out]):
-                message = "the scene has no cameras, so it is measured from above and around."
-                warnings.warn(message, stacklevel=2)
+                log_notes("the scene has no cameras, so it is measured from above and around.")
             made = make_mesh(opened.renderer, opened.framing, used, settings, progress, opened.file)
             write_mesh(stage / out.name, replace(made.mesh, up_is_exact=up is not None))
             written, size = read_mesh(stage / out.name), (stage / out.name).stat().st_size
@@ -82,17 +78,17 @@ def mesh_scene(
     except MemoryError as error:
         remedy = f"Give a smaller {argument('memory')}, which makes the voxels larger,"
         remedy += f" or crop with {argument('bounds')}."
-        raise InputError(scene, "meshing it ran out of memory.", remedy) from error
+        raise InputError(source, "meshing it ran out of memory.", remedy) from error
     opened.found.announce()
     if not any(named.held_out for named in opened.cameras):
         remedy = f"Train with {argument('hold_out', True)} for that."
-        status.info("note: no photo was held out, so fidelity is not scored. %s", remedy)
+        log_notes(f"no photo was held out, so fidelity is not scored. {remedy}")
     return report
 
 
 def audit_mesh(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Returns the audit of a PLY, OBJ, GLB or STL file, with the keys that docs/mesh.md lists."""
-    found = audit(read_mesh(path := Path(path).expanduser()))
+    found = audit(read_mesh(path := path_argument("path", path)))
     return _report(path, path.stat().st_size, found)
 
 
@@ -100,17 +96,15 @@ def _report(path: Path, size: int, found: Audit) -> dict[str, Any]:
     return {"version": VERSION, "file": path.name, "bytes": size, **asdict(found)}
 
 
-def _open(
-    path: str | os.PathLike[str], capture: Path | None, up: Vector | None, backend: str
-) -> OpenedScene:
+def _open(file: Path, given: CamerasArgument, up: Vector | None, backend: str) -> OpenedScene:
     """Opens the scene unpacked, and frames it without its held-out cameras."""
-    opened = open_to_draw(path, capture, up, backend)
-    scene, cameras = opened.renderer.scene.unpacked(), opened.cameras
-    if capture:
-        cameras = _with_run_split(cameras, cameras_for(scene, opened.file, None, quiet=True).named)
-    framing = frame_scene(scene, [one.camera for one in cameras if not one.held_out], up)
-    renderer = Renderer(scene, opened.renderer.backend, framing.near_plane)
-    return OpenedScene(opened.file, renderer, framing, replace(opened.found, named=cameras))
+    chosen, scene = get_backend(backend), open_scene(file).unpacked()
+    found = cameras_for(scene, file, given)
+    if isinstance(given, str | os.PathLike):
+        own = cameras_for(scene, file, None, quiet=True).named
+        found = replace(found, named=_with_run_split(found.named, own))
+    framing = frame_scene(scene, [one.camera for one in found.named if not one.held_out], up)
+    return OpenedScene(file, Renderer(scene, chosen, framing.near_plane), framing, found)
 
 
 def _with_run_split(given: list[NamedCamera], own: list[NamedCamera]) -> list[NamedCamera]:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,10 +24,11 @@ from ...splat.datasets.images.views import resize_area, resize_mask, view_mask, 
 from ...splat.errors import InputError, argument
 from ...splat.mesh.coloring import Shader
 from ...splat.mesh.depth_maps import DepthMap, left_out
-from ...splat.mesh.extract import Extraction, Progress, counted
+from ...splat.mesh.extract import Extraction, counted
 from ...splat.mesh.parallel import mapped
 from ...splat.mesh.records import Mesh
 from ...splat.mesh.renderer import MeshRenderer
+from ...splat.notes import OnProgress, log_notes
 from ...splat.picture import Picture
 from ...splat.rendering.evaluation import Score, score
 from ...splat.rendering.renderer import Renderer
@@ -51,7 +51,7 @@ class HeldOutPhotos:
         if lost := [one.name for one in held_out if one not in self.cameras]:
             cause = f"{len(lost)} held-out photos cannot be read: {name_list(lost, 3)}"
             remedy = f"To score them, give their capture with {argument('cameras')}."
-            warnings.warn(f"{cause}. {remedy}", stacklevel=2)
+            log_notes(f"{cause}. {remedy}")
         paths = [one.photo.resolve() for one in self.cameras if one.photo]
         places = [capture] if capture else []
         places += paths[0].parents[:DEEPEST] if paths else []
@@ -152,7 +152,7 @@ def score_fidelity(
     file_bytes: int,
     photos: HeldOutPhotos,
     places: Sequence[Path],
-    on_progress: Progress,
+    on_progress: OnProgress,
 ) -> list[dict[str, Any]]:
     """Scores each of the TIERS, and writes a comparison for each photo to its entry in `places`.
 

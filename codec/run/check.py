@@ -21,7 +21,7 @@ from ...splat.datasets.manifest import HOLD_OUT_EVERY, Manifest
 from ...splat.datasets.memory import loading_bytes
 from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.datasets.summary import CaptureSummary
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, argument, path_argument
 from ...splat.io.memory import total_memory
 from ...splat.io.video_file import is_video, open_video
 from ...splat.notes import Note
@@ -42,7 +42,7 @@ from .memory import (
     refuse_size,
     refuse_too_many,
 )
-from .options import SceneOptions
+from .options import SceneOptions, hyperparameters_of
 from .verdict import on_photo_count
 
 
@@ -69,17 +69,18 @@ def check_capture(
     capture: str | PathLike[str],
     *,
     output: str | PathLike[str] | None = None,
-    cluster: Cluster | None = None,
+    backend: str | Cluster | None = None,
     **options: Any,
 ) -> CaptureCheck:
     """Predicts the `SceneRun` of the same arguments, from the files' headers. It writes nothing."""
-    chosen = SceneOptions.of(capture=capture, **options)
+    chosen = SceneOptions.of(capture=path_argument("capture", capture), backend=backend, **options)
     chosen.check_lpips()
     path = Path(chosen.capture or "")
-    folder = None if output is None else RunFolder(Path(output).expanduser())
-    settings = replace(chosen.settings(), hyperparameters=chosen.hyperparameters())
-    cluster = cluster and cluster.for_run(chosen.backend, folder.path if folder else Path())
-    backend = get_backend(cluster.backend if cluster else chosen.value("backend"), training=True)
+    folder = None if output is None else RunFolder(path_argument("output", output))
+    settings = replace(chosen.settings(), hyperparameters=hyperparameters_of(options.get("config")))
+    name, scratch = chosen.value("backend"), folder.path if folder else Path()
+    cluster = backend.for_run(name, scratch) if isinstance(backend, Cluster) else None
+    kernels = get_backend(name, training=True)
     plan = cluster.plan() if cluster else None
     if folder:
         folder.refuse_input(path)
@@ -89,10 +90,10 @@ def check_capture(
         found.facts["first scene"] = f"{initial:,} Gaussians, in {chosen.start}"
     if plan:
         plan.check_room(settings.max_gaussians or initial)
-    estimate = estimate_memory(found.photos, settings, backend, plan, initial)
-    on_host, is_resident = backend.device.type == "cpu", not cluster or cluster.fills_this_machine
+    estimate = estimate_memory(found.photos, settings, kernels, plan, initial)
+    on_host, is_resident = kernels.device.type == "cpu", not cluster or cluster.fills_this_machine
     facts = found.facts | {"training size": _counted(found.photos.sizes, "views")}
-    facts |= {"back end": backend.name} | _memory_facts(estimate, on_host)
+    facts |= {"back end": kernels.name} | _memory_facts(estimate, on_host)
     notes, error = (*found.notes, *_memory_notes(estimate)), None
     try:
         if on_host:

@@ -1,7 +1,7 @@
 """What a run needs of `tilesplat.distributed.Cluster`, which this package cannot import."""
 
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from ...splat.notes import Note
 from ...splat.train.model import Model
@@ -24,9 +24,12 @@ class Plan(Protocol):
     def photo_copy_bytes(self, photo_bytes: float, largest_pixels: int) -> float: ...
 
 
+@runtime_checkable
 class Cluster(Protocol):
     @property
     def backend(self) -> str: ...
+    @property
+    def is_running(self) -> bool: ...
     @property
     def fills_this_machine(self) -> bool: ...
     def for_run(self, backend: str | None, scratch: Path) -> Self: ...

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...splat import Gaussians, View
 from ...splat.errors import InputError, argument
 from ...splat.io.atomic import atomic_file, atomic_files, clear_abandoned
@@ -18,7 +16,7 @@ from ...splat.scene import InPieces
 from ..cameras_json import write_cameras
 from ..ply import write_in_pieces
 from ..video.frame_files import frame_stem
-from .pictures import HeldOutPictures, frame_picture
+from .pictures import HeldOutPictures
 
 _FRAME_NAME = re.compile(r"frame_[0-9]{5,}\.ply")
 
@@ -49,12 +47,7 @@ class RunFolder:
 
     def refuse_to_replace(self) -> None:
         self._refuse_results([self.scene, self.checkpoint], self.checkpoint.exists())
-        self.refuse_to_replace_results()
-
-    def refuse_to_replace_results(self) -> None:
-        """A checkpoint may be there, as it is when a trainer has been saved to this folder."""
-        results = self.scene, self.cameras, self.metrics, self.report, self.pictures
-        self._refuse_results(results, can_resume=False)
+        self._refuse_results([self.cameras, self.metrics, self.report, self.pictures], False)
 
     def refuse_other_uses(self) -> None:
         """Refuses a folder with contents that not even `overwrite` replaces."""
@@ -98,9 +91,6 @@ class RunFolder:
             write_in_pieces(stage.path / self.scene.name, scene)
             write_cameras(stage.path / self.cameras.name, views)
             stage.commit(names, [*self._scores(), *obsolete])
-
-    def write_picture(self, photo_name: str, pixels: np.ndarray) -> None:
-        HeldOutPictures(self.pictures).write(photo_name, pixels)
 
     def write_report(self, page: str) -> None:
         with atomic_file(self.report) as file:
@@ -155,10 +145,6 @@ class VideoFolder(RunFolder):
             scores = [path for path in self._scores() if path != self.report]  # it writes none
             earlier = [self.state, *scores, *reversed(self._frame_files())]
             stage.commit(names, [*earlier, self.first_checkpoint])
-
-    def write_frame_picture(self, camera: str, frame: int, pixels: np.ndarray) -> None:
-        """Replaces a picture of the same frame, which a killed run may have written already."""
-        HeldOutPictures(self.pictures).write(frame_picture(camera, frame), pixels, replace=True)
 
     def _has_held_a_run(self) -> bool:
         """The metrics count too, because a run's state is large and people delete it."""

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ...splat import View
 from ...splat.datasets.consistency.thumbnails import evenly
-from ...splat.rendering.evaluation import decibels
+from ...splat.rendering.evaluation import Score, score
 from ...splat.rendering.renderer import Renderer
 from ...splat.train.camera_opt.optimizer import CameraOptimizer
 
@@ -47,22 +48,10 @@ def sample_views(views: Sequence[View], count: int) -> list[View]:
     return [views[index] for index in evenly(len(views), count)]
 
 
-def compare(renderer: Renderer, view: View, cameras: CameraOptimizer) -> tuple[float, np.ndarray]:
-    """Returns the PSNR, and the render beside the photo, at the view's learnt pose and exposure.
-
-    It is quicker than `score`, which spends most of its time on SSIM.
-    """
-    drawn = renderer.draw(cameras.corrected(view).camera).color.float().cpu().numpy()
-    drawn = (drawn * (255 * np.array(cameras.gain(view) or 1, np.float32))).clip(0, 255)
-    photo = view.pixels[..., :3].astype(np.float32)
-    if view.pixels.shape[2] == 4:
-        photo += (255 - view.pixels[..., 3:]) * np.array(renderer.scene.background, np.float32)
-    kept = 1.0
-    if view.mask is not None:
-        weights = view.mask[..., None] / np.float32(255)
-        drawn, photo, kept = drawn * weights, photo * weights, max(float(weights.mean()), 1e-12)
-    error = float(np.square(drawn - photo).mean()) / 255**2 / kept
-    return decibels(error), (np.hstack([drawn, photo]) + 0.5).astype(np.uint8)
+def compare(renderer: Renderer, view: View, cameras: CameraOptimizer) -> Score:
+    """Scores a view by PSNR alone, at its learnt pose and exposure."""
+    gain = torch.tensor(cameras.gain(view) or 1, dtype=torch.float32, device="cpu")
+    return score(renderer, cameras.corrected(view), gain, quick=True)
 
 
 def data_url(image: Image.Image, kind: str) -> str:

@@ -75,5 +75,5 @@ class Probe:
 
     def _measure(self, step: int) -> None:
         renderer, cameras = self._trainer.renderer(), self._trainer.camera_optimizer
-        psnr = fmean(compare(renderer, view, cameras)[0] for view in self._views)
+        psnr = fmean(compare(renderer, view, cameras).psnr for view in self._views)
         self._history.psnrs.append((step, round(psnr, 3)))

@@ -14,15 +14,14 @@ from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.errors import argument
 from ...splat.io.atomic import atomic_files
 from ...splat.io.video_file import is_video
-from ...splat.notes import status
+from ...splat.notes import OnProgress, log_notes, status
 from ...splat.scene import InPieces
 from ...splat.sfm.inputs import Inputs, find_inputs
-from ...splat.sfm.protocol import OnProgress
 from ...splat.sfm.solve import SolvedCapture, earlier_solve, is_solve_of, read_solve, solve
 from ..formats import read_in_pieces, read_scene
 from .folder import RunFolder
 from .options import SceneOptions
-from .run import RunStopped, log_notes, log_warnings
+from .run import RunStopped, log_warnings
 
 
 def capture_of(
@@ -34,7 +33,7 @@ def capture_of(
     def load(path: Path) -> Capture:
         loading = partial(on_progress, "Loading")
         capture = load_capture(path, **options.loading(), on_progress=loading)
-        log_notes(capture.notes)
+        log_notes(*capture.notes)
         return capture
 
     path = folder.demo_capture if options.demo or not options.capture else Path(options.capture)
@@ -104,7 +103,7 @@ def _resumed_solve(path: Path, folder: RunFolder) -> SolvedCapture:
         changed = os.path.lexists(path)
     if changed:
         fact = f"{path} has changed, and the run goes on with {kept}."
-        log_notes([f"{fact} To use it as it is now, {again}."])
+        log_notes(f"{fact} To use it as it is now, {again}.")
     return solved
 
 

@@ -1,24 +1,26 @@
 """The options that define a run. Its checkpoint stores them, so that resuming needs none."""
 
-import math
 import os
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import msgspec
 
-from ...splat.errors import InputError, argument, require_within
+from ...splat.errors import InputError, argument, path_argument, require_within
 from ...splat.gaussians import Vector
+from ...splat.io.shell import FLAG_NAMES, flag_words
+from ...splat.rendering.framing import unit_up
 from ...splat.train.densify.strategies import Strategy, get_strategy
 from ...splat.train.hyperparameters import Hyperparameters
 from ...splat.train.settings import Settings
+from .cluster import Cluster
+
+Config = Hyperparameters | str | os.PathLike[str] | None
 
 DEMO_SECONDS = 45.0
-# Checkpoints store the options under their flags' names, and these three differ from Python's.
-_STORED_NAMES = {"seconds": "time", "hold_out": "eval", "start": "init"}
 _PATHS = "capture", "start", "config"
+_OBJECTS = {"strategy": Strategy, "config": Hyperparameters}  # only a name or a path is stored
 _SWITCHES = "demo", "hold_out", "surface", "lpips"  # for these, False is the same as not given
 
 
@@ -79,18 +81,20 @@ class RunOptions:
         """Takes a caller's keywords. Paths become absolute, so that the run resumes from any
         working folder."""
         names = [field.name for field in fields(cls)]
-        if unknown := given.keys() - names:
-            raise TypeError(f"{min(unknown)!r} is not among the options: {', '.join(names[1:])}")
+        if unknown := min(given.keys() - names, default=None):
+            renamed = {flag: name for name, flag in FLAG_NAMES.items()}
+            renamed |= dict.fromkeys(["workers", "max_resident"], "backend=Cluster(...)")
+            hint = renamed.get(unknown) or "one of " + ", ".join(names[1:])
+            raise TypeError(f"{unknown!r} is not among the options: give {hint}")
         for name, value in given.items():
-            if name in _PATHS and value is not None:
-                if not isinstance(value, str | os.PathLike):
-                    cause = f"it is a {type(value).__name__}, and a run stores its file's path."
-                    raise InputError(argument(name), cause, "Give the path.")
-                given[name] = str(Path(value).expanduser().absolute())
+            if isinstance(value, _OBJECTS.get(name, ())):
+                given[name] = None
+            elif name in _PATHS and value is not None:
+                given[name] = str(path_argument(name, value).absolute())
             elif name in _SWITCHES:
                 given[name] = bool(value) or None
-            elif isinstance(value, Strategy):  # only a name is stored; an object is given again
-                given[name] = None
+            elif name == "backend" and isinstance(value, Cluster):
+                given[name] = value.backend or None
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -99,7 +103,10 @@ class RunOptions:
             remedy = f"Choose from {', '.join(self.PRESETS)}."
             raise InputError(argument("preset"), f"there is no preset {self.preset!r}.", remedy)
         get_strategy(self.value("strategy"))
-        plain = vars(self.settings()) | {"downscale": _factor(self.downscale), "up": _axis(self.up)}
+        plain = vars(self.settings()) | {"up": unit_up(self.up)}
+        if self.downscale is not None:
+            require_within("downscale", self.downscale, 1)
+            plain["downscale"] = float(self.downscale)
         for name in self.given().keys() & plain.keys():
             object.__setattr__(self, name, plain[name])
 
@@ -120,17 +127,6 @@ class RunOptions:
             values |= self._default_budget()
         return Settings(**{name: value for name, value in values.items() if value is not None})
 
-    def hyperparameters(self, saved: Settings | None = None) -> Hyperparameters | None:
-        """Reads the file `config`, if one is given. A run with `saved` settings keeps its own."""
-        if self.config is None:
-            return None
-        found = Hyperparameters.read(self.config)
-        for name, was in vars(saved.hyperparameters or Hyperparameters()).items() if saved else ():
-            if getattr(found, name) != was:
-                remedy = f"Leave {argument('config')} out, or {_start_again()}."
-                raise InputError(self.config, f"this run was started with {name} = {was}.", remedy)
-        return found
-
     def check_lpips(self) -> None:
         """A resumed run's options are checked only once the stored ones have joined them."""
         if self.lpips and not self.hold_out:
@@ -138,16 +134,13 @@ class RunOptions:
             raise InputError(argument("lpips", True), "it scores held-out views.", remedy)
 
     def stored(self) -> dict[str, Any]:
-        return {_STORED_NAMES.get(name, name): value for name, value in self.given().items()}
+        """Returns the options as a checkpoint holds them, under their flags' names."""
+        return {FLAG_NAMES.get(name, name): value for name, value in self.given().items()}
 
     def as_flags(self) -> list[str]:
         """Returns the options, without the capture, as the words of a command line."""
-        words = []
-        for name, value in replace(self, capture=None).stored().items():
-            flag = ("--no-" if value is False else "--") + name.replace("_", "-")
-            text = ",".join(f"{x:g}" for x in value) if isinstance(value, tuple) else str(value)
-            words += [flag] if isinstance(value, bool) else [flag, text]
-        return words
+        given = replace(self, capture=None).given()
+        return [word for option in given.items() for word in flag_words(*option)]
 
     def resuming(self, stored: object, checkpoint: Path, fixed: tuple[str, ...] = ()) -> Self:
         """Returns the `stored` options, with the changes that these ask for. Refuses a change that
@@ -175,7 +168,7 @@ class RunOptions:
     @classmethod
     def _from_stored(cls, stored: object, checkpoint: Path) -> Self:
         if isinstance(stored, dict):
-            names = {field.name: _STORED_NAMES.get(field.name, field.name) for field in fields(cls)}
+            names = {field.name: FLAG_NAMES.get(field.name, field.name) for field in fields(cls)}
             stored = {name: stored.get(key) for name, key in names.items()}
         try:
             return msgspec.convert(stored, cls)
@@ -225,40 +218,27 @@ class VideoOptions(RunOptions):
     # Every frame is stored, and SH degree 3 takes nearly four times the bytes of degree 0.
     DEFAULTS: ClassVar[dict[str, Any]] = RunOptions.DEFAULTS | {"sh_degree": 0}
     CHANGEABLE: ClassVar = RunOptions.CHANGEABLE | {"frames", "frame_steps"}
-    BACKENDS: ClassVar[tuple[str, ...]] = "auto", "cpu", "cuda"  # those with fused kernels
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.given().keys() & {"frames", "frame_steps"}:
             require_within(name, getattr(self, name), 1, 10**9, whole=True)
             object.__setattr__(self, name, int(getattr(self, name)))
-        if self.value("backend") not in self.BACKENDS:
-            cause = f"a video cannot be trained on {self.backend!r}."
-            raise InputError(argument("backend"), cause, f"Choose from {', '.join(self.BACKENDS)}.")
+
+
+def hyperparameters_of(config: Config, saved: Settings | None = None) -> Hyperparameters | None:
+    """Returns those that `config` is or names. A run with `saved` settings must keep its own."""
+    if config is None:
+        return None
+    is_given = isinstance(config, Hyperparameters)
+    found = config if is_given else Hyperparameters.read(path_argument("config", config))
+    for name, was in vars(saved.hyperparameters or Hyperparameters()).items() if saved else ():
+        if getattr(found, name) != was:
+            cause = f"this run was started with {name} = {was}."
+            remedy = f"Leave {argument('config')} out, or {_start_again()}."
+            raise InputError("config" if is_given else config, cause, remedy)
+    return found
 
 
 def _start_again() -> str:
     return f"start again with {argument('overwrite', True)}"
-
-
-def _factor(downscale: Any) -> float | None:
-    if downscale is None:
-        return None
-    if not (isinstance(downscale, Real) and 1 <= float(downscale) < math.inf):
-        cause = f"{downscale!r} is not a factor of 1 or more."
-        raise InputError(argument("downscale"), cause, "Try 1 or 2.")
-    return float(downscale)
-
-
-def _axis(up: Any) -> Vector | None:
-    """Returns the direction at unit length. One that has it already keeps its exact bits."""
-    if up is None:
-        return None
-    try:
-        x, y, z = map(float, up)
-    except (TypeError, ValueError):
-        x = y = z = math.nan
-    if not 1e-9 < (length := math.hypot(x, y, z)) < 1e9:
-        remedy = "Give three numbers that are not all zero, such as (0, 0, 1)."
-        raise InputError(argument("up"), f"{up!r} is no direction.", remedy)
-    return (x, y, z) if math.isclose(length, 1) else (x / length, y / length, z / length)

@@ -85,11 +85,8 @@ def report_page(
     tested: Gallery,
 ) -> str:
     """`result` is as seen from inside `output`. `tested` is empty if no view was held out."""
-    options, metrics, shown = (
-        provenance.options,
-        result.metrics,
-        tested if tested.psnrs else trained,
-    )
+    options, metrics = provenance.options, result.metrics
+    shown = tested if tested.psnrs else trained
     name = "The demo" if options.demo else Path(options.capture or output.resolve()).name
     redact = _redactor(trainer.capture, [options.capture, options.start, output])
     command = command_line(
@@ -162,8 +159,6 @@ def _views(gallery: Gallery, held_out: bool, redact: Redact) -> Iterator[str]:
 
 
 def _curves(trainer: Trainer, history: History) -> Iterator[str]:
-    if not history.samples:  # `write_run` has none
-        return
     state = trainer.state
     earlier = [sample for sample in history.samples if sample.step < state.step]
     losses = [(s.step, s.loss) for s in earlier] + [(state.step, state.loss)]

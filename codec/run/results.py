@@ -3,27 +3,22 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from statistics import fmean
 from threading import Event
 from typing import Any
 
-from ...splat.backends.cpu.backend import one_torch_thread
-from ...splat.errors import InputError
-from ...splat.io.memory import memory_errors, peak_memory_mb
-from ...splat.notes import Note
-from ...splat.rendering.evaluation import Lpips, score
+from ...splat.io.memory import peak_memory_mb
+from ...splat.notes import Note, OnProgress
+from ...splat.rendering.evaluation import Lpips, mean_scores, score
 from ...splat.rendering.renderer import Renderer
-from ...splat.sfm.protocol import OnProgress
 from ...splat.train.camera_opt.alignment import aligned_score
 from ...splat.train.trainer import Trainer
 from .folder import RunFolder
 from .gallery import Gallery, compare, sample_views
-from .history import History
 from .options import SceneOptions
+from .pictures import HeldOutPictures
 from .report import Provenance, report_page
-from .run import lpips_for
 from .verdict import (
     BASELINE_VIEWS,
     GOOD_PSNR,
@@ -36,33 +31,6 @@ from .verdict import (
 )
 
 SAMPLED_VIEWS = 8  # training views that are scored, when none is held out
-
-
-def write_run(
-    output: str | PathLike[str], trainer: Trainer, *, overwrite: bool = False, lpips: bool = False
-) -> RunResult:
-    """Writes a trainer's scene as it is now into the folder `output`, with its cameras, its scores
-    on any held-out views and its report. `Trainer.save` writes a checkpoint; this does not."""
-    if not trainer.state.step:
-        remedy = "Run `for progress in trainer.steps()` first."
-        raise InputError("the trainer", "it has not taken a step.", remedy)
-    folder, views = RunFolder(Path(output).expanduser()), trainer.capture.views
-    options = replace(
-        SceneOptions.of_settings(trainer.settings),
-        hold_out=bool(trainer.capture.held_out_views) or None,
-        lpips=lpips or None,
-    )
-    if photos := [view for view in views if view.path.is_file()]:  # a user's own may have no files
-        folder.refuse_input(photos[0].path.parent, photos)
-    with one_torch_thread(), folder.claimed(), memory_errors():
-        folder.refuse_other_uses()
-        if not overwrite:
-            folder.refuse_to_replace_results()
-        network = lpips_for(options, trainer.capture.held_out_views)
-        provenance = Provenance(options, History())
-        result = write_results(trainer, folder, provenance, network, lambda *_: None, Event())
-    assert result is not None
-    return result
 
 
 def write_results(
@@ -81,14 +49,13 @@ def write_results(
 
     held_out = _score_held_out(trainer, renderer, folder, tested, lpips, on_progress, stop)
     if held_out:
-        measures = [name for name in held_out[0] if name != "name"]
-        metrics |= {name: fmean(view[name] for view in held_out) for name in measures}
-        metrics["held_out"] = held_out
+        metrics |= {**mean_scores(held_out), "held_out": held_out}
     sample = sample_views(capture.training_views, BASELINE_VIEWS if held_out else SAMPLED_VIEWS)
     for view in sample:
         if stop.is_set():
             return None
-        trained.add(view.name, *compare(renderer, view, trainer.camera_optimizer))
+        found = compare(renderer, view, trainer.camera_optimizer)
+        trained.add(view.name, found.psnr, found.side_by_side())
 
     posed = [view for view in trainer.views() if not view.held_out]
     fit = fmean(trained.psnrs.values())
@@ -134,7 +101,7 @@ def _score_held_out(
     stop: Event,
 ) -> list[dict[str, Any]]:
     """Returns each held-out view's scores. Its picture goes to the folder and to the gallery."""
-    views, scores = trainer.capture.held_out_views, []
+    views, pictures, scores = trainer.capture.held_out_views, HeldOutPictures(folder.pictures), []
     # If the training photos needed corrections, a held-out one has an error of its own too.
     is_corrected = bool(trainer.camera_optimizer.notes())
     # Compressing a picture takes as long as drawing the next, and needs only one core.
@@ -146,11 +113,9 @@ def _score_held_out(
             found = score(renderer, view, lpips=lpips)
             pair = found.side_by_side()
             written.result()
-            written = writer.submit(folder.write_picture, view.name, pair)
+            written = writer.submit(pictures.write, view.name, pair)
             gallery.add(view.name, found.psnr, pair)
-            scores.append({"name": view.name, "psnr": found.psnr, "ssim": found.ssim})
-            if lpips:
-                scores[-1]["lpips"] = found.lpips
+            scores.append({"name": view.name, **found.figures()})
             if is_corrected:
                 scores[-1]["aligned_psnr"] = aligned_score(renderer, view).psnr
             on_progress("Scoring", len(scores), len(views))
@@ -174,8 +139,6 @@ def _next_command(
     trainer: Trainer, provenance: Provenance, scores: Scores, grade: str | None, output: Path
 ) -> list[object]:
     options = provenance.options
-    if not (options.capture or options.demo):  # `write_run` leaves nothing to resume or repeat
-        return ["view-scene", output]
     if grade == Grade.unfinished:
         return ["train-scene", "-o", output, "--resume", "--steps", scores.enough_steps]
     if grade == Grade.failed and not provenance.poses:

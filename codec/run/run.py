@@ -1,6 +1,5 @@
 """What the runs of scenes and of videos share: a claimed folder, and the rules for resuming."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -24,17 +23,15 @@ class RunStopped(KeyboardInterrupt):
 class Run(ABC):
     """Creating a run checks its arguments. Entering it claims the folder and loads the input."""
 
-    def __init__(
-        self, folder: RunFolder, options: RunOptions, resume: bool, overwrite: bool
-    ) -> None:
+    def __init__(self, folder: RunFolder, given: RunOptions, resume: bool, overwrite: bool) -> None:
         if resume and overwrite:
             cause = f"it keeps what {argument('overwrite', True)} discards."
             raise InputError(argument("resume", True), cause, "Give one of them.")
-        self._claims = folder, options.capture
-        self._resume, self._overwrite = resume, overwrite
+        self._claims, self._overwrite = (folder, given.capture), overwrite
         self._stack: ExitStack | None = None
         self._saver: Any = None  # a Saver, while there are steps to train
-        self.can_resume = resume  # whether the folder holds a checkpoint of this run
+        # Whether the folder holds a checkpoint of this run. If so, opening the run goes on from it.
+        self.can_resume = resume
 
     def __enter__(self) -> Self:
         folder, capture = self._claims
@@ -45,7 +42,7 @@ class Run(ABC):
             stack.enter_context(folder.claimed())
             stack.enter_context(memory_errors())
             folder.refuse_other_uses()
-            if not (self._resume or self._overwrite):
+            if not (self.can_resume or self._overwrite):
                 folder.refuse_to_replace()
             self._open(stack)
             stack.push(self._save_on_leaving)
@@ -90,13 +87,7 @@ def lpips_for(options: RunOptions, held_out: Sequence[View]) -> Lpips | None:
     return load_lpips(held_out) if options.lpips else None
 
 
-def log_notes(notes: Iterable[str]) -> None:
-    """Logs notes without their remedies, which come with the verdict."""
-    for note in notes:
-        status.info("note: %s", note)
-
-
 def log_warnings(notes: Iterable[Note]) -> None:
     """Logs notes with their remedies, for what the user should see before the training starts."""
     for note in notes:
-        status.log(logging.WARNING if note.remedy else logging.INFO, "%s", note.labelled())
+        status.warning("%s", note.labelled())

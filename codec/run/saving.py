@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from threading import Event
 
-from ...splat.notes import duration, status
+from ...splat.notes import duration, log_notes, status
 from ...splat.train.trainer import Trainer
 
 CHECKPOINT_SHARE = 0.02  # of the time: a large scene on a slow disk is saved less often
@@ -31,7 +31,7 @@ class Saver:
         finally:
             self._due = began + max(self._interval, (time.monotonic() - began) / CHECKPOINT_SHARE)
         if self._is_failing:
-            status.info("note: The checkpoint can be written again.")
+            log_notes("The checkpoint can be written again.")
         self._saved_seconds, self._saved_step = self._state.seconds, self._state.step
         self._is_failing = False
 

@@ -4,15 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from threading import Event
 from typing import Any, Self
 
 from ...splat.backends.registry import get_backend
 from ...splat.backends.step import Loss
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, argument, path_argument
 from ...splat.io.memory import memory_errors
-from ...splat.sfm.protocol import OnProgress
+from ...splat.notes import OnProgress, log_notes, no_progress
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
 from ...splat.train.densify.strategies import Strategy
 from ...splat.train.trainer import Progress, Trainer
@@ -21,10 +20,10 @@ from .folder import RunFolder
 from .history import History, Probe
 from .loading import capture_of, given_solve, naming_initial_scene, read_initial_scene
 from .memory import refuse_initial_scene, refuse_too_large, refuse_too_many
-from .options import SceneOptions
+from .options import SceneOptions, hyperparameters_of
 from .report import Provenance
 from .results import write_results
-from .run import Run, RunStopped, log_notes, log_warnings, lpips_for
+from .run import Run, RunStopped, log_warnings, lpips_for
 from .saving import Saver
 from .verdict import RunResult
 
@@ -50,23 +49,26 @@ class SceneRun(Run):
         overwrite: bool = False,
         losses: Iterable[Loss] = (),
         strategy: Strategy | str | None = None,
-        cluster: Cluster | None = None,
+        backend: str | Cluster | None = None,
         on_progress: OnProgress | None = None,
         **options: Any,
     ) -> None:
         if options.get("demo"):
             options["hold_out"] = True
-        self._given = self._options = SceneOptions.of(capture=capture, strategy=strategy, **options)
+        self._given = SceneOptions.of(
+            capture=capture, strategy=strategy, backend=backend, **options
+        )
         demo = argument("demo", True)
-        if self._options.demo and capture:
+        if self._given.demo and capture:
             raise InputError(demo, "it makes its own capture.", f"Drop {demo}, or the capture.")
-        if not (self._options.demo or capture or resume):
+        if not (self._given.demo or capture or resume):
             remedy = f"Name a folder or a video, or try {demo}."
             raise InputError("the capture", "none is given.", remedy)
-        self.folder = RunFolder(Path(output).expanduser())
-        super().__init__(self.folder, self._options, resume, overwrite)
-        self._losses, self._strategy, self._cluster = losses, strategy, cluster
-        self._on_progress = on_progress or (lambda *_: None)
+        self.folder = RunFolder(path_argument("output", output))
+        super().__init__(self.folder, self._given, resume, overwrite)
+        self._losses, self._strategy, self._config = losses, strategy, options.get("config")
+        self._cluster = backend if isinstance(backend, Cluster) else None
+        self._on_progress = on_progress or no_progress
 
     def __enter__(self) -> Self:
         if cluster := self._cluster:
@@ -97,7 +99,7 @@ class SceneRun(Run):
                     raise
                 self._saver.wait_and_save(error, stop)
         self._has_ended = self.trainer.finished or stop.is_set()
-        log_notes(self.trainer.notes())
+        log_notes(*self.trainer.notes())
 
     def finish(self, *, stop: Event | None = None) -> RunResult:
         """Trains whatever is left, and writes the results. Outside a `with` block, it opens and
@@ -120,19 +122,18 @@ class SceneRun(Run):
         self._saver.save()
 
     def _open(self, stack: ExitStack) -> None:
-        start = self._read_checkpoint() if self._resume else None
-        options = self._options
-        hyperparameters = self._given.hyperparameters(start and start.settings)
+        options, start = self._read_checkpoint() if self.can_resume else (self._given, None)
+        hyperparameters = hyperparameters_of(self._config, start and start.settings)
         settings = replace(options.settings(), hyperparameters=hyperparameters)
         stored = start.command if start else {}
-        cluster = self._cluster and self._cluster.for_run(options.backend, self.folder.path)
-        plan = cluster.plan() if cluster else None
-        if cluster and plan:
-            backend, on_host = stack.enter_context(cluster), plan.backend == "cpu"
+        name, cluster = options.value("backend"), self._cluster
+        if cluster and not cluster.is_running:
+            cluster = stack.enter_context(cluster.for_run(name, self.folder.path))
+        if cluster and (plan := cluster.plan()):
+            backend, on_host = cluster, plan.backend == "cpu"
             log_warnings(cluster.notes())
         else:
-            name = cluster.backend if cluster else options.value("backend")
-            backend = get_backend(name, training=True)
+            backend, plan = get_backend(name, training=True), None
             on_host = backend.device.type == "cpu"
         self._is_shared = plan is not None
         is_resident = cluster is None or cluster.fills_this_machine
@@ -163,8 +164,8 @@ class SceneRun(Run):
         self._saver = Saver(self.trainer, self._write_checkpoint, CHECKPOINT_INTERVAL)
         self._has_ended = False
 
-    def _read_checkpoint(self) -> Checkpoint:
-        """Reads the checkpoint, and adds its stored options to those that were given."""
+    def _read_checkpoint(self) -> tuple[SceneOptions, Checkpoint]:
+        """Returns the stored options together with the given ones, and the checkpoint."""
         path = self.folder.checkpoint
         if not path.is_file():
             raise self._nothing_to_resume(path, "checkpoint")
@@ -177,12 +178,11 @@ class SceneRun(Run):
             names = "preset", "downscale", "hold_out", "strategy"
             loading = {name: getattr(self._given, name) for name in names}
             stored = replace(SceneOptions.of_settings(checkpoint.settings), **loading).stored()
-        self._options = self._given.resuming(stored, path)
-        return checkpoint
+        return self._given.resuming(stored, path), checkpoint
 
     def _write_checkpoint(self) -> None:
-        history, solved = self._provenance.history, self._provenance.solved
-        command = self._options.stored() | history.stored() | {"solved": bool(solved)}
+        known = self._provenance
+        command = known.options.stored() | known.history.stored() | {"solved": bool(known.solved)}
         self.trainer.save(self.folder.checkpoint, command=command)
         self.can_resume = True
 

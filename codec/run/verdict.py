@@ -1,7 +1,7 @@
 """Judging a run by its scores: a grade in plain words, and advice on what went wrong."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from statistics import fmean, median
@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...splat import View
+from ...splat.datasets.consistency.colors import MIN_SEEN, photo_agreement
+from ...splat.datasets.consistency.thumbnails import Thumbnail, as_thumbnail, project
 from ...splat.datasets.files import name_list
+from ...splat.datasets.images.views import resize_area
+from ...splat.datasets.reconstruction import Points
 from ...splat.errors import argument
 from ...splat.notes import Note
 from ...splat.rendering.evaluation import decibels
 from ...splat.rendering.renderer import Renderer
-from .shape import shape_agreement
+from .gallery import sample_views
 
 # These are in dB. The papers' best scores on real outdoor captures lie between these two.
 GOOD_PSNR, FAIR_PSNR = 25.0, 20.0
@@ -29,6 +33,14 @@ FEW_PHOTOS = 20
 WIDE_GAP = 5.0  # dB between training views and held-out ones
 OUTLIER = 6.0  # dB under the median view
 _LONGER, _LEAST_STEPS = 4, 1000  # an unfinished run is told to take 4 times the steps, or this many
+
+# For `shape_agreement`.
+_VIEWS, _NEIGHBOURS = 5, 3
+_PIXELS = 96 * 72
+_OPAQUE = 0.5
+_SHARED = 0.3  # of a view's surface, that a neighbour must see in order to judge it
+_LEAST_PARALLAX = 0.05  # radians; nearer views agree at any depth
+_MOST_PARALLAX = 0.7  # and further ones see other sides of things
 
 SCALE = (
     "PSNR says how closely renders match the photos: 30 dB is hard to tell from them, 25 is good,"
@@ -162,6 +174,49 @@ def flat_psnr(views: Sequence[View]) -> float:
         return decibels(float(np.var(kept, axis=0).mean()) if len(kept) else 0)
 
     return fmean(map(of, views))
+
+
+def shape_agreement(renderer: Renderer, views: Sequence[View]) -> float | None:
+    """Warps photos onto their neighbours by the scene's depth, and returns the correlation of the
+    colours, or None if no views are near enough to tell. PSNR cannot show this, since a scene can
+    be fitted to any photos at any poses."""
+    positions = np.array([view.camera.position for view in views])
+    axes = np.array([view.camera.rotation[2] for view in views])
+    found = []
+    for view in sample_views(views, _VIEWS):
+        points = _surface(renderer, view)
+        if len(points) < MIN_SEEN / _SHARED:
+            continue
+        eye = view.camera.position
+        distance = np.median(np.linalg.norm(points.positions - eye, axis=1))
+        parallax = np.linalg.norm(positions - eye, axis=1) / distance
+        apart = np.maximum(parallax, np.linalg.norm(axes - view.camera.rotation[2], axis=1))
+        usable = np.flatnonzero((parallax > _LEAST_PARALLAX) & (apart < _MOST_PARALLAX))
+        scores = []
+        for index in usable[np.argsort(apart[usable])[:_NEIGHBOURS]]:
+            other, pose = _small(views[index]), views[index].camera.world_to_camera
+            if len(project(other.lens, pose, points.positions)[0]) >= _SHARED * len(points):
+                scores.append(photo_agreement(points, other, pose))
+        found += [max(scores)] if scores else []
+    return median(found) if 2 * len(found) > _VIEWS else None
+
+
+def _surface(renderer: Renderer, view: View) -> Points:
+    """Unprojects the photo's pixels to the scene's depths."""
+    camera, photo = view.camera.within(_PIXELS), _small(view)
+    layers = renderer.draw(camera, depth=True)
+    counted = layers.alpha.cpu().numpy() > _OPAQUE
+    if view.mask is not None:
+        counted &= resize_area(view.mask, camera.width, camera.height) == 255
+    rays = camera.rays(np.argwhere(counted)[:, ::-1] + 0.5)
+    depths = layers.depth.cpu().numpy()[counted]
+    return Points(camera.position + rays * depths[:, None], photo.pixels[counted]).finite()
+
+
+def _small(view: View) -> Thumbnail:
+    camera = view.camera.within(_PIXELS)
+    pixels = resize_area(view.pixels, camera.width, camera.height)
+    return as_thumbnail(replace(view, camera=camera, pixels=pixels, mask=None))
 
 
 def on_photo_count(photos: int) -> list[Note]:

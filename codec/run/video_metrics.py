@@ -15,10 +15,10 @@ from ...splat.dynamic.state import STATE_FILE, State, read_state
 from ...splat.dynamic.trainer import Frame
 from ...splat.io.memory import peak_memory_mb
 from ...splat.io.run_file import Measure
-from ...splat.rendering.evaluation import Lpips, score
+from ...splat.rendering.evaluation import Lpips, mean_scores, score
 from ...splat.rendering.renderer import Renderer
 from .folder import VideoFolder
-from .pictures import PICTURE_EVERY
+from .pictures import PICTURE_EVERY, HeldOutPictures, frame_picture
 
 MOST_UNWRITTEN = 1 / 32  # of the frames so far, that metrics.json may lag by
 
@@ -88,15 +88,15 @@ def score_frame(
     def scored(view: View) -> Figures:
         found = score(renderer, view, lpips=lpips)
         if is_last or frame.number % PICTURE_EVERY == 0:
-            folder.write_frame_picture(view.name, frame.number, found.side_by_side())
-        scores = {"name": view.name, "psnr": found.psnr, "ssim": found.ssim}
-        return scores | {"lpips": found.lpips} if lpips else scores
+            name = frame_picture(view.name, frame.number)  # a killed run may have written it
+            HeldOutPictures(folder.pictures).write(name, found.side_by_side(), replace=True)
+        return {"name": view.name, **found.figures()}
 
     # torch has one thread here, and SSIM is most of the work. LPIPS's network cannot be shared.
     is_parallel = renderer.backend.name == "cpu" and not lpips
     with ThreadPoolExecutor(default_machine().threads if is_parallel else 1) as pool:
         cameras = list(pool.map(scored, frame.held_out_views))
-    return {**_means(cameras), "held_out": cameras} if cameras else {}
+    return {**mean_scores(cameras), "held_out": cameras} if cameras else {}
 
 
 def _metrics_of(
@@ -109,12 +109,5 @@ def _metrics_of(
     metrics["backend"] = backend
     if later := [figures for figures in per_frame if figures["frame"]]:
         metrics["seconds_per_frame"] = fmean(figures["seconds"] for figures in later)
-    metrics |= _means(per_frame)
+    metrics |= mean_scores(per_frame)
     return {**metrics, "peak_memory_mb": peak_memory_mb(), "per_frame": per_frame}
-
-
-def _means(scored: list[Figures]) -> Figures:
-    """Averages each score over the entries that have it."""
-    names = "psnr", "ssim", "lpips"
-    found = {name: [one[name] for one in scored if name in one] for name in names}
-    return {name: fmean(values) for name, values in found.items() if values}

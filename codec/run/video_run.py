@@ -11,26 +11,27 @@ from threading import Event
 from typing import Any
 
 from ...splat import View
-from ...splat.backends.registry import get_backend
+from ...splat.backends.registry import get_fused_backend
 from ...splat.backends.step import Loss
 from ...splat.datasets.files import name_list
 from ...splat.datasets.video.load import Footage, load_footage
 from ...splat.dynamic.state import State
 from ...splat.dynamic.trainer import Frame, VideoTrainer, fitted_count
-from ...splat.errors import InputError
+from ...splat.errors import InputError, argument, path_argument
 from ...splat.io.memory import memory_errors
-from ...splat.notes import Note, status
+from ...splat.notes import Note, log_notes, status
 from ...splat.rendering.evaluation import score
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
 from ...splat.train.densify.strategies import Strategy
 from ...splat.train.trainer import Progress
 from ..cameras_json import write_cameras
 from ..formats import write_scene
+from .cluster import Cluster
 from .folder import VideoFolder
 from .gallery import sample_views
 from .memory import refuse_too_large, refuse_too_many
-from .options import VideoOptions
-from .run import Run, RunStopped, log_notes, lpips_for
+from .options import VideoOptions, hyperparameters_of
+from .run import Run, RunStopped, lpips_for
 from .saving import Saver
 from .verdict import BASELINE_VIEWS, Grade, RunResult, Scores, verdict_on
 from .video_metrics import Figures, FrameMetrics, read_resumable_state, score_frame
@@ -59,10 +60,13 @@ class VideoRun(Run):
         **options: Any,
     ) -> None:
         if not (footage or resume):
-            raise InputError("the footage", "none is given.", "Name the footage's folder.")
-        self._options = VideoOptions.of(capture=footage, strategy=strategy, **options)
-        self._losses, self._strategy = losses, strategy
-        self.folder = VideoFolder(Path(output).expanduser())
+            raise InputError(argument("footage"), "none is given.", "Name the footage's folder.")
+        if isinstance(options.get("backend"), Cluster):
+            cause = "a video is trained on one device."
+            raise InputError(argument("backend"), cause, "Give a back end's name.")
+        self._given = self._options = VideoOptions.of(capture=footage, strategy=strategy, **options)
+        self._losses, self._strategy, self._config = losses, strategy, options.get("config")
+        self.folder = VideoFolder(path_argument("output", output))
         super().__init__(self.folder, self._options, resume, overwrite)
 
     def steps(self, *, stop: Event | None = None) -> Iterator[Progress]:
@@ -88,8 +92,8 @@ class VideoRun(Run):
     def frames(self, *, stop: Event | None = None) -> Iterator[Figures]:
         """Trains and writes the frames that are left, until `stop` is set. Yields each one's entry
         of `per_frame` in metrics.json."""
-        stop = stop or Event()
         self._require_open()
+        stop = stop or Event()
         if not stop.is_set():
             for _ in self.steps(stop=stop):
                 pass
@@ -116,15 +120,17 @@ class VideoRun(Run):
         """Trains whatever is left, and gives the verdict. Outside a `with` block, it opens and
         closes the run itself. If `stop` is set meanwhile, it saves and raises RunStopped."""
         with self._opened():
-            return self._finish(stop or Event())
+            for _ in self.frames(stop=stop):
+                pass
+            return self._result()
 
     def _open(self, stack: ExitStack) -> None:
-        given, start = self._options, self._read_saved() if self._resume else None
+        start = self._read_saved() if self.can_resume else None
         options, settings = self._options, self._options.settings()
         saved = start.settings if isinstance(start, Checkpoint) else None
-        settings = replace(settings, hyperparameters=given.hyperparameters(saved))
-        on_host = get_backend(options.value("backend"), training=True).device.type == "cpu"
-        if on_host:
+        settings = replace(settings, hyperparameters=hyperparameters_of(self._config, saved))
+        backend = get_fused_backend(options.value("backend"), "train video", training=True)
+        if on_host := backend.device.type == "cpu":
             refuse_too_many(settings, remedy="Give fewer.")
         footage = self._load()
         self.folder.refuse_input(Path(options.capture or ""), footage.first.views)
@@ -142,7 +148,7 @@ class VideoRun(Run):
             frame_steps=options.frame_steps or preset.frame_steps,
             losses=self._losses,
             strategy=self._strategy or options.strategy,
-            backend=options.value("backend"),
+            backend=backend,
         )
         first = self.trainer.first
         self._saver = first and Saver(first, self._write_checkpoint, CHECKPOINT_INTERVAL)
@@ -152,9 +158,7 @@ class VideoRun(Run):
         self._logged_notes = 0
         self._log_new_notes()
 
-    def _finish(self, stop: Event) -> RunResult:
-        for _ in self.frames(stop=stop):
-            pass
+    def _result(self) -> RunResult:
         done, count = self.trainer.frames_done, len(self.trainer.footage)
         metrics = self._write_metrics() if done else {}
         if done < count:
@@ -184,10 +188,10 @@ class VideoRun(Run):
             fixed = "steps", "seconds", "up", "config"
             written = map(folder.frame, range(saved.frame_state.frame + 1))
             if gone := [file.name for file in written if not file.is_file()]:
-                log_notes([f"Earlier frames are missing: {name_list(gone)}."])
+                log_notes(f"Earlier frames are missing: {name_list(gone)}.")
         else:
             raise self._nothing_to_resume(folder.state, "run")
-        self._options = self._options.resuming(saved.command.get("options", {}), path, fixed)
+        self._options = self._given.resuming(saved.command.get("options", {}), path, fixed)
         return saved
 
     def _load(self) -> Footage:
@@ -200,7 +204,7 @@ class VideoRun(Run):
             max_side=options.chosen_preset.max_side,
             hold_out=bool(options.hold_out),
         )
-        log_notes(footage.first.notes)
+        log_notes(*footage.first.notes)
         return replace(footage, first=replace(footage.first, up=options.up or footage.first.up))
 
     def _stored_options(self) -> dict[str, Any]:
@@ -233,5 +237,5 @@ class VideoRun(Run):
 
     def _log_new_notes(self) -> None:
         notes = self.trainer.notes()
-        log_notes(notes[self._logged_notes :])
+        log_notes(*notes[self._logged_notes :])
         self._logged_notes = len(notes)

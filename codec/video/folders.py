@@ -2,9 +2,8 @@
 
 import os
 import time
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,12 +12,12 @@ from pathlib import Path
 import torch
 
 from ...splat.backends.registry import refusing_unavailable
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, argument, path_argument
 from ...splat.gaussians import Vector
 from ...splat.io.atomic import clear_abandoned
 from ...splat.io.memory import memory_errors
 from ...splat.io.staging import check_target, claimed_file, staged
-from ...splat.notes import amount
+from ...splat.notes import OnProgress, amount, log_notes, no_progress
 from ...splat.rendering.framing import frame_scene, unit_up
 from ..checks import gaussian_bytes
 from ..formats import read_scene, write_scene
@@ -53,7 +52,7 @@ class CodingSummary:
 
 
 def encode_video(
-    frames: str | os.PathLike[str],
+    source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
     quality: float = DEFAULT_QUALITY,
@@ -62,20 +61,20 @@ def encode_video(
     up: Vector | None = None,
     backend: str = "auto",
     overwrite: bool = False,
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> CodingSummary:
     """Compresses a folder of numbered scenes, or a video's training run, into a .tsvideo.
 
     The keywords are the flags of `encode-video`.
     """
-    folder, target, up = Path(frames).expanduser(), Path(output).expanduser(), unit_up(up)
+    folder = path_argument("source", source, "Give a folder, or use a VideoWriter.")
+    target = path_argument("output", output)
     if target.suffix.lower() != ".tsvideo":
         remedy = f"Give {argument('output')} a name that ends in .tsvideo."
         remedy += " For an MP4, use render-scene."
         raise InputError(target, "it is not named as a splat video.", remedy)
-    files, device = frame_files(folder), _device(backend)
-    for note in files.notes:
-        warnings.warn(f"{folder}: {note}", stacklevel=2)
+    up, files, device = unit_up(up), frame_files(folder), _device(backend)
+    log_notes(*(f"{folder}: {note}" for note in files.notes))
     fps = files.fps or DEFAULT_FPS if fps is None else fps
     done = CodingSummary(device, fps, len(files.paths))
     with (
@@ -91,30 +90,29 @@ def encode_video(
             with done.timing("coding"):
                 writer.write(frame)
             done.frames, done.gaussians = done.frames + 1, done.gaussians + len(frame)
-            if on_progress:
-                on_progress(done.frames, done.length)
+            (on_progress or no_progress)("Encoding", done.frames, done.length)
         check_target(target, overwrite)  # another program may have written there meanwhile
     done.key_frames = writer.key_frames
     return done
 
 
 def decode_video(
-    file: str | os.PathLike[str],
+    source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
     frames: slice | range | None = None,
     backend: str = "auto",
     overwrite: bool = False,
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> CodingSummary:
     """Writes a video's frames into a folder, as frame_00000.ply and so on.
 
     If frames are lost to damage, it writes the intact ones and then raises InputError.
     """
-    file, folder, device = Path(file).expanduser(), Path(output).expanduser(), _device(backend)
+    file, folder = path_argument("source", source), path_argument("output", output)
     lost: list[range] = []
     writing: deque[Future[None]] = deque()
-    with memory_errors(), VideoReader(file, device) as reader:
+    with memory_errors(), VideoReader(file, device := _device(backend)) as reader:
         done = CodingSummary(device, reader.fps, len(reader))
         chosen = frames_within(slice(None) if frames is None else frames, len(reader), file)
         _check_folder(folder, chosen, overwrite)
@@ -134,8 +132,7 @@ def decode_video(
                     while len(writing) > min(MOST_FILES, MOST_BYTES // size):
                         writing.popleft().result()
                 done.frames, done.gaussians = done.frames + 1, done.gaussians + len(frame)
-                if on_progress:
-                    on_progress(number + 1 - chosen.start, len(chosen))
+                (on_progress or no_progress)("Decoding", number + 1 - chosen.start, len(chosen))
             with done.timing("files"):
                 while writing:
                     writing.popleft().result()
@@ -162,9 +159,6 @@ def frames_within(wanted: slice | range, count: int, source: Path) -> range:
 
 
 def _device(backend: str) -> torch.device:
-    if backend not in ("auto", "cpu", "cuda"):
-        cause = f"{backend!r} codes no video."
-        raise InputError(argument("backend"), cause, "Choose auto, cpu or cuda.")
     with refusing_unavailable():
         return video_backend_named(backend).device
 
@@ -188,5 +182,4 @@ def _check_folder(folder: Path, chosen: range, overwrite: bool) -> None:
         remedy += f" {argument('overwrite', True)}."
         raise InputError(taken[0], "it exists already.", remedy)
     if others := len(present) - len(taken):
-        message = f"{folder} holds {others:,} other frames, which stay as they are."
-        warnings.warn(message, stacklevel=3)
+        log_notes(f"{folder} holds {others:,} other frames, which stay as they are.")

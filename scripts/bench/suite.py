@@ -17,7 +17,7 @@ from ...raster.records import BackendUnavailableError
 from ...splat import load_capture
 from ...splat.backends.registry import load_training_card
 from ...splat.datasets.demo import write_demo_capture
-from ...splat.errors import InputError
+from ...splat.errors import InputError, arguments_spelled
 from ...splat.io.atomic import cleared_temporaries, scratch_folder
 from ...splat.io.staging import claimed_file, write_json
 from ...viewer.clip import video_path
@@ -53,7 +53,8 @@ def run_suite(suite: str, flags: SimpleNamespace) -> None:
     with ExitStack() as stack:
         for path, flag in (flags.json, "--json"), (flags.plot, "--plot"):
             if path:
-                stack.enter_context(claimed_file(path, None, flag))
+                with arguments_spelled(lambda *_, flag=flag: flag):
+                    stack.enter_context(claimed_file(path, None))
         stack.enter_context(cleared_temporaries())
         print_facts(system := describe_system())
         tables = {}

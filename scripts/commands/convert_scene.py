@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..flags.drawing import BackendName, Up
-from ..flags.parsing import parse_up
-from .importing import prepare_process, quickly
+from ... import codec
+from ..flags.common import BackendName, Up, parse_up
+from .importing import prepare_process
 
 
 def convert_scene(
     source: Annotated[Path, Argument(metavar="IN", help="A scene file, or a run's folder.")],
-    target: Annotated[
+    output: Annotated[
         Path,
         Argument(metavar="OUT", help=".tsplat, .ply, .compressed.ply, .spz, .sog, .glb or .splat."),
     ],
@@ -42,24 +42,11 @@ def convert_scene(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace OUT.")] = False,
 ) -> None:
     """Convert a scene to the format that OUT's extension names, and say what that cost."""
-    upward = None if up is None else parse_up(up)
-    with quickly():
-        from ... import codec
-        from ...splat.rendering.evaluation import MAX_PSNR
-
+    flags = locals() | {"texture": texture and texture.lower(), "up": parse_up(up)}
     prepare_process()
-    done = codec.convert_scene(
-        source,
-        target,
-        texture=texture and texture.lower(),
-        bytes_per_splat=bytes_per_splat,
-        cameras=cameras,
-        sh_degree=sh_degree,
-        up=upward,
-        spz_axes=spz_axes,
-        backend=backend,
-        overwrite=overwrite,
-    )
+    from ...splat.rendering.evaluation import MAX_PSNR
+
+    done = codec.convert_scene(**flags)
     for file, ending in (done.source, ""), (done.target, f", written in {done.seconds:.1f} s"):
         each = f" ({file.bytes / file.gaussians:.2f} a Gaussian)" if file.gaussians else ""
         contents = f"{file.gaussians:,} Gaussians, SH degree {file.sh_degree}"

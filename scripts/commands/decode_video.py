@@ -5,11 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ... import codec
 from ...splat.notes import amount
 from ..console.progress import Meter
-from ..flags.parsing import parse_frames
+from ..flags.common import parse_frames
 from .encode_video import CodecBackend, print_speed
-from .importing import prepare_process, quickly
+from .importing import prepare_process
 
 
 def decode_video(
@@ -26,18 +27,9 @@ def decode_video(
 ) -> None:
     """Write a video's frames as frame_00000.ply and so on."""
     wanted = None if frames is None else parse_frames(frames)
-    with quickly():
-        from ... import codec
-
     prepare_process()
-    with Meter("Decoding") as meter:
-        done = codec.decode_video(
-            file,
-            output,
-            frames=wanted,
-            backend=backend,
-            overwrite=overwrite,
-            on_progress=meter.count,
-        )
+    with Meter() as meter:
+        flags = {"frames": wanted, "backend": backend, "overwrite": overwrite}
+        done = codec.decode_video(file, output, **flags, on_progress=meter.count)
     print(f"{output}: {done.frames:,} of {amount(done.length, 'frame')}, at {done.fps:g} a second")
     print_speed(done, "Decoded", "writing")

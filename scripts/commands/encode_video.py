@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ... import codec
+from ...splat.errors import path_argument
 from ...splat.notes import amount
 from ..console.progress import Meter
-from ..flags.drawing import Up
-from ..flags.parsing import parse_up
-from .importing import given, prepare_process, quickly
+from ..flags.common import Up, parse_up
+from .importing import given, prepare_process
 
 if TYPE_CHECKING:
     from ...codec.video.folders import CodingSummary
@@ -42,17 +43,13 @@ def encode_video(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the video.")] = False,
 ) -> None:
     """Compress a scene for each frame into one video."""
-    upward = None if up is None else parse_up(up)
-    with quickly():
-        from ... import codec
-
+    flags = given(quality=quality, fps=fps, key_interval=key_interval, up=parse_up(up))
     prepare_process()
-    flags = given(quality=quality, fps=fps, key_interval=key_interval, up=upward)
-    with Meter("Encoding") as meter:
+    with Meter() as meter:
         done = codec.encode_video(
             frames, output, **flags, backend=backend, overwrite=overwrite, on_progress=meter.count
         )
-    size, keys = output.expanduser().stat().st_size, done.key_frames
+    size, keys = path_argument("output", output).stat().st_size, done.key_frames
     kinds = f"{keys:,} coded alone and {done.frames - keys:,} predicted"
     print(f"{output}: {amount(done.frames, 'frame')}, {kinds}")
     each = f", {size / done.gaussians:.2f} a Gaussian a frame" if done.gaussians else ""
@@ -62,9 +59,7 @@ def encode_video(
 
 
 def print_speed(done: "CodingSummary", coded: str, handling: str) -> None:
-    rate, where = (
-        done.frames / done.seconds["coding"],
-        "CPU" if done.device.type == "cpu" else "GPU",
-    )
+    rate = done.frames / done.seconds["coding"]
+    where = "CPU" if done.device.type == "cpu" else "GPU"
     files = f"{handling} the scene files took {done.seconds['files']:.1f} s more"
     print(f"{coded} {rate:,.1f} frames a second on the {where}; {files}")

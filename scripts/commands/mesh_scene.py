@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...splat.errors import InputError, refuse_given
+from ... import codec
+from ...splat.errors import InputError, path_argument, refuse_given
 from ...splat.notes import duration
-from ..console.progress import Stages, say
+from ..console.progress import Meter, say
 from ..console.tables import print_facts, print_table
-from ..flags.drawing import BackendName, Up
-from ..flags.parsing import parse_up
-from .importing import given, prepare_process, quickly
+from ..flags.common import BackendName, Up, parse_up
+from .importing import given, prepare_process
 
 
 def mesh_scene(
@@ -58,7 +58,7 @@ def mesh_scene(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier result.")] = False,
 ) -> None:
     """Make a coloured triangle mesh of a scene, and tell how good it is."""
-    file, out = file.expanduser(), out and out.expanduser()
+    file, out = path_argument("source", file), out and path_argument("output", out)
     flags = given(faces=faces, bounds=bounds, memory=memory, voxel=voxel, up=up, cameras=cameras)
     if audit:
         refuse_given("--audit makes no mesh.", **flags, backend=backend != "auto")
@@ -68,28 +68,20 @@ def mesh_scene(
         remedy = "Add -o mesh.glb, or --audit to check a mesh file."
         raise InputError("-o", "there is nowhere to write the mesh.", remedy)
     flags["bounds"] = None if bounds is None else _parse_bounds(bounds)
-    flags["up"] = None if up is None else parse_up(up)
-    with quickly():
-        from ... import codec
-        from ...codec.mesh.fidelity import report_name
-
+    flags["up"] = parse_up(up)
     prepare_process()
+    from ...codec.mesh.fidelity import report_name
+
     began = time.monotonic()
-    with Stages() as stages:
+    with Meter() as meter:
         report = codec.mesh_scene(
-            file, out, **flags, backend=backend, overwrite=overwrite, on_progress=stages.count
+            file, out, **flags, backend=backend, overwrite=overwrite, on_progress=meter.count
         )
     _print_audit(report)
     if tiers := report.get("tiers"):
-        rows = [
-            {
-                "drawn as": t["tier"],
-                "PSNR (dB)": t["psnr"],
-                "SSIM": t["ssim"],
-                "MB": t["bytes"] / 1e6,
-            }
-            for t in tiers
-        ]
+        titles = "drawn as", "PSNR (dB)", "SSIM", "MB"
+        values = ((t["tier"], t["psnr"], t["ssim"], t["bytes"] / 1e6) for t in tiers)
+        rows = [dict(zip(titles, row, strict=True)) for row in values]
         print_table(f"Fidelity on {len(tiers[0]['held_out'])} held-out views", rows)
     pictures = f" and {Path(report['pictures'][0]).parent}/" if "pictures" in report else ""
     took = duration(time.monotonic() - began)
@@ -109,12 +101,11 @@ def _audit(file: Path, out: Path | None, overwrite: bool) -> None:
     """Saves the audit to `out`, or else beside the mesh unless that would replace one."""
     if out is not None and out.suffix.lower() != ".json":
         raise InputError(out, "an audit is saved as JSON.", "End the name with .json.")
-    with quickly():
-        from ...codec import audit_mesh
-        from ...codec.mesh.fidelity import report_name
-        from ...splat.io.staging import staged, write_json
+    prepare_process()
+    from ...codec.mesh.fidelity import report_name
+    from ...splat.io.staging import staged, write_json
 
-    _print_audit(report := audit_mesh(file))
+    _print_audit(report := codec.audit_mesh(file))
     target = out or file.with_name(report_name(file))
     if out is None and os.path.lexists(target) and not overwrite:
         say(f"note: {target} is kept as it is. Save this audit with -o or --overwrite.")

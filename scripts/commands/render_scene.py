@@ -8,17 +8,26 @@ from typing import Annotated
 
 from typer import Option
 
+from ... import viewer
 from ...splat.errors import InputError, refuse_given
 from ...splat.notes import amount
 from ..console.progress import Meter, say
-from ..flags.drawing import BackendName, SceneFile, Up
-from ..flags.parsing import parse_background, parse_frames, parse_up
-from ..flags.spread import MaxResident, PageDir, Spread, Workers
-from .importing import given, prepare_process, quickly
+from ..flags.common import (
+    BackendName,
+    MaxResident,
+    PageDir,
+    SceneFile,
+    Up,
+    Workers,
+    parse_background,
+    parse_frames,
+    parse_up,
+)
+from .importing import prepare_process
 
 
 def render_scene(
-    file: SceneFile,
+    scene: SceneFile,
     *,
     output: Annotated[
         Path, Option("--output", "-o", metavar="OUT", help="A folder, an .mp4, or one .png.")
@@ -41,7 +50,7 @@ def render_scene(
         str | None,
         Option(
             metavar="N|A:B",
-            help="How many, of an orbit or a path. Of a splat video, those from A and before B."
+            help="N frames of an orbit or a path, or frames A to B-1 of a splat video."
             "  [default: 6 seconds, the path's own, or all]",
         ),
     ] = None,
@@ -63,39 +72,26 @@ def render_scene(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files in the way.")] = False,
 ) -> None:
     """Draw a scene or a splat video to PNGs or an MP4."""
-    parsed = {
+    flags = locals() | {
         "size": None if size is None else _parse_size(size),
         "frames": None if frames is None else _parse_frames(frames),
-        "background": None if background is None else parse_background(background),
-        "up": None if up is None else parse_up(up),
+        "background": parse_background(background),
+        "up": parse_up(up),
     }
-    with quickly():
-        from ... import viewer
-        from ...distributed.plan import under_torchrun
-        from ...viewer.clip import video_path
-
     prepare_process()
-    cluster = Spread(workers, max_resident, page_dir).cluster(backend, Path(tempfile.gettempdir()))
-    if video_path(file) and os.environ.get("RANK", "0") == "0":
+    from ...distributed import Cluster
+    from ...distributed.plan import under_torchrun
+    from ...viewer.clip import video_path
+
+    spread = {name: flags.pop(name) for name in ("workers", "max_resident", "page_dir")}
+    cluster = Cluster(**spread).for_run(backend, Path(tempfile.gettempdir()), training=False)
+    if video_path(scene) and os.environ.get("RANK", "0") == "0":
         cause = "a video's frames are drawn on one device."
         if under_torchrun():  # refused now, or the other ranks would wait for this one
             raise InputError("torchrun", cause, "Run the command without it.")
-        refuse_given(cause, workers=workers, max_resident=max_resident, page_dir=page_dir)
-    with cluster, Meter("Rendering") as meter:
-        done = viewer.render_scene(
-            file,
-            output,
-            **given(**parsed),
-            cameras=cameras,
-            orbit=orbit,
-            path=path,
-            depth=depth,
-            downscale=downscale,
-            fps=fps,
-            backend=cluster,
-            overwrite=overwrite,
-            on_progress=meter.count,
-        )
+        refuse_given(cause, **spread)
+    with cluster, Meter() as meter:
+        done = viewer.render_scene(**flags | {"backend": cluster}, on_progress=meter.count)
     for note in cluster.notes():
         say(note.labelled())
     sizes = "{}x{}".format(*min(done.sizes)) if len(done.sizes) == 1 else "several sizes"

@@ -1,20 +1,25 @@
 """`train-scene`: trains a scene from photos or a video."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ... import codec
 from ...splat.errors import InputError
+from ...splat.io.shell import flag_words
 from ..console.interruption import deferred_interruption
-from ..console.progress import Stages, say
+from ..console.progress import Meter, say
 from ..console.tables import print_facts
 from ..flags import training
-from ..flags.parsing import parse_background, parse_up
-from ..flags.spread import MaxResident, PageDir, Spread, Without, Workers
-from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions
-from .importing import quickly
+from ..flags.common import MaxResident, PageDir, Without, Workers
+from ..flags.viewer import Host, NoBrowser, Port, announce, listening
+from .importing import given, prepare_process
+
+# The other flags are a run's options, under the same names.
+_NOT_OPTIONS = "capture", "output", "check", "resume", "overwrite", "backend"
+_NOT_OPTIONS += "workers", "max_resident", "page_dir", "without"
+_NOT_OPTIONS += "viewer", "host", "port", "no_browser"
 
 
 def train_scene(
@@ -32,23 +37,25 @@ def train_scene(
     ] = False,
     preset: training.Preset = None,
     steps: Annotated[int | None, Option(metavar="N", help="Fit the schedule to N steps.")] = None,
-    time: Annotated[
-        float | None, Option(metavar="SECONDS", help="Fit the schedule to this training time.")
+    seconds: Annotated[
+        float | None,
+        Option("--time", metavar="SECONDS", help="Fit the schedule to this training time."),
     ] = None,
     max_gaussians: training.MaxGaussians = None,
     downscale: training.Downscale = None,
     sh_degree: Annotated[
         int | None, Option(metavar="D", help="View-dependent colour, 0 to 3.  [default: 3]")
     ] = None,
-    evaluate: Annotated[
+    hold_out: Annotated[
         bool, Option("--eval", help="Hold out every 8th photo, and score the scene on those.")
     ] = False,
     lpips: training.Lpips = False,
     seed: training.Seed = None,
     background: training.Background = None,
     up: training.Up = None,
-    init: Annotated[
-        Path | None, Option(metavar="SCENE", help="Start from this scene, not the seed points.")
+    start: Annotated[
+        Path | None,
+        Option("--init", metavar="SCENE", help="Start from this scene, not the seed points."),
     ] = None,
     exposure: training.Exposure = None,
     refine_poses: training.RefinePoses = None,
@@ -75,6 +82,7 @@ def train_scene(
     no_browser: NoBrowser = False,
 ) -> None:
     """Train a splat scene from photos or a video."""
+    options = training.run_options(locals(), *_NOT_OPTIONS)
     if check and (demo or resume or not capture):
         remedy = "Give CAPTURE, and neither --demo nor --resume."
         raise InputError("--check", "it reads a capture.", remedy)
@@ -83,77 +91,60 @@ def train_scene(
     if not viewer and (host is not None or port is not None):
         flag = "--port" if host is None else "--host"
         raise InputError(flag, "it is for the viewer.", f"Add --viewer, or drop {flag}.")
-    spread = Spread(workers, max_resident, page_dir, tuple(without or ()))
-    watching = ViewerOptions.of(host, port, no_browser) if viewer else None
-    options = {
-        "demo": demo,
-        "preset": preset and preset.value,
-        "steps": steps,
-        "seconds": time,
-        "max_gaussians": max_gaussians,
-        "downscale": downscale,
-        "sh_degree": sh_degree,
-        "hold_out": evaluate,
-        "lpips": lpips,
-        "seed": seed,
-        "background": None if background is None else parse_background(background),
-        "up": None if up is None else parse_up(up),
-        "start": init,
-        "backend": backend,
-        "exposure": exposure,
-        "refine_poses": refine_poses,
-        "antialiased": antialiased,
-        "sky": sky,
-        "surface": surface,
-        "strategy": strategy,
-        "config": config,
-    }
-    if check and capture:
-        return _check(capture, output, spread, options)
-    if output is None:
+    if output is None and not check:
         remedy = "Give -o DIR, or only look at the capture with --check."
         raise InputError("--output", "there is no folder for the results.", remedy)
-    _train(capture, output, spread, watching, options | {"resume": resume, "overwrite": overwrite})
+    watching = listening(host, port, no_browser) if viewer else None
+    prepare_process()
+    from ...distributed import Cluster
 
-
-def _check(capture: Path, output: Path | None, spread: Spread, options: dict[str, Any]) -> None:
-    with quickly():
-        from ...codec import check_capture
-
-    found = check_capture(capture, output=output, cluster=spread.cluster(None, Path()), **options)
-    print_facts(found.facts)
-    for note in found.notes:
-        print(note.labelled())
-    if found.error:
-        raise found.error
+    spread = given(workers=workers, max_resident=max_resident, page_dir=page_dir)
+    # Without a back end's name, a resumed run keeps its own.
+    options["backend"] = Cluster(**spread, backend=backend or "", without=without or ())
+    if check and capture:
+        found = codec.check_capture(capture, output=output, **options)
+        print_facts(found.facts)
+        for note in found.notes:
+            print(note.labelled())
+        if found.error:
+            raise found.error
+    elif output:
+        flags = [*spread.items(), *(("without", saving) for saving in without or ())]
+        flags += [("viewer", True)] if viewer else []
+        again = [word for flag in flags for word in flag_words(*flag)]
+        _train(capture, output, again, watching, resume=resume, overwrite=overwrite, **options)
 
 
 def _train(
     capture: Path | None,
     output: Path,
-    spread: Spread,
-    viewer: ViewerOptions | None,
-    options: dict[str, Any],
+    again: list[str],
+    watching: dict[str, Any] | None,
+    **options: Any,
 ) -> None:
-    with quickly():
-        from ...codec import SceneRun
-        from ..console.training import advising, print_scores, print_verdict, show_steps
+    """`again` are the flags that a checkpoint does not store, which resuming must repeat."""
+    from ..console.training import advising, print_scores, print_verdict, show_steps
 
-    stages, cluster = Stages(), spread.cluster(None, output)
-    run = SceneRun(capture, output=output, cluster=cluster, on_progress=stages.count, **options)
+    meter = Meter()
+    run = codec.SceneRun(capture, output=output, on_progress=meter.count, **options)
     folder = run.folder
-    resuming = ["train-scene", "-o", folder.path, "--resume", *spread.flags()]
-    resuming += ["--viewer"] if viewer else []
-    with stages, run:
-        stages.close()
+    resuming = ["train-scene", "-o", folder.path, "--resume", *again]
+    with meter, run:
+        meter.close()
         if run.is_complete:
             say(f"The run is finished, at step {run.trainer.state.step}, and its results are here.")
             say(f"{folder.report} has its verdict. To train on, give a larger --steps or --time.")
             return
         with deferred_interruption() as stop, advising(run, resuming):
-            watching = viewer and viewer.watching(run.trainer, folder.scene, run.save, stop)
-            with watching or nullcontext() as between_steps:
-                show_steps("Training", run.steps(stop=stop), between_steps)
+            if watching:
+                from ...viewer import watch
+
+                hooks = {"file": folder.scene, "on_save": run.save, "stop": stop}
+                with watch(run.trainer, **hooks, **watching) as viewer:
+                    announce(viewer)
+                    show_steps("Training", run.steps(stop=stop), viewer.update)
+            else:
+                show_steps("Training", run.steps(stop=stop))
             result = run.finish(stop=stop)
     metrics = result.metrics
     print(f"{folder.scene}: {metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s")

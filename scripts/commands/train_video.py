@@ -5,13 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...splat.errors import InputError
+from ... import codec
 from ...splat.notes import amount
 from ..console.interruption import deferred_interruption
 from ..console.progress import say
 from ..flags import training
-from ..flags.parsing import parse_background, parse_up
-from .importing import prepare_process, quickly
+from .importing import prepare_process
 
 
 def train_video(
@@ -24,14 +23,14 @@ def train_video(
     frames: Annotated[
         int | None, Option(metavar="N", help="Stop after N frames.  [default: all]")
     ] = None,
-    evaluate: Annotated[
+    hold_out: Annotated[
         bool, Option("--eval", help="Hold out the test cameras, and score every frame on those.")
     ] = False,
     lpips: training.Lpips = False,
     preset: training.Preset = None,
     steps: Annotated[int | None, Option(metavar="N", help="Steps for the first frame.")] = None,
-    time: Annotated[
-        float | None, Option(metavar="SECONDS", help="Training time for the first frame.")
+    seconds: Annotated[
+        float | None, Option("--time", metavar="SECONDS", help="Training time for the first frame.")
     ] = None,
     frame_steps: Annotated[
         int | None, Option(metavar="N", help="Steps for each later frame.")
@@ -55,41 +54,11 @@ def train_video(
     ] = None,
 ) -> None:
     """Train a scene for each frame of multi-camera footage."""
-    if not (capture or resume):
-        raise InputError("CAPTURE", "none is given.", "Name the footage's folder.")
+    options = training.run_options(locals(), "capture")
     prepare_process()
-    with quickly():
-        from ...codec import VideoRun
-        from ..console.training import (
-            advising,
-            print_scores,
-            print_verdict,
-            show_frames,
-            show_steps,
-        )
+    from ..console.training import advising, print_scores, print_verdict, show_frames, show_steps
 
-    run = VideoRun(
-        capture,
-        output=output,
-        resume=resume,
-        overwrite=overwrite,
-        frames=frames,
-        hold_out=evaluate,
-        lpips=lpips,
-        preset=preset and preset.value,
-        steps=steps,
-        seconds=time,
-        frame_steps=frame_steps,
-        max_gaussians=max_gaussians,
-        downscale=downscale,
-        sh_degree=sh_degree,
-        seed=seed,
-        background=None if background is None else parse_background(background),
-        up=None if up is None else parse_up(up),
-        strategy=strategy,
-        config=config,
-        backend=backend,
-    )
+    run = codec.VideoRun(capture, **options)
     folder = run.folder
     resuming = ["train-video", "-o", folder.path, "--resume"]
     with run, deferred_interruption() as stop, advising(run, resuming):

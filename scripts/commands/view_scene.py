@@ -1,18 +1,17 @@
 """`view-scene`."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
+from ... import viewer
 from ...splat.errors import refuse_given
 from ..console.interruption import deferred_interruption
 from ..console.progress import Meter, say
-from ..flags.drawing import BackendName, SceneFile, Up
-from ..flags.parsing import parse_up
-from ..flags.viewer import Host, NoBrowser, Port, ViewerOptions, announce
-from .importing import given, prepare_process, quickly
+from ..flags.common import BackendName, SceneFile, Up, parse_up
+from ..flags.viewer import Host, NoBrowser, Port, announce, listening
+from .importing import given, prepare_process
 
 
 def view_scene(
@@ -50,14 +49,14 @@ def view_scene(
     ] = None,
     keep_coordinates: Annotated[
         bool,
-        Option("--keep-coordinates", help="For the player: tell visitors where a survey is."),
+        Option("--keep-coordinates", help="For the player: keep any map coordinates."),
     ] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace what --publish wrote before.")
     ] = False,
 ) -> None:
     """Explore a scene or a splat video in a browser until Ctrl-C, or publish it as a web page."""
-    flags = given(cameras=cameras, title=title, up=None if up is None else parse_up(up))
+    flags = given(cameras=cameras, title=title, up=parse_up(up))
     flags |= given(texture=texture and texture.lower(), bytes_per_splat=bytes_per_splat)
     flags["keep_coordinates"] = keep_coordinates
     if publish is not None:
@@ -65,29 +64,24 @@ def view_scene(
         refuse_given("--publish starts no server.", **serving)
         refuse_given("only the studio shows a mesh.", mesh=mesh)
         refuse_given("the player draws in the browser.", backend=backend != "auto")
-        _publish(file, publish, overwrite=overwrite, **flags)
+        prepare_process()
+        with Meter() as meter:
+            files = viewer.publish(
+                file, publish, **flags, overwrite=overwrite, on_progress=meter.count
+            )
+        size = sum(path.stat().st_size for path in files)
+        print(f"Published {files[-1]} ({size:,} bytes with its scene)")
+        say("Put the folder on any static web host. Browsers do not run it from a disk.")
         return
     refuse_given("it is for --publish.", overwrite=overwrite)
-    flags |= asdict(ViewerOptions.of(host, port, no_browser))
-    with quickly():
-        from ...viewer import view
-
+    flags |= listening(host, port, no_browser) | {
+        "mesh": mesh,
+        "backend": backend,
+        "player": player,
+    }
     prepare_process()
-    with Meter("Encoding") as meter:
-        flags |= {"mesh": mesh, "backend": backend, "player": player, "on_progress": meter.count}
-        viewer = view(file, **flags, block=False)
-    with deferred_interruption() as interrupted, viewer:
-        announce(viewer)
-        viewer.wait(interrupted)
-
-
-def _publish(file: Path, folder: Path, **flags: Any) -> None:
-    with quickly():
-        from ...viewer import publish
-
-    prepare_process()
-    with Meter("Encoding") as meter:
-        files = publish(file, folder, **flags, on_progress=meter.count)
-    size = sum(path.stat().st_size for path in files)
-    print(f"Published {files[-1]} ({size:,} bytes with its scene)")
-    say("Put the folder on any static web host. Browsers do not run it from a disk.")
+    with Meter() as meter:
+        server = viewer.view(file, **flags, block=False, on_progress=meter.count)
+    with deferred_interruption() as interrupted, server:
+        announce(server)
+        server.wait(interrupted)

@@ -10,6 +10,7 @@ from typer import Exit
 
 from ...splat.errors import InputError, WorkerError, arguments_spelled
 from ...splat.io.memory import as_memory_error
+from ...splat.io.shell import flag_words
 from .interruption import prompt_interruption
 from .progress import say
 
@@ -24,18 +25,27 @@ _REMEDIES = {
     errno.EPERM: _GET_ACCESS,
     errno.EROFS: "Write somewhere else.",
 }
-# The library's arguments whose flags have other names.
-_FLAGS = {"seconds": "time", "hold_out": "eval", "start": "init"}
+# Of the commands whose own flags can save memory.
+_MEMORY_REMEDIES = {
+    "train-scene": "Use a larger --downscale, or a smaller --max-gaussians.",
+    "train-video": "Use a larger --downscale, or a smaller --max-gaussians.",
+    "render-scene": "Use a smaller --size, or page a still scene with --max-resident.",
+}
+_OUTPUTS = {"convert-scene": "OUT", "view-scene": "--publish"}  # the other commands take -o
 
 
-def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> Callable[..., None]:
+def failing_plainly(name: str, command: Callable[..., None]) -> Callable[..., None]:
     """Wraps a command so that it fails with one message. Notes that were added to the exception
     follow its remedy."""
+    special = {"output": _OUTPUTS.get(name, "-o"), "capture": "CAPTURE", "footage": "CAPTURE"}
+
+    def as_flag(argument: str, value: object) -> str:
+        return special.get(argument) or " ".join(flag_words(argument, value))
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
         try:
-            with prompt_interruption(), arguments_spelled(_as_flag):
+            with prompt_interruption(), arguments_spelled(as_flag):
                 command(**flags)
         except InputError as error:
             _leave(f"error: {error}", error, 2)
@@ -46,9 +56,10 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
         except (MemoryError, OSError, RuntimeError, ImportError) as error:
             if (shortage := as_memory_error(error)) is not None:
                 cause = f"out of memory ({str(shortage) or 'an allocation failed'})"
-                _leave(f"error: {cause}.\n{memory_remedy or _FREE_MEMORY}", error, 1)
+                _leave(f"error: {cause}.\n{_MEMORY_REMEDIES.get(name, _FREE_MEMORY)}", error, 1)
             if isinstance(error, OSError):
-                _leave(f"error: {cause_of(error)}\n{_remedy_for(error)}", error, 1)
+                where = f"{error.filename}: " if error.filename else ""
+                _leave(f"error: {where}{error.strerror or error}.\n{_remedy_for(error)}", error, 1)
             from ...raster.records import BackendUnavailableError  # with torch, so not for --help
 
             if isinstance(error, BackendUnavailableError):
@@ -58,21 +69,6 @@ def failing_plainly(command: Callable[..., None], memory_remedy: str | None) -> 
             _leave(str(error) or "Stopped.", error, 1)
 
     return run
-
-
-def _as_flag(name: str, value: object) -> str:
-    if (name, value) == ("output", None):
-        return "-o"
-    flag = _FLAGS.get(name, name).replace("_", "-")
-    if value is None or isinstance(value, bool):
-        return f"--no-{flag}" if value is False else f"--{flag}"
-    text = ",".join(f"{x:g}" for x in value) if isinstance(value, tuple) else value
-    return f"--{flag} {text}"
-
-
-def cause_of(error: OSError) -> str:
-    where = f"{error.filename}: " if error.filename else ""
-    return f"{where}{error.strerror or error}."
 
 
 def _remedy_for(error: OSError) -> str:

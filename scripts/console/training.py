@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from typer import Exit
 
@@ -19,19 +20,19 @@ def show_steps(
     title: str, steps: Iterable[Progress], each: Callable[[Progress], None] | None = None
 ) -> None:
     """Runs the steps under a progress meter, and calls `each` after every one."""
-    with Meter(title) as meter:
+    with Meter() as meter:
         for progress in steps:
             if each:
                 each(progress)
-            meter.show(progress.done, lambda p=progress: _describe_step(p))
+            meter.show(title, progress.done, partial(_describe_step, progress))
 
 
 def show_frames(frames: Iterable[dict], count: int) -> None:
-    with Meter("Frames") as meter:
+    with Meter() as meter:
         for figures in frames:
             if figures["frame"]:  # the first frame has a meter of its own
-                done = figures["frame"] + 1
-                meter.show(done / count, lambda f=figures: _describe_frame(f, count))
+                done = (figures["frame"] + 1) / count
+                meter.show("Frames", done, partial(_describe_frame, figures, count))
 
 
 @contextmanager

@@ -2,9 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
+
+from .common import parse_background, parse_up
 
 
 class PresetName(StrEnum):
@@ -29,9 +31,9 @@ Up = Annotated[
     str | None, Option(metavar="AXIS", help="Up, as z, -y or X,Y,Z.  [default: guessed]")
 ]
 Config = Annotated[
-    Path | None, Option(metavar="FILE", help="A TOML file of learning rates and weights.")
+    Path | None, Option(metavar="FILE", help="A TOML file of hyperparameters: see extending.md.")
 ]
-Lpips = Annotated[bool, Option("--lpips", help="With --eval, score LPIPS too. Needs the extra.")]
+Lpips = Annotated[bool, Option("--lpips", help="With --eval, score it too (extra: lpips).")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in DIR.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in DIR.")]
 
@@ -41,3 +43,10 @@ RefinePoses = Annotated[bool | None, Option(help="Correct small errors in the ph
 Antialiased = Annotated[bool | None, Option(help="Train a scene that holds up at any distance.")]
 Sky = Annotated[bool | None, Option(help="Keep the sky far away.")]
 Surface = Annotated[bool, Option("--surface", help="Flatten Gaussians onto surfaces, for a mesh.")]
+
+
+def run_options(flags: dict[str, Any], *others: str) -> dict[str, Any]:
+    """Returns a command's flags, but for the `others`, as the keywords of its run."""
+    parsed = {"background": parse_background(flags["background"]), "up": parse_up(flags["up"])}
+    parsed["preset"] = flags["preset"] and flags["preset"].value
+    return {name: value for name, value in (flags | parsed).items() if name not in others}

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from statistics import fmean
@@ -21,6 +20,7 @@ from ..camera import Camera
 from ..datasets.capture import View, validate_views
 from ..errors import InputError, argument
 from ..gaussians import Gaussians, Vector
+from ..notes import OnProgress, log_notes, no_progress
 from .framing import Framing, orbit, three_numbers
 from .render import RendererSource, renderer_for, require_gaussians
 from .renderer import Renderer
@@ -43,10 +43,10 @@ Lpips = Callable[[Tensor, Tensor], float]  # of two pictures [H, W, 3] in 0..1
 class Evaluation:
     """The means over some views. `views` has each view's own scores, by its name."""
 
+    views: dict[str, "Evaluation"] = field(repr=False)
     psnr: float
     ssim: float
-    lpips: float | None  # None unless it was asked for
-    views: dict[str, "Evaluation"]
+    lpips: float | None = None  # unless it was asked for
 
 
 def evaluate(
@@ -57,7 +57,7 @@ def evaluate(
     origin: Vector | None = None,
     near_plane: float | None = None,
     backend: str | RendererSource = "auto",
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Evaluation:
     """Scores a scene against the views' photos, as `train-scene --eval` does.
 
@@ -72,16 +72,20 @@ def evaluate(
     renderer = renderer_for(scene, [view.camera for view in views], backend, near_plane)
     if len(scene) and not any(shows_anything(renderer, view.camera) for view in views):
         remedy = "If the scene was made elsewhere, give `origin=capture.origin`."
-        warnings.warn(f"None of the views sees anything of the scene. {remedy}", stacklevel=2)
-    each: dict[str, Evaluation] = {}
+        log_notes(f"None of the views sees anything of the scene. {remedy}")
+    scores = {}
     for view in views:
-        found = score(renderer, view, lpips=metric)
-        each[view.name] = Evaluation(found.psnr, found.ssim, found.lpips, {})
-        if on_progress:
-            on_progress(len(each), len(views))
-    psnr, ssim = fmean(e.psnr for e in each.values()), fmean(e.ssim for e in each.values())
-    distances = [e.lpips for e in each.values() if e.lpips is not None]
-    return Evaluation(psnr, ssim, fmean(distances) if distances else None, each)
+        scores[view.name] = score(renderer, view, lpips=metric).figures()
+        (on_progress or no_progress)("Scoring", len(scores), len(views))
+    each = {name: Evaluation({}, **figures) for name, figures in scores.items()}
+    return Evaluation(each, **mean_scores(scores.values()))
+
+
+def mean_scores(scored: Collection[Mapping[str, Any]]) -> dict[str, float]:
+    """Averages each score over the entries that have it."""
+    names = "psnr", "ssim", "lpips", "aligned_psnr"
+    found = {name: [one[name] for one in scored if name in one] for name in names}
+    return {name: fmean(values) for name, values in found.items() if values}
 
 
 def _checked_views(views: Iterable[View]) -> list[View]:
@@ -108,28 +112,37 @@ class Score:
     photo: Tensor  # [H, W, 3]
     lpips: float | None = None
 
+    def figures(self) -> dict[str, float]:
+        lpips = {} if self.lpips is None else {"lpips": self.lpips}
+        return {"psnr": self.psnr, "ssim": self.ssim, **lpips}
+
     def side_by_side(self) -> np.ndarray:
         """Returns the render beside the photo, in 8 bits."""
         return (torch.cat([self.drawn, self.photo], 1) * 255).round().byte().cpu().numpy()
 
 
 def score(
-    renderer: Renderer, view: View, gain: Tensor | None = None, lpips: Lpips | None = None
+    renderer: Renderer,
+    view: View,
+    gain: Tensor | None = None,
+    lpips: Lpips | None = None,
+    quick: bool = False,
 ) -> Score:
-    """Scores the pixels that the view's mask keeps. `gain` [3] multiplies the render."""
+    """Scores the pixels that the view's mask keeps. `gain` [3] multiplies the render. With `quick`,
+    SSIM, which is most of the work, is left as NaN."""
     drawn = renderer.draw(view.camera).color.float()
     drawn = (drawn if gain is None else drawn * gain.to(drawn)).clamp(0, 1)
     background = renderer.scene.background
     photo = photo_over(view.pixels, background).to(drawn)
     if drawn.is_cpu and view.mask is None:
         error = torch.nn.functional.mse_loss(drawn, photo).item()
-        ssim = _kernel_ssim(drawn, view, background)
+        ssim = math.nan if quick else _kernel_ssim(drawn, view, background)
     else:
         weights = mask_weights(view.mask, drawn)
         drawn, photo = drawn * weights, photo * weights
         kept = max(weights.mean().item(), 1e-12)
         error = (drawn - photo).square().mean().item() / kept
-        ssim = _ssim_sum(drawn, photo, weights) / drawn.numel() / kept
+        ssim = math.nan if quick else _ssim_sum(drawn, photo, weights) / drawn.numel() / kept
     return Score(decibels(error), ssim, drawn, photo, lpips(drawn, photo) if lpips else None)
 
 

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from ..camera import Camera
 from ..datasets.coordinates import guess_up
-from ..errors import InputError, argument
+from ..errors import InputError, argument, require_within
 from ..gaussians import Vector
 from ..scene import Scene
 from .subject import FEWEST_POINTS, Sample, guessed_up, reach, sample_of, subject_of
@@ -186,7 +186,7 @@ def three_numbers(name: str, value: Any) -> Vector:
         if math.isfinite(x + y + z):
             return x, y, z
     cause = f"{value!r:.60} is not three finite numbers."
-    raise InputError(argument(name), cause, "Write it like (0, 0, 1).")
+    raise InputError(argument(name), cause, "Write it as a tuple: (x, y, z) or (r, g, b).")
 
 
 def unit_up(up: Vector | None) -> Vector | None:
@@ -194,9 +194,17 @@ def unit_up(up: Vector | None) -> Vector | None:
     if up is None:
         return None
     x, y, z = three_numbers("up", up)
-    if not (length := math.hypot(x, y, z)):
+    if not 0 < (length := math.hypot(x, y, z)) < math.inf:
         raise InputError(argument("up"), "it has no direction.", "Give a vector that is not zero.")
     return (x, y, z) if math.isclose(length, 1) else (x / length, y / length, z / length)
+
+
+def checked_background(background: Vector | None) -> Vector | None:
+    """Returns the caller's argument `background` as floats, or raises InputError."""
+    color = None if background is None else three_numbers("background", background)
+    for channel in color or ():
+        require_within("background", channel, 0, 1)
+    return color
 
 
 def _shows(camera: Camera, points: np.ndarray) -> bool:

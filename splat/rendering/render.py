@@ -1,7 +1,8 @@
 """`render`: one picture of a scene, in one call."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from numbers import Real
+from typing import Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..errors import InputError
 from ..gaussians import Gaussians, Vector
 from ..picture import Picture
 from ..scene import InPieces
-from .framing import near_plane_at, three_numbers
+from .framing import checked_background, near_plane_at
 from .renderer import Renderer
 
 NEAR_PLANE_SAMPLES = 256  # Gaussians: only the order of magnitude of their distance matters
@@ -23,6 +24,7 @@ NEAR_PLANE_SAMPLES = 256  # Gaussians: only the order of magnitude of their dist
 _backends: WeakKeyDictionary[Gaussians, dict[str, Backend]] = WeakKeyDictionary()
 
 
+@runtime_checkable
 class RendererSource(Protocol):
     """Draws a scene somewhere other than on one device, as `distributed.Cluster` does."""
 
@@ -49,12 +51,12 @@ def render(
     `camera` is relative to the scene's origin. The background is the scene's own unless it is
     given. The back end "auto" draws on the device that holds the scene's tensors.
     """
+    require_gaussians(scene)
     if not isinstance(camera, Camera):
         cause = f"it is a {type(camera).__name__}, and not a Camera."
         raise InputError("camera", cause, "From a View or a NamedCamera, give its `.camera`.")
-    if background is not None:
-        background = three_numbers("background", background)
-    if backend == "auto" and isinstance(scene, Gaussians) and not scene.means.is_cuda:
+    background = checked_background(background)
+    if backend == "auto" and not scene.means.is_cuda:
         backend = "cpu"
     renderer = renderer_for(scene, [camera], backend, near_plane)
     return renderer.draw(camera, background=background, depth=True)
@@ -70,9 +72,9 @@ def renderer_for(
     require_gaussians(scene)
     if near_plane is None:
         near_plane = near_plane_at(_typical_distance(scene, cameras))
-    elif not 0 < near_plane < np.inf:
-        raise InputError("near_plane", f"{near_plane} is not a distance.", "Leave it out.")
-    if not isinstance(backend, str):
+    elif not (isinstance(near_plane, Real) and 0 < float(near_plane) < np.inf):
+        raise InputError("near_plane", f"{near_plane!r} is not a distance.", "Leave it out.")
+    if isinstance(backend, RendererSource):
         return backend.renderer(scene, near_plane)
     backends = _backends.setdefault(scene, {})
     if backend not in backends:

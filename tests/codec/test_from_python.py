@@ -17,6 +17,7 @@ from tilesplat.codec import (
     read_scene,
     write_mesh,
 )
+from tilesplat.distributed import Cluster
 from tilesplat.splat import InputError, extract_mesh
 
 from support.meshes import cube
@@ -75,6 +76,10 @@ def test_two_calls_write_the_command_s_mesh(finished_run, tmp_path, capsys):
     mesh = extract_mesh(scene, read_cameras(finished_run), **options)
     write_mesh("ours.glb", mesh)
     assert (tmp_path / "ours.glb").read_bytes() == (tmp_path / "theirs.glb").read_bytes()
+    mesh_scene(finished_run, "listed.glb", cameras=read_cameras(finished_run), **options)
+    assert (tmp_path / "listed.glb").read_bytes() == (tmp_path / "theirs.glb").read_bytes()
+    with pytest.raises(InputError, match=r"^backend"):  # it would mesh a sample of the scene
+        mesh_scene(finished_run, "shared.glb", backend=Cluster(max_resident=4096))
     assert audit_mesh("ours.glb")["faces"] == report["faces"] == len(mesh.faces) > 400
     assert capsys.readouterr() == ("", "")
 
@@ -90,7 +95,7 @@ def test_a_folder_is_encoded_and_a_range_of_it_decoded(tmp_path, capsys):
     counts = []
     assert encode_video("in", "a.tsvideo", fps=12).frames == 4
     decode_video("a.tsvideo", "out", frames=range(2, 9), on_progress=lambda *n: counts.append(n))
-    assert counts == [(1, 2), (2, 2)] and capsys.readouterr() == ("", "")
+    assert counts == [("Decoding", 1, 2), ("Decoding", 2, 2)] and capsys.readouterr() == ("", "")
     with VideoReader("a.tsvideo") as reader:
         assert reader.fps == 12 and read_scene("out/frame_00003.ply").means.equal(reader[3].means)
     with pytest.raises(InputError, match="consecutive"):
@@ -98,7 +103,7 @@ def test_a_folder_is_encoded_and_a_range_of_it_decoded(tmp_path, capsys):
 
 
 def test_an_interrupted_encoding_leaves_nothing(tmp_path):
-    def interrupt(done, total):
+    def interrupt(stage, done, total):
         if done == 2:
             raise KeyboardInterrupt
 
@@ -121,6 +126,10 @@ def test_an_interrupted_encoding_leaves_nothing(tmp_path):
         (lambda run: write_mesh("a.glb", replace(cube(), up=(0, 0, 0))), "no direction"),
         (lambda run: convert_scene(run, "a.ply", texture="bc1"), "^texture"),
         (lambda run: convert_scene(run, "a.ply", sh_degree=-1), "^sh_degree"),
+        (lambda run: convert_scene(read_scene(run), "a.ply"), "write_scene"),
+        (lambda run: convert_scene(run, None), "^output: it is a NoneType"),
+        (lambda run: encode_video([read_scene(run)], "a.tsvideo"), "VideoWriter"),
+        (lambda run: decode_video("~no-such-user/a.tsvideo", "a"), "no-such-user"),
         (lambda run: encode_video(run, "a.mp4"), "Give output a name"),
     ],
 )

@@ -154,6 +154,7 @@ def preload(names):
     modules = ["tilesplat.codec.run.scene_run", "tilesplat.codec.run.video_run"]
     modules += ["tilesplat.distributed.cluster", "tilesplat.scripts.console.training"]
     modules += ["tilesplat.viewer.film", "tilesplat.viewer.player.publishing"]
+    modules += ["tilesplat.codec.convert", "tilesplat.codec.mesh.export"]
     modules += ["open3d"] * ("mesh" in names)
     modules += ["tilesplat.scripts.bench.suite"] * ("bench" in names)
     if find_spec("pydantic"):  # then typer uses it

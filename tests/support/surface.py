@@ -11,7 +11,7 @@ import typer.main
 from tilesplat.codec.tsplat import TEXTURES
 from tilesplat.raster.backends import BACKEND_NAMES
 from tilesplat.scripts import cli
-from tilesplat.scripts.flags.spread import Saving
+from tilesplat.scripts.flags.common import Saving
 from tilesplat.scripts.flags.training import PresetName
 
 ROOT = Path(__file__).parents[2]

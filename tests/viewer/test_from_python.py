@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from urllib.error import HTTPError
@@ -17,7 +18,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tilesplat.codec import read_scene
+from tilesplat.codec import read_scene, write_scene
 from tilesplat.distributed import Cluster
 from tilesplat.splat import InputError, Settings, Trainer, render
 from tilesplat.viewer import publish, render_scene, view, watch
@@ -166,11 +167,20 @@ def test_a_scene_in_memory_is_published_as_the_command_publishes_its_run(
         publish(scene, "ours")
 
 
-def test_a_survey_s_place_is_published_only_on_request(scene):
+def test_a_survey_s_place_is_published_only_on_request(scene, caplog):
     survey = replace(scene, origin=(500_000.0, 4_000_000.0, 0.0))
-    with pytest.warns(UserWarning, match="keep_coordinates=True"):
-        assert read_scene(publish(survey, "private")[0]).origin == (0, 0, 0)
+    assert read_scene(publish(survey, "private")[0]).origin == (0, 0, 0)
+    assert "keep_coordinates=True" in caplog.text
     assert read_scene(publish(survey, "open", keep_coordinates=True)[0]).origin == survey.origin
+
+
+@pytest.mark.parametrize("action", ["ignore", "error", "default"])
+def test_no_warnings_filter_hides_a_command_s_note_or_makes_it_fail(tilesplat, scene, action):
+    write_scene("a.ply", scene)
+    flags = "-o", "a.mp4", "--size", "33x24", "--frames", 1, "--overwrite"
+    with warnings.catch_warnings(action=action, category=UserWarning):
+        result = tilesplat("render-scene", "a.ply", *flags)
+    assert result.code == 0 and "note: An MP4 needs even sides" in result.err
 
 
 def test_cameras_of_one_s_own_are_drawn_on_one_device_or_paged(scene, tiny, tmp_path):
@@ -179,7 +189,7 @@ def test_cameras_of_one_s_own_are_drawn_on_one_device_or_paged(scene, tiny, tmp_
     with Cluster(max_resident=4096, page_dir=tmp_path, backend="cpu") as cluster:
         render_scene(scene, "b", cameras=cameras, backend=cluster)
         paged = render(scene, cameras[1], backend=cluster)
-    assert (done.pictures, counts) == (2, [(1, 2), (2, 2)])
+    assert (done.pictures, counts) == (2, [("Rendering", 1, 2), ("Rendering", 2, 2)])
     wanted = render(scene, cameras[1])
     assert (paged.color - wanted.color).abs().mean() < 1e-3
     assert (paged.depth - wanted.depth).abs().mean() < 1e-3
@@ -201,6 +211,11 @@ def test_cameras_of_one_s_own_are_drawn_on_one_device_or_paged(scene, tiny, tmp_
         (lambda s: render_scene(s, "a.png", background=(255, 255, 255)), "^background"),
         (lambda s: render_scene(s, "a", cameras=[3]), "^cameras"),
         (lambda s: publish([s], "a"), "not Gaussians"),
+        (lambda s: publish("a", s), "^output: it is a Gaussians"),
+        (lambda s: publish(s, "a", keep_coordinates="no"), "^keep_coordinates"),
+        (lambda s: render(s, s.home, background=(255, 255, 255)), "^background"),
+        (lambda s: render(s.home, s), "^scene"),
+        (lambda s: view(s, host=None, browser=False), "^host"),
         (lambda s: view(s, texture="bc1", **QUIETLY), "^texture: it is for player=True"),
         (lambda s: view(s, port="80", browser=False), "^port"),
         (lambda s: view(s, mesh=replace(cube(), faces=cube().faces + 9), **QUIETLY), "^mesh"),

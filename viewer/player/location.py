@@ -2,7 +2,6 @@
 on the Earth a survey lies."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from ...codec.tsplat.metadata import encode_metadata, stored_framing
 from ...splat.camera import Camera
 from ...splat.errors import argument
 from ...splat.gaussians import DETAILS, Gaussians, Vector
+from ...splat.notes import log_notes
 from ...splat.rendering.framing import Framing, frame_scene, shows_scene
 from ...splat.rendering.subject import reach, sample_of
 from ...splat.scene import Scene
@@ -120,7 +120,7 @@ class Presentation:
         if self.keep_coordinates or not (location := Location.of(scene, framing)).is_known:
             return None
         keep = argument("keep_coordinates", True)
-        warnings.warn(f"the survey's coordinates are left out. {keep} shares them.", stacklevel=2)
+        log_notes(f"the survey's coordinates are left out. {keep} shares them.")
         return location
 
     def notes(self, scene: Scene, framing: Framing, location: Location | None) -> bytes:

@@ -1,7 +1,7 @@
 """Any scene as a .tsplat, or any video as a .tsvideo, with the page that plays it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +10,12 @@ from ...codec import read_scene, tsplat, write_scene
 from ...codec.formats import input_format, open_scene
 from ...codec.opening import CamerasArgument, SceneArgument, cameras_for, file_of
 from ...codec.tsplat.container import read_header
-from ...splat.errors import InputError, argument
+from ...splat.errors import InputError, argument, path_argument
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.atomic import scratch_folder
 from ...splat.io.memory import memory_errors
 from ...splat.io.staging import staged
-from ...splat.notes import status
+from ...splat.notes import OnProgress, no_progress, status
 from ...splat.rendering.framing import unit_up
 from ..clip import video_path
 from .location import Presentation
@@ -34,7 +34,7 @@ def publish(
     bytes_per_splat: float | None = None,
     keep_coordinates: bool = False,
     overwrite: bool = False,
-    on_progress: Callable[[int, int], object] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> list[Path]:
     """Writes the player and a scene or a video into a folder, for any static web host.
 
@@ -42,14 +42,14 @@ def publish(
     `view-scene --publish`. A survey's coordinates are left out unless `keep_coordinates` is true.
     """
     site = Site(scene, title, cameras, unit_up(up), texture, bytes_per_splat, keep_coordinates)
-    folder = Path(output).expanduser()
+    folder = path_argument("output", output)
     page = folder / INDEX
     if os.path.isfile(page) and not is_player_page(page):  # noqa: PTH113 (never raises)
         remedy = f"Publish to a folder of its own, such as {folder / 'scene'}."
         raise InputError(page, "another page is here, and it is never replaced.", remedy)
     names = list(site_files("", b"", VIDEO if video_path(scene) else SCENE))
     earlier = [folder / name for name in played_by(page) if name not in names]
-    with staged(folder, names, overwrite, "folder to publish to", lambda: earlier) as stage:
+    with staged(folder, names, overwrite, lambda: earlier) as stage:
         _refuse_foreign(folder, names)
         with site.files(on_progress) as files:
             for name, content in files.items():
@@ -58,10 +58,12 @@ def publish(
     return [folder / name for name in names]
 
 
-def default_title(scene: SceneArgument) -> str:
+def title_of(scene: SceneArgument, given: str | None) -> str:
+    if given is not None:
+        return str(given)
     if not isinstance(scene, str | os.PathLike):
         return "Scene"
-    path = Path(scene).expanduser()
+    path = path_argument("scene", scene)
     return path.resolve().name if path.is_dir() else path.name
 
 
@@ -77,12 +79,15 @@ class Site:
     bytes_per_splat: float | None = None
     keep_coordinates: bool = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.keep_coordinates, bool):  # "no" would count as true, and share them
+            cause = f"{self.keep_coordinates!r:.60} is neither True nor False."
+            raise InputError("keep_coordinates", cause, "Give one of them.")
+
     @contextmanager
-    def files(
-        self, on_progress: Callable[[int, int], object] | None = None
-    ) -> Iterator[dict[str, Content]]:
+    def files(self, on_progress: OnProgress | None = None) -> Iterator[dict[str, Content]]:
         """Yields the files by their names. A video is read from its file until the block ends."""
-        title = default_title(self.source) if self.title is None else self.title
+        title, progress = title_of(self.source, self.title), on_progress or no_progress
         if (path := video_path(self.source)) is None:
             with memory_errors():
                 files = site_files(title, self.scene())
@@ -93,7 +98,7 @@ class Site:
                 remedy = "Leave it out. A video's size is set by the quality that it is encoded at."
                 raise InputError(argument(name), "it is for a still scene.", remedy)
         presentation = Presentation(self.up, self.keep_coordinates)
-        with memory_errors(), player_video(path, self.cameras, presentation, on_progress) as video:
+        with memory_errors(), player_video(path, self.cameras, presentation, progress) as video:
             yield site_files(title, video, VIDEO)
 
     def scene(self) -> bytes:

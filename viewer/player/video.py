@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +14,7 @@ from ...codec.video.quantisation import DEFAULT_QUALITY, QUALITY_PER_HALVING
 from ...codec.video.records import DESCRIPTION_HEAD, Contents, read_contents
 from ...splat.errors import InputError
 from ...splat.io.atomic import scratch_folder
+from ...splat.notes import OnProgress
 from ..clip import Frames, cameras_of, first_scene, frames_of
 from .location import Location, Presentation
 from .site import VIDEO, Spliced
@@ -24,10 +25,7 @@ RECODING_QUALITY = DEFAULT_QUALITY + 2 * QUALITY_PER_HALVING
 
 @contextmanager
 def player_video(
-    path: Path,
-    cameras: CamerasArgument,
-    presentation: Presentation,
-    on_progress: Callable[[int, int], object] | None,
+    path: Path, cameras: CamerasArgument, presentation: Presentation, on_progress: OnProgress
 ) -> Iterator[Spliced]:
     """A .tsvideo keeps its frames, unless they are to be moved, and its framing, unless it is
     given another."""
@@ -62,14 +60,13 @@ def _encode(
     path: Path,
     quality: float,
     location: Location | None,
-    on_progress: Callable[[int, int], object] | None,
+    on_progress: OnProgress,
 ) -> None:
     try:
         with VideoWriter(path, frames.fps, quality) as writer:
             for number, frame in frames.numbered():
                 writer.write(location.removed_from(frame) if location else frame)
-                if on_progress:
-                    on_progress(number + 1, len(frames))
+                on_progress("Encoding", number + 1, len(frames))
     except InputError as error:
         if error.source != path:
             raise

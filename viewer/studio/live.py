@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -13,18 +12,15 @@ import viser
 
 from ...codec.cameras_json import NamedCamera
 from ...codec.ply import write_in_pieces
-from ...splat.backends.losses.photometric import mask_weights, photo_over
-from ...splat.datasets.capture import View
 from ...splat.io.memory import runs_out_of_memory
 from ...splat.io.shell import command_line
-from ...splat.notes import status
-from ...splat.rendering.evaluation import decibels
+from ...splat.notes import duration, status
+from ...splat.rendering.evaluation import score
 from ...splat.rendering.framing import frame_scene
-from ...splat.rendering.renderer import Renderer
 from ...splat.train.trainer import Progress, Trainer
 from .page import Caption, Page
 from .saving import write_new
-from .source import Panel
+from .source import Panel, Source
 from .studio import Studio
 
 MAX_POINTS = 400
@@ -37,7 +33,6 @@ SHORTEST_REFRESH = 0.2  # seconds between copies of the scene
 ABANDONED_SECONDS = 5.0  # a pause outlasts a reload of the page, but not its closing
 FAREWELL_SECONDS = 1.0  # for the last picture to arrive
 POLL_SECONDS = 0.1
-SCORED_PIXELS = 50_000  # of a photo: enough for a tenth of a decibel
 
 LIGHT_SHARE = 0.008  # of the training time, for new pictures on pages at rest
 REFRESH_SHARES = {"Light (1% of the time)": LIGHT_SHARE, "Frequent (10%)": 0.1}
@@ -70,19 +65,18 @@ class Curve:
         return np.array(list(points), np.float64), np.array(list(points.values()), np.float64)
 
 
-class LiveRun:
+class LiveRun(Source):
     def __init__(self, trainer: Trainer, file: Path, on_save: Callable[[], object] | None) -> None:
         """`file` is where the scene will be written, and `on_save` writes a checkpoint."""
         self._trainer, self.on_save = trainer, on_save
-        capture = trainer.capture
-        self.title, self.file = file.absolute().parent.name, file
-        self.cameras: Sequence[NamedCamera] = [NamedCamera.of(view, 0) for view in capture.views]
-        self.renderer = self._trainer.renderer()
-        self.framing = frame_scene(self.renderer.scene, [view.camera for view in capture.views])
+        capture, renderer = trainer.capture, trainer.renderer()
+        framing = frame_scene(renderer.scene, [view.camera for view in capture.views])
+        cameras = [NamedCamera.of(view, 0) for view in capture.views]
+        super().__init__(file.absolute().parent.name, file, framing, cameras, renderer)
         self.scored_view = (capture.held_out_views or capture.views)[0]
         self.losses, self.scores = Curve(), Curve()
         self.progress: Progress | None = None
-        self.paused = self.ended = self.playing = False
+        self.paused = self.ended = False
         self.refresh_share = LIGHT_SHARE
         self._refreshed_at, self._refresh_cost = -math.inf, 0.0
         self._credit, self._left_at = 0.0, time.monotonic()
@@ -143,20 +137,12 @@ class LiveRun:
     def _refresh(self, studio: Studio) -> None:
         def copy_and_score() -> None:
             self.renderer = self._trainer.renderer()
-            self.scores.add(self._trainer.state.step, _psnr(self.renderer, self.scored_view))
+            found = score(self.renderer, self.scored_view, quick=True)
+            self.scores.add(self._trainer.state.step, found.psnr)
 
         runs_out_of_memory(copy_and_score)  # then the pages keep the older copy
         studio.refresh()
         studio.serve()
-
-
-def _psnr(renderer: Renderer, view: View) -> float:
-    step = max(1, math.isqrt(view.camera.width * view.camera.height // SCORED_PIXELS))
-    drawn = renderer.draw(view.camera).color[::step, ::step].clamp(0, 1).cpu()
-    photo = photo_over(view.pixels[::step, ::step], renderer.scene.background)
-    weights = mask_weights(None if view.mask is None else view.mask[::step, ::step], photo)
-    error = ((drawn - photo).square() * weights).mean() / weights.mean().clamp_min(1e-12)
-    return decibels(error.item())
 
 
 class TrainingPanel:
@@ -169,9 +155,7 @@ class TrainingPanel:
             self._bar = gui.add_progress_bar(0.0)
             self._progress = Caption(page)
             self._pause = gui.add_button("Pause")
-            saved = (
-                "A checkpoint, and the scene as it is." if run.on_save else "The scene as it is."
-            )
+            saved = f"{'A checkpoint, and the' if run.on_save else 'The'} scene as it is."
             self._save = gui.add_button("Save now", hint=saved)
             self._updates = gui.add_dropdown("Updates", list(REFRESH_SHARES))
             self._loss, self._loss_plot = Caption(page), _add_plot(page, "#f0703c", _LOGARITHMIC)
@@ -193,8 +177,8 @@ class TrainingPanel:
         if not (progress := run.progress):
             return
         self._bar.value = round(100 * min(progress.done, 1.0), 1)
-        left = str(timedelta(seconds=round(progress.seconds_left))).removeprefix("0:")
-        state = f"Step {progress.step:,} · {self._state or left + ' left'}"
+        left = f"{duration(progress.seconds_left)} left"
+        state = f"Step {progress.step:,} · {self._state or left}"
         afterwards = "To explore it: " + command_line(["view-scene", run.file.parent])
         is_saved = run.ended and progress.done >= 1 and run.on_save
         self._progress.show(state, afterwards if is_saved else "")

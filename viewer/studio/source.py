@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from ...splat.datasets.images.views import view_pixels
 from ...splat.errors import argument
 from ...splat.rendering.framing import Framing
 from ...splat.rendering.renderer import Renderer
-
-if TYPE_CHECKING:
-    from .page import Page
+from .page import Page
 
 LONGEST_PHOTO_SIDE = 2560
 
@@ -31,49 +29,32 @@ class Panel(Protocol):
     def update(self) -> None: ...
 
 
-class Source(Protocol):
-    """A scene, a video or a run. After its `renderer` changes, it must call `Studio.refresh`."""
+@dataclass
+class Source:
+    """A still scene. A video and a run extend it, and call `Studio.refresh` whenever their
+    `renderer` has changed."""
 
     title: str
     file: Path  # new files go beside it, and are named after it
     framing: Framing
     cameras: Sequence[NamedCamera]
     renderer: Renderer
-    playing: bool  # whether each picture is of other Gaussians than the last
+    playing: bool = False  # whether each picture is of other Gaussians than the last
 
     @property
     def busy(self) -> bool:
         """Whether frames compete with other work, and will soon be out of date."""
-        ...
+        return False
 
     def photo(self, index: int) -> np.ndarray:
-        """Returns a camera's photo, like a view's pixels but of any size. It may raise
-        UnreadableImageError."""
-        ...
-
-    def panels(self, page: "Page") -> Sequence[Panel]:
-        """Adds its own controls to a page."""
-        ...
-
-
-@dataclass
-class FixedScene:
-    title: str
-    file: Path
-    framing: Framing
-    cameras: Sequence[NamedCamera]
-    renderer: Renderer
-    busy: bool = False
-    playing: bool = False
-
-    def photo(self, index: int) -> np.ndarray:
+        """Returns a camera's photo at any size, or raises UnreadableImageError."""
         named = self.cameras[index]
         if named.photo is None:
-            raise UnreadableImageError(
-                f"none is listed; give the capture with {argument('cameras')}"
-            )
+            remedy = f"give the capture with {argument('cameras')}"
+            raise UnreadableImageError(f"none is listed; {remedy}")
         size = named.camera.width, named.camera.height
         return view_pixels(named.photo, size, named.virtual_camera, LONGEST_PHOTO_SIDE)
 
-    def panels(self, page: "Page") -> Sequence[Panel]:
+    def panels(self, page: Page) -> Sequence[Panel]:
+        """Adds its own controls to a page."""
         return []

@@ -4,7 +4,6 @@ import math
 import queue
 import threading
 import time
-from types import TracebackType
 
 import viser
 
@@ -39,9 +38,7 @@ class Studio:
     def __enter__(self) -> "Studio":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self._server.stop()
 
     @property

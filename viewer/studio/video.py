@@ -12,7 +12,7 @@ from ...codec.video.reader import describe_lost
 from ...splat.datasets.images.decode import UnreadableImageError
 from ..clip import Clip
 from .page import Caption, Page
-from .source import FixedScene, Panel
+from .source import Panel, Source
 
 LONGEST_LEAP = 1.0  # seconds. A longer wait is not made up for: the camera would wait for it too.
 
@@ -21,7 +21,7 @@ BACK, FORWARD = "Frame back", "Frame on"
 
 
 @dataclass(kw_only=True)
-class PlayingVideo(FixedScene):
+class PlayingVideo(Source):
     """Keeps time by leaving frames out. Only the thread that draws may call it."""
 
     clip: Clip

@@ -58,7 +58,7 @@ class Job:
 
 def training(inputs: Inputs, size: Size) -> Job:
     """It starts from a finished scene, whose steps cost what most of a long run's do."""
-    return _training(inputs, size, steps=TRAINING_STEPS, init=inputs.scene(size))
+    return _training(inputs, size, steps=TRAINING_STEPS, start=inputs.scene(size))
 
 
 def growing(inputs: Inputs, size: Size) -> Job:
@@ -69,7 +69,7 @@ def training_pass(inputs: Inputs, size: Size) -> Job:
     """It includes all the work that is done for each photo: its corrections, its score and its
     picture."""
     return _training(
-        inputs, size, steps=size.photos, evaluate=True, exposure=True, refine_poses=True
+        inputs, size, steps=size.photos, hold_out=True, exposure=True, refine_poses=True
     )
 
 
@@ -79,7 +79,7 @@ def _training(inputs: Inputs, size: Size, **flags: Any) -> Job:
 
 
 def video_training(inputs: Inputs, size: Size) -> Job:
-    flags = {"max_gaussians": size.gaussians, "downscale": 1, "evaluate": True, **ON_THE_CPU}
+    flags = {"max_gaussians": size.gaussians, "downscale": 1, "hold_out": True, **ON_THE_CPU}
     flags |= {"steps": VIDEO_STEPS, "frame_steps": VIDEO_STEPS}
     return Job(partial(train_video, inputs.footage(size), output=inputs.output(), **flags))
 

@@ -4,18 +4,23 @@ import json
 import logging
 import shutil
 import signal
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 
-from tilesplat.codec import SceneRun, VideoRun, check_capture, read_scene, write_run
+from tilesplat.codec import SceneRun, VideoRun, check_capture, read_scene
 from tilesplat.codec.run import run as runs
 from tilesplat.distributed import Cluster
-from tilesplat.splat import InputError, MCMCStrategy, Settings, Trainer, evaluate, load_capture
-from tilesplat.splat.notes import Note
+from tilesplat.splat import (
+    Hyperparameters,
+    InputError,
+    MCMCStrategy,
+    Settings,
+    Trainer,
+    load_capture,
+)
 
 from support import rig
 from support.training import same_scene
@@ -85,10 +90,14 @@ def test_a_run_trains_with_a_loss_of_one_s_own_and_on_a_cluster(tiny_folder, tmp
     SceneRun(tiny_folder, output=tmp_path / "dim", losses=[dim], **BRIEF).finish()
     scene = read_scene(tmp_path / "dim")
     assert same_scene(scene, wanted.scene()) and not same_scene(scene, plain.scene())
-    paged = SceneRun(
-        tiny_folder, output=tmp_path / "paged", cluster=Cluster(max_resident=256), **BRIEF
-    )
-    assert paged.finish().metrics["workers"]
+    cluster = Cluster(max_resident=256, backend="cpu")
+    paged = SceneRun(tiny_folder, output=tmp_path / "paged", **BRIEF | {"backend": cluster})
+    assert paged.finish().metrics["workers"] and not cluster.is_running
+    with cluster:  # one that is running already is used, and left running
+        again = SceneRun(tiny_folder, output=tmp_path / "again", **BRIEF | {"backend": cluster})
+        assert again.finish().metrics["workers"] and cluster.is_running
+    with pytest.raises(InputError, match="one device"):
+        VideoRun(tiny_folder, output=tmp_path / "video", backend=cluster)
 
 
 def test_an_exception_in_the_loop_keeps_the_earlier_checkpoint(tiny_folder, tmp_path):
@@ -115,9 +124,9 @@ def test_a_run_resumes_what_a_trainer_saved_once_it_is_given_the_capture(
     ("options", "said"),
     [
         ({"preset": "quick"}, "preset: there is no preset 'quick'"),
-        ({"downscale": "2"}, "downscale: '2' is not a factor"),
-        ({"up": "z"}, "up: 'z' is no direction"),
-        ({"up": (0, 0, 0)}, "is no direction"),
+        ({"downscale": "2"}, "downscale: '2' is out of range"),
+        ({"up": "z"}, "up: 'z' is not three finite"),
+        ({"up": (0, 0, 0)}, "has no direction"),
         ({"steps": 1.5}, "steps: 1.5 is not a whole number"),
         ({"start": [1]}, "start: it is a list"),
         ({"demo": True}, "Drop demo=True"),
@@ -133,7 +142,7 @@ def test_a_wrong_option_is_refused_by_its_python_name(tiny_folder, tmp_path, opt
 
 
 def test_an_unknown_option_or_a_closed_run_is_a_programming_error(tiny_folder, tmp_path):
-    with pytest.raises(TypeError, match=r"'time' is not among the options: .*seconds"):
+    with pytest.raises(TypeError, match=r"'time' is not among the options: give seconds"):
         SceneRun(tiny_folder, output=tmp_path, time=3)
     with pytest.raises(TypeError, match="'surface'"):
         VideoRun(tiny_folder, output=tmp_path, surface=True)
@@ -141,25 +150,28 @@ def test_an_unknown_option_or_a_closed_run_is_a_programming_error(tiny_folder, t
         next(SceneRun(tiny_folder, output=tmp_path).steps())
 
 
-def test_write_run_scores_a_trainer_and_replaces_results_only_when_asked(tiny, tmp_path):
-    notes = Note("A lens was guessed.", "Calibrate it."), "Nothing else happened."
-    with pytest.raises(InputError, match="has not taken a step"):
-        write_run(tmp_path, trained(tiny, steps=0))
-    trainer = trained(replace(tiny, notes=notes))
-    trainer.save(tmp_path / "checkpoint.safetensors")
-    result = write_run(str(tmp_path), trainer)
-    scene = read_scene(tmp_path)
-    assert same_scene(scene, trainer.scene()) and len([*(tmp_path / "held-out").iterdir()]) == 2
-    assert result.metrics["psnr"] == pytest.approx(evaluate(scene, tiny.held_out_views).psnr, 1e-3)
-    assert notes[0] in result.warnings and notes[1] not in result.warnings
-    page = (tmp_path / "report.html").read_text()
-    assert all(text in page for text in (*notes, "Calibrate it.", "view-scene ."))
-    with pytest.raises(InputError, match="overwrite=True"):
-        write_run(tmp_path, trainer)
-    with pytest.raises(InputError, match="never written to"):
-        write_run(tiny.views[0].path.parent, trainer, overwrite=True)
-    assert write_run(tmp_path, trainer, overwrite=True).metrics["psnr"] == result.metrics["psnr"]
-    assert (tmp_path / "checkpoint.safetensors").exists()
+def test_finishing_after_the_block_goes_on_from_the_steps_taken_in_it(tiny_folder, tmp_path):
+    def counted(picture, view):
+        calls.append(view.name)
+        return 0 * picture.color.mean()
+
+    calls, clip = [], rig.write_panoptic(tmp_path / "clip", 1)
+    for kind, source in (SceneRun, tiny_folder), (VideoRun, clip):
+        calls.clear()
+        output = tmp_path / kind.__name__
+        with kind(source, output=output, overwrite=True, losses=[counted], **BRIEF) as run:
+            list(islice(run.steps(), 5))
+        assert run.finish().metrics["steps"] == len(calls) == 12
+
+
+def test_a_run_takes_hyperparameters_and_keeps_them_when_it_resumes(tiny_folder, tmp_path):
+    chosen = Hyperparameters(ssim_weight=0.5)
+    with SceneRun(tiny_folder, output=tmp_path, config=chosen, **BRIEF) as run:
+        next(run.steps())
+    with SceneRun(output=tmp_path, resume=True) as run:
+        assert run.trainer.hyperparameters == chosen
+    with pytest.raises(InputError, match=r"started with ssim_weight = 0\.5"):
+        SceneRun(output=tmp_path, resume=True, config=Hyperparameters()).finish()
 
 
 def test_lpips_can_be_added_to_a_finished_run_and_to_a_video(
@@ -197,7 +209,7 @@ def test_a_video_s_run_uses_one_s_own_loss_in_every_frame_and_stores_its_strateg
 
 
 def test_a_run_logs_its_notes(tiny_folder, tmp_path, caplog):
-    caplog.set_level(logging.INFO, "tilesplat")
+    caplog.set_level(logging.WARNING, "tilesplat")  # the least that Python shows by default
     capture = shutil.copytree(tiny_folder, tmp_path / "capture")
     (capture / "images/view_003.png").unlink()
     SceneRun(capture, output=tmp_path / "run", **BRIEF).finish()

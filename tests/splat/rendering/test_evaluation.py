@@ -98,7 +98,7 @@ def test_the_numbers_and_pictures_are_the_commands(tilesplat, tiny_folder, tmp_p
     views, counts = load_capture(tiny_folder, hold_out=True).held_out_views, []
     found = evaluate(scene, views, on_progress=lambda *count: counts.append(count))
     assert (found.psnr, found.ssim) == pytest.approx((metrics["psnr"], metrics["ssim"]), abs=1e-5)
-    assert found.lpips is None and counts == [(1, 2), (2, 2)]
+    assert found.lpips is None and counts == [("Scoring", 1, 2), ("Scoring", 2, 2)]
     each = {view["name"]: view["psnr"] for view in metrics["held_out"]}
     assert {name: one.psnr for name, one in found.views.items()} == pytest.approx(each, abs=1e-5)
     written = Image.open(tmp_path / "views" / Path(views[0].name).with_suffix(".png"))
@@ -117,12 +117,12 @@ def test_only_unmasked_pixels_count_and_a_transparent_photo_lies_on_the_backgrou
     assert found.psnr == pytest.approx(-10 * np.log10(np.square(errors[:, :20]).mean()), abs=1e-4)
 
 
-def test_a_scene_with_another_origin_is_scored_in_the_views_own(scene, tiny):
+def test_a_scene_with_another_origin_is_scored_in_the_views_own(scene, tiny, caplog):
     views, moved = tiny.held_out_views, scene.moved_to((0.0, 0.0, 500.0))
     found = evaluate(moved, views, origin=tiny.origin)
     assert found.psnr == pytest.approx(evaluate(scene, views).psnr, abs=0.01)
-    with pytest.warns(UserWarning, match="origin=capture.origin"):
-        evaluate(moved, views)
+    evaluate(moved, views)
+    assert "origin=capture.origin" in caplog.text
 
 
 @pytest.mark.parametrize(

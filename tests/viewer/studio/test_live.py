@@ -41,7 +41,7 @@ def watch(tilesplat, tiny_folder, tmp_path, monkeypatch):
                 visiting.result()
             between_steps(run, progress, *arguments)
 
-        monkeypatch.setattr("tilesplat.scripts.flags.viewer.announce", viewers.append)
+        monkeypatch.setattr("tilesplat.scripts.commands.train_scene.announce", viewers.append)
         monkeypatch.setattr(live.LiveRun, "between_steps", lingering)
         monkeypatch.setattr(live, "MOVING_SHARE", 10)  # only to be quick
         with ThreadPoolExecutor() as pool, ExitStack() as stack:

@@ -63,6 +63,11 @@ class Header:
     def count(self) -> int:
         return int(self.table["count"].sum(dtype=np.int64))
 
+    def encoded(self) -> bytes:
+        sizes = struct.pack("<3I", self.sh_degree, len(self.table), len(self.notes))
+        checked = sizes + self.notes + self.table.tobytes()
+        return MAGIC + struct.pack("<II", VERSION, zlib.crc32(checked)) + checked
+
 
 def header_size(notes_size: int, chunks: int) -> int:
     return _HEAD.size + notes_size + chunks * ENTRY.itemsize
@@ -70,9 +75,7 @@ def header_size(notes_size: int, chunks: int) -> int:
 
 def file_bytes(sh_degree: int, notes: bytes, chunks: Sequence[StoredChunk]) -> list[bytes]:
     table = np.array([chunk.entry() for chunk in chunks], ENTRY)
-    checked = struct.pack("<3I", sh_degree, len(table), len(notes)) + notes + table.tobytes()
-    header = MAGIC + struct.pack("<II", VERSION, zlib.crc32(checked)) + checked
-    return [header, *(chunk.stream for chunk in chunks)]
+    return [Header(sh_degree, notes, table).encoded(), *(chunk.stream for chunk in chunks)]
 
 
 def read_header(path: Path, file: BinaryIO) -> Header:

@@ -12,8 +12,9 @@ namespace tilesplat {
 // Units grow with the view, so that a place in a macro-tile never has more than this many.
 constexpr int kMostUnits = 1024;
 constexpr int kBatchCost = 16;  // opening a batch takes about as long as blending this many
-// Blocks that a multiprocessor should hold. With few channels, the registers that leaves are
-// enough.
+// More channels than this do not fit in registers, and unrolling them is slow to compile.
+constexpr int kChannelUnroll = kChannels <= 128 ? kChannels : 4;
+// Resident blocks for each multiprocessor. Only a build with few channels has the registers for 8.
 constexpr int kHeadBlocks = kChannels <= 4 && !TS_CLIPPED ? 8 : 1;
 
 __shared__ ListReader readers[kBlendWarps];
@@ -62,7 +63,7 @@ struct Pixels {
         const float alpha = reach[p].of(g, log2_alpha) ? capped : 0, weight = alpha * light[p];
         if (attenuate(light[p], alpha, least[p])) {  // short enough to be predicated
           transmittance[p] = light[p];
-          TS_UNROLL
+#pragma unroll kChannelUnroll
           for (int c = 0; c < kChannels; ++c) color[p][c] += weight * g.color(job.projected, c);
         }
       }
@@ -100,7 +101,7 @@ struct Pixels {
   TS_INLINE void load(const Checkpoint& checkpoint) {
     const float2 lights = checkpoint.fields[0][lane_id()];
     restore(0, lights.x), restore(1, lights.y);
-    TS_UNROLL
+#pragma unroll kChannelUnroll
     for (int c = 0; c < kChannels; ++c) {
       const float2 colors = checkpoint.fields[1 + c][lane_id()];
       color[0][c] = colors.x, color[1][c] = colors.y;
@@ -109,7 +110,7 @@ struct Pixels {
 
   TS_INLINE void save(Checkpoint& checkpoint) const {
     checkpoint.fields[0][lane_id()] = make_float2(saved(0), saved(1));
-    TS_UNROLL
+#pragma unroll kChannelUnroll
     for (int c = 0; c < kChannels; ++c)
       checkpoint.fields[1 + c][lane_id()] = make_float2(color[0][c], color[1][c]);
   }
@@ -119,7 +120,7 @@ struct Pixels {
   TS_INLINE void store(const BlendJob& job, const FineTile& tile, bool finished,
                        Chosen chosen) const {
     float behind[kChannels] = {};
-    TS_UNROLL
+#pragma unroll kChannelUnroll
     for (int c = 0; c < kChannels; ++c) {
       if (finished) behind[c] = job.behind(c);
     }
@@ -127,7 +128,7 @@ struct Pixels {
       if (!chosen(p)) return;
       const float last = job.write_alpha ? 1 - transmittance[p] : transmittance[p];
       job.transmittance.at(x, y) = finished ? last : saved(p);
-      TS_UNROLL
+#pragma unroll kChannelUnroll
       for (int c = 0; c < kChannels; ++c)
         job.image.at(x, y, c) = color[p][c] + transmittance[p] * behind[c];
     });
@@ -199,7 +200,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
     Pixels pixels, next;
     for_each_pixel(tiles, tile, [&](int p, int x, int y) {
       pixels.restore(p, job.transmittance.at(x, y));
-      TS_UNROLL
+#pragma unroll kChannelUnroll
       for (int c = 0; c < kChannels; ++c) pixels.color[p][c] = job.image.at(x, y, c);
     });
     next.load(job.unit_checkpoints[first]);
@@ -216,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
         if (lane_id() == 0) job.stops[index * kLanePixels + p] = stops;
         if (!pixels.live(p)) continue;
         pixels.transmittance[p] = pixels.light[p];
-        TS_UNROLL
+#pragma unroll kChannelUnroll
         for (int c = 0; c < kChannels; ++c) pixels.color[p][c] += incoming * own.color[p][c];
       }
     }

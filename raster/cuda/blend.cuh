@@ -120,18 +120,14 @@ struct alignas(16) Staged {
 
   TS_INLINE float color(const Projected& projected, int channel) const {
     return channel < kStagedColors ? colors[channel]
-                                   : projected.row(max(gaussian, 0))[kHeadFloats + channel];
+                                   : projected.row(gaussian)[kHeadFloats + channel];
   }
 };
 
-// With no Gaussian, it is one that no pixel takes, so that the blend's loops need no tests.
 TS_INLINE Staged hoisted(const Projected& projected, const Quad& quad, int gaussian) {
-  Staged staged = {{0, 0, 0, 0, 0, 2 * kMinLog2Alpha}, gaussian, 0, {}};
-  if (gaussian < 0) return staged;
   const float* row = projected.row(gaussian);
   const Footprint<float> f = load_head<Footprint<float>>(row);
-  staged.exponent = hoist(f, float(quad.left) + 0.5f, float(quad.top) + 0.5f);
-  staged.depth = f.depth;
+  Staged staged = {hoist(f, float(quad.left) + 0.5f, float(quad.top) + 0.5f), gaussian, f.depth};
   TS_UNROLL
   for (int c = 0; c < kStagedColors; c += 4) {
     const float4 four = load4(row + kHeadFloats + c);
@@ -159,11 +155,13 @@ struct ListReader {
     return through;
   }
 
-  // Hoists `entries[first]` and those after it, up to 32 or to `end`. Returns this lane's, or -1.
+  // Hoists 32 entries from `entries[first]` on, and returns this lane's. Lanes past `end` repeat
+  // the last one, too faint for any pixel to take, so that the blend's loops need no tests.
   TS_INLINE int stage(const Projected& projected, const Quad& quad, const u64* keys, int first,
                       int end) {
-    const int entry = first + lane_id() < end ? entries[first + lane_id()] : -1;
-    const Staged own = hoisted(projected, quad, entry < 0 ? -1 : gaussian_of(keys[entry]));
+    const int entry = entries[min(first + lane_id(), end - 1)];
+    Staged own = hoisted(projected, quad, gaussian_of(keys[entry]));
+    if (first + lane_id() >= end) own.exponent.peak = 2 * kMinLog2Alpha;
     __syncwarp();
     staged[lane_id()] = own;
     __syncwarp();

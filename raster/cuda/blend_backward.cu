@@ -10,6 +10,8 @@
 namespace tilesplat {
 
 constexpr int kBackwardWarps = 2;
+// More channels than this are far from fitting in registers, and take minutes to compile unrolled.
+constexpr int kChannelUnroll = kChannels <= 64 ? kChannels : 4;
 
 struct BlendBackwardJob {
   BlendJob forward;
@@ -70,7 +72,7 @@ class QuadPixels {
       reach_[i].place(forward, x, y);
       light_[i] = inside;
       behind_[i] = 0;
-      TS_UNROLL
+#pragma unroll kChannelUnroll
       for (int c = 0; c < kChannels; ++c) {
         gradient_[i][c] = job.v_image.at(x, y, c);
         behind_[i] += forward.image.at(x, y, c) * gradient_[i][c];
@@ -89,7 +91,7 @@ class QuadPixels {
       };
       const int i = corner * kLanePixels;
       light_[i] = saved(0).x, light_[i + 1] = saved(0).y;
-      TS_UNROLL
+#pragma unroll kChannelUnroll
       for (int c = 0; c < kChannels; ++c) {
         behind_[i] -= saved(1 + c).x * gradient_[i][c];
         behind_[i + 1] -= saved(1 + c).y * gradient_[i + 1][c];
@@ -148,7 +150,7 @@ class QuadPixels {
     const float any_odds = __fdividef(alpha, 1 - alpha), odds = taken ? any_odds : 0;
     const float weight = odds * light_[i];
     float shade = 0;  // the Gaussian's colour, dotted with the pixel's gradient
-    TS_UNROLL
+#pragma unroll kChannelUnroll
     for (int c = 0; c < kChannels; ++c) {
       shade += staged.color(job_.forward.projected, c) * gradient_[i][c];
       sums[kMoments + c] += weight * gradient_[i][c];
@@ -201,7 +203,7 @@ TS_INLINE void differentiate(const BlendBackwardJob& job) {
   const int end = __shfl_sync(kAllLanes, reader.open(either), kWarp - 1);
   int additions = 0;
   for (int first = 0; first < end; first += kWarp) {
-    const int entry = max(reader.stage(job.forward.projected, quad, keys, first, end), 0);
+    const int entry = reader.stage(job.forward.projected, quad, keys, first, end);
     u32 flags = u32(reader.staged[lane_id()].exponent.peak > kMaxLog2Alpha) << 4;
     TS_UNROLL
     for (int corner = 0; corner < 4; ++corner)

@@ -175,8 +175,8 @@ class Emulator:
             raise KernelError(f"{kernel.name}: {error.decode()}")
 
     def empty(self, *shape, dtype=torch.float32):
-        """Poisoned: NaN, or an index far out of range."""
-        poison = {torch.float32: torch.nan, torch.int32: 0x7F7F7F7F, torch.uint8: 0x7F}
+        """Poisoned: NaN, or an index far out of range. Workspaces are int32, and hold both."""
+        poison = {torch.float32: torch.nan, torch.int32: 0x7FFF7F7F, torch.uint8: 0x7F}
         return torch.full(shape, poison[dtype], dtype=dtype, device="cpu")
 
     def upload(self, array):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tilesplat.codec import diagnosis
+from tilesplat.raster.cuda.kernel_table import Techniques, frame_kernels
 from tilesplat.raster.cuda.source import source
 
 from support.cards import OLD_NVRTC
@@ -72,6 +73,15 @@ def test_spills_are_reported(tmp_path):
     (used,) = compiler.resources(source(tmp_path / "a.cu"), "sm_90")
     assert used.registers == 32
     assert used.spilled_bytes > 0
+
+
+def test_a_blend_of_hundreds_of_channels_loops_over_them():
+    """Unrolled, it would take many minutes to compile, and spill each channel many times."""
+    kernels = frame_kernels(Techniques(), 200)
+    for kernel in kernels.blend_heads, kernels.blend_backward:
+        assert all(
+            used.spilled_bytes < 4 * 200 for used in compiler.resources(kernel.source, "sm_86")
+        )
 
 
 def test_doctor_fails_on_an_error_and_on_an_unknown_architecture(tilesplat, tmp_path, monkeypatch):

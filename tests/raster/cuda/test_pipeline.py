@@ -176,3 +176,13 @@ def test_a_picture_with_more_tiles_than_the_shared_histogram(card):
 def test_culling_does_not_show_in_the_picture(card):
     kernels = CudaKernels(card, Techniques(cull=False))
     assert compare(NativeRasterizer(kernels), *random_scene(), Options()).passed
+
+
+def test_the_colours_of_a_gaussian_that_is_not_drawn_are_never_read(card):
+    """The first eight channels reach the blend through shared memory, and the rest do not."""
+    splats, views = random_scene(50, (24, 16), sh_degree=0)
+    colors = torch.rand(1, 50, 9, generator=torch.Generator().manual_seed(0))
+    splats.opacities[0], colors[0, 0] = 0, torch.nan
+    scene = replace(splats, colors=colors, sh_degree=None), views, Options()
+    found = draw_and_differentiate(NativeRasterizer(CudaKernels(card)), *scene)
+    assert agreement(found, draw_and_differentiate(cpu_backend(), *scene)).passed

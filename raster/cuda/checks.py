@@ -33,8 +33,7 @@ _CROWD, _CROWD_SIZE = 8000, (72, 40)  # more than one macro-tile each way
 _HAZE_END, _HAZE_OPACITY = 1.2, 0.03  # a tenth of the crowd lies behind it
 _FEW, _FEW_SIZE = 300, (40, 24)  # more than one block of threads
 _WIDE_SIZE = 136, 40  # three macro-tiles, so that some Gaussians are binned by their ellipses
-_PLAIN = Options()
-_BOTH_OPTIONS = _PLAIN, Options(antialiased=True)
+_PLAIN, _ANTIALIASED = Options(), Options(antialiased=True)
 
 
 class _Blended(NamedTuple):
@@ -44,8 +43,7 @@ class _Blended(NamedTuple):
 
 
 def check_projection(card: Device, sh_degree: int | None) -> None:
-    splats, views = _few(sh_degree)
-    for options in _BOTH_OPTIONS:
+    for splats, views, options in _projection_cases(sh_degree):
         found, expected = [], []
         for kernels, results in (CudaKernels(card), found), (CpuKernels(), expected):
             projection = NativeProjection(kernels, splats, views, options)
@@ -55,6 +53,7 @@ def check_projection(card: Device, sh_degree: int | None) -> None:
         for name, ours, theirs in zip(names, found, expected, strict=True):
             expect_close(f"the {name}", ours, theirs, PICTURE_TOLERANCE)
     if sh_degree is not None:  # without gradients it is one replay, whose blend writes the alpha
+        splats, views = _few(sh_degree)
         _, image, alphas = CudaKernels(card).draw(splats, views, _PLAIN, None)
         projection = NativeProjection(CpuKernels(), splats, views, _PLAIN)
         picture = projection.blend(projection.footprints.means2d, None, None)
@@ -63,8 +62,7 @@ def check_projection(card: Device, sh_degree: int | None) -> None:
 
 
 def check_projection_backward(card: Device, sh_degree: int | None) -> None:
-    splats, views = _few(sh_degree)
-    for options in _BOTH_OPTIONS:
+    for splats, views, options in _projection_cases(sh_degree):
         v_rows = _row_gradients(CpuKernels(), splats, views, options, None)[0]
         found, expected = (
             _gaussian_gradients(kernels, splats, views, options, v_rows)
@@ -145,7 +143,7 @@ def check_packed(card: Device, sh_degree: int) -> None:
         kernels.project_packed(packed.to(kernels.device), viewpoint, rows, boxes)
         return _blend(kernels, rows, boxes, views, 3).image
 
-    for options in _BOTH_OPTIONS:
+    for options in _PLAIN, _ANTIALIASED:
         found, expected = draw(CudaKernels(card), options), draw(CpuKernels(), options)
         expect_close("the picture", found, expected, PICTURE_TOLERANCE)
 
@@ -185,6 +183,13 @@ def _few(
     if sh_degree is None:
         splats = replace(splats, colors=_noise(1, _FEW, channels), sh_degree=None)
     return splats, views
+
+
+def _projection_cases(sh_degree: int | None) -> list[tuple[Splats, Views, Options]]:
+    """The second has an unused harmonic, so that its rows cannot be copied 16 bytes at a time."""
+    splats, views = _few(sh_degree)
+    longer = torch.nn.functional.pad(splats.colors, (0, 0, 0, int(sh_degree is not None)), value=1)
+    return [(splats, views, _PLAIN), (replace(splats, colors=longer), views, _ANTIALIASED)]
 
 
 def _crowd(channels: int, clipped: bool) -> tuple[Splats, Views, np.ndarray | None]:

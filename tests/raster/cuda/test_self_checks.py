@@ -176,6 +176,11 @@ def test_a_fault_in_a_kernel_fails_its_own_familys_check(name):
             "return segment.ends[corner] && field != 2 ?",
             "gradient",
         ),
+        *(
+            (name, kernel_table.projection_kernel(name, 3).family, copy, "", symptom)
+            for name, symptom in [("project", "picture"), ("project_backward", "gradient")]
+            for copy in ["for_each_part_of<kWidest>(visit);", "for_each_part_of<1>(visit);"]
+        ),
         ("adam_update", STEP, "+ index, total)", "+ index, 0.9f * total)", "pose"),
         ("adam_update", STEP, "F(rates.higher_sh)", "F(0)", "harmonics"),
         (

@@ -240,7 +240,7 @@ std::vector<Patch> as_patches(const Patches& given) {
   return patches;
 }
 
-void add_command(Replay& replay, Operation operation, Address function, unsigned size,
+void add_command(Replay& replay, Operation operation, Address function, size_t size,
                  unsigned threads, const nb::bytes& job, const Patches& addresses,
                  const Patches& floats) {
   const std::vector<char> bytes(job.c_str(), job.c_str() + job.size());

@@ -38,7 +38,7 @@ enum class Operation { launch, clear, read_back };
 struct Command {
   Operation operation;
   Address function;  // of a launch
-  unsigned size;     // blocks to launch, words to clear, or bytes to read back
+  size_t size;       // blocks to launch, words to clear, or bytes to read back
   unsigned threads;
   std::vector<char> job;  // a kernel's struct, or the address that is cleared or read
   std::vector<Patch> addresses, floats;
@@ -111,8 +111,8 @@ class Replay {
   int queue(const Command& command, void* job, Address stream, Mailbox mailbox,
             size_t& bytes_read) const {
     if (command.operation == Operation::launch) {
-      return driver_.launch_kernel(command.function, command.size, 1, 1, command.threads, 1, 1, 0,
-                                   stream, &job, nullptr);
+      return driver_.launch_kernel(command.function, unsigned(command.size), 1, 1, command.threads,
+                                   1, 1, 0, stream, &job, nullptr);
     }
     Address memory;
     std::memcpy(&memory, job, sizeof memory);

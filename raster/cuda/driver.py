@@ -1,13 +1,13 @@
 # pyright: reportMissingImports=false, reportAttributeAccessIssue=false
-"""A real card. Every call that works one is here, since the emulator cannot test those.
+"""A real card. Every call to the driver that runs kernels is here or in replay.h.
 
 Kernels run in torch's context, on its current stream, over its memory.
 """
 
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -39,51 +39,11 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-class _Queue:
-    """torch's current stream, with the card's context current while it is entered: autograd's
-    threads may have no context, or another card's."""
-
-    def __init__(self, card: "Card") -> None:
-        self._card = card
-        # What torch.cuda.current_stream wraps, at a tenth of the cost.
-        self.stream = driver.CUstream(torch._C._cuda_getCurrentRawStream(card.index))
-
-    def __enter__(self) -> Launch:
-        _checked(driver.cuCtxPushCurrent(self._card.context))
-        return self._launch
-
-    def __exit__(self, *error: object) -> None:
-        driver.cuCtxPopCurrent()
-
-    def _launch(self, kernel: Kernel, blocks: int, job: Struct) -> None:
-        if not blocks:
-            return
-        function = self._card.functions.get(kernel) or self._card.load(kernel)
-        argument = ctypes.c_char_p(job.data)  # its address is a list of one pointer
-        result = driver.cuLaunchKernel(
-            function,
-            blocks,
-            1,
-            1,
-            kernel.threads,
-            1,
-            1,
-            0,
-            self.stream,
-            ctypes.addressof(argument),
-            0,
-        )
-        if result[0]:
-            _checked(result)
-
-
 class _Mailbox:
     """Page-locked memory and an event. Both are slow to make, so a card reuses them."""
 
-    def __init__(self) -> None:
-        self.memory = torch.empty(
-            MAX_READBACK_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
-        )
+    def __init__(self, memory: Tensor) -> None:
+        self.memory = memory
         self.event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self.address, self.handle = self.memory.data_ptr(), int(self.event)
 
@@ -121,12 +81,12 @@ class Card:
         self._architecture = architecture
         self.empty(1).zero_()  # the card may be full, or torch may have no code for it
         # The primary context is the one that torch uses.
-        self.context = _checked(
+        self._context = _checked(
             driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index)))
         )
         functions = (driver.cuGetProcAddress(name, _REPLAY_ABI, 0) for name in _REPLAY_FUNCTIONS)
-        self._replay_driver = [int(self.context), *map(_checked, functions)]
-        self.functions: dict[Kernel, Any] = {}
+        self._replay_driver = [int(self._context), *map(_checked, functions)]
+        self._functions: dict[Kernel, Any] = {}
         self._mailboxes: list[_Mailbox] = []
         self._modules: dict[Source, Any] = {}
         self._cubins: dict[Source, Future[bytes]] = {}
@@ -138,31 +98,48 @@ class Card:
                 self._cubins[source] = pool.submit(compiled, source, self._architecture)
         pool.shutdown(wait=False)
 
-    def load(self, kernel: Kernel) -> Any:
-        """Compiles and loads a kernel. The card's context must be current."""
+    def _function(self, kernel: Kernel) -> Any:
+        """Compiles and loads a kernel on its first use. The card's context must be current."""
+        if kernel in self._functions:
+            return self._functions[kernel]
         if kernel.source not in self._modules:
             ahead = self._cubins.pop(kernel.source, None)
             cubin = ahead.result() if ahead else compiled(kernel.source, self._architecture)
             self._modules.setdefault(kernel.source, _checked(driver.cuModuleLoadData(cubin)))
         module = self._modules[kernel.source]
-        self.functions[kernel] = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
-        return self.functions[kernel]
+        self._functions[kernel] = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+        return self._functions[kernel]
 
-    def launching(self) -> _Queue:
-        return _Queue(self)
+    @contextmanager
+    def launching(self) -> Iterator[Launch]:
+        """Makes the card's context current: autograd's threads may have none, or another card's."""
+        _checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            yield self._launch
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _launch(self, kernel: Kernel, blocks: int, job: Struct) -> None:
+        if not blocks:
+            return
+        grid, block, shared_bytes = (blocks, 1, 1), (kernel.threads, 1, 1), 0
+        argument = ctypes.c_char_p(job.data)  # its address is a list of one pointer
+        rest = shared_bytes, driver.CUstream(self._stream()), ctypes.addressof(argument), 0
+        _checked(driver.cuLaunchKernel(self._function(kernel), *grid, *block, *rest))
+
+    def _stream(self) -> int:
+        """Returns what torch.cuda.current_stream wraps, at a tenth of the cost."""
+        return torch._C._cuda_getCurrentRawStream(self.index)
 
     def prepare(self, commands: Sequence[Command]) -> Replay:
-        def function_of(kernel: Kernel) -> int:
-            return int(self.functions.get(kernel) or self.load(kernel))
-
         with self.launching():
-            native = native_replay(commands, self._replay_driver, function_of)
+            native = native_replay(commands, self._replay_driver, lambda k: int(self._function(k)))
         size = read_back_bytes(commands)
 
         def replay(
             tensors: Sequence[Tensor | None], floats: Sequence[Sequence[float]]
         ) -> _Readback:
-            stream, box = torch._C._cuda_getCurrentRawStream(self.index), self._mailbox()
+            stream, box = self._stream(), self._mailbox()
             if status := native.run(stream, addresses_of(tensors), floats, box.address, box.handle):
                 _checked((driver.CUresult(status),))
             return _Readback(box, size, self._mailboxes)
@@ -174,7 +151,7 @@ class Card:
             return self._mailboxes.pop()
         except IndexError:
             with self.launching():
-                return _Mailbox()
+                return _Mailbox(self.pinned(MAX_READBACK_BYTES))
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(*shape, dtype=dtype, device=self.torch_device)

@@ -124,7 +124,7 @@ class GroupEncoder {
     for (int k = 0; k < kHigher; ++k) out.probe[k] = pull[k] * inverse;
   }
 
-  // From the last texture to the first, the metric loses what each of them will capture.
+  // Goes from the last texture to the first, and takes what each will capture out of the metric.
   void look_ahead(int s) {
     Harmonic metric[kHigher];
     for (int k = 0; k < kHigher; ++k) {

@@ -17,8 +17,8 @@ constexpr int kPasses = 3;
 constexpr int kLeastSlice = 16384;
 constexpr int kSignShift = 3 * (kLevels - 1);
 
-// Coordinates are centred, so below the three top bits most levels only repeat those, inverted.
-// Returns how many bits there are below those levels.
+// Coordinates are centred, so the levels just below the top one only repeat its three bits,
+// inverted, in every key. Returns how many bits lie below those redundant levels.
 int telling_bits(const u64* keys, int count) {
   u64 telling = 0;
   for (int i = 0; i < count; ++i)

@@ -1,4 +1,4 @@
-// zlib's CRC-32 of a payload, which takes a CPU longer than all the other kernels take a card.
+// zlib's CRC-32 of a payload, computed on the card because a CPU would be the codec's bottleneck.
 //
 // A CRC is the remainder of a polynomial over GF(2), with x^0 in the top bit. So each thread finds
 // that of its own piece, times x^8 for each byte after it, and the xor of them all is the whole's.

@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 2) restore_channels(c
   at.each_row([&](int, int row) { frame.values[at.cell(row)] = tile[row][at.lane]; });
 }
 
-// A thread is a colour triple, and then a row.
+// A thread first converts colour triples, and then the rest of one row.
 extern "C" __global__ void store_rows(const Frame frame) {
   each_triple(frame, [&](int row, int k) {
     int values[3];

@@ -14,7 +14,7 @@ extern "C" __global__ void voxelise(const Frame frame) {
     frame.keys[index] = video::key_of(frame, frame.means + 3 * index).whole();
 }
 
-// A thread is a colour triple, and then a row.
+// A thread first converts colour triples, and then the rest of one row.
 extern "C" __global__ void load_rows(const Frame frame) {
   __shared__ int unsound_colors[kBlockRows];
   if (!frame.in_part(blockIdx.x * kBlockRows / kChunk)) return;

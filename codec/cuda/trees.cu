@@ -1,6 +1,6 @@
 // A key frame's two trees: the transform's and the octree. A block is a chunk, and a thread is a
-// row. Where a CPU walks the rows in order, each thread here searches for what that walk would
-// know.
+// row. A CPU walks the rows in order. Here each thread finds its neighbours in the tree by
+// searching.
 #include "../../raster/cuda/warp.cuh"
 #include "../math/octree.h"
 #include "../math/raht.h"

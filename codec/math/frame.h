@@ -60,7 +60,7 @@ struct Steps {  // what a value of 1 stands for
   float centre[3], move, turn, opacity, scale, colors[kMostTriples];
 };
 
-enum Part { kEveryChunk, kSampleOfChunks, kOtherChunks };
+enum Part { kEveryChunk, kSampleOfChunks, kOtherChunks };  // keep in step with video/layout.py
 constexpr int kChunksPerSample = 16;
 
 // Rows are in the key frame's Morton order, and padded to whole chunks. Only the Gaussians that

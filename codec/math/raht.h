@@ -12,13 +12,13 @@ namespace tilesplat::video {
 
 constexpr int kShareBits = 7;
 constexpr int kFinestStep = 4;
-constexpr int kCrowdHeights = 10;  // rows that share a voxel are joined as their numbers' bits say
+constexpr int kCrowdHeights = 10;  // rows in one voxel are joined by the bits of their indices
 constexpr int kHeights = kCrowdHeights + 3 * kLevels;
 
 // The step of a coefficient that weighs as much as `weight / per` Gaussians.
 TS_INLINE u16 step_for(u32 weight, u32 per) {
   const float squared = float((per << 2 * kFraction) / weight);
-  return u16(most(int(sqrt(squared + 0.5f)), kFinestStep));  // far from whole, so any root will do
+  return u16(most(int(sqrt(squared + 0.5f)), kFinestStep));  // an approximate root truncates alike
 }
 
 // Returns the height of the lowest node that holds two different rows.

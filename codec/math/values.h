@@ -16,7 +16,8 @@ TS_INLINE int fixed(float value) {
   return int(within(value, float(-kLargestValue), float(kLargestValue)));
 }
 
-// Triples are held along (7, 7, 7), (9, 0, -9) and (5, -10, 5), which are about equally long.
+// Triples are stored along the axes (7, 7, 7), (9, 0, -9) and (5, -10, 5), which are about equally
+// long.
 TS_INLINE Vec3<int> decorrelated(float a, float b, float c, float per_step) {
   return {fixed((a + b + c) * per_step * (1.f / 21)), fixed((a - c) * per_step * (1.f / 18)),
           fixed((a + c - b - b) * per_step * (1.f / 30))};

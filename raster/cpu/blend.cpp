@@ -6,7 +6,7 @@ namespace tilesplat {
 using namespace TS_ISA;
 namespace {
 
-// Those of `candidates` in which every pixel has stopped.
+// Returns the fine tiles among `candidates` in which every pixel has stopped.
 TS_INLINE uint64_t opaque_tiles(const TilePixels& pixels, uint64_t candidates) {
   uint64_t opaque = 0;
   for (; candidates; candidates &= candidates - 1) {

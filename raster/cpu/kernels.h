@@ -134,7 +134,7 @@ int blend(const BlendJob& job, const MacroTile& tile, float* scratch);
 // Sums each entry's squared weight over the pixels, into its slot. Hidden ones are left unwritten.
 template <Isa>
 void weigh(const Projected& projected, const MacroTile& tile, float* slots, float* scratch);
-// The Gaussian that takes each pixel's transmittance to a half or less, or -1, into [H, W].
+// Writes the Gaussian that takes each pixel's transmittance to a half or less, or -1, into [H, W].
 template <Isa>
 void find_medians(const Projected& projected, const MacroTile& tile, int32_t* gaussians, int width,
                   float* scratch);

@@ -11,7 +11,7 @@
 
 namespace tilesplat::TS_ISA {
 
-// The blend as compiled. Zero channels means any number.
+// The blend's compile-time options. With zero channels, their number is given at run time.
 template <int Channels, bool Clipped = false>
 struct Variant {
   static constexpr int kChannels = Channels;
@@ -128,7 +128,7 @@ class TilePixels {
     const ptrdiff_t step = picture.pixel_stride;
     float* row = picture.data + channel * picture.channel_stride + tile_.y * picture.row_stride +
                  tile_.x * step;
-    for (int y = 0; y < tile_.height; ++y) {  // or the rows' cache misses come one by one
+    for (int y = 0; y < tile_.height; ++y) {  // so that the rows' cache misses overlap
       for (int x = 0; x < tile_.width; x += 16) prefetch(row + y * picture.row_stride + x * step);
     }
     const int whole = tile_.width / kFineSize, rest = tile_.width % kFineSize;

@@ -25,7 +25,7 @@ TS_INLINE void mark_hidden(const Projected& out, int first) {
 }
 
 // Writes Gaussians `first` onwards. Hidden lanes get zeros. The depth follows the colour, as a
-// fourth channel for whoever blends one.
+// fourth channel, in case depth is blended.
 TS_INLINE void store_projected(const Projected& out, int first, Mask visible,
                                const Footprint<Vec>& f, const Vec2<Vec>& reach,
                                const Vec3<Vec>& color) {

@@ -37,11 +37,11 @@
 #define TS_UNROLL_WARPS
 #else
 #define TS_FLATTEN __attribute__((flatten))  // inlines the lambdas too
-// For what a blend calls now and then: compiled once, and its constants crowd no inner loop.
+// For functions that a blend seldom calls. Out of line, they take no registers from its inner loop.
 #define TS_APART inline __attribute__((noinline, flatten))
 // A loop over lanes that is unrolled first is never vectorised.
 #define TS_VECTORISE _Pragma("GCC unroll 1")
-// Over a fine tile. In full, the plain kernels would be slow to compile.
+// For loops over a fine tile. Fully unrolled, the plain kernels would be slow to compile.
 #define TS_UNROLL_WARPS _Pragma("GCC unroll 2")
 #endif
 
@@ -165,7 +165,7 @@ TS_INLINE void load_columns(RowOf row_of, int count, Vec* columns) {
   }
 }
 
-// The reverse, into the first `rows` rows of an array.
+// The reverse of `load_columns`: writes the first `rows` rows of an array.
 TS_INLINE void store_columns(float* first_row, ptrdiff_t stride, int rows, int count,
                              const Vec* columns) {
   for (int first = 0; first < count; first += kLanes) {

@@ -21,7 +21,7 @@ struct Point {
   double x, y, z;
 };
 
-// Where a vertex lands. Most faces are dismissed by this alone.
+// A vertex's position in the picture. Most faces are culled by this alone.
 struct Spot {
   float x, y;
   bool ahead;

@@ -6,7 +6,7 @@
 namespace tilesplat {
 
 constexpr int kBinThreads = 256, kBinWarps = kBinThreads / kWarp;
-constexpr int kMostBoxes = 4;          // for a thread. Keep in step with frame.py.
+constexpr int kMostBoxes = 4;          // for each thread. Keep in step with frame.py.
 constexpr int kHistogramTiles = 4096;  // enough for 4K; larger pictures count in global memory
 
 struct BinJob {
@@ -57,8 +57,8 @@ __device__ __noinline__ Span<float> touched_in_row(float x, float y, float inver
   return ellipse.row(float(row * TS_MACRO_HEIGHT), TS_MACRO_HEIGHT, TS_MACRO_WIDTH, float(columns));
 }
 
-// Calls visit(tile, key) for the entries of the Gaussians that the warp's lanes name, or -1. Their
-// rows of tiles are dealt out over the warp, so one large Gaussian stalls no lane.
+// Calls visit(tile, key) for each entry of the lanes' Gaussians; `own` is -1 for none. Their
+// rows of tiles are shared out over the warp, so one large Gaussian stalls no lane.
 template <class Visit>
 TS_INLINE void for_each_large_entry(const BinJob& job, int own, Visit visit) {
   const int columns = job.tiles.columns;
@@ -93,7 +93,7 @@ struct LargeGaussians {
 // A block's Gaussians. Each thread keeps its small ones, and all share the large ones.
 class BlockGaussians {
  public:
-  // Every load is under way before the first is waited for.
+  // Only starts the loads, so that their latencies overlap.
   TS_INLINE BlockGaussians(const BinJob& job, LargeGaussians& large) : job_(job), large_(large) {
     TS_UNROLL
     for (int i = 0; i < kMostBoxes; ++i) {
@@ -124,7 +124,7 @@ class BlockGaussians {
     return __syncthreads_or(any);
   }
 
-  // Calls visit(tile, key) for each entry, in one thread or another.
+  // Calls visit(tile, key) once for each entry, from any thread of the block.
   template <class Visit>
   TS_INLINE void for_each_entry(Visit visit) const {
     TS_UNROLL
@@ -150,7 +150,7 @@ class BlockGaussians {
 
 // Adds the block's counts to the cursors. In a fill, it replaces each with where its entries go.
 TS_INLINE void reserve(const BinJob& job, int* histogram) {
-  constexpr int kAtOnce = 4;  // atomics that are under way before the first is waited for
+  constexpr int kAtOnce = 4;  // atomics in flight, so that their latencies overlap
   const int tiles = job.tiles.count();
   for (int start = threadIdx.x; start < tiles; start += kAtOnce * kBinThreads) {
     int places[kAtOnce];

@@ -3,7 +3,7 @@
 // `blend_heads` blends the head of each fine tile's list in order. Most turn opaque or run out
 // there, and their hidden Gaussians are never read. Any other cuts the rest of its list into units:
 //   `blend_units`  blends a unit from transmittance 1, independently of all others;
-//   `compose`      folds the units in order, and finds the one in which each pixel stops;
+//   `compose`      composites the units in order, and finds the one in which each pixel stops;
 //   `blend_stops`  blends that one again from its true transmittance, which makes the result exact.
 #include "blend.cuh"
 
@@ -39,7 +39,7 @@ struct Pixels {
   TS_INLINE bool live(int p) const { return light[p] > least[p]; }
   TS_INLINE bool live() const { return any_lane(live(0) | live(1)); }
 
-  // In memory, the transmittance of a pixel that has stopped is negative.
+  // A pixel that has stopped is saved with its transmittance negated.
   TS_INLINE float saved(int p) const { return live(p) ? transmittance[p] : -transmittance[p]; }
   TS_INLINE void restore(int p, float saved) {
     light[p] = saved;
@@ -191,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_units(const Bl
   });
 }
 
-// Leaves in each unit's checkpoint, in place of its own result, the pixels as they enter it.
+// Replaces the result in each unit's checkpoint with the pixels as they enter that unit.
 extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJob job) {
   const Tiles& tiles = job.tiles;
   for_each_unit(job, [&](int first, const Unit& unit) {
@@ -225,7 +225,7 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
   });
 }
 
-// A pixel stops in at most one unit, which therefore has the last word on it. For a backward pass,
+// A pixel stops in at most one unit, which therefore writes its final value. For a backward pass,
 // the pixels that cross the unit are blended again too, since its segments need their true states.
 extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_stops(const BlendJob job) {
   const bool for_backward = job.tiles.segments.pieces;

@@ -20,7 +20,7 @@ struct Picture {
   }
 };
 
-// A lane is two neighbours in a row of a fine tile, so they share the row's terms.
+// A lane is two neighbouring pixels in a row of a fine tile, so they share the row's terms.
 constexpr int kLanePixels = 2;
 
 // Where this lane's pixels are within a quad, in the fine tile at `corner`.
@@ -78,8 +78,9 @@ struct Quad {
     return tile.first_entry + (batch - tile.first_batch) * kBatch;
   }
 
-  // Those of a segment's four corners, or null at the start of the list. The spare segments' come
-  // first. Then a batch is placed by its first entry, since only whole batches lie before it.
+  // Returns the checkpoints of a segment's four corners, or null at the start of the list. Those of
+  // the spare segments come first in the buffer. The others are indexed by their batch's first
+  // entry over kBatch, which is unique, since a full batch of the same tile lies before each.
   TS_INLINE Checkpoint* checkpoints(const BlendJob& job, int batch, int segment) const {
     const Segments& segments = job.tiles.segments;
     const bool spare = segment >= segments.first_spare;
@@ -99,7 +100,7 @@ struct FineTile {
   TS_INLINE FineTile(const Tiles& tiles, u32 index)
       : index(index), corner(index % 4), quad(tiles, index / kFines, index % kFines / 4) {}
 
-  // This warp's, with a warp to a fine tile. Those of the fullest macro-tiles come first.
+  // Returns this warp's fine tile. The first warps get those of the fullest macro-tiles.
   TS_INLINE static FineTile of_warp(const Tiles& tiles) {
     const u32 rank = warp_in_grid();
     return FineTile(tiles, tiles.order[rank / kFines] * kFines + rank % kFines);
@@ -110,7 +111,7 @@ struct FineTile {
   TS_INLINE int y() const { return quad.top + pixel_y(corner); }
 };
 
-// A hoisted Gaussian, laid out for a few broadcast loads. Colours past these stay in its row.
+// A hoisted Gaussian, laid out for a few broadcast loads. Further colours are read from its row.
 constexpr int kStagedColors = kChannels <= 4 ? 4 : 8;
 struct alignas(16) Staged {
   Exponent<float> exponent;  // with (0, 0) at the centre of the quad's first pixel

@@ -63,7 +63,7 @@ class QuadPixels {
  public:
   static constexpr int kMoments = Absgrad ? 8 : 6, kSums = kMoments + kChannels;
 
-  // Only the corners that the forward pass reached have `checkpoints`, or are ever visited.
+  // A corner that the forward pass did not reach has no checkpoint, and is never visited.
   TS_INLINE QuadPixels(const BlendBackwardJob& job, const Quad& quad, const Segment& segment,
                        const Checkpoint* checkpoints)
       : job_(job) {
@@ -125,8 +125,8 @@ class QuadPixels {
   }
 
  private:
-  // Calls visit(index, x, y, whether it is in the picture) for this lane's pixels. One that is not
-  // gets no light, so it may as well load what the nearest does.
+  // Calls visit(index, x, y, whether it is in the picture) for this lane's pixels. One outside it
+  // gets no light, and takes the nearest pixel's coordinates so that its loads need no branch.
   template <class Visit>
   TS_INLINE void for_each_pixel(const Quad& quad, Visit visit) const {
     const Tiles& tiles = job_.forward.tiles;

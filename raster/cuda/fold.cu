@@ -1,5 +1,5 @@
-// Puts a layer behind a picture. Both are tiles of pixels, each a colour and then a transmittance.
-// A block is one of the layer's tiles, and a thread is a pixel.
+// Composites a layer behind a picture. Both are tiles of pixels, each a colour and then a
+// transmittance. A block is one of the layer's tiles, and a thread is a pixel.
 #include "warp.cuh"
 
 namespace tilesplat {

@@ -1,8 +1,9 @@
 // The tiles, and the memory that one view's kernels share. Keep in step with frame.py.
 //
-// A macro-tile is 8x4 fine tiles of 8x8 pixels, and a quad is 2x2 fine tiles. A macro-tile's
-// Gaussians, in depth order, are cut into batches. The host never learns a count while a frame is
-// in flight: grids are sized for the buffers, and kernels read the real counts from the Header.
+// A macro-tile is 8x4 fine tiles of 8x8 pixels, and a quad is 2x2 fine tiles. An entry is one
+// Gaussian in one macro-tile. A macro-tile's entries, in depth order, are cut into batches. The
+// host queues a frame before it knows any count: grids are sized for the buffers, and kernels read
+// the real counts from the Header.
 #pragma once
 
 #include "rows.cuh"
@@ -13,19 +14,19 @@ constexpr int kFineSize = 8;
 constexpr int kFineColumns = TS_MACRO_WIDTH / kFineSize, kFineRows = TS_MACRO_HEIGHT / kFineSize;
 constexpr int kFines = kFineColumns * kFineRows;
 constexpr int kQuadSize = 2 * kFineSize, kQuadColumns = kFineColumns / 2, kQuads = kFines / 4;
-constexpr int kBatch = kWarp * kWarp;                        // one bit each in one word per lane
+constexpr int kBatch = kWarp * kWarp;                        // so a list is one word for each lane
 constexpr int kRunBatches = 4, kRun = kRunBatches * kBatch;  // sorted at once, in 48 KB
 static_assert(kFines <= 32, "a Gaussian's fine tiles are one word");
 
 // Zero at the start of a frame.
 struct Header {
   u64 entries;             // Gaussians in macro-tiles; set even if they do not fit
-  u64 fullest_tile;        // likewise, if it has more than one batch
+  u64 fullest_tile;        // its entries, or zero if they are one batch at most
   u64 overflowed;          // if so, every tile counts as empty
   u64 pairs, atomic_adds;  // counted only with TS_COUNT
   int batches, units;
-  u64 spare_segments;  // asked for, so it may pass what there is
-  float loss;          // these two are the trainer's
+  u64 spare_segments;  // requested, so it may exceed Segments::spares
+  float loss;          // this and `rejected` are written by a training step
   int rejected;
 };
 
@@ -63,17 +64,18 @@ struct Segments {
 struct Tiles {
   Header* header;  // followed by the cursors and the count of slots
   int* halted;     // null, or set by an overflow: then it empties every frame until it is cleared
-  u64 *keys, *spare_keys;  // [capacity]: the depth's bits, then the Gaussian
+  u64 *keys, *spare_keys;  // [capacity]: the depth's bits above the Gaussian's index
   Tile* tiles;             // [tiles]
   int* order;              // [tiles], fullest first, so that the long jobs start early
-  int* batch_tiles;        // [batches], in that order too
-  SortSlot* slots;         // [slot_count()], likewise
+  int* batch_tiles;        // [batches]: each batch's tile, in the same order
+  SortSlot* slots;         // [slot_count()], in the same order
   u32* lists;  // [batches, kFines, kWarp]: a bit for each entry that touches a fine tile
   Segments segments;
   int width, height, columns, rows;
   int capacity, tile_capacity;
 
-  // [tiles]: zero, then counts, then where to write.
+  // [tiles]: the counting pass adds up each tile's entries here, and the scan replaces the sum with
+  // the place of the tile's next key.
   TS_INLINE int* cursors() const { return reinterpret_cast<int*>(header + 1); }
   TS_INLINE int& slot_count() const { return cursors()[count()]; }
   TS_INLINE int count() const { return columns * rows; }

@@ -43,8 +43,8 @@ TS_INLINE u32 transpose_bits(u32 word) {
   return word;
 }
 
-// `word` is this lane's, of the quad's four lists together. With too few spare segments left, the
-// piece stays whole, which costs only time.
+// `word` is this lane's word of the union of the quad's four lists. With too few spare segments
+// left, the piece stays whole, which costs only time.
 TS_INLINE void cut_into_segments(const Tiles& tiles, int piece, u32 word) {
   const Segments& segments = tiles.segments;
   const int own = __popc(word), through = warp_scan(own);

@@ -32,6 +32,7 @@ struct MergePath {
   TS_INLINE bool takes(int a) const { return keys[a] < keys[a_size + (taken - 1 - a)]; }
 };
 
+// Returns how many of the keys taken come from the first run, by binary search.
 template <class Keys>
 TS_INLINE int search_alone(const MergePath<Keys>& path) {
   int low = path.least(), high = path.most();
@@ -46,7 +47,7 @@ TS_INLINE int search_alone(const MergePath<Keys>& path) {
   return low;
 }
 
-// The same by a whole warp, in fewer steps, since in global memory each step is a long wait.
+// The same search by a whole warp, in fewer steps, since each step waits for global memory.
 template <class Keys>
 TS_INLINE int search_together(const MergePath<Keys>& path) {
   int low = path.least(), high = path.most();
@@ -59,7 +60,7 @@ TS_INLINE int search_together(const MergePath<Keys>& path) {
   return low;
 }
 
-// A thread's keys of the merge: those after the first `taken`.
+// Writes a thread's keys of the merge, those after the first `taken`, to `own`.
 TS_INLINE void merge_share(const MergePath<SharedKeys>& path, u64* own) {
   int a = search_alone(path), b = path.a_size + path.taken - a;
   u64 next_a = a < path.a_size ? path.keys[a] : kLastKey;
@@ -77,7 +78,7 @@ TS_INLINE void merge_share(const MergePath<SharedKeys>& path, u64* own) {
 
 struct MergeMemory {
   u64 keys[kBatch + kMergeThreads];
-  int from_a[2];  // before this batch, and through it
+  int from_a[2];  // keys from the first run before this batch, and up to its end
 };
 
 TS_INLINE void merge_batch(const Tiles& tiles, const SortSlot& slot, int run, MergeMemory& memory) {

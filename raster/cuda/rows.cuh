@@ -54,7 +54,7 @@ TS_INLINE void store_head(float* row, const Footprint<float>& f) {
 }
 
 // Writes the whole cache line, so that none of it has to be read first. The depth follows the
-// colour, as a fourth channel for whoever blends one.
+// colour, as a fourth channel, in case depth is blended.
 TS_INLINE void store_row(float* row, const Footprint<float>& f, Vec3<float> color) {
   store_head(row, f);
   store4(row + kHeadFloats, color.x, color.y, color.z, f.depth);

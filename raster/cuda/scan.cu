@@ -1,5 +1,6 @@
-// Turns the macro-tiles' counts into their places, fullest first.
-// One block. It scans the totals of each rank, and then each tile takes its room within its rank.
+// Turns the macro-tiles' counts into their offsets in the buffers, with the fullest tiles first.
+// It is a counting sort by rank, in one block: it sums each rank's amounts, scans those sums, and
+// then each tile reserves its range within its rank.
 #include "frame.cuh"
 
 namespace tilesplat {
@@ -15,7 +16,8 @@ TS_INLINE int rank_of(int size) {
 
 TS_INLINE int batches_of(int size) { return int((u32(size) + kBatch - 1) / kBatch); }
 
-// A power of two, or whole runs. In falling order, such tiles start no run in the midst of a block.
+// Rounds a tile's batches up to a power of two, or to whole runs. Since the tiles are in decreasing
+// order, no run then straddles two blocks of the sort.
 TS_INLINE int slots_of(int size) {
   static_assert(kRunBatches == 4, "three batches must round up to a power of two");
   const int batches = batches_of(size);

@@ -1,7 +1,7 @@
 // Sorts runs of up to kRunBatches batches of a macro-tile's keys, in shared memory. A block takes
 // that many SortSlots, which are one run or several short ones, and kSlotThreads threads share a
-// slot. No two keys of a tile are equal, so the order does not depend on how the atomics fell in
-// bin.cu.
+// slot. No two keys of a tile are equal, so the result does not depend on the order of bin.cu's
+// atomics.
 //
 // It is an interpolation sort. A key's place between the run's least and greatest is a fraction,
 // which picks one of as many buckets as there are keys. Depths cluster on surfaces, so that is
@@ -67,7 +67,8 @@ TS_INLINE void clear_counts(Rounds& shared) {
   for (int i = 0; i < kKeysPerThread; ++i) shared.counts[threadIdx.x * kKeysPerThread + i] = 0;
 }
 
-// Where each key lies in its run's range of depths, in units of 2^-64. Distinct keys stay distinct.
+// Finds where each key lies in its run's range of depths, in units of 2^-64. Distinct keys stay
+// distinct.
 TS_INLINE void find_fractions(const Share& share, Rounds& shared, const u64* keys, u64* fractions) {
   u32 least = ~0u, greatest = 0;
   share.for_each_key([&](int i) {
@@ -132,7 +133,8 @@ extern "C" __global__ void __launch_bounds__(kSortThreads, 2) sort_runs(const Ti
   clear_counts(shared.rounds);
   find_fractions(share, shared.rounds, keys, fractions);
 
-  // A round takes each key from its bucket's extent to a smaller bucket, and its turn in that.
+  // A key's pair is its bucket's extent before a round. After the round, it is the key's new,
+  // smaller bucket and its index in that.
   u32 pairs[kKeysPerThread] = {};
   const auto extent_of = [&](int i) { return shared.rounds.extents[low_of(pairs[i])]; };
   const u32 run = pair_of(share.run_first, share.run_end - share.run_first);

@@ -5,8 +5,8 @@
 
 namespace tilesplat {
 
-// Where a tile's keys lie while they are sorted in runs of this length. Each merge moves them to
-// the other buffer, and they end in `keys`.
+// Returns where a tile's keys lie while they are sorted in runs of this length. Each merge moves
+// them to the other buffer, and they end in `keys`.
 TS_INLINE u64* buffer_for(u32 run, const Tiles& tiles, const SortSlot& slot) {
   const int merges_left = 32 - __clz(int(u32(max(slot.tile_size - 1, 0)) / run));
   return (merges_left % 2 ? tiles.spare_keys : tiles.keys) + slot.tile_first;

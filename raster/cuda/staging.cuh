@@ -32,7 +32,7 @@ class StagedRows {
   // `rows` is the row of the warp's first lane.
   TS_INLINE void load(const float* rows, int stride) const {
     for_each_part(rows, stride, [&](auto* staged, u32 row, u32 column) {
-#if __CUDA_ARCH__ >= 800  // copies that hold no registers while they wait
+#if __CUDA_ARCH__ >= 800  // asynchronous copies, which need no registers
       if (!wanted(row)) return;
       const u32 to = u32(__cvta_generic_to_shared(staged));
       const float* from = rows + (row * stride + column);
@@ -77,7 +77,7 @@ class StagedRows {
   template <int Width, class Visit>
   TS_INLINE void for_each_part_of(Visit visit) const {
     constexpr u32 kParts = Length / Width;
-#pragma unroll 12  // all of a wide row of degree 3
+#pragma unroll 12  // a whole row of SH degree 3, in 16-byte copies
     for (u32 i = 0; i < kParts; ++i) {
       const u32 part = i * kWarp + lane_id(), row = part / kParts, column = part % kParts * Width;
       visit(reinterpret_cast<Floats<Width>*>(memory_ + (row * kPitch + column)), row, column);

@@ -30,7 +30,7 @@ TS_INLINE T warp_sum(T x) {
   return x;
 }
 
-// The sum over this lane and those before it.
+// Returns the inclusive prefix sum: over this lane and those before it.
 template <class T>
 TS_INLINE T warp_scan(T x) {
   TS_UNROLL

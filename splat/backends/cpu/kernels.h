@@ -44,7 +44,8 @@ struct LossJob {
 
 // A row of pixels with room for the blur's margin and a whole last vector on each side.
 constexpr int loss_row_floats(int width) { return (width + kBlock - 1) / kBlock * kBlock + kBlock; }
-// Rings of s, d and three derivatives; the mask; four rows between the blur's two directions.
+// Room for ring buffers of s, d (see ssim.h) and three derivatives, for the mask, and for four rows
+// between the blur's two directions.
 constexpr size_t loss_scratch_floats(int width) {
   return size_t(loss_row_floats(width)) * (6 * kSsimTaps + 4) + kBlock;
 }

@@ -78,7 +78,7 @@ int adam(Machine& machine, const Array<float>& values, int sh_degree,
   const auto kernel = TS_KERNEL(adam_update, machine.isa);
   std::atomic<int> rejected{0};
   float* totals = pose_sums ? shaped(*pose_sums, {kPoseSums}, "pose_sums") : nullptr;
-  // A row for each chunk, added in order, so that the threads do not show in the result.
+  // A row for each chunk, added in order, so that the result does not depend on the threads.
   std::vector<float> parts(totals ? size_t(padded + kChunk - 1) / kChunk * kPoseSums : 0);
   for_each_chunk(machine, padded, [&](int begin, int end) {
     rejected += kernel(job, begin, end, totals ? &parts[begin / kChunk * kPoseSums] : nullptr);

@@ -28,12 +28,12 @@ struct LossJob {
   Exposure exposure;
 };
 
-// Indexing would copy the job out of constant memory.
+// Returns three[channel]. A variable index would copy the job out of constant memory.
 TS_INLINE float pick(const float* three, int channel) {
   return channel == 0 ? three[0] : channel == 1 ? three[1] : three[2];
 }
 
-// The exposed render plus the photo, and minus it.
+// The sum and the difference of the exposed render and the photo.
 struct Pixel {
   float sum, difference;
 };
@@ -228,7 +228,8 @@ extern "C" __global__ void __launch_bounds__(kStripColumns, kResidentBlocks)
   const Column column(job, channel, x);
 
   rows.clear_ends();
-  // Takes rows y onwards. Their means start kSsimRadius rows further down, and their gradients at y.
+  // `pixels` holds rows y onwards. An iteration finds the gradients of the kRun rows from y, and
+  // the SSIM of those from y + kSsimRadius.
   Pixel pixels[kHalo + kRun];
   column.load<kHalo>(top - kHalo, pixels);
   RunningBlur derivatives;

@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) adam_update(const AdamJob
   const int i = thread_in_grid();
   const Camera camera = job.projection.camera;
   Updated<float> done = {};
-  const Projected& projected = job.projection.projected;  // without boxes, any may have shown
+  const Projected& projected = job.projection.projected;  // without boxes, every row is read
   if (i < projected.padded && (!projected.boxes || projected.visible(i))) {
     const PixelSums<float> sums = take_sums(job.sums + i64(i) * Row::kStride);
     if (sums.moments.g != 0) {

@@ -8,7 +8,7 @@ struct ShrinkJob {
   const unsigned char* source;
   unsigned char* target;
   int old_width, old_height, width, height, channels;
-  int is_mask;  // then a pixel counts only if all of it does
+  int is_mask;  // then a mean below 255 becomes 0
 };
 
 TS_INLINE int overlap(int old_pixel, int old_size, int pixel, int size) {

@@ -18,10 +18,11 @@ struct LearningRates {
 };
 
 constexpr float kAdamEpsilon = 1e-15f;
-constexpr float kMaxLogit = 9;  // past this, alpha is capped anyway, and the way back is long
+constexpr float kMaxLogit = 9;  // past this, alpha is capped anyway, and Adam is slow to return
 // In pixels. A thinner axis looks no different, but Adam would shrink it for ever, past recovery.
 constexpr float kThinnest = 0.02f;
-// Angles, as a camera sees a Gaussian. The first gets the plain rate; past the second, no more.
+// A Gaussian's size as an angle from the camera. The mean's rate is unscaled at the first, and
+// stops growing at the second.
 constexpr float kUsualSize = 0.0055f, kLargestSize = 0.044f;
 
 // The geometric mean of a Gaussian's axes, blurred as on the screen, over kUsualSize, as a log2.
@@ -48,7 +49,7 @@ template <class F>
 struct Updated {
   using Lanes = decltype(is_finite(F(0)));
   Lanes stepped;
-  Lanes rejected;                 // they showed, but their gradient was not finite
+  Lanes rejected;                 // they reached a pixel, but their gradient was not finite
   PoseGradient<F> pose_gradient;  // meaningless unless stepped
 };
 
@@ -63,7 +64,7 @@ struct Changeable<true, T> {
   using Type = T;
 };
 
-// Only Gaussians that showed in the view are stepped, each with its own bias correction.
+// Only Gaussians that reached a pixel are stepped, each with its own bias correction.
 // A `Surface` also has the channels' gradients, and drifts towards a small, solid disc.
 template <bool Surface, bool Depth, class F>
 TS_INLINE Updated<F> update(const Fields<F>& values, const Fields<F>& state,

@@ -6,7 +6,7 @@
 
 namespace tilesplat {
 
-// A pixel counts from the first alpha, and in full from the second.
+// A pixel's weight rises from zero at the first alpha to one at the second.
 constexpr float kFaintAlpha = 0.25f, kSolidAlpha = 0.75f;
 
 struct SurfaceJob {

@@ -58,6 +58,18 @@ def arguments_spelled(spelling: Callable[[str, object], str]) -> Iterator[None]:
         _spelling = before
 
 
+@contextmanager
+def blaming(source: str | PathLike[str] | None, instead_of: object) -> Iterator[None]:
+    """Names any `source` in a refusal of something that means nothing to the user, such as a
+    temporary copy of it."""
+    try:
+        yield
+    except InputError as error:
+        if source is None or error.source != instead_of:
+            raise
+        raise InputError(source, error.cause, error.remedy) from error
+
+
 def require_known(path: str | PathLike[str], version: object, newest: int) -> None:
     """Refuses a file that a later tilesplat wrote. `version` is whatever the file holds: only a
     whole number counts, and none means 1."""

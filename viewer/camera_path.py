@@ -1,6 +1,5 @@
 """A camera's flight through keyframes, and its file."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +16,8 @@ from ..raster.records import MAX_IMAGE_SIDE
 from ..splat.camera import Camera
 from ..splat.errors import InputError
 from ..splat.gaussians import Vector
-from ..splat.io.atomic import atomic_file
 from ..splat.io.reading import read_json
+from ..splat.io.staging import write_json
 from ..splat.rendering.framing import centred_camera, field_of_view
 
 FORMAT, VERSION = "tilesplat-camera-path", 1
@@ -76,8 +75,7 @@ def write_path(file: Path, path: CameraPath, origin: Vector) -> None:
     size = {"width": path.keyframes[-1].width, "height": path.keyframes[-1].height}
     timing = {"seconds": path.seconds, "loop": path.loop}
     document = {"format": FORMAT, "version": VERSION, **size, **timing, "keyframes": keyframes}
-    with atomic_file(file) as stream:
-        stream.write(json.dumps(document, indent=1).encode() + b"\n")
+    write_json(file, document)
 
 
 def read_path(file: Path, origin: Vector) -> CameraPath:

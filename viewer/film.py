@@ -114,12 +114,12 @@ def _render(
     groups = _file_names(shots, medium, options)
     names = [name for group in groups for name in group]
     _refuse_photos(opened, folder, names)
-    count = len(shots)
+    count, sizes = len(shots), {(shot.camera.width, shot.camera.height) for shot in shots}
     with staged(folder, names, overwrite) as stage, memory_errors():
         opened.found.announce()
         frames = _draw(opened, shots, options, on_progress)
         if medium is Medium.VIDEO:
-            _write_videos(frames, [stage / name for name in names], options.fps)
+            _write_videos(frames, [stage / name for name in names], options.fps, *min(sizes))
         else:
             _write_pictures(frames, [[stage / name for name in group] for group in groups])
         if isinstance(opened, OpenedVideo) and opened.clip.lost:
@@ -129,7 +129,7 @@ def _render(
     following = folder / f"{frame_stem(len(shots))}.png"
     if medium is Medium.FOLDER and shots[0].stem == frame_stem(0) and following.exists():
         log_notes(f"{following} and any later frames are left from before.")
-    return RenderSummary(count, {(shot.camera.width, shot.camera.height) for shot in shots})
+    return RenderSummary(count, sizes)
 
 
 def _file_names(shots: Sequence[Shot], medium: Medium, options: RenderOptions) -> list[list[str]]:
@@ -201,9 +201,9 @@ def _depth_scale(opened: OpenedScene, shots: Sequence[Shot]) -> tuple[float, flo
     )
 
 
-def _write_videos(frames: Iterator[Drawn], paths: Sequence[Path], fps: float) -> None:
+def _write_videos(frames: Iterator[Drawn], paths: Sequence[Path], fps: float, *size: int) -> None:
     with ExitStack() as stack:
-        writers = [stack.enter_context(mp4_writer(path, fps)) for path in paths]
+        writers = [stack.enter_context(mp4_writer(path, fps, *size)) for path in paths]
         for _, arrays in frames:
             for write, pixels in zip(writers, arrays, strict=False):  # a film has no floats
                 write(pixels)

@@ -4,7 +4,7 @@ import errno
 import os
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import cast
@@ -25,45 +25,35 @@ _SETTINGS = (
 
 
 @contextmanager
-def mp4_writer(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yields a function that appends a frame. All frames must have one size, with even sides."""
+def mp4_writer(
+    path: Path, fps: float, width: int, height: int
+) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that appends a frame, whose sides must be even. ffmpeg ignores Ctrl-C, and
+    ends when the block does."""
     try:
         program = imageio_ffmpeg.get_ffmpeg_exe()
     except RuntimeError as error:
         remedy = f"Install ffmpeg, or give {argument('output')} a folder for PNGs."
         raise InputError(path.name, "no ffmpeg was found to write it.", remedy) from error
-    process: subprocess.Popen[bytes] | None = None
+    command = [program, "-y", "-xerror", "-loglevel", "error"]
+    command += ["-f", "rawvideo", "-pix_fmt", "rgb24"]
+    command += ["-s", f"{width}x{height}", "-r", str(Fraction(fps).limit_denominator())]
+    command += ["-i", "-", *_SETTINGS.split(), "-f", "mp4", f"file:{path}"]
+    pipe = subprocess.PIPE
+    started = subprocess.Popen(command, stdin=pipe, stderr=pipe, **deaf_to_ctrl_c())
+    process = cast("subprocess.Popen[bytes]", started)
 
     def append(pixels: np.ndarray) -> None:
-        nonlocal process
-        process = process or stack.enter_context(_encoder(program, path, fps, pixels.shape))
-        assert process.stdin
+        assert process.stdin and pixels.shape == (height, width, 3)
         try:
             process.stdin.write(pixels.tobytes())
         except OSError:  # it has ended, and says why
             _finish(process, path)
             raise
 
-    with ExitStack() as stack:
-        yield append
-        if process:
-            _finish(process, path)
-
-
-@contextmanager
-def _encoder(
-    program: str, path: Path, fps: float, shape: tuple[int, ...]
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Starts ffmpeg, which ignores Ctrl-C and ends when its input does."""
-    command = [program, "-y", "-xerror", "-loglevel", "error"]
-    command += ["-f", "rawvideo", "-pix_fmt", "rgb24"]
-    command += ["-s", f"{shape[1]}x{shape[0]}", "-r", str(Fraction(fps).limit_denominator())]
-    command += ["-i", "-", *_SETTINGS.split(), "-f", "mp4", f"file:{path}"]
-    pipe = subprocess.PIPE
-    started = subprocess.Popen(command, stdin=pipe, stderr=pipe, **deaf_to_ctrl_c())
-    process = cast("subprocess.Popen[bytes]", started)
     try:
-        yield process
+        yield append
+        _finish(process, path)
     finally:
         process.kill()
         with suppress(OSError), process:  # closes its pipes

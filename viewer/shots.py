@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import chain, count
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 
 from ..codec.opening import OpenedScene
@@ -74,12 +75,12 @@ class Shot:
 def plan_shots(options: RenderOptions, opened: OpenedScene) -> list[Shot]:
     medium = options.medium
     if isinstance(opened, OpenedVideo):
-        shots = _video_shots(options, opened, medium)
+        shots = _video_shots(options, opened)
     elif options.span is not None:
         cause = f"a range chooses frames of a splat video, and {opened.file.name} is one scene."
         raise InputError(argument("frames"), cause, "Give a count, for an orbit or a path.")
     else:
-        shots = _still_shots(options, opened, medium)
+        shots = _still_shots(options, opened)
     cameras = [shot.camera for shot in shots]
     if medium is Medium.PICTURE and len(cameras) > 1:
         cause = f"one PNG cannot hold {len(cameras)} pictures."
@@ -98,28 +99,22 @@ def plan_shots(options: RenderOptions, opened: OpenedScene) -> list[Shot]:
     return [replace(shot, camera=camera) for shot, camera in zip(shots, cameras, strict=True)]
 
 
-def _still_shots(options: RenderOptions, opened: OpenedScene, medium: Medium) -> list[Shot]:
-    cameras, stems = _cameras(options, opened, medium)
-    stems = stems or [frame_stem(index) for index in range(len(cameras))]
-    return [Shot(*pair) for pair in zip(stems, cameras, strict=True)]
-
-
-def _video_shots(options: RenderOptions, video: OpenedVideo, medium: Medium) -> list[Shot]:
+def _video_shots(options: RenderOptions, video: OpenedVideo) -> list[Shot]:
     """Plans a picture of each frame. An orbit or a path is spread over them all."""
     if options.frames:
         remedy = f"For the first {options.frames:,}, give the range 0:{options.frames}."
         raise InputError(argument("frames"), "for a splat video, it is a range.", remedy)
-    unasked = slice(1) if medium is Medium.PICTURE else slice(None)
+    unasked = slice(1) if options.medium is Medium.PICTURE else slice(None)
     numbers = frames_within(
         unasked if options.span is None else options.span, len(video.clip), video.file
     )
     if options.orbit or options.path:
         if len(numbers) == 1:  # time stands still, and the camera path keeps its own length
-            shots = _still_shots(options, video, medium)
+            shots = _still_shots(options, video)
             return [replace(shot, frame=numbers[0]) for shot in shots]
-        cameras, _ = _cameras(replace(options, frames=len(numbers)), video, medium)
-        return [Shot(frame_stem(n), camera, n) for n, camera in zip(numbers, cameras, strict=True)]
-    views = _still_shots(options, video, Medium.PICTURE)
+        shots = _still_shots(replace(options, frames=len(numbers)), video)
+        return [Shot(frame_stem(n), s.camera, n) for n, s in zip(numbers, shots, strict=True)]
+    views = _still_shots(replace(options, medium=Medium.PICTURE), video)
     folders = [f"{view.stem}/" if options.has_cameras else "" for view in views]
     shots = [
         Shot(folder + frame_stem(number), view.camera, number)
@@ -127,7 +122,7 @@ def _video_shots(options: RenderOptions, video: OpenedVideo, medium: Medium) -> 
         for number in numbers
     ]
     # A film plays through once for each camera. For pictures, each frame is decoded only once.
-    return shots if medium is Medium.VIDEO else sorted(shots, key=lambda shot: shot.frame or 0)
+    return shots if options.medium is Medium.VIDEO else sorted(shots, key=attrgetter("frame"))
 
 
 def file_stems(photo_names: Sequence[str]) -> list[str]:
@@ -155,30 +150,32 @@ def _inside(name: str) -> PurePosixPath:
     return PurePosixPath(*parts or ["unnamed"])
 
 
-def _cameras(
-    options: RenderOptions, opened: OpenedScene, medium: Medium
-) -> tuple[list[Camera], list[str] | None]:
-    size = options.size
+def _still_shots(options: RenderOptions, opened: OpenedScene) -> list[Shot]:
+    size, medium = options.size, options.medium
     if options.path:
         path = read_path(options.path, opened.renderer.scene.origin)
         moving = len(path.keyframes) > 1
         cameras = path.frames(options.frames or max(1, moving * round(path.seconds * options.fps)))
         cameras = [_with_size(camera, size) if size else camera for camera in cameras]
         _refuse_blind(options.path, cameras, opened)
-        return cameras, None
+        return _numbered(cameras)
     if options.orbit or (medium is Medium.VIDEO and not options.has_cameras):
         frames = options.frames or max(1, round(ORBIT_SECONDS * options.fps))
-        return orbit(opened.framing, frames, *size or (WIDTH, HEIGHT)), None
+        return _numbered(orbit(opened.framing, frames, *size or (WIDTH, HEIGHT)))
     if options.frames is not None:
         remedy = f"Add {argument('orbit', True)}, or drop it."
         raise InputError(argument("frames"), "it is for an orbit or a path.", remedy)
     if medium is Medium.PICTURE and not options.has_cameras:
-        return [_with_size(opened.framing.home, size or (WIDTH, HEIGHT))], None
+        return _numbered([_with_size(opened.framing.home, size or (WIDTH, HEIGHT))])
     if not opened.cameras:
         remedy = f"Give {argument('orbit', True)}, {argument('path')} or {argument('cameras')}."
         raise InputError(opened.file, "it has no cameras of its own to draw from.", remedy)
     cameras = [on_canvas(one.camera, *size) if size else one.camera for one in opened.cameras]
-    return cameras, file_stems([one.name for one in opened.cameras])
+    return list(map(Shot, file_stems([one.name for one in opened.cameras]), cameras))
+
+
+def _numbered(cameras: Sequence[Camera]) -> list[Shot]:
+    return [Shot(frame_stem(index), camera) for index, camera in enumerate(cameras)]
 
 
 def _refuse_blind(path: Path, cameras: Sequence[Camera], opened: OpenedScene) -> None:

@@ -12,7 +12,7 @@ import psutil
 
 from ...splat.backends.registry import get_backend
 from ...splat.camera import downscaled_size
-from ...splat.datasets.consistency.initial_scene import align_scene
+from ...splat.datasets.consistency.initial_scene import INITIAL_SCENE, align_scene
 from ...splat.datasets.coordinates import choose_origin
 from ...splat.datasets.files import name_list
 from ...splat.datasets.images.checks import Size
@@ -21,7 +21,7 @@ from ...splat.datasets.manifest import HOLD_OUT_EVERY, Manifest
 from ...splat.datasets.memory import loading_bytes
 from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.datasets.summary import CaptureSummary
-from ...splat.errors import InputError, argument, path_argument
+from ...splat.errors import InputError, argument, blaming, path_argument
 from ...splat.io.memory import total_memory
 from ...splat.io.video_file import is_video, open_video
 from ...splat.notes import Note
@@ -33,7 +33,7 @@ from ...splat.sfm.protocol import CameraPrior
 from ...splat.sfm.solve import earlier_solve
 from .cluster import Cluster
 from .folder import RunFolder
-from .loading import given_solve, naming_initial_scene, read_initial_scene
+from .loading import given_solve, read_initial_scene
 from .memory import (
     MemoryEstimate,
     PhotoMemory,
@@ -115,7 +115,7 @@ def _check_initial_scene(path: str, found: _Findings) -> int:
     if manifest := found.manifest:
         photos = manifest.posed()
         x, y, z = choose_origin(photos.cameras(), manifest.points.positions).tolist()
-        with naming_initial_scene(path):
+        with blaming(path, INITIAL_SCENE):
             align_scene(scene, photos, manifest.points, (x, y, z), notes)
     found.notes.extend(map(Note.of, notes))
     return len(scene)

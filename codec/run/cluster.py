@@ -1,10 +1,11 @@
 """What a run needs of `tilesplat.distributed.Cluster`, which this package cannot import."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 from ...splat.notes import Note
-from ...splat.train.model import Model
+from ...splat.train.model import ModelSource
 
 
 class Plan(Protocol):
@@ -25,7 +26,7 @@ class Plan(Protocol):
 
 
 @runtime_checkable
-class Cluster(Protocol):
+class Cluster(ModelSource, AbstractContextManager[Any], Protocol):
     @property
     def backend(self) -> str: ...
     @property
@@ -36,6 +37,3 @@ class Cluster(Protocol):
     def notes(self) -> list[Note]: ...
     def plan(self) -> Plan | None: ...
     def serve_if_worker(self) -> None: ...
-    def new_model(self) -> Model: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(self, *exception: Any) -> Any: ...

@@ -2,13 +2,10 @@
 it starts from."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from ...splat import Capture, Gaussians, InputError, load_capture
-from ...splat.datasets.consistency.initial_scene import INITIAL_SCENE
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.datasets.reconstruction import NoPosesError
 from ...splat.errors import argument
@@ -70,17 +67,6 @@ def read_initial_scene(path: str, whole: bool) -> InPieces[Gaussians]:
         remedy = f"Choose another scene, or drop {argument('start')}."
         raise InputError(path, "it holds no Gaussians.", remedy)
     return scene
-
-
-@contextmanager
-def naming_initial_scene(path: str | None) -> Iterator[None]:
-    """Adds the file's name to the trainer's refusal of an initial scene, which lacks it."""
-    try:
-        yield
-    except InputError as error:
-        if path and error.source == INITIAL_SCENE:
-            raise InputError(path, error.cause, error.remedy) from error
-        raise
 
 
 def _write_demo(folder: RunFolder) -> None:

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from ...splat.backends.registry import get_backend
 from ...splat.backends.step import Loss
-from ...splat.errors import InputError, argument, path_argument
+from ...splat.datasets.consistency.initial_scene import INITIAL_SCENE
+from ...splat.errors import InputError, argument, blaming, path_argument
 from ...splat.io.memory import memory_errors
 from ...splat.notes import OnProgress, log_notes, no_progress
 from ...splat.train.checkpoint import Checkpoint, read_checkpoint
@@ -18,7 +19,7 @@ from ...splat.train.trainer import Progress, Trainer
 from .cluster import Cluster
 from .folder import RunFolder
 from .history import History, Probe
-from .loading import capture_of, given_solve, naming_initial_scene, read_initial_scene
+from .loading import capture_of, given_solve, read_initial_scene
 from .memory import refuse_initial_scene, refuse_too_large, refuse_too_many
 from .options import SceneOptions, hyperparameters_of
 from .report import Provenance
@@ -150,7 +151,7 @@ class SceneRun(Run):
             refuse_too_large(capture.views)
         self._lpips = lpips_for(options, capture.held_out_views)
         capture = replace(capture, up=options.up or capture.up)
-        with naming_initial_scene(options.start):
+        with blaming(options.start, INITIAL_SCENE):
             self.trainer = Trainer(
                 capture,
                 settings,

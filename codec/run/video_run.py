@@ -166,7 +166,7 @@ class VideoRun(Run):
         if not (views := self._latest_views):
             return RunResult(self.folder.path, metrics, verdict=None)
         renderer, sample = self.trainer.renderer(), sample_views(views, BASELINE_VIEWS)
-        fit = fmean(score(renderer, view).psnr for view in sample)
+        fit = fmean(score(renderer, view, quick=True).psnr for view in sample)
         steps = metrics["per_frame"][0]["steps"]
         scores = Scores.of(renderer, views, sample, fit, metrics.get("psnr"), steps)
         notes = map(Note.of, self.trainer.footage.first.notes)

@@ -84,9 +84,9 @@ def film(capture: Path, video: Path) -> Path:
     """Films the photos as a shaky hand might. They must be of one size."""
     random = np.random.default_rng(0)
     views = load_capture(capture).views
-    with mp4_writer(video, FPS) as append:
+    height, width = (side // 2 * 2 for side in views[0].pixels.shape[:2])
+    with mp4_writer(video, FPS, width, height) as append:
         for view in views:
-            height, width = (side // 2 * 2 for side in view.pixels.shape[:2])
             photo = Image.fromarray(view.pixels[:height, :width, :3])
             sharp = random.integers(SHOWINGS)
             blurred = photo.filter(ImageFilter.BoxBlur(SMEARS[random.random() >= 0.5]))

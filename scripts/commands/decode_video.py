@@ -1,7 +1,7 @@
 """`decode-video`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,7 +14,7 @@ from .importing import prepare_process
 
 
 def decode_video(
-    file: Annotated[Path, Argument(metavar="FILE", help="A .tsvideo.")],
+    source: Annotated[Path, Argument(metavar="FILE", help="A .tsvideo.")],
     *,
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="The folder for the frames.")
@@ -26,10 +26,9 @@ def decode_video(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace frames in DIR.")] = False,
 ) -> None:
     """Write a video's frames as frame_00000.ply and so on."""
-    wanted = None if frames is None else parse_frames(frames)
+    flags: dict[str, Any] = locals() | {"frames": None if frames is None else parse_frames(frames)}
     prepare_process()
     with Meter() as meter:
-        flags = {"frames": wanted, "backend": backend, "overwrite": overwrite}
-        done = codec.decode_video(file, output, **flags, on_progress=meter.count)
+        done = codec.decode_video(**flags, on_progress=meter.count)
     print(f"{output}: {done.frames:,} of {amount(done.length, 'frame')}, at {done.fps:g} a second")
     print_speed(done, "Decoded", "writing")

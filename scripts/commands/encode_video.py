@@ -19,7 +19,7 @@ CodecBackend = Annotated[str, Option(metavar="NAME", help="auto, cpu or cuda.")]
 
 
 def encode_video(
-    frames: Annotated[
+    source: Annotated[
         Path,
         Argument(metavar="FRAMES", help="A folder of numbered scenes, or a train-video run."),
     ],
@@ -43,12 +43,10 @@ def encode_video(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the video.")] = False,
 ) -> None:
     """Compress a scene for each frame into one video."""
-    flags = given(quality=quality, fps=fps, key_interval=key_interval, up=parse_up(up))
+    flags = given(**locals() | {"up": parse_up(up)})
     prepare_process()
     with Meter() as meter:
-        done = codec.encode_video(
-            frames, output, **flags, backend=backend, overwrite=overwrite, on_progress=meter.count
-        )
+        done = codec.encode_video(**flags, on_progress=meter.count)
     size, keys = path_argument("output", output).stat().st_size, done.key_frames
     kinds = f"{keys:,} coded alone and {done.frames - keys:,} predicted"
     print(f"{output}: {amount(done.frames, 'frame')}, {kinds}")

@@ -79,7 +79,7 @@ def mesh_scene(
         )
     _print_audit(report)
     if tiers := report.get("tiers"):
-        titles = "drawn as", "PSNR (dB)", "SSIM", "MB"
+        titles = ["drawn as", "PSNR (dB)", "SSIM", "MB"]
         values = ((t["tier"], t["psnr"], t["ssim"], t["bytes"] / 1e6) for t in tiers)
         rows = [dict(zip(titles, row, strict=True)) for row in values]
         print_table(f"Fidelity on {len(tiers[0]['held_out'])} held-out views", rows)

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -72,7 +72,7 @@ def render_scene(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files in the way.")] = False,
 ) -> None:
     """Draw a scene or a splat video to PNGs or an MP4."""
-    flags = locals() | {
+    flags: dict[str, Any] = locals() | {
         "size": None if size is None else _parse_size(size),
         "frames": None if frames is None else _parse_frames(frames),
         "background": parse_background(background),
@@ -84,14 +84,15 @@ def render_scene(
     from ...viewer.clip import video_path
 
     spread = {name: flags.pop(name) for name in ("workers", "max_resident", "page_dir")}
-    cluster = Cluster(**spread).for_run(backend, Path(tempfile.gettempdir()), training=False)
+    scratch = Path(tempfile.gettempdir())
+    flags["backend"] = cluster = Cluster(**spread).for_run(backend, scratch, training=False)
     if video_path(scene) and os.environ.get("RANK", "0") == "0":
         cause = "a video's frames are drawn on one device."
         if under_torchrun():  # refused now, or the other ranks would wait for this one
             raise InputError("torchrun", cause, "Run the command without it.")
         refuse_given(cause, **spread)
     with cluster, Meter() as meter:
-        done = viewer.render_scene(**flags | {"backend": cluster}, on_progress=meter.count)
+        done = viewer.render_scene(**flags, on_progress=meter.count)
     for note in cluster.notes():
         say(note.labelled())
     sizes = "{}x{}".format(*min(done.sizes)) if len(done.sizes) == 1 else "several sizes"

@@ -103,7 +103,7 @@ def test_an_orbit_s_video_has_the_colours_of_its_pictures_even_at_an_odd_size(re
 
 def test_a_video_keeps_strong_colours(tmp_path):
     colors = [(200, 40, 40), (40, 200, 40), (40, 40, 200)]
-    with mp4_writer(tmp_path / "a.mp4", 5) as append:
+    with mp4_writer(tmp_path / "a.mp4", 5, 32, 32) as append:
         for color in colors:
             append(np.full((32, 32, 3), color, np.uint8))
     decoded = [frame.mean((0, 1)) for frame in video(tmp_path / "a.mp4")[1]]

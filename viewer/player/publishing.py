@@ -10,7 +10,7 @@ from ...codec import read_scene, tsplat, write_scene
 from ...codec.formats import input_format, open_scene
 from ...codec.opening import CamerasArgument, SceneArgument, cameras_for, file_of
 from ...codec.tsplat.container import read_header
-from ...splat.errors import InputError, argument, path_argument
+from ...splat.errors import InputError, blaming, path_argument, refuse_given
 from ...splat.gaussians import Gaussians, Vector
 from ...splat.io.atomic import scratch_folder
 from ...splat.io.memory import memory_errors
@@ -93,10 +93,8 @@ class Site:
                 files = site_files(title, self.scene())
             yield files
             return
-        for name in "texture", "bytes_per_splat":
-            if getattr(self, name) is not None:
-                remedy = "Leave it out. A video's size is set by the quality that it is encoded at."
-                raise InputError(argument(name), "it is for a still scene.", remedy)
+        cause = "it is for a still scene. A video's size is set by the quality that it is coded at."
+        refuse_given(cause, texture=self.texture, bytes_per_splat=self.bytes_per_splat)
         presentation = Presentation(self.up, self.keep_coordinates)
         with memory_errors(), player_video(path, self.cameras, presentation, progress) as video:
             yield site_files(title, video, VIDEO)
@@ -130,12 +128,8 @@ class Site:
         if location:
             scene, cameras = location.removed_from(scene), list(map(location.camera, cameras))
         status.info("Compressing %s Gaussians", f"{len(scene):,}")
-        with scratch_folder() as temporary:
-            path = temporary / SCENE
-            try:
-                write_scene(path, scene, texture=texture, bytes_per_splat=size, cameras=cameras)
-            except InputError as error:  # the temporary name means nothing to the user
-                raise InputError(file, error.cause, error.remedy) from error
+        with scratch_folder() as temporary, blaming(file, path := temporary / SCENE):
+            write_scene(path, scene, texture=texture, bytes_per_splat=size, cameras=cameras)
             del scene
             return _with_notes(path, notes) if location else path.read_bytes()
 

@@ -12,11 +12,11 @@ from ...codec.opening import CamerasArgument
 from ...codec.video import records
 from ...codec.video.quantisation import DEFAULT_QUALITY, QUALITY_PER_HALVING
 from ...codec.video.records import DESCRIPTION_HEAD, Contents, read_contents
-from ...splat.errors import InputError
+from ...splat.errors import blaming
 from ...splat.io.atomic import scratch_folder
 from ...splat.notes import OnProgress
-from ..clip import Frames, cameras_of, first_scene, frames_of
-from .location import Location, Presentation
+from ..clip import cameras_of, first_scene, frames_of
+from .location import Presentation
 from .site import VIDEO, Spliced
 
 # For a video that has to be coded a second time: steps of a quarter of the usual add little.
@@ -49,28 +49,12 @@ def player_video(
         if not coded or (location and location.is_in_positions):
             quality = RECODING_QUALITY if coded else DEFAULT_QUALITY
             target = stack.enter_context(scratch_folder()) / VIDEO
-            _encode(path, frames, target, quality, location, on_progress)
+            with blaming(path, target), VideoWriter(target, frames.fps, quality) as writer:
+                for number, frame in frames.numbered():
+                    writer.write(location.removed_from(frame) if location else frame)
+                    on_progress("Encoding", number + 1, len(frames))
             coded = opened(target)
         yield _with_notes(*coded, presentation.notes(scene, framing, location))
-
-
-def _encode(
-    source: Path,
-    frames: Frames,
-    path: Path,
-    quality: float,
-    location: Location | None,
-    on_progress: OnProgress,
-) -> None:
-    try:
-        with VideoWriter(path, frames.fps, quality) as writer:
-            for number, frame in frames.numbered():
-                writer.write(location.removed_from(frame) if location else frame)
-                on_progress("Encoding", number + 1, len(frames))
-    except InputError as error:
-        if error.source != path:
-            raise
-        raise InputError(source, error.cause, error.remedy) from error  # not the temporary name
 
 
 def _with_notes(file: BinaryIO, size: int, contents: Contents, notes: bytes) -> Spliced:

@@ -31,7 +31,7 @@ _MEMORY_REMEDIES = {
     "train-video": "Use a larger --downscale, or a smaller --max-gaussians.",
     "render-scene": "Use a smaller --size, or page a still scene with --max-resident.",
 }
-_OUTPUTS = {"convert-scene": "OUT", "view-scene": "--publish"}  # the other commands take -o
+_OUTPUTS = {"convert-scene": "OUT", "view-scene": "--publish DIR"}  # the others take -o
 
 
 def failing_plainly(name: str, command: Callable[..., None]) -> Callable[..., None]:

@@ -218,12 +218,16 @@ class VideoOptions(RunOptions):
     # Every frame is stored, and SH degree 3 takes nearly four times the bytes of degree 0.
     DEFAULTS: ClassVar[dict[str, Any]] = RunOptions.DEFAULTS | {"sh_degree": 0}
     CHANGEABLE: ClassVar = RunOptions.CHANGEABLE | {"frames", "frame_steps"}
+    BACKENDS: ClassVar[tuple[str, ...]] = "auto", "cpu", "cuda"  # those with fused kernels
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.given().keys() & {"frames", "frame_steps"}:
             require_within(name, getattr(self, name), 1, 10**9, whole=True)
             object.__setattr__(self, name, int(getattr(self, name)))
+        if self.value("backend") not in self.BACKENDS:
+            cause = f"a video cannot be trained on {self.backend!r}."
+            raise InputError(argument("backend"), cause, f"Choose from {', '.join(self.BACKENDS)}.")
 
 
 def hyperparameters_of(config: Config, saved: Settings | None = None) -> Hyperparameters | None:

@@ -1,7 +1,7 @@
 """From a scene to a coloured mesh: measure depths, fuse, clean, simplify, repair, and colour."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -16,6 +16,7 @@ from ..camera import Camera
 from ..errors import InputError, argument, require_within
 from ..gaussians import DETAILS, LARGEST, Gaussians, Vector
 from ..io.memory import PROGRAM_BYTES, total_memory
+from ..notes import OnProgress, no_progress
 from ..rendering.framing import (
     Framing,
     field_of_view,
@@ -61,7 +62,6 @@ HOLE_EDGES = 80  # likewise: a hole of some fifteen voxels across
 HORIZON_OVER_CAMERAS, HORIZON_OVER_SUBJECT = 50, 20
 
 Item = TypeVar("Item")
-Progress = Callable[[str, int, int], object]  # a stage, its steps done, and their total
 
 GENERATED_VIEWS, GENERATED_SIZE = 96, (1280, 960)  # the memory budget shrinks them
 LOWEST_RISE = -0.6  # the sine of the lowest generated camera's elevation
@@ -124,7 +124,7 @@ def extract_mesh(
     voxel: float | None = None,
     up: Vector | None = None,
     backend: str = "auto",
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Mesh:
     """Makes a coloured triangle mesh of a scene, by fusing its depth maps. It needs Open3D.
 
@@ -142,7 +142,7 @@ def extract_mesh(
     used = [getattr(one, "camera", one) for one in cameras if not getattr(one, "held_out", False)]
     framing = frame_scene(scene, used, up)
     renderer = renderer_for(scene, used, backend, framing.near_plane)
-    mesh = make_mesh(renderer, framing, used, settings, on_progress or (lambda *_: None)).mesh
+    mesh = make_mesh(renderer, framing, used, settings, on_progress or no_progress).mesh
     return replace(mesh, up_is_exact=up is not None)
 
 
@@ -151,7 +151,7 @@ def make_mesh(
     framing: Framing,
     cameras: Sequence[Camera],
     settings: MeshSettings,
-    on_progress: Progress,
+    on_progress: OnProgress,
     source: str | Path = "scene",
 ) -> Extraction:
     """Reads no photo: everything comes from the scene. Errors name the scene as `source`."""
@@ -189,7 +189,7 @@ def make_mesh(
     return Extraction(mesh, grid.lattice, len(cameras), len(fused.faces), renders, reach)
 
 
-def counted(items: Sequence[Item], stage: str, on_progress: Progress) -> Iterator[Item]:
+def counted(items: Sequence[Item], stage: str, on_progress: OnProgress) -> Iterator[Item]:
     for done, item in enumerate(items, 1):
         yield item
         on_progress(stage, done, len(items))

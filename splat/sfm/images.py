@@ -22,10 +22,10 @@ from ..datasets.images.decode import (
     read_header,
 )
 from ..io.video_file import Video, open_video
-from ..notes import Note
+from ..notes import Note, OnProgress
 from .inputs import Inputs
 from .keyframes import MOST, PREVIEW_SIDE, FrameStats, pick_frames, pick_photos
-from .protocol import CameraPrior, InputImage, OnProgress, copy_size
+from .protocol import CameraPrior, InputImage, copy_size
 
 # Pixels in a working copy. Many images overlap more, and so need fewer features each.
 PIXELS_OF_FEW, PIXELS_OF_MANY, MANY = 2_000_000, 800_000, 60

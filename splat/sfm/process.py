@@ -15,7 +15,8 @@ import msgspec
 
 from ..errors import InputError, WorkerError
 from ..io.memory import says_out_of_memory
-from .protocol import JOB_FILE, OUTCOME_FILE, Job, OnProgress, Outcome
+from ..notes import OnProgress
+from .protocol import JOB_FILE, OUTCOME_FILE, Job, Outcome
 
 INSTALL = "Install the extra `poses` with pip install '.[poses]', or just: pip install pycolmap"
 _WITHOUT_WHEEL = (

@@ -1,12 +1,8 @@
 """The job that the solver's process is given, and its outcome. Both are stored as JSON."""
 
-from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
 
 from msgspec import Struct
-
-OnProgress = Callable[[str, int, int], Any]  # a stage's title, the work done, and its total
 
 JOB_FILE, OUTCOME_FILE = "job.json", "outcome.json"
 COPIES = "copies"  # the folder of working copies

@@ -11,12 +11,12 @@ from ..errors import InputError, argument
 from ..io.atomic import atomic_files, scratch_folder
 from ..io.staging import claimed_folder
 from ..io.video_file import VIDEO_SUFFIXES, is_video
-from ..notes import Note, duration
+from ..notes import Note, OnProgress, duration, no_progress
 from .diagnostics import MOVE, diagnosed, failure_notes, too_few, unsolvable
 from .images import ImagePreparer
 from .inputs import MIN_PHOTOS, RECORD_FILE, Inputs, find_inputs
 from .process import require_solver, run_solver
-from .protocol import COPIES, MODEL, Job, OnProgress
+from .protocol import COPIES, MODEL, Job
 from .record import VERSION, SolveRecord, read_record, write_record
 
 MAX_THREADS = 16  # each takes about 200 MB to find features
@@ -76,7 +76,7 @@ def solve_poses(
             cause = "it holds an earlier solve, which is not a whole one of these files."
             remedy = f"Choose another folder, or replace it with {argument('overwrite', True)}."
             raise InputError(output, cause, remedy)
-        return solve(inputs, output, on_progress or (lambda *_: None))
+        return solve(inputs, output, on_progress or no_progress)
 
 
 def solve(inputs: Inputs, capture: Path, on_progress: OnProgress) -> SolvedCapture:

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pycolmap
 
-from ..protocol import COPIES, InputImage, Job, OnProgress, copy_size
+from ...notes import OnProgress
+from ..protocol import COPIES, InputImage, Job, copy_size
 
 DATABASE = "database.db"
 MAX_FEATURES = 4096  # matching a pair costs the square of this

@@ -1,7 +1,7 @@
 """Solving poses from matches: by global mapping if that works, and otherwise incrementally."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import pycolmap
 
-from ..protocol import COPIES, Failure, OnProgress
+from ..protocol import COPIES, Failure
 from .features import DATABASE
 from .pairs import ViewGraph
+
+_Report = Callable[[str, int, int], None]  # pycolmap wants callbacks that return None
 
 MIN_IMAGES = 3
 MIN_POINTS = 15  # a pose that rests on fewer is a guess
@@ -42,7 +44,7 @@ class Agreement:
 
 
 def map_images(
-    graph: ViewGraph, threads: int, on_progress: OnProgress
+    graph: ViewGraph, threads: int, on_progress: _Report
 ) -> tuple[pycolmap.Reconstruction | None, str]:
     """Returns the model with the most poses that the matches confirm, and its mapper's name."""
     linked = int(np.bincount(graph.groups()).max())
@@ -72,9 +74,7 @@ def failures(graph: ViewGraph, model: pycolmap.Reconstruction | None) -> dict[in
     return {image: reason(image) for image in sorted(set(range(len(graph))) - set(placed))}
 
 
-def _map_globally(
-    images: int, threads: int, on_progress: OnProgress
-) -> list[pycolmap.Reconstruction]:
+def _map_globally(images: int, threads: int, on_progress: _Report) -> list[pycolmap.Reconstruction]:
     """GLOMAP (Pan et al., 2024)."""
     options = pycolmap.GlobalPipelineOptions(
         num_threads=threads, random_seed=0, image_path=Path(COPIES), multiple_models=False
@@ -102,7 +102,7 @@ def _map_globally(
 
 
 def _map_incrementally(
-    images: int, threads: int, on_progress: OnProgress
+    images: int, threads: int, on_progress: _Report
 ) -> list[pycolmap.Reconstruction]:
     title, done = "Placing cameras one by one", count(3)
     options = pycolmap.IncrementalPipelineOptions(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pycolmap
 
-from ..protocol import OnProgress
+from ...notes import OnProgress
 from .descriptors import Index, learn_words, match, similarity
 from .pairs import Pair, ViewGraph, first_pairs, further_pairs
 

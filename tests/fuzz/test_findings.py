@@ -178,7 +178,7 @@ def test_a_camera_s_number_may_be_spelled_with_a_point(tmp_path):
     meta = {"w": 1, "h": 1, "fn": [["a/0.png"]], "cam_id": [[3.0]]}
     meta |= {"k": [[np.eye(3).tolist()]], "w2c": [[np.eye(4).tolist()]]}
     (tmp_path / "train_meta.json").write_text(json.dumps(meta))
-    assert read_panoptic(tmp_path / "train_meta.json", []).cameras[0].posed.name == "3"
+    assert read_panoptic(tmp_path / "train_meta.json", []).cameras[0].name == "3"
 
 
 def test_a_camera_list_with_a_vanishing_focal_length_is_refused(tmp_path):

@@ -188,7 +188,7 @@ def test_names_that_are_not_unicode_go_through_every_command(tilesplat, capture,
 
 def test_a_video_that_has_dropped_frames_is_refused(tmp_path):
     rig.write_video(path := tmp_path / "cam00.mp4", 0, [0, 1, 0, 1, 0, 1])
-    assert open_source(path, None).count == 6
+    assert len(open_source(path, None).numbers) == 6
     data = bytearray(path.read_bytes())
     start = data.index(b"mdat") + 4
     for _ in range(4):  # past a note and three frames, each led by its length

@@ -1,6 +1,7 @@
 """Writing a .tsvideo, a frame at a time."""
 
 import os
+import sys
 import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -46,6 +47,8 @@ class VideoWriter:
     ) -> None:
         require_within("fps", fps, *FPS_RANGE)
         require_within("quality", quality, 0, 100)
+        if isinstance(key_interval, float) and key_interval == np.floor(key_interval) > 0:
+            key_interval = int(min(key_interval, sys.maxsize))  # such as 30.0, or infinity
         require_within("key_interval", key_interval, 1, whole=True)
         self._path, self._fps, self._quality = Path(path), float(fps), float(quality)
         self._key_interval = key_interval

@@ -41,7 +41,8 @@ TS_INLINE Sample locate(const Batch& batch, size_t entry, const Exponent<Vec>& e
                         const MacroTile& tile, const TilePixels& pixels, size_t fine, int lane) {
   const Warp x = load<Warp>(kCentres.x[fine % kFinePerSide] + lane);
   const Warp y = load<Warp>(kCentres.y[fine / kFinePerSide] + lane);
-  const Warp u = mul_add(e.u_x, x, mul_add(e.u_y, y, e.u_0)), v = mul_add(e.v_y, y, e.v_0);
+  // Not const: GCC 12 would keep them in memory, which slows the backward blend by a fifth.
+  Warp u = mul_add(e.u_x, x, mul_add(e.u_y, y, e.u_0)), v = mul_add(e.v_y, y, e.v_0);
   Warp log2_alpha = neg_mul_add(u, u, neg_mul_add(v, v, e.peak));
   if constexpr (V::kClipped) {
     const auto& f = *reinterpret_cast<const Footprint<float>*>(batch.rows[entry]);

@@ -16,6 +16,8 @@ constexpr int kBatchCost = 16;  // opening a batch takes about as long as blendi
 constexpr int kChannelUnroll = kChannels <= 128 ? kChannels : 4;
 // Resident blocks for each multiprocessor. Only a build with few channels has the registers for 8.
 constexpr int kHeadBlocks = kChannels <= 4 && !TS_CLIPPED ? 8 : 1;
+// With 0, ptxas chooses. It would spill in a build with many channels, to fit one more block.
+constexpr int kStopBlocks = kChannels <= 4 ? 0 : 1;
 
 __shared__ ListReader readers[kBlendWarps];
 
@@ -227,7 +229,8 @@ extern "C" __global__ void __launch_bounds__(kBlendThreads) compose(const BlendJ
 
 // A pixel stops in at most one unit, which therefore writes its final value. For a backward pass,
 // the pixels that cross the unit are blended again too, since its segments need their true states.
-extern "C" __global__ void __launch_bounds__(kBlendThreads) blend_stops(const BlendJob job) {
+extern "C" __global__ void __launch_bounds__(kBlendThreads, kStopBlocks)
+    blend_stops(const BlendJob job) {
   const bool for_backward = job.tiles.segments.pieces;
   for_each_unit(job, [&](int index, const Unit& unit) {
     Pixels pixels;

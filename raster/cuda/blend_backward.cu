@@ -10,6 +10,8 @@
 namespace tilesplat {
 
 constexpr int kBackwardWarps = 2;
+// Resident blocks for each multiprocessor. With 0, ptxas chooses, and would spill when clipping.
+constexpr int kBackwardBlocks = TS_CLIPPED && kChannels <= 4 ? 6 : 0;
 // More channels than this are far from fitting in registers, and take minutes to compile unrolled.
 constexpr int kChannelUnroll = kChannels <= 64 ? kChannels : 4;
 
@@ -226,12 +228,12 @@ TS_INLINE void differentiate(const BlendBackwardJob& job) {
   if (TS_COUNT) count_work(&tiles.header->atomic_adds, warp_sum(additions));
 }
 
-extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
+extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp, kBackwardBlocks)
     blend_backward(const BlendBackwardJob job) {
   differentiate<false>(job);
 }
 
-extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp)
+extern "C" __global__ void __launch_bounds__(kBackwardWarps* kWarp, kBackwardBlocks)
     blend_backward_absgrad(const BlendBackwardJob job) {
   differentiate<true>(job);
 }

@@ -95,7 +95,7 @@ def train_scene(
         remedy = "Give -o DIR, or only look at the capture with --check."
         raise InputError("--output", "there is no folder for the results.", remedy)
     watching = listening(host, port, no_browser) if viewer else None
-    prepare_process()
+    prepare_process("codec.run.scene_run")
     from ...distributed import Cluster
 
     spread = given(workers=workers, max_resident=max_resident, page_dir=page_dir)

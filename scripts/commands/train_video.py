@@ -55,7 +55,7 @@ def train_video(
 ) -> None:
     """Train a scene for each frame of multi-camera footage."""
     options = training.run_options(locals(), "capture")
-    prepare_process()
+    prepare_process("codec.run.video_run")
     from ..console.training import advising, print_scores, print_verdict, show_frames, show_steps
 
     run = codec.VideoRun(capture, **options)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -104,7 +105,9 @@ def test_a_model_without_photos_still_gives_cameras(tmp_path):
         ([ORIGINAL | {"rotation": [[1, 0, 0], [0, 1, 0], [0, 0, -1]]}], "no rotation"),
     ],
 )
-def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(tmp_path, content, cause):
+def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(
+    tmp_path, caplog, content, cause
+):
     path = tmp_path / "cameras.json"
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(InputError, match=cause) as refusal:
@@ -112,8 +115,8 @@ def test_a_broken_list_is_refused_if_asked_for_and_else_passed_over(tmp_path, co
     assert refusal.value.source == path
     with pytest.raises(InputError, match=cause):
         cameras_for(landscape(100), tmp_path / "scene.ply", path)
-    with pytest.warns(UserWarning, match=f"cameras.json: .*{cause}"):
-        assert cameras_for(landscape(100), tmp_path / "scene.ply", None).named == []
+    assert cameras_for(landscape(100), tmp_path / "scene.ply", None).named == []
+    assert re.search(f"cameras.json: .*{cause}.*Going on without it", caplog.text)
 
 
 @pytest.mark.parametrize("lens", [fisheye(48, 48, 150), fisheye(40, 30, 40), panorama(64)])

@@ -129,6 +129,13 @@ def test_the_300th_predicted_frame_is_as_good_as_the_first(path):
     assert last > first - 1 > 38
 
 
+@pytest.mark.parametrize(("given", "whole"), [(4.0, 4), (float("inf"), 1000)])
+def test_a_key_interval_may_be_a_float_that_is_whole(path, given, whole):
+    frames = [drifting(cloud(100, 1), number) for number in range(6)]
+    expected = write_video(path.with_stem("whole"), frames, key_interval=whole).read_bytes()
+    assert write_video(path, frames, key_interval=given).read_bytes() == expected
+
+
 def test_a_seek_gives_the_bits_of_playing_through(path):
     frames = [drifting(cloud(1100, 1), number) for number in range(11)]
     played = read_video(write_video(path, frames, key_interval=4))

@@ -54,11 +54,6 @@ class PagedCompositor:
         return reversed(list(enumerate(sums.split(self._sizes))))
 
 
-class ListOfPages(list):
-    def resident(self, index, change):
-        return self[index]
-
-
 @pytest.mark.parametrize("case", [{}, EVERYTHING], ids=["plain", "everything"])
 def test_the_fused_step_equals_the_autograd_step(backend, case):
     expected, steps = random_params_and_steps(**case)
@@ -76,8 +71,9 @@ def test_pages_through_another_compositor_take_the_plain_step(backend, full):
     expected = before.copy()
     outcome = run_step(CpuBackend(), expected, step, losses)
     parts = torch.arange(90).tensor_split([50, 50, 57])
-    pages = ListOfPages(before.select(part).to(backend.device) for part in parts)
-    pending = train_step(backend, pages, step, PagedCompositor(backend.kernels), losses)
+    pages = [before.select(part).to(backend.device) for part in parts]
+    resident = [lambda change, page=page: page for page in pages]
+    pending = train_step(backend, resident, step, PagedCompositor(backend.kernels), losses)
     found = Parameters.joined(pages).to(torch.device("cpu"))
     assert_same_step(before, (found, pending()), (expected, outcome))
 

@@ -24,11 +24,11 @@ from ..splat.scene import PIECE, InPieces, Pieces, Scene
 from ..splat.train.densify.edit import Edit, highest
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
+from .bounds import may_show
 from .partition import Partition
 from .photos import PhotoSender
 from .plan import STEPS_PER_RANK, check_room
 from .process_group import ProcessGroup
-from .routing import may_show
 from .worker import CustomLosses, outcome_of
 
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen

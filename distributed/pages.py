@@ -1,4 +1,4 @@
-"""Paging: a rank keeps each cell's Gaussians in a page, and only some pages on its device."""
+"""Paging: a rank keeps its Gaussians in pages, and only some pages on its device."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -9,7 +9,6 @@ import torch
 
 from ..raster.rows import BLOCK
 from ..splat.backends.parameters import Columns, Parameters
-from .routing import NOWHERE
 
 _FILE_NUMBERS = itertools.count()  # several scenes may page to one folder
 
@@ -18,7 +17,7 @@ _FILE_NUMBERS = itertools.count()  # several scenes may page to one folder
 class Page:
     count: int
     home: Parameters | Path  # where it is while it is not resident
-    bounds: np.ndarray = field(default_factory=lambda: NOWHERE)
+    bounds: np.ndarray = field(default_factory=lambda: np.empty((0, 2, 3)))
     changed: bool = False  # since it was paged in
 
 
@@ -83,6 +82,7 @@ class Pager:
         self._resident.pop(page, None)
         if isinstance(page.home, Path) and page.home.is_file():
             page.home.unlink()
+        page.home = Path()
 
     def _count(self) -> int:
         return sum(page.count for page in self._resident)

@@ -11,12 +11,12 @@ import torch.distributed as dist
 from ..splat.backends.registry import get_fused_backend
 from ..splat.datasets.memory import memory_budget
 from ..splat.errors import InputError, argument
-from .shard import CELL_SHARE
+from .shard import PAGES_RESIDENT
 
 PURPOSE = "draw a part of a scene"  # completes the refusal "the gsplat back end cannot ..."
 MAX_WORKERS = 1024
 MIN_RESIDENT = 256
-MAX_CELLS = 256  # of a rank, at the start: each costs a pass over the picture
+MAX_PAGES = 2048  # of a rank, at the start: each costs two calls of a kernel in every step
 STEPS_PER_RANK = 4  # in one batch: all the ranks synchronise only between batches
 KEPT_SHARE = 0.5  # of the photos' memory budget, for the caches of all a machine's ranks together
 
@@ -88,7 +88,7 @@ def make_plan(
 
 def check_room(count: int, workers: int, max_resident: int | None) -> None:
     """Checks that a scene of `count` Gaussians can be paged within the limit."""
-    least = math.ceil(count / workers / (CELL_SHARE * MAX_CELLS))
+    least = math.ceil(count / workers / MAX_PAGES * PAGES_RESIDENT)
     if max_resident and max_resident < least:
         cause = f"{max_resident:,} is too few for a scene of {count:,} Gaussians."
         remedy = f"Give {least:,} or more, or add {argument('workers')}."

@@ -1,4 +1,4 @@
-"""Which cells a projected Gaussian is blended in, and which cells a camera can see."""
+"""Which cells a projected Gaussian is blended in."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,6 @@ import torch
 from torch import Tensor
 
 from ..raster import rows as layout
-from ..splat.camera import Camera
-
-# A footprint ends at 3.33 standard deviations, and perspective stretches it at a picture's edge.
-# This covers both for lenses up to WIDEST_SLOPE, which is a field of view of 98 degrees.
-BOUND_DEVIATIONS = 6.0
-WIDEST_SLOPE = 1.15
-EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
-NOWHERE = np.array([[np.inf] * 3, [-np.inf] * 3])
 
 
 @dataclass(frozen=True)
@@ -53,27 +45,3 @@ class Frustum:
             meets &= (high[axis] >= planes[:, 0, axis]) & (low[axis] <= planes[:, 1, axis])
         cells, gaussians = meets.nonzero().T
         return gaussians, cells
-
-
-def bounds_of(means: Tensor, log_scales: Tensor) -> np.ndarray:
-    """Returns the corners [2, 3] of a box around everywhere that the Gaussians can show."""
-    if not len(means):
-        return NOWHERE
-    reach = BOUND_DEVIATIONS * log_scales.amax(1, keepdim=True).exp()
-    corners = torch.stack([(means - reach).amin(0), (means + reach).amax(0)])
-    return corners.cpu().double().numpy().clip(-1e39, 1e39)
-
-
-def may_show(camera: Camera, bounds: np.ndarray) -> np.ndarray:
-    """Returns whether anything within each of `bounds` [..., 2, 3] can reach the picture."""
-    filled = np.asarray((bounds[..., 0, :] <= bounds[..., 1, :]).all(-1))
-    lens, size = np.array([camera.fx, camera.fy]), np.array([camera.width, camera.height])
-    principal = np.array([camera.cx, camera.cy])
-    slopes = (np.array([principal, size - principal]) + EDGE_PIXELS) / lens
-    if slopes.max() > WIDEST_SLOPE:
-        return filled
-    sideways, forward = camera.rotation[:2], camera.rotation[2]
-    inward = np.vstack([*(slopes[..., None] * forward + [sideways, -sideways]), forward])
-    offsets = np.where(filled[..., None, None], bounds, 0) - camera.position
-    furthest = (offsets[..., None, :, :] * inward[:, None]).max(-2).sum(-1)
-    return filled & (furthest >= 0).all(-1)

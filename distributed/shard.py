@@ -1,123 +1,208 @@
-"""One rank's part of a scene, kept balanced with the other ranks' and sorted into its cells.
+"""One rank's part of a scene: the Gaussians whose centres are in its cell, in pages.
 
-Unless a method says otherwise, every rank calls it at the same point.
+Methods that are called collective must be called by every rank at the same point.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..splat.backends.parameters import LOG_SCALE, MEAN, Parameters
+from ..raster.rows import BLOCK
+from ..splat.backends.parameters import GEOMETRY, MEAN, Parameters
+from ..splat.camera import Camera
 from ..splat.morton import morton_order
 from ..splat.scene import PIECE
 from ..splat.train.densify.edit import Edit, apply_edit, read_column, width_of
+from .bounds import bounds_of, may_show
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager
-from .partition import SAMPLES_PER_CELL, Partition, thinned
-from .routing import bounds_of
+from .partition import SAMPLES_PER_CELL, Partition
 
 IMBALANCE = 1.1  # the fullest rank's count over the mean, past which space is cut again
-# The size of a cell when it is cut, and at its fullest, as shares of the resident limit. The rest
-# of the limit is room for the cell's halo.
-CELL_SHARE, FULLEST_CELL = 0.45, 0.6
+PAGES_RESIDENT = 16
+BOXES = 64  # that bound a rank's Gaussians
+BOXES_PER_PAGE = 8
+
+
+@dataclass(frozen=True)
+class ViewPage:
+    """A page that may show in one view. Calling it is what `train_step.Page` describes."""
+
+    _pager: Pager
+    _page: Page
+
+    @property
+    def count(self) -> int:
+        return self._page.count
+
+    def __call__(self, change: bool) -> Parameters:
+        return self._pager.resident(self._page, change)
 
 
 class Shard:
     def __init__(self, comm: Communicator, pager: Pager, limit: int | None, sh_degree: int) -> None:
-        self._comm, self.pager, self._limit = comm, pager, limit
+        self._comm, self.pager = comm, pager
+        self._page_size = limit and max(limit // PAGES_RESIDENT // BLOCK, 1) * BLOCK
         self._nothing = Parameters.empty(sh_degree)
         self.row_floats = self._nothing.rows().shape[1]
         self.pages: list[Page] = []
         self.partition: Partition | None = None
+        self._is_sorted = True
 
     def __len__(self) -> int:
         return sum(page.count for page in self.pages)
 
     def receive(self, rows: Tensor) -> None:
-        """Adds Gaussians from anywhere in space. Only the receiving rank calls this."""
-        self.pages.append(self.pager.add(Parameters.from_rows(rows)))
+        """Adds Gaussians from anywhere in space. Rebalance before the next view."""
+        if len(rows):
+            self.pages.append(self.pager.add(Parameters.from_rows(rows)))
+            self._is_sorted = False
 
     def rows(self, page: int, start: int, stop: int, stride: int) -> Tensor:
-        """Returns some of a page's Gaussians, on the host. Only their owner calls this."""
-        parameters = self.pager.read(self.pages[page])
-        device = parameters.values.blocks.device
-        places = torch.arange(start, stop, stride, dtype=torch.int64, device=device)
-        return parameters.select(places).rows().cpu()
+        """Returns some of a page's Gaussians, on the host."""
+        places = torch.arange(start, stop, stride, dtype=torch.int64, device="cpu")
+        return self._select(self.pages[page], places).rows().cpu()
 
-    def rebalance(self) -> None:
-        """Moves every Gaussian to the cell of its centre, after cutting space again if need be."""
-        if self.partition is None or self._is_unbalanced():
-            self.partition = self._cut()
-        comm, partition, pager = self._comm, self.partition, self.pager
-        arrived: dict[int, list[Page]] = {cell: [] for cell in partition.cells_of(comm.rank)}
-        pieces = sum(math.ceil(page.count / PIECE) for page in self.pages)
-        leaving = self._leaving()
-        for _ in range(max(map(int, comm.all_gather("balance", int_tensor([pieces]))))):
-            rows = next(leaving, self._nothing).rows().cpu()
-            owners = partition.locate(rows[:, MEAN]) // partition.per_rank
-            outgoing = {rank: rows[owners == rank] for rank in comm.ranks}
-            del rows
-            for rows in comm.all_to_all("balance", outgoing).values():
-                cells = partition.locate(rows[:, MEAN])
-                for cell in cells.unique().tolist():
-                    arrived[cell].append(pager.add(Parameters.from_rows(rows[cells == cell])))
-        next(leaving, None)  # lets go of the last page, and of any empty ones
-        for parts in filter(None, arrived.values()):
-            parameters = Parameters.joined([pager.take(part) for part in parts])
-            self.pages.append(pager.add(parameters.select(morton_order(parameters.values[MEAN]))))
-        self.measure()
+    def sample(self, count: int) -> Tensor:
+        """Returns the GEOMETRY [S, 11] of about `count` evenly spread Gaussians, on the host."""
+        places = np.linspace(0, len(self), min(count, len(self)), endpoint=False).astype(np.int64)
+        parts = [self._nothing.values[GEOMETRY]]
+        for page, _, own in self._by_page(torch.from_numpy(places)):
+            blocks = self.pager.read(page).values.blocks
+            own = own.to(blocks.device)
+            parts.append(blocks[own // BLOCK, GEOMETRY, own % BLOCK].cpu())
+        return torch.cat(parts)
 
-    def _leaving(self) -> Iterator[Parameters]:
-        while self.pages:
-            yield from self.pager.take(self.pages.pop()).pieces()
+    def expect(self, cameras: Sequence[Camera]) -> None:
+        """Hints that `pages_for` will be called with these next, in this order."""
+
+    def pages_for(self, camera: Camera) -> list[ViewPage]:
+        """Returns the pages that may show, in the order in which to project them."""
+        if not self.pages:
+            return []
+        shown = may_show(camera, np.stack([page.bounds for page in self.pages])).any(1)
+        return [ViewPage(self.pager, self.pages[index]) for index in np.flatnonzero(shown)]
+
+    def bounds(self) -> np.ndarray:
+        """Returns at most BOXES boxes [B, 2, 3] around everywhere that the Gaussians can show."""
+        boxes = np.concatenate([np.empty((0, 2, 3)), *(page.bounds for page in self.pages)])
+        if len(boxes) <= BOXES:
+            return boxes
+        starts = np.arange(BOXES) * len(boxes) // BOXES
+        corners = np.minimum.reduceat(boxes[:, 0], starts), np.maximum.reduceat(boxes[:, 1], starts)
+        return np.stack(corners, 1)
 
     def measure(self) -> None:
         """Updates the bounds of this rank's pages."""
+        boxes = BOXES_PER_PAGE if self._page_size else BOXES
         for page in self.pages:
-            values = self.pager.read(page).values
-            page.bounds = bounds_of(values[MEAN], values[LOG_SCALE])
+            page.bounds = bounds_of(self.pager.read(page).values, boxes).cpu().numpy()
 
     def gather_column(self, name: str) -> Tensor:
-        """Returns on rank 0 that column of all the Gaussians, by rank and then by page."""
+        """Returns on rank 0 that column of all Gaussians, by rank and then by page. Collective."""
         none = read_column(self._nothing, name)
         own = torch.cat([none, *(read_column(self.pager.read(p), name).cpu() for p in self.pages)])
         outgoing = dict.fromkeys(self._comm.ranks if self._comm.rank == 0 else (), none) | {0: own}
         return torch.cat(list(self._comm.all_to_all("growth", outgoing).values()))
 
     def edit(self, fields: list[str], rows_by_rank: Sequence[Tensor]) -> None:
-        """Applies a round of densification. Only rank 0 gives rows, which are `Edit.to_rows`'s."""
+        """Applies a round of densification. Only rank 0 gives rows, which are `Edit.to_rows`'s.
+        Collective. Rebalance before the next view."""
         none = torch.empty(0, sum(map(width_of, fields)), dtype=torch.float32, device="cpu")
         rows = self._comm.all_to_all("growth", dict(enumerate(rows_by_rank or [none])))[0]
         by_page, pages = rows.split([page.count for page in self.pages]), []
         for page, own in zip(self.pages, by_page, strict=True):
             parameters = self.pager.take(page)
             edit = Edit.from_rows(fields, own.to(parameters.values.blocks.device))
-            pages.append(self.pager.add(apply_edit(parameters, edit)))
+            if len(parameters := apply_edit(parameters, edit)):
+                pages.append(self.pager.add(parameters))
             del parameters
         self.pages = pages
-        self.rebalance()
+        self._is_sorted &= not self._page_size
 
-    def _is_unbalanced(self) -> bool:
-        assert self.partition
-        counts = int_tensor([0] * len(self.partition.boxes))
+    def rebalance(self, partition: Partition | None = None) -> None:
+        """Moves every Gaussian to the rank of its centre's cell. Collective."""
+        self.partition = partition = partition or self._cut_by_counts()
+        staying = self._exchange(partition)
+        if not (self._is_sorted and staying.all()):
+            self._sort(staying.nonzero()[:, 0])
+        self.measure()
+
+    def _exchange(self, partition: Partition) -> Tensor:
+        """Sends copies of the Gaussians that leave, a piece at a time, and receives those that
+        arrive. Returns which of all the Gaussians that are now here stay."""
+        comm, owners = self._comm, int_tensor([self._comm.rank]).expand(len(self))
+        if comm.size == 1:
+            return owners == comm.rank
+        owners = partition.locate(self._column(MEAN)).cpu()
+        leaving = (owners != comm.rank).nonzero()[:, 0]
+        rounds = comm.all_gather("balance", int_tensor([math.ceil(len(leaving) / PIECE)]))
+        for first in range(0, PIECE * max(map(int, rounds)), PIECE):
+            piece = leaving[first : first + PIECE]
+            piece = piece[owners[piece].argsort(stable=True)]
+            counts = owners[piece].bincount(minlength=comm.size).tolist()
+            outgoing = dict(enumerate(self._gather(piece).rows().cpu().split(counts)))
+            self.receive(torch.cat(list(comm.all_to_all("balance", outgoing).values())))
+        return torch.nn.functional.pad(owners == comm.rank, (0, len(self) - len(owners)), value=1)
+
+    def _sort(self, kept: Tensor) -> None:
+        """Replaces the pages with new ones of the `kept` Gaussians, in Morton order. Each old page
+        is freed once the last of its Gaussians has been copied."""
+        means = self._column(MEAN)
+        order = kept[morton_order(means[kept.to(means.device)]).cpu()]
+        del means
+        parts = order.split(self._page_size or len(order)) if len(order) else []
+        last_use = {page: part for part in parts for page, _, _ in self._by_page(part)}
+        pages = []
+        for part in parts:
+            pages.append(self.pager.add(self._gather(part)))
+            for page in [page for page, last in last_use.items() if last is part]:
+                self.pager.discard(page)
         for page in self.pages:
-            cells = self.partition.locate(self.pager.read(page).values[MEAN])
-            counts += cells.bincount(minlength=len(counts)).cpu()
-        counts = self._comm.all_reduce("balance", counts)
-        by_rank = counts.view(self._comm.size, -1).sum(1).double()
-        crowded = self._limit is not None and counts.max() > FULLEST_CELL * self._limit
-        return bool(crowded or by_rank.max() > IMBALANCE * by_rank.mean())
+            self.pager.discard(page)
+        self.pages, self._is_sorted = pages, True
 
-    def _cut(self) -> Partition:
-        total, per_rank = int(self._comm.all_reduce("balance", int_tensor([len(self)]))), 1
-        if self._limit:
-            per_rank = max(1, math.ceil(total / self._comm.size / (CELL_SHARE * self._limit)))
-        share = SAMPLES_PER_CELL * per_rank / max(len(self), 1)
-        samples = [
-            thinned(self.pager.read(page).values[MEAN], math.ceil(share * page.count)).cpu()
-            for page in self.pages
-        ]
-        none = torch.empty(0, 3, dtype=torch.float32, device="cpu")
-        return Partition.agreed(self._comm, torch.cat([none, *samples]), len(self), per_rank)
+    def _gather(self, indices: Tensor) -> Parameters:
+        """Returns a copy of the Gaussians at `indices`, which count through all the pages."""
+        sources = sorted(self._by_page(indices), key=lambda source: len(source[1]))
+        if not sources:
+            return self._nothing
+        # The page that gives the most fills all the places, and the others then overwrite theirs.
+        page, targets, places = sources.pop()
+        gathered = self._select(page, torch.zeros_like(indices).index_put_((targets,), places))
+        for page, targets, places in sources:
+            part, targets = self._select(page, places), targets.to(gathered.values.blocks.device)
+            for whole, own in (gathered.values, part.values), (gathered.state, part.state):
+                whole.blocks[targets // BLOCK, :, targets % BLOCK] = own[:]
+        return gathered
+
+    def _by_page(self, indices: Tensor) -> Iterator[tuple[Page, Tensor, Tensor]]:
+        """Yields each page that holds some of `indices`, with their places in those and in it."""
+        starts = np.cumsum([0, *(page.count for page in self.pages)])
+        numbers = np.searchsorted(starts, indices.numpy(), "right") - 1
+        order = torch.from_numpy(numbers.argsort(kind="stable"))
+        counts = np.bincount(numbers, minlength=len(self.pages)).tolist()
+        for page, start, own in zip(self.pages, starts.tolist(), order.split(counts), strict=False):
+            if len(own):
+                yield page, own, indices[own] - start
+
+    def _select(self, page: Page, places: Tensor) -> Parameters:
+        parameters = self.pager.read(page)
+        return parameters.select(places.to(parameters.values.blocks.device))
+
+    def _column(self, fields: slice) -> Tensor:
+        parts = [self.pager.read(page).values[fields] for page in self.pages]
+        return torch.cat([part.cpu() for part in parts] or [self._nothing.values[fields]])
+
+    def _cut_by_counts(self) -> Partition:
+        comm = self._comm
+        if self.partition:
+            counts = self.partition.locate(self._column(MEAN)).bincount(minlength=comm.size)
+            counts = comm.all_reduce("balance", counts).double()
+            if counts.max() <= IMBALANCE * counts.mean():
+                return self.partition
+        return Partition.agreed(comm, self.sample(SAMPLES_PER_CELL)[:, MEAN], len(self), 1)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from .comm import Communicator
 from .compositor import ShardContext, ShardedCompositor, ShardedView, StepAbandonedError
 from .pages import Pager
 from .photos import PhotoCache
-from .routing import Frustum, may_show
+from .routing import Frustum
 from .shard import Shard
 
 MEASURE_EVERY = 100  # steps between updates of the pages' bounds, which leave room for drift
@@ -85,6 +84,7 @@ class Worker:
                 return self.shard.gather_column(name)
             case messages.ApplyEdit(fields, counts):
                 self.shard.edit(fields, [] if local is None else local.split(counts))
+                self.shard.rebalance()
             case messages.Photo():
                 self._scene.photos.add(message)
             case messages.Train(specs):
@@ -105,7 +105,7 @@ class Worker:
             "most resident": pager.most_resident,
             "paged in": pager.paged_in,
         }
-        counts, bounds = [page.count for page in pages], [page.bounds.tolist() for page in pages]
+        counts, bounds = [page.count for page in pages], self.shard.bounds().tolist()
         return messages.Report(counts, bounds, dict(self.comm.sent), work, peak_memory_mb())
 
     @property
@@ -207,9 +207,8 @@ class Worker:
             )
             scene.hidden = {}  # it was found with other cells
         frustum = Frustum.of(camera.world_to_camera, camera.intrinsics, camera.width, camera.height)
-        pages = [page for page in self.shard.pages if may_show(camera, page.bounds)]
         view = ShardedView(scene.context, ranks, frustum, channels.count)
-        return view, [partial(self.shard.pager.resident, page) for page in pages]
+        return view, [*self.shard.pages_for(camera)]
 
     def _measure(self) -> None:
         self.shard.measure()

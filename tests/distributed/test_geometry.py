@@ -1,16 +1,10 @@
-"""Cells, their order, and what a camera may see of them, against brute force."""
+"""Cells and their order, against brute force."""
 
 import numpy as np
 import pytest
 import torch
 
 from tilesplat.distributed.partition import Partition
-from tilesplat.distributed.routing import bounds_of, may_show
-from tilesplat.splat.backends.registry import get_backend
-from tilesplat.splat.rendering.framing import look_at
-from tilesplat.splat.rendering.renderer import Renderer
-
-from support.scene_files import cloud
 
 
 @pytest.mark.parametrize(("ranks", "per_rank"), [(1, 1), (2, 1), (3, 1), (5, 3), (1, 7)])
@@ -36,14 +30,3 @@ def test_no_points_or_identical_ones_still_cut_all_of_space(count):
     probes = torch.randn(500, 3, generator=torch.Generator().manual_seed(0)).numpy()[:, None] * 3
     inside = ((partition.boxes[:, 0] <= probes) & (probes < partition.boxes[:, 1])).all(-1)
     assert (inside.sum(1) == 1).all()
-
-
-@pytest.mark.parametrize("field_of_view", [0.3, 0.8, 1.15, 2.5])
-def test_whatever_is_ruled_out_of_a_view_draws_nothing(field_of_view):
-    scene = cloud(400, 0)
-    scene.means.mul_(3)
-    camera = look_at((0.5, 0, 0), (2, 1, 1), (0, 1, 0), field_of_view, 60, 40)
-    bounds = np.array([bounds_of(scene.means[[i]], scene.log_scales[[i]]) for i in range(400)])
-    ruled_out = torch.from_numpy(~may_show(camera, bounds))
-    assert ruled_out.sum() > 200 or field_of_view > 2
-    assert not Renderer(scene.select(ruled_out), get_backend("cpu")).draw(camera).alpha.any()

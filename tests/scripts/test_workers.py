@@ -195,7 +195,7 @@ def test_more_workers_than_gpus_is_explained_first(tilesplat, monkeypatch, tmp_p
     [
         (["--workers", 0], "--workers"),
         (["--max-resident", 3], "256 or more"),
-        (["--max-resident", 256, "--max-gaussians", 10**6], "8,681 or more"),
+        (["--max-resident", 256, "--max-gaussians", 10**6], "7,813 or more"),
         (["--without", "geometric"], "it is for --workers"),
         (["--page-dir", "."], "it is for --max-resident"),
         (["--max-resident", 999, "--page-dir", "/nowhere"], "/nowhere"),

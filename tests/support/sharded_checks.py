@@ -184,11 +184,11 @@ def unbalanced_densification(rank, size, folder):
         if rank == 0:
             rows = Edit(split=highest(score, 299)).to_rows(1001)[1].split(counts)
         shard.edit(["split"], rows)
+        shard.rebalance()
         assert abs(len(shard) - 1300 / size) < 0.1 * 1300 / size
         tables = [shard.pager.read(page) for page in shard.pages]
         assert all(len(table) <= (limit or 1300) for table in tables)
-        cells = [shard.partition.locate(table.values[MEAN]).unique() for table in tables]
-        assert all(len(c) == 1 and int(c) in shard.partition.cells_of(rank) for c in cells)
+        assert all((shard.partition.locate(table.values[MEAN]) == rank).all() for table in tables)
         rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
         expected = apply_edit(whole, Edit(split=highest(absgrads, 299))).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])

@@ -1,0 +1,49 @@
+"""Boxes around runs of Gaussians, and which of them a camera may see."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..raster.rows import BLOCK
+from ..splat.backends.parameters import LOG_SCALE, MEAN, Columns
+from ..splat.camera import Camera
+
+# A footprint ends at 3.33 standard deviations, and perspective stretches it at a picture's edge.
+# This covers both for lenses up to WIDEST_SLOPE, which is a field of view of 98 degrees.
+BOUND_DEVIATIONS = 6.0
+WIDEST_SLOPE = 1.15
+EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
+_FAR = 1e39  # past any float32, and finite, so that it can be multiplied by zero
+
+
+def bounds_of(values: Columns, boxes: int) -> Tensor:
+    """Cuts the Gaussians into that many runs, and returns the corners [boxes, 2, 3] of a box around
+    everywhere that each can show. The box of an empty run is inside out. It does not wait for the
+    device."""
+    blocks = values.blocks
+    count, run = len(blocks), max(1, -(-len(blocks) // boxes))
+    reach = blocks[:, LOG_SCALE].amax(1, keepdim=True).exp_().mul_(BOUND_DEVIATIONS)
+    sides = blocks.new_empty(2, boxes * run, 3, BLOCK)  # the lower one is negated
+    torch.sub(reach, blocks[:, MEAN], out=sides[0, :count])
+    torch.add(reach, blocks[:, MEAN], out=sides[1, :count])
+    sides[:, count:].fill_(-torch.inf)
+    if lanes := values.count % BLOCK:
+        sides[:, count - 1, :, lanes:].fill_(-torch.inf)
+    lower, upper = sides.unflatten(1, (boxes, run)).amax(2).amax(-1).nan_to_num(torch.inf)
+    return torch.stack([-lower, upper], 1)
+
+
+def may_show(camera: Camera, bounds: np.ndarray) -> np.ndarray:
+    """Returns whether anything within each of `bounds` [..., 2, 3] can reach the picture."""
+    filled = np.asarray((bounds[..., 0, :] <= bounds[..., 1, :]).all(-1))
+    lens, size = np.array([camera.fx, camera.fy]), np.array([camera.width, camera.height])
+    principal = np.array([camera.cx, camera.cy])
+    slopes = (np.array([principal, size - principal]) + EDGE_PIXELS) / lens
+    if slopes.max() > WIDEST_SLOPE:
+        return filled
+    sideways, forward = camera.rotation[:2], camera.rotation[2]
+    inward = np.vstack([*(slopes[..., None] * forward + [sideways, -sideways]), forward])
+    # Each plane of the frustum is tested with the corner that lies furthest inside it.
+    weights = np.hstack([inward.clip(None, 0), inward.clip(0)])
+    corners = bounds.astype(float).clip(-_FAR, _FAR).reshape(*filled.shape, 6)
+    return filled & (corners @ weights.T >= inward @ camera.position).all(-1)

@@ -39,7 +39,7 @@ def launch(tmp_path):
         flags = [str(word) for word in ("-o", tmp_path / "run", *arguments)]
         for rank, fault in enumerate(faults):
             own = os.environ | job | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
-            command = [sys.executable, "-m", "support.mock_nccl", fault, *flags]
+            command = [sys.executable, "-m", "support.faulty_rank", fault, *flags]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             started.append(Forked(command, env=own, **pipes))
         return started[-len(faults) :]

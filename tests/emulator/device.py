@@ -41,6 +41,13 @@ def tensors_in(job):
             yield field
 
 
+def poison(tensor):
+    """Fills it with NaN, or an index far out of range. Workspaces are int32, and hold both."""
+    if tensor.is_floating_point():
+        return tensor.fill_(torch.nan)
+    return tensor.fill_(0x7FFF7F7F if tensor.element_size() >= 4 else 0x7F)
+
+
 def _bounds(job):
     """The first and past-the-last address of each tensor in a struct."""
     for tensor in tensors_in(job):
@@ -175,9 +182,7 @@ class Emulator:
             raise KernelError(f"{kernel.name}: {error.decode()}")
 
     def empty(self, *shape, dtype=torch.float32):
-        """Poisoned: NaN, or an index far out of range. Workspaces are int32, and hold both."""
-        poison = {torch.float32: torch.nan, torch.int32: 0x7FFF7F7F, torch.uint8: 0x7F}
-        return torch.full(shape, poison[dtype], dtype=dtype, device="cpu")
+        return poison(torch.empty(shape, dtype=dtype, device="cpu"))
 
     def upload(self, array):
         return torch.tensor(array, device="cpu")

@@ -1,97 +1,222 @@
-"""`python -m support.mock_nccl FAULT ARGUMENTS`: one rank of train-scene, on a pretended GPU.
+"""NCCL's rules, between real processes. gloo carries the bytes.
 
-The CPU does the work and gloo carries it, but a group that was asked for as NCCL behaves as NCCL
-does: an operation whose peer is gone never returns, and neither does destroying the group before
-every rank does. FAULT is what goes wrong in this rank.
+A group that is asked for as "nccl" behaves as the documentation of NCCL and of torch says:
+
+- Its tensors are contiguous, on the card, and of a type that NCCL has. There are no tags.
+- A send and its receive have the same count and type.
+- A rank's batches run one after another. A batch's transfers progress together, and it ends when
+  all of them have, so an order that would deadlock on cards does so here.
+- A batch has a single request. Until that is waited for, the batch's tensors are NCCL's.
+- That wait only orders the streams, unless it is given a timeout.
+- The first operation needs all the ranks, and so does destroying the group.
+- Nothing tells a rank that its peer is gone.
 """
 
 import sys
 import threading
+from collections import deque
+from concurrent.futures import Future
+from contextlib import contextmanager
 from datetime import timedelta
-from types import SimpleNamespace
+from functools import partial
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import comm, process_group, worker
-from tilesplat.scripts import cli
-from tilesplat.splat.backends.cpu.backend import CpuBackend
+from emulator.device import poison
+from emulator.strict import StrictError, on_card, unwatched
 
-NCCL_GROUPS = []  # None is the default group
+TYPES = [torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool]
+TYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+_HEADER, _DATA = 1, 2  # gloo's tags
+_FOR_EVER = timedelta(days=1)
 
 
 def hang(*_):
     threading.Event().wait()
 
 
-def pretend_cards(count):
-    torch.cuda.device_count, torch.cuda.set_device = lambda: count, lambda _: None
-    dist.is_nccl_available = lambda: True
-
-    def get_backend(name, *_, **__):
-        return SimpleNamespace(name=("cuda" if count else "cpu") if name == "auto" else name)
-
-    for name, module in list(sys.modules.items()):
-        if name.startswith("tilesplat.distributed") and hasattr(module, "get_fused_backend"):
-            module.get_fused_backend = get_backend
-    process_group._backend = lambda *_: CpuBackend()
+def _bytes(tensor):
+    return tensor.detach().reshape(-1).view(torch.uint8)
 
 
-def pretend_nccl():
-    def over_gloo(make):
-        def made(backend, *, timeout, device_id=None, **more):
-            print(f"group: {backend}", flush=True)
-            group = make(backend="gloo", timeout=timedelta(minutes=5), **more)
-            NCCL_GROUPS.extend([group] * (backend == "nccl"))
-            return group
+class _Request:
+    def __init__(self, nccl, sent, received, work):
+        """`work` takes copies of the sent tensors, and returns the values of the received ones."""
+        self._nccl, self._received, self._lent = nccl, received, [*sent, *received]
+        copies = [tensor.detach().clone() for tensor in sent]
+        for tensor in received:
+            poison(tensor.detach())
+        self._left_as = [_bytes(tensor).clone() for tensor in self._lent]
+        self._result = nccl.stream.submit(work, copies)
+        nccl.unfinished.append(self)
 
-        return made
+    def is_completed(self):
+        return self not in self._nccl.unfinished
 
-    def never_failing(operation):
-        def operate(self, *arguments):
+    def wait(self, timeout=None):
+        """The earlier batches are on the same stream, so they end too."""
+        if timeout and self._nccl.card:
+            self._nccl.card.wait("a wait for NCCL with a timeout")
+        with unwatched():
+            while not self.is_completed():
+                self._nccl.unfinished.popleft()._finish()
+        return True
+
+    def _finish(self):
+        try:
+            arrived = self._result.result(self._nccl.patience)
+        except TimeoutError:
+            raise StrictError("on cards, these ranks would wait for each other for ever") from None
+        except RuntimeError:  # gloo has lost a peer
+            if self._nccl.patience is None:
+                hang()
+            raise
+        if not all(map(torch.equal, map(_bytes, self._lent), self._left_as)):
+            raise StrictError("a tensor was changed before its transfer was waited for")
+        for tensor, values in zip(self._received, arrived, strict=True):
+            tensor.detach().copy_(values)
+
+
+class _Stream:
+    """Runs functions in order, on a thread that does not keep the process from ending."""
+
+    def __init__(self):
+        self._last = None
+
+    def submit(self, function, *arguments):
+        before, self._last = self._last, (future := Future())
+
+        def run():
             try:
-                return operation(self, *arguments)
-            except RuntimeError:
-                if self._group in NCCL_GROUPS:
-                    hang()
-                raise
+                if before:
+                    before.result()
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
 
-        return operate
+        threading.Thread(target=run, daemon=True).start()
+        return future
 
-    def destroy(usual=dist.destroy_process_group):
-        for group in NCCL_GROUPS:
-            if sys.exc_info()[0]:  # the others are in the middle of a step
+
+class Nccl:
+    def __init__(self, card, patience):
+        self.card, self.patience = card, patience
+        self.groups, self._begun = [], []
+        self.stream, self.unfinished = _Stream(), deque()
+
+    def new_group(self, usual, *, backend=None, device_id=None, **more):
+        if backend != "nccl":
+            return usual(backend=backend, **more)
+        self.groups.append(usual(backend="gloo", **more | {"timeout": _FOR_EVER}))
+        return self.groups[-1]
+
+    def get_backend(self, usual, group=None):
+        return "nccl" if group in self.groups else usual(group)
+
+    def batch_isend_irecv(self, usual, operations):
+        if (group := operations[0].group) not in self.groups:
+            return usual(operations)
+        if any(operation.tag for operation in operations):
+            raise StrictError("NCCL has no tags")
+        peers = {operation.group_peer for operation in operations}
+        self._check(group, [operation.tensor for operation in operations], peers)
+        sends, receives = (
+            [operation for operation in operations if operation.op is kind]
+            for kind in (dist.isend, dist.irecv)
+        )
+        tensors = ([operation.tensor for operation in part] for part in (sends, receives))
+        with unwatched():
+            return [_Request(self, *tensors, partial(_transfer, group, sends, receives))]
+
+    def all_reduce(self, usual, tensor, op=dist.ReduceOp.SUM, group=None, async_op=False):
+        if group not in self.groups:
+            return usual(tensor, op, group, async_op)
+        self._check(group, [tensor], range(group.size()))
+
+        def reduce(copies):
+            headers = [_header(tensor) for _ in range(group.size())]
+            group.allgather([headers], [_header(tensor)]).wait()
+            for rank, header in enumerate(headers):
+                _require_same(header, tensor, rank)
+            usual(copies[0], op, group)
+            return copies
+
+        with unwatched():
+            request = _Request(self, [tensor], [tensor], reduce)
+        if async_op:
+            return request
+        request.wait()
+        return None
+
+    def destroy_process_group(self, usual):
+        for group in self.groups:
+            if sys.exc_info()[0] and self.patience is None:  # the others are still in a step
                 hang()
             dist.barrier(group)
+        self.groups.clear()
         usual()
 
-    dist.init_process_group, dist.new_group = map(
-        over_gloo, (dist.init_process_group, dist.new_group)
-    )
-    comm.Communicator.send_receive, comm.Communicator.all_reduce = map(
-        never_failing, (comm.Communicator.send_receive, comm.Communicator.all_reduce)
-    )
-    dist.destroy_process_group = destroy
+    def _check(self, group, tensors, peers):
+        for tensor in tensors:
+            if self.card and not on_card(tensor):
+                raise StrictError("NCCL was given the host's memory")
+            if not tensor.is_contiguous() or tensor.dtype not in TYPES:
+                raise StrictError(f"NCCL takes no {tensor.dtype} with strides {tensor.stride()}")
+        if group not in self._begun and len({*peers, group.rank()}) < group.size():
+            raise StrictError("NCCL's first operation needs all the ranks")
+        self._begun += [group] * (group not in self._begun)
 
 
-def run_out(*_):
-    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+def _header(tensor):
+    return torch.tensor([tensor.numel(), TYPES.index(tensor.dtype)])
 
 
-def impatient(self, *arguments, usual=worker.Worker._train):
-    process_group.WORK_TIMEOUT = timedelta(seconds=1)  # for the messages after this first batch
-    return usual(self, *arguments)
+def _require_same(header, tensor, peer):
+    if not header.equal(_header(tensor)):
+        theirs, ours = f"{header[0]} of {TYPES[header[1]]}", f"{tensor.numel()} of {tensor.dtype}"
+        raise StrictError(f"rank {peer} has {theirs}, where this one has {ours}")
 
 
-def freeze(self, *arguments, usual=worker.Worker._train):
-    worker.Worker._train = hang
-    return usual(self, *arguments)
+def _transfer(group, sends, receives, copies):
+    """Each direction to each peer is a stream of its own. A send ends once it is received."""
+    streams, to_self = {}, deque()
+
+    def send(peer, values):
+        group.send([_header(values)], peer, _HEADER).wait()
+        group.send([values], peer, _DATA).wait()
+
+    def receive(peer, like):
+        if peer == group.rank():
+            _require_same(_header(values := to_self.popleft()), like, peer)
+            return values.view(like.shape)
+        group.recv([header := _header(like)], peer, _HEADER).wait()
+        _require_same(header, like, peer)
+        group.recv([values := torch.empty(like.shape, dtype=like.dtype)], peer, _DATA).wait()
+        return values
+
+    def start(function, peer, tensor):
+        return streams.setdefault((function, peer), _Stream()).submit(function, peer, tensor)
+
+    leaving = []
+    for operation, values in zip(sends, copies, strict=True):
+        if operation.group_peer == group.rank():
+            to_self.append(values)
+        else:
+            leaving.append(start(send, operation.group_peer, values))
+    arriving = [start(receive, operation.group_peer, operation.tensor) for operation in receives]
+    return [future.result() for future in (*arriving, *leaving)][: len(arriving)]
 
 
-if __name__ == "__main__":
-    fault = sys.argv.pop(1)
-    pretend_cards(0 if fault == "no-card" else 2)
-    pretend_nccl()
-    if replacement := {"memory": run_out, "impatient": impatient, "freeze": freeze}.get(fault):
-        worker.Worker._train = replacement
-    cli.train_scene_main()
+@contextmanager
+def mock_nccl(card=None, patience=None):
+    """Without a strict `card`, the host's tensors pass for a card's. A wait fails after `patience`
+    seconds, or when a peer is gone; without that, it never returns."""
+    nccl = Nccl(card, patience)
+    names = "new_group", "get_backend", "batch_isend_irecv", "all_reduce", "destroy_process_group"
+    mocks = {name: partial(getattr(nccl, name), getattr(dist, name)) for name in names}
+    with mock.patch.multiple(dist, is_nccl_available=lambda: True, **mocks):
+        yield nccl
+    if nccl.unfinished:
+        raise StrictError("a transfer was never waited for")

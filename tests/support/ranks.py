@@ -3,6 +3,7 @@
 import os
 import traceback
 from datetime import timedelta
+from multiprocessing.connection import wait
 
 import torch
 import torch.distributed as dist
@@ -19,7 +20,12 @@ def on_ranks(size, folder, function, *arguments):
     ]
     for process in processes:
         process.start()
+    running = processes
+    while running and failures.empty():
+        wait([process.sentinel for process in running])
+        running = [process for process in running if process.is_alive()]
     for process in processes:
+        process.kill()  # after a failure, the others may wait for ever
         process.join()
     assert failures.empty(), failures.get()
     assert [process.exitcode for process in processes] == [0] * size

@@ -23,9 +23,9 @@ from tilesplat.raster.records import BackendUnavailableError
 from tilesplat.splat.backends.cuda.kernel_table import step_family
 from tilesplat.splat.backends.step import Channels
 
-from emulator.apart import ApartEmulator, KeepingApart
 from emulator.device import Emulator
 from emulator.faults import Faulty, edited, scaled, skipped
+from emulator.strict import strict_card
 from support.cards import NEEDS_EMULATOR, NEEDS_GPU, forget_cards, install_card, make_card
 from support.scenes import call_arguments
 
@@ -135,12 +135,9 @@ def test_a_sound_card_passes_with_rough_maths_and_whatever_torchs_settings(name)
 
 
 def test_no_check_mixes_the_cards_tensors_with_the_hosts():
-    card, one_build = checked(ApartEmulator()), {family.name: family for family in FAMILIES}
-    with KeepingApart():
+    with strict_card() as strict:
+        card, one_build = checked(strict), {family.name: family for family in FAMILIES}
         assert not any(failures := list(map(card.failure_of, one_build.values()))), failures
-        on_card = card.empty(2)
-        with pytest.raises(RuntimeError, match="two devices"):
-            on_card[:] + on_card.cpu()
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -22,7 +22,7 @@ from tilesplat.splat.dynamic.state import State, read_state, write_state
 from tilesplat.splat.dynamic.windows import make_windows
 from tilesplat.splat.rendering.evaluation import score
 
-from emulator.apart import ApartEmulator, KeepingApart
+from emulator.strict import strict_card
 from support import rig
 from support.cards import NEEDS_EMULATOR
 from support.training import train
@@ -162,8 +162,8 @@ def test_a_frame_on_a_card_matches_the_cpus(card, states, monkeypatch):
 @NEEDS_EMULATOR
 def test_a_frame_stays_on_a_card_whose_memory_is_apart(states, monkeypatch):
     """The searches and the field then take their paths for a card."""
-    with KeepingApart():
-        assert_a_frame_matches_the_cpus(ApartEmulator(), states, monkeypatch)
+    with strict_card() as card:
+        assert_a_frame_matches_the_cpus(card, states, monkeypatch)
 
 
 def assert_a_frame_matches_the_cpus(card, states, monkeypatch):

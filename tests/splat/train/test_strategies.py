@@ -21,7 +21,7 @@ from tilesplat.splat import (
 )
 from tilesplat.splat.backends.cuda.backend import CudaBackend
 
-from emulator.apart import CARD, ApartEmulator, KeepingApart
+from emulator.strict import CARD, strict_card
 from support.cards import NEEDS_EMULATOR
 from support.surface import ROOT
 from support.training import depth_and_alpha_loss, psnr, same_scene, train
@@ -177,16 +177,12 @@ def test_mcmc_and_the_example_learn_the_scene_about_as_well_as_the_default(
 
 @NEEDS_EMULATOR
 @pytest.mark.parametrize("make", [EveryOperation, MCMCStrategy])
-def test_a_run_mixes_no_tensors_of_the_host_with_the_cards(tiny, tmp_path, monkeypatch, make):
-    class OnCard(torch.Generator):
-        device = CARD
-
-    monkeypatch.setattr(torch, "Generator", lambda device: OnCard())
+def test_a_run_mixes_no_tensors_of_the_host_with_the_cards(tiny, tmp_path, make):
     settings = replace(
         BRISK, steps=3, exposure=True, hyperparameters=Hyperparameters(densify_every=2)
     )
-    with KeepingApart():
-        own = {"losses": [depth_and_alpha_loss], "backend": CudaBackend(ApartEmulator())}
+    with strict_card() as card:
+        own = {"losses": [depth_and_alpha_loss], "backend": CudaBackend(card)}
         run(Trainer(tiny, settings, strategy=make(), **own), 2).save(tmp_path)
         trainer = run(Trainer(tiny, settings, tmp_path, strategy=make(), **own))
         assert trainer.model.parameters().values.blocks.device == CARD

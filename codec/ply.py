@@ -7,8 +7,8 @@ import numpy as np
 
 from ..splat.errors import InputError
 from ..splat.gaussians import Gaussians
-from ..splat.io.ply import PlyTables, Vertices, is_ply, write_vertices
-from ..splat.scene import PIECE, InPieces, Pieces
+from ..splat.io.ply import PlyTables, Vertices, is_ply, vertices_header, write_vertices
+from ..splat.scene import PIECE, InPieces, Pieces, TableFile
 from .checks import require_room_to_read
 from .interchange.arrays import GaussianArrays, report_dropped
 from .interchange.metadata import scene_comments
@@ -71,7 +71,19 @@ def write_in_pieces(path: Path, scene: InPieces[Gaussians]) -> None:
         for piece in scene.pieces():
             yield from _blocks_of(_rows_to_write(path, piece), scene_comments(piece))
 
+    if isinstance(scene, Pieces) and scene.write_in_parallel:
+        first = next(scene.pieces())
+        layout = original_layout(first.sh_degree)
+        header = vertices_header(layout, len(scene), scene_comments(first))
+        if scene.write_in_parallel(TableFile(path, "ply", header, (layout.itemsize,))):
+            return
     write_vertices(path, len(scene), blocks())
+
+
+def vertex_table(gaussians: Gaussians) -> np.ndarray:
+    """Returns the file's rows for the drawable Gaussians."""
+    blocks = _blocks_of(GaussianArrays.of(gaussians).drawable(), ())
+    return np.frombuffer(b"".join(block.tables["vertex"].tobytes() for block in blocks), "<f4")
 
 
 def _rows_to_write(path: Path, gaussians: Gaussians) -> GaussianArrays:

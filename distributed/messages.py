@@ -10,6 +10,7 @@ import torch
 from ..raster.records import Options
 from ..splat.backends.step import Step
 from ..splat.camera import Camera
+from ..splat.scene import TableFormat
 from .comm import Communicator, int_tensor
 from .plan import Plan
 
@@ -116,6 +117,34 @@ class Fetch(Message, frozen=True):
     stride: int = 1
 
 
+class Span(msgspec.Struct, frozen=True):
+    """A rank's part of one table of a file, in bytes."""
+
+    offset: int  # of its first row
+    row_bytes: int
+    start: int = 0  # it writes from here to `stop` itself
+    stop: int = 0
+
+
+class WriteRows(Message, frozen=True):
+    """Has ranks write their Gaussians from `start` to `stop` to a file that rank 0 has begun."""
+
+    path: bytes  # which need not be Unicode
+    token: bytes  # random, and in the file
+    format: TableFormat
+    spans: dict[int, list[Span]]  # by rank
+    start: int
+    stop: int
+
+
+class ReadRows(Message, frozen=True):
+    """Has each rank receive a run of a checkpoint's Gaussians from the file itself."""
+
+    path: bytes
+    fingerprint: bytes
+    runs: list[tuple[int, int]]  # each rank's start and stop
+
+
 class Stop(Message, frozen=True):
     pass
 
@@ -141,6 +170,8 @@ AnyMessage = (
     | Train
     | Draw
     | Fetch
+    | WriteRows
+    | ReadRows
     | Stop
 )
 REPORTED = Rebalance, ReadColumn, ApplyEdit, Train, Draw  # every rank answers with a Report

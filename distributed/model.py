@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,12 @@ from ..splat.datasets.capture import View
 from ..splat.gaussians import Gaussians
 from ..splat.rendering.renderer import Renderer
 from ..splat.scene import PIECE, InPieces, Pieces, Scene
+from ..splat.train.checkpoint import StoredParameters
 from ..splat.train.densify.edit import Edit, highest
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
 from .bounds import may_show
+from .checkpoint import read_in_parallel, write_in_parallel
 from .partition import Partition
 from .photos import PhotoSender
 from .plan import STEPS_PER_RANK, check_room
@@ -66,6 +69,9 @@ class ShardedModel:
             if not begun:
                 self._broadcast(messages.Begin(piece.sh_degree, self._savings))
                 begun, self._photos = True, PhotoSender(group.size, group.send_photo)
+            if isinstance(params, StoredParameters):  # its first piece has only told the degree
+                read_in_parallel(self._broadcast, group.size, params)
+                break
             for rows in piece.rows().split(share):
                 rank = sent.index(min(sent))
                 self._broadcast(messages.Receive(rank), rows)
@@ -117,7 +123,8 @@ class ShardedModel:
         self.edit(Edit(removed=~kept, priority=logits))
 
     def parameters(self) -> Pieces[Parameters]:
-        return Pieces(len(self), self._fetched)
+        pages = [report.counts for report in self._reports]
+        return Pieces(len(self), self._fetched, partial(write_in_parallel, self._broadcast, pages))
 
     def renderer(self, details: dict[str, Any], near_plane: float) -> Renderer:
         parts = list(self._fetched(max(1, len(self) // SAMPLE)))

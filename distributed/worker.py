@@ -20,6 +20,7 @@ from ..splat.datasets.capture import View
 from ..splat.errors import InputError
 from ..splat.io.memory import peak_memory_mb
 from . import messages
+from .checkpoint import read_rows, write_rows
 from .comm import Communicator
 from .compositor import ShardContext, ShardedCompositor, ShardedView, StepAbandonedError
 from .pages import Pager
@@ -96,6 +97,10 @@ class Worker:
                     self.shard.rows(page, start, stop, stride) if rank == self.comm.rank else None
                 )
                 return self._transfer(rows, rank, 0)
+            case messages.WriteRows():
+                return write_rows(self.comm, self.shard, message)
+            case messages.ReadRows():
+                return read_rows(self.comm, self.shard, message)
         return None
 
     def report(self) -> messages.Report:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from pathlib import Path
+from typing import Generic, Literal, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -54,12 +55,28 @@ class InPieces(Protocol[Part]):
     def pieces(self) -> Iterator[Part]: ...
 
 
+TableFormat = Literal["checkpoint", "ply"]
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A file of a header and then tables, in each of which every Gaussian has one row."""
+
+    path: Path
+    format: TableFormat
+    header: bytes
+    row_bytes: tuple[int, ...]  # of each table
+
+
 @dataclass(frozen=True)
 class Pieces(Generic[Part]):
     """An `InPieces` whose `read` starts a new pass over the pieces."""
 
     count: int
     read: Callable[[], Iterator[Part]]
+    # Has the workers that hold the Gaussians write a file themselves. If it returns False, nothing
+    # has changed, and the caller writes the pieces.
+    write_in_parallel: Callable[[TableFile], bool] | None = None
 
     def __len__(self) -> int:
         return self.count

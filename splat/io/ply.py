@@ -178,13 +178,17 @@ def write_vertices(path: Path, count: int, pieces: Iterable[PlyTables]) -> None:
         for index, piece in enumerate(pieces):
             table = piece.tables["vertex"]
             if not index:
-                whole = np.broadcast_to(np.zeros((), table.dtype), count)
-                file.write(f"{_described({'vertex': whole}, piece.comments).header}\n".encode())
+                file.write(vertices_header(table.dtype, count, piece.comments))
             file.write(_bytes_of(table))
             count -= len(table)
         if count:
             cause = f"{count:,} Gaussians could not be written."
             raise InputError(path, cause, "Train or export the scene again.")
+
+
+def vertices_header(layout: np.dtype, count: int, comments: tuple[str, ...]) -> bytes:
+    whole = np.broadcast_to(np.zeros((), layout), count)
+    return f"{_described({'vertex': whole}, comments).header}\n".encode()
 
 
 def _described(tables: dict[str, np.ndarray], comments: tuple[str, ...]) -> PlyData:

@@ -1,5 +1,6 @@
 """Checkpoints: a run's whole state in one safetensors file, as docs/formats.md specifies."""
 
+import hashlib
 import json
 import os
 import struct
@@ -12,6 +13,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..backends.parameters import STATE_FIELDS, Parameters, value_fields
 from ..camera import Camera
@@ -19,7 +21,7 @@ from ..errors import InputError
 from ..gaussians import LARGEST, Gaussians, Vector
 from ..io.atomic import atomic_file
 from ..io.run_file import RunFormat, open_tensors
-from ..scene import PIECE, InPieces, Pieces
+from ..scene import PIECE, InPieces, Pieces, TableFile
 from .camera_opt.optimizer import PHOTO_FIELDS, are_valid
 from .schedule import TrainState
 from .settings import Settings
@@ -102,6 +104,32 @@ class Checkpoint(_Run):
         )
 
 
+@dataclass(frozen=True)
+class StoredParameters:
+    """The Gaussians of a checkpoint that `read_checkpoint` has checked, still in their file."""
+
+    path: Path
+    count: int
+    fingerprint: bytes  # tells this very file from any other of its name, on any machine
+
+    def __len__(self) -> int:
+        return self.count
+
+    def pieces(self) -> Iterator[Parameters]:
+        return map(Parameters.from_rows, self.rows(0, self.count))
+
+    def rows(self, start: int, stop: int) -> Iterator[Tensor]:
+        """Yields those Gaussians a piece at a time, as `Parameters.rows` has them."""
+        for first in range(start, stop, PIECE):
+            piece = slice(first, min(first + PIECE, stop))
+            with open_tensors(self.path, "pt") as file:  # anew, to release the mapped pages
+                values, state = (file.get_slice(name)[piece] for name in ("values", "state"))
+                rows = torch.cat([values, state], 1)
+                # A damaged row becomes padding, which is never visible and is not exported.
+                rows[~(values.abs().amax(1) < LARGEST)] = 0
+            yield rows
+
+
 def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
     """Replaces the file atomically. If `path` is a folder, the file is its run's checkpoint."""
     path = file_to_save(path)
@@ -120,21 +148,32 @@ def write_checkpoint(path: str | PathLike[str], checkpoint: Checkpoint) -> None:
     if checkpoint.photos is not None:
         photos, shape = checkpoint.photos.astype("<f8").tobytes(), checkpoint.photos.shape
         header["photos"] = {"dtype": "F64", "shape": shape, "data_offsets": [0, end := len(photos)]}
-    for name, shape in _shapes(len(checkpoint.parameters), checkpoint.settings).items():
+    parameters = checkpoint.parameters
+    shapes = _shapes(len(parameters), checkpoint.settings)
+    for name, shape in shapes.items():
         start, end = end, end + 4 * shape[0] * shape[1]
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
         starts.append(start)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    prefix = struct.pack("<Q", len(text)) + text
+    if isinstance(parameters, Pieces) and parameters.write_in_parallel:
+        row_bytes = tuple(4 * fields for _, fields in shapes.values())
+        if parameters.write_in_parallel(TableFile(path, "checkpoint", prefix + photos, row_bytes)):
+            return
     # The file is laid out here, piece by piece, because safetensors writes only whole tensors.
     with atomic_file(path) as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        places = [file.tell() + start for start in starts]
-        file.write(photos)
-        for piece in checkpoint.parameters.pieces():
-            for index, columns in enumerate((piece.values, piece.state)):
+        file.write(prefix + photos)
+        places = [len(prefix) + start for start in starts]
+        for piece in parameters.pieces():
+            for index, table in enumerate(tables_of(piece)):
                 file.seek(places[index])
-                places[index] += file.write(columns[:].cpu().numpy().astype("<f4").data)
+                places[index] += file.write(table.data)
+
+
+def tables_of(piece: Parameters) -> list[np.ndarray]:
+    """Returns the piece's rows of the tensors `values` and `state`, as they are stored."""
+    return [np.asarray(columns[:].cpu().numpy(), "<f4") for columns in (piece.values, piece.state)]
 
 
 def _shapes(count: int, settings: Settings) -> dict[str, list[int]]:
@@ -159,20 +198,17 @@ def read_checkpoint(path: str | PathLike[str]) -> Checkpoint:
         if run.position.densified_step > run.position.step:
             raise ValueError("its steps are out of order")
         photos = _photos(file)
-
-    def pieces() -> Iterator[Parameters]:
-        for first in range(0, count, PIECE):
-            with open_tensors(path, "pt") as again:  # anew, to release the mapped pages
-                values, state = (
-                    again.get_slice(n)[first : first + PIECE] for n in ("values", "state")
-                )
-                rows = torch.cat([values, state], 1)
-                # A damaged row becomes padding, which is never visible and is not exported.
-                rows[~(values.abs().amax(1) < LARGEST)] = 0
-                yield Parameters.from_rows(rows)
-
+        parameters = StoredParameters(path, count, _fingerprint(path, file.metadata()["run"]))
     stored = {name: value for name, value in vars(run).items() if name != "position"}
-    return Checkpoint(state=run.position, parameters=Pieces(count, pieces), photos=photos, **stored)
+    return Checkpoint(state=run.position, parameters=parameters, photos=photos, **stored)
+
+
+def _fingerprint(path: Path, run: str) -> bytes:
+    """A network file system shows all its clients the same inode and times, and no copy has the
+    original's time of last change. The device's number differs from client to client."""
+    status = path.stat()
+    facts = run, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return hashlib.sha256(json.dumps(facts).encode()).digest()
 
 
 def file_of(path: str | PathLike[str]) -> Path:

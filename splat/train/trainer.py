@@ -147,6 +147,7 @@ class Trainer:
         return Pieces(
             len(parameters),
             lambda: (replace(p.to(_HOST).gaussians(), **details) for p in parameters.pieces()),
+            parameters.write_in_parallel if isinstance(parameters, Pieces) else None,
         )
 
     def views(self) -> tuple[View, ...]:

@@ -1,5 +1,6 @@
 """Writing so that a kill, a power cut or a full disk loses nothing and leaves nothing behind."""
 
+from .temporary import TEMPORARY
 from .writing import (
     atomic_file,
     atomic_files,
@@ -10,6 +11,7 @@ from .writing import (
 )
 
 __all__ = [
+    "TEMPORARY",
     "atomic_file",
     "atomic_files",
     "clear_abandoned",

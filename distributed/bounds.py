@@ -4,9 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..raster.cuda.device import Copier, Device, Event
 from ..raster.rows import BLOCK
+from ..splat.backends.cpu.backend import one_torch_thread
 from ..splat.backends.parameters import LOG_SCALE, MEAN, Columns
 from ..splat.camera import Camera
+from .page_stores import pinned_floats
 
 # A footprint ends at 3.33 standard deviations, and perspective stretches it at a picture's edge.
 # This covers both for lenses up to WIDEST_SLOPE, which is a field of view of 98 degrees.
@@ -14,6 +17,43 @@ BOUND_DEVIATIONS = 6.0
 WIDEST_SLOPE = 1.15
 EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
 _FAR = 1e39  # past any float32, and finite, so that it can be multiplied by zero
+# Updates between two measurements of a page. What BOUND_DEVIATIONS has to spare covers the drift.
+MEASURE_EVERY = 4
+
+
+class Bounds:
+    """The boxes [B, 2, 3] of a page, which follow its Gaussians as they are trained. On a card they
+    are measured in the queue, and arrive when they are ready."""
+
+    def __init__(self, values: Columns, boxes: int) -> None:
+        self._count = boxes
+        self.measure(values)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        while self._arriving and self._arriving[0][1].ready():
+            self._boxes = self._arriving.pop(0)[0].numpy().copy()
+        return self._boxes
+
+    def measure(self, values: Columns) -> None:
+        self._boxes, self.is_exact = self._of(values).cpu().numpy(), True
+        self._arriving: list[tuple[Tensor, Event]] = []
+        self._updates = 0
+
+    def before_update(self, values: Columns, card: Device | None, copy: Copier | None) -> None:
+        """Call it with the values on the device, whenever they are about to change."""
+        if self._updates == MEASURE_EVERY:
+            boxes, self._updates = self._of(values), 0
+            if card and copy:
+                landing = pinned_floats(card, boxes.numel()).view(boxes.shape)
+                self._arriving.append((landing, copy(landing, boxes, [card.mark()])))
+            else:
+                self._boxes = boxes.numpy()
+        self._updates, self.is_exact = self._updates + 1, False
+
+    def _of(self, values: Columns) -> Tensor:
+        with one_torch_thread():
+            return bounds_of(values, self._count)
 
 
 def bounds_of(values: Columns, boxes: int) -> Tensor:

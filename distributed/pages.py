@@ -1,106 +1,211 @@
-"""Paging: a rank keeps its Gaussians in pages, and only some pages on its device."""
+"""Paging: a rank keeps its Gaussians in pages, and only some of those on its device."""
 
-import itertools
-from dataclasses import dataclass, field
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ..raster.rows import BLOCK
-from ..splat.backends.parameters import Columns, Parameters
+from ..raster.cuda.device import Device
+from ..raster.rows import BLOCK, round_up
+from ..splat.backends.backend import Backend
+from ..splat.backends.cuda.operations import CudaOperations
+from ..splat.backends.parameters import STATE_FIELDS, Columns, Parameters
+from .page_stores import Buffer, FileStore, MemoryStore, Store
 
-_FILE_NUMBERS = itertools.count()  # several scenes may page to one folder
+# At least this many pages fit the limit. Smaller pages follow a view more closely, but each costs
+# two calls of a kernel in every step.
+LEAST_SLOTS = 8
+MAX_PAGE_BYTES = 1 << 26  # a larger one is copied no faster
+PREFETCH = 3  # pages: one is used, one arrives and one leaves, with one to spare
 
 
 @dataclass(eq=False)
 class Page:
     count: int
-    home: Parameters | Path  # where it is while it is not resident
-    bounds: np.ndarray = field(default_factory=lambda: np.empty((0, 2, 3)))
-    changed: bool = False  # since it was paged in
+    fields: int  # of the values
+    home: Any  # the pager's record of where it is
+
+    def span(self, with_state: bool) -> slice:
+        """Returns where its values lie in a slot or a home, with or without the state."""
+        return slice(0, round_up(self.count) * (self.fields + STATE_FIELDS * with_state))
+
+    def parameters_in(self, floats: Tensor) -> Parameters:
+        values, state = floats[self.span(True)].tensor_split([self.span(False).stop])
+        halves = values.view(-1, self.fields, BLOCK), state.view(-1, STATE_FIELDS, BLOCK)
+        return Parameters(*(Columns(half, self.count) for half in halves))
+
+
+class Schedule:
+    """The order in which pages will be asked for, each with whether it will be changed: a step's
+    pages to project them, the same in reverse to update them, and then those of later views."""
+
+    def __init__(self, pages: Sequence[Page], later: Sequence[Page] = ()) -> None:
+        self.requests = [(page, False) for page in pages]
+        self.requests += [(page, True) for page in reversed(pages)]
+        self.requests += [(page, False) for page in later]
+        self._times: dict[Page, list[int]] = {}
+        for time, (page, _) in enumerate(self.requests):
+            self._times.setdefault(page, []).append(time)
+
+    def next_use(self, page: Page, now: int) -> float:
+        times = self._times.get(page, [])
+        return times[place] if (place := bisect_right(times, now)) < len(times) else math.inf
 
 
 class Pager:
-    """A least-recently-used cache of at most `limit` Gaussians on the device.
+    """Keeps all pages on the device."""
 
-    The other pages wait in files in `folder`, or without one in the host's memory. Without a
-    `limit`, all pages stay on the device.
-    """
+    def __init__(self, backend: Backend) -> None:
+        self.device = backend.device
+        self.card: Device | None = backend.card if isinstance(backend, CudaOperations) else None
+        self.most_resident = self.paged_in = self.paged_out = 0  # Gaussians
 
-    def __init__(self, device: torch.device, limit: int | None, folder: Path | None) -> None:
-        self._device, self._limit, self._folder = device, limit, folder
-        self._resident: dict[Page, Parameters] = {}  # the least recently used first
-        self._fields = 0, 0  # of the values and of the state
-        self.most_resident = self.paged_in = 0  # Gaussians
+    def page_size(self, row_floats: int) -> int | None:
+        """Returns the most Gaussians of that many floats that a page may have, to be `resident`."""
+        return None
 
-    def add(self, parameters: Parameters) -> Page:
-        if self._limit is None:
-            return Page(len(parameters), parameters.to(self._device))
-        parameters = parameters.to(torch.device("cpu"))
-        if self._folder is None or not len(parameters):
-            return Page(len(parameters), parameters)
-        path = self._folder / f"{next(_FILE_NUMBERS)}.page"
-        self._fields = parameters.values.blocks.shape[1], parameters.state.blocks.shape[1]
-        with path.open("wb") as file:  # in full now: a full disk would kill a later mapped write
-            for columns in parameters.values, parameters.state:
-                file.write(columns.blocks.contiguous().numpy().data)
-        return Page(len(parameters), path)
-
-    def resident(self, page: Page, change: bool = False) -> Parameters:
-        """Returns the page on the device until the next call. Set `change` to write to it."""
-        parameters = self._resident.pop(page, None)
-        if parameters is None:
-            while self._resident and self._count() + page.count > (self._limit or np.inf):
-                self._evict(next(iter(self._resident)))
-            parameters = self._at_home(page).to(self._device)
-            self.paged_in += page.count if self._limit else 0
-        self._resident[page] = parameters
-        self.most_resident = max(self.most_resident, self._count())
-        page.changed |= change
-        return parameters
+    def add(self, parameters: Parameters, loadable: bool = False) -> Page:
+        """Returns a new page of at least one Gaussian. Only a `loadable` one can be `resident`."""
+        return Page(len(parameters), parameters.values.blocks.shape[1], parameters.to(self.device))
 
     def read(self, page: Page) -> Parameters:
-        """Returns the page from wherever it is, without taking room on the device."""
-        return self._resident.get(page) or self._at_home(page)
+        """Returns a page without taking room on the device. Do not write to it."""
+        return page.home
 
-    def take(self, page: Page) -> Parameters:
-        """Removes the page, and returns its Gaussians."""
-        self._evict(page)
-        parameters = self._at_home(page)
-        if isinstance(page.home, Path):
-            parameters = parameters.copy()
-            page.home.unlink()
-        page.home = Path()
-        return parameters
+    def resident(self, schedule: Schedule, now: int) -> Parameters:
+        """Serves the request at that place in the schedule. The result is valid until the next
+        call, and has the page's state only if it is to be changed."""
+        page, _ = schedule.requests[now]
+        self.most_resident = max(self.most_resident, page.count)
+        return page.home
+
+    def discard(self, page: Page) -> None:
+        page.home = None
 
     def evict_all(self) -> None:
-        for page in list(self._resident):
-            self._evict(page)
+        """Frees what memory of the device it can."""
+
+
+@dataclass(eq=False)
+class _Resident:
+    slot: Buffer
+    parameters: Parameters  # in the slot
+    loaded: int = 0  # floats
+    changed: bool = False
+
+
+class LimitedPager(Pager):
+    """Keeps at most `limit` Gaussians on the device, in slots of one size."""
+
+    def __init__(self, backend: Backend, limit: int, folder: Path | None) -> None:
+        """The pages' homes are files in `folder`. A card may do without, and use the host."""
+        super().__init__(backend)
+        if folder:
+            self._store: Store[Any] = FileStore(folder, self.card)
+        else:
+            assert self.card, "a CPU gains nothing by paging to its own memory"
+            self._store = MemoryStore(self.card)
+        self._limit = limit
+        self._resident: dict[Page, _Resident] = {}  # the least recently used first
+        self._hinted: set[tuple[Page, bool]] = set()
+
+    def page_size(self, row_floats: int) -> int:
+        # torch rounds page-locked memory up to a power of two, so a page just fills one.
+        block_bytes = 4 * row_floats * BLOCK
+        most = min(self._limit // LEAST_SLOTS // BLOCK * block_bytes, MAX_PAGE_BYTES)
+        return max(1, (1 << most.bit_length()) // 2 // block_bytes) * BLOCK
+
+    def add(self, parameters: Parameters, loadable: bool = False) -> Page:
+        parts = parameters.values.blocks.cpu(), parameters.state.blocks.cpu()
+        return Page(len(parameters), parts[0].shape[1], self._store.create(parts, loadable))
+
+    def read(self, page: Page) -> Parameters:
+        if page in self._resident:
+            self._write_back(page)
+        return page.parameters_in(self._store.read(page.home))
+
+    def resident(self, schedule: Schedule, now: int) -> Parameters:
+        page, change = schedule.requests[now]
+        resident = self._load(page, change, schedule, now, [])
+        self._resident[page] = self._resident.pop(page)
+        resident.changed |= change
+        if self.card and resident.slot.copied:
+            self.card.hold_until(resident.slot.copied)
+        self._prefetch(schedule, now)
+        return resident.parameters
 
     def discard(self, page: Page) -> None:
         self._resident.pop(page, None)
-        if isinstance(page.home, Path) and page.home.is_file():
-            page.home.unlink()
-        page.home = Path()
+        if page.home is not None:
+            self._store.delete(page.home)
+        page.home = None
 
-    def _count(self) -> int:
-        return sum(page.count for page in self._resident)
+    def evict_all(self) -> None:
+        for page in list(self._resident):
+            self._write_back(page)
+            if copied := self._resident.pop(page).slot.copied:
+                copied.wait()
 
-    def _evict(self, page: Page) -> None:
-        parameters = self._resident.pop(page, None)
-        if parameters is not None and page.changed and self._limit and self._device.type != "cpu":
-            home = self._at_home(page)
-            home.values.blocks.copy_(parameters.values.blocks)
-            home.state.blocks.copy_(parameters.state.blocks)
-        page.changed = False
+    def _prefetch(self, schedule: Schedule, now: int) -> None:
+        current, *upcoming = schedule.requests[now : now + 1 + PREFETCH]
+        if self._store.copies_in_background:
+            spared = [page for page, _ in (current, *upcoming)]
+            for page, change in upcoming:
+                self._load(page, change, schedule, now, spared)
+            return
+        for page, change in upcoming:
+            if (page, change) not in self._hinted and (missing := self._missing(page, change)):
+                self._store.read_ahead(page.home, missing)
+        self._hinted = set(upcoming)
 
-    def _at_home(self, page: Page) -> Parameters:
-        """Maps a page's file, so a CPU works on it in place and reads only the visible blocks."""
-        if isinstance(page.home, Parameters):
-            return page.home
-        floats = torch.from_numpy(np.memmap(page.home, np.float32, "r+"))
-        each = len(floats) // sum(self._fields)
-        parts = floats.split([each * fields for fields in self._fields])
-        blocks = (part.view(-1, n, BLOCK) for part, n in zip(parts, self._fields, strict=True))
-        return Parameters(*(Columns(part, page.count) for part in blocks))
+    def _missing(self, page: Page, with_state: bool) -> slice | None:
+        loaded = self._resident[page].loaded if page in self._resident else 0
+        needed = page.span(with_state).stop
+        return slice(loaded, needed) if loaded < needed else None
+
+    def _load(
+        self, page: Page, with_state: bool, schedule: Schedule, now: int, spared: list[Page]
+    ) -> _Resident:
+        if page not in self._resident:
+            slot = self._free_slot(page, schedule, now, spared)
+            self._resident[page] = _Resident(slot, page.parameters_in(slot.floats))
+            self.most_resident = max(self.most_resident, sum(p.count for p in self._resident))
+            self.paged_in += page.count
+        resident = self._resident[page]
+        if missing := self._missing(page, with_state):
+            self._store.load(page.home, resident.slot, missing)
+            resident.loaded = missing.stop
+        return resident
+
+    def _free_slot(self, page: Page, schedule: Schedule, now: int, spared: list[Page]) -> Buffer:
+        """Evicts a page with no use in sight if there is one, and otherwise the one that is needed
+        last. Among those it prefers the unchanged: the changed ones then stay from step to step
+        without being written, and the rest of a large view streams through a few slots."""
+        row_floats = page.fields + STATE_FIELDS
+        size = self.page_size(row_floats)
+        if len(self._resident) < self._limit // size:
+            return Buffer(torch.empty(size * row_floats, dtype=torch.float32, device=self.device))
+
+        def cheapness(other: Page) -> tuple[bool, bool, float]:
+            time = schedule.next_use(other, now)
+            return time == math.inf, not self._resident[other].changed, time
+
+        victim = max((other for other in self._resident if other not in spared), key=cheapness)
+        self._write_back(victim)
+        return self._resident.pop(victim).slot
+
+    def _write_back(self, page: Page) -> None:
+        resident = self._resident[page]
+        if resident.changed:
+            self._store.save(page.home, resident.slot, page.span(True))
+            resident.changed = False
+            self.paged_out += page.count
+
+
+def make_pager(backend: Backend, limit: int | None, folder: Path | None) -> Pager:
+    return LimitedPager(backend, limit, folder) if limit else Pager(backend)

@@ -4,8 +4,10 @@ Methods that are called collective must be called by every rank at the same poin
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,13 +19,12 @@ from ..splat.camera import Camera
 from ..splat.morton import morton_order
 from ..splat.scene import PIECE
 from ..splat.train.densify.edit import Edit, apply_edit, read_column, width_of
-from .bounds import bounds_of, may_show
+from .bounds import Bounds, may_show
 from .comm import Communicator, int_tensor
-from .pages import Page, Pager
+from .pages import Page, Pager, Schedule
 from .partition import SAMPLES_PER_CELL, Partition
 
 IMBALANCE = 1.1  # the fullest rank's count over the mean, past which space is cut again
-PAGES_RESIDENT = 16
 BOXES = 64  # that bound a rank's Gaussians
 BOXES_PER_PAGE = 8
 
@@ -32,23 +33,22 @@ BOXES_PER_PAGE = 8
 class ViewPage:
     """A page that may show in one view. Calling it is what `train_step.Page` describes."""
 
-    _pager: Pager
-    _page: Page
-
-    @property
-    def count(self) -> int:
-        return self._page.count
+    count: int
+    _fetch: Callable[[bool], Parameters]
 
     def __call__(self, change: bool) -> Parameters:
-        return self._pager.resident(self._page, change)
+        return self._fetch(change)
 
 
 class Shard:
-    def __init__(self, comm: Communicator, pager: Pager, limit: int | None, sh_degree: int) -> None:
+    def __init__(self, comm: Communicator, pager: Pager, sh_degree: int) -> None:
         self._comm, self.pager = comm, pager
-        self._page_size = limit and max(limit // PAGES_RESIDENT // BLOCK, 1) * BLOCK
         self._nothing = Parameters.empty(sh_degree)
         self.row_floats = self._nothing.rows().shape[1]
+        self._page_size = pager.page_size(self.row_floats)
+        self._copy = pager.card and pager.card.copier()
+        self._bounds: dict[Page, Bounds] = {}
+        self._expected: deque[tuple[Camera, list[Page]]] = deque()
         self.pages: list[Page] = []
         self.partition: Partition | None = None
         self._is_sorted = True
@@ -79,17 +79,30 @@ class Shard:
 
     def expect(self, cameras: Sequence[Camera]) -> None:
         """Hints that `pages_for` will be called with these next, in this order."""
+        if self._page_size:
+            self._expected = deque((camera, self._shown(camera)) for camera in cameras)
 
     def pages_for(self, camera: Camera) -> list[ViewPage]:
         """Returns the pages that may show, in the order in which to project them."""
-        if not self.pages:
-            return []
-        shown = may_show(camera, np.stack([page.bounds for page in self.pages])).any(1)
-        return [ViewPage(self.pager, self.pages[index]) for index in np.flatnonzero(shown)]
+        while self._expected and self._expected.popleft()[0] is not camera:
+            pass
+        pages = self._shown(camera)
+        schedule = Schedule(pages, [page for _, later in self._expected for page in later])
+
+        def fetch(index: int, change: bool) -> Parameters:
+            parameters = self.pager.resident(
+                schedule, 2 * len(pages) - 1 - index if change else index
+            )
+            if change:
+                bounds = self._bounds[pages[index]]
+                bounds.before_update(parameters.values, self.pager.card, self._copy)
+            return parameters
+
+        return [ViewPage(page.count, partial(fetch, index)) for index, page in enumerate(pages)]
 
     def bounds(self) -> np.ndarray:
         """Returns at most BOXES boxes [B, 2, 3] around everywhere that the Gaussians can show."""
-        boxes = np.concatenate([np.empty((0, 2, 3)), *(page.bounds for page in self.pages)])
+        boxes = self._boxes().reshape(-1, 2, 3)
         if len(boxes) <= BOXES:
             return boxes
         starts = np.arange(BOXES) * len(boxes) // BOXES
@@ -97,10 +110,10 @@ class Shard:
         return np.stack(corners, 1)
 
     def measure(self) -> None:
-        """Updates the bounds of this rank's pages."""
-        boxes = BOXES_PER_PAGE if self._page_size else BOXES
-        for page in self.pages:
-            page.bounds = bounds_of(self.pager.read(page).values, boxes).cpu().numpy()
+        """Makes the bounds exact. In training they lag by a few updates."""
+        for page, bounds in self._bounds.items():
+            if not bounds.is_exact:
+                bounds.measure(self.pager.resident(Schedule([page]), 0).values)
 
     def gather_column(self, name: str) -> Tensor:
         """Returns on rank 0 that column of all Gaussians, by rank and then by page. Collective."""
@@ -115,12 +128,14 @@ class Shard:
         none = torch.empty(0, sum(map(width_of, fields)), dtype=torch.float32, device="cpu")
         rows = self._comm.all_to_all("growth", dict(enumerate(rows_by_rank or [none])))[0]
         by_page, pages = rows.split([page.count for page in self.pages]), []
+        self._unsettle()
         for page, own in zip(self.pages, by_page, strict=True):
-            parameters = self.pager.take(page)
+            parameters = self.pager.read(page)
             edit = Edit.from_rows(fields, own.to(parameters.values.blocks.device))
-            if len(parameters := apply_edit(parameters, edit)):
+            parameters = apply_edit(parameters, edit)
+            self.pager.discard(page)
+            if len(parameters):
                 pages.append(self.pager.add(parameters))
-            del parameters
         self.pages = pages
         self._is_sorted &= not self._page_size
 
@@ -129,8 +144,25 @@ class Shard:
         self.partition = partition = partition or self._cut_by_counts()
         staying = self._exchange(partition)
         if not (self._is_sorted and staying.all()):
+            self._unsettle()
             self._sort(staying.nonzero()[:, 0])
-        self.measure()
+        boxes = BOXES_PER_PAGE if self._page_size else BOXES
+        if not self._bounds:
+            self._bounds = {p: Bounds(self.pager.read(p).values, boxes) for p in self.pages}
+
+    def _unsettle(self) -> None:
+        """Forgets what refers to the pages, which are about to be replaced, and makes room."""
+        self._bounds, self._expected = {}, deque()
+        self.pager.evict_all()
+
+    def _boxes(self) -> np.ndarray:
+        """Returns [pages, boxes, 2, 3]."""
+        boxes = [self._bounds[page].boxes for page in self.pages]
+        return np.stack(boxes) if boxes else np.empty((0, 1, 2, 3))
+
+    def _shown(self, camera: Camera) -> list[Page]:
+        shown = may_show(camera, self._boxes()).any(1)
+        return [self.pages[index] for index in np.flatnonzero(shown)]
 
     def _exchange(self, partition: Partition) -> Tensor:
         """Sends copies of the Gaussians that leave, a piece at a time, and receives those that
@@ -159,7 +191,7 @@ class Shard:
         last_use = {page: part for part in parts for page, _, _ in self._by_page(part)}
         pages = []
         for part in parts:
-            pages.append(self.pager.add(self._gather(part)))
+            pages.append(self.pager.add(self._gather(part), loadable=True))
             for page in [page for page, last in last_use.items() if last is part]:
                 self.pager.discard(page)
         for page in self.pages:

@@ -23,7 +23,7 @@ from . import messages
 from .checkpoint import read_rows, write_rows
 from .comm import Communicator
 from .compositor import ShardContext, ShardedCompositor, ShardedView, StepAbandonedError
-from .pages import Pager
+from .pages import make_pager
 from .photos import PhotoCache
 from .routing import Frustum
 from .shard import Shard
@@ -109,6 +109,7 @@ class Worker:
             **self._scene.work,
             "most resident": pager.most_resident,
             "paged in": pager.paged_in,
+            "paged out": pager.paged_out,
         }
         counts, bounds = [page.count for page in pages], self.shard.bounds().tolist()
         return messages.Report(counts, bounds, dict(self.comm.sent), work, peak_memory_mb())
@@ -123,8 +124,8 @@ class Worker:
 
     def _begin(self, message: messages.Begin) -> None:
         self._free(self._selected)
-        pager = Pager(self.backend.device, self.limit, self._folder)
-        shard = Shard(self.comm, pager, self.limit, message.sh_degree)
+        pager = make_pager(self.backend, self.limit, self._folder)
+        shard = Shard(self.comm, pager, message.sh_degree)
         self._scenes[self._selected] = _Scene(shard, message.savings)
 
     def _select(self, message: messages.Select) -> None:

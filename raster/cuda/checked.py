@@ -36,6 +36,7 @@ class _WatchedCard:
         self.memory_bytes, self.stopwatch = card.memory_bytes, card.stopwatch
         self.empty, self.upload, self.pinned = card.empty, card.upload, card.pinned
         self.multiprocessors, self.compile_ahead = card.multiprocessors, card.compile_ahead
+        self.mark, self.hold_until, self.copier = card.mark, card.hold_until, card.copier
 
     @contextmanager
     def launching(self) -> Iterator[Launch]:

@@ -50,6 +50,19 @@ class Readback(Protocol):
     def wait(self) -> bytes: ...
 
 
+class Event(Protocol):
+    """A point in the queue of kernels, or in a stream of copies."""
+
+    def ready(self) -> bool: ...
+
+    def wait(self) -> None: ...
+
+
+# Takes a target and a source, one on the card and one page-locked. It copies after those events,
+# without waiting for them or for any other kernel, and returns the end of the copy.
+Copier = Callable[[Tensor, Tensor, Sequence[Event]], Event]
+
+
 class Command(NamedTuple):
     """One item of a recording."""
 
@@ -86,6 +99,18 @@ class Device(Protocol):
 
     def pinned(self, size: int) -> Tensor:
         """Returns page-locked host memory, which the card copies to and from at full speed."""
+        ...
+
+    def mark(self) -> Event:
+        """Returns the point at which the kernels that are queued now have ended."""
+        ...
+
+    def hold_until(self, event: Event) -> None:
+        """Makes later kernels wait for the event. The host does not wait."""
+        ...
+
+    def copier(self) -> Copier:
+        """Returns a new stream of copies, which runs beside the kernels."""
         ...
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:

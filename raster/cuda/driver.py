@@ -18,7 +18,7 @@ from torch import Tensor
 from ..cpu.machine import usable_cores
 from .arguments import Struct
 from .compiler import compiled
-from .device import MAX_READBACK_BYTES, Command, Kernel, Launch, Replay
+from .device import MAX_READBACK_BYTES, Command, Copier, Event, Kernel, Launch, Replay
 from .recording import addresses_of, native_replay, read_back_bytes
 from .source import Source
 
@@ -70,6 +70,17 @@ class _Readback:
         """A copy that nobody waited for must land before its memory is used again."""
         with suppress(Exception):
             self.wait()
+
+
+class _Event:
+    def __init__(self, stream: torch.cuda.Stream) -> None:
+        self.recorded = stream.record_event()
+        self.ready, self.wait = self.recorded.query, self.recorded.synchronize
+
+
+def _wait_in(stream: torch.cuda.Stream, event: Event) -> None:
+    assert isinstance(event, _Event)
+    stream.wait_event(event.recorded)
 
 
 class Card:
@@ -164,6 +175,26 @@ class Card:
 
     def pinned(self, size: int) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+    def mark(self) -> Event:
+        return _Event(torch.cuda.current_stream(self.torch_device))
+
+    def hold_until(self, event: Event) -> None:
+        _wait_in(torch.cuda.current_stream(self.torch_device), event)
+
+    def copier(self) -> Copier:
+        stream = torch.cuda.Stream(self.torch_device)
+
+        def copy(target: Tensor, source: Tensor, after: Sequence[Event]) -> Event:
+            for event in after:
+                _wait_in(stream, event)
+            with torch.cuda.stream(stream):
+                target.copy_(source, non_blocking=True)
+            # Now torch reuses neither's memory before the copy ends, even if they are freed.
+            (target if target.is_cuda else source).record_stream(stream)
+            return _Event(stream)
+
+        return copy
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         stream = torch.cuda.current_stream(self.torch_device)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import fmean, median
 from threading import Event
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ...codec.run.scene_run import CHECKPOINT_INTERVAL, train_steps
 from ...raster import rasterization
 from ...raster.backends import NativeRasterizer
 from ...raster.cpu import _native
-from ...raster.cuda.device import Command, Kernel, Launch, Replay
+from ...raster.cuda.device import Command, Copier, Kernel, Launch, Replay
 from ...raster.cuda.frame import HEADER, Report
 from ...raster.cuda.kernels import CudaKernels
 from ...raster.cuda.recording import addresses_of, native_replay
@@ -87,6 +88,15 @@ class IdleCard:
 
     def pinned(self, size: int) -> Tensor:
         return self.empty(size, dtype=torch.uint8)
+
+    def mark(self) -> NoReturn:
+        raise NotImplementedError("one device has no copies beside its kernels")
+
+    def hold_until(self, event: object) -> None:
+        pass
+
+    def copier(self) -> Copier:
+        return lambda target, source, after: self.mark()
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         return lambda: lambda: 0.0

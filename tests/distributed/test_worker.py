@@ -30,11 +30,13 @@ def test_a_step_over_cells_is_the_fused_step(backend, paging, more, tmp_path):
     """With `more`, the step trains surfaces and has a custom loss."""
     expected, (step, *_) = random_params_and_steps(alpha=True, mask=True, corrected=True)
     step, losses = (replace(step, surface=SURFACE), [depth_and_alpha_loss]) if more else (step, [])
-    limit, folder = len(expected) // 2 if paging else None, tmp_path if paging == "disk" else None
+    limit, folder = len(expected) // 2 if paging else None, tmp_path
+    if paging == "memory" and backend.name == "cuda":
+        folder = None
     worker = Worker(Communicator(backend.device), backend, limit, folder)
     scene = ShardedModel(ProcessGroup(worker, Communicator(torch.device("cpu")), WorkerProcesses()))
     scene.fill(expected)
     fused = run_step(CpuBackend(), expected, step, losses)
     assert_same_sharded_step(scene, expected, step, fused, losses)
     assert 0 < scene.figures()["work"]["most resident"] <= (limit or len(expected))
-    assert bool(list(tmp_path.iterdir())) == (paging == "disk")
+    assert bool(list(tmp_path.iterdir())) == bool(limit and folder)

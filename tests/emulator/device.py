@@ -147,6 +147,14 @@ class _Replay:
         self._call.data = self._call.mailbox.raw[: self._size]
 
 
+class _PastEvent:
+    def ready(self):
+        return True
+
+    def wait(self):
+        pass
+
+
 class Emulator:
     name, multiprocessors = "the emulator", 1
     torch_device = torch.device("cpu")
@@ -189,6 +197,19 @@ class Emulator:
 
     def pinned(self, size):
         return torch.full((size,), 0x7F, dtype=torch.uint8, device="cpu")
+
+    def mark(self):
+        return _PastEvent()
+
+    def hold_until(self, event):
+        pass
+
+    def copier(self):
+        def copy(target, source, after):
+            target.copy_(source, non_blocking=True)
+            return self.mark()
+
+        return copy
 
     def stopwatch(self):
         start = time.perf_counter()

@@ -9,10 +9,11 @@ import torch.distributed as dist
 from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
 from tilesplat.distributed.comm import Communicator
-from tilesplat.distributed.pages import Pager
+from tilesplat.distributed.pages import make_pager
 from tilesplat.distributed.shard import Shard
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
+from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.backends.parameters import FIRST_MOMENT, MEAN, STATISTICS, Parameters
 from tilesplat.splat.rendering.framing import frame_scene, look_at
 from tilesplat.splat.train.densify.edit import Edit, apply_edit, highest
@@ -176,7 +177,7 @@ def unbalanced_densification(rank, size, folder):
     for limit in None, 300:
         (pages := folder / f"{rank}-{limit}").mkdir()
         comm = Communicator(torch.device("cpu"))
-        shard = Shard(comm, Pager(torch.device("cpu"), limit, pages), limit, 1)
+        shard = Shard(comm, make_pager(CpuBackend(), limit, pages), 1)
         shard.receive(whole.rows()[rank::size])
         shard.rebalance()
         score, counts = shard.gather_column("absgrad_sum"), torch.tensor([len(shard)])

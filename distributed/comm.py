@@ -28,6 +28,7 @@ class Communicator:
         self.timeout: timedelta | None = None  # of one transfer, if shorter than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
         self.calls = 0  # the watchdog sees this stop rising when the ranks are stuck
+        self.transfers: Counter[int] = Counter()  # posted so far, by peer: they show who is stuck
 
     @property
     def ranks(self) -> range:
@@ -41,6 +42,7 @@ class Communicator:
         leaving = {r: t.to(self.device).contiguous() for r, t in outgoing.items() if t.numel()}
         arriving = {r: t.to(self.device) for r, t in incoming.items() if t.numel()}
         self.sent[purpose] += sum(tensor.nbytes for tensor in leaving.values())
+        self.transfers.update([*leaving, *arriving])
         operations = [
             dist.P2POp(operation, tensor, group=self._group, group_peer=rank)
             for operation, tensors in ((dist.irecv, arriving), (dist.isend, leaving))
@@ -77,6 +79,7 @@ class Communicator:
         if self.size == 1 and not self.is_nccl:
             return tensor
         self.calls += 1
+        self.transfers.update(self.ranks)
         summed = tensor.to(self.device, copy=True)
         dist.all_reduce(summed, group=self._group)
         self.sent[purpose] += 2 * tensor.nbytes * (self.size - 1) // self.size  # as a ring sends

@@ -27,7 +27,7 @@ from ..splat.io.memory import memory_errors
 from . import messages
 from .comm import Communicator, int_tensor
 from .plan import PURPOSE, Plan, page_folder, require_cards, under_torchrun
-from .processes import WorkerProcesses
+from .processes import RESUME, WorkerProcesses
 from .rendezvous import Membership, joined
 from .watchdog import Watchdog, gist
 from .worker import Worker
@@ -69,7 +69,10 @@ class ProcessGroup:
     def broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
         """Has every rank handle a message, and returns rank 0's result. `local` is not sent."""
         with self._collective():
-            messages.send(self.control, "orders", message, self._others)
+            # A message for one rank would cost the others a wake-up for every piece of a scene.
+            is_for_one = isinstance(message, messages.Fetch | messages.Receive)
+            ranks = [rank for rank in self._others if not is_for_one or rank == message.rank]
+            messages.send(self.control, "orders", message, ranks)
             made = self.worker.handle(message, local)
             if isinstance(message, messages.REPORTED):
                 theirs = [messages.receive(self.control, r, messages.Report) for r in self._others]
@@ -99,6 +102,8 @@ class ProcessGroup:
     @contextmanager
     def _collective(self) -> Iterator[None]:
         """Guards work that all ranks do. If it fails half-way, they are out of step for good."""
+        if not self._failure and self._watchdog.cause:
+            self._failure = WorkerError(self._watchdog.cause)
         if self._failure:
             raise WorkerError(self._failure.cause, self._failure.remedy)
         with one_torch_thread():
@@ -141,7 +146,7 @@ def start_group(plan: Plan) -> Iterator[ProcessGroup]:
         if plan.max_resident and plan.page_folder:  # it outlasts the workers, however they end
             plan = replace(plan, page_folder=str(stack.enter_context(_pages(plan.page_folder))))
         processes, store_file = stack.enter_context(WorkerProcesses()), None
-        watchdog = stack.enter_context(Watchdog(processes.cause))
+        watchdog = stack.enter_context(Watchdog(0, processes))
         if (plan.workers > 1 or plan.uses_nccl) and not under_torchrun():
             store_file = stack.enter_context(scratch_folder()) / "store"
             for rank in range(1, plan.workers):
@@ -166,10 +171,7 @@ def serve(
 ) -> None:
     """Runs any other rank, until rank 0 is done. Only its page folder is its own choice."""
     torch.set_num_threads(1)
-    watchdog = Watchdog()
-    with ExitStack() as stack, _failing(rank, watchdog):
-        if store_file is None:  # otherwise rank 0 has started this process, and ends it
-            stack.enter_context(watchdog)
+    with Watchdog(rank) as watchdog, ExitStack() as stack, _failing(rank, watchdog):
         member = stack.enter_context(joined(rank, size, store_file, WORK_TIMEOUT, watchdog))
         control = member.control
         plan, backend = _prepare(control, pages, scratch)
@@ -193,21 +195,23 @@ def _failing(rank: int, watchdog: Watchdog) -> Iterator[None]:
     try:
         with memory_errors():
             yield
-    except MemoryError as error:
-        cause = f"worker {rank} ran out of memory; add workers, or page more of the scene"
-        watchdog.report(cause)
-        raise WorkerError(cause) from error
-    except RuntimeError as error:
-        own = f"worker {rank} stopped: " if rank else "the workers could not go on: "
-        if isinstance(error, BackendUnavailableError):  # a card's kernels are checked at first use
-            cause = f"{own}{error}"
-        else:
-            cause = watchdog.first_cause() or own + gist(error)
-        watchdog.report(cause)
-        raise WorkerError(cause) from error
-    except OSError as error:
-        watchdog.report(f"worker {rank} failed: {error}")
-        raise
+    except (MemoryError, RuntimeError, OSError) as error:
+        cause = watchdog.report(_cause_of(error, rank, watchdog))
+        raise (WorkerError(cause, RESUME) if rank else WorkerError(cause)) from error
+
+
+def _cause_of(error: Exception, rank: int, watchdog: Watchdog) -> str:
+    if isinstance(error, MemoryError):
+        return f"worker {rank} ran out of memory; add workers, or page more of the scene"
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return f"worker {rank} failed: {where}{error.strerror or error}"
+    own = f"worker {rank} stopped: " if rank else "the workers could not go on: "
+    if isinstance(error, BackendUnavailableError):  # a card's kernels are checked at first use
+        return f"{own}{error}"
+    if "Timed out waiting" in str(error):  # gloo's words
+        return watchdog.report_stall(WORK_TIMEOUT)
+    return watchdog.first_cause() or own + gist(error)
 
 
 def _prepare_all(plan: Plan, control: Communicator, processes: WorkerProcesses) -> FusedBackend:
@@ -259,6 +263,7 @@ def _worker(
         if plan.max_resident and plan.page_folder:
             folder = stack.enter_context(_pages(plan.page_folder))
         comm = member.data_comm(plan.uses_nccl, backend.device)
+        watchdog.comms.append(comm)
         with watchdog.timing(comm, WORK_TIMEOUT):
             comm.all_reduce("orders", int_tensor([0]))  # NCCL's first operation needs all ranks
         yield Worker(comm, backend, plan.max_resident, folder)

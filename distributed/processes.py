@@ -7,35 +7,27 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import TracebackType
 
 from ..splat.errors import InputError, WorkerError
 from ..splat.io.shell import deaf_to_ctrl_c
 
-POLL_SECONDS = 0.1
 EXIT_SECONDS = 10.0
+RESUME = "A training run can go on from its last checkpoint: for a command, add --resume."
 _WINDOWS_OUT_OF_MEMORY = 0xC0000017, 0xC000012D  # STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT
 
 
 class WorkerProcesses:
     def __init__(self) -> None:
         self._processes: list[subprocess.Popen[str]] = []
-        self._cause: str | None = None
-        self._ending = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._exits_are_expected = False
 
     def __enter__(self) -> "WorkerProcesses":
-        self._watcher.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        timeout = EXIT_SECONDS if self._ending.is_set() else 0
-        self._ending.set()
+    def __exit__(self, *error: object) -> None:
         for process in self._processes:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(timeout)
+                process.wait(EXIT_SECONDS if self._exits_are_expected else 0)
             process.kill()
             with process:  # closes its pipes
                 pass
@@ -48,30 +40,36 @@ class WorkerProcesses:
         self._processes.append(process)
 
     def expect_exits(self) -> None:
-        self._ending.set()
+        self._exits_are_expected = True
 
-    def cause(self) -> str | None:
-        """Returns why one of the processes has ended early, if one has."""
-        return self._cause
+    def kill(self) -> None:
+        for process in self._processes:
+            process.kill()
 
-    def _watch(self) -> None:
-        while not self._ending.wait(POLL_SECONDS):
-            ended = [(r, p) for r, p in enumerate(self._processes, 1) if p.poll() is not None]
-            if not ended:
-                continue
-            causes = [_cause_of_end(rank, process) for rank, process in ended]
-            # A worker that "stopped" has only lost touch with the one that failed.
-            self._cause = min(causes, key=lambda cause: " stopped: " in cause)
-            for process in self._processes:
-                process.kill()
-            return
+    def causes(self) -> list[str]:
+        """Returns why each process has ended, of those that have done so early."""
+        ended = [(r, p) for r, p in enumerate(self._processes, 1) if p.poll() is not None]
+        return [] if self._exits_are_expected else [_cause_of_end(*one) for one in ended]
+
+    def wait_for_end(self, rank: int, seconds: float) -> bool:
+        """Returns whether that rank is one of these processes, and ends within that time."""
+        with suppress(subprocess.TimeoutExpired):
+            return 0 < rank <= len(self._processes) and (
+                self._processes[rank - 1].wait(seconds) is not None
+            )
+        return False
+
+
+def killed(rank: int, signal_name: str | None = None) -> str:
+    """Returns the cause for a rank that has ended without a word."""
+    how = f"was killed by {signal_name}" if signal_name else "was killed or has crashed"
+    hint = ", perhaps because memory ran out" if signal_name in (None, "SIGKILL") else ""
+    return f"worker {rank} {how}{hint}"
 
 
 def _cause_of_end(rank: int, process: "subprocess.Popen[str]") -> str:
     if process.returncode < 0:
-        name = signal.Signals(-process.returncode).name
-        hint = ", perhaps because memory ran out" if name == "SIGKILL" else ""
-        return f"worker {rank} was killed by {name}{hint}"
+        return killed(rank, signal.Signals(-process.returncode).name)
     if process.returncode in _WINDOWS_OUT_OF_MEMORY:
         return f"worker {rank} ran out of memory"
     said = process.stdout.read().strip().splitlines() if process.stdout else []
@@ -79,19 +77,25 @@ def _cause_of_end(rank: int, process: "subprocess.Popen[str]") -> str:
 
 
 @contextmanager
-def leave_with_parent() -> Iterator[str]:
-    """Runs a process that `WorkerProcesses` started: yields its argument, reports its failure, and
-    exits when its parent does."""
+def leave_with_parent(rank: int) -> Iterator[None]:
+    """Runs a process that `WorkerProcesses` started: reports its failure to its parent, and exits
+    when that does. A parent ends its workers itself, unless it is killed, and then rank 1 says so.
+    """
 
     def wait_for_parent() -> None:
         os.read(sys.stdin.fileno(), 1)  # nothing is ever written: this returns when the pipe closes
+        if rank == 1:
+            with suppress(OSError):
+                print(f"error: {WorkerError(killed(0), RESUME)}", file=sys.stderr, flush=True)
         os._exit(1)
 
-    threading.Thread(target=wait_for_parent, daemon=True).start()
+    (waiting := threading.Thread(target=wait_for_parent, daemon=True)).start()
     try:
-        yield sys.argv[1]
+        yield
     except (WorkerError, InputError, OSError) as error:
-        cause = error.cause if isinstance(error, WorkerError) else f"a worker failed: {error}"
-        with suppress(OSError):  # the cause may be that the parent has gone
+        cause = error.cause if isinstance(error, WorkerError) else f"worker {rank} failed: {error}"
+        try:
             print(" ".join(cause.split()), flush=True)
+        except OSError:  # the cause is that the parent has gone
+            waiting.join(EXIT_SECONDS)
         os._exit(1)

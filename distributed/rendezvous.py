@@ -19,12 +19,12 @@ import torch
 import torch.distributed as dist
 
 from .comm import Communicator
+from .peers import LOOPBACK, connected
 from .plan import local_workers
 from .watchdog import Watchdog, exit_at_once
 
 IDLE_TIMEOUT = timedelta(days=24)  # between messages: a run may pause, or a viewer stay open
 NCCL_MARGIN = timedelta(minutes=2)  # torch's timeout aborts the process, so the watchdog goes first
-_LOOPBACK = "127.0.0.1"
 _CPU = torch.device("cpu")
 
 
@@ -59,12 +59,15 @@ def joined(
         if store_file:
             store = dist.FileStore(str(store_file), size)
         else:
-            watchdog.store = store = _launcher_store(rank, size, one_machine, timeout)
+            store = _launcher_store(rank, size, one_machine, timeout)
         member, excepthook = None, sys.excepthook
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
         try:
             control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
             member = Membership(Communicator(_CPU, control), timeout)
+            if size > 1:
+                watchdog.connect(connected(rank, size, store))
+            watchdog.comms.append(member.control)
             yield member
         finally:
             sys.excepthook = excepthook  # torch's would put a rank before every later traceback
@@ -79,8 +82,8 @@ def _launcher_store(rank: int, size: int, one_machine: bool, timeout: timedelta)
     if one_machine and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         # Rank 0 serves it, and torch would listen on every address, whatever the host's name.
         port = int(os.environ["MASTER_PORT"])
-        listener = None if rank else socket.create_server((_LOOPBACK, port)).detach()
-        store = dist.TCPStore(_LOOPBACK, port, size, not rank, timeout, master_listen_fd=listener)
+        listener = None if rank else socket.create_server((LOOPBACK, port)).detach()
+        store = dist.TCPStore(LOOPBACK, port, size, not rank, timeout, master_listen_fd=listener)
     else:
         store, _, _ = next(dist.rendezvous("env://", rank, size, timeout=timeout))
     # torchrun keeps its store when it restarts a job, with the last attempt's keys in it.

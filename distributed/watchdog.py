@@ -1,8 +1,10 @@
-# pyright: reportPrivateImportUsage=false
-"""Ends a rank that would otherwise wait in vain, and says why.
+"""Finds the rank that has died, frozen or stalled, tells the others, and ends a wait in vain.
 
-Under gloo, a rank that waits for a dead one gets an exception. Under NCCL it is stuck in a CUDA
-call, which nothing interrupts, until torch aborts the process. So a thread looks out for both.
+Under gloo, a rank that waits for a dead one gets an exception, which names nobody. Under NCCL it is
+stuck in a CUDA call, which nothing interrupts, until torch aborts the process. So each rank has a
+thread that looks out for failures, and rank 0's passes them on.
+
+Time is counted in polls, so the time for which a whole job is suspended does not count.
 """
 
 import os
@@ -10,44 +12,60 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
-import torch.distributed as dist
-
-from ..splat.errors import WorkerError
+from ..splat.errors import InputError, WorkerError
 from .comm import Communicator
+from .monitor import RUNNING, STOPPED, monitored
+from .peers import CLOSED, UNREACHABLE, Peers
+from .processes import RESUME, WorkerProcesses, killed
 
-POLL_SECONDS = 0.5
-BLAME_SECONDS = 2.0  # a connection breaks a moment before its cause is known
+POLL_SECONDS = 0.2
+FROZEN_SECONDS = 60.0  # for which a signal may stop one rank while others run
+BLAME_SECONDS = 3.0  # a connection breaks a moment before its cause is known
 GRACE_SECONDS = 20.0  # for the main thread to notice a failure by itself, and to clear up
 NCCL_GRACE_SECONDS = 2.0  # under NCCL it never notices, and torch may abort without our message
-_CAUSE = "failure"
-_RESUME = "A training run can go on from its last checkpoint: for a command, add --resume."
 
 
 class Watchdog:
-    def __init__(self, local_cause: Callable[[], str | None] = lambda: None) -> None:
-        """`local_cause` returns why a rank that this process started has ended, if one has."""
-        self.store: dist.Store | None = None  # where a launcher's ranks report a failure
-        self._local_cause, self._left = local_cause, threading.Event()
-        self._timed: tuple[Communicator, timedelta] | None = None
-        self._told_at: float | None = None
+    def __init__(self, rank: int = 0, processes: WorkerProcesses | None = None) -> None:
+        """`processes` are the ranks that this one has started."""
+        self.cause: str | None = None  # of the job's first failure
         # Set while rank 0 runs the user's program, which learns of a failure at its next message.
         self.is_idle = False
+        self.comms: list[Communicator] = []
+        self._rank, self._processes = rank, processes or WorkerProcesses()
+        self._peers, self._stack = Peers({}), ExitStack()
+        self._timed: tuple[Communicator, timedelta] | None = None
+        self._still, self._calls = 0.0, -1  # the seconds for which `_timed` has made no new call
+        self._stopped: dict[int, float] = {}  # the seconds so far, by rank
+        self._done: set[int] = set()  # the ranks that have left in good order
+        self._posted: dict[int, Counter[int]] = {}  # by rank: its transfers with each other rank
+        self._last_posted: Counter[int] = Counter()
+        self._lock, self._left = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "Watchdog":
         self._thread.start()
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
         self._left.set()
-        if self._told_at:  # the store may end with this process, so the others get time to read it
-            time.sleep(max(self._told_at + BLAME_SECONDS - time.monotonic(), 0))
-        self._thread.join(BLAME_SECONDS)  # a thread that is inside torch at exit aborts the process
+        self._thread.join()
+        if error is None:
+            self._peers.send("done")
+        elif self._rank and isinstance(error, InputError):
+            self.report(f"worker {self._rank} failed: {error.source}: {error.cause.rstrip('.')}")
+        self._stack.close()
+
+    def connect(self, connecting: AbstractContextManager[Peers]) -> None:
+        """Enters `peers.connected`, for as long as the watchdog runs."""
+        self._peers = self._stack.enter_context(connecting)
+        self._stack.enter_context(monitored(self._peers.descriptors, POLL_SECONDS))
 
     @contextmanager
     def timing(self, comm: Communicator, limit: timedelta) -> Iterator[None]:
@@ -59,41 +77,99 @@ class Watchdog:
         finally:
             self._timed = None
 
-    def report(self, cause: str) -> None:
-        """Tells the other ranks of a failure. Only the first is kept, as it causes the rest."""
-        if self.store is not None:
-            with suppress(RuntimeError):  # the store has gone with its machine
-                self.store.compare_set(_CAUSE, "", cause.encode(errors="replace").decode())
-                self._told_at = self._told_at or time.monotonic()
+    def report(self, cause: str) -> str:
+        """Tells the other ranks of a failure. Returns the first, as that causes the rest."""
+        with self._lock:
+            if self.cause is None:
+                self.cause = cause.encode(errors="replace").decode()
+                self._peers.send("failure", self.cause, is_last=True)
+                self._processes.kill()
+            return self.cause
 
     def first_cause(self) -> str | None:
-        """Returns why the ranks lost touch, if another rank has reported it or does so soon."""
+        """Returns why the ranks lost touch, if that is known or becomes so soon."""
         deadline = time.monotonic() + (BLAME_SECONDS if self._thread.is_alive() else 0)
-        while (cause := self._cause()) is None and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS / 5)
-        return cause
+        while self.cause is None and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS / 4)
+        return self.cause
 
-    def _cause(self) -> str | None:
-        if self.store is None:
-            return self._local_cause()
-        try:
-            known = self.store.check([_CAUSE])
-            return self.store.get(_CAUSE).decode(errors="replace") if known else None
-        except RuntimeError:
-            return "the job's first machine no longer answers"
+    def report_stall(self, limit: timedelta) -> str:
+        """Returns the cause, after this rank has waited in vain for `limit`."""
+        minutes = round(limit.total_seconds() / 60)
+        if self._rank:
+            self._peers.send("stall", minutes)
+        # Rank 0 may have been suspended, and have news to read. The others wait for its verdict.
+        deadline = time.monotonic() + BLAME_SECONDS / 2
+        while self.cause is None and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS / 4)
+            if threading.current_thread() is self._thread:
+                self._hear()
+        return self.report(_no_answer(0, minutes) if self._rank else self._stalled(minutes))
 
     def _watch(self) -> None:
-        # Polls are counted, not seconds, so the time that a job is suspended does not count.
-        still, calls = 0.0, -1
         while not self._left.wait(POLL_SECONDS):
-            timed = self._timed
-            still = still + POLL_SECONDS if timed and timed[0].calls == calls else 0.0
-            calls = timed[0].calls if timed else -1
-            if timed and still >= timed[1].total_seconds():
-                self.report(cause := f"a worker gave no answer for {still / 60:.0f} minutes")
-                self._end(cause)
-            elif not self.is_idle and (cause := self._cause()):
-                self._end(cause)
+            with suppress(MemoryError):  # the main thread reports that
+                if self.cause is None:
+                    self._hear()
+                    self._count_seconds()
+                    self._share_transfers()
+                elif not self.is_idle:
+                    self._end(self.cause)
+
+    def _hear(self) -> None:
+        causes = [self._cause_in(rank, message) for rank, message in self._peers.receive()]
+        if found := [*filter(None, causes), *self._processes.causes()]:
+            # A worker that "stopped" has only lost touch with the one that failed.
+            self.report(min(found, key=lambda cause: " stopped: " in cause))
+
+    def _cause_in(self, rank: int, message: list[Any]) -> str | None:
+        kind, *details = message
+        if kind == "failure":
+            self._done.add(rank)
+            return details[0]
+        if kind == "stall":
+            return self._stalled(details[0])
+        if kind == "posted":
+            self._posted[rank] = Counter(dict(details))
+        elif kind == "done":
+            self._done.add(rank)
+        elif kind == STOPPED:
+            self._stopped[rank] = 0.0
+        elif kind == RUNNING:
+            self._stopped.pop(rank, None)
+        elif kind == UNREACHABLE and rank not in self._done:
+            return f"worker {rank}'s machine no longer answers"
+        elif kind == CLOSED and rank not in self._done:
+            # The exit code of a process that this one has started says more.
+            return None if self._processes.wait_for_end(rank, BLAME_SECONDS / 2) else killed(rank)
+        return None
+
+    def _count_seconds(self) -> None:
+        for rank in self._stopped:
+            self._stopped[rank] += POLL_SECONDS
+            if self._stopped[rank] >= FROZEN_SECONDS:
+                self.report(
+                    f"worker {rank} was frozen by a signal for {FROZEN_SECONDS:.0f} seconds"
+                )
+        timed = self._timed
+        self._still = self._still + POLL_SECONDS if timed and timed[0].calls == self._calls else 0.0
+        self._calls = timed[0].calls if timed else -1
+        if timed and self._still >= timed[1].total_seconds():
+            self.report_stall(timed[1])
+
+    def _share_transfers(self) -> None:
+        """Tells rank 0 what this rank has posted, whenever that comes to rest."""
+        posted = self._own_transfers()
+        if self._rank and posted == self._last_posted and posted != self._posted.get(self._rank):
+            self._posted[self._rank] = posted
+            self._peers.send("posted", *posted.items())
+        self._last_posted = posted
+
+    def _own_transfers(self) -> Counter[int]:
+        return sum((Counter(dict(comm.transfers)) for comm in self.comms), Counter())
+
+    def _stalled(self, minutes: int) -> str:
+        return _no_answer(stalled_rank({**self._posted, 0: self._own_transfers()}), minutes)
 
     def _end(self, cause: str) -> None:
         waited = 0.0
@@ -101,8 +177,27 @@ class Watchdog:
             if self._left.wait(POLL_SECONDS) or self.is_idle:
                 return
             waited += POLL_SECONDS
-        print(f"error: {WorkerError(cause, _RESUME)}", file=sys.stderr)
+        with suppress(OSError, ValueError):  # nobody reads it any more
+            print(f"error: {WorkerError(cause, RESUME)}", file=sys.stderr)
         exit_at_once()
+
+
+def stalled_rank(posted: dict[int, Counter[int]]) -> int | None:
+    """Returns a rank that others wait for, and that waits for none. A rank waits for another if it
+    has posted more of the transfers between them."""
+    waits = [
+        (rank, other)
+        for rank, counts in posted.items()
+        for other, count in counts.items()
+        if count > posted.get(other, Counter())[rank]
+    ]
+    return min({other for _, other in waits} - {rank for rank, _ in waits}, default=None)
+
+
+def _no_answer(rank: int | None, minutes: int) -> str:
+    return (
+        f"{'a worker' if rank is None else f'worker {rank}'} gave no answer for {minutes} minutes"
+    )
 
 
 def gist(error: Exception) -> str:

@@ -135,9 +135,8 @@ def test_a_dead_worker_raises_an_error_and_does_not_end_the_program(cluster, tin
     exits, trainer = [], Trainer(tiny, BRIEF, backend=cluster)
     monkeypatch.setattr(watchdog, "exit_at_once", lambda: exits.append(1))
     monkeypatch.setattr(watchdog, "GRACE_SECONDS", 0)
-    processes = cluster._group._processes
-    processes._processes[0].kill()
-    processes._watcher.join()
+    cluster._group._processes._processes[0].kill()
+    assert cluster._group._watchdog.first_cause()
     time.sleep(2 * watchdog.POLL_SECONDS)
     assert not exits
     monkeypatch.setattr(watchdog, "GRACE_SECONDS", 60)

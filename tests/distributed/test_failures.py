@@ -1,13 +1,22 @@
-"""Ranks as a launcher starts them: real processes on loopback, with NCCL's habits mocked."""
+"""Ranks that fail, as `train-scene` meets them: real processes, over gloo or a mocked NCCL.
 
+With TILESPLAT_ALL_FAULTS set, it tries every fault at every moment, in every form of job.
+"""
+
+import itertools
 import json
 import os
 import re
 import runpy
 import shlex
+import signal
 import socket
 import subprocess
 import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,34 +24,70 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import Shards, rasterizer
+from tilesplat.distributed import Shards, peers, rasterizer
+from tilesplat.distributed.watchdog import Watchdog, stalled_rank
 from tilesplat.raster.cpu.kernels import CpuKernels
 
+from support.faulty_rank import FROZEN_SECONDS
 from support.forking import Forked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the ranks are forked")
 ROOT = Path(__file__).parents[2]
-BRIEF = "--steps", 24, "--max-gaussians", 300
+STEPS = 24
+BRIEF = "--steps", STEPS, "--max-gaussians", 600
 HUNG = 90  # seconds, past which a rank is taken never to end
+CAUSES = {
+    "kill": "was killed",
+    "stop": "was frozen by a signal",
+    "hang": "gave no answer",
+    "memory": "ran out of memory",
+    "disk": r"failed: \S+page: File too large",
+}
+# The form of the job, its transport and its size; the fault, the rank that it strikes, and when.
+FAILURES = [
+    ("workers", "gloo", 3, "kill", 2, "step"),
+    ("workers", "nccl", 2, "kill", 0, "save"),
+    ("launched", "nccl", 3, "kill", 1, "rebalancing"),
+    ("launched", "gloo", 2, "kill", 0, "step"),
+    ("workers", "gloo", 3, "stop", 0, "rebalancing"),
+    ("workers", "nccl", 2, "stop", 1, "step"),
+    ("launched", "nccl", 3, "stop", 2, "save"),
+    ("launched", "gloo", 3, "hang", 1, "step"),
+    ("launched", "nccl", 2, "hang", 0, "step"),
+    ("workers", "gloo", 2, "memory", 1, "rebalancing"),
+    ("launched", "nccl", 2, "memory", 0, "step"),
+    ("workers", "gloo", 2, "disk", 1, "rebalancing"),
+    ("launched", "gloo", 2, "disk", 0, "rebalancing"),
+]
+if os.environ.get("TILESPLAT_ALL_FAULTS"):
+    forms = ["workers", "launched"], ["gloo", "nccl"], [3]
+    cases = itertools.product(*forms, CAUSES, [0, 2], ["step", "rebalancing", "save"])
+    FAILURES = [case for case in cases if case[3] != "disk" or case[5] == "rebalancing"]
 
 
 @pytest.fixture
 def launch(tmp_path):
-    """Starts a rank for each fault."""
+    """Starts a job, and returns its commands' processes. `setup` is for support/faulty_rank.py."""
     started = []
 
-    def start(faults, *arguments):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "TILESPLAT_THREADS": "1"}
-        job |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(len(faults)))
-        flags = [str(word) for word in ("-o", tmp_path / "run", *arguments)]
-        for rank, fault in enumerate(faults):
-            own = os.environ | job | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
-            command = [sys.executable, "-m", "support.faulty_rank", fault, *flags]
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-            started.append(Forked(command, env=own, **pipes))
-        return started[-len(faults) :]
+    def start(*arguments, form="launched", size=2, **setup):
+        flags = ["-o", tmp_path / "run", *arguments]
+        shared = os.environ | {"SETUP": json.dumps(setup), "TILESPLAT_THREADS": "1"}
+        if form == "workers":
+            flags, environments = [*flags, "--workers", size], [shared]
+        else:
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                shared |= {
+                    "MASTER_ADDR": "127.0.0.1",
+                    "MASTER_PORT": str(listener.getsockname()[1]),
+                }
+            shared |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size))
+            environments = [shared | {"RANK": str(r), "LOCAL_RANK": str(r)} for r in range(size)]
+        command = [sys.executable, "-m", "support.faulty_rank", *map(str, flags)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        for environment in environments:
+            started.append(Forked(command, env=environment, start_new_session=True, **pipes))
+        return started[-len(environments) :]
 
     yield start
     for process in started:
@@ -50,45 +95,96 @@ def launch(tmp_path):
         process.communicate()
 
 
-def ended(ranks):
-    """Their exit codes, and what each said."""
-    said = [rank.communicate(timeout=HUNG)[0] for rank in ranks]
+def ended(commands):
+    """Their exit codes, and what each said. All the processes that they started have ended too."""
+    said = [command.communicate(timeout=HUNG)[0] for command in commands]
     assert not any("Traceback" in text for text in said), said
-    return [rank.returncode for rank in ranks], said
+    deadline = time.monotonic() + HUNG
+    for pid in map(int, re.findall(r"process (\d+) started", "".join(said))):
+        with suppress(psutil.NoSuchProcess):
+            while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, f"process {pid} is left"
+                time.sleep(0.05)
+    return [command.returncode for command in commands], said
 
 
-def test_a_sound_job_ends_cleanly_over_nccl(launch, tiny_folder):
-    codes, said = ended(launch(["none", "none"], tiny_folder, *BRIEF))
+@pytest.mark.parametrize(("form", "transport", "size", "fault", "rank", "moment"), FAILURES)
+def test_a_failure_ends_the_job_with_its_cause_and_the_run_resumes(
+    launch, tilesplat, tiny_folder, tmp_path, form, transport, size, fault, rank, moment
+):
+    paging = ["--max-resident", 256, "--page-dir", tmp_path] if fault == "disk" else []
+    flags, cards = [tiny_folder, *BRIEF, *paging], size if transport == "nccl" else 0
+    commands = launch(*flags, form=form, size=size, cards=cards, fault=[fault, rank, moment])
+    codes, said = ended(commands)
+    for index, (code, text) in enumerate(zip(codes, said, strict=True)):
+        is_killed = fault == "kill" and index == rank
+        assert code == (-signal.SIGKILL if is_killed else 1), said
+        if not (is_killed and form == "launched"):
+            assert len(re.findall("^error: ", text, re.MULTILINE)) == 1, said
+            assert re.search(f"error: worker {rank} {CAUSES[fault]}", text), said
+    assert "--resume" in said[0] or codes[0] < 0
+    assert tilesplat("train-scene", "-o", tmp_path / "run", "--resume", "--backend=cpu").code == 0
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["steps"] == STEPS
+
+
+@pytest.mark.parametrize(("delay", "rank"), [("gil", 0), ("gil", 1), ("pause", 1)])
+def test_a_rank_that_is_only_slow_is_waited_for(launch, tiny_folder, delay, rank):
+    """It holds the GIL, or is stopped again and again, for longer than a frozen rank is allowed."""
+    codes, said = ended(launch(tiny_folder, *BRIEF, cards=2, fault=[delay, rank, "step"]))
     assert codes == [0, 0], said
     assert all("group: nccl" in text for text in said)
 
 
-@pytest.mark.parametrize("full", [0, 1])
-def test_a_rank_that_runs_out_of_memory_ends_all_with_its_name(launch, tiny_folder, full):
-    faults = ["memory" if rank == full else "none" for rank in range(2)]
-    codes, said = ended(launch(faults, tiny_folder, *BRIEF))
-    assert codes == [1, 1]
-    assert all(f"worker {full} ran out of memory" in text for text in said), said
-    assert "--resume" in said[0]
+@pytest.mark.parametrize(("form", "send"), [("workers", os.killpg), ("launched", os.kill)])
+def test_a_job_that_was_suspended_goes_on(launch, tiny_folder, form, send):
+    """As Ctrl-Z stops the command's process group, and as a scheduler stops all the ranks."""
+    commands = launch(tiny_folder, "--steps", 60, "--max-gaussians", 600, form=form)
+    assert any(line.startswith("Training") for line in commands[0].stdout)
+    for number, seconds in (signal.SIGSTOP, 2 * FROZEN_SECONDS), (signal.SIGCONT, 0):
+        for command in commands:
+            send(command.pid, number)
+        time.sleep(seconds)
+    codes, said = ended(commands)
+    assert not any(codes), said
 
 
-def test_a_frozen_rank_ends_all_with_a_message(launch, tiny_folder):
-    codes, said = ended(launch(["impatient", "freeze"], tiny_folder, *BRIEF))
-    assert codes == [1, 1]
-    assert all("a worker gave no answer" in text for text in said), said
+def test_the_stalled_rank_is_the_one_that_waits_for_nobody():
+    """Rank 0 waits for 3, which waits for 2. Rank 1 is idle, and so waits for 0."""
+    posted = {0: {1: 4, 2: 5, 3: 6}, 1: {0: 5}, 2: {0: 5, 3: 1}, 3: {0: 5, 2: 2}}
+    assert stalled_rank({rank: Counter(counts) for rank, counts in posted.items()}) == 2
+    assert stalled_rank({0: Counter({1: 3}), 1: Counter({0: 3})}) is None
+
+
+def test_only_a_rank_can_connect_to_the_watchdog(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = dist.HashStore()
+
+    def join():
+        address = tuple(json.loads(store.get("watchdog"))[:2])
+        with socket.create_connection(address) as stranger:
+            stranger.sendall(b"1" * 24)
+        with peers.connected(1, 2, store) as first:
+            first.send("failure", "worker 1 said so")
+        return address
+
+    with ThreadPoolExecutor() as pool, Watchdog() as watchdog:
+        joining = pool.submit(join)
+        watchdog.connect(peers.connected(0, 2, store))
+        assert watchdog.first_cause() == "worker 1 said so"
+        assert joining.result()[0] == "127.0.0.1"
 
 
 def test_every_rank_takes_the_back_end_of_the_checkpoint(launch, tilesplat, tiny_folder, tmp_path):
     first = "-o", tmp_path / "run", "--steps", 4, "--max-gaussians", 300, "--backend", "cpu"
     assert tilesplat("train-scene", tiny_folder, *first).code == 0
-    codes, said = ended(launch(["none", "none"], "--resume", "--steps", 9))
+    codes, said = ended(launch("--resume", "--steps", 9, cards=2))
     assert codes == [0, 0]
     assert not any("group: nccl" in text for text in said)
     assert json.loads((tmp_path / "run/metrics.json").read_text())["steps"] == 9
 
 
 def test_a_machine_without_a_gpu_is_named_before_nccl_starts(launch, tiny_folder):
-    codes, said = ended(launch(["none", "no-card"], tiny_folder, *BRIEF))
+    codes, said = ended(launch(tiny_folder, *BRIEF, cards=2, without_card=1))
     assert codes == [2, 2]
     assert "worker 1: --backend: the job runs on GPUs, and this machine has none" in said[0]
     assert not any("group: nccl" in text for text in said)
@@ -96,7 +192,7 @@ def test_a_machine_without_a_gpu_is_named_before_nccl_starts(launch, tiny_folder
 
 def test_a_launched_job_on_one_machine_listens_on_loopback_only(launch, tiny_folder, monkeypatch):
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    ranks = launch(["no-card", "no-card"], tiny_folder, "--steps", 10**5)
+    ranks = launch(tiny_folder, "--steps", 10**5)
     assert any(line.startswith("Training") for line in ranks[0].stdout)
     for rank in ranks:
         sockets = psutil.Process(rank.pid).net_connections("tcp")

@@ -9,7 +9,9 @@ The card is as slow as a card may be: nothing has arrived on the host until the 
 
 import traceback
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -63,6 +65,10 @@ def _tensors(*items):
     return found
 
 
+def bytes_of(tensor):
+    return tensor.detach().contiguous().view(-1).view(torch.uint8)
+
+
 @contextmanager
 def unwatched():
     """For what the card does itself: within it, all tensors are the host's."""
@@ -82,7 +88,8 @@ class StrictCard(Emulator):
     def __init__(self):
         super().__init__(checked=False)
         self._queued = self._finished = 0  # places in the card's queue
-        self._downloads = []  # the place, the target and the values of each that is under way
+        # The copies that are under way: the place, the host's tensor and the values of each.
+        self._uploads, self._downloads = [], []
         self._waits = None  # a list within `steady`
 
     @contextmanager
@@ -115,6 +122,10 @@ class StrictCard(Emulator):
             self._waits.append(Wait(cause, self.launches, _callers()))
         self._finished = place
         with unwatched():
+            while self._uploads and self._uploads[0][0] <= place:
+                _, source, values = self._uploads.pop(0)
+                if not bytes_of(source).equal(bytes_of(values)):
+                    raise StrictError("the host changed a tensor that the card had yet to copy")
             while self._downloads and self._downloads[0][0] <= place:
                 _, target, values = self._downloads.pop(0)
                 target.copy_(values)
@@ -130,8 +141,12 @@ class StrictCard(Emulator):
             target.copy_(source)
             if non_blocking and _is_pinned(target):
                 self._downloads.append((self.place(), target, target.clone()))
+            elif non_blocking and _is_pinned(source):
+                self._uploads.append((self.place(), source, source.clone()))
             for _, unfinished, _ in self._downloads:
                 poison(unfinished)
+            written = {unfinished.untyped_storage() for _, unfinished, _ in self._downloads}
+            self._uploads = [up for up in self._uploads if up[1].untyped_storage() not in written]
         return target
 
     def launch(self, kernel, blocks, job):
@@ -160,12 +175,17 @@ class StrictCard(Emulator):
     def pinned(self, size):
         return _marked(super().pinned(size), "page_locked")
 
+    def mark(self):
+        place = self.place()
+        wait = partial(self.wait, "an Event that is not ready", place)
+        return SimpleNamespace(ready=partial(self.has_reached, place), wait=wait)
+
     def stopwatch(self):
         stop = super().stopwatch()
 
         def stop_in_queue():
-            seconds, place = stop(), self.place()
-            return lambda: self.wait("a stopwatch", place) or seconds()
+            seconds, end = stop(), self.mark()
+            return lambda: end.wait() or seconds()
 
         return stop_in_queue
 

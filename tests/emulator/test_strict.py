@@ -146,6 +146,18 @@ def test_a_download_arrives_only_when_the_host_has_waited():
         assert pinned.tolist() == back.tolist() == [0, 1, 2, 3]
 
 
+def test_an_upload_s_source_is_the_cards_until_the_host_has_waited():
+    with strict_card() as card:
+        copy, x, pinned = card.copier(), card.empty(4), torch.zeros(4, pin_memory=True)
+        with pytest.raises(StrictError, match="an Event that is not ready"), card.steady():
+            copy(x, pinned, []).wait()
+        pinned += 1
+        end = copy(x, pinned, [])
+        pinned += 1
+        with pytest.raises(StrictError, match="had yet to copy"):
+            end.wait()
+
+
 def test_a_wait_in_a_backward_pass_is_seen():
     class Waiting(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x + 1)

@@ -98,27 +98,12 @@ def listening_addresses(pid):
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and row[9] in inodes}
 
 
-def test_a_killed_worker_ends_them_all_and_the_run_resumes_on_fewer(
-    tilesplat, tiny_folder, tmp_path
-):
-    process, children = started(tiny_folder, tmp_path, 3)
-    assert len(children) == 2
-    assert all(listening_addresses(pid) == {"0100007F"} for pid in (process.pid, *children))
-    os.kill(children[1], signal.SIGKILL)
-    said = process.communicate(timeout=60)[1]
-    assert process.returncode == 1
-    assert "worker 2 was killed by SIGKILL" in said
-    assert "--resume --workers 3" in said
-    assert "Traceback" not in said
-    assert not any(map(is_running, children))
-    assert tilesplat("train-scene", "-o", tmp_path, "--resume", "--steps", 21).code == 0
-    assert metrics(tmp_path)["steps"] == 21
-
-
-def test_killing_the_command_leaves_no_worker(tiny_folder, tmp_path):
+def test_workers_listen_on_loopback_only_and_end_with_the_command(tiny_folder, tmp_path):
     process, children = started(tiny_folder, tmp_path, 2)
+    assert set().union(*map(listening_addresses, (process.pid, *children))) == {"0100007F"}
+    assert sum(bool(listening_addresses(pid)) for pid in children) == 1  # and a monitor does not
     process.kill()
-    process.communicate(timeout=60)  # they share its standard error
+    assert "worker 0 was killed" in process.communicate(timeout=60)[1]  # they share its stderr
     while any(map(is_running, children)):
         time.sleep(0.05)
     assert read_checkpoint(tmp_path / "checkpoint.safetensors").state.step == 0

@@ -1,57 +1,161 @@
-"""`python -m support.faulty_rank FAULT ARGUMENTS`: one rank of train-scene, on a pretended GPU.
+"""`python -m support.faulty_rank ARGUMENTS`: train-scene, or one of its workers, with a fault.
 
-The CPU does the work and gloo carries it, but a group that was asked for as NCCL behaves as NCCL
-does: an operation whose peer is gone never returns, and neither does destroying the group before
-every rank does. FAULT is what goes wrong in this rank.
+SETUP in the environment is JSON. With `cards`, the machine pretends to have that many GPUs, unless
+this is the rank `without_card`: the CPU does the work, and a mocked NCCL carries it. `fault` is
+what goes wrong, on which rank, and when. The timeouts are short.
 """
 
+import ctypes
+import json
+import multiprocessing.forkserver
+import os
+import resource
+import runpy
+import signal
+import subprocess
 import sys
+import time
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
+import psutil
 import torch
 import torch.distributed as dist
 
-from tilesplat.distributed import process_group, worker
+from tilesplat.codec.run import saving
+from tilesplat.distributed import (
+    checkpoint,
+    messages,
+    plan,
+    process_group,
+    processes,
+    watchdog,
+    worker,
+)
 from tilesplat.scripts import cli
 from tilesplat.splat.backends.cpu.backend import CpuBackend
+from tilesplat.splat.train.trainer import Trainer
 
+from support.forking import Forked
 from support.mock_nccl import Nccl, hang, mock_nccl
+
+FROZEN_SECONDS = 1.0
+STALL = timedelta(seconds=2)
+MOMENTS = {"step": messages.Train, "rebalancing": messages.ApplyEdit, "save": messages.WriteRows}
+HOARD = []
+
+
+def starve():
+    """Forbids the process to grow, and takes the blocks that it has to spare."""
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms, -1))
+    with suppress(MemoryError):
+        while True:
+            HOARD.append(bytes(16_384))
+
+
+def pause_often():
+    script = f"for i in 1 2 3 4; do kill -STOP $PPID; sleep {FROZEN_SECONDS / 2}; kill -CONT $PPID"
+    pausing = subprocess.Popen(["sh", "-c", f"{script}; sleep 0.1; done"])
+    while pausing.poll() is None:  # it works in between
+        pass
+
+
+FAULTS = {
+    "kill": partial(signal.raise_signal, signal.SIGKILL),
+    "stop": lambda: signal.raise_signal(signal.SIGSTOP) or time.sleep(3 * watchdog.POLL_SECONDS),
+    "hang": hang,
+    "memory": starve,
+    "disk": partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4096, -1)),
+    "gil": lambda: ctypes.PyDLL(None).usleep(int(2e6 * FROZEN_SECONDS)),
+    "pause": pause_often,
+}
+
+
+def strike(fault, moment):
+    """Once, as the rank begins that work, and after the run's first steps."""
+    usual, seen = worker.Worker.handle, set()
+
+    def handle(self, message, *local):
+        if messages.Train in seen and isinstance(message, MOMENTS[moment]):
+            worker.Worker.handle = usual
+            FAULTS[fault]()
+        seen.add(type(message))
+        return usual(self, message, *local)
+
+    worker.Worker.handle = handle
+
+
+def lose_patience():
+    """After the first steps, since the ranks of a busy machine take a while to meet."""
+
+    def handle(self, message, *local, usual=worker.Worker.handle):
+        result = usual(self, message, *local)
+        if isinstance(message, messages.Train):
+            process_group.WORK_TIMEOUT = self.comm.timeout = STALL
+            dist.distributed_c10d._set_pg_timeout(STALL)
+        return result
+
+    worker.Worker.handle = handle
+
+
+def bring_about(moment):
+    """A short run would neither save nor rebalance between its steps."""
+
+    def steps(self, usual=Trainer.steps):
+        for progress in usual(self):
+            yield progress
+            self.model.keep_most_opaque(len(self.model) - 1)
+
+    if moment == "rebalancing":
+        Trainer.steps = steps
+    saving.Saver.is_due = lambda _: moment == "save"
+    checkpoint.BLOCK_BYTES = 512  # so that the ranks write their own parts of a small one
 
 
 def pretend_cards(count):
-    torch.cuda.device_count, torch.cuda.set_device = lambda: count, lambda _: None
-    dist.is_nccl_available = lambda: True
-
     def get_backend(name, *_, **__):
         return SimpleNamespace(name=("cuda" if count else "cpu") if name == "auto" else name)
 
-    for name, module in list(sys.modules.items()):
-        if name.startswith("tilesplat.distributed") and hasattr(module, "get_fused_backend"):
-            module.get_fused_backend = get_backend
-    process_group._backend = lambda *_: CpuBackend()
+    def new_group(*arguments, usual=Nccl.new_group, **named):
+        print(f"group: {named['backend']}", file=sys.stderr)
+        return usual(*arguments, **named)
+
+    torch.cuda.device_count, torch.cuda.set_device = lambda: count, lambda _: None
+    plan.get_fused_backend, process_group._backend = get_backend, lambda *_: CpuBackend()
+    Nccl.new_group = new_group
 
 
-def run_out(*_):
-    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+class Announced(Forked):
+    """Workers run this module too. The test checks that each process ends."""
+
+    def __init__(self, command, **more):
+        words = [__spec__.name if word == processes.__package__ else word for word in command]
+        super().__init__(words, **more)
+        print(f"process {self.pid} started", file=sys.stderr)
 
 
-def impatient(self, *arguments, usual=worker.Worker._train):
-    process_group.WORK_TIMEOUT = timedelta(seconds=1)  # for the messages after this first batch
-    return usual(self, *arguments)
-
-
-def freeze(self, *arguments, usual=worker.Worker._train):
-    worker.Worker._train = hang
-    return usual(self, *arguments)
+def main(cards=0, without_card=None, fault=(None, None, None)):
+    is_worker = sys.argv[1].startswith("[")
+    rank = json.loads(sys.argv[1])[0] if is_worker else int(os.environ.get("RANK", 0))
+    # This process was forked, and has its own children forked by the same server.
+    multiprocessing.current_process().daemon = False
+    multiprocessing.forkserver._forkserver.ensure_running = lambda: None
+    subprocess.Popen = Announced
+    watchdog.FROZEN_SECONDS, watchdog.GRACE_SECONDS = FROZEN_SECONDS, 3.0
+    if fault[0] == "hang":
+        lose_patience()
+    pretend_cards(0 if rank == without_card else cards)
+    bring_about(fault[2])
+    if rank == fault[1]:
+        strike(fault[0], fault[2])
+    with mock_nccl():
+        if is_worker:
+            runpy.run_module("tilesplat.distributed", run_name="__main__")
+        else:
+            cli.train_scene_main()
 
 
 if __name__ == "__main__":
-    fault = sys.argv.pop(1)
-    pretend_cards(0 if fault == "no-card" else 2)
-    usual = Nccl.new_group
-    Nccl.new_group = lambda *a, **k: print("group:", k["backend"], flush=True) or usual(*a, **k)
-    if replacement := {"memory": run_out, "impatient": impatient, "freeze": freeze}.get(fault):
-        worker.Worker._train = replacement
-    with mock_nccl():
-        cli.train_scene_main()
+    main(**json.loads(os.environ["SETUP"]))

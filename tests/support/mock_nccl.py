@@ -25,7 +25,7 @@ import torch
 import torch.distributed as dist
 
 from emulator.device import poison
-from emulator.strict import StrictError, on_card, unwatched
+from emulator.strict import StrictError, bytes_of, on_card, unwatched
 
 TYPES = [torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool]
 TYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -37,10 +37,6 @@ def hang(*_):
     threading.Event().wait()
 
 
-def _bytes(tensor):
-    return tensor.detach().reshape(-1).view(torch.uint8)
-
-
 class _Request:
     def __init__(self, nccl, sent, received, work):
         """`work` takes copies of the sent tensors, and returns the values of the received ones."""
@@ -48,7 +44,7 @@ class _Request:
         copies = [tensor.detach().clone() for tensor in sent]
         for tensor in received:
             poison(tensor.detach())
-        self._left_as = [_bytes(tensor).clone() for tensor in self._lent]
+        self._left_as = [bytes_of(tensor).clone() for tensor in self._lent]
         self._result = nccl.stream.submit(work, copies)
         nccl.unfinished.append(self)
 
@@ -73,7 +69,7 @@ class _Request:
             if self._nccl.patience is None:
                 hang()
             raise
-        if not all(map(torch.equal, map(_bytes, self._lent), self._left_as)):
+        if not all(map(torch.equal, map(bytes_of, self._lent), self._left_as)):
             raise StrictError("a tensor was changed before its transfer was waited for")
         for tensor, values in zip(self._received, arrived, strict=True):
             tensor.detach().copy_(values)

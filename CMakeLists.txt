@@ -61,7 +61,7 @@ endfunction()
 
 add_native_module(raster raster/cpu
   SOURCES module.cpp bin.cpp sort.cpp frame.cpp triangles.cpp
-  KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp)
+  KERNELS project.cpp packed.cpp blend.cpp blend_backward.cpp collect.cpp exchange.cpp)
 add_native_module(splat splat/backends/cpu
   SOURCES module.cpp
   KERNELS project_adam.cpp loss.cpp surface.cpp)

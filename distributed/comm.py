@@ -1,8 +1,9 @@
 """All communication between ranks goes through here, and its bytes are counted by purpose."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -12,6 +13,35 @@ from torch import Tensor
 def int_tensor(numbers: Sequence[int]) -> Tensor:
     """Returns the numbers as they are sent: int64 on the host, whatever torch's defaults."""
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
+
+
+# gloo matches a pair's messages in order within each tag. Those whose size is announced are
+# received later than others that are sent after them, so they need tags of their own.
+_KNOWN, _SIZES, _ANNOUNCED = range(3)
+
+Parts = Mapping[int, Tensor]  # by rank
+
+
+class Transfer:
+    """Messages on their way. Under NCCL, waiting only orders the card's streams."""
+
+    def __init__(self, comm: "Communicator") -> None:
+        self._comm = comm
+        self.receives: list[dist.Work] = []
+        self.sends: list[dist.Work] = []
+        self.afterwards: list[Callable[[], object]] = []  # in order, once the receives are done
+
+    def wait(self) -> None:
+        """Returns when the incoming tensors may be read."""
+        while self.receives or self.afterwards:
+            self._comm.wait_for(self.receives)
+            if self.afterwards:
+                self.afterwards.pop(0)()
+
+    def finish(self) -> None:
+        """Returns when the outgoing tensors may be changed too."""
+        self.wait()
+        self._comm.wait_for(self.sends)
 
 
 class Communicator:
@@ -34,25 +64,72 @@ class Communicator:
     def ranks(self) -> range:
         return range(self.size)
 
-    def send_receive(
-        self, purpose: str, outgoing: Mapping[int, Tensor], incoming: Mapping[int, Tensor]
-    ) -> None:
-        """Sends and receives tensors, by rank. Both ends must know their sizes."""
+    def start(self, purpose: str, outgoing: Parts, incoming: Parts) -> Transfer:
+        """Starts sending and receiving tensors whose sizes both ends know. Any two ranks must start
+        their transfers in the same order. Among several ranks, one's own part is only copied."""
+        self._post(transfer := Transfer(self), purpose, outgoing, incoming, _KNOWN)
+        return transfer
+
+    def start_announced(
+        self,
+        purpose: str,
+        outgoing: Parts,
+        sizes: Parts,
+        make_room: Callable[[dict[int, Tensor]], Parts],
+    ) -> Transfer:
+        """Like `start`, but each rank is first sent its `sizes`, which are on the host. Given those
+        that arrived, `make_room` returns the incoming tensors. Under NCCL this waits for them."""
+        transfer, arrived = Transfer(self), {r: torch.empty_like(s) for r, s in sizes.items()}
+        self._post(transfer, purpose, sizes, arrived, _SIZES)
+        if self.is_nccl:
+            transfer.wait()
+            return self.start(purpose, outgoing, make_room(arrived))
+        others, own = dict(outgoing), self.rank
+        kept = {own: others.pop(own)} if own in others else {}
+        self._post(transfer, purpose, others, {}, _ANNOUNCED)
+        transfer.afterwards.append(
+            lambda: self._post(transfer, purpose, kept, make_room(arrived), _ANNOUNCED)
+        )
+        return transfer
+
+    def send_receive(self, purpose: str, outgoing: Parts, incoming: Parts) -> None:
+        self.start(purpose, outgoing, incoming).finish()
+
+    def wait_for(self, requests: "list[dist.Work]") -> None:
+        """Empties the list, since gloo's requests can be waited for only once."""
         self.calls += 1
-        leaving = {r: t.to(self.device).contiguous() for r, t in outgoing.items() if t.numel()}
-        arriving = {r: t.to(self.device) for r, t in incoming.items() if t.numel()}
-        self.sent[purpose] += sum(tensor.nbytes for tensor in leaving.values())
-        self.transfers.update([*leaving, *arriving])
-        operations = [
-            dist.P2POp(operation, tensor, group=self._group, group_peer=rank)
-            for operation, tensors in ((dist.irecv, arriving), (dist.isend, leaving))
-            for rank, tensor in tensors.items()
-        ]
-        for request in dist.batch_isend_irecv(operations) if operations else ():
+        while requests:
+            request = requests.pop(0)
             request.wait(self.timeout) if self.timeout else request.wait()
-        for rank, tensor in arriving.items():
-            if tensor is not incoming[rank]:
-                incoming[rank].copy_(tensor)
+
+    def _post(
+        self, transfer: Transfer, purpose: str, outgoing: Parts, incoming: Parts, tag: int
+    ) -> None:
+        self.calls += 1
+        sends, receives = [], []
+        for rank, tensor in incoming.items():
+            if rank == self.rank and self.size > 1:
+                tensor.copy_(outgoing[rank])
+            elif tensor.numel():
+                landing = tensor
+                if tensor.device != self.device:
+                    landing = torch.empty_like(tensor, device=self.device)
+                    transfer.afterwards.append(partial(tensor.copy_, landing))
+                receives.append(self._operation(dist.irecv, landing, rank, tag))
+        for rank, tensor in outgoing.items():
+            if tensor.numel() and (rank != self.rank or self.size == 1):
+                self.sent[purpose] += tensor.nbytes
+                leaving = tensor.to(self.device).contiguous()
+                sends.append(self._operation(dist.isend, leaving, rank, tag))
+        if self.is_nccl:  # as one group, or two ranks that both receive first would wait for ever
+            receives, sends = receives + sends, []
+        for operations, requests in (receives, transfer.receives), (sends, transfer.sends):
+            requests += dist.batch_isend_irecv(operations) if operations else []
+
+    def _operation(self, call: Callable, tensor: Tensor, rank: int, tag: int) -> "dist.P2POp":
+        self.transfers[rank] += 1
+        tag = 0 if self.is_nccl else tag
+        return dist.P2POp(call, tensor, group=self._group, tag=tag, group_peer=rank)
 
     def all_to_all(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Sends each rank in `outgoing` its rows, and returns the rows that each sent back. Their

@@ -1,259 +1,331 @@
 """One view, drawn by several ranks together, and its backward pass.
 
-Each rank projects its own Gaussians. In a halo exchange, those whose footprints cross into other
-cells are sent there. Each rank blends its cells into one layer, the ranks exchange their layers,
-and each composes the same picture. In the backward pass a rank needs only the transmittance in
-front of its layer and the colour behind it, which it already has. So only the halo's gradients
-travel, back to their owners.
+There are four exchanges, and the view pauses at each:
+1. Projected Gaussians that cross into other cells go there, as the halo.
+2. Each rank blends its cell into a layer, whose tiles go to the owners of the picture's strips.
+3. An owner composes and scores its strip, and answers with the gradient of each layer.
+4. The halo's sums return to the ranks that hold those Gaussians.
+A view that needs only one rank has none of them, and is blended as on a single device.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..raster import rows as layout
-from ..raster.native import BlendedView, Kernels
-from ..splat.backends.backend import Projected
+from ..raster.cpu.kernels import CpuKernels
+from ..raster.cuda.frame import rounded_up
+from ..raster.exchange import HALO, Counts, HaloPacker, LayerPacker, Pool, Strip, tile_count
+from ..raster.native import Kernels
+from ..splat.backends.backend import Buffers, Projected, Sums
 from ..splat.backends.step import Planes
-from ..splat.gaussians import Vector
-from .comm import Communicator, int_tensor
-from .layers import Layer, Tiling, covered
+from .blending import Blend, Needs, make_blender
+from .comm import Communicator, Transfer
+from .frustum import Frustum
 from .partition import Partition
-from .routing import Frustum
 
-OPAQUE = 1 / 512  # a transmittance: what lies behind changes no 8-bit value by half a step
+GROWTH = 1.25  # of the room for a halo, over the largest so far, so that it seldom grows
+# A mean's gradient is too small for a half float, so it travels as a sum's, times this. That leaves
+# room both for pixels that little light reaches, and for SSIM's steepest slopes.
+GRADIENT_GAIN = 64
 
 
-@dataclass
-class ShardContext:
-    """What all views of a scene share."""
+class Workspace:
+    """The memory of one view at a time on one rank. It is kept from view to view."""
 
-    comm: Communicator
-    kernels: Kernels
-    partition: Partition
-    paged: bool = False  # whether the device may hold only one cell's footprints at a time
-    all_tiles: bool = False  # whether even empty tiles are sent
-    counts: Counter[str] = field(default_factory=Counter)
+    def __init__(self, comm: Communicator, kernels: Kernels, needs: Needs | None = None) -> None:
+        self.comm, self.kernels = comm, kernels
+        self.empty = Buffers(lambda *shape: _new_floats(shape, kernels.device)).empty
+        self.needs = needs or Needs()
+        self.blender = make_blender(kernels, self.empty, self.needs)
+
+    def another(self) -> "Workspace":
+        """Returns one for a second view, which learns with this one how much room views need."""
+        return Workspace(self.comm, self.kernels, self.needs)
 
 
 @dataclass(frozen=True)
-class _DrawnCell:
-    cell: int
-    members: Tensor  # indices in the pool of records that the rank has received
-    layer: Layer
-    light: Tensor  # [the layer's tiles, pixels]: the transmittance of the rank's nearer cells
-    blended: BlendedView | None
+class Division:
+    """How a view is divided. All of its ranks have the same."""
+
+    partition: Partition
+    frustum: Frustum
+    strips: Mapping[int, Strip]  # by rank, for those that take part
+    channels: int
+    half: bool = False  # whether layers and their gradients travel as half floats
+    even_empty: bool = False  # whether empty tiles travel too
+
+
+class Sizes(NamedTuple):
+    """What a rank sends to each of a view's ranks, and receives from each, front to back. Both are
+    [3, ranks], as in raster/exchange.py."""
+
+    sent: np.ndarray
+    received: np.ndarray
+
+
+class Tally(NamedTuple):
+    """What a rank's kernels counted in a view."""
+
+    sent: np.ndarray  # the sizes that it needed
+    is_void: bool  # whether it lacked room, so that no rank has changed anything
+    cost: int
+    counters: dict[str, int]
 
 
 class ShardedView:
-    """One rank's part in drawing a view. All of `ranks` call `add` any number of times, then
-    `draw`, and then perhaps `differentiate` and `sums`."""
+    """One rank's part in a view, and the compositor with which it runs a training step.
 
-    def __init__(
-        self, context: ShardContext, ranks: Sequence[int], frustum: Frustum, channels: int
-    ) -> None:
-        self._context, self.ranks = context, ranks
-        self._frustum, self._channels = frustum, channels
-        self._device = context.kernels.device
-        self._store = torch.device("cpu") if context.paged else self._device
-        self._tiling = Tiling(frustum.width, frustum.height, self._device)
-        self._floats = layout.HEAD + channels
-        # A record is a projected Gaussian's row, its reach, and the cell that it is for.
-        self._records = [torch.empty(0, self._floats + 3, dtype=torch.float32, device=self._store)]
-        self._origins: list[Tensor] = []  # for each call of `add`: the row of each of its records
-
-    def add(self, rows: Tensor, boxes: Tensor) -> None:
-        """Takes some of this rank's Gaussians, projected, and copies those that are visible."""
-        visible = (boxes[0] > 0).nonzero()[:, 0]
-        heads, reach = rows[visible, : self._floats], boxes[:2, visible].T
-        chosen, cells = self._frustum.route(heads, reach, self._context.partition.boxes)
-        records = torch.cat([heads[chosen], reach[chosen], cells[:, None].float()], 1)
-        self._records.append(records.to(self._store))
-        self._origins.append(visible[chosen].to(self._store))
-        self._context.counts["Gaussians in view"] += len(visible)
-
-    def draw(
-        self, background: Tensor, differentiable: bool, skipped: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the image and the transmittance. This rank leaves out its `skipped` tiles.
-
-        Afterwards `hidden` marks the tiles in which nearer ranks let no light through to this one.
-        """
-        context, comm, partition = self._context, self._context.comm, self._context.partition
-        self._exchange_halo()
-        order = partition.front_to_back(self._frustum.eye)
-        own_cells = [cell for cell in order if cell in partition.cells_of(comm.rank)]
-        own = self._own_layer(own_cells, differentiable)
-        sent = self._tiles_to_send(own, skipped)
-        owners = dict.fromkeys(cell // partition.per_rank for cell in order)
-        ranks = [rank for rank in owners if rank in self.ranks]
-        layers = comm.all_gather("layers", Layer.of(own, sent).packed(), ranks)
-        layers, place = [Layer.unpacked(rows) for rows in layers], ranks.index(comm.rank)
-        picture = self._tiling.clear(self._channels)
-        for index, layer in enumerate(layers):
-            if index == place:
-                self.hidden = picture[..., -1].amax(1) < OPAQUE
-                self._light = picture[..., -1] * sent[:, None]
-            context.kernels.fold(picture, layer.tiles, layer.places)
-        self._behind, self._background = layers[place + 1 :], background
-        color, transmittance = self._tiling.joined(picture).tensor_split([self._channels], -1)
-        return torch.addcmul(color, transmittance, background), transmittance
-
-    def differentiate(
-        self, v_image: Tensor, v_transmittance: Tensor | None, absgrad: bool, moments: bool
-    ) -> None:
-        """Runs the backward blend, for gradients that are the same on every rank."""
-        v_color = self._tiling.split(v_image)
-        shade = v_color @ self._background
-        if v_transmittance is not None:
-            shade += self._tiling.split(v_transmittance)[..., 0]
-        for layer in reversed(self._behind):
-            layer.fold_gradient(shade, v_color)
-        sums = self._pool.new_zeros(len(self._pool), self._floats)
-        for drawn in reversed(self._cells):
-            places = drawn.layer.places
-            light = (drawn.light * self._light[places])[..., None]
-            v_tiles = v_color.new_zeros(*shade.shape, self._channels + 1)
-            v_tiles[places] = light * torch.cat([v_color[places], shade[places][..., None]], -1)
-            v_own, v_light = self._tiling.joined(v_tiles).tensor_split([self._channels], -1)
-            blended = drawn.blended or self._blend(drawn.cell, drawn.members, True)[0]
-            v_rows = self._new_rows(len(drawn.members))
-            blended.backward(v_own, v_light, absgrad, v_rows, moments)
-            sums[drawn.members] = v_rows[: len(drawn.members), : self._floats].to(sums)
-            drawn.layer.fold_gradient(shade, v_color)
-        self._return_halo_gradients(sums)
-
-    def sums(self, source: int, out: Tensor) -> Tensor:
-        """Writes into `out` the gradients of the rows of the `source`th call of `add`."""
-        sums = self._sums[source].to(self._device)
-        out.zero_()[:, : self._floats].index_add_(0, self._origins[source].to(self._device), sums)
-        return out
-
-    def _exchange_halo(self) -> None:
-        context, records = self._context, torch.cat(self._records)
-        owners = records[:, -1].long() // context.partition.per_rank
-        self._routes = {rank: (owners == rank).nonzero()[:, 0] for rank in self.ranks}
-        outgoing = {rank: records[route] for rank, route in self._routes.items()}
-        arrived = context.comm.all_to_all("footprints", outgoing)
-        self._records, self._pool = [], torch.cat(list(arrived.values()))
-        self._arrivals = [len(rows) for rows in arrived.values()]
-        context.counts["halo footprints"] += len(records) - len(outgoing[context.comm.rank])
-
-    def _return_halo_gradients(self, sums: Tensor) -> None:
-        comm = self._context.comm
-        owed = dict(zip(self.ranks, sums.split(self._arrivals), strict=True))
-        back = {
-            rank: sums.new_empty(len(route), self._floats) for rank, route in self._routes.items()
-        }
-        del back[comm.rank]
-        own = owed.pop(comm.rank)
-        comm.send_receive("footprints", owed, back)
-        sizes = [len(origins) for origins in self._origins]
-        gathered = sums.new_zeros(sum(sizes), self._floats)
-        for rank, rows in {**back, comm.rank: own}.items():
-            gathered[self._routes[rank]] = rows
-        self._sums = gathered.split(sizes)
-
-    def _own_layer(self, cells: list[int], differentiable: bool) -> Tensor:
-        own, keep = self._tiling.clear(self._channels), differentiable and not self._context.paged
-        self._cells: list[_DrawnCell] = []
-        for cell in cells:
-            if not len(members := (self._pool[:, -1] == cell).nonzero()[:, 0]):
-                continue
-            blended, image, transmittance = self._blend(cell, members, keep)
-            tiles = torch.cat([self._tiling.split(image), self._tiling.split(transmittance, 1)], -1)
-            layer = Layer.of(tiles, covered(tiles))
-            if differentiable:
-                light = own[layer.places, :, -1]
-                self._cells.append(
-                    _DrawnCell(cell, members, layer, light, blended if keep else None)
-                )
-            self._context.kernels.fold(own, layer.tiles, layer.places)
-        return own
-
-    def _tiles_to_send(self, own: Tensor, skipped: Tensor | None) -> Tensor:
-        counts = self._context.counts
-        filled = covered(own) | self._context.all_tiles
-        sent = filled if skipped is None else filled & ~skipped
-        filled_count, sent_count = int(filled.sum()), int(sent.sum())
-        counts["tiles sent"] += sent_count
-        counts["tiles empty"] += len(own) - filled_count
-        counts["tiles hidden"] += filled_count - sent_count
-        return sent
-
-    def _blend(self, cell: int, members: Tensor, keep: bool) -> tuple[BlendedView, Tensor, Tensor]:
-        context, frustum, count = self._context, self._frustum, len(members)
-        records = self._pool[members].to(self._device)
-        rows = self._new_rows(count).zero_()
-        rows[:count, : self._floats] = records[:, : self._floats]
-        boxes = rows.new_zeros(context.kernels.box_fields, len(rows))
-        # A GPU's boxes hold the reach, the centre and the depth. The CPU's hold only the reach.
-        columns = [self._floats, self._floats + 1, 0, 1, layout.DEPTH]
-        boxes[:, :count] = records[:, columns[: len(boxes)]].T
-        image, light = (
-            rows.new_empty(frustum.height, frustum.width, c) for c in (self._channels, 1)
-        )
-        planes = layout.cell_floats(frustum.rays, frustum.eye, context.partition.boxes[cell])
-        return context.kernels.blend(rows, boxes, None, (image, light), keep, planes), image, light
-
-    def _new_rows(self, count: int) -> Tensor:
-        shape = layout.round_up(count), layout.row_floats(self._channels)
-        return torch.empty(shape, dtype=torch.float32, device=self._device)
-
-
-class StepAbandonedError(Exception):
-    """Rank 0 could not compute the loss, so no rank takes the step."""
-
-
-class ShardedCompositor:
-    """The compositor with which each rank runs `train_step`.
-
-    If `gradient_from` is given, only rank 0 has the whole loss. It sends the picture's gradient
-    through that communicator, to replace those of the view's other ranks.
+    `counts` are those of the pages that will be projected, into `page_rows`. With `sizes`, which
+    must agree among the ranks, the host never waits for the card, and the view is void if they are
+    too small. Without, each exchange is sized exactly. `hidden` has a byte for each tile: those
+    that are set are left out, and the backward pass updates them.
     """
 
     def __init__(
-        self, view: ShardedView, skipped: Tensor | None, gradient_from: Communicator | None
+        self,
+        workspace: Workspace,
+        division: Division,
+        counts: Sequence[int],
+        sizes: Sizes | None = None,
+        hidden: Tensor | None = None,
+        differentiable: bool = True,
     ) -> None:
-        self._view, self._skipped, self._comm = view, skipped, gradient_from
-        self._shapes: list[torch.Size] = []  # of each page's rows
-        self._others_wait = False
+        self._space, self._division, self._hidden = workspace, division, hidden
+        self._comm, self._blender = workspace.comm, workspace.blender
+        self._differentiable, self._is_exact = differentiable, sizes is None
+        frustum, kernels = division.frustum, workspace.kernels
+        order = division.partition.front_to_back(frustum.eye)
+        self.ranks = [rank for rank in order if rank in division.strips]
+        self._strip = division.strips[self._comm.rank]
+        self._counts = Counts(len(self.ranks), kernels.device)
+        self._sizes = sizes or Sizes(*np.zeros((2, 3, len(self.ranks)), np.int64))
+        self._transfers: list[Transfer] = []
+        if not self._is_alone:
+            given = kernels, workspace.empty, self._counts, self.ranks.index(self._comm.rank)
+            strips = [division.strips[rank] for rank in self.ranks]
+            shape = division.channels, frustum.height, frustum.width
+            self._halo = HaloPacker(*given)
+            self._layers = LayerPacker(*given, strips, shape, division.half)
+            self._sizes = Sizes(*map(self._layers.possible, self._sizes, (True, False)))
+        self._firsts = [0, *accumulate(map(layout.round_up, counts))]
+        self._pool = self._new_pool(int(self._sizes.received[HALO].sum()))
+        self.page_rows = list(
+            self._pool.rows[: self._pool.own].split(np.diff(self._firsts).tolist())
+        )
 
-    def forward(self, pages: Iterable[Projected], background: Vector, out: Planes) -> None:
-        assert out.transmittance is not None
-        for rows, boxes in pages:
-            self._view.add(rows, boxes)
-            self._shapes.append(rows.shape)
-        behind = out.channels.new_tensor((*background, *[0] * (len(out.channels) - 3)))
-        image, transmittance = self._view.draw(behind, True, self._skipped)
-        out.image.copy_(image)
-        out.transmittance.copy_(transmittance)
-        self._others_wait = True
+    def forward(
+        self, pages: Iterable[Projected], background: Sequence[float] | Tensor, out: Planes
+    ) -> Iterator[None]:
+        """Fills `out` with the rows of this rank's strip."""
+        for first, (_, boxes) in zip(self._firsts, pages, strict=False):
+            self._pool.boxes[:, first : first + boxes.shape[1]] = boxes
+        if not isinstance(background, Tensor):
+            floats = [*background, *[0] * (self._division.channels - len(background))]
+            background = self._space.kernels.upload(np.array(floats, np.float32))
+        if self._is_alone:
+            self._blend(None, background, out)
+            return
+        yield from self._exchange_halo()
+        frustum, box = self._division.frustum, self._division.partition.boxes[self._comm.rank]
+        layer = self._planes("layer")
+        self._blend(layout.cell_floats(frustum.rays, frustum.eye, box), None, layer)
+        yield from self._exchange_layers(layer, background, out)
+        if not self._differentiable:
+            self._finish_transfers()
 
-    def backward(self, gradient: Planes, absgrad: bool) -> Iterator[tuple[int, Tensor]]:
-        if self._comm:
-            self._from_rank_0(goes_on := int_tensor([1]))
-            self._others_wait = False
-            if not goes_on:
-                raise StepAbandonedError
-            for part in gradient:
-                assert part is not None
-                self._from_rank_0(part)
-        self._view.differentiate(gradient.image, gradient.transmittance, absgrad, moments=True)
-        for index, shape in reversed(list(enumerate(self._shapes))):  # the last are still resident
-            yield index, self._view.sums(index, gradient.channels.new_empty(shape))
+    def backward(self, gradient: Planes, absgrad: bool) -> Iterator[tuple[int, Sums] | None]:
+        """`gradient` is that of a mean over the rows that this rank draws."""
+        share = self._strip.height / self._division.frustum.height
+        yield from self.differentiate(gradient, absgrad, share)
+        for index in reversed(range(len(self.page_rows))):  # the last are still resident
+            sums = self._blender.sums(self._firsts[index], len(self.page_rows[index]))
+            if sums is not None:
+                yield index, sums
 
-    def abandon(self) -> None:
-        """Releases the other ranks, if they are waiting for a gradient that rank 0 cannot give."""
-        if self._others_wait:
-            self._from_rank_0(int_tensor([0]))
+    def differentiate(
+        self, gradient: Planes, absgrad: bool, scale: float = 1, abandoned: bool = False
+    ) -> Iterator[None]:
+        """Leaves the sums for this rank's Gaussians in the blender. If it has `abandoned` the view,
+        and its strip is the whole picture, every rank's sums are zero."""
+        if self._is_alone:
+            self._blender.backward(gradient, absgrad)
+            return
+        layers, frustum, (sent, received) = self._layers, self._division.frustum, self._sizes
+        gain = GRADIENT_GAIN * frustum.width * frustum.height if self._division.half else 1
+        answers, arriving = layers.gradients(received, True), layers.gradients(sent, False)
+        layers.differentiate(gradient, answers, scale * gain, abandoned)
+        yield from self._exchange("layers", answers.parts, arriving.parts)
+        v_layer = self._planes("layer's gradient")
+        layers.unpack(arriving, v_layer, 1 / gain, self._hidden)
+        self._blender.backward(v_layer, absgrad)
 
-    def _from_rank_0(self, tensor: Tensor) -> None:
-        assert self._comm
-        if self._comm.rank:
-            self._comm.send_receive("gradients", {}, {0: tensor})
-        else:
-            self._comm.send_receive("gradients", dict.fromkeys(self._view.ranks[1:], tensor), {})
+        owed, due = (
+            self._space.empty(name, int(sizes[HALO].sum()), self._pool.floats)
+            for name, sizes in (("sums out", received), ("sums in", sent))
+        )
+        self._blender.read_halo_sums(owed)
+        yield from self._exchange(
+            "footprints", owed.split(received[HALO].tolist()), due.split(sent[HALO].tolist())
+        )
+        self._blender.add_sums(self._origins, due)
+        self._finish_transfers()
+
+    def abandon(self) -> Iterator[None]:
+        """Releases the other ranks, when this one has the whole picture and cannot score it."""
+        if not self._is_alone:
+            yield from self.differentiate(self._planes("layer"), False, abandoned=True)
+
+    def tally(self) -> Callable[[], Tally]:
+        """Returns a function that waits for the card. It keeps none of the view's memory alive."""
+        frustum = self._division.frustum
+        tiles = 0 if self._is_alone else tile_count(frustum.width, frustum.height)
+        room = None if self._is_exact else self._sizes.sent
+        return partial(_read_tally, self._counts.words, room, tiles, self._cost)
+
+    @property
+    def _is_alone(self) -> bool:
+        return len(self.ranks) == 1
+
+    def _new_pool(self, halo: int) -> Pool:
+        """Its length takes few values, since a card records its launches for each."""
+        space, own, channels = self._space, self._firsts[-1], self._division.channels
+        if halo > space.needs.halo:
+            space.needs.halo = int(halo * GROWTH)
+        padded = layout.round_up(rounded_up(own + space.needs.halo + 1))
+        rows = space.empty("rows", padded, layout.row_floats(channels))
+        boxes = space.empty("boxes", space.kernels.box_fields, padded)
+        boxes[:, own:].zero_()
+        return Pool(rows, boxes, own, channels)
+
+    def _planes(self, name: str) -> Planes:
+        frustum, channels = self._division.frustum, self._division.channels
+        return Planes.of(self._space.empty(name, channels + 1, frustum.height, frustum.width))
+
+    def _blend(self, cell: np.ndarray | None, background: Tensor | None, out: Planes) -> None:
+        blend = Blend(self._pool, cell, background, out, self._differentiable)
+        self._cost = self._blender.forward(blend, self._counts.halted, self._is_exact)
+
+    def _exchange_halo(self) -> Iterator[None]:
+        self._route()
+        sent, received = (sizes[HALO] for sizes in self._sizes)
+        records, self._origins = self._halo.pack(self._pool, sent)
+
+        def room() -> Tensor:
+            return self._space.empty("halo in", int(received.sum()), records.shape[1])
+
+        yield from self._exchange_sized(
+            "footprints",
+            records.split(sent.tolist()),
+            [HALO],
+            lambda: room().split(received.tolist()),
+        )
+        if (pool := self._pool).own + len(room()) > len(pool.rows):
+            rows, boxes = pool.rows[: pool.own].clone(), pool.boxes[:, : pool.own].clone()
+            self._pool = pool = self._new_pool(len(room()))
+            pool.rows[: pool.own], pool.boxes[:, : pool.own] = rows, boxes
+        self._halo.unpack(pool, room())
+
+    def _route(self) -> None:
+        space, frustum, sent = self._space, self._division.frustum, self._sizes.sent[HALO]
+        cells = self._division.partition.boxes[self.ranks] - frustum.eye
+        given = self._pool, frustum.rays, cells, (frustum.width, frustum.height), self._hidden
+        while True:
+            if sent.max() > space.needs.routes:
+                space.needs.routes = int(sent.max() * GROWTH)
+            self._halo.route(*given, space.needs.routes)
+            if self._is_exact:
+                sent[:] = self._counts.sizes[HALO].cpu().numpy()
+            if sent.max() <= space.needs.routes:
+                break
+            self._halo.forget()
+        if isinstance(space.kernels, CpuKernels):  # whose results never depend on its threads
+            for routes, count in zip(self._halo.routes.numpy(), sent, strict=True):
+                routes[:count].sort()
+
+    def _exchange_layers(self, layer: Planes, background: Tensor, out: Planes) -> Iterator[None]:
+        layers, (sent, received) = self._layers, self._sizes
+        layers.choose(layer, self._hidden, self._division.even_empty)
+        if self._is_exact:
+            sent[:HALO] = self._counts.sizes[:HALO].cpu().numpy()
+        arrived = []
+
+        def make_room() -> Sequence[Tensor]:
+            arrived.append(layers.layers(received, outgoing=False))
+            return arrived[0].parts
+
+        outgoing = layers.pack(layer, sent).parts
+        yield from self._exchange_sized("layers", outgoing, list(range(HALO)), make_room)
+        layers.compose(arrived[0], background, out)
+
+    def _exchange_sized(
+        self,
+        purpose: str,
+        outgoing: Sequence[Tensor],
+        kinds: list[int],
+        make_room: Callable[[], Sequence[Tensor]],
+    ) -> Iterator[None]:
+        """Those `kinds` of the sizes received are known by the time that `make_room` is called."""
+        if not self._is_exact:
+            yield from self._exchange(purpose, outgoing, make_room())
+            return
+
+        def on_sizes(sizes: Mapping[int, Tensor]) -> dict[int, Tensor]:
+            self._sizes.received[kinds] = np.stack([sizes[rank].numpy() for rank in self.ranks], 1)
+            return self._by_rank(make_room())
+
+        sizes = self._by_rank(torch.from_numpy(self._sizes.sent[kinds].T.copy()).unbind())
+        yield from self._pause_for(
+            self._comm.start_announced(purpose, self._by_rank(outgoing), sizes, on_sizes)
+        )
+
+    def _exchange(
+        self, purpose: str, outgoing: Sequence[Tensor], incoming: Sequence[Tensor]
+    ) -> Iterator[None]:
+        parts = self._by_rank(outgoing), self._by_rank(incoming)
+        return self._pause_for(self._comm.start(purpose, *parts))
+
+    def _pause_for(self, transfer: Transfer) -> Iterator[None]:
+        self._transfers.append(transfer)
+        yield
+        transfer.wait()
+
+    def _finish_transfers(self) -> None:
+        """Waiting for a send any sooner would make each exchange a barrier."""
+        while self._transfers:
+            self._transfers.pop().finish()
+
+    def _by_rank(self, parts: Sequence[Tensor]) -> dict[int, Tensor]:
+        return dict(zip(self.ranks, parts, strict=True))
+
+
+def run_to_end(stages: Iterable[None]) -> None:
+    for _ in stages:
+        pass
+
+
+def _read_tally(
+    words: Tensor, room: np.ndarray | None, tiles: int, cost: Callable[[], int]
+) -> Tally:
+    *counted, halted, in_view, hidden = words.tolist()
+    sent = np.reshape(counted, (3, -1))
+    scored, _, halo = sent.sum(1).tolist()
+    counters = {
+        "Gaussians in view": in_view,
+        "halo footprints": halo,
+        "tiles sent": scored,
+        "tiles empty": tiles - scored - hidden,
+        "tiles hidden": hidden,
+    }
+    is_void = bool(halted) or (room is not None and bool((sent > room).any()))
+    return Tally(sent, is_void, cost(), counters)
+
+
+def _new_floats(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device=device)

@@ -7,14 +7,16 @@ import msgspec
 import numpy as np
 import torch
 
+from ..raster.exchange import Strip
 from ..raster.records import Options
 from ..splat.backends.step import Step
 from ..splat.camera import Camera
 from ..splat.scene import TableFormat
 from .comm import Communicator, int_tensor
+from .partition import Cut
 from .plan import Plan
 
-SAVINGS = "geometric", "transmittance", "consolidation"
+SAVINGS = "geometric", "transmittance", "consolidation", "half", "overlap", "balance"
 
 
 class Message(msgspec.Struct, tag=True, frozen=True):
@@ -54,8 +56,16 @@ class Receive(Message, frozen=True):
     rank: int
 
 
+class Sample(Message, frozen=True):
+    """Every rank then sends rank 0 the geometry of about that many of its Gaussians."""
+
+    count: int
+
+
 class Rebalance(Message, frozen=True):
     """Moves the Gaussians to their cells."""
+
+    cuts: list[Cut]
 
 
 class ReadColumn(Message, frozen=True):
@@ -71,31 +81,32 @@ class ApplyEdit(Message, frozen=True):
     counts: list[int]  # of each rank's Gaussians
 
 
-class StepSpec(msgspec.Struct, frozen=True):
+class StepSpec(msgspec.Struct):
     step: Step  # its view has no pixels
     photo: int  # the number of the Photo that has them
-    ranks: list[int]  # only these take part
-    custom_losses: bool  # whether rank 0 has any, and so sends its gradient to the others
+    strips: dict[int, Strip]  # by rank: only these take part
+    custom_losses: bool  # whether rank 0 has any, and so has the whole picture
+    # Its messages have room for what they held when the photo was last trained, times this. Without
+    # it they are sized exactly, for which the host must wait.
+    headroom: float | None = None
 
 
 class Photo(Message, frozen=True):
-    """A view's pixels at the size being trained, for a rank that lacks them."""
+    """The rows of a photo that one rank draws, at the size being trained."""
 
     view: int
-    shape: tuple[int, int, int]
+    part: tuple[int, int, int, int]  # as photos.py defines it
+    channels: int
     pixels: bytes
     mask: bytes | None
-    keep: bool = True  # or else only until the end of the next Train
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.shape[1], self.shape[0]
+    keep: bool  # or else only until the end of the next Train
 
 
 class Train(Message, frozen=True):
-    """Runs a batch of steps."""
+    """Runs a batch of steps. Those of one round are under way at the same time."""
 
-    specs: list[StepSpec]
+    rounds: list[list[StepSpec]]
+    remember: bool  # whether to keep the sizes of their messages, for a later `headroom`
 
 
 class Draw(Message, frozen=True):
@@ -157,12 +168,14 @@ class Report(msgspec.Struct, frozen=True):
     sent: dict[str, int]
     work: dict[str, int]
     peak_memory_mb: int | None
+    seconds: float  # of CPU time, on its main thread
 
 
 AnyMessage = (
     Select
     | Begin
     | Receive
+    | Sample
     | Rebalance
     | ReadColumn
     | ApplyEdit
@@ -174,7 +187,7 @@ AnyMessage = (
     | ReadRows
     | Stop
 )
-REPORTED = Rebalance, ReadColumn, ApplyEdit, Train, Draw  # every rank answers with a Report
+REPORTED = Rebalance, ReadColumn, Train, Draw  # every rank answers with a Report
 
 
 def send(comm: Communicator, purpose: str, message: msgspec.Struct, ranks: list[int]) -> None:

@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +14,8 @@ from ..raster.packed import PackedSplats
 from ..raster.records import Blended, Options, Splats, Views
 from ..splat.backends.backend import Backend
 from ..splat.backends.parameters import Parameters
-from ..splat.backends.step import Loss, Outcome, Step, Target
+from ..splat.backends.step import Loss, Outcome, Step
 from ..splat.camera import Camera
-from ..splat.datasets.capture import View
 from ..splat.gaussians import Gaussians
 from ..splat.rendering.renderer import Renderer
 from ..splat.scene import PIECE, InPieces, Pieces, Scene
@@ -26,13 +23,12 @@ from ..splat.train.checkpoint import StoredParameters
 from ..splat.train.densify.edit import Edit, highest
 from ..splat.train.settings import MAX_GAUSSIANS
 from . import messages
-from .bounds import may_show
+from .balance import Survey, sample_size
+from .batches import Dispatcher
 from .checkpoint import read_in_parallel, write_in_parallel
-from .partition import Partition
-from .photos import PhotoSender
-from .plan import STEPS_PER_RANK, check_room
+from .plan import batch_steps, check_room
 from .process_group import ProcessGroup
-from .worker import CustomLosses, outcome_of
+from .steps import CustomLosses
 
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
@@ -48,10 +44,8 @@ class ShardedModel:
         self.device = backend.device
         self._waiting: list[Step] = []
         self._outcomes: list[Outcome] = []
-        self._photos = PhotoSender(group.size, group.send_photo)
-        self._steps = self._rounds = 0
+        self._dispatcher = Dispatcher(group, savings)
         self._reports: list[messages.Report] = []
-        self._partition: Partition | None = None
         self._number = next(group.scene_numbers)
         weakref.finalize(self, group.unused_scenes.append, self._number)
 
@@ -68,7 +62,7 @@ class ShardedModel:
         for piece in params.pieces():
             if not begun:
                 self._broadcast(messages.Begin(piece.sh_degree, self._savings))
-                begun, self._photos = True, PhotoSender(group.size, group.send_photo)
+                begun, self._dispatcher = True, Dispatcher(group, self._savings)
             if isinstance(params, StoredParameters):  # its first piece has only told the degree
                 read_in_parallel(self._broadcast, group.size, params)
                 break
@@ -79,7 +73,7 @@ class ShardedModel:
         if limit and limit < len(params):
             self.keep_most_opaque(limit)
         else:
-            self._broadcast(messages.Rebalance())
+            self._rebalance()
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         """Steps wait to be sent as a batch. One with custom losses runs now, since it may raise."""
@@ -88,11 +82,12 @@ class ShardedModel:
             return
         self._run_waiting()
         self._waiting = [step]
-        self._run_waiting(CustomLosses(losses, step.target.view))
+        self._run_waiting(CustomLosses(losses, step.target))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         # The first step runs alone, so that there is a loss to show.
-        if wait or not self._steps or len(self._waiting) >= STEPS_PER_RANK * self._group.size:
+        is_first = not self._dispatcher.counters["steps"]
+        if wait or is_first or len(self._waiting) >= batch_steps(self._group.size):
             self._run_waiting()
         ended, self._outcomes = self._outcomes, []
         return ended
@@ -116,6 +111,7 @@ class ShardedModel:
         fields, rows = edit.to_rows(len(self))
         counts = [sum(report.counts) for report in self._reports]
         self._broadcast(messages.ApplyEdit(fields, counts), rows)
+        self._rebalance()
 
     def keep_most_opaque(self, count: int) -> None:
         logits = self.column("logit_opacities")
@@ -142,7 +138,7 @@ class ShardedModel:
             "gaussians": [sum(report.counts) for report in reports],
             "peak_memory_mb": [report.peak_memory_mb for report in reports],
             "bytes_sent": dict(sent),
-            "work": {"steps": self._steps, "rounds": self._rounds, **work},
+            "work": {**self._dispatcher.counters, **work},
         }
 
     def _broadcast(self, message: messages.AnyMessage, local: object = None) -> Tensor:
@@ -150,7 +146,7 @@ class ShardedModel:
         with group.working_on(self._number):
             result = group.broadcast(message, local)
             if isinstance(message, messages.REPORTED):
-                self._reports, self._partition = group.reports, group.worker.shard.partition
+                self._reports = group.reports
         return result
 
     def _fetched(self, stride: int = 1) -> Iterator[Parameters]:
@@ -166,48 +162,18 @@ class ShardedModel:
             return
         with self._group.working_on(self._number):
             steps, self._waiting = self._waiting, []
-            specs = [self._spec(step, custom is not None) for step in steps]
-            rounds = _in_rounds(specs)
-            order = [index for together in rounds for index in together]
-            self._steps, self._rounds = self._steps + len(specs), self._rounds + len(rounds)
-            rows = self._broadcast(messages.Train([specs[index] for index in order]), custom)
+            train = partial(self._broadcast, local=custom)
+            outcomes = self._dispatcher.run(steps, self._reports, train, custom is not None)
             if custom and custom.error:
                 raise custom.error
-            for index, row in zip(order, rows.numpy(), strict=True):
-                self._outcomes.append(outcome_of(steps[index], row))
+            self._outcomes += outcomes
+            if self._group.size > 1 and self._dispatcher.balancer.is_due():
+                self._rebalance()
 
-    def _spec(self, step: Step, custom_losses: bool) -> messages.StepSpec:
-        """Sends the step's photo to the ranks that take part, and returns the rest of the step."""
-        camera = step.target.camera
-        ranks = sorted({*self._ranks_for(camera), *[0] * custom_losses})
-        photo, blank = self._photos.send(step.target, ranks), View("", Path(), camera, np.empty(0))
-        step = replace(step, target=Target(blank, camera))
-        return messages.StepSpec(step, photo, ranks, custom_losses)
-
-    def _ranks_for(self, camera: Camera) -> list[int]:
-        """Returns the ranks that own a Gaussian that may show, and those in whose cells it may."""
-        group, partition = self._group, self._partition
-        if "consolidation" not in self._savings or not partition:
-            return list(range(group.size))
-        spaces, needed = np.array([partition.box_of(rank) for rank in range(group.size)]), set()
-        for rank, report in enumerate(self._reports):
-            bounds = np.array(report.bounds).reshape(-1, 1, 2, 3)
-            overlaps = np.maximum(bounds, spaces)[:, :, 0], np.minimum(bounds, spaces)[:, :, 1]
-            if (shown := may_show(camera, np.stack(overlaps, 2)).any(0)).any():
-                needed |= {rank, *np.flatnonzero(shown).tolist()}
-        return sorted(needed) or [0]
-
-
-def _in_rounds(specs: list[messages.StepSpec]) -> list[list[int]]:
-    """Groups the steps' indices into rounds. Each joins the first in which its ranks are free."""
-    rounds: list[tuple[set[int], list[int]]] = []
-    for index, spec in enumerate(specs):
-        free = next((entry for entry in rounds if entry[0].isdisjoint(spec.ranks)), None)
-        if free is None:
-            rounds.append(free := (set(), []))
-        free[0].update(spec.ranks)
-        free[1].append(index)
-    return [together for _, together in rounds]
+    def _rebalance(self) -> None:
+        with self._group.working_on(self._number):
+            survey = Survey(self._broadcast(messages.Sample(sample_size(self._group.size))))
+            self._broadcast(messages.Rebalance(self._dispatcher.balancer.update(survey).cuts))
 
 
 @dataclass(frozen=True, eq=False)

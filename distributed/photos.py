@@ -1,21 +1,29 @@
-"""Getting the photos to the ranks: rank 0 sends them, and each rank caches what fits."""
+"""Getting the photos to the ranks: rank 0 sends each its strip, and each caches what fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
-from msgspec.structs import replace
+import numpy as np
 
+from ..raster.exchange import Strip
 from ..splat.backends.step import Target
 from ..splat.backends.targets import shrunk
+from ..splat.camera import Camera
 from ..splat.datasets.capture import View
 from ..splat.datasets.memory import memory_budget
 from .messages import Photo
 from .plan import KEPT_SHARE, local_workers
 
-Size = tuple[int, int]
+# A part of a photo: its width and height at the size being trained, and the rows that are scored.
+Part = tuple[int, int, int, int]
+
+
+def part_of(camera: Camera, strip: Strip) -> Part:
+    return camera.width, camera.height, strip.top, strip.bottom
 
 
 class PhotoSender:
-    """Rank 0's record of which rank has which photo.
+    """Rank 0's record of which rank has which part of which photo.
 
     A rank keeps the first photos that fit its share of memory, and is sent the others for every
     step. Photos come in shuffled passes, so evicting the oldest would drop each before it was
@@ -26,54 +34,59 @@ class PhotoSender:
         neighbours = local_workers(size)
         self._send, self._room = send, [memory_budget() * KEPT_SHARE / neighbours] * size
         self._numbers: dict[View, int] = {}
-        self._kept: list[dict[int, tuple[Size, int]]] = [{} for _ in range(size)]  # and its bytes
+        self._kept: list[dict[int, tuple[Part, int]]] = [{} for _ in range(size)]  # and its bytes
 
-    def send(self, target: Target, ranks: list[int]) -> int:
-        """Sends the photo to the ranks that lack it at that size, and returns its number."""
-        number = self._numbers.setdefault(target.view, len(self._numbers))
-        size = target.camera.width, target.camera.height
-        if lacking := [rank for rank in ranks if self._kept[rank].get(number, [None])[0] != size]:
-            view = shrunk(target)
-            mask = None if view.mask is None else view.mask.tobytes()
-            height, width, channels = view.pixels.shape
-            photo = Photo(number, (height, width, channels), view.pixels.tobytes(), mask)
-            cost = len(photo.pixels) + len(mask or b"")
-            keeping = [rank for rank in lacking if self._admits(rank, number, size, cost)]
-            self._send(photo, keeping)
-            self._send(replace(photo, keep=False), sorted({*lacking} - {*keeping}))
-        return number
+    def number(self, view: View) -> int:
+        return self._numbers.setdefault(view, len(self._numbers))
 
-    def _admits(self, rank: int, number: int, size: Size, cost: int) -> bool:
-        self._room[rank] += self._kept[rank].pop(number, (size, 0))[1]
+    def send(self, target: Target, strips: Mapping[int, Strip]) -> None:
+        """Sends each rank the rows of its strip, unless it has them."""
+        number, view = self.number(target.view), None
+        for rank, strip in strips.items():
+            part = part_of(target.camera, strip)
+            if not strip.height or self._kept[rank].get(number, [None])[0] == part:
+                continue
+            view, rows = view or shrunk(target), slice(strip.first, strip.end)
+            pixels = view.pixels[rows].tobytes()
+            mask = None if view.mask is None else view.mask[rows].tobytes()
+            keep = self._admits(rank, number, part, len(pixels) + len(mask or b""))
+            self._send(Photo(number, part, view.pixels.shape[2], pixels, mask, keep), [rank])
+
+    def _admits(self, rank: int, number: int, part: Part, cost: int) -> bool:
+        self._room[rank] += self._kept[rank].pop(number, (part, 0))[1]
         if cost > self._room[rank]:
             return False
         self._room[rank] -= cost
-        self._kept[rank][number] = size, cost
+        self._kept[rank][number] = part, cost
         return True
 
 
 class PhotoCache:
-    """The photos that one rank holds. All of a batch's photos arrive before its first step, and it
-    may need one of them at several sizes."""
+    """The strips that one rank holds, as views of no camera in particular. All of a batch's arrive
+    before its first step, and it may need several parts of one photo."""
 
     def __init__(self) -> None:
-        self._kept: dict[int, Photo] = {}  # by view, at the latest size
-        self._for_batch: dict[tuple[int, tuple[int, int]], Photo] = {}  # by view and size
+        self._kept: dict[int, tuple[Part, View]] = {}  # by photo: the latest part
+        self._for_batch: dict[tuple[int, Part], View] = {}
 
     def __len__(self) -> int:
         return len(self._kept) + len(self._for_batch)
 
     def add(self, photo: Photo) -> None:
         if replaced := self._kept.pop(photo.view, None):
-            self._for_batch[replaced.view, replaced.size] = replaced
+            self._for_batch[photo.view, replaced[0]] = replaced[1]
+        width, height, *_ = photo.part
+        pixels = np.frombuffer(photo.pixels, np.uint8).reshape(-1, width, photo.channels)
+        mask = np.frombuffer(photo.mask, np.uint8).reshape(-1, width) if photo.mask else None
+        view = View("", Path(), Camera(np.eye(4), 1, 1, 0, 0, width, height), pixels, mask)
         if photo.keep:
-            self._kept[photo.view] = photo
+            self._kept[photo.view] = photo.part, view
         else:
-            self._for_batch[photo.view, photo.size] = photo
+            self._for_batch[photo.view, photo.part] = view
 
-    def get(self, view: int, size: tuple[int, int]) -> Photo:
-        kept = self._kept.get(view)
-        return kept if kept and kept.size == size else self._for_batch[view, size]
+    def get(self, photo: int, part: Part) -> View:
+        kept = self._kept.get(photo)
+        return kept[1] if kept and kept[0] == part else self._for_batch[photo, part]
 
     def end_batch(self) -> None:
         self._for_batch.clear()

@@ -17,7 +17,6 @@ PURPOSE = "draw a part of a scene"  # completes the refusal "the gsplat back end
 MAX_WORKERS = 1024
 MIN_RESIDENT = 256
 MAX_PAGES = 2048  # of a rank, at the start: each costs two calls of a kernel in every step
-STEPS_PER_RANK = 4  # in one batch: all the ranks synchronise only between batches
 KEPT_SHARE = 0.5  # of the photos' memory budget, for the caches of all a machine's ranks together
 
 
@@ -46,9 +45,16 @@ class Plan:
         check_room(count, self.workers, self.max_resident)
 
     def photo_copy_bytes(self, photo_bytes: float, largest_pixels: int) -> float:
-        """Returns the memory that this machine's workers take for their copies of the photos."""
-        here, batch = self.local_workers, 3 * largest_pixels * STEPS_PER_RANK * self.workers
-        return here * min(photo_bytes, memory_budget() * KEPT_SHARE / here + batch)
+        """Returns the memory that this machine's workers take for their strips of the photos."""
+        share = 2 * self.local_workers / self.workers if self.workers > 1 else 1  # with margins
+        batch = 3 * largest_pixels * batch_steps(self.workers)
+        return min(share * photo_bytes, memory_budget() * KEPT_SHARE + share * batch)
+
+
+def batch_steps(workers: int) -> int:
+    """Returns the steps in a batch. All the ranks wait for each other only between batches, and the
+    steps that share a round are chosen from one. Corrections and progress are a batch late."""
+    return min(max(4 * workers, 16), 512) if workers > 1 else 4
 
 
 def under_torchrun() -> bool:

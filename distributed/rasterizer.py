@@ -1,5 +1,6 @@
 """A back end for `rasterization` that draws every rank's Gaussians as one scene."""
 
+import weakref
 from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 
@@ -10,12 +11,18 @@ from torch import Tensor
 
 from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.loading import load_kernels
+from ..raster.exchange import Strip
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
+from ..splat.backends.backend import Projected
+from ..splat.backends.step import Planes
 from .comm import Communicator
-from .compositor import ShardContext, ShardedView
-from .partition import SAMPLES_PER_CELL, Partition, thinned
-from .routing import Frustum
+from .compositor import Division, ShardedView, Workspace, run_to_end
+from .frustum import Frustum
+from .partition import Partition
+from .strips import split_rows_exactly
+
+SAMPLE = 4096  # of each rank's Gaussians, so that a cell is within a few percent of its share
 
 
 class Shards:
@@ -34,9 +41,13 @@ class Shards:
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)  # NCCL's point-to-point calls hang on any other
         kernels = load_kernels(device) if device.type == "cuda" else CpuKernels()
-        self._comm = Communicator(_transport_device(kernels.device, group), group)
+        transport = _transport_device(kernels.device, group)
+        self._comm = Communicator(
+            transport, group, is_nccl=transport.type == "cuda" and _is_running()
+        )
         self._kernels: Kernels = kernels
-        self._context: ShardContext | None = None
+        self._partition: Partition | None = None
+        self._idle: list[Workspace] = []
 
     @property
     def rank(self) -> int:
@@ -52,8 +63,9 @@ class Shards:
         return self._comm.sent.total()
 
     def __call__(self, splats: Splats, views: Views, options: Options) -> Projection:
-        context = self._context or self._cut(splats.means)
-        return NativeProjection(_ShardedKernels(context), splats, views, options)
+        partition = self._partition or self._cut(splats.means)
+        kernels = _ShardedKernels(self._comm, self._kernels, partition, self._idle)
+        return NativeProjection(kernels, splats, views, options)
 
     @torch.no_grad()
     def balance(
@@ -64,7 +76,7 @@ class Shards:
         Every tensor of `params` has a row for each Gaussian. Each is replaced, in `params` and in
         the optimizers, whose state moves with it.
         """
-        owners = self._cut(params["means"]).partition.locate(params["means"])
+        owners = self._cut(params["means"]).locate(params["means"])
         optimizers = list(optimizers)
 
         def moved(rows: Tensor) -> Tensor:
@@ -85,23 +97,33 @@ class Shards:
         outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._comm.ranks}
         return torch.cat(list(self._comm.all_to_all("export", outgoing).values()))
 
-    def _cut(self, means: Tensor) -> ShardContext:
-        sample = thinned(means.detach(), SAMPLES_PER_CELL).float()
-        partition = Partition.agreed(self._comm, sample, len(means), 1)
-        self._context = ShardContext(self._comm, self._kernels, partition)
-        return self._context
+    def _cut(self, means: Tensor) -> Partition:
+        places = torch.from_numpy(
+            np.linspace(0, len(means), min(SAMPLE, len(means)), False).astype(int)
+        )
+        sample = means.detach()[places.to(means.device)].float().cpu()
+        weighted = torch.nn.functional.pad(sample, (0, 1), value=len(means) / max(len(sample), 1))
+        samples = torch.cat(self._comm.all_gather("balance", weighted)).numpy()
+        weights = samples[:, 3].astype(float)
+        self._partition = Partition.of(samples[:, :3], weights, self.size, self._partition)
+        return self._partition
+
+
+def _is_running() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def _transport_device(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
     """Returns where tensors must be in order to be sent: gloo sends only from the host's memory."""
-    running = dist.is_available() and dist.is_initialized()
-    by_gloo = running and "cuda:nccl" not in dist.get_backend_config(group)
+    by_gloo = _is_running() and "cuda:nccl" not in dist.get_backend_config(group)
     return torch.device("cpu") if by_gloo else device
 
 
 @dataclass(frozen=True)
 class _ShardedBlend:
     view: ShardedView
+    workspace: Workspace
+    strip: Strip
 
     def backward(
         self,
@@ -111,18 +133,25 @@ class _ShardedBlend:
         v_rows: Tensor,
         moments: bool = False,
     ) -> None:
-        self.view.differentiate(v_image, v_transmittance, absgrad, moments)
-        self.view.sums(0, v_rows)
+        """Every rank has the whole gradient, and passes on that of its own strip."""
+        assert not moments
+        rows = slice(self.strip.first, self.strip.end)
+        planes = torch.cat([v_image[rows], v_transmittance[rows]], 2).permute(2, 0, 1).contiguous()
+        run_to_end(self.view.differentiate(Planes.of(planes), absgrad))
+        v_rows.copy_(self.workspace.blender.row_gradients()[: len(v_rows)])
 
 
 class _ShardedKernels:
     """A device's kernels, with the two that need the other ranks replaced."""
 
-    def __init__(self, context: ShardContext) -> None:
-        self._context, self.project = context, context.kernels.project
-        self.device, self.box_fields = context.kernels.device, context.kernels.box_fields
-        self.project_packed, self.fold = context.kernels.project_packed, context.kernels.fold
-        self.find_medians = context.kernels.find_medians
+    def __init__(
+        self, comm: Communicator, kernels: Kernels, partition: Partition, idle: list[Workspace]
+    ) -> None:
+        """A view takes a workspace from `idle`, and puts it back when autograd lets go of it."""
+        self._comm, self._kernels, self._partition, self._idle = comm, kernels, partition, idle
+        self.device, self.box_fields = kernels.device, kernels.box_fields
+        self.project, self.project_packed = kernels.project, kernels.project_packed
+        self.find_medians, self.run, self.upload = kernels.find_medians, kernels.run, kernels.upload
 
     def project_backward(
         self,
@@ -133,9 +162,9 @@ class _ShardedKernels:
         gradients: Arrays,
         v_pose: Tensor | None,
     ) -> None:
-        self._context.kernels.project_backward(arrays, viewpoint, v_rows, boxes, gradients, v_pose)
+        self._kernels.project_backward(arrays, viewpoint, v_rows, boxes, gradients, v_pose)
         if v_pose is not None:
-            v_pose.copy_(self._context.comm.all_reduce("poses", v_pose))
+            v_pose.copy_(self._comm.all_reduce("poses", v_pose))
 
     def blend(
         self,
@@ -150,9 +179,19 @@ class _ShardedKernels:
         height, width, channels = pictures[0].shape
         matrices: list[np.ndarray] = [matrix.detach().cpu().numpy() for matrix in place[:2]]
         frustum = Frustum.of(matrices[0], matrices[1], width, height)
-        view = ShardedView(self._context, self._context.comm.ranks, frustum, channels)
-        view.add(rows, boxes)
-        behind = rows.new_zeros(channels) if background is None else background
-        for out, drawn in zip(pictures, view.draw(behind, differentiable), strict=True):
-            out.copy_(drawn)
-        return _ShardedBlend(view)
+        comm, strips = self._comm, split_rows_exactly(height, self._comm.ranks)
+        workspace = self._idle.pop() if self._idle else Workspace(comm, self._kernels)
+        division = Division(self._partition, frustum, strips, channels)
+        view = ShardedView(workspace, division, [len(rows)], differentiable=differentiable)
+        view.page_rows[0].copy_(rows)
+        parts = {r: rows.new_empty(channels + 1, s.height, width) for r, s in strips.items()}
+        own = parts.pop(comm.rank)
+        behind = [] if background is None else background.detach()
+        run_to_end(view.forward([Projected(rows, boxes)], behind, Planes.of(own)))
+        comm.send_receive("strips", dict.fromkeys(parts, own), parts)
+        for rank, planes in {**parts, comm.rank: own}.items():
+            drawn, place = Planes.of(planes), slice(strips[rank].first, strips[rank].end)
+            pictures[0][place], pictures[1][place] = drawn.image, planes[-1, ..., None]
+        blended = _ShardedBlend(view, workspace, strips[comm.rank])
+        weakref.finalize(blended, self._idle.append, workspace)
+        return blended

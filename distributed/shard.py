@@ -22,9 +22,8 @@ from ..splat.train.densify.edit import Edit, apply_edit, read_column, width_of
 from .bounds import Bounds, may_show
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager, Schedule
-from .partition import SAMPLES_PER_CELL, Partition
+from .partition import Partition
 
-IMBALANCE = 1.1  # the fullest rank's count over the mean, past which space is cut again
 BOXES = 64  # that bound a rank's Gaussians
 BOXES_PER_PAGE = 8
 
@@ -139,9 +138,9 @@ class Shard:
         self.pages = pages
         self._is_sorted &= not self._page_size
 
-    def rebalance(self, partition: Partition | None = None) -> None:
+    def rebalance(self, partition: Partition) -> None:
         """Moves every Gaussian to the rank of its centre's cell. Collective."""
-        self.partition = partition = partition or self._cut_by_counts()
+        self.partition = partition
         staying = self._exchange(partition)
         if not (self._is_sorted and staying.all()):
             self._unsettle()
@@ -229,12 +228,3 @@ class Shard:
     def _column(self, fields: slice) -> Tensor:
         parts = [self.pager.read(page).values[fields] for page in self.pages]
         return torch.cat([part.cpu() for part in parts] or [self._nothing.values[fields]])
-
-    def _cut_by_counts(self) -> Partition:
-        comm = self._comm
-        if self.partition:
-            counts = self.partition.locate(self._column(MEAN)).bincount(minlength=comm.size)
-            counts = comm.all_reduce("balance", counts).double()
-            if counts.max() <= IMBALANCE * counts.mean():
-                return self.partition
-        return Partition.agreed(comm, self.sample(SAMPLES_PER_CELL)[:, MEAN], len(self), 1)

@@ -26,6 +26,12 @@ class Viewpoint(NamedTuple):
     sh_degree: int | None
 
 
+class Job(Protocol):
+    """A kernel's argument: a C++ struct."""
+
+    data: bytes
+
+
 class BlendedView(Protocol):
     """What one view's backward pass needs from its forward pass."""
 
@@ -95,9 +101,12 @@ class Kernels(Protocol):
         """Fills `gaussians`, int32 [H, W], as `median.reference_medians` defines them."""
         ...
 
-    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
-        """Puts `layer` behind the tiles `places` of `picture`. Both are [tiles, FOLD_TILE ** 2,
-        D + 1]: a premultiplied colour, then the transmittance."""
+    def run(self, name: str, items: int, job: Job) -> None:
+        """Runs one of the kernels that exchange.py calls, over tiles or groups of Gaussians."""
+        ...
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        """Returns the array on the device, without waiting for it."""
         ...
 
 

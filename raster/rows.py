@@ -16,8 +16,6 @@ DEPTH = 6
 ABSGRAD = slice(6, 8)  # as the backward blend leaves it
 HEAD = 8  # colours follow
 
-FOLD_TILE = 16  # the side of the tiles in which layers are composed
-
 POSE_FLOATS = 15  # of a camera: the part that has a gradient
 
 

@@ -65,7 +65,7 @@ void Frame::blend_backward(BlendBackwardJob job) {
   sums_.reserve(slots * stride_);
   std::memset(written_.reserve(slots), 0, slots);
   stage_ = Stage::differentiated;
-  job.sums = sums(job.forward.projected);
+  job.sums = sums(0, padded_, stride_);
   const auto kernel = TS_KERNEL(tilesplat::blend_backward, machine.isa);
   machine.run(int(order_.size()), [&](int rank) {
     MacroTile blended = tile(order_[rank]);
@@ -75,10 +75,44 @@ void Frame::blend_backward(BlendBackwardJob job) {
 }
 
 void Frame::collect(const Projected& projected, float* v_rows, bool moments) {
-  const CollectJob job = {projected, sums(projected), v_rows, moments};
+  require(Stage::differentiated, projected);
+  const CollectJob job = {projected, sums(0, padded_, stride_), v_rows, moments};
   const auto kernel = TS_KERNEL(tilesplat::collect, machine.isa);
   for_each_chunk(machine, padded_,
                  [&](int begin, int end) { kernel(job, begin, end, scratch(kBlock * stride_)); });
+}
+
+bool Frame::has_sums(int first, int count) const {
+  const SlotSums own = sums(first, count, stride_);
+  const uint8_t* end = own.written + own.firsts[(count + kBlock - 1) / kBlock];
+  return std::find(static_cast<const uint8_t*>(own.written) + own.firsts[0], end, 1) != end;
+}
+
+void Frame::read_sums(int first, int count, int floats, float* rows) const {
+  const SlotSums own = sums(first, count, std::max(floats, stride_));
+  std::fill_n(rows, size_t(count) * floats, 0.0f);
+  for (uint32_t slot = own.firsts[0]; slot < own.firsts[(count + kBlock - 1) / kBlock]; ++slot) {
+    const size_t index = own.owners[slot] - first;
+    if (!own.written[slot] || index >= size_t(count)) continue;
+    for (int k = 0; k < floats; ++k)
+      rows[index * floats + k] += own.rows[size_t(slot) * stride_ + k];
+  }
+}
+
+// Adds to each Gaussian's first slot. One that has none covers no pixel, here or anywhere.
+void Frame::add_sums(const int32_t* gaussians, int count, int floats, const float* rows) {
+  for (int i = 0; i < count; ++i, rows += floats) {
+    const SlotSums own = sums(gaussians[i] & -kBlock, kBlock, std::max(floats, stride_));
+    if (std::all_of(rows, rows + floats, [](float sum) { return sum == 0; })) continue;
+    const uint32_t *end = own.owners + own.firsts[1], wanted = gaussians[i];
+    const uint32_t* found = std::lower_bound(own.owners + own.firsts[0], end, wanted);
+    if (found == end || *found != wanted) continue;
+    const size_t slot = found - own.owners;
+    float* row = own.rows + slot * stride_;
+    if (!own.written[slot]) std::fill_n(row, stride_, 0.0f);
+    own.written[slot] = 1;
+    for (int k = 0; k < floats; ++k) row[k] += rows[k];
+  }
 }
 
 FrameCounts Frame::counts() const {

@@ -33,10 +33,18 @@ class Frame {
   void collect(const Projected& projected, float* v_rows, bool moments = false);
   FrameCounts counts() const;
 
-  SlotSums sums(const Projected& projected) const {
-    require(Stage::differentiated, projected);
-    return {sums_.data(), written_.data(), owners_.data(), firsts_.data(), stride_};
+  // After the backward blend. `first` is at a block's start, and rows hold `floats` of each sum.
+  SlotSums sums(int first, int count, int stride) const {
+    require(Stage::differentiated, {nullptr, nullptr, padded_, stride});
+    if (first < 0 || first % kBlock || count < 0 || count > padded_ - first) {
+      throw std::logic_error("the frame does not hold these Gaussians");
+    }
+    return {sums_.data(), written_.data(), owners_.data(), firsts_.data() + first / kBlock,
+            stride_};
   }
+  bool has_sums(int first, int count) const;
+  void read_sums(int first, int count, int floats, float* rows) const;
+  void add_sums(const int32_t* gaussians, int count, int floats, const float* rows);
 
   int width() const { return width_; }
   int height() const { return height_; }

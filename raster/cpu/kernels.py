@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import rows as layout
-from ..native import Arrays, Viewpoint
+from ..native import Arrays, Job, Viewpoint
 from ..packed import PackedSplats
 from ..records import Footprints
 from . import _native
@@ -132,11 +132,11 @@ class CpuKernels:
         frame.find_medians(floats, reach, found)
         self._idle.append(frame)
 
-    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
-        front = picture[places]
-        added = front[..., -1:] * layer
-        front[..., -1] = 0
-        picture[places] = front.add_(added)
+    def run(self, name: str, items: int, job: Job) -> None:
+        _native.run_exchange(self.machine, name, items, job.data)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array)
 
     def _frame(self) -> _native.Frame:
         try:

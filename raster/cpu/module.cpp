@@ -6,6 +6,7 @@
 
 #include "../math/sh.h"
 #include "arrays.h"
+#include "exchange.h"
 #include "frame.h"
 #include "replay.h"
 #include "resize.h"
@@ -199,6 +200,29 @@ void collect_frame(Frame& frame, const Array<float>& rows, const Array<float>& r
   frame.collect(projected, shaped(v_rows, {rows.shape(0), rows.shape(1)}, "v_rows"), moments);
 }
 
+void read_frame_sums(const Frame& frame, int first, const Array<float>& out) {
+  shaped(out, {kAnySize, kAnySize}, "out");
+  frame.read_sums(first, int(out.shape(0)), int(out.shape(1)), out.data());
+}
+
+void add_frame_sums(Frame& frame, const Array<const int32_t>& gaussians,
+                    const Array<const float>& sums) {
+  shaped(sums, {gaussians.size(), kAnySize}, "sums");
+  frame.add_sums(gaussians.data(), int(sums.shape(0)), int(sums.shape(1)), sums.data());
+}
+
+// The job's addresses cannot be checked here. The tests' emulator checks the same ones on a card.
+void run_exchange(Machine& machine, const char* name, int items, const nb::bytes& job) {
+  constexpr int kTaskItems = 128;
+  const ExchangeKernel kernel = TS_KERNEL(find_exchange_kernel, machine.isa)(name);
+  expect(kernel.run && kernel.job_bytes == job.size(), "the job");
+  const char* bytes = job.c_str();
+  const nb::gil_scoped_release released;
+  machine.run((items + kTaskItems - 1) / kTaskItems, [&](int task) {
+    kernel.run(bytes, task * kTaskItems, std::min(items, (task + 1) * kTaskItems));
+  });
+}
+
 void draw_triangle_arrays(Machine& machine, const Array<const float>& vertices,
                           const Array<const int32_t>& faces, const Array<const double>& projection,
                           double near_plane, const Array<int32_t>& nearest,
@@ -296,6 +320,9 @@ NB_MODULE(_native, m) {
       .def("find_medians", &find_frame_medians, ReleaseGil())
       .def("blend_backward", &blend_frame_backward, ReleaseGil())
       .def("collect", &collect_frame, ReleaseGil())
+      .def("has_sums", &Frame::has_sums)
+      .def("read_sums", &read_frame_sums, ReleaseGil())
+      .def("add_sums", &add_frame_sums, ReleaseGil())
       .def("counts", &Frame::counts);
   nb::enum_<Operation>(m, "Operation")
       .value("launch", Operation::launch)
@@ -305,6 +332,7 @@ NB_MODULE(_native, m) {
       .def("__init__", &make_replay)
       .def("add", &add_command)
       .def("run", &run_replay, ReleaseGil());
+  m.def("run_exchange", &run_exchange);
   m.def("resize", &resize, ReleaseGil());
   m.def("idle_driver", &idle_driver);
   m.def("project", &project_arrays, ReleaseGil());

@@ -16,6 +16,7 @@ from ..selfcheck import MAX_GRADIENT_ERROR, random_scene
 from . import kernel_table
 from .checked import Check, expect_close
 from .device import Device
+from .exchange_checks import check_halos, check_layers
 from .kernel_table import Techniques
 from .kernels import CudaKernels
 from .random_packed import random_packed
@@ -148,18 +149,6 @@ def check_packed(card: Device, sh_degree: int) -> None:
         expect_close("the picture", found, expected, PICTURE_TOLERANCE)
 
 
-def check_fold(card: Device) -> None:
-    def folded(kernels: Kernels, channels: int) -> Tensor:
-        tiles = _noise(8, layout.FOLD_TILE**2, channels + 1).to(kernels.device)
-        places = torch.tensor([4, 0, 2], dtype=torch.int64, device=kernels.device)
-        kernels.fold(tiles[:5], tiles[5:], places)
-        return tiles
-
-    for channels in 3, 4:
-        found, expected = folded(CudaKernels(card), channels), folded(CpuKernels(), channels)
-        expect_close("the picture", found, expected, PICTURE_TOLERANCE)
-
-
 RASTER_CHECKS: dict[str, Check] = {
     kernel_table.PROJECTION: check_projection,
     kernel_table.PROJECTION_BACKWARD: check_projection_backward,
@@ -167,7 +156,8 @@ RASTER_CHECKS: dict[str, Check] = {
     kernel_table.BACKWARD: check_backward,
     kernel_table.MEDIANS: check_medians,
     kernel_table.PACKED: check_packed,
-    kernel_table.FOLDING: check_fold,
+    kernel_table.HALOS: check_halos,
+    kernel_table.LAYERS: check_layers,
 }
 
 

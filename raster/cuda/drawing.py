@@ -13,7 +13,7 @@ from .. import rows as layout
 from ..records import Footprints
 from . import structs
 from .arguments import Array
-from .device import Device, Replay
+from .device import Device, Readback, Replay
 from .frame import BOX_FIELDS, Capacity, Frame, Report
 from .kernel_table import COLLECT, Techniques, projection_kernel
 from .recording import Layout, Recording, contiguous
@@ -33,8 +33,8 @@ class RecordedFrame:
 
 
 class Blend(NamedTuple):
-    """Blends projected rows. Tensors: rows, boxes, background, image and transmittance. Floats: the
-    cell, if it is clipped."""
+    """Blends projected rows. Tensors: rows, boxes, background, image, transmittance and `halted`.
+    Floats: the cell, if it is clipped."""
 
     rows: Layout
     image: Layout
@@ -46,9 +46,8 @@ class Blend(NamedTuple):
         rows, boxes, background = launch.tensor(self.rows), launch.tensor(), launch.tensor()
         pictures = launch.tensor(self.image), launch.tensor(self.transmittance)
         cell = launch.floats(structs.CELL_FLOATS) if self.clipped else None
-        frame = Frame(
-            launch, techniques, pictures[0].shape, capacity, self.differentiable, cell=cell
-        )
+        shape, halted = pictures[0].shape, launch.tensor()
+        frame = Frame(launch, techniques, shape, capacity, self.differentiable, halted, cell)
         _list_tiles(launch, frame, rows, boxes)
         frame.blend(launch, background, pictures)
         return frame
@@ -59,12 +58,13 @@ class Backward(NamedTuple):
     transmittance and the rows."""
 
     v_image: Layout
-    v_transmittance: Layout
+    v_transmittance: Layout | None
     absgrad: bool
     moments: bool
 
     def record(self, launch: Recording, frame: Frame, rows: Layout) -> None:
-        v_pictures = launch.tensor(self.v_image), launch.tensor(self.v_transmittance)
+        v_image, by_light = launch.tensor(self.v_image), launch.tensor(self.v_transmittance)
+        v_pictures = v_image, by_light if self.v_transmittance else None
         v_rows = launch.tensor(rows)
         launch.clear(v_rows)
         frame.blend_backward(launch, *v_pictures, self.absgrad, v_rows)
@@ -171,11 +171,22 @@ class FrameRunner:
         recent = tuple(needs)  # another thread may be adding to it
         capacity = Capacity._make(map(max, zip(*recent, strict=True))) if recent else self._first
         while True:
-            recorded = self._recorded(work, capacity)
-            workspace = self._card.empty(recorded.recording.workspace_words, dtype=torch.int32)
-            report = Report.of(recorded.replay((workspace, *tensors), floats).wait())
+            recorded, workspace, readback = self.queue(work, capacity, tensors, floats)
+            report = Report.of(readback.wait())
             capacity = Capacity.needed_by(report, VIEW_HEADROOM)
             if not report.overflowed:
                 needs.append(capacity)
                 return recorded, workspace
             del workspace  # before a larger one is made
+
+    def queue(
+        self,
+        work: Work,
+        capacity: Capacity,
+        tensors: Sequence[Tensor | None],
+        floats: Sequence[Sequence[float]],
+    ) -> tuple[RecordedFrame, Tensor, Readback]:
+        """Runs it once, whether or not it fits."""
+        recorded = self._recorded(work, capacity)
+        workspace = self._card.empty(recorded.recording.workspace_words, dtype=torch.int32)
+        return recorded, workspace, recorded.replay((workspace, *tensors), floats)

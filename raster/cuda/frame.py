@@ -7,8 +7,6 @@ drawn as if empty; its `Report` says how much room it needs.
 import struct
 from typing import NamedTuple
 
-from torch import Tensor
-
 from .arguments import Array, Floats, Placeholder
 from .device import Kernel, Launch
 from .kernel_table import Techniques, frame_kernels, median_kernel
@@ -103,7 +101,7 @@ class Frame:
         shape: tuple[int, ...],
         capacity: Capacity,
         differentiable: bool = False,
-        halted: Tensor | None = None,
+        halted: Array | None = None,
         cell: Floats | None = None,
     ) -> None:
         """`halted` is an int32 that an overflow sets. While set, it empties every frame."""

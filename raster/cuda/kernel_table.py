@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..rows import FOLD_TILE
 from .device import Family, Kernel
 from .source import source
 
@@ -13,7 +12,8 @@ _HERE = Path(__file__).parent
 # The names of the families. checks.py has the check of each.
 PROJECTION, PROJECTION_BACKWARD = "the projection", "the projection's gradient"
 DRAWING, BACKWARD = "binning, sorting and blending", "the blend's gradient"
-MEDIANS, PACKED, FOLDING = "median depth", "the projection of a .tsplat", "the folding of layers"
+MEDIANS, PACKED = "median depth", "the projection of a .tsplat"
+HALOS, LAYERS = "the exchange of halos", "the exchange of layers"
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,15 @@ def packed_kernel(sh_degree: int) -> Kernel:
 
 
 COLLECT = Kernel(source(_HERE / "collect.cu"), "collect", 256, backward_family(Techniques()))
-FOLD = Kernel(source(_HERE / "fold.cu"), "fold", FOLD_TILE**2, Family(FOLDING))
+EXCHANGE_KERNELS = {
+    name: Kernel(source(_HERE / "exchange.cu"), name, 32, Family(family))
+    for family, names in (
+        (HALOS, ["route_halo", "pack_halo", "unpack_halo"]),
+        (LAYERS, ["choose_tiles", "pack_layer", "compose_strip"]),
+        (LAYERS, ["differentiate_strip", "unpack_gradient"]),
+    )
+    for name in names
+}
 
 
 def usual_kernels() -> list[Kernel]:
@@ -116,4 +124,5 @@ def usual_kernels() -> list[Kernel]:
     kernels += map(packed_kernel, degrees[1:])
     for channels, clipped in (1, False), (3, False), (4, False), (3, True):
         kernels += vars(frame_kernels(Techniques(), channels, clipped)).values()
-    return [*dict.fromkeys(kernels), median_kernel(Techniques()), COLLECT, FOLD]
+    kernels += median_kernel(Techniques()), COLLECT, *EXCHANGE_KERNELS.values()
+    return list(dict.fromkeys(kernels))

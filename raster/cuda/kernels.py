@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..native import Arrays, Viewpoint, floats_on
+from ..native import Arrays, Job, Viewpoint, floats_on
 from ..packed import PackedSplats
 from ..records import Footprints, Options, Splats, Views
 from ..rows import camera_constants
 from . import structs
-from .arguments import Placeholder
-from .device import Device
+from .arguments import Placeholder, Struct
+from .device import Device, Readback
 from .drawing import Backward, Blend, Draw, FrameRunner, Medians, RecordedFrame
 from .frame import BOX_FIELDS, Capacity, Report
-from .kernel_table import FOLD, Techniques, packed_kernel, projection_kernel
+from .kernel_table import COLLECT, EXCHANGE_KERNELS, Techniques, packed_kernel, projection_kernel
 from .recording import Recording, layout_of
 
 
@@ -29,15 +29,13 @@ class BlendedView:
     def backward(
         self,
         v_image: Tensor,
-        v_transmittance: Tensor,
+        v_transmittance: Tensor | None,
         absgrad: bool,
         v_rows: Tensor,
         moments: bool = False,
     ) -> None:
-        work, forward = (
-            Backward(layout_of(v_image), layout_of(v_transmittance), absgrad, moments),
-            self.recorded,
-        )
+        by_light = None if v_transmittance is None else layout_of(v_transmittance)
+        work, forward = Backward(layout_of(v_image), by_light, absgrad, moments), self.recorded
         if work not in forward.backward:
             recording = Recording(after=forward.recording)
             work.record(recording, forward.frame, layout_of(v_rows))
@@ -154,24 +152,64 @@ class CudaKernels:
         differentiable: bool,
         place: Viewpoint | np.ndarray | None = None,
     ) -> BlendedView:
-        floats = (place.tolist(),) if isinstance(place, np.ndarray) else ()
-        image, transmittance = pictures
-        layouts = layout_of(rows), layout_of(image), layout_of(transmittance)
-        work = Blend(*layouts, differentiable, clipped=bool(floats))
-        tensors, size = (rows, boxes, background, *pictures), image.shape[:2]
+        cell = place if isinstance(place, np.ndarray) else None
+        work, tensors, floats = _blending(rows, boxes, background, pictures, differentiable, cell)
+        size = pictures[0].shape[:2]
         recorded, workspace = self._frames.run(work, rows.shape[0], size, tensors, floats)
         return BlendedView(self.card, recorded, (workspace, *tensors), floats)
+
+    def queue_blend(
+        self,
+        rows: Tensor,
+        boxes: Tensor,
+        background: Tensor | None,
+        pictures: tuple[Tensor, Tensor],
+        differentiable: bool,
+        cell: np.ndarray | None,
+        capacity: Capacity,
+        halted: Tensor,
+    ) -> tuple[BlendedView, Readback]:
+        """Like `blend`, but it never waits. A view that does not fit sets `halted`, an int32, and
+        is drawn as if empty. The readback is a `Report`."""
+        given = rows, boxes, background, pictures, differentiable, cell, halted
+        work, tensors, floats = _blending(*given)
+        recorded, workspace, report = self._frames.queue(work, capacity, tensors, floats)
+        return BlendedView(self.card, recorded, (workspace, *tensors), floats), report
+
+    def collect(self, rows: Tensor, boxes: Tensor, sums: Tensor) -> None:
+        """Turns the backward blend's moments into the rows' gradient, in place."""
+        job = structs.CollectJob(projected=structs.Projected.of(rows, boxes), v_rows=sums)
+        with self.card.launching() as launch:
+            launch(COLLECT, COLLECT.blocks_for(len(rows)), job)
 
     def find_medians(self, rows: Tensor, boxes: Tensor, gaussians: Tensor) -> None:
         work = Medians(layout_of(rows), gaussians.shape)
         self._frames.run(work, rows.shape[0], gaussians.shape, (rows, boxes, gaussians))
 
-    def fold(self, picture: Tensor, layer: Tensor, places: Tensor) -> None:
-        job = structs.FoldJob(
-            picture=picture, layer=layer, places=places, channels=layer.shape[-1] - 1
-        )
+    def run(self, name: str, items: int, job: Job) -> None:
+        assert isinstance(job, Struct)
         with self.card.launching() as launch:
-            launch(FOLD, len(places), job)
+            if items:
+                launch(EXCHANGE_KERNELS[name], items, job)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return self.card.upload(array)
+
+
+def _blending(
+    rows: Tensor,
+    boxes: Tensor,
+    background: Tensor | None,
+    pictures: tuple[Tensor, Tensor],
+    differentiable: bool,
+    cell: np.ndarray | None,
+    halted: Tensor | None = None,
+) -> tuple[Blend, tuple[Tensor | None, ...], tuple[list[float], ...]]:
+    """Returns a blend's recording, and the tensors and the floats for its replay."""
+    floats = () if cell is None else (cell.tolist(),)
+    layouts = layout_of(rows), layout_of(pictures[0]), layout_of(pictures[1])
+    work = Blend(*layouts, differentiable, clipped=bool(floats))
+    return work, (rows, boxes, background, *pictures, halted), floats
 
 
 def _viewpoint(of: Viewpoint) -> structs.Viewpoint:

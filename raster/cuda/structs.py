@@ -172,10 +172,3 @@ class MedianJob(Struct):
     projected: Projected
     tiles: Tiles
     gaussians: Pointer
-
-
-class FoldJob(Struct):
-    picture: Pointer
-    layer: Pointer
-    places: Pointer
-    channels: int

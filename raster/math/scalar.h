@@ -8,6 +8,7 @@
 #define TS_UNROLL _Pragma("unroll")
 #else
 #include <math.h>
+#include <string.h>
 #if defined(_MSC_VER) && !defined(__clang__)
 #define TS_INLINE __forceinline
 #define TS_UNROLL

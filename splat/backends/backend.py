@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -17,12 +18,12 @@ from ...raster.packed import PackedSplats
 from ...raster.records import Blended, Options, Rasterizer, Splats, Views
 from ..camera import Camera
 from .parameters import Parameters
-from .step import COLOR_ONLY, Channels, Loss, Outcome, Planes, Step
+from .step import COLOR_ONLY, Channels, Loss, Outcome, Planes, Step, Target
 from .targets import ShrunkViews
 
-# The backward blend's sums for each Gaussian: rows like the projected ones, or the CPU's frame,
-# whose sums for each tile the update adds up as it goes.
-Sums = Tensor | Frame
+# The backward blend's sums for each Gaussian: rows like the projected ones, or the CPU's frame
+# and where these Gaussians begin in it. The update adds up a frame's sums as it goes.
+Sums = Tensor | tuple[Frame, int]
 # Returns a step's outcome, waiting for the device if need be.
 Pending = Callable[[], Outcome]
 
@@ -109,6 +110,9 @@ class Buffers:
             self._latest[name] = self._memory[name].view(shape).zero_()
         return self._latest[name]
 
+    def another(self) -> "Buffers":
+        return Buffers(self._empty)
+
     def clear(self) -> None:
         self._on_free()
         self._memory, self._latest = {}, {}
@@ -147,16 +151,26 @@ class FusedBackend(Backend):
         super().release()
         self._buffers.clear()
 
-    def pictures(self, camera: Camera, channels: Channels) -> tuple[Planes, Planes]:
-        """Returns the buffers for a picture and for its gradient."""
-        empty, size = self._buffers.empty, (camera.height, camera.width)
+    def another(self) -> Self:
+        """Returns a back end that shares this one's kernels and photos, for a second step to be
+        under way at the same time. Only the operations of `train_step` may be called on it."""
+        other = copy(self)
+        other._buffers = self._buffers.another()
+        return other
+
+    def pictures(self, target: Target, channels: Channels) -> tuple[Planes, Planes]:
+        """Returns the buffers for the rows that are drawn, and for their gradient."""
+        empty, size = self._buffers.empty, (target.rows.height, target.camera.width)
         picture = Planes(empty("image", channels.count, *size), empty("transmittance", *size, 1))
         v_transmittance = None if channels == COLOR_ONLY else empty("v_transmittance", *size, 1)
         return picture, Planes(empty("v_image", channels.count, *size), v_transmittance)
 
-    def _room_to_project(self, params: Parameters, channels: Channels) -> Projected:
+    def _room_to_project(
+        self, params: Parameters, channels: Channels, rows: Tensor | None
+    ) -> Projected:
         empty, padded = self._buffers.empty, layout.round_up(len(params))
-        rows = empty("rows", padded, layout.row_floats(channels.count))
+        if rows is None:
+            rows = empty("rows", padded, layout.row_floats(channels.count))
         return Projected(rows, empty("boxes", self.kernels.box_fields, padded))
 
     @abstractmethod
@@ -167,8 +181,10 @@ class FusedBackend(Backend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
+        rows: Tensor | None = None,
     ) -> Projected:
-        """Returns buffers that the next call overwrites. It may also be called outside a step."""
+        """Returns buffers that the next call overwrites, but for any `rows` that it is given. It
+        may also be called outside a step."""
 
     @abstractmethod
     def begin(self, step: Step, channels: Channels) -> None:

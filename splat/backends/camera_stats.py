@@ -11,7 +11,7 @@ from ...raster.records import Footprints
 from ..camera import Camera
 from ..datasets.capture import View
 from .losses.photometric import exposed, photo_over
-from .step import Step
+from .step import Step, Target
 
 DRAWN_LIGHT, PHOTO_LIGHT, DRAWN_CONTRAST, PHOTO_CONTRAST = (slice(i, i + 3) for i in (0, 3, 6, 9))
 SQUARED_ERROR, SQUARED_SLOPE = 12, 13
@@ -28,6 +28,13 @@ PARTNER_STEPS = 2
 
 def grid_stride(width: int, height: int) -> int:
     return math.ceil(math.sqrt(width * height / GRID_POINTS))
+
+
+def grid_rows(target: Target) -> tuple[int, int, int]:
+    """Returns the grid's stride, and where it begins and ends among the rows that are drawn."""
+    stride, strip = grid_stride(target.camera.width, target.camera.height), target.rows
+    top, bottom = strip.scored
+    return stride, top + -strip.top % stride, bottom
 
 
 def exposure_sums(drawn: Tensor, view: View, step: Step) -> Tensor:

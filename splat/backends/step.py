@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
 
+from ...raster.exchange import Strip
 from ...raster.records import Options
 from ..camera import Camera
 from ..datasets.capture import View
@@ -59,6 +60,20 @@ class SurfaceWeights(NamedTuple):
 class Target:
     view: View
     camera: Camera  # the view's own, with any correction, at the size being trained
+    # If only some rows are drawn here. The view's pixels are then at the camera's size, and begin
+    # at the strip's first row. The losses are means over the rows drawn, of those that are scored.
+    strip: Strip | None = None
+
+    @property
+    def rows(self) -> Strip:
+        return self.strip or Strip.whole(self.camera.height)
+
+    @property
+    def drawn_camera(self) -> Camera:
+        """The camera that sees just the rows that are drawn."""
+        if not self.strip:
+            return self.camera
+        return replace(self.camera, cy=self.camera.cy - self.strip.first, height=self.strip.height)
 
 
 @dataclass(frozen=True)
@@ -123,6 +138,11 @@ class Planes(NamedTuple):
 
     channels: Tensor  # [C, H, W]
     transmittance: Tensor | None  # [H, W, 1]. A gradient has none if no loss reads it.
+
+    @staticmethod
+    def of(planes: Tensor) -> "Planes":
+        """Shares the memory of [C + 1, H, W], whose last plane is the transmittance."""
+        return Planes(planes[:-1], planes[-1, ..., None])
 
     @property
     def image(self) -> Tensor:

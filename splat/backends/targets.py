@@ -38,6 +38,10 @@ class ShrunkViews:
 
     def get(self, target: Target) -> View:
         """Returns the view with the target's camera, which may have moved since it was kept."""
+        if strip := target.strip:
+            pixels, mask = target.view.pixels[: strip.height], target.view.mask
+            mask = None if mask is None else mask[: strip.height]
+            return replace(target.view, pixels=pixels, mask=mask)
         view = self._views.get(target.view)
         if view and view.pixels.shape[:2] == (target.camera.height, target.camera.width):
             return view if view.camera is target.camera else replace(view, camera=target.camera)

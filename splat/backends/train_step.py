@@ -1,7 +1,9 @@
 """The training step. Plain, surface, sharded and video training all run it, on every device."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
+
+from torch import Tensor
 
 from ..gaussians import Vector
 from .backend import FusedBackend, Pending, Projected, Sums
@@ -17,13 +19,16 @@ class Compositor(Protocol):
     """Blends projected Gaussians into the picture that the losses see: by themselves, together with
     those of other ranks, or over a static backdrop. It treats all channels alike."""
 
-    def forward(self, pages: Iterable[Projected], background: Vector, out: Planes) -> None:
+    def forward(
+        self, pages: Iterable[Projected], background: Vector, out: Planes
+    ) -> Iterable[None] | None:
         """Fills `out`. The channels after the colour lie over zero. Each page is projected when it
-        is asked for, into the memory of the one before."""
+        is asked for, into the memory of the one before. It may yield, to pause the step."""
         ...
 
-    def backward(self, gradient: Planes, absgrad: bool) -> Iterable[tuple[int, Sums]]:
-        """Yields each page's index and sums, in any order. It may change `gradient`."""
+    def backward(self, gradient: Planes, absgrad: bool) -> Iterable[tuple[int, Sums] | None]:
+        """Yields the index and the sums of each page that has any, in any order, or None to pause
+        the step. It may change `gradient`."""
         ...
 
 
@@ -36,23 +41,42 @@ def train_step(
 ) -> Pending:
     """Draws the Gaussians, compares them with the photo, and updates them in place. If one of the
     user's `losses` raises an error, nothing has changed."""
+    for _ in train_stages(backend, params, step, compositor, losses):
+        pass
+    return backend.finish(step, losses)
+
+
+def train_stages(
+    backend: FusedBackend,
+    params: Parameters | Sequence[Page],
+    step: Step,
+    compositor: Compositor,
+    losses: Sequence[Loss] = (),
+    rows: Sequence[Tensor] | None = None,
+) -> Iterator[None]:
+    """Runs `train_step` up to the back end's `finish`. It yields wherever the compositor pauses, so
+    that a rank can work on another step while messages travel. `rows` says where to project each
+    page."""
     pages = [lambda change: params] if isinstance(params, Parameters) else params
     camera, channels = step.target.camera, Channels.of(step, losses)
     backend.begin(step, channels)
-    picture, gradient = backend.pictures(camera, channels)
+    picture, gradient = backend.pictures(step.target, channels)
 
     projected = (
-        backend.project(page(False), camera, step.options, step.sh_degree, channels)
-        for page in pages
+        backend.project(page(False), camera, step.options, step.sh_degree, channels, place)
+        for page, place in zip(pages, rows or [None] * len(pages), strict=True)
     )
-    compositor.forward(projected, step.background, picture)
+    yield from compositor.forward(projected, step.background, picture) or ()
 
-    backend.photometric_loss(picture, step, gradient)
-    if step.surface:
-        backend.surface_loss(picture, step, gradient)
-    if losses:
-        backend.custom_losses(losses, picture, step, gradient)
+    if step.target.rows.height:  # some ranks have no strip
+        backend.photometric_loss(picture, step, gradient)
+        if step.surface:
+            backend.surface_loss(picture, step, gradient)
+        if losses:
+            backend.custom_losses(losses, picture, step, gradient)
 
-    for index, sums in compositor.backward(gradient, step.statistics):
-        backend.adam(pages[index](True), sums, step, channels)
-    return backend.finish(step, losses)
+    for found in compositor.backward(gradient, step.statistics):
+        if found is None:
+            yield
+        else:
+            backend.adam(pages[found[0]](True), found[1], step, channels)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -10,6 +11,7 @@ from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
 from tilesplat.distributed.comm import Communicator
 from tilesplat.distributed.pages import make_pager
+from tilesplat.distributed.partition import Partition
 from tilesplat.distributed.shard import Shard
 from tilesplat.raster import rasterization
 from tilesplat.raster.cuda.kernels import CudaKernels
@@ -93,7 +95,7 @@ def composition(rank, size):
     assert_matches_one_process(shards, scene, mine, cameras[:2])
     assert_matches_one_process(shards, scene, mine, cameras[2:], render_mode="RGB+D")
     # From within a cell, and from the first plane, looking along it.
-    cut = next(iter(shards._context.partition._cuts.values()))
+    cut = shards._partition.cuts[0]
     on_plane = torch.eye(3)[cut.axis].numpy() * cut.plane
     ahead, up = (torch.eye(3)[(cut.axis + turn) % 3].numpy() for turn in (1, 2))
     inside = look_at((0.3, 0.2, -0.4), (-1, 0, 1), (0, 1, 0), 1.4, 65, 33)
@@ -168,6 +170,10 @@ def optimizer_state_moves(rank, size):
     assert len(shards.gather(params["means"])) == (0 if rank else 301)
 
 
+def by_counts(means, size):
+    return Partition.of(means.numpy(), np.ones(len(means)), size)
+
+
 def unbalanced_densification(rank, size, folder):
     """All that is worth splitting is in one corner."""
     scene = cloud(1001, 1)
@@ -179,17 +185,17 @@ def unbalanced_densification(rank, size, folder):
         comm = Communicator(torch.device("cpu"))
         shard = Shard(comm, make_pager(CpuBackend(), limit, pages), 1)
         shard.receive(whole.rows()[rank::size])
-        shard.rebalance()
+        shard.rebalance(by_counts(scene.means, size))
         score, counts = shard.gather_column("absgrad_sum"), torch.tensor([len(shard)])
         counts, rows = torch.cat(comm.all_gather("", counts)).tolist(), []
         if rank == 0:
             rows = Edit(split=highest(score, 299)).to_rows(1001)[1].split(counts)
         shard.edit(["split"], rows)
-        shard.rebalance()
+        expected = apply_edit(whole, Edit(split=highest(absgrads, 299))).rows()
+        shard.rebalance(by_counts(expected[:, MEAN], size))
         assert abs(len(shard) - 1300 / size) < 0.1 * 1300 / size
         tables = [shard.pager.read(page) for page in shard.pages]
         assert all(len(table) <= (limit or 1300) for table in tables)
         assert all((shard.partition.locate(table.values[MEAN]) == rank).all() for table in tables)
         rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
-        expected = apply_edit(whole, Edit(split=highest(absgrads, 299))).rows()
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])

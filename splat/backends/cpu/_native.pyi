@@ -20,7 +20,7 @@ def adam(
     values: ndarray,
     sh_degree: int,
     camera: ndarray,
-    sums: Frame | ndarray,  # a frame after its backward blend, or a row for each Gaussian
+    sums: tuple[Frame, int] | ndarray,  # a frame and where these begin in it, or a row for each
     state: ndarray,
     rates: ndarray,
     statistics: bool,
@@ -38,6 +38,7 @@ def loss(
     ssim_weight: float,
     v_image: ndarray,
     exposure: ndarray | None = None,
+    rows: tuple[int, int] | None = None,  # those to score, if not all
     /,
 ) -> float: ...
 def surface_gradient(
@@ -59,6 +60,7 @@ def exposure_stats(
     background: ndarray,
     exposure: ndarray,
     stride: int,
+    rows: tuple[int, int],
     sums: ndarray,
     /,
 ) -> None: ...

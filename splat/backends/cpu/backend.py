@@ -63,7 +63,7 @@ class PlainCompositor:
         self._run(
             "blend backward", self.frame.blend_backward, *blended, *_arrays(gradient), absgrad
         )
-        return [(0, self.frame)]
+        return [(0, (self.frame, 0))]
 
 
 class CpuBackend(FusedBackend):
@@ -99,8 +99,9 @@ class CpuBackend(FusedBackend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
+        rows: Tensor | None = None,
     ) -> Projected:
-        out = self._room_to_project(params, channels)
+        out = self._room_to_project(params, channels, rows)
         floats = camera_floats(camera, options)
         inputs = self.machine, params.values.blocks.numpy(), sh_degree, floats
         outputs = out.rows.numpy(), out.boxes.numpy()
@@ -113,14 +114,15 @@ class CpuBackend(FusedBackend):
         photo = view.pixels, view.mask, np.array(step.photo_background, np.float32)
         exposure = np.array(step.exposure, np.float32)
         if self._sums is not None:
-            stride = camera_stats.grid_stride(view.camera.width, view.camera.height)
+            stride, top, bottom = camera_stats.grid_rows(step.target)
             sums = self._sums[camera_stats.EXPOSURE]
-            _native.exposure_stats(color, *photo, exposure, stride, sums)
-        arguments = self.machine, color, *photo, step.ssim_weight, v_color, exposure
+            _native.exposure_stats(color, *photo, exposure, stride, (top, bottom), sums)
+        scored = step.target.strip and step.target.strip.scored
+        arguments = self.machine, color, *photo, step.ssim_weight, v_color, exposure, scored
         self._loss = self.stage_seconds.run("loss", _native.loss, *arguments)
 
     def surface_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
-        camera = step.target.camera
+        camera = step.target.drawn_camera
         shape = surface.SCRATCH_PLANES, camera.height + 2, camera.width + 2
         scratch = self._buffers.empty("scratch", *shape).numpy()
         scratch[:, [0, -1]] = scratch[:, :, [0, -1]] = 0

@@ -1,5 +1,6 @@
 // The trainer's Python bindings. _native.pyi describes them.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace tilesplat {
 namespace {
 
 // A band also reads ten rows on each side, so it should be much taller than that. Their number is
-// even, and depends on the picture alone.
+// even, except in a short strip, and depends on the picture alone.
 constexpr int kBandRows = 80;
 constexpr int kTaskRows = 16;  // of a pass over pixels
 
@@ -52,9 +53,12 @@ void project_all(Machine& machine, const Array<float>& values, int sh_degree,
                  [&](int begin, int end) { kernel(job, begin, end); });
 }
 
+// A frame and the first of its Gaussians that these are, or else a row for each.
+using Sums = std::variant<std::pair<Frame*, int>, Array<const float>>;
+
 int adam(Machine& machine, const Array<float>& values, int sh_degree,
-         const Array<const float>& camera, const std::variant<Frame*, Array<const float>>& sums,
-         const Array<float>& state, const Array<const float>& rates, bool statistics,
+         const Array<const float>& camera, const Sums& sums, const Array<float>& state,
+         const Array<const float>& rates, bool statistics,
          const std::optional<Array<float>>& pose_sums,
          const std::optional<Array<const float>>& surface, bool depth) {
   shaped(values, {kAnySize, kAnySize, kBlock}, "values");
@@ -67,8 +71,8 @@ int adam(Machine& machine, const Array<float>& values, int sh_degree,
                  {},
                  statistics};
   expect(job.state.fields == kStateFields, "state");
-  if (const auto* frame = std::get_if<Frame*>(&sums)) {
-    job.sums = (*frame)->sums(shape);
+  if (const auto* frame = std::get_if<0>(&sums)) {
+    job.sums = frame->first->sums(frame->second, padded, shape.stride);
   } else {
     job.summed = shaped(std::get<1>(sums), {size_t(padded), size_t(shape.stride)}, "sums");
   }
@@ -110,12 +114,21 @@ LossJob loss_job(const Array<const float>& image, const Array<const uint8_t>& ph
   return job;
 }
 
+// The rows of an image that are scored. The others only feed the filters.
+using Rows = std::pair<int, int>;
+
+Rows checked_rows(const Rows& rows, int height) {
+  expect(0 <= rows.first && rows.second <= height, "rows");
+  return rows;
+}
+
 void exposure_stats(const Array<const float>& image, const Array<const uint8_t>& photo,
                     const std::optional<Array<const uint8_t>>& mask,
                     const Array<const float>& background, const Array<const float>& exposure,
-                    int stride, const Array<float>& sums) {
+                    int stride, const Rows& rows, const Array<float>& sums) {
   const LossJob both = loss_job(image, photo, mask, background, exposure);
   expect(stride > 0 && stride < (1 << 30), "stride");
+  const auto [top, bottom] = checked_rows(rows, both.height);
   const float* behind = both.background;
   const ExposureStatsJob job = {both.image,
                                 both.photo,
@@ -125,10 +138,12 @@ void exposure_stats(const Array<const float>& image, const Array<const uint8_t>&
                                 both.height,
                                 both.photo_channels,
                                 stride,
+                                top,
+                                bottom,
                                 {behind[0], behind[1], behind[2]},
                                 both.exposure};
   float totals[kExposureSums] = {};
-  for (int y = 0; y < job.height; y += stride) {
+  for (int y = top; y < bottom; y += stride) {
     for (int x = 0; x < job.width; x += stride) job.add_pixel(x, y, totals);
   }
   for (int i = 0; i < kExposureSums; ++i) job.sums[i] += totals[i];
@@ -137,16 +152,19 @@ void exposure_stats(const Array<const float>& image, const Array<const uint8_t>&
 double loss(Machine& machine, const Array<const float>& image, const Array<const uint8_t>& photo,
             const std::optional<Array<const uint8_t>>& mask, const Array<const float>& background,
             float ssim_weight, const Array<float>& v_image,
-            const std::optional<Array<const float>>& exposure) {
+            const std::optional<Array<const float>>& exposure, const std::optional<Rows>& scored) {
   LossJob job = loss_job(image, photo, mask, background, exposure);
+  const Rows own = checked_rows(scored.value_or(Rows(0, job.height)), job.height);
+  const int top = own.first, rows = own.second - top;
   job.ssim_weight = ssim_weight;
   job.v_image = shaped(v_image, {3, image.shape(1), image.shape(2)}, "v_image");
-  const int bands = 2 * std::max(1, (job.height + kBandRows) / (2 * kBandRows));
+  const int bands =
+      scored && rows < kBandRows ? 1 : 2 * std::max(1, (rows + kBandRows) / (2 * kBandRows));
   std::vector<double> parts(3 * bands);
   const auto kernel = TS_KERNEL(band_loss, machine.isa);
   machine.run(3 * bands, [&](int task) {
     const int band = task / 3;
-    parts[task] = kernel(job, task % 3, band * job.height / bands, (band + 1) * job.height / bands,
+    parts[task] = kernel(job, task % 3, top + band * rows / bands, top + (band + 1) * rows / bands,
                          scratch(loss_scratch_floats(job.width)));
   });
   return std::accumulate(parts.begin(), parts.end(), 0.0) / double(image.size());
@@ -236,7 +254,7 @@ NB_MODULE(_native, m) {
   m.def("adam", &adam, given, given, given, given, given, given, given, given, nb::arg().none(),
         nb::arg().none(), given, ReleaseGil());
   m.def("loss", &loss, given, given, given, nb::arg().none(), given, given, given, optional,
-        ReleaseGil());
+        optional, ReleaseGil());
   m.def("surface_gradient", &surface_gradient, given, given, given, nb::arg().none(), given, given,
         given, given, given, ReleaseGil());
   m.def("exposure_stats", &exposure_stats, ReleaseGil());

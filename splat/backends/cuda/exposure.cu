@@ -7,7 +7,7 @@ namespace tilesplat {
 extern "C" __global__ void exposure_stats(const ExposureStatsJob job) {
   const int i = thread_in_grid(), columns = (job.width + job.stride - 1) / job.stride;
   float sums[kExposureSums] = {};
-  job.add_pixel(i % columns * job.stride, i / columns * job.stride, sums);
+  job.add_pixel(i % columns * job.stride, job.top + i / columns * job.stride, sums);
   const float total = sum_each<kExposureSums>(sums);
   const int index = summed_by_lane<kExposureSums>();
   if (index >= 0) atomicAdd(job.sums + index, total);

@@ -23,6 +23,7 @@ struct LossJob {
   float* v_image;              // [3, H, W]
   float* loss;                 // added to
   int width, height, photo_channels;
+  int top, bottom;  // the rows that are scored
   int strips, block_rows;
   float background[3], ssim_weight;
   Exposure exposure;
@@ -216,8 +217,8 @@ extern "C" __global__ void __launch_bounds__(kStripColumns, kResidentBlocks)
   __shared__ SharedRows rows;
   __shared__ float warp_sums[kStripColumns / kWarp];
   const int channel = blockIdx.x % 3, strip = blockIdx.x / 3 % job.strips;
-  const int top = blockIdx.x / 3 / job.strips * job.block_rows;
-  const int bottom = min(top + job.block_rows, job.height);
+  const int top = job.top + blockIdx.x / 3 / job.strips * job.block_rows;
+  const int bottom = min(top + job.block_rows, job.bottom);
   // Strips overlap by two halos. At the picture's edges they need none, since zeros lie beyond.
   const int left = strip * (kStripColumns - 2 * kHalo), x = left + threadIdx.x;
   const int first = strip == 0 ? 0 : left + kHalo;

@@ -55,10 +55,10 @@ class StepFloats(NamedTuple, Generic[Group]):
 
 
 def floats_of(step: Step) -> StepFloats[tuple[float, ...]]:
-    camera = step.target.camera
+    camera, drawn = step.target.camera, step.target.drawn_camera
     return StepFloats(
         camera=tuple(camera_floats(camera, step.options).tolist()),
-        lens=(camera.fx, camera.fy, camera.cx, camera.cy),
+        lens=(drawn.fx, drawn.fy, drawn.cx, drawn.cy),
         background=tuple(step.background),
         photo_background=tuple(step.photo_background),
         exposure=step.exposure,
@@ -105,8 +105,9 @@ class CudaOperations(FusedBackend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
+        rows: Tensor | None = None,
     ) -> Projected:
-        out = self._room_to_project(params, channels)
+        out = self._room_to_project(params, channels, rows)
         kernel = kernel_table.project_kernel(channels)
         job = structs.ProjectParametersJob(
             values=self._field_array(params.values),
@@ -119,15 +120,16 @@ class CudaOperations(FusedBackend):
 
     def photometric_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
         photo, floats = self._photo, self._floats
-        height, width, photo_channels = photo.pixels.shape
-        strips, block_rows = kernel_table.loss_strips(width, height)
+        (_, height, width), (top, bottom) = picture.channels.shape, step.target.rows.scored
+        strips, block_rows = kernel_table.loss_strips(width, bottom - top)
         common = {
             "image": picture.channels,
             "photo": photo.pixels,
             "mask": photo.mask,
             "width": width,
             "height": height,
-            "photo_channels": photo_channels,
+            "photo_channels": photo.pixels.shape[2],
+            "bottom": bottom,
             "background": floats.photo_background,
             "exposure": floats.exposure,
         }
@@ -135,15 +137,19 @@ class CudaOperations(FusedBackend):
             **common,
             v_image=gradient.channels,
             loss=self._totals.loss,
+            top=top,
             strips=strips,
             block_rows=block_rows,
             ssim_weight=floats.ssim_weight,
         )
-        self._launch(kernel_table.PHOTOMETRIC_LOSS, 3 * strips * -(-height // block_rows), job)
+        blocks = 3 * strips * -(-(bottom - top) // block_rows)
+        self._launch(kernel_table.PHOTOMETRIC_LOSS, blocks, job)
         if step.measure:
-            kernel, stride = kernel_table.EXPOSURE_STATS, camera_stats.grid_stride(width, height)
-            job = structs.ExposureStatsJob(**common, sums=self._totals.camera_sums, stride=stride)
-            self._launch(kernel, kernel.blocks_for(-(-width // stride) * -(-height // stride)), job)
+            kernel, sums = kernel_table.EXPOSURE_STATS, self._totals.camera_sums
+            stride, top, _ = camera_stats.grid_rows(step.target)
+            job = structs.ExposureStatsJob(**common, sums=sums, stride=stride, top=top)
+            points = -(-width // stride) * len(range(top, bottom, stride))
+            self._launch(kernel, kernel.blocks_for(points), job)
 
     def surface_loss(self, picture: Planes, step: Step, gradient: Planes) -> None:
         (_, height, width), kernel = picture.channels.shape, kernel_table.SURFACE_PASS

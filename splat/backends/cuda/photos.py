@@ -62,7 +62,7 @@ class DevicePhotos:
                 return shrunk
             del shrunk, self._shrunk[view]
         whole = self._whole.get(view) or self._keep(self._whole, view, self._upload(view))
-        if whole.pixels.shape[:2] == size:
+        if whole.pixels.shape[:2] == size or target.strip:
             return whole
         pixels = self._shrink(whole.pixels, size, is_mask=False)
         mask = None if whole.mask is None else self._shrink(whole.mask, size, is_mask=True)

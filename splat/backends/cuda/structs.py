@@ -41,6 +41,8 @@ class LossJob(Struct):
     width: int
     height: int
     photo_channels: int
+    top: int
+    bottom: int
     strips: int
     block_rows: int
     background: Annotated[Floats, 3]
@@ -57,6 +59,8 @@ class ExposureStatsJob(Struct):
     height: int
     photo_channels: int
     stride: int
+    top: int
+    bottom: int
     background: Annotated[Floats, 3]
     exposure: _Exposure
 

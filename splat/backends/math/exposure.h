@@ -38,6 +38,7 @@ struct ExposureStatsJob {
   const unsigned char* mask;   // [H, W], or null
   float* sums;                 // [kExposureSums], added to
   int width, height, photo_channels, stride;
+  int top, bottom;  // the grid's first row, and where it ends
   float background[3];
   Exposure exposure;
 
@@ -56,7 +57,7 @@ struct ExposureStatsJob {
   }
 
   TS_INLINE void add_pixel(int x, int y, float* out) const {
-    if (x + 1 >= width || y + 1 >= height) return;
+    if (x + 1 >= width || y + 1 >= height || y >= bottom) return;
     const int reach = kPartnerSteps * stride;
     const bool paired = x + reach + 1 < width && y + reach + 1 < height;
     const long long place = (long long)y * width + x;

@@ -21,15 +21,15 @@ torch.cuda.get_device_properties = lambda _: facts
 torch._C._cuda_getCurrentRawStream = lambda _: 0
 torch.empty = lambda *shape, dtype, **where: torch.zeros(*shape, dtype=dtype)  # all on the host
 card, description = loading.open_card(0), torch.ones(device.MAX_READBACK_BYTES // 4)
-card.compile_ahead([kernel_table.FOLD, kernel_table.COLLECT])
+card.compile_ahead([kernel_table.COLLECT, kernel_table.packed_kernel(0)])
 with card.launching() as launch:
-    launch(kernel_table.FOLD, 12345, Buffer(memory=description))
+    launch(kernel_table.COLLECT, 12345, Buffer(memory=description))
 launched = description.numpy().tobytes().partition(b"\0")[0]
 
 recording = Recording()
 memory = recording.tensor(layout_of(description))
 recording.clear(memory)
-recording(kernel_table.FOLD, 3, Buffer(memory=memory))
+recording(kernel_table.COLLECT, 3, Buffer(memory=memory))
 recording.read_back(memory, description.nbytes)
 replayed = card.prepare(recording.commands)([None, description], []).wait().rstrip(b"\0")
 print(f"NVRTC {compiler.compiler_version()}: {launched.decode()}, {replayed.decode()}")

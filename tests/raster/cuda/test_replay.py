@@ -75,7 +75,7 @@ def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
 
     card, launch = Listening(), Recording()
     placeholders = launch.tensor(), launch.tensor(), launch.floats(3), launch.floats(1)
-    launch(kernel_table.FOLD, 1, job(*placeholders))
+    launch(kernel_table.COLLECT, 1, job(*placeholders))
     replay = card.prepare(launch.commands)
     for second, floats in (torch.ones(2), [(1, 2, 3), (4,)]), (None, [(0.1, 1e30, -2), (5,)]):
         first = torch.ones(3)
@@ -86,8 +86,8 @@ def test_patched_structs_have_the_bytes_of_structs_built_from_the_values():
 @pytest.mark.parametrize(("tensors", "floats"), [(1, [(1, 2)]), (2, []), (2, [(1, 2, 3)])])
 def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats):
     card, launch = Listening(), Recording()
-    launch(kernel_table.FOLD, 1, Buffer(memory=None))
-    launch(kernel_table.FOLD, 1, Pair(memory=launch.tensor(), two=launch.floats(2)))
+    launch(kernel_table.COLLECT, 1, Buffer(memory=None))
+    launch(kernel_table.COLLECT, 1, Pair(memory=launch.tensor(), two=launch.floats(2)))
     with pytest.raises(ValueError, match="do not fit"):
         card.prepare(launch.commands)([None] * tensors, floats)
     assert not card.jobs
@@ -95,7 +95,7 @@ def test_arguments_that_do_not_fit_are_refused_before_any_launch(tensors, floats
 
 def test_a_kernel_that_no_check_has_run_is_never_replayed():
     launch = Recording()
-    launch(replace(kernel_table.FOLD, name="stray"), 1, Buffer(memory=None))
+    launch(replace(kernel_table.COLLECT, name="stray"), 1, Buffer(memory=None))
     with pytest.raises(BackendUnavailableError, match="no self-check"):
         CheckedCard(Listening()).prepare(launch.commands)
 
@@ -142,7 +142,7 @@ def test_threads_replay_one_recording_at_once_with_their_own_arguments():
     card, launch = Listening(), Recording()
     numbers = launch.floats(2)
     for _ in range(2):
-        launch(kernel_table.FOLD, 1, Pair(memory=None, two=numbers))
+        launch(kernel_table.COLLECT, 1, Pair(memory=None, two=numbers))
     replay = card.prepare(launch.commands)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(send, range(1, 5)))

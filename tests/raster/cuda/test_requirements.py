@@ -180,5 +180,5 @@ def test_the_bindings_launch_and_replay_a_kernel_from_torchs_nvrtc_and_read_back
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     command = [sys.executable, program, build.driver(driver, name="libcuda.so.1"), torch_cuda]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout.endswith("fold 12345 256, fold 3 256\n"), done.stderr
+    assert done.stdout.endswith("collect 12345 256, collect 3 256\n"), done.stderr
     assert done.stdout.startswith(f"NVRTC {torch_cuda[:3]}")

@@ -56,6 +56,16 @@ IN_VIDEO_DECODE = edited(
         "if (row >= frame.count) return;": "if (row >= frame.count - 1) return;",
     }
 )
+IN_EXCHANGE = edited(
+    {
+        "high[axis] = (middle + half)": "high[axis] = middle",
+        "used ? pool.box(k, origin)": "used ? pool.box(0, origin)",
+        "own + i) = f.depth;": "own + i) = f.opacity;",
+        "if (hidden && hidden[tile]) {": "if (false) {",
+        "overflowed |= counts[i] > rooms[i]": "overflowed |= counts[i] >= rooms[i]",
+        "nearer < rank; ++nearer": "nearer < rank - 1; ++nearer",
+    }
+)
 # For each kernel, a fault that leaves its results plausible.
 FAULTS = {
     "bin": edited({"x < int(span.end); ++x) visit": "x < int(span.end) - 1; ++x) visit"}),
@@ -71,10 +81,13 @@ FAULTS = {
     **dict.fromkeys(["voxelise", "load_rows", "model_channels"], IN_VIDEO_ENCODE),
     **dict.fromkeys(["write_blocks", "pack_blocks"], IN_VIDEO_ENCODE),
     **dict.fromkeys(["read_blocks", "restore_channels", "store_rows"], IN_VIDEO_DECODE),
+    **dict.fromkeys(["route_halo", "pack_halo", "unpack_halo", "choose_tiles"], IN_EXCHANGE),
+    **dict.fromkeys(["pack_layer", "differentiate_strip"], IN_EXCHANGE),
+    **dict.fromkeys(["compose_strip", "unpack_gradient"], SHORT),
     "checksum": edited({"after % 2": "after % 2 && after < 4096"}),
     **dict.fromkeys(["project", "project_backward", "project_packed", "project_parameters"], SHORT),
     **dict.fromkeys(["blend_heads", "compose", "blend_backward", "blend_backward_absgrad"], SHORT),
-    **dict.fromkeys(["collect", "fold", "photometric_loss", "exposure_stats"], SHORT),
+    **dict.fromkeys(["collect", "photometric_loss", "exposure_stats"], SHORT),
     **dict.fromkeys(["adam_update", "surface_pass"], SHORT),
 }
 SHIPPED = list(dict.fromkeys((kernel.name, kernel.family) for kernel in shipped_kernels()))
@@ -202,10 +215,10 @@ def test_a_fault_in_a_seldom_taken_branch_is_found(name, family, right, wrong, s
 
 
 def test_a_kernel_that_no_check_has_run_is_never_launched():
-    emulator, stray = Emulator(checked=False), replace(kernel_table.FOLD, name="stray")
+    emulator, stray = Emulator(checked=False), replace(kernel_table.COLLECT, name="stray")
     with checked(emulator).launching() as launch:
         with pytest.raises(BackendUnavailableError, match="no self-check"):
-            launch(Kernel(stray.source, "fold", 256), 1, Buffer(memory=None))
+            launch(Kernel(stray.source, "collect", 256), 1, Buffer(memory=None))
         assert emulator.launches == 0
         with pytest.raises(BackendUnavailableError, match="leaves out the kernel stray"):
             launch(stray, 1, Buffer(memory=None))
@@ -249,9 +262,9 @@ def test_running_out_of_memory_is_no_verdict_on_the_kernels(install):
 
 
 def test_doctor_runs_every_check_and_names_the_family_that_fails(install, checks_run, tilesplat):
-    install(Faulty("fold", SHORT))
+    install(Faulty("compose_strip", SHORT))
     doctor = tilesplat("doctor")
     assert doctor.code == 1
     assert set(checks_run) == {(family.name, *builds(family)) for family in FAMILIES}
     (failed,) = [line for line in doctor.out.splitlines() if "FAILED" in line]
-    assert kernel_table.FOLDING in failed
+    assert kernel_table.LAYERS in failed

@@ -1,0 +1,117 @@
+"""How rank 0 turns a batch of the trainer's steps into orders. steps.py is the ranks' side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ..splat.backends.step import CameraStats, Outcome, Step, Target
+from ..splat.datasets.capture import View
+from . import messages, steps
+from .balance import Balancer
+from .photos import PhotoSender
+from .process_group import ProcessGroup
+from .rounds import IN_FLIGHT, Occupancy, in_rounds
+from .strips import all_on, split_rows
+
+# On a card, a view's messages have room for what they held when it was last trained, times this and
+# the scene's growth since. After more growth than the most, they are sized exactly again.
+HEADROOM, MOST_GROWTH = 1.1, 1.3
+
+
+class _Visit(NamedTuple):
+    """How a photo was last trained."""
+
+    layout: tuple[object, ...]  # all that decides what its sizes mean
+    gaussians: int
+
+
+class Dispatcher:
+    def __init__(self, group: ProcessGroup, savings: frozenset[str]) -> None:
+        self._size, self._savings = group.size, savings
+        self._photos = PhotoSender(group.size, group.send_photo)
+        self.balancer = Balancer(group.size, by_work="balance" in savings)
+        self._on_cards = group.worker.backend.name == "cuda"
+        self._visits: dict[int, _Visit] = {}
+        self._occupancy: tuple[object, Occupancy] | None = None
+        self.counters = {"steps": 0, "rounds": 0, "steps repeated": 0}
+
+    def run(
+        self,
+        batch: Sequence[Step],
+        reports: Sequence[messages.Report],
+        train: Callable[[messages.Train], Tensor],
+        has_custom_losses: bool,
+    ) -> list[Outcome]:
+        """Has the ranks `train` the steps, and returns their outcomes in the order of that."""
+        gaussians, outcomes = sum(sum(report.counts) for report in reports), []
+        self._locate(reports)
+        self.counters["steps"] += len(batch)
+        while batch:
+            specs = [self._spec(step, gaussians, has_custom_losses) for step in batch]
+            rounds = self._rounds(specs)
+            self.counters["rounds"] += len(rounds)
+            ordered = [[specs[index] for index in together] for together in rounds]
+            rows = train(messages.Train(ordered, remember=self._on_cards)).numpy()
+            order, void = [index for together in rounds for index in together], []
+            for index, row in zip(order, rows, strict=True):
+                step, spec = batch[index], specs[index]
+                if row[steps.VOID]:
+                    void.append(step)
+                    continue
+                self._visits[spec.photo] = _Visit(self._layout(spec), gaussians)
+                self.balancer.record(step.target.camera, row[steps.WORK].copy())
+                outcomes.append(_outcome(step, row))
+            for step in (batch := void):  # without a visit, it is sized exactly
+                self._visits.pop(self._photos.number(step.target.view), None)
+            self.counters["steps repeated"] += len(void)
+        return outcomes
+
+    def _locate(self, reports: Sequence[messages.Report]) -> None:
+        """Finds out again where the Gaussians can show, if they or the cells have moved."""
+        partition, bounds = self.balancer.partition, [report.bounds for report in reports]
+        if self._size == 1 or "consolidation" not in self._savings or partition is None:
+            return
+        if not self._occupancy or self._occupancy[0] != (partition, bounds):
+            boxes = [np.reshape(own, (-1, 2, 3)) for own in bounds]
+            self._occupancy = (partition, bounds), Occupancy(partition, boxes)
+
+    def _spec(self, step: Step, gaussians: int, has_custom_losses: bool) -> messages.StepSpec:
+        """Sends the step's photo to the ranks that score it, and returns the rest of the step."""
+        camera, photo = step.target.camera, self._photos.number(step.target.view)
+        ranks = self._occupancy[1].ranks_for(camera) if self._occupancy else range(self._size)
+        if has_custom_losses:
+            strips = all_on(0, camera.height, ranks)
+        else:
+            rows = camera.width, camera.height, ranks or [photo % self._size], photo
+            self._photos.send(step.target, split_rows(*rows, measuring=True))
+            strips = split_rows(*rows, step.measure)
+        blank = Target(View("", Path(), camera, np.empty((0, 0, 3), np.uint8)), camera)
+        spec = messages.StepSpec(replace(step, target=blank), photo, strips, has_custom_losses)
+        last = self._visits.get(photo) if self._on_cards and not has_custom_losses else None
+        if last and last.layout == self._layout(spec) and gaussians <= last.gaussians * MOST_GROWTH:
+            spec.headroom = HEADROOM * max(gaussians / max(last.gaussians, 1), 1)
+        return spec
+
+    def _layout(self, spec: messages.StepSpec) -> tuple[object, ...]:
+        camera, partition = spec.step.target.camera, self.balancer.partition
+        assert partition
+        return partition, partition.front_to_back(camera.position), camera.width, spec.strips
+
+    def _rounds(self, specs: Sequence[messages.StepSpec]) -> list[list[int]]:
+        if self._size == 1 or len(specs) == 1:
+            return [[index] for index in range(len(specs))]
+        work = np.zeros((len(specs), self._size))
+        for row, spec in zip(work, specs, strict=True):
+            ranks = list(spec.strips)
+            row[ranks] = self.balancer.predict(spec.step.target.camera)[ranks] + 1
+        return in_rounds(work, IN_FLIGHT if "overlap" in self._savings else 1)
+
+
+def _outcome(step: Step, row: np.ndarray) -> Outcome:
+    stats = CameraStats(step.target, row[steps.CAMERA_SUMS]) if step.measure else None
+    loss, custom_loss = float(row[steps.LOSS]), float(row[steps.CUSTOM_LOSS])
+    return Outcome(loss, int(row[steps.REJECTED]), stats, custom_loss)

@@ -77,6 +77,7 @@ def test_a_step_in_strips_is_one_device_s(size, forking, monkeypatch):
     with Cluster(size, backend="cpu") as cluster:
         for surface, losses, savings in (
             (None, [], SAVINGS),
+            (None, [], set(SAVINGS) - {"half"}),
             (None, [], []),
             (SURFACE, [], SAVINGS),
             (SURFACE, [depth_and_alpha_loss], SAVINGS),
@@ -86,7 +87,9 @@ def test_a_step_in_strips_is_one_device_s(size, forking, monkeypatch):
             model = ShardedModel(cluster._group, frozenset(savings))
             model.fill(params)
             fused = run_step(CpuBackend(), params, step, losses)
-            assert_same_sharded_step(model, params, step, fused, losses)
+            # Rounding to half floats turns L1's sign at a few pixels that match the photo.
+            slack = 2e-2 if "half" in savings and not surface else 2e-3
+            assert_same_sharded_step(model, params, step, fused, losses, slack)
 
 
 @FORKED

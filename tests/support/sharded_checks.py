@@ -25,19 +25,19 @@ from support.scene_files import TENSORS, cameras_around, cloud
 from support.training import disagreement
 
 
-def assert_same_sharded_step(model, expected, step, fused, losses=()):
+def assert_same_sharded_step(model, expected, step, fused, losses=(), slack=2e-3):
     """`model` takes the step that left one device with the parameters `expected`, and the outcome
     `fused`."""
     model.start(step, losses)
     [outcome] = model.outcomes(wait=True)
     assert outcome.loss == pytest.approx(fused.loss, rel=1e-4)
     assert outcome.custom_loss == pytest.approx(fused.custom_loss, rel=1e-4)
-    assert disagreement(outcome.camera_stats.sums, fused.camera_stats.sums) < 2e-3
+    assert disagreement(outcome.camera_stats.sums, fused.camera_stats.sums) < slack
     found = Parameters.joined(list(model.parameters().pieces()))
     order = torch.cdist(expected.values[:], found.values[:]).argmin(1)
     for fields in FIRST_MOMENT, STATISTICS:
         wanted = expected.state[fields]
-        assert (found.state[fields][order] - wanted).norm() < 2e-3 * wanted.norm()
+        assert (found.state[fields][order] - wanted).norm() < slack * wanted.norm()
 
 
 def draw(params, cameras, backend, degree, **options):

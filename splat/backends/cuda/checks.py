@@ -152,7 +152,7 @@ def _photometric_loss(backend: FusedBackend, step: Step) -> tuple[Outcome, Tenso
     photo = step.target.view.pixels[..., :3] / 255
     noisy = photo + np.random.default_rng(1).uniform(-0.2, 0.2, photo.shape)
     backend.begin(step, COLOR_ONLY)
-    picture, gradient = backend.pictures(step.target.camera, COLOR_ONLY)
+    picture, gradient = backend.pictures(step.target, COLOR_ONLY)
     picture.image.copy_(torch.tensor(noisy, dtype=torch.float32, device=backend.device))
     backend.photometric_loss(picture, step, gradient)
     return backend.finish(step, ())(), gradient.channels

@@ -150,7 +150,7 @@ def test_a_sound_card_passes_with_rough_maths_and_whatever_torchs_settings(name)
 def test_no_check_mixes_the_cards_tensors_with_the_hosts():
     with strict_card() as strict:
         card, one_build = checked(strict), {family.name: family for family in FAMILIES}
-        assert not any(failures := list(map(card.failure_of, one_build.values()))), failures
+        assert not list(filter(None, map(card.failure_of, one_build.values())))
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -117,7 +117,7 @@ def stepping_in_gsplat(gsplat: Any, card: Device, scene: Gaussians, steps: Seque
             planes = gsplat.rasterization(*gaussians, *lens, sh_degree=step.sh_degree, packed=False)
             planes = planes[0][0].permute(2, 0, 1).contiguous()
             backend.begin(step, COLOR_ONLY)
-            _, gradient = backend.pictures(step.target.camera, COLOR_ONLY)
+            _, gradient = backend.pictures(step.target, COLOR_ONLY)
             backend.photometric_loss(Planes(planes, None), step, gradient)
             planes.backward(gradient.channels)
             adam.step()

@@ -33,7 +33,7 @@ def test_each_pixel_has_the_gradient_that_autograd_gives_it(
 
     backend = CudaBackend(card)
     backend.begin(step, COLOR_ONLY)
-    picture, v_picture = backend.pictures(camera, COLOR_ONLY)
+    picture, v_picture = backend.pictures(step.target, COLOR_ONLY)
     picture.image.copy_(image)
     backend.photometric_loss(picture, step, v_picture)
     found, gradient = backend.finish(step, ())().loss, v_picture.image

@@ -7,7 +7,7 @@ from torch import Tensor
 from ..raster.cuda.device import Copier, Device, Event
 from ..raster.rows import BLOCK
 from ..splat.backends.cpu.backend import one_torch_thread
-from ..splat.backends.parameters import LOG_SCALE, MEAN, Columns
+from ..splat.backends.parameters import GEOMETRY, LOG_SCALE, MEAN, Columns
 from ..splat.camera import Camera
 from .page_stores import pinned_floats
 
@@ -16,7 +16,7 @@ from .page_stores import pinned_floats
 BOUND_DEVIATIONS = 6.0
 WIDEST_SLOPE = 1.15
 EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
-_FAR = 1e39  # past any float32, and finite, so that it can be multiplied by zero
+_FAR = 3e38  # about the largest float32. It is finite, so it can be multiplied by zero.
 # Updates between two measurements of a page. What BOUND_DEVIATIONS has to spare covers the drift.
 MEASURE_EVERY = 4
 
@@ -57,20 +57,23 @@ class Bounds:
 
 
 def bounds_of(values: Columns, boxes: int) -> Tensor:
-    """Cuts the Gaussians into that many runs, and returns the corners [boxes, 2, 3] of a box around
-    everywhere that each can show. The box of an empty run is inside out. It does not wait for the
-    device."""
+    """Cuts at least one Gaussian into at most that many runs, and returns the corners [boxes, 2, 3]
+    of a box around everywhere that each can show. It does not wait for the device."""
     blocks = values.blocks
-    count, run = len(blocks), max(1, -(-len(blocks) // boxes))
-    reach = blocks[:, LOG_SCALE].amax(1, keepdim=True).exp_().mul_(BOUND_DEVIATIONS)
-    sides = blocks.new_empty(2, boxes * run, 3, BLOCK)  # the lower one is negated
-    torch.sub(reach, blocks[:, MEAN], out=sides[0, :count])
-    torch.add(reach, blocks[:, MEAN], out=sides[1, :count])
-    sides[:, count:].fill_(-torch.inf)
+    run = -(-len(blocks) // boxes)
+    runs, last = blocks.tensor_split([(len(blocks) - 1) // run * run])
+    last = last[:, GEOMETRY].clone()
     if lanes := values.count % BLOCK:
-        sides[:, count - 1, :, lanes:].fill_(-torch.inf)
-    lower, upper = sides.unflatten(1, (boxes, run)).amax(2).amax(-1).nan_to_num(torch.inf)
-    return torch.stack([-lower, upper], 1)
+        last[-1, :, lanes:] = last[-1, :, :1]  # the padding lies at the origin
+    # Reducing over the blocks first reads each number once, a vector at a time.
+    groups = runs.unflatten(0, (len(runs) // run, run)), last[None]
+    lower = torch.cat([group[:, :, MEAN].amin(1) for group in groups])
+    upper = torch.cat([group[:, :, MEAN].amax(1) for group in groups])
+    widest = torch.cat([group[:, :, LOG_SCALE].amax(1) for group in groups]).amax(1, keepdim=True)
+    reach = BOUND_DEVIATIONS * widest.exp()
+    corners = (lower - reach).amin(2).nan_to_num(-_FAR), (upper + reach).amax(2).nan_to_num(_FAR)
+    found = torch.stack(corners, 1)
+    return torch.cat([found, found[-1:].expand(boxes - len(found), 2, 3)])
 
 
 def may_show(camera: Camera, bounds: np.ndarray) -> np.ndarray:

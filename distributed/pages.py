@@ -61,7 +61,7 @@ class Pager:
     """Keeps all pages on the device."""
 
     def __init__(self, backend: Backend) -> None:
-        self.device = backend.device
+        self.device = self.read_device = backend.device  # of `resident`, and of `read`
         self.card: Device | None = backend.card if isinstance(backend, CudaOperations) else None
         self.most_resident = self.paged_in = self.paged_out = 0  # Gaussians
 
@@ -110,7 +110,7 @@ class LimitedPager(Pager):
         else:
             assert self.card, "a CPU gains nothing by paging to its own memory"
             self._store = MemoryStore(self.card)
-        self._limit = limit
+        self._limit, self.read_device = limit, torch.device("cpu")
         self._resident: dict[Page, _Resident] = {}  # the least recently used first
         self._hinted: set[tuple[Page, bool]] = set()
 

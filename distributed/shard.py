@@ -5,7 +5,7 @@ Methods that are called collective must be called by every rank at the same poin
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +23,7 @@ from .bounds import Bounds, may_show
 from .comm import Communicator, int_tensor
 from .pages import Page, Pager, Schedule
 from .partition import Partition
+from .repaging import by_page, column, gathered, repaged
 
 BOXES = 64  # that bound a rank's Gaussians
 BOXES_PER_PAGE = 8
@@ -51,26 +52,32 @@ class Shard:
         self.pages: list[Page] = []
         self.partition: Partition | None = None
         self._is_sorted = True
+        self._received: list[Tensor] = []  # rows that do not yet fill a page
 
     def __len__(self) -> int:
-        return sum(page.count for page in self.pages)
+        return sum(page.count for page in self.pages) + sum(map(len, self._received))
 
     def receive(self, rows: Tensor) -> None:
         """Adds Gaussians from anywhere in space. Rebalance before the next view."""
-        if len(rows):
-            self.pages.append(self.pager.add(Parameters.from_rows(rows)))
-            self._is_sorted = False
+        self._received.append(rows)
+        if sum(map(len, self._received)) >= (self._page_size or 0):
+            self._store_received()
+        else:
+            self._received[-1] = rows.clone()  # the caller may reuse its memory
 
     def rows(self, page: int, start: int, stop: int, stride: int) -> Tensor:
         """Returns some of a page's Gaussians, on the host."""
-        places = torch.arange(start, stop, stride, dtype=torch.int64, device="cpu")
-        return self._select(self.pages[page], places).rows().cpu()
+        parameters = self.pager.read(self.pages[page])
+        device = parameters.values.blocks.device
+        places = torch.arange(start, stop, stride, dtype=torch.int64, device=device)
+        return parameters.select(places).rows().cpu()
 
     def sample(self, count: int) -> Tensor:
         """Returns the GEOMETRY [S, 11] of about `count` evenly spread Gaussians, on the host."""
+        self._store_received()
         places = np.linspace(0, len(self), min(count, len(self)), endpoint=False).astype(np.int64)
         parts = [self._nothing.values[GEOMETRY]]
-        for page, _, own in self._by_page(torch.from_numpy(places)):
+        for page, _, own in by_page(self.pages, torch.from_numpy(places)):
             blocks = self.pager.read(page).values.blocks
             own = own.to(blocks.device)
             parts.append(blocks[own // BLOCK, GEOMETRY, own % BLOCK].cpu())
@@ -116,6 +123,7 @@ class Shard:
 
     def gather_column(self, name: str) -> Tensor:
         """Returns on rank 0 that column of all Gaussians, by rank and then by page. Collective."""
+        self._store_received()
         none = read_column(self._nothing, name)
         own = torch.cat([none, *(read_column(self.pager.read(p), name).cpu() for p in self.pages)])
         outgoing = dict.fromkeys(self._comm.ranks if self._comm.rank == 0 else (), none) | {0: own}
@@ -126,9 +134,10 @@ class Shard:
         Collective. Rebalance before the next view."""
         none = torch.empty(0, sum(map(width_of, fields)), dtype=torch.float32, device="cpu")
         rows = self._comm.all_to_all("growth", dict(enumerate(rows_by_rank or [none])))[0]
-        by_page, pages = rows.split([page.count for page in self.pages]), []
+        self._store_received()
+        parts, pages = rows.split([page.count for page in self.pages]), []
         self._unsettle()
-        for page, own in zip(self.pages, by_page, strict=True):
+        for page, own in zip(self.pages, parts, strict=True):
             parameters = self.pager.read(page)
             edit = Edit.from_rows(fields, own.to(parameters.values.blocks.device))
             parameters = apply_edit(parameters, edit)
@@ -144,10 +153,21 @@ class Shard:
         staying = self._exchange(partition)
         if not (self._is_sorted and staying.all()):
             self._unsettle()
-            self._sort(staying.nonzero()[:, 0])
+            self.pages = repaged(self.pager, self.pages, staying.nonzero()[:, 0], self._page_size)
+            self._is_sorted = True
         boxes = BOXES_PER_PAGE if self._page_size else BOXES
         if not self._bounds:
             self._bounds = {p: Bounds(self.pager.read(p).values, boxes) for p in self.pages}
+
+    def _store_received(self) -> None:
+        """Makes a page of them. Sorting it now keeps later reads from a disk local."""
+        if not sum(map(len, self._received)):
+            return
+        rows, self._received = torch.cat(self._received), []
+        if self._page_size:
+            rows = rows[morton_order(rows[:, MEAN])]
+        self.pages.append(self.pager.add(Parameters.from_rows(rows)))
+        self._is_sorted = False
 
     def _unsettle(self) -> None:
         """Forgets what refers to the pages, which are about to be replaced, and makes room."""
@@ -166,65 +186,20 @@ class Shard:
     def _exchange(self, partition: Partition) -> Tensor:
         """Sends copies of the Gaussians that leave, a piece at a time, and receives those that
         arrive. Returns which of all the Gaussians that are now here stay."""
-        comm, owners = self._comm, int_tensor([self._comm.rank]).expand(len(self))
-        if comm.size == 1:
-            return owners == comm.rank
-        owners = partition.locate(self._column(MEAN)).cpu()
+        self._store_received()
+        comm, pages, device = self._comm, list(self.pages), self.pager.read_device
+        owners = torch.full((len(self),), comm.rank, dtype=torch.int64, device=device)
+        if pages and comm.size > 1:
+            owners = partition.locate(column(self.pager, pages, MEAN))
         leaving = (owners != comm.rank).nonzero()[:, 0]
         rounds = comm.all_gather("balance", int_tensor([math.ceil(len(leaving) / PIECE)]))
         for first in range(0, PIECE * max(map(int, rounds)), PIECE):
             piece = leaving[first : first + PIECE]
             piece = piece[owners[piece].argsort(stable=True)]
-            counts = owners[piece].bincount(minlength=comm.size).tolist()
-            outgoing = dict(enumerate(self._gather(piece).rows().cpu().split(counts)))
-            self.receive(torch.cat(list(comm.all_to_all("balance", outgoing).values())))
+            rows = (gathered(self.pager, pages, piece) if len(piece) else self._nothing).rows()
+            outgoing = rows.cpu().split(owners[piece].bincount(minlength=comm.size).tolist())
+            self.receive(
+                torch.cat([*comm.all_to_all("balance", dict(enumerate(outgoing))).values()])
+            )
+        self._store_received()
         return torch.nn.functional.pad(owners == comm.rank, (0, len(self) - len(owners)), value=1)
-
-    def _sort(self, kept: Tensor) -> None:
-        """Replaces the pages with new ones of the `kept` Gaussians, in Morton order. Each old page
-        is freed once the last of its Gaussians has been copied."""
-        means = self._column(MEAN)
-        order = kept[morton_order(means[kept.to(means.device)]).cpu()]
-        del means
-        parts = order.split(self._page_size or len(order)) if len(order) else []
-        last_use = {page: part for part in parts for page, _, _ in self._by_page(part)}
-        pages = []
-        for part in parts:
-            pages.append(self.pager.add(self._gather(part), loadable=True))
-            for page in [page for page, last in last_use.items() if last is part]:
-                self.pager.discard(page)
-        for page in self.pages:
-            self.pager.discard(page)
-        self.pages, self._is_sorted = pages, True
-
-    def _gather(self, indices: Tensor) -> Parameters:
-        """Returns a copy of the Gaussians at `indices`, which count through all the pages."""
-        sources = sorted(self._by_page(indices), key=lambda source: len(source[1]))
-        if not sources:
-            return self._nothing
-        # The page that gives the most fills all the places, and the others then overwrite theirs.
-        page, targets, places = sources.pop()
-        gathered = self._select(page, torch.zeros_like(indices).index_put_((targets,), places))
-        for page, targets, places in sources:
-            part, targets = self._select(page, places), targets.to(gathered.values.blocks.device)
-            for whole, own in (gathered.values, part.values), (gathered.state, part.state):
-                whole.blocks[targets // BLOCK, :, targets % BLOCK] = own[:]
-        return gathered
-
-    def _by_page(self, indices: Tensor) -> Iterator[tuple[Page, Tensor, Tensor]]:
-        """Yields each page that holds some of `indices`, with their places in those and in it."""
-        starts = np.cumsum([0, *(page.count for page in self.pages)])
-        numbers = np.searchsorted(starts, indices.numpy(), "right") - 1
-        order = torch.from_numpy(numbers.argsort(kind="stable"))
-        counts = np.bincount(numbers, minlength=len(self.pages)).tolist()
-        for page, start, own in zip(self.pages, starts.tolist(), order.split(counts), strict=False):
-            if len(own):
-                yield page, own, indices[own] - start
-
-    def _select(self, page: Page, places: Tensor) -> Parameters:
-        parameters = self.pager.read(page)
-        return parameters.select(places.to(parameters.values.blocks.device))
-
-    def _column(self, fields: slice) -> Tensor:
-        parts = [self.pager.read(page).values[fields] for page in self.pages]
-        return torch.cat([part.cpu() for part in parts] or [self._nothing.values[fields]])

@@ -1,0 +1,96 @@
+"""Sorting Gaussians into compact pages, without holding more than a page of them at a time."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..raster.rows import BLOCK
+from ..splat.backends.parameters import LOG_SCALE, MEAN, Parameters
+from ..splat.morton import morton_order
+from .pages import Page, Pager
+
+# A Gaussian this many times as wide as the median, as those of the sky are, shows from far outside
+# its neighbourhood. Such Gaussians get pages of their own, and the rest keep tight bounds.
+LARGE = 8
+_AXIS_SAMPLES = 512
+
+
+def repaged(pager: Pager, pages: Sequence[Page], kept: Tensor, size: int | None) -> list[Page]:
+    """Discards `pages`, and returns new ones of at most `size` with the Gaussians at `kept`. Each
+    is in Morton order. An old page is freed as soon as the last of its Gaussians is copied."""
+    parts = _ordered_parts(pager, pages, kept, size) if len(kept) else []
+    last_part = dict.fromkeys(pages, 0)
+    for number, part in enumerate(parts):
+        last_part |= {page: number for page, _, _ in by_page(pages, part)} if size else {}
+    new = []
+    for number, part in enumerate(parts):
+        new.append(pager.add(gathered(pager, pages, part), loadable=True))
+        for page in [page for page, last in last_part.items() if last == number]:
+            pager.discard(page)
+    for page in pages:
+        pager.discard(page)
+    return new
+
+
+def column(pager: Pager, pages: Sequence[Page], fields: slice) -> Tensor:
+    """Returns those fields of the values of all the pages, of which there is at least one."""
+    return torch.cat([pager.read(page).values[fields] for page in pages])
+
+
+def gathered(pager: Pager, pages: Sequence[Page], indices: Tensor) -> Parameters:
+    """Returns a copy of the Gaussians at `indices`, which count through all the pages."""
+    *others, (page, targets, places) = sorted(by_page(pages, indices), key=lambda p: len(p[1]))
+    # The page that gives the most fills all the places, and the others then overwrite theirs.
+    whole = pager.read(page).select(torch.zeros_like(indices).index_put_((targets,), places))
+    for page, targets, places in others:
+        part, blocks, lanes = pager.read(page).select(places), targets // BLOCK, targets % BLOCK
+        whole.values.blocks[blocks, :, lanes] = part.values[:]
+        whole.state.blocks[blocks, :, lanes] = part.state[:]
+    return whole
+
+
+def by_page(pages: Sequence[Page], indices: Tensor) -> Iterator[tuple[Page, Tensor, Tensor]]:
+    """Yields each page that holds some of `indices`, with their places among those and in it."""
+    ends = np.cumsum([page.count for page in pages]).tolist()
+    numbers = torch.bucketize(indices, indices.new_tensor(ends), out_int32=True, right=True)
+    groups = numbers.argsort(stable=True).split(numbers.bincount().tolist())
+    for page, end, group in zip(pages, ends, groups, strict=False):
+        if len(group):
+            yield page, group, indices[group] - (end - page.count)
+
+
+def _ordered_parts(
+    pager: Pager, pages: Sequence[Page], kept: Tensor, size: int | None
+) -> list[Tensor]:
+    """Returns the indices of each new page's Gaussians."""
+    means, parts = column(pager, pages, MEAN), [kept]
+    if size and len(kept) > size:
+        widths = torch.cat([pager.read(page).values[LOG_SCALE].amax(1) for page in pages])[kept]
+        is_large = widths > widths.nanmedian() + math.log(LARGE)
+        large = kept[is_large]
+        whole_blocks = len(large) // BLOCK * BLOCK  # so that only the last page has padding
+        groups = large[:whole_blocks], torch.cat([kept[~is_large], large[whole_blocks:]])
+        points = means.numpy()
+        parts = [
+            torch.from_numpy(leaf) for g in groups for leaf in _leaves(points, g.numpy(), size)
+        ]
+    return [part[morton_order(means[part])] for part in parts]
+
+
+def _leaves(points: np.ndarray, indices: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Cuts those points by a k-d tree, into leaves of `size` but for the last. A view meets a third
+    fewer of these than of runs along the Morton curve, which jumps."""
+    if len(indices) <= size:
+        yield from [indices] if len(indices) else []
+        return
+    sample = np.sort(points[indices[:: len(indices) // _AXIS_SAMPLES + 1]], 0)
+    outliers = len(sample) // 10
+    with np.errstate(all="ignore"):
+        axis = (sample[-1 - outliers] - sample[outliers]).argmax()
+    below = math.ceil(len(indices) / size) // 2 * size
+    indices = indices[points[indices, axis].argpartition(below)]
+    yield from _leaves(points, indices[:below], size)
+    yield from _leaves(points, indices[below:], size)

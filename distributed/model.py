@@ -29,6 +29,7 @@ from .checkpoint import read_in_parallel, write_in_parallel
 from .plan import batch_steps, check_room
 from .process_group import ProcessGroup
 from .steps import CustomLosses
+from .view_order import order_for_paging
 
 SAMPLE = 20_000  # Gaussians that stand for the scene when a first view is chosen
 
@@ -74,6 +75,9 @@ class ShardedModel:
             self.keep_most_opaque(limit)
         else:
             self._rebalance()
+
+    def order_views(self, cameras: Sequence[Camera]) -> Sequence[int]:
+        return order_for_paging(cameras, self._reports, self._group.worker.limit)
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         """Steps wait to be sent as a batch. One with custom losses runs now, since it may raise."""

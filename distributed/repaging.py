@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..raster.rows import BLOCK
+from ..raster.rows import BLOCK, round_up
 from ..splat.backends.parameters import LOG_SCALE, MEAN, Parameters
 from ..splat.morton import morton_order
+from ..splat.train.densify.edit import highest
 from .pages import Page, Pager
 
 # A Gaussian this many times as wide as the median, as those of the sky are, shows from far outside
@@ -22,10 +23,9 @@ def repaged(pager: Pager, pages: Sequence[Page], kept: Tensor, size: int | None)
     """Discards `pages`, and returns new ones of at most `size` with the Gaussians at `kept`. Each
     is in Morton order. An old page is freed as soon as the last of its Gaussians is copied."""
     parts = _ordered_parts(pager, pages, kept, size) if len(kept) else []
-    last_part = dict.fromkeys(pages, 0)
-    for number, part in enumerate(parts):
-        last_part |= {page: number for page, _, _ in by_page(pages, part)} if size else {}
-    new = []
+    last_part, new = dict.fromkeys(pages, 0), []
+    for number, part in enumerate(parts[1:], 1):
+        last_part |= {page: number for page, _, _ in by_page(pages, part)}
     for number, part in enumerate(parts):
         new.append(pager.add(gathered(pager, pages, part), loadable=True))
         for page in [page for page, last in last_part.items() if last == number]:
@@ -69,14 +69,12 @@ def _ordered_parts(
     means, parts = column(pager, pages, MEAN), [kept]
     if size and len(kept) > size:
         widths = torch.cat([pager.read(page).values[LOG_SCALE].amax(1) for page in pages])[kept]
-        is_large = widths > widths.nanmedian() + math.log(LARGE)
-        large = kept[is_large]
-        whole_blocks = len(large) // BLOCK * BLOCK  # so that only the last page has padding
-        groups = large[:whole_blocks], torch.cat([kept[~is_large], large[whole_blocks:]])
-        points = means.numpy()
-        parts = [
-            torch.from_numpy(leaf) for g in groups for leaf in _leaves(points, g.numpy(), size)
-        ]
+        widths = widths.nan_to_num()
+        # They are made up to whole blocks, so that only the last page has padding.
+        count = round_up(int((widths > widths.median() + math.log(LARGE)).sum()))
+        is_large = highest(widths, min(count, len(kept))) if count else widths > math.inf
+        groups, points = (kept[is_large].numpy(), kept[~is_large].numpy()), means.numpy()
+        parts = [torch.from_numpy(leaf) for own in groups for leaf in _leaves(points, own, size)]
     return [part[morton_order(means[part])] for part in parts]
 
 

@@ -6,11 +6,24 @@ import numpy as np
 
 from ..splat.camera import Camera
 from .bounds import may_show
+from .messages import Report
 
 # A run is a few views in a row that see much the same. Longer runs would save few more loads, and a
 # part of the scene would forget its other photos during one.
 LONGEST_RUN = 4
 LEAST_REUSED = 0.5  # of what a view needs, for it to join a run
+
+
+def order_for_paging(
+    cameras: Sequence[Camera], reports: Sequence[Report], limit: int | None
+) -> Sequence[int]:
+    """Leaves the order as it is unless some rank has more Gaussians than its `limit`."""
+    if not (paging := [report for report in reports if limit and sum(report.counts) > limit]):
+        return range(len(cameras))
+    assert limit
+    bounds = np.concatenate([report.bounds for report in paging])
+    counts = [sum(report.counts) / len(report.bounds) for report in paging for _ in report.bounds]
+    return in_runs(cameras, bounds, np.array(counts), limit)
 
 
 def in_runs(

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..backends.backend import Backend
 from ..backends.parameters import Parameters
 from ..backends.step import Loss, Outcome, Step
+from ..camera import Camera
 from ..rendering.renderer import Renderer
 from ..scene import InPieces
 from .densify.edit import Edit, apply_edit, highest, most_opaque, read_column
@@ -29,6 +30,11 @@ class Model(Protocol):
     def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
         """Replaces the Gaussians. With a `limit`, it keeps that many of the most opaque, and puts
         them in Morton order."""
+        ...
+
+    def order_views(self, cameras: Sequence[Camera]) -> Sequence[int]:
+        """Returns the order in which to train a pass over the `cameras`, which are shuffled. It may
+        be called while steps are running."""
         ...
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None: ...
@@ -80,6 +86,9 @@ class OneDevice:
     def fill(self, params: InPieces[Parameters], limit: int | None = None) -> None:
         whole = Parameters.joined(list(params.pieces()))
         self._params = (most_opaque(whole, limit) if limit else whole).to(self.device)
+
+    def order_views(self, cameras: Sequence[Camera]) -> Sequence[int]:
+        return range(len(cameras))
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         self._backend.start(self._params, step, losses)

@@ -343,8 +343,9 @@ class Trainer:
     def _view_index(self) -> int:
         epoch, place = divmod(self.state.step, len(self._views))
         if self._order[0] != epoch:
-            shuffled = self._random(_VIEW_ORDER, epoch).permutation(len(self._views))
-            self._order = epoch, shuffled.tolist()
+            shuffled = self._random(_VIEW_ORDER, epoch).permutation(len(self._views)).tolist()
+            order = self.model.order_views([self._views[index].camera for index in shuffled])
+            self._order = epoch, [shuffled[index] for index in order]
         return self._order[1][place]
 
     def _random(self, stream: int, counter: int = 0) -> np.random.Generator:

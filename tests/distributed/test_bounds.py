@@ -19,7 +19,9 @@ def test_whatever_is_ruled_out_of_a_view_draws_nothing(field_of_view):
     scene.means.mul_(3)
     camera = look_at((0.5, 0, 0), (2, 1, 1), (0, 1, 0), field_of_view, 60, 40)
     values = Parameters.of(scene, 0).values
-    bounds = np.array([bounds_of(values.select(i), 1)[0] for i in torch.arange(400)[:, None]])
+    bounds = np.array(
+        [bounds_of(values.select(i), 1)[0].numpy() for i in torch.arange(400)[:, None]]
+    )
     ruled_out = torch.from_numpy(~may_show(camera, bounds))
     assert ruled_out.sum() > 200 or field_of_view > 2
     assert not Renderer(scene.select(ruled_out), get_backend("cpu")).draw(camera).alpha.any()

@@ -1,5 +1,6 @@
 """Starting the ranks, sending them rank 0's messages, and stopping them."""
 
+import errno
 import itertools
 import json
 import os
@@ -205,7 +206,9 @@ def _cause_of(error: Exception, rank: int, watchdog: Watchdog) -> str:
         return f"worker {rank} ran out of memory; add workers, or page more of the scene"
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
-        return f"worker {rank} failed: {where}{error.strerror or error}"
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "; make room there, or page elsewhere" if is_full else ""
+        return f"worker {rank} failed: {where}{error.strerror or error}{remedy}"
     own = f"worker {rank} stopped: " if rank else "the workers could not go on: "
     if isinstance(error, BackendUnavailableError):  # a card's kernels are checked at first use
         return f"{own}{error}"

@@ -35,6 +35,7 @@ from tilesplat.splat.backends.selfcheck import SIZE, random_params_and_steps
 from tilesplat.splat.backends.step import Target
 
 from .allocations import card_with_buffers_apart
+from .sharded import sharded_steps
 from support.scenes import balls, front_view
 from support.training import SURFACE
 
@@ -69,6 +70,11 @@ def cases():
             found[f"{kind} step, {count} at {size}"] = partial(steps, kind, count=count, size=size)
         found[f"{kind} step, nothing in view"] = partial(steps, kind, near_plane=99.0)
         found[f"{kind} step, overflow"] = partial(steps, kind, capacity=TOO_SMALL)
+    for ranks, count, size in (2, 1, (11, 11)), (2, 129, (33, 49)), (3, 257, (65, 75)):
+        sharded = partial(sharded_steps, ranks, count, size)
+        found[f"sharded step, {count} at {size} on {ranks}"] = partial(sharded, half=True)
+    found["sharded step, surface"] = partial(sharded, surface=SURFACE)
+    found["sharded step, nothing in view"] = partial(sharded, near_plane=99.0)
     for count, degree in (0, 1), (1, 4), (33, 3), (1025, 0):
         found[f"video, {count} of degree {degree}"] = partial(video, count, degree)
     return found

@@ -7,7 +7,6 @@ what goes wrong, on which rank, and when. The timeouts are short.
 
 import ctypes
 import json
-import multiprocessing.forkserver
 import os
 import resource
 import runpy
@@ -30,7 +29,6 @@ from tilesplat.distributed import (
     messages,
     plan,
     process_group,
-    processes,
     watchdog,
     worker,
 )
@@ -38,8 +36,8 @@ from tilesplat.scripts import cli
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.train.trainer import Trainer
 
-from support.forking import Forked
 from support.mock_nccl import Nccl, hang, mock_nccl
+from support.ranks import is_worker, start_workers_as
 
 FROZEN_SECONDS = 1.0
 STALL = timedelta(seconds=2)
@@ -127,22 +125,9 @@ def pretend_cards(count):
     Nccl.new_group = new_group
 
 
-class Announced(Forked):
-    """Workers run this module too. The test checks that each process ends."""
-
-    def __init__(self, command, **more):
-        words = [__spec__.name if word == processes.__package__ else word for word in command]
-        super().__init__(words, **more)
-        print(f"process {self.pid} started", file=sys.stderr)
-
-
 def main(cards=0, without_card=None, fault=(None, None, None)):
-    is_worker = sys.argv[1].startswith("[")
-    rank = json.loads(sys.argv[1])[0] if is_worker else int(os.environ.get("RANK", 0))
-    # This process was forked, and has its own children forked by the same server.
-    multiprocessing.current_process().daemon = False
-    multiprocessing.forkserver._forkserver.ensure_running = lambda: None
-    subprocess.Popen = Announced
+    rank = json.loads(sys.argv[1])[0] if is_worker() else int(os.environ.get("RANK", 0))
+    start_workers_as(__spec__.name)
     watchdog.FROZEN_SECONDS, watchdog.GRACE_SECONDS = FROZEN_SECONDS, 3.0
     if fault[0] == "hang":
         lose_patience()
@@ -151,7 +136,7 @@ def main(cards=0, without_card=None, fault=(None, None, None)):
     if rank == fault[1]:
         strike(fault[0], fault[2])
     with mock_nccl():
-        if is_worker:
+        if is_worker():
             runpy.run_module("tilesplat.distributed", run_name="__main__")
         else:
             cli.train_scene_main()

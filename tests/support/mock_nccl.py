@@ -108,8 +108,8 @@ class Nccl:
         self.groups.append(usual(backend="gloo", **more | {"timeout": _FOR_EVER}))
         return self.groups[-1]
 
-    def get_backend(self, usual, group=None):
-        return "nccl" if group in self.groups else usual(group)
+    def get_backend_config(self, usual, group=None):
+        return "cuda:nccl" if group in self.groups else usual(group)
 
     def batch_isend_irecv(self, usual, operations):
         if (group := operations[0].group) not in self.groups:
@@ -210,7 +210,8 @@ def mock_nccl(card=None, patience=None):
     """Without a strict `card`, the host's tensors pass for a card's. A wait fails after `patience`
     seconds, or when a peer is gone; without that, it never returns."""
     nccl = Nccl(card, patience)
-    names = "new_group", "get_backend", "batch_isend_irecv", "all_reduce", "destroy_process_group"
+    names = "new_group", "get_backend_config", "destroy_process_group"
+    names += "batch_isend_irecv", "all_reduce"
     mocks = {name: partial(getattr(nccl, name), getattr(dist, name)) for name in names}
     with mock.patch.multiple(dist, is_nccl_available=lambda: True, **mocks):
         yield nccl

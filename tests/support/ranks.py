@@ -1,6 +1,9 @@
 """Running one function on several ranks: real processes over gloo, on loopback."""
 
+import multiprocessing.forkserver
 import os
+import subprocess
+import sys
 import traceback
 from datetime import timedelta
 from multiprocessing.connection import wait
@@ -8,7 +11,7 @@ from multiprocessing.connection import wait
 import torch
 import torch.distributed as dist
 
-from .forking import CONTEXT
+from .forking import CONTEXT, Forked
 
 
 def on_ranks(size, folder, function, *arguments):
@@ -43,3 +46,23 @@ def _rank(rank, size, meeting, failures, function, arguments):
         failures.put(f"rank {rank}: {traceback.format_exc()[-3000:]}")
         os._exit(1)
     dist.destroy_process_group()
+
+
+def start_workers_as(module):
+    """In a process that was itself `Forked`, has the workers run that module, which sets them up
+    and then runs tilesplat.distributed. Each new process is announced, for a test to look for."""
+
+    class Announced(Forked):
+        def __init__(self, command, **more):
+            super().__init__(
+                [module if w == "tilesplat.distributed" else w for w in command], **more
+            )
+            print(f"process {self.pid} started", file=sys.stderr)
+
+    multiprocessing.current_process().daemon = False
+    multiprocessing.forkserver._forkserver.ensure_running = lambda: None  # it is this one's parent
+    subprocess.Popen = Announced
+
+
+def is_worker():
+    return sys.argv[1].startswith("[")

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.distributed as dist
 
 from tilesplat.codec import read_scene
 from tilesplat.distributed import Shards
@@ -146,16 +145,6 @@ def composition_on_a_card(rank, size):
     shards._kernels = CudaKernels(make_card("emulator"))
     mine = torch.arange(rank, len(scene), size)
     assert_matches_one_process(shards, scene, mine, cameras_around(scene, 70, 45)[:1])
-
-
-def composition_on_a_gpu(rank, size, transport):
-    """The ranks share it. NCCL allows that only for a single one."""
-    device = torch.device("cuda", 0)
-    group = dist.new_group(backend="nccl", device_id=device) if transport == "nccl" else None
-    scene, shards = with_giants(), Shards(device, group=group)
-    mine, cameras = torch.arange(rank, len(scene), size), cameras_around(scene, 70, 45)
-    assert_matches_one_process(shards, scene, mine, cameras[:2], device=device)
-    assert_matches_one_process(shards, scene, mine, cameras[2:], device=device, render_mode="RGB+D")
 
 
 def optimizer_state_moves(rank, size):

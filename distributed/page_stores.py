@@ -32,6 +32,10 @@ class Buffer:
 class Store(Protocol[Home]):
     copies_in_background: bool  # whether `load` and `save` return before their copies end
 
+    def fitting(self, most_bytes: int) -> int:
+        """Returns the best size for a page, up to that."""
+        ...
+
     def create(self, parts: Sequence[Tensor], loadable: bool) -> Home:
         """Stores the parts, which are on the host, one after another."""
         ...
@@ -64,6 +68,10 @@ class MemoryStore:
 
     def __init__(self, card: Device) -> None:
         self._card, self._upload, self._download = card, card.copier(), card.copier()
+
+    def fitting(self, most_bytes: int) -> int:
+        """torch rounds page-locked memory up to a power of two."""
+        return 1 << most_bytes.bit_length() - 1
 
     def create(self, parts: Sequence[Tensor], loadable: bool) -> Buffer:
         flat = [part.flatten() for part in parts]
@@ -107,6 +115,9 @@ class FileStore:
         self._folder, self._card = folder, card
         self._copy = card and card.copier()
 
+    def fitting(self, most_bytes: int) -> int:
+        return most_bytes
+
     def create(self, parts: Sequence[Tensor], loadable: bool) -> Path:
         path = self._folder / f"{next(_FILE_NUMBERS)}.page"
         with _opened(path, "wb") as file:
@@ -122,9 +133,11 @@ class FileStore:
 
     def read_ahead(self, home: Path, span: slice) -> None:
         if hasattr(os, "posix_fadvise"):
-            with _opened(home, "rb") as file:
-                size = 4 * (span.stop - span.start)
-                os.posix_fadvise(file.fileno(), 4 * span.start, size, os.POSIX_FADV_WILLNEED)
+            descriptor, size = os.open(home, os.O_RDONLY), 4 * (span.stop - span.start)
+            try:
+                os.posix_fadvise(descriptor, 4 * span.start, size, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
     def load(self, home: Path, slot: Buffer, span: slice) -> None:
         floats = slot.floats[span]
@@ -155,7 +168,7 @@ def pinned_floats(card: Device, count: int) -> Tensor:
 def _opened(path: Path, mode: str) -> Iterator[BufferedIOBase]:
     """Python leaves the file's name out of the error of a read or a write."""
     try:
-        with path.open(mode) as file:
+        with open(path, mode) as file:
             assert isinstance(file, BufferedIOBase)
             yield file
     except OSError as error:

@@ -115,10 +115,8 @@ class LimitedPager(Pager):
         self._hinted: set[tuple[Page, bool]] = set()
 
     def page_size(self, row_floats: int) -> int:
-        # torch rounds page-locked memory up to a power of two, so a page just fills one.
-        block_bytes = 4 * row_floats * BLOCK
-        most = min(self._limit // LEAST_SLOTS // BLOCK * block_bytes, MAX_PAGE_BYTES)
-        return max(1, (1 << most.bit_length()) // 2 // block_bytes) * BLOCK
+        most = min(4 * row_floats * self._limit // LEAST_SLOTS, MAX_PAGE_BYTES)
+        return max(1, self._store.fitting(most) // (4 * row_floats * BLOCK)) * BLOCK
 
     def add(self, parameters: Parameters, loadable: bool = False) -> Page:
         parts = parameters.values.blocks.cpu(), parameters.state.blocks.cpu()
@@ -172,8 +170,7 @@ class LimitedPager(Pager):
         self, page: Page, with_state: bool, schedule: Schedule, now: int, spared: list[Page]
     ) -> _Resident:
         if page not in self._resident:
-            slot = self._free_slot(page, schedule, now, spared)
-            self._resident[page] = _Resident(slot, page.parameters_in(slot.floats))
+            self._resident[page] = self._make_room(page, schedule, now, spared)
             self.most_resident = max(self.most_resident, sum(p.count for p in self._resident))
             self.paged_in += page.count
         resident = self._resident[page]
@@ -182,14 +179,15 @@ class LimitedPager(Pager):
             resident.loaded = missing.stop
         return resident
 
-    def _free_slot(self, page: Page, schedule: Schedule, now: int, spared: list[Page]) -> Buffer:
+    def _make_room(self, page: Page, schedule: Schedule, now: int, spared: list[Page]) -> _Resident:
         """Evicts a page with no use in sight if there is one, and otherwise the one that is needed
         last. Among those it prefers the unchanged: the changed ones then stay from step to step
         without being written, and the rest of a large view streams through a few slots."""
         row_floats = page.fields + STATE_FIELDS
         size = self.page_size(row_floats)
         if len(self._resident) < self._limit // size:
-            return Buffer(torch.empty(size * row_floats, dtype=torch.float32, device=self.device))
+            floats = torch.empty(size * row_floats, dtype=torch.float32, device=self.device)
+            return _Resident(Buffer(floats), page.parameters_in(floats))
 
         def cheapness(other: Page) -> tuple[bool, bool, float]:
             time = schedule.next_use(other, now)
@@ -197,7 +195,10 @@ class LimitedPager(Pager):
 
         victim = max((other for other in self._resident if other not in spared), key=cheapness)
         self._write_back(victim)
-        return self._resident.pop(victim).slot
+        old = self._resident.pop(victim)
+        if victim.count == page.count:  # making the views again would take as long as a small load
+            return _Resident(old.slot, old.parameters)
+        return _Resident(old.slot, page.parameters_in(old.slot.floats))
 
     def _write_back(self, page: Page) -> None:
         resident = self._resident[page]

@@ -17,16 +17,15 @@ BOUND_DEVIATIONS = 6.0
 WIDEST_SLOPE = 1.15
 EDGE_PIXELS = 3  # how far the low-pass filter widens a footprint
 _FAR = 3e38  # about the largest float32. It is finite, so it can be multiplied by zero.
-# Updates between two measurements of a page. What BOUND_DEVIATIONS has to spare covers the drift.
-MEASURE_EVERY = 4
 
 
 class Bounds:
     """The boxes [B, 2, 3] of a page, which follow its Gaussians as they are trained. On a card they
     are measured in the queue, and arrive when they are ready."""
 
-    def __init__(self, values: Columns, boxes: int) -> None:
-        self._count = boxes
+    def __init__(self, values: Columns, boxes: int, period: int) -> None:
+        """They are measured again after every `period` updates."""
+        self._count, self._period = boxes, period
         self.measure(values)
 
     @property
@@ -42,7 +41,7 @@ class Bounds:
 
     def before_update(self, values: Columns, card: Device | None, copy: Copier | None) -> None:
         """Call it with the values on the device, whenever they are about to change."""
-        if self._updates == MEASURE_EVERY:
+        if self._updates == self._period:
             boxes, self._updates = self._of(values), 0
             if card and copy:
                 landing = pinned_floats(card, boxes.numel()).view(boxes.shape)

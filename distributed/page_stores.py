@@ -5,6 +5,7 @@ A page is stored as it lies in a slot on the device: flat floats, its values and
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from torch import Tensor
 
 from ..raster.cuda.device import Device, Event
 
+if sys.platform == "linux":
+    import resource
+
+_HINT_BYTES = 1 << 17  # Linux reads ahead no more than a disk's own limit, which can be this low
+_HINTS_AFTER_A_MISS = 256
 _FILE_NUMBERS = itertools.count()  # several scenes may page to one folder
 
 Home = TypeVar("Home")
@@ -114,6 +120,7 @@ class FileStore:
     def __init__(self, folder: Path, card: Device | None) -> None:
         self._folder, self._card = folder, card
         self._copy = card and card.copier()
+        self._blocks_read = self._hints_left = 0
 
     def fitting(self, most_bytes: int) -> int:
         return most_bytes
@@ -132,12 +139,10 @@ class FileStore:
         home.unlink(missing_ok=True)
 
     def read_ahead(self, home: Path, span: slice) -> None:
-        if hasattr(os, "posix_fadvise"):
-            descriptor, size = os.open(home, os.O_RDONLY), 4 * (span.stop - span.start)
-            try:
-                os.posix_fadvise(descriptor, 4 * span.start, size, os.POSIX_FADV_WILLNEED)
-            finally:
-                os.close(descriptor)
+        if sys.platform == "linux" and self._disk_is_in_use():
+            with _opened(home, "rb") as file:
+                for offset in range(4 * span.start, 4 * span.stop, _HINT_BYTES):
+                    os.posix_fadvise(file.fileno(), offset, _HINT_BYTES, os.POSIX_FADV_WILLNEED)
 
     def load(self, home: Path, slot: Buffer, span: slice) -> None:
         floats = slot.floats[span]
@@ -158,6 +163,18 @@ class FileStore:
         with _opened(home, "r+b") as file:
             file.seek(4 * span.start)
             file.write(staged.numpy().data)
+
+    def _disk_is_in_use(self) -> bool:
+        """While the system's cache holds all the files, hints would only cost time."""
+        assert sys.platform == "linux"
+        before, self._blocks_read = (
+            self._blocks_read,
+            resource.getrusage(resource.RUSAGE_SELF).ru_inblock,
+        )
+        self._hints_left = (
+            _HINTS_AFTER_A_MISS if self._blocks_read > before else self._hints_left - 1
+        )
+        return self._hints_left > 0
 
 
 def pinned_floats(card: Device, count: int) -> Tensor:

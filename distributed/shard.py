@@ -27,6 +27,10 @@ from .repaging import by_page, column, gathered, repaged
 
 BOXES = 64  # that bound a rank's Gaussians
 BOXES_PER_PAGE = 8
+# Updates between two measurements of a page's bounds. A box is as wide as its outermost Gaussian
+# needs, with half as much again to spare, and that covers the drift. A rank's one page is measured
+# less often, since its bounds decide only which ranks share a view.
+PAGE_PERIOD, RANK_PERIOD = 8, 48
 
 
 @dataclass(frozen=True)
@@ -90,9 +94,9 @@ class Shard:
 
     def pages_for(self, camera: Camera) -> list[ViewPage]:
         """Returns the pages that may show, in the order in which to project them."""
-        while self._expected and self._expected.popleft()[0] is not camera:
-            pass
-        pages = self._shown(camera)
+        while self._expected and self._expected[0][0] is not camera:
+            self._expected.popleft()
+        pages = self._expected.popleft()[1] if self._expected else self._shown(camera)
         schedule = Schedule(pages, [page for _, later in self._expected for page in later])
 
         def fetch(index: int, change: bool) -> Parameters:
@@ -155,9 +159,9 @@ class Shard:
             self._unsettle()
             self.pages = repaged(self.pager, self.pages, staying.nonzero()[:, 0], self._page_size)
             self._is_sorted = True
-        boxes = BOXES_PER_PAGE if self._page_size else BOXES
         if not self._bounds:
-            self._bounds = {p: Bounds(self.pager.read(p).values, boxes) for p in self.pages}
+            detail = (BOXES_PER_PAGE, PAGE_PERIOD) if self._page_size else (BOXES, RANK_PERIOD)
+            self._bounds = {p: Bounds(self.pager.read(p).values, *detail) for p in self.pages}
 
     def _store_received(self) -> None:
         """Makes a page of them. Sorting it now keeps later reads from a disk local."""
@@ -180,6 +184,8 @@ class Shard:
         return np.stack(boxes) if boxes else np.empty((0, 1, 2, 3))
 
     def _shown(self, camera: Camera) -> list[Page]:
+        if not self._page_size:
+            return self.pages
         shown = may_show(camera, self._boxes()).any(1)
         return [self.pages[index] for index in np.flatnonzero(shown)]
 

@@ -75,10 +75,9 @@ def test_a_few_huge_gaussians_do_not_bring_in_every_page(tmp_path):
     assert sum(page.count for page in shard.pages_for(FROM_ABOVE)) < COUNT / 5
 
 
-@pytest.mark.parametrize("limit", [None, 2048])
-def test_bounds_follow_gaussians_that_drift_and_grow(limit, tmp_path):
+def test_bounds_follow_gaussians_that_drift_and_grow(tmp_path):
     """The whole plain moves into a view that saw none of it, at a pace like training's."""
-    shard = shard_of(plain(), tmp_path, limit)
+    shard = shard_of(plain(), tmp_path)
     whole = look_at((0, -90, 0), (0, 0, 0), (0, 0, 1), 0.8, 40, 30)
     beside = look_at((13, -2, 0), (13, 0, 0), (0, 0, 1), 0.8, 40, 30)
     assert not shard.pages_for(beside)

@@ -26,7 +26,7 @@ _SUITES = {
     "--loading": _Suite("loading more photos than fit in memory", "--photos"),
     "--poses": _Suite("solving poses", "CAPTURE --time --steps --downscale", "CAPTURE"),
     "--flaws": _Suite("the remedies, on flawed photos", "CAPTURE --steps --downscale", "CAPTURE"),
-    "--workers": _Suite("N workers: their traffic, or their training", "CAPTURE --downscale"),
+    "--workers": _Suite("N workers: a step, or whole runs", "--scene CAPTURE --downscale"),
     "--formats": _Suite("size against quality", "--scene CAPTURE --downscale --plot", "--scene"),
     "--viewer": _Suite("the viewer, on a scene and on a run", "--scene CAPTURE --time --downscale"),
     "--player": _Suite("the web player, on a scene or a video", "--scene"),

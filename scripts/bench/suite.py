@@ -86,7 +86,7 @@ def _tables(suite: str, flags: SimpleNamespace) -> Iterable[tuple[str, list[Row]
         case "--flaws":
             return flaw_tables(load(capture), steps or FLAW_STEPS)
         case "--workers":
-            return worker_tables(flags.workers, capture, downscale)
+            return worker_tables(flags.workers, capture, scene, downscale)
         case "--formats":
             name = (capture or scene).resolve().name
             return format_tables(find_scene(scene), capture and load(capture), flags.plot, name)

@@ -1,27 +1,31 @@
-"""What several workers send, what each saving gains, and what each worker holds."""
+"""How the work and the traffic of a step divide among workers, and what each worker holds."""
 
-import math
-from collections import Counter, defaultdict
+import os
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
-import torch
 
-from ...codec import write_scene
+from ...codec import read_cameras, read_scene, write_scene
 from ...distributed.messages import SAVINGS
 from ...distributed.model import ShardedModel
-from ...distributed.plan import make_plan
+from ...distributed.plan import Plan, make_plan
 from ...distributed.process_group import ProcessGroup, start_group
 from ...splat import Camera, Gaussians, View
 from ...splat.backends.parameters import Parameters
+from ...splat.backends.registry import get_fused_backend
+from ...splat.backends.step import Step
 from ...splat.datasets.demo import write_demo_capture
 from ...splat.io.atomic import scratch_folder
-from ...splat.rendering.framing import look_at
+from ...splat.train.model import Model, OneDevice
 from .generated_scene import generated_scene, orbit, still_step
 from .measuring import train_scene
 from .results import Row, Tables
+from .town import town, town_cameras
 
 COUNTS = 100_000, 1_000_000
 SIZE = 960, 540
@@ -30,88 +34,134 @@ STEPS = 2000  # of the runs on a capture
 # Grendel sends a visible Gaussian's footprint to the rank that has its pixels, and gets its
 # gradient back (Zhao et al., 2024). All but a rank's own share travels.
 EXCHANGED_BYTES = 44 + 36
-TOWN_BLOCKS, TOWN_GAUSSIANS, TOWN_VIEWS = 12, 300_000, 16
+TOWN_GAUSSIANS, TOWN_VIEWS = 300_000, 256
+RUN_VIEWS = 64
+# Before the one that is measured: they hand out the photos, cut space by work, and find what is
+# hidden.
+FIRST_PASSES = 2
 
 
-def worker_tables(workers: int, capture: Path | None, downscale: float) -> Tables:
+class _PerStep(NamedTuple):
+    """Means over a pass."""
+
+    seconds: np.ndarray  # of CPU time, by rank
+    sent: np.ndarray  # bytes, by rank
+    totals: dict[str, float]  # the ranks' counters, and their bytes by purpose
+    gaussians: list[int]  # by rank
+
+
+def worker_tables(workers: int, capture: Path | None, run: Path | None, downscale: float) -> Tables:
+    if run:
+        cameras = [named.camera for named in read_cameras(run)]
+        chosen = np.random.default_rng(0).permutation(len(cameras))[:RUN_VIEWS]
+        steps = _steps(scene := read_scene(run), [cameras[index] for index in chosen])
+        yield "A step on each number of ranks", list(scaling_rows(scene, steps, _sizes(workers)))
+        return
     with scratch_folder() as folder:
         if capture:
             yield "Training at equal steps", _training_rows(workers, capture, downscale, folder)
             return
+        steps = _steps(scene := town(TOWN_GAUSSIANS), town_cameras(TOWN_VIEWS))
+        title = "A step in a town, on each number of ranks"
+        yield title, list(scaling_rows(scene, steps, _sizes(workers)))
         with start_group(make_plan(workers, "auto", None, None, folder)) as group:
             yield "Traffic against Gaussians", [_traffic_row(group, count) for count in COUNTS]
-            yield "The savings, in a town", list(_saving_rows(group))
+            yield "The savings, in a town", list(_saving_rows(group, scene, steps))
         yield "Memory against workers", _memory_rows(workers, folder)
 
 
+def scaling_rows(scene: Gaussians, steps: Sequence[Step], sizes: Iterable[int]) -> Iterator[Row]:
+    """Each rank has one thread, whose CPU time leaves out its waits, even with too few cores."""
+    model = OneDevice(get_fused_backend("cpu", "train", threads=1))
+    model.fill(Parameters.of(scene, scene.sh_degree), len(scene))
+    _run(model, steps[:4])
+    began = time.thread_time()
+    _run(model, steps)
+    alone = (time.thread_time() - began) / len(steps)
+    del model
+
+    def row(size: int, step: _PerStep) -> Row:
+        return {
+            "ranks": size,
+            "busiest rank (ms)": 1e3 * step.seconds.max(),
+            "over one device's / ranks": step.seconds.max() * size / alone,
+            "mean rank (ms)": 1e3 * step.seconds.mean(),
+            "most sent by a rank (MB)": step.sent.max() / 1e6,
+            "halo, of all sent": step.totals.get("footprints", 0) / max(step.sent.sum(), 1),
+            "fullest rank / mean": max(step.gaussians) * size / len(scene),
+            "steps a round": 1 / step.totals["rounds"],
+        }
+
+    yield row(1, _PerStep(np.array([alone]), np.zeros(1), {"rounds": 1}, [len(scene)]))
+    for size in sizes:
+        with patch.dict(os.environ, TILESPLAT_THREADS="1"), start_group(Plan(size, "cpu")) as group:
+            yield row(size, _per_step(group, scene, steps, SAVINGS))
+
+
+def _sizes(most: int) -> list[int]:
+    return sorted({most, *(2**power for power in range(1, most.bit_length()))})
+
+
 def _traffic_row(group: ProcessGroup, count: int) -> Row:
-    step = _per_step(group, generated_scene(count), orbit(VIEWS, *SIZE), SAVINGS)
-    exchange = step["Gaussians in view"] * EXCHANGED_BYTES * (group.size - 1) / group.size
+    scene = generated_scene(count)
+    step = _per_step(group, scene, _steps(scene, orbit(VIEWS, *SIZE)), SAVINGS)
+    in_view = step.totals["Gaussians in view"]
+    exchange = in_view * EXCHANGED_BYTES * (group.size - 1) / group.size
     return {
         "Gaussians": count,
-        "in view": round(step["Gaussians in view"]),
-        "layers (MB)": step["layers"] / 1e6,
-        "footprints (MB)": step["footprints"] / 1e6,
-        "sent a step (MB)": step["bytes"] / 1e6,
+        "in view": round(in_view),
+        "layers (MB)": step.totals["layers"] / 1e6,
+        "halo (MB)": step.totals["footprints"] / 1e6,
+        "sent a step (MB)": step.sent.sum() / 1e6,
         "exchanging Gaussians, computed (MB)": exchange / 1e6,
     }
 
 
-def _saving_rows(group: ProcessGroup) -> Iterator[Row]:
-    town, cameras = _town(), _town_cameras()
-    choices = {"none": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
-    for name, savings in choices.items():
-        step = _per_step(group, town, cameras, savings)
-        tiles = {kind: round(step[kind]) for kind in ("tiles sent", "tiles empty", "tiles hidden")}
-        sent = {"savings": name, "sent a step (MB)": step["bytes"] / 1e6}
-        yield {**sent, **tiles, "steps a round": 1 / step["rounds"]}
+def _saving_rows(group: ProcessGroup, scene: Gaussians, steps: Sequence[Step]) -> Iterator[Row]:
+    choices = {"nothing": (), **{name: (name,) for name in SAVINGS}, "all": SAVINGS}
+    for name, without in choices.items():
+        step = _per_step(group, scene, steps, set(SAVINGS) - set(without))
+        yield {
+            "without": name,
+            "busiest rank (ms)": 1e3 * step.seconds.max(),
+            "sent a step (MB)": step.sent.sum() / 1e6,
+            **{kind: round(step.totals[kind]) for kind in ("tiles sent", "tiles hidden")},
+            "steps a round": 1 / step.totals["rounds"],
+        }
+
+
+def _steps(scene: Gaussians, cameras: Sequence[Camera]) -> list[Step]:
+    photos = (np.zeros((camera.height, camera.width, 3), np.uint8) for camera in cameras)
+    return [still_step(scene, View("", Path(), *pair)) for pair in zip(cameras, photos, strict=True)]
+
+
+def _run(model: Model, steps: Sequence[Step]) -> None:
+    for step in steps:
+        model.start(step)
+        model.outcomes(wait=False)
+    model.outcomes(wait=True)
 
 
 def _per_step(
-    group: ProcessGroup, scene: Gaussians, cameras: Sequence[Camera], savings: Iterable[str]
-) -> dict[str, float]:
-    """Returns means over the second pass. The first hands out the photos, and finds what is
-    hidden."""
-    model, totals = ShardedModel(group, frozenset(savings)), []
+    group: ProcessGroup, scene: Gaussians, steps: Sequence[Step], savings: Iterable[str]
+) -> _PerStep:
+    def so_far() -> tuple[np.ndarray, Counter[str]]:
+        figures, reports = model.figures(), group.reports
+        sent = [sum(report.sent.values()) for report in reports]
+        sent[0] += group.control.sent.total()
+        by_rank = np.array([[report.seconds for report in reports], sent])
+        return by_rank, Counter({**figures["work"], **figures["bytes_sent"]})
+
+    model = ShardedModel(group, frozenset(savings))
     model.fill(Parameters.of(scene, scene.sh_degree))
-    pixels = np.zeros((cameras[0].height, cameras[0].width, 3), np.uint8)
-    steps = [still_step(scene, View("", Path(), camera, pixels)) for camera in cameras]
-    for _ in range(2):
-        for step in steps:
-            model.start(step)
-        model.outcomes(wait=True)
-        figures = model.figures()
-        sent = figures["bytes_sent"]
-        totals.append(Counter({**figures["work"], **sent, "bytes": sum(sent.values())}))
-    first, both = totals
-    return defaultdict(float, {name: (both[name] - first[name]) / len(steps) for name in both})
-
-
-def _town() -> Gaussians:
-    """Returns solid houses one unit apart, on a floor, with +y down."""
-    generator = torch.Generator().manual_seed(0)
-    count, half = TOWN_GAUSSIANS, torch.tensor([0.3, 0.5, 0.3])
-    places = torch.rand(count, 3, generator=generator) * 2 - 1
-    houses = torch.randint(TOWN_BLOCKS, (count, 3), generator=generator) * torch.tensor([1, 0, 1])
-    on_houses = places / places.abs().amax(1, keepdim=True) * half
-    on_floor = places * torch.tensor([0.5, 0, 0.5]) + torch.tensor([0, 0.5, 0])
-    means = houses + torch.where(torch.arange(count)[:, None] % 4 == 0, on_floor, on_houses)
-    gap = math.sqrt(4 * TOWN_BLOCKS**2 / count)
-    quats = torch.eye(1, 4).repeat(count, 1)
-    log_scales = torch.full((count, 3), math.log(0.7 * gap))
-    return Gaussians(means, quats, log_scales, torch.full((count,), 2.0), means[:, None].sin())
-
-
-def _town_cameras() -> list[Camera]:
-    """Most look down, as a drone's do. Every fourth stands in a street."""
-    random, cameras = np.random.default_rng(0), []
-    for index in range(TOWN_VIEWS):
-        x, z = random.integers(TOWN_BLOCKS - 1, size=2) + 0.5
-        turn = random.uniform(0, 2 * np.pi)
-        ahead = np.array([np.cos(turn), 0, np.sin(turn)])
-        eye, gaze = ((x, -2.5, z), ahead / 5 + (0, 1, 0)) if index % 4 else ((x, 0.2, z), ahead)
-        cameras.append(look_at(eye, eye + gaze, (0, -1, 0), math.radians(45), 480, 270))
-    return cameras
+    for _ in range(FIRST_PASSES):
+        _run(model, steps)
+    ranks_before, before = so_far()
+    _run(model, steps)
+    ranks_after, after = so_far()
+    totals = {name: (after[name] - before[name]) / len(steps) for name in after}
+    seconds, sent = (ranks_after - ranks_before) / len(steps)
+    return _PerStep(seconds, sent, totals, model.figures()["gaussians"])
 
 
 def _memory_rows(workers: int, folder: Path) -> list[Row]:

@@ -106,7 +106,7 @@ class Communicator:
         self, transfer: Transfer, purpose: str, outgoing: Parts, incoming: Parts, tag: int
     ) -> None:
         self.calls += 1
-        sends, receives = [], []
+        sends, receives = {}, {}
         for rank, tensor in incoming.items():
             if rank == self.rank and self.size > 1:
                 tensor.copy_(outgoing[rank])
@@ -115,21 +115,24 @@ class Communicator:
                 if tensor.device != self.device:
                     landing = torch.empty_like(tensor, device=self.device)
                     transfer.afterwards.append(partial(tensor.copy_, landing))
-                receives.append(self._operation(dist.irecv, landing, rank, tag))
+                receives[rank] = landing
         for rank, tensor in outgoing.items():
             if tensor.numel() and (rank != self.rank or self.size == 1):
                 self.sent[purpose] += tensor.nbytes
-                leaving = tensor.to(self.device).contiguous()
-                sends.append(self._operation(dist.isend, leaving, rank, tag))
+                sends[rank] = tensor.to(self.device).contiguous()
+        self.transfers.update([*receives, *sends])
         if self.is_nccl:  # as one group, or two ranks that both receive first would wait for ever
-            receives, sends = receives + sends, []
-        for operations, requests in (receives, transfer.receives), (sends, transfer.sends):
-            requests += dist.batch_isend_irecv(operations) if operations else []
-
-    def _operation(self, call: Callable, tensor: Tensor, rank: int, tag: int) -> "dist.P2POp":
-        self.transfers[rank] += 1
-        tag = 0 if self.is_nccl else tag
-        return dist.P2POp(call, tensor, group=self._group, tag=tag, group_peer=rank)
+            operations = [
+                dist.P2POp(operation, tensor, group=self._group, group_peer=rank)
+                for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
+                for rank, tensor in tensors.items()
+            ]
+            transfer.receives += dist.batch_isend_irecv(operations) if operations else []
+        elif receives or sends:  # torch's wrappers would triple the cost of a small message
+            group = self._group or dist.group.WORLD
+            assert group
+            transfer.receives += [group.recv([t], rank, tag) for rank, t in receives.items()]
+            transfer.sends += [group.send([t], rank, tag) for rank, t in sends.items()]
 
     def all_to_all(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Sends each rank in `outgoing` its rows, and returns the rows that each sent back. Their

@@ -61,6 +61,12 @@ struct Batch {
     }
   }
 
+  TS_INLINE float depth(size_t i) const {
+    return reinterpret_cast<const Footprint<float>*>(rows[i])->depth;
+  }
+  TS_INLINE float nearest() const { return depth(0); }
+  TS_INLINE float furthest() const { return depth(size - 1); }
+
   TS_INLINE Exponent<Vec> exponent(size_t i) const {
     return {u_x[i], u_y[i], u_0[i], v_y[i], v_0[i], peak[i]};
   }

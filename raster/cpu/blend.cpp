@@ -38,20 +38,38 @@ TS_APART void write_pictures(const BlendJob& job, int channels, const TilePixels
 
 // Calls visit(batch, its first entry, its masks) front to back, until the tile is opaque. Returns
 // how many entries that was.
-template <class Visit>
+template <class Visit, class V = Variant<1>>
 TS_INLINE int walk_batches(const Projected& projected, const MacroTile& tile,
-                           const TilePixels& pixels, bool cull, Visit visit) {
+                           const TilePixels& pixels, bool cull, Visit visit,
+                           const Windows<V>& windows = {}) {
   uint64_t live = pixels.inside(), culled[kBatch];
   Batch batch;
   int first = 0;
   for (; first < tile.count && live; first += int(batch.size)) {
     batch.fill(projected, tile, first, cull ? culled : nullptr);
     uint64_t touched = 0, *masks = tile.masks + first;
-    for (size_t i = 0; i < batch.size; ++i) touched |= masks[i] = cull ? culled[i] & live : live;
+    const uint64_t open = live & windows.meeting(batch.nearest(), batch.furthest());
+    for (size_t i = 0; i < batch.size; ++i) touched |= masks[i] = cull ? culled[i] & open : open;
     visit(batch, first, masks);
-    live &= ~opaque_tiles(pixels, touched);
+    live &= ~opaque_tiles(pixels, touched) & windows.meeting(batch.furthest(), INFINITY);
   }
   return first;
+}
+
+// Each variant is a function of its own, or they would compete for registers.
+template <class V>
+TS_APART void add_batch(const Batch& batch, const uint64_t* masks, const MacroTile tile,
+                        const TilePixels pixels, int any_channels) {
+  const int channels = V::kChannels ? V::kChannels : any_channels;
+  const auto add_color = [&](const Sample& sample) {
+    const Warp weight = attenuate(sample).weight;
+    const float* color = batch.rows[sample.entry] + kHeadFloats;
+    for (int c = 0; c < channels; ++c) {
+      float* sum = sample.pixels + (1 + c) * kFinePixels;
+      store_warp(sum, mul_add(weight, Warp(color[c]), load<Warp>(sum)));
+    }
+  };
+  blend_batch<V>(batch, masks, tile, pixels.with_fields(1 + channels), add_color, [](size_t) {});
 }
 
 template <class V>
@@ -61,17 +79,11 @@ TS_FLATTEN int blend_tile(const BlendJob& job, const MacroTile& whole, float* sc
   const int channels = V::kChannels ? V::kChannels : job.channels;
   const TilePixels pixels(tile, 1 + channels, scratch);
   const auto visit = [&](const Batch& batch, int, const uint64_t* masks) {
-    const auto add_color = [&](const Sample& sample) {
-      const Warp weight = attenuate(sample).weight;
-      const float* color = batch.rows[sample.entry] + kHeadFloats;
-      for (int c = 0; c < channels; ++c) {
-        float* sum = sample.pixels + (1 + c) * kFinePixels;
-        store_warp(sum, mul_add(weight, Warp(color[c]), load<Warp>(sum)));
-      }
-    };
-    blend_batch<V>(batch, masks, tile, pixels, add_color, [](size_t) {});
+    const bool clips = windows.must_clip(masks, batch.size, batch.nearest(), batch.furthest());
+    (clips ? add_batch<V> : add_batch<Variant<V::kChannels>>)(batch, masks, tile, pixels, channels);
   };
-  const int reached = walk_batches(job.projected, tile, pixels, job.techniques.cull, visit);
+  const int reached =
+      walk_batches(job.projected, tile, pixels, job.techniques.cull, visit, windows);
   write_pictures(job, channels, pixels);
   return reached;
 }

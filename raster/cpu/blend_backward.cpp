@@ -68,13 +68,12 @@ TS_INLINE void add_sample(const Batch& batch, const Sample& sample, int channels
   }
 }
 
+// Each variant is a function of its own, or they would compete for registers.
 template <class V, bool Absgrad>
-TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile& whole, float* scratch) {
-  Windows<V> windows;
-  const MacroTile tile = windows.attach(job.forward, whole);
+TS_APART void differentiate_batch(const BlendBackwardJob& job, const Batch& batch, int first,
+                                  const MacroTile tile, const TilePixels given, float* scratch) {
   const int channels = V::kChannels ? V::kChannels : job.forward.channels;
-  const TilePixels pixels(tile, 2 + channels, scratch);
-  read_pictures(job, channels, pixels);
+  const TilePixels pixels = given.with_fields(2 + channels);
   const SlotSums out = job.sums;
   Vec registers[kHeadFloats + V::kChannels];
   Vec* sums =
@@ -87,29 +86,43 @@ TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile& whol
       for (int i = 0; i < out.stride; ++i) sums[i] = 0.0f;
     }
   };
+  const auto add = [&](const Sample& s) { add_sample<Absgrad>(batch, s, channels, sums); };
+  const auto write_sums = [&](size_t entry) {
+    constexpr int kAhead = 8;  // rows are scattered, and a store that misses holds up the rest
+    if (const int ahead = first + int(entry) + kAhead; ahead < tile.count) {
+      prefetch(out.rows + size_t(tile.entries[ahead].slot) * out.stride);
+    }
+    const uint32_t slot = tile.entries[first + entry].slot;
+    float* row = out.rows + size_t(slot) * out.stride;
+    if constexpr (V::kChannels > 0) {
+      store_sums<kHeadFloats + V::kChannels>(sums, row);
+    } else {
+      for (int i = 0; i < out.stride; i += kRowAlignment) {
+        store_sums<kRowAlignment>(sums + i, row + i);
+      }
+    }
+    out.written[slot] = 1;
+    clear_sums();
+  };
+  clear_sums();
+  blend_batch<V>(batch, tile.masks + first, tile, pixels, add, write_sums);
+}
+
+template <class V, bool Absgrad>
+TS_FLATTEN void backward_tile(const BlendBackwardJob& job, const MacroTile& whole, float* scratch) {
+  Windows<V> windows;
+  const MacroTile tile = windows.attach(job.forward, whole);
+  const int channels = V::kChannels ? V::kChannels : job.forward.channels;
+  const TilePixels pixels(tile, 2 + channels, scratch);
+  read_pictures(job, channels, pixels);
   Batch batch;
   for (int first = 0; first < tile.count; first += int(batch.size)) {
     batch.fill(job.forward.projected, tile, first, nullptr);
-    const auto add = [&](const Sample& s) { add_sample<Absgrad>(batch, s, channels, sums); };
-    const auto write_sums = [&](size_t entry) {
-      constexpr int kAhead = 8;  // rows are scattered, and a store that misses holds up the rest
-      if (const int ahead = first + int(entry) + kAhead; ahead < tile.count) {
-        prefetch(out.rows + size_t(tile.entries[ahead].slot) * out.stride);
-      }
-      const uint32_t slot = tile.entries[first + entry].slot;
-      float* row = out.rows + size_t(slot) * out.stride;
-      if constexpr (V::kChannels > 0) {
-        store_sums<kHeadFloats + V::kChannels>(sums, row);
-      } else {
-        for (int i = 0; i < out.stride; i += kRowAlignment) {
-          store_sums<kRowAlignment>(sums + i, row + i);
-        }
-      }
-      out.written[slot] = 1;
-      clear_sums();
-    };
-    clear_sums();
-    blend_batch<V>(batch, tile.masks + first, tile, pixels, add, write_sums);
+    const bool clips =
+        windows.must_clip(tile.masks + first, batch.size, batch.nearest(), batch.furthest());
+    const auto kernel = clips ? differentiate_batch<V, Absgrad>
+                              : differentiate_batch<Variant<V::kChannels>, Absgrad>;
+    kernel(job, batch, first, tile, pixels, scratch);
   }
 }
 

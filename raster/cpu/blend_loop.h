@@ -45,10 +45,9 @@ TS_INLINE Sample locate(const Batch& batch, size_t entry, const Exponent<Vec>& e
   Warp u = mul_add(e.u_x, x, mul_add(e.u_y, y, e.u_0)), v = mul_add(e.v_y, y, e.v_0);
   Warp log2_alpha = neg_mul_add(u, u, neg_mul_add(v, v, e.peak));
   if constexpr (V::kClipped) {
-    const auto& f = *reinterpret_cast<const Footprint<float>*>(batch.rows[entry]);
     const float* depths = tile.windows + 2 * fine * kFinePixels + lane;
     const DepthWindow<Warp> window = {load<Warp>(depths), load<Warp>(depths + kFinePixels)};
-    log2_alpha = select(window.holds(f.depth), log2_alpha, Warp(kUnseen));
+    log2_alpha = select(window.holds(batch.depth(entry)), log2_alpha, Warp(kUnseen));
   }
   return {u, v, log2_alpha, pixels.at(fine) + lane, entry};
 }

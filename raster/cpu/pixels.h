@@ -21,6 +21,7 @@ struct Variant {
 template <class Run>
 TS_INLINE auto with_variant(const BlendJob& job, Run run) {
   if (job.cell && job.channels == 3) return run(Variant<3, true>());
+  if (job.cell && job.channels == 4) return run(Variant<4, true>());
   if (job.cell) return run(Variant<0, true>());
   if (job.channels == 3) return run(Variant<3>());
   if (job.channels == 4) return run(Variant<4>());
@@ -44,24 +45,72 @@ struct PixelCentres {
 inline constexpr PixelCentres kCentres;
 
 // The depths between which each pixel of a macro-tile is inside the cell, if there is one.
+//
+// A batch spans a narrow range of depths, so it usually lies wholly inside a fine tile's windows or
+// wholly outside them. Only the batches that cross a wall need a test for each pixel.
 template <class V>
-struct Windows {
-  alignas(64) float depths[V::kClipped ? 2 * kMacroPixels : 1];
-
+class Windows {
+ public:
   TS_INLINE MacroTile attach(const BlendJob& job, MacroTile tile) {
     if constexpr (V::kClipped) {
-      for (int pixel = 0; pixel < kMacroPixels; pixel += kLanes) {
-        const int fine = pixel / kFinePixels, lane = pixel % kFinePixels;
-        const Vec x = load_lanes(kCentres.x[fine % kFinePerSide] + lane) + float(tile.x);
-        const Vec y = load_lanes(kCentres.y[fine / kFinePerSide] + lane) + float(tile.y);
-        const DepthWindow<Vec> window = window_at(*job.cell, x, y);
-        store(depths + 2 * fine * kFinePixels + lane, window.enter);
-        store(depths + (2 * fine + 1) * kFinePixels + lane, window.leave);
-      }
-      tile.windows = depths;
+      if (tile.count) find(*job.cell, tile);
+      tile.windows = depths_;
     }
     return tile;
   }
+
+  // The fine tiles in which some pixel may be in the cell, at some depth between these.
+  TS_INLINE uint64_t meeting(float nearest, float furthest) const {
+    return where(widest_, furthest, nearest);
+  }
+
+  // Whether those fine tiles need a test for each pixel, between those depths.
+  TS_INLINE bool must_clip(const uint64_t* masks, size_t count, float nearest,
+                           float furthest) const {
+    uint64_t touched = 0;
+    for (size_t i = 0; V::kClipped && i < count; ++i) touched |= masks[i];
+    return touched & ~where(narrowest_, nearest, furthest);
+  }
+
+ private:
+  static constexpr int kFines = kFinePerSide * kFinePerSide;
+  using Limits = float[2][V::kClipped ? kFines : 1];  // where each fine tile enters, and leaves
+
+  // The fine tiles that have entered by one depth, and have not left by another.
+  static TS_INLINE uint64_t where(const Limits& limits, float entered, float inside) {
+    uint64_t found = V::kClipped ? 0 : ~uint64_t(0);
+    for (int fine = 0; V::kClipped && fine < kFines; fine += kLanes) {
+      const Mask holds =
+          (load_lanes(limits[0] + fine) <= entered) & (load_lanes(limits[1] + fine) > inside);
+      found |= uint64_t(lane_bits(holds)) << fine;
+    }
+    return found;
+  }
+
+  TS_APART void find(const Cell& cell, const MacroTile& tile) {
+    for (int pixel = 0; pixel < kMacroPixels; pixel += kLanes) {
+      const int fine = pixel / kFinePixels, lane = pixel % kFinePixels;
+      const Vec x = load_lanes(kCentres.x[fine % kFinePerSide] + lane) + float(tile.x);
+      const Vec y = load_lanes(kCentres.y[fine / kFinePerSide] + lane) + float(tile.y);
+      const DepthWindow<Vec> window = window_at(cell, x, y);
+      store(depths_ + 2 * fine * kFinePixels + lane, window.enter);
+      store(depths_ + (2 * fine + 1) * kFinePixels + lane, window.leave);
+    }
+    for (int fine = 0; fine < kFines; fine += kLanes) {  // now a lane is a fine tile
+      for (int side = 0; side < 2; ++side) {
+        Vec pixels[kFinePixels];
+        load_columns([&](int lane) { return depths_ + (2 * (fine + lane) + side) * kFinePixels; },
+                     kFinePixels, pixels);
+        Vec least = pixels[0], most = pixels[0];
+        for (const Vec depth : pixels) least = min(least, depth), most = max(most, depth);
+        store(widest_[side] + fine, side ? most : least);
+        store(narrowest_[side] + fine, side ? least : most);
+      }
+    }
+  }
+
+  alignas(64) float depths_[V::kClipped ? 2 * kMacroPixels : 1];
+  alignas(64) Limits widest_, narrowest_;
 };
 
 // A macro-tile's pixels as [fine tile][field][pixel]. Field 0 is the transmittance. A pixel that
@@ -80,6 +129,13 @@ class TilePixels {
         store(pixels + i, zero_unless(inside, 1.0f));
       }
     });
+  }
+
+  // Returns a copy whose number of fields the compiler may know.
+  TS_INLINE TilePixels with_fields(int fields) const {
+    TilePixels copy = *this;
+    copy.stride_ = fields * kFinePixels;
+    return copy;
   }
 
   TS_INLINE float* at(size_t fine) const { return memory_ + fine * stride_; }
@@ -149,7 +205,7 @@ class TilePixels {
   }
 
   const MacroTile tile_;
-  const size_t stride_;
+  size_t stride_;
   float* const memory_;
   uint64_t inside_ = 0;
 };

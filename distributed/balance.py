@@ -4,8 +4,6 @@ The kernels count each rank's work in every step. A sample of the Gaussians says
 lies within each cell, and what a view that is yet to come will cost each rank.
 """
 
-from collections import deque
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,9 +15,11 @@ from .partition import Partition
 
 FULLEST = 1.3  # the most Gaussians that a rank is given for the sake of speed, over the mean
 SLACK = 1.1  # by which a rank may grow past its limit, before space is cut again
-TOLERANCE = 1.04  # the busiest rank's work over the mean, past which space is cut again
-FEWEST_STEPS, MOST_STEPS = 16, 512  # over which work is measured
-CAMERAS = 32  # that stand for the views, when space is cut
+LEAST_GAIN = 1.02  # in speed, for which Gaussians move. It also ends a card's steady steps.
+CAMERAS = 256  # that stand for all. They are the first to be trained, so they are a random choice.
+# Steps between looks at the balance, apart from densifications. Each interval is twice the run so far.
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 32, 1024
+DOUBT = 0.1  # of the mean rank's work: less than this says little of a cell
 
 _TILE = 32  # pixels
 _WIDEST = 48  # pixels of radius. Wider Gaussians are too rare to sample, and span cells anyway.
@@ -63,30 +63,31 @@ class Balancer:
     def __init__(self, ranks: int, by_work: bool) -> None:
         self._ranks, self._by_work = ranks, by_work
         self.partition: Partition | None = None
-        self._cameras: deque[Camera] = deque(maxlen=MOST_STEPS)
-        self._work: deque[np.ndarray] = deque(maxlen=MOST_STEPS)  # of the latest of those
-        self._steps, self._next_check = 0, FEWEST_STEPS
+        self._cameras: dict[int, Camera] = {}  # by photo
+        self._work: dict[int, np.ndarray] = {}  # of each rank, in some of those
+        self._steps, self._next_look = 0, SHORTEST_INTERVAL
 
-    def record(self, camera: Camera, work: np.ndarray) -> None:
-        self._cameras.append(camera)
-        self._work.append(work)
-        self._steps += 1
-
+    @property
     def is_due(self) -> bool:
-        """Whether to cut again between densifications. It looks ever less often, since moving costs
-        time, and the limit on a rank's Gaussians may rule out any gain."""
-        if self._steps < self._next_check:
-            return False
-        self._next_check = self._steps + min(2 * self._steps, MOST_STEPS)
-        return self._is_uneven()
+        return self._by_work and self._ranks > 1 and self._steps >= self._next_look
+
+    def record(self, photo: int, camera: Camera, work: np.ndarray) -> None:
+        self._steps += 1
+        if self._by_work and (photo in self._cameras or len(self._cameras) < CAMERAS):
+            self._cameras[photo], self._work[photo] = camera, work
 
     def update(self, survey: Survey) -> Partition:
         """Cuts space again if need be, and returns the partition."""
+        self._next_look = self._steps + np.clip(2 * self._steps, SHORTEST_INTERVAL, LONGEST_INTERVAL)
         self._survey, old = survey, self.partition
-        limit = FULLEST if self._by_work and self._cameras else 1
-        if old is None or self._is_uneven() or self._fullest(old) > limit * SLACK:
-            self.partition = self._cut(limit)
-            self._work.clear()
+        if old and self._cameras and self._ranks > 1 and len(survey.points):
+            costs = self._costs(old)
+            new, limit = self._cut_by_work(costs), FULLEST
+            pays = self._most(old, costs) > LEAST_GAIN * self._most(new, costs)
+        else:
+            new, limit, pays = self._cut(survey.weights), 1, False
+        if old is None or pays or self._most(old, survey.weights) > SLACK * limit:
+            self.partition, self._work = new, {}
         assert self.partition
         self._owners = survey.owners(self.partition)
         return self.partition
@@ -95,35 +96,33 @@ class Balancer:
         """Returns the work that a view will give each rank."""
         return np.bincount(self._owners, self._survey.costs(camera), self._ranks)
 
-    def _is_uneven(self) -> bool:
-        if not self._by_work or len(self._work) < FEWEST_STEPS:
-            return False
-        work = np.array(self._work)
-        excess = work - TOLERANCE * work.mean(1, keepdims=True)
-        # A few views may all happen to face one way.
-        return bool((excess.mean(0) > excess.std(0) / np.sqrt(len(work))).any())
+    def _costs(self, partition: Partition) -> np.ndarray:
+        """Returns the sample's predicted costs over all the cameras, scaled within each cell to
+        agree with the work that was measured there."""
+        owners = self._survey.owners(partition)
+        measured, others = np.zeros((2, len(owners)))
+        for photo, camera in self._cameras.items():
+            (measured if photo in self._work else others)[:] += self._survey.costs(camera)
+        found, predicted = sum(self._work.values()), np.bincount(owners, measured, self._ranks)
+        if not np.sum(found):
+            return measured + others
+        predicted *= np.sum(found) / predicted.sum()
+        # A rank that has seen little so far keeps its prediction.
+        factors = (found + DOUBT * predicted.mean()) / (predicted + DOUBT * predicted.mean())
+        return (measured + others) * factors[owners]
 
-    def _fullest(self, partition: Partition) -> float:
-        counts = np.bincount(self._survey.owners(partition), self._survey.weights, self._ranks)
-        return counts.max() / max(counts.mean(), 1e-9)
+    def _cut_by_work(self, costs: np.ndarray) -> Partition:
+        counts = self._survey.weights
+        for share in np.arange(10, 0, -1) / 10:  # of the weight that goes by work
+            partition = self._cut(share * costs / costs.sum() + (1 - share) * counts / counts.sum())
+            if self._most(partition, counts) <= FULLEST:
+                return partition
+        return self._cut(counts)
 
-    def _cut(self, limit: float) -> Partition:
-        survey = self._survey
-        if limit > 1 and len(survey.points):
-            work, counts = self._shares_of_work(), survey.weights / survey.weights.sum()
-            for share in np.arange(10, 0, -1) / 10:  # of the weight that goes by work
-                weights = share * work + (1 - share) * counts
-                partition = Partition.of(survey.points, weights, self._ranks, self.partition)
-                if self._fullest(partition) <= limit:
-                    return partition
-        return Partition.of(survey.points, survey.weights, self._ranks, self.partition)
+    def _cut(self, weights: np.ndarray) -> Partition:
+        return Partition.of(self._survey.points, weights, self._ranks, self.partition)
 
-    def _shares_of_work(self) -> np.ndarray:
-        """Spreads each rank's measured work over its part of the sample, by the predicted costs."""
-        assert self.partition
-        cameras = list(self._cameras)[:: -(-len(self._cameras) // CAMERAS)]
-        costs = np.sum([self._survey.costs(camera) for camera in cameras], 0, float)
-        if len(self._work) >= FEWEST_STEPS:
-            owners = self._survey.owners(self.partition)
-            costs *= (np.sum(self._work, 0) + 1)[owners] / np.bincount(owners, costs)[owners]
-        return costs / costs.sum()
+    def _most(self, partition: Partition, weights: np.ndarray) -> float:
+        """Returns the greatest weight of any rank, over the mean."""
+        totals = np.bincount(self._survey.owners(partition), weights, self._ranks)
+        return totals.max() / max(totals.mean(), 1e-9)

@@ -63,7 +63,7 @@ class Dispatcher:
                     void.append(step)
                     continue
                 self._visits[spec.photo] = _Visit(self._layout(spec), gaussians)
-                self.balancer.record(step.target.camera, row[steps.WORK].copy())
+                self.balancer.record(spec.photo, step.target.camera, row[steps.WORK].copy())
                 outcomes.append(_outcome(step, row))
             for step in (batch := void):  # without a visit, it is sized exactly
                 self._visits.pop(self._photos.number(step.target.view), None)

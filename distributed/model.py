@@ -171,13 +171,16 @@ class ShardedModel:
             if custom and custom.error:
                 raise custom.error
             self._outcomes += outcomes
-            if self._group.size > 1 and self._dispatcher.balancer.is_due():
-                self._rebalance()
+            if self._dispatcher.balancer.is_due:
+                self._rebalance(edited=False)
 
-    def _rebalance(self) -> None:
+    def _rebalance(self, edited: bool = True) -> None:
+        balancer = self._dispatcher.balancer
         with self._group.working_on(self._number):
-            survey = Survey(self._broadcast(messages.Sample(sample_size(self._group.size))))
-            self._broadcast(messages.Rebalance(self._dispatcher.balancer.update(survey).cuts))
+            before, sample = balancer.partition, messages.Sample(sample_size(self._group.size))
+            partition = balancer.update(Survey(self._broadcast(sample)))
+            if edited or partition is not before:
+                self._broadcast(messages.Rebalance(partition.cuts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ if(MSVC)
 else()
   # No fast-math: the kernels rely on NaN failing every comparison.
   add_compile_options(-ffp-contract=fast -fno-math-errno -fno-trapping-math)
-  set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2)
+  set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 endif()
 

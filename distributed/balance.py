@@ -90,11 +90,15 @@ class Balancer:
             self.partition, self._work = new, {}
         assert self.partition
         self._owners = survey.owners(self.partition)
+        self._predicted: dict[int, tuple[int, np.ndarray]] = {}  # by photo, with its width
         return self.partition
 
-    def predict(self, camera: Camera) -> np.ndarray:
+    def predict(self, photo: int, camera: Camera) -> np.ndarray:
         """Returns the work that a view will give each rank."""
-        return np.bincount(self._owners, self._survey.costs(camera), self._ranks)
+        if self._predicted.get(photo, [None])[0] != camera.width:
+            work = np.bincount(self._owners, self._survey.costs(camera), self._ranks)
+            self._predicted[photo] = camera.width, work
+        return self._predicted[photo][1]
 
     def _costs(self, partition: Partition) -> np.ndarray:
         """Returns the sample's predicted costs over all the cameras, scaled within each cell to

@@ -107,7 +107,7 @@ class Dispatcher:
         work = np.zeros((len(specs), self._size))
         for row, spec in zip(work, specs, strict=True):
             ranks = list(spec.strips)
-            row[ranks] = self.balancer.predict(spec.step.target.camera)[ranks] + 1
+            row[ranks] = self.balancer.predict(spec.photo, spec.step.target.camera)[ranks] + 1
         return in_rounds(work, IN_FLIGHT if "overlap" in self._savings else 1)
 
 

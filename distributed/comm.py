@@ -1,5 +1,6 @@
 """All communication between ranks goes through here, and its bytes are counted by purpose."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -57,6 +58,7 @@ class Communicator:
         self.size = dist.get_world_size(group) if running else 1
         self.timeout: timedelta | None = None  # of one transfer, if shorter than the group's own
         self.sent: Counter[str] = Counter()  # bytes, by what they were for
+        self.seconds = 0.0  # of CPU time, in sending, receiving and waiting
         self.calls = 0  # the watchdog sees this stop rising when the ranks are stuck
         self.transfers: Counter[int] = Counter()  # posted so far, by peer: they show who is stuck
 
@@ -97,10 +99,11 @@ class Communicator:
 
     def wait_for(self, requests: "list[dist.Work]") -> None:
         """Empties the list, since gloo's requests can be waited for only once."""
-        self.calls += 1
+        self.calls, began = self.calls + 1, time.thread_time()
         while requests:
             request = requests.pop(0)
             request.wait(self.timeout) if self.timeout else request.wait()
+        self.seconds += time.thread_time() - began
 
     def _post(
         self, transfer: Transfer, purpose: str, outgoing: Parts, incoming: Parts, tag: int
@@ -121,6 +124,7 @@ class Communicator:
                 self.sent[purpose] += tensor.nbytes
                 sends[rank] = tensor.to(self.device).contiguous()
         self.transfers.update([*receives, *sends])
+        began = time.thread_time()
         if self.is_nccl:  # as one group, or two ranks that both receive first would wait for ever
             operations = [
                 dist.P2POp(operation, tensor, group=self._group, group_peer=rank)
@@ -133,6 +137,7 @@ class Communicator:
             assert group
             transfer.receives += [group.recv([t], rank, tag) for rank, t in receives.items()]
             transfer.sends += [group.send([t], rank, tag) for rank, t in sends.items()]
+        self.seconds += time.thread_time() - began
 
     def all_to_all(self, purpose: str, outgoing: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Sends each rank in `outgoing` its rows, and returns the rows that each sent back. Their

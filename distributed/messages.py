@@ -168,7 +168,7 @@ class Report(msgspec.Struct, frozen=True):
     sent: dict[str, int]
     work: dict[str, int]
     peak_memory_mb: int | None
-    seconds: float  # of CPU time, on its main thread
+    seconds: tuple[float, float]  # of its main thread's CPU time: computing, and exchanging
 
 
 AnyMessage = (

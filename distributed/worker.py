@@ -76,9 +76,8 @@ class Worker:
             "paged out": pager.paged_out,
         }
         counts, bounds = [page.count for page in pages], self.shard.bounds().tolist()
-        return messages.Report(
-            counts, bounds, dict(self.comm.sent), work, peak_memory_mb(), time.thread_time()
-        )
+        seconds = time.thread_time() - self.comm.seconds, self.comm.seconds
+        return messages.Report(counts, bounds, dict(self.comm.sent), work, peak_memory_mb(), seconds)
 
     @property
     def shard(self) -> Shard:

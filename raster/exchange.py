@@ -271,7 +271,7 @@ class LayerPacker:
         struct = structs.Messages(
             words=words, offsets=self._kernels.upload(offsets), half=self._half
         )
-        return Messages(words.split(lengths.tolist()), struct)
+        return Messages(words.split_with_sizes(lengths.tolist()), struct)
 
 
 def _offsets(lengths: np.ndarray) -> np.ndarray:

@@ -18,6 +18,27 @@ struct Thread {
   static TS_INLINE int add(int* total, int amount) {
     return reinterpret_cast<std::atomic<int>*>(total)->fetch_add(amount, std::memory_order_relaxed);
   }
+
+#if defined(TS_ISA_avx2) || defined(TS_ISA_avx512)
+  static constexpr bool kConverts = true;
+
+  static TS_INLINE void to_halves(const float* values, unsigned short* halves) {
+    const __m256 most = _mm256_set1_ps(65504), least = _mm256_set1_ps(-65504);
+    for (int i = 0; i < kTilePixels; i += 8) {  // in this order, a NaN stays one
+      const __m256 value = _mm256_max_ps(least, _mm256_min_ps(most, _mm256_loadu_ps(values + i)));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(halves + i), _mm256_cvtps_ph(value, 0));
+    }
+  }
+
+  static TS_INLINE void from_halves(const unsigned short* halves, float* values) {
+    for (int i = 0; i < kTilePixels; i += 8) {
+      const __m128i packed = _mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i));
+      _mm256_storeu_ps(values + i, _mm256_cvtph_ps(packed));
+    }
+  }
+#else
+  static constexpr bool kConverts = false;
+#endif
 };
 
 template <class Job>

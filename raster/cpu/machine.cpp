@@ -42,11 +42,13 @@ std::vector<Isa> supported_isas() {
   __cpuidex(extended, 7, 0);
   const auto has = [](unsigned long long bits, unsigned all) { return (bits & all) == all; };
   const unsigned long long saved_registers = has(basic[2], 1u << 27) ? _xgetbv(0) : 0;
-  const bool avx2 = has(saved_registers, 0x6) && has(basic[2], 1u << 12) && has(extended[1], 0x128);
+  const bool avx2 =
+      has(saved_registers, 0x6) && has(basic[2], 1u << 12 | 1u << 29) && has(extended[1], 0x128);
   const bool avx512 = avx2 && has(saved_registers, 0xe6) && has(extended[1], 0xc0030000u);
 #elif defined(TS_X86)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+                    __builtin_cpu_supports("f16c") && __builtin_cpu_supports("bmi") &&
+                    __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl");

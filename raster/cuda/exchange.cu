@@ -8,6 +8,7 @@ namespace tilesplat {
 
 struct Warp {
   static constexpr int kSize = kWarp;
+  static constexpr bool kConverts = false;
   static TS_INLINE int first() { return lane_id(); }
   static TS_INLINE bool any(bool condition) { return any_lane(condition); }
   static TS_INLINE int sum(int value) { return warp_sum(value); }

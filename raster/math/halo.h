@@ -30,59 +30,98 @@ struct RouteJob {
   float rays[9];                // as in Cell
   int own, ranks, rank, room, width, height;
 
+  // The first loop gathers, so that the second vectorises. Most Gaussians end there.
   template <class Team>
   TS_INLINE void run(int group) const {
-    int visible = 0;
-    for (int i = group * kTeamItems + Team::first(); i < (group + 1) * kTeamItems && i < own;
-         i += Team::kSize) {
-      if (!(pool.box(0, i) > 0)) continue;
-      ++visible;
-      route<Team>(i);
+    constexpr int kCount = kTeamItems / Team::kSize;
+    const int first = group * kTeamItems + Team::first();
+    int visible = 0, numbers[kCount];
+    float left[kCount], top[kCount], right[kCount], bottom[kCount], depth[kCount];
+    for (int i = first; i < first + kCount && i < own; ++i) {
+      const float across = pool.box(0, i), down = pool.box(1, i);
+      if (!(across > 0)) continue;
+      const auto& f = *reinterpret_cast<const Footprint<float>*>(pool.row(i));
+      left[visible] = f.x - across, right[visible] = f.x + across, depth[visible] = f.depth;
+      top[visible] = f.y - down, bottom[visible] = f.y + down, numbers[visible++] = i;
+    }
+    const float* walls = cells + 6 * rank;
+    int inside[kCount], corner[kCount];
+    for (int n = 0; n < visible; ++n) {
+      const Rectangle r = on_screen(left[n], top[n], right[n], bottom[n]);
+      const Box box = box_of(r, depth[n]);
+      inside[n] = 1;
+      TS_UNROLL
+      for (int axis = 0; axis < 3; ++axis) {
+        inside[n] &= (box.low[axis] > walls[axis]) & (box.high[axis] < walls[3 + axis]);
+      }
+      corner[n] = row_of(r.top) * tile_columns(width) + column_of(r.left);
+    }
+    for (int n = 0; n < visible; ++n) {
+      const bool may_hide = hidden && hidden[corner[n]];
+      if (inside[n] && !may_hide) continue;
+      const Rectangle r = on_screen(left[n], top[n], right[n], bottom[n]);
+      const bool travels = !inside[n] && send<Team>(numbers[n], box_of(r, depth[n]));
+      if (may_hide && !travels && is_hidden(r)) pool.box(0, numbers[n]) = 0;
     }
     if ((visible = Team::sum(visible)) && Team::first() == 0) Team::add(in_view, visible);
   }
 
-  // A Gaussian is blended at points that all have its depth, within the rectangle around its
-  // footprint. It goes to every cell that the bounding box of those points meets.
-  template <class Team>
-  TS_INLINE void route(int i) const {
-    const auto& f = *reinterpret_cast<const Footprint<float>*>(pool.row(i));
-    const float left = max(f.x - pool.box(0, i), 0.0f), top = max(f.y - pool.box(1, i), 0.0f);
-    const float right = min(f.x + pool.box(0, i), float(width));
-    const float bottom = min(f.y + pool.box(1, i), float(height));
-    const float* walls = cells + 6 * rank;
+  struct Rectangle {
+    float left, top, right, bottom;
+  };
+  struct Box {
     float low[3], high[3];
-    bool inside = true;
+  };
+
+  TS_INLINE Rectangle on_screen(float left, float top, float right, float bottom) const {
+    return {max(left, 0.0f), max(top, 0.0f), min(right, float(width)), min(bottom, float(height))};
+  }
+  TS_INLINE int column_of(float x) const {
+    return int(clamp(x, 0.0f, float(width - 1))) / kTileWidth;
+  }
+  TS_INLINE int row_of(float y) const {
+    return int(clamp(y, 0.0f, float(height - 1))) / kTileHeight;
+  }
+
+  // A Gaussian is blended at points that all have its depth, within the rectangle around its
+  // footprint. This is the bounding box of those points.
+  TS_INLINE Box box_of(const Rectangle& r, float depth) const {
+    Box box;
     TS_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const float x = rays[3 * axis], y = rays[3 * axis + 1];
-      const float middle = 0.5f * (x * (left + right) + y * (top + bottom)) + rays[3 * axis + 2];
-      const float half = 0.5f * (abs(x) * (right - left + 1) + abs(y) * (bottom - top + 1)) + 1e-5f;
-      low[axis] = (middle - half) * f.depth;
-      high[axis] = (middle + half) * f.depth;
-      inside &= (low[axis] > walls[axis]) & (high[axis] < walls[3 + axis]);
+      const float middle =
+          0.5f * (x * (r.left + r.right) + y * (r.top + r.bottom)) + rays[3 * axis + 2];
+      const float half =
+          0.5f * (abs(x) * (r.right - r.left + 1) + abs(y) * (r.bottom - r.top + 1)) + 1e-5f;
+      box.low[axis] = (middle - half) * depth;
+      box.high[axis] = (middle + half) * depth;
     }
+    return box;
+  }
+
+  // Lists a Gaussian for every other cell that its box meets, and returns whether there is one.
+  template <class Team>
+  TS_INLINE bool send(int gaussian, const Box& box) const {
     bool travels = false;
-    for (int other = 0; !inside && other < ranks; ++other) {
+    for (int other = 0; other < ranks; ++other) {
+      const float* walls = cells + 6 * other;
       bool meets = other != rank;
       TS_UNROLL
       for (int axis = 0; axis < 3; ++axis) {
-        meets &=
-            (high[axis] >= cells[6 * other + axis]) & (low[axis] <= cells[6 * other + 3 + axis]);
+        meets &= (box.high[axis] >= walls[axis]) & (box.low[axis] <= walls[3 + axis]);
       }
       if (!meets) continue;
       travels = true;
       const int place = Team::add(counts + other, 1);
-      if (place < room) routes[(long long)other * room + place] = i;
+      if (place < room) routes[(long long)other * room + place] = gaussian;
     }
-    if (hidden && !travels && is_hidden(left, top, right, bottom)) pool.box(0, i) = 0;
+    return travels;
   }
 
-  TS_INLINE bool is_hidden(float left, float top, float right, float bottom) const {
-    const int last_column = int(min(right, float(width - 1))) / kTileWidth;
-    const int last_row = int(min(bottom, float(height - 1))) / kTileHeight;
-    for (int row = int(top) / kTileHeight; row <= last_row; ++row) {
-      for (int column = int(left) / kTileWidth; column <= last_column; ++column) {
+  TS_INLINE bool is_hidden(const Rectangle& r) const {
+    for (int row = row_of(r.top); row <= row_of(r.bottom); ++row) {
+      for (int column = column_of(r.left); column <= column_of(r.right); ++column) {
         if (!hidden[row * tile_columns(width) + column]) return false;
       }
     }

@@ -5,6 +5,7 @@
 // vectorises. A Team has:
 //   kSize, first()   its threads, and this one's number
 //   any(), sum()     over its threads
+//   kConverts        whether it has its own to_halves() and from_halves(), for a whole tile
 //   add()            an atomic addition, which returns the value before it
 #pragma once
 
@@ -38,7 +39,7 @@ TS_INLINE unsigned short to_half(float value) {
 
 TS_INLINE float from_half(unsigned short half) {
   const int size = half & 0x7FFF, normal = (size << 13) + kHalfRebias;
-  const unsigned bits = size == 0 ? 0 : size > kLargestHalf ? 0x7FC00000 : normal;
+  const unsigned bits = size < kSmallestHalf ? 0 : size > kLargestHalf ? 0x7FC00000 : normal;
   return same_bits<float>(bits | unsigned(half & 0x8000) << 16);
 }
 
@@ -58,7 +59,7 @@ struct Planes {
 template <class Team>
 struct TileValues {
   static constexpr int kCount = kTilePixels / Team::kSize, kPerRow = kTileWidth / Team::kSize;
-  float values[kCount];
+  alignas(kCount < 16 ? 4 : 64) float values[kCount];
 
   TS_INLINE float& operator[](int i) { return values[i]; }
 
@@ -80,7 +81,9 @@ struct TileValues {
 
   // Pixels beyond the picture's edges get the value `outside`.
   TS_INLINE void read(const Planes& planes, int plane, int tile, float outside) {
-    fill(outside);
+    const int columns = tile_columns(planes.width);
+    if (tile % columns == columns - 1 || (tile / columns + 1) * kTileHeight > planes.height)
+      fill(outside);
     for_each_pixel(planes, plane, tile, [&](int i, float& pixel) { values[i] = pixel; });
   }
 
@@ -93,6 +96,7 @@ struct TileValues {
     const long long first = index * kTilePixels + Team::first();
     if (half) {
       const auto* halves = reinterpret_cast<const unsigned short*>(packed) + first;
+      if constexpr (Team::kConverts) return Team::from_halves(halves, values);
       each([&](int i) { values[i] = from_half(halves[i * Team::kSize]); });
     } else {
       each([&](int i) { values[i] = same_bits<float>(packed[first + i * Team::kSize]); });
@@ -103,6 +107,7 @@ struct TileValues {
     const long long first = index * kTilePixels + Team::first();
     if (half) {
       auto* halves = reinterpret_cast<unsigned short*>(packed) + first;
+      if constexpr (Team::kConverts) return Team::to_halves(values, halves);
       each([&](int i) { halves[i * Team::kSize] = to_half(values[i]); });
     } else {
       each([&](int i) { packed[first + i * Team::kSize] = same_bits<int>(values[i]); });

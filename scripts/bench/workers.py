@@ -44,7 +44,8 @@ FIRST_PASSES = 2
 class _PerStep(NamedTuple):
     """Means over a pass."""
 
-    seconds: np.ndarray  # of CPU time, by rank
+    seconds: np.ndarray  # of CPU time, by rank: computing
+    exchanging: np.ndarray  # and in gloo's calls
     sent: np.ndarray  # bytes, by rank
     totals: dict[str, float]  # the ranks' counters, and their bytes by purpose
     gaussians: list[int]  # by rank
@@ -86,13 +87,14 @@ def scaling_rows(scene: Gaussians, steps: Sequence[Step], sizes: Iterable[int]) 
             "busiest rank (ms)": 1e3 * step.seconds.max(),
             "over one device's / ranks": step.seconds.max() * size / alone,
             "mean rank (ms)": 1e3 * step.seconds.mean(),
+            "most in gloo (ms)": 1e3 * step.exchanging.max(),
             "most sent by a rank (MB)": step.sent.max() / 1e6,
             "halo, of all sent": step.totals.get("footprints", 0) / max(step.sent.sum(), 1),
             "fullest rank / mean": max(step.gaussians) * size / len(scene),
             "steps a round": 1 / step.totals["rounds"],
         }
 
-    yield row(1, _PerStep(np.array([alone]), np.zeros(1), {"rounds": 1}, [len(scene)]))
+    yield row(1, _PerStep(np.array([alone]), *np.zeros((2, 1)), {"rounds": 1}, [len(scene)]))
     for size in sizes:
         with patch.dict(os.environ, TILESPLAT_THREADS="1"), start_group(Plan(size, "cpu")) as group:
             yield row(size, _per_step(group, scene, steps, SAVINGS))
@@ -149,7 +151,7 @@ def _per_step(
         figures, reports = model.figures(), group.reports
         sent = [sum(report.sent.values()) for report in reports]
         sent[0] += group.control.sent.total()
-        by_rank = np.array([[report.seconds for report in reports], sent])
+        by_rank = np.array([*zip(*(report.seconds for report in reports), strict=True), sent])
         return by_rank, Counter({**figures["work"], **figures["bytes_sent"]})
 
     model = ShardedModel(group, frozenset(savings))
@@ -160,8 +162,8 @@ def _per_step(
     _run(model, steps)
     ranks_after, after = so_far()
     totals = {name: (after[name] - before[name]) / len(steps) for name in after}
-    seconds, sent = (ranks_after - ranks_before) / len(steps)
-    return _PerStep(seconds, sent, totals, model.figures()["gaussians"])
+    seconds, exchanging, sent = (ranks_after - ranks_before) / len(steps)
+    return _PerStep(seconds, exchanging, sent, totals, model.figures()["gaussians"])
 
 
 def _memory_rows(workers: int, folder: Path) -> list[Row]:

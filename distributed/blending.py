@@ -85,7 +85,7 @@ class _CpuBlender:
         frame.bin(*self._projected, width, height)
         frame.sort()
         frame.blend(*self._projected, background, *self._picture)
-        counts = frame.counts()
+        counts = frame.counts(every=16)
         cost = GAUSSIAN_COST * pool.own + ENTRY_COST * counts.entries + PAIR_COST * counts.pairs
         return lambda: cost
 

@@ -54,7 +54,7 @@ class Plan:
 def batch_steps(workers: int) -> int:
     """Returns the steps in a batch. All the ranks wait for each other only between batches, and the
     steps that share a round are chosen from one. Corrections and progress are a batch late."""
-    return min(max(4 * workers, 16), 512) if workers > 1 else 4
+    return min(max(4 * workers, 32), 512) if workers > 1 else 4
 
 
 def under_torchrun() -> bool:

@@ -68,7 +68,8 @@ class Frame:
         """The first floats of the sums of Gaussians `first` onwards, into [count, floats]."""
     def add_sums(self, gaussians: ndarray, sums: ndarray, /) -> None:
         """Adds rows such as `read_sums` gives to the sums of those Gaussians, which are int32."""
-    def counts(self) -> FrameCounts: ...
+    def counts(self, every: int = 1) -> FrameCounts:
+        """The pairs are estimated from that share of the entries."""
 
 class Operation(Enum):
     launch = 0

@@ -115,14 +115,16 @@ void Frame::add_sums(const int32_t* gaussians, int count, int floats, const floa
   }
 }
 
-FrameCounts Frame::counts() const {
+FrameCounts Frame::counts(int every) const {
+  if (every < 1) throw std::invalid_argument("every");
   if (stage_ < Stage::blended) throw std::logic_error("the frame has not been blended");
   int64_t fine_tiles = 0;
   for (size_t index = 0; index < reached_.size(); ++index) {
     const uint64_t* masks = masks_.data() + starts_[index];
-    for (int i = 0; i < reached_[index]; ++i) fine_tiles += std::bitset<64>(masks[i]).count();
+    for (int i = int(index % every); i < reached_[index]; i += every)
+      fine_tiles += std::bitset<64>(masks[i]).count();
   }
-  return {macro_size_, starts_.back(), fine_tiles * kFinePixels};
+  return {macro_size_, starts_.back(), fine_tiles * every * kFinePixels};
 }
 
 }  // namespace tilesplat

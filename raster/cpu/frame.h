@@ -31,7 +31,7 @@ class Frame {
   void find_medians(const Projected& projected, int32_t* gaussians);
   void blend_backward(BlendBackwardJob job);
   void collect(const Projected& projected, float* v_rows, bool moments = false);
-  FrameCounts counts() const;
+  FrameCounts counts(int every) const;  // the pairs are estimated from every nth entry
 
   // After the backward blend. `first` is at a block's start, and rows hold `floats` of each sum.
   SlotSums sums(int first, int count, int stride) const {

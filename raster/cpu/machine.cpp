@@ -11,6 +11,8 @@
 #include <immintrin.h>
 #if defined(_MSC_VER)
 #include <intrin.h>
+#elif defined(TS_X86)
+#include <cpuid.h>
 #endif
 #endif
 
@@ -46,9 +48,10 @@ std::vector<Isa> supported_isas() {
       has(saved_registers, 0x6) && has(basic[2], 1u << 12 | 1u << 29) && has(extended[1], 0x128);
   const bool avx512 = avx2 && has(saved_registers, 0xe6) && has(extended[1], 0xc0030000u);
 #elif defined(TS_X86)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("f16c") && __builtin_cpu_supports("bmi") &&
-                    __builtin_cpu_supports("bmi2");
+  unsigned eax, ebx, ecx, edx;  // not every compiler can ask for F16C by name
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c &&
+                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl");

@@ -323,7 +323,7 @@ NB_MODULE(_native, m) {
       .def("has_sums", &Frame::has_sums)
       .def("read_sums", &read_frame_sums, ReleaseGil())
       .def("add_sums", &add_frame_sums, ReleaseGil())
-      .def("counts", &Frame::counts);
+      .def("counts", &Frame::counts, nb::arg("every") = 1);
   nb::enum_<Operation>(m, "Operation")
       .value("launch", Operation::launch)
       .value("clear", Operation::clear)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / "build/fuzz/sanitized"
-_AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2"]
 SIMD_FLAGS = {
     "plain": [],
     "neon": [],

@@ -11,7 +11,7 @@
 #include <immintrin.h>
 #if defined(_MSC_VER)
 #include <intrin.h>
-#elif defined(TS_X86)
+#else
 #include <cpuid.h>
 #endif
 #endif

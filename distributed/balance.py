@@ -78,7 +78,9 @@ class Balancer:
 
     def update(self, survey: Survey) -> Partition:
         """Cuts space again if need be, and returns the partition."""
-        self._next_look = self._steps + np.clip(2 * self._steps, SHORTEST_INTERVAL, LONGEST_INTERVAL)
+        self._next_look = self._steps + np.clip(
+            2 * self._steps, SHORTEST_INTERVAL, LONGEST_INTERVAL
+        )
         self._survey, old = survey, self.partition
         if old and self._cameras and self._ranks > 1 and len(survey.points):
             costs = self._costs(old)

@@ -112,7 +112,8 @@ class Communicator:
         sends, receives = {}, {}
         for rank, tensor in incoming.items():
             if rank == self.rank and self.size > 1:
-                tensor.copy_(outgoing[rank])
+                if tensor is not outgoing[rank]:
+                    tensor.copy_(outgoing[rank])
             elif tensor.numel():
                 landing = tensor
                 if tensor.device != self.device:

@@ -11,7 +11,7 @@ A view that needs only one rank has none of them, and is blended as on a single 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ class Tally(NamedTuple):
 class ShardedView:
     """One rank's part in a view, and the compositor with which it runs a training step.
 
-    `counts` are those of the pages that will be projected, into `page_rows`. With `sizes`, which
+    `counts` are those of the pages that will be projected, into `places`. With `sizes`, which
     must agree among the ranks, the host never waits for the card, and the view is void if they are
     too small. Without, each exchange is sized exactly. `hidden` has a byte for each tile: those
     that are set are left out, and the backward pass updates them.
@@ -116,16 +116,14 @@ class ShardedView:
             self._sizes = Sizes(*map(self._layers.possible, self._sizes, (True, False)))
         self._firsts = [0, *accumulate(map(layout.round_up, counts))]
         self._pool = self._new_pool(int(self._sizes.received[HALO].sum()))
-        self.page_rows = list(
-            self._pool.rows[: self._pool.own].split(np.diff(self._firsts).tolist())
-        )
+        rows, boxes = self._pool[:2]
+        self.places = [Projected(rows[a:b], boxes[:, a:b]) for a, b in pairwise(self._firsts)]
 
     def forward(
         self, pages: Iterable[Projected], background: Sequence[float] | Tensor, out: Planes
     ) -> Iterator[None]:
         """Fills `out` with the rows of this rank's strip."""
-        for first, (_, boxes) in zip(self._firsts, pages, strict=False):
-            self._pool.boxes[:, first : first + boxes.shape[1]] = boxes
+        run_to_end(pages)
         if not isinstance(background, Tensor):
             floats = [*background, *[0] * (self._division.channels - len(background))]
             background = self._space.kernels.upload(np.array(floats, np.float32))
@@ -144,8 +142,8 @@ class ShardedView:
         """`gradient` is that of a mean over the rows that this rank draws."""
         share = self._strip.height / self._division.frustum.height
         yield from self.differentiate(gradient, absgrad, share)
-        for index in reversed(range(len(self.page_rows))):  # the last are still resident
-            sums = self._blender.sums(self._firsts[index], len(self.page_rows[index]))
+        for index in reversed(range(len(self.places))):  # the last are still resident
+            sums = self._blender.sums(self._firsts[index], len(self.places[index].rows))
             if sums is not None:
                 yield index, sums
 
@@ -159,7 +157,8 @@ class ShardedView:
             return
         layers, frustum, (sent, received) = self._layers, self._division.frustum, self._sizes
         gain = GRADIENT_GAIN * frustum.width * frustum.height if self._division.half else 1
-        answers, arriving = layers.gradients(received, True), layers.gradients(sent, False)
+        answers = layers.gradients(received)
+        arriving = layers.gradients(sent, answers)
         layers.differentiate(gradient, answers, scale * gain, abandoned)
         yield from self._exchange("layers", answers.parts, arriving.parts)
         v_layer = self._planes("layer's gradient")
@@ -254,14 +253,13 @@ class ShardedView:
         layers.choose(layer, self._hidden, self._division.even_empty)
         if self._is_exact:
             sent[:HALO] = self._counts.sizes[:HALO].cpu().numpy()
-        arrived = []
+        outgoing, arrived = layers.pack(layer, sent), []
 
         def make_room() -> Sequence[Tensor]:
-            arrived.append(layers.layers(received, outgoing=False))
+            arrived.append(layers.layers(received, outgoing))
             return arrived[0].parts
 
-        outgoing = layers.pack(layer, sent).parts
-        yield from self._exchange_sized("layers", outgoing, list(range(HALO)), make_room)
+        yield from self._exchange_sized("layers", outgoing.parts, list(range(HALO)), make_room)
         layers.compose(arrived[0], background, out)
 
     def _exchange_sized(
@@ -305,7 +303,7 @@ class ShardedView:
         return dict(zip(self.ranks, parts, strict=True))
 
 
-def run_to_end(stages: Iterable[None]) -> None:
+def run_to_end(stages: Iterable[object]) -> None:
     for _ in stages:
         pass
 

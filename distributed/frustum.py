@@ -17,6 +17,6 @@ class Frustum:
     @staticmethod
     def of(viewmat: np.ndarray, intrinsics: np.ndarray, width: int, height: int) -> "Frustum":
         to_world = np.linalg.inv(viewmat[:3, :3].astype(float))
-        lens = np.array(intrinsics, float)
-        lens[0, 1], lens[1, 0], lens[2] = 0, 0, (0, 0, 1)  # the rasterizer reads only four entries
-        return Frustum(-to_world @ viewmat[:3, 3], to_world @ np.linalg.inv(lens), width, height)
+        (fx, _, cx), (_, fy, cy), _ = intrinsics.astype(float)  # the rasterizer reads only these
+        from_pixels = np.array([[1 / fx, 0, -cx / fx], [0, 1 / fy, -cy / fy], [0, 0, 1]])
+        return Frustum(-to_world @ viewmat[:3, 3], to_world @ from_pixels, width, height)

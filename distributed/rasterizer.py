@@ -14,7 +14,6 @@ from ..raster.cuda.loading import load_kernels
 from ..raster.exchange import Strip
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
-from ..splat.backends.backend import Projected
 from ..splat.backends.step import Planes
 from .comm import Communicator
 from .compositor import Division, ShardedView, Workspace, run_to_end
@@ -183,11 +182,12 @@ class _ShardedKernels:
         workspace = self._idle.pop() if self._idle else Workspace(comm, self._kernels)
         division = Division(self._partition, frustum, strips, channels)
         view = ShardedView(workspace, division, [len(rows)], differentiable=differentiable)
-        view.page_rows[0].copy_(rows)
+        for place, given in zip(view.places[0], (rows, boxes), strict=True):
+            place.copy_(given)
         parts = {r: rows.new_empty(channels + 1, s.height, width) for r, s in strips.items()}
         own = parts.pop(comm.rank)
         behind = [] if background is None else background.detach()
-        run_to_end(view.forward([Projected(rows, boxes)], behind, Planes.of(own)))
+        run_to_end(view.forward(view.places, behind, Planes.of(own)))
         comm.send_receive("strips", dict.fromkeys(parts, own), parts)
         for rank, planes in {**parts, comm.rank: own}.items():
             drawn, place = Planes.of(planes), slice(strips[rank].first, strips[rank].end)

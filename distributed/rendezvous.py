@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import cast
@@ -61,7 +61,10 @@ def joined(
         else:
             store = _launcher_store(rank, size, one_machine, timeout)
         member, excepthook = None, sys.excepthook
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+        with _batch_scheduling():
+            dist.init_process_group(
+                "gloo", store=store, rank=rank, world_size=size, timeout=timeout
+            )
         try:
             control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
             member = Membership(Communicator(_CPU, control), timeout)
@@ -106,3 +109,19 @@ def _on_loopback() -> Iterator[None]:
             del os.environ[name]
             if name in before:
                 os.environ[name] = before[name]
+
+
+@contextmanager
+def _batch_scheduling() -> Iterator[None]:
+    """Threads that start in the block never preempt others when they wake. gloo's would, and then
+    spin on a lock that the thread it displaced holds: 5% of a step where every core computes."""
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with suppress(OSError):  # a sandbox may refuse
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

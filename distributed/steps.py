@@ -113,8 +113,8 @@ class StepRunner:
         division = self._division(scene, camera, strips, channels)
         view = ShardedView(workspace, division, [p.count for p in pages], differentiable=False)
         projected = (
-            backend.project(page(False), camera, spec.options, spec.sh_degree, channels, rows)
-            for page, rows in zip(pages, view.page_rows, strict=True)
+            backend.project(page(False), camera, spec.options, spec.sh_degree, channels, place)
+            for page, place in zip(pages, view.places, strict=True)
         )
         shape = channels.count + 1, strips[self._comm.rank].height, camera.width
         planes = torch.empty(shape, dtype=torch.float32, device=backend.device)
@@ -147,7 +147,7 @@ class StepRunner:
             self._hidden(scene, spec, backend.device),
         )
         try:
-            yield from train_stages(backend, pages, step, view, losses, view.page_rows)
+            yield from train_stages(backend, pages, step, view, losses, view.places)
             outcome = backend.finish(step, losses)
         except InputError as error:
             if custom is None:

@@ -77,7 +77,9 @@ class Worker:
         }
         counts, bounds = [page.count for page in pages], self.shard.bounds().tolist()
         seconds = time.thread_time() - self.comm.seconds, self.comm.seconds
-        return messages.Report(counts, bounds, dict(self.comm.sent), work, peak_memory_mb(), seconds)
+        return messages.Report(
+            counts, bounds, dict(self.comm.sent), work, peak_memory_mb(), seconds
+        )
 
     @property
     def shard(self) -> Shard:

@@ -5,6 +5,7 @@ Nothing here communicates, or waits for a card. Ranks are numbered front to back
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -139,7 +140,7 @@ class HaloPacker:
             pool=pool.struct(),
             routes=self.routes,
             counts=self._counts.sizes[HALO],
-            firsts=self._kernels.upload(_offsets(sizes)),
+            firsts=self._kernels.upload(_offsets(sizes.tolist())),
             records=records,
             origins=origins,
             own=pool.own,
@@ -186,17 +187,16 @@ class LayerPacker:
             [sizes[:HALO].clip(0, most if outgoing else most[:, [self._rank]]), sizes[HALO]]
         )
 
-    def layers(self, sizes: np.ndarray, outgoing: bool) -> Messages:
-        """Returns room for layers with these `sizes`, [2 or 3, ranks]."""
-        tables = self._drawn if outgoing else self._drawn[self._rank]
-        name = "layers out" if outgoing else "layers in"
-        return self._messages(name, tables, sizes[SCORED] + sizes[MARGIN])
+    def layers(self, sizes: np.ndarray, outgoing: Messages | None = None) -> Messages:
+        """Returns room for layers with these `sizes` [3, ranks]: for those that leave, or given
+        the `outgoing` ones, for those that arrive. A rank's own is the same in both."""
+        tables = self._drawn[self._rank] if outgoing else self._drawn
+        return self._messages("layers", tables, sizes[SCORED] + sizes[MARGIN], outgoing)
 
-    def gradients(self, sizes: np.ndarray, outgoing: bool) -> Messages:
-        """Returns room for the answers to layers with these `sizes`."""
-        states = self._scored[self._rank] if outgoing else self._scored
-        name = "gradients out" if outgoing else "gradients in"
-        return self._messages(name, -(-states // 4), sizes[SCORED])
+    def gradients(self, sizes: np.ndarray, outgoing: Messages | None = None) -> Messages:
+        """Like `layers`, for the answers to layers with these `sizes`."""
+        states = self._scored if outgoing else self._scored[self._rank]
+        return self._messages("gradients", -(-states // 4), sizes[SCORED], outgoing)
 
     def choose(self, layer: Sequence[Tensor], hidden: Tensor | None, even_empty: bool) -> None:
         job = structs.ChooseTilesJob(
@@ -210,7 +210,7 @@ class LayerPacker:
 
     def pack(self, layer: Sequence[Tensor], sizes: np.ndarray) -> Messages:
         """Voids the step if more was counted than `sizes` [3, ranks], or if the blend halted."""
-        messages, rooms = self.layers(sizes, outgoing=True), np.append(sizes, 0).astype(np.int32)
+        messages, rooms = self.layers(sizes), np.array([*sizes.flat, 0], np.int32)
         job = structs.PackLayerJob(
             layer=self._layer(layer),
             messages=messages.struct,
@@ -263,22 +263,27 @@ class LayerPacker:
             planes=_planes(planes), strips=self._strips, places=self._places, ranks=ranks, most=most
         )
 
-    def _messages(self, name: str, header_words: np.ndarray, tiles: np.ndarray) -> Messages:
+    def _messages(
+        self, name: str, header_words: np.ndarray, tiles: np.ndarray, outgoing: Messages | None
+    ) -> Messages:
         tile_words = (self._channels + 1) * TILE_WIDTH * TILE_HEIGHT // (2 if self._half else 1)
-        lengths = header_words + tiles * tile_words
-        offsets = _offsets(lengths)
-        words = self._empty(name, int(offsets[-1])).view(torch.int32)
+        lengths, rank = (header_words + tiles * tile_words).tolist(), self._rank
+        lengths[rank] *= not outgoing
+        words = self._empty(f"{name} {'in' if outgoing else 'out'}", sum(lengths)).view(torch.int32)
+        parts = list(words.split_with_sizes(lengths))
+        parts[rank] = outgoing.parts[rank] if outgoing else parts[rank]
+        offsets = self._kernels.upload(_offsets(lengths))
         struct = structs.Messages(
-            words=words, offsets=self._kernels.upload(offsets), half=self._half
+            words=words, offsets=offsets, own=parts[rank], rank=rank, half=self._half
         )
-        return Messages(words.split_with_sizes(lengths.tolist()), struct)
+        return Messages(parts, struct)
 
 
-def _offsets(lengths: np.ndarray) -> np.ndarray:
-    offsets = np.append(0, lengths.cumsum())
+def _offsets(lengths: list[int]) -> np.ndarray:
+    offsets = [0, *accumulate(lengths)]
     if offsets[-1] >= 2**31:
         raise MemoryError("one rank's messages for a view exceed 8 GB; draw it smaller")
-    return offsets.astype(np.int32)
+    return np.array(offsets, np.int32)
 
 
 def _planes(picture: Sequence[Tensor | None]) -> structs.Planes:

@@ -67,6 +67,8 @@ class Strip(Struct):
 class Messages(Struct):
     words: Pointer
     offsets: Pointer
+    own: Pointer
+    rank: int
     half: int
 
 

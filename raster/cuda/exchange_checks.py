@@ -86,21 +86,21 @@ def _layers(kernels: Kernels, half: bool, spare: int) -> dict[str, Tensor]:
         packer.choose(_pair(planes[r]), hidden[r], even_empty=False)
         found[f"counts of rank {r}"] = counts[r].words
         sizes.append((counts[r].sizes.cpu().numpy() + spare).clip(0))
-        sent.append(packer.pack(_pair(planes[r]), sizes[r]).parts)
+        sent.append(packer.pack(_pair(planes[r]), sizes[r]))
     answers = []
     for r, packer in enumerate(packers):
         theirs = np.stack([own[:, r] for own in sizes], 1)
-        arrived = packer.layers(theirs, outgoing=False)
+        arrived = packer.layers(theirs, sent[r])
         for part, messages in zip(arrived.parts, sent, strict=True):
-            part.copy_(messages[r])
+            part.copy_(messages.parts[r])
         strip = planes.new_zeros(_CHANNELS + 1, _STRIPS[r].height, _WIDTH)
         packer.compose(arrived, _noise(_CHANNELS).to(device), _pair(strip))
         found[f"strip of rank {r}"] = strip
-        answers.append(packer.gradients(theirs, outgoing=True))
+        answers.append(packer.gradients(theirs))
         gradient = (_noise(*strip.shape) - 0.4).to(device)
         packer.differentiate(_pair(gradient), answers[r], 8.0, abandoned=False)
     for r, packer in enumerate(packers):
-        arrived = packer.gradients(sizes[r], outgoing=False)
+        arrived = packer.gradients(sizes[r], answers[r])
         for part, messages in zip(arrived.parts, answers, strict=True):
             part.copy_(messages.parts[r])
         packer.unpack(arrived, _pair(planes[r]), 0.25, hidden[r])

@@ -32,9 +32,11 @@ struct Strip {
 struct Messages {
   int* words;
   const int* offsets;  // [ranks]
-  int half;            // whether pixels are half floats
+  int* own;            // the message of this `rank` to itself, which need not be in the buffer
+  int rank;
+  int half;  // whether pixels are half floats
 
-  TS_INLINE int* of(int rank) const { return words + offsets[rank]; }
+  TS_INLINE int* of(int other) const { return other == rank ? own : words + offsets[other]; }
 };
 
 // A rank's own layer, as it is divided among the strips.

@@ -134,7 +134,9 @@ def _saving_rows(group: ProcessGroup, scene: Gaussians, steps: Sequence[Step]) -
 
 def _steps(scene: Gaussians, cameras: Sequence[Camera]) -> list[Step]:
     photos = (np.zeros((camera.height, camera.width, 3), np.uint8) for camera in cameras)
-    return [still_step(scene, View("", Path(), *pair)) for pair in zip(cameras, photos, strict=True)]
+    return [
+        still_step(scene, View("", Path(), *pair)) for pair in zip(cameras, photos, strict=True)
+    ]
 
 
 def _run(model: Model, steps: Sequence[Step]) -> None:

@@ -98,7 +98,7 @@ class Buffers:
     def empty(self, name: str, *shape: int) -> Tensor:
         """Returns uninitialised memory. It is replaced only by a larger one."""
         if name not in self._latest or self._latest[name].shape != shape:
-            if name not in self._memory or len(self._memory[name]) < math.prod(shape):
+            if name not in self._memory or self._memory[name].numel() < math.prod(shape):
                 self._replace(name, shape)
             self._latest[name] = self._memory[name][: math.prod(shape)].view(shape)
         return self._latest[name]
@@ -165,12 +165,9 @@ class FusedBackend(Backend):
         v_transmittance = None if channels == COLOR_ONLY else empty("v_transmittance", *size, 1)
         return picture, Planes(empty("v_image", channels.count, *size), v_transmittance)
 
-    def _room_to_project(
-        self, params: Parameters, channels: Channels, rows: Tensor | None
-    ) -> Projected:
+    def _room_to_project(self, params: Parameters, channels: Channels) -> Projected:
         empty, padded = self._buffers.empty, layout.round_up(len(params))
-        if rows is None:
-            rows = empty("rows", padded, layout.row_floats(channels.count))
+        rows = empty("rows", padded, layout.row_floats(channels.count))
         return Projected(rows, empty("boxes", self.kernels.box_fields, padded))
 
     @abstractmethod
@@ -181,10 +178,10 @@ class FusedBackend(Backend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
-        rows: Tensor | None = None,
+        out: Projected | None = None,
     ) -> Projected:
-        """Returns buffers that the next call overwrites, but for any `rows` that it is given. It
-        may also be called outside a step."""
+        """Returns `out`, or else buffers that the next call overwrites. It may also be called
+        outside a step."""
 
     @abstractmethod
     def begin(self, step: Step, channels: Channels) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
-from torch import Tensor
-
 from ..gaussians import Vector
 from .backend import FusedBackend, Pending, Projected, Sums
 from .parameters import Parameters
@@ -52,10 +50,10 @@ def train_stages(
     step: Step,
     compositor: Compositor,
     losses: Sequence[Loss] = (),
-    rows: Sequence[Tensor] | None = None,
+    places: Sequence[Projected] | None = None,
 ) -> Iterator[None]:
     """Runs `train_step` up to the back end's `finish`. It yields wherever the compositor pauses, so
-    that a rank can work on another step while messages travel. `rows` says where to project each
+    that a rank can work on another step while messages travel. `places` says where to project each
     page."""
     pages = [lambda change: params] if isinstance(params, Parameters) else params
     camera, channels = step.target.camera, Channels.of(step, losses)
@@ -64,7 +62,7 @@ def train_stages(
 
     projected = (
         backend.project(page(False), camera, step.options, step.sh_degree, channels, place)
-        for page, place in zip(pages, rows or [None] * len(pages), strict=True)
+        for page, place in zip(pages, places or [None] * len(pages), strict=True)
     )
     yield from compositor.forward(projected, step.background, picture) or ()
 

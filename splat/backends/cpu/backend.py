@@ -99,9 +99,9 @@ class CpuBackend(FusedBackend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
-        rows: Tensor | None = None,
+        out: Projected | None = None,
     ) -> Projected:
-        out = self._room_to_project(params, channels, rows)
+        out = out or self._room_to_project(params, channels)
         floats = camera_floats(camera, options)
         inputs = self.machine, params.values.blocks.numpy(), sh_degree, floats
         outputs = out.rows.numpy(), out.boxes.numpy()

@@ -43,14 +43,22 @@ ProjectParametersJob projection_job(const Array<float>& values, int sh_degree,
   return {fields, sh_degree, as_camera(camera), projected, surface, depth};
 }
 
+// The reach may be some columns of a longer array.
 void project_all(Machine& machine, const Array<float>& values, int sh_degree,
                  const Array<const float>& camera, const Array<float>& rows,
-                 const Array<float>& reach, bool surface, bool depth) {
-  const auto job =
-      projection_job(values, sh_degree, camera, as_projected(rows, reach), surface, depth);
+                 const nb::ndarray<float, nb::ndim<2>, nb::device::cpu>& reach, bool surface,
+                 bool depth) {
+  shaped(rows, {kAnySize, kAnySize}, "rows");
+  const size_t padded = rows.shape(0);
+  if (!padded) return;
+  expect(padded % kBlock == 0 && reach.stride(0) < (1 << 30), "rows");
+  expect(reach.stride(1) == 1 && reach.stride(0) >= int64_t(padded), "reach");
+  const Projected out = {rows.data(), shaped(reach, {2, padded}, "reach"), int(padded),
+                         int(rows.shape(1))};
+  auto job = projection_job(values, sh_degree, camera, out, surface, depth);
+  job.projected.padded = int(reach.stride(0));
   const auto kernel = TS_KERNEL(project_parameters, machine.isa);
-  for_each_chunk(machine, job.projected.padded,
-                 [&](int begin, int end) { kernel(job, begin, end); });
+  for_each_chunk(machine, int(padded), [&](int begin, int end) { kernel(job, begin, end); });
 }
 
 // A frame and the first of its Gaussians that these are, or else a row for each.

@@ -105,15 +105,18 @@ class CudaOperations(FusedBackend):
         options: Options,
         sh_degree: int,
         channels: Channels = COLOR_ONLY,
-        rows: Tensor | None = None,
+        out: Projected | None = None,
     ) -> Projected:
-        out = self._room_to_project(params, channels, rows)
+        out = out or self._room_to_project(params, channels)
         kernel = kernel_table.project_kernel(channels)
         job = structs.ProjectParametersJob(
             values=self._field_array(params.values),
-            projected=raster_structs.Projected.of(*out),
+            projected=raster_structs.Projected(
+                rows=out.rows, boxes=out.boxes, padded=out.boxes.stride(0), stride=out.rows.shape[1]
+            ),
             camera=self._camera_floats(camera, options),
             sh_degree=sh_degree,
+            count=len(out.rows),
         )
         self._launch(kernel, kernel.blocks_for(len(out.rows)), job)
         return out
@@ -185,6 +188,7 @@ class CudaOperations(FusedBackend):
                 projected=raster_structs.Projected.of(sums, self._boxes()),
                 camera=floats.camera,
                 sh_degree=step.sh_degree,
+                count=len(sums),
             ),
             state=self._field_array(params.state),
             sums=sums,

@@ -17,6 +17,7 @@ struct ProjectParametersJob {
   Projected projected;
   Camera camera;
   int sh_degree;
+  int count;  // padded. The boxes may be some columns of a longer array.
 };
 
 struct AdamJob {
@@ -33,7 +34,7 @@ struct AdamJob {
 extern "C" __global__ void __launch_bounds__(kThreads)
     project_parameters(const ProjectParametersJob job) {
   const int i = thread_in_grid();
-  if (i >= job.projected.padded) return;
+  if (i >= job.count) return;
   const Fields<float> values = job.values.at<float>(i);
   const Camera camera = job.camera;
   const Gaussian<float> gaussian = activated(values);
@@ -81,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) adam_update(const AdamJob
   const Camera camera = job.projection.camera;
   Updated<float> done = {};
   const Projected& projected = job.projection.projected;  // without boxes, every row is read
-  if (i < projected.padded && (!projected.boxes || projected.visible(i))) {
+  if (i < job.projection.count && (!projected.boxes || projected.visible(i))) {
     const PixelSums<float> sums = take_sums(job.sums + i64(i) * Row::kStride);
     if (sums.moments.g != 0) {
       done = update<kSurface, kDepth>(

@@ -19,6 +19,7 @@ class ProjectParametersJob(Struct):
     projected: Projected
     camera: Annotated[Floats, 25]
     sh_degree: int
+    count: int
 
 
 class AdamJob(Struct):

@@ -107,8 +107,10 @@ class Watchdog:
         return self.report(_no_answer(0, minutes) if self._rank else self._stalled(minutes))
 
     def _watch(self) -> None:
-        while not self._left.wait(POLL_SECONDS):
+        while True:
             with suppress(MemoryError):  # the main thread reports that
+                if self._left.wait(POLL_SECONDS):
+                    return
                 if self.cause is None:
                     self._hear()
                     self._count_seconds()

@@ -6,6 +6,7 @@ what goes wrong, on which rank, and when. The timeouts are short.
 """
 
 import ctypes
+import itertools
 import json
 import os
 import resource
@@ -14,7 +15,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
@@ -32,6 +32,7 @@ from tilesplat.distributed import (
     watchdog,
     worker,
 )
+from tilesplat.distributed.comm import Communicator
 from tilesplat.scripts import cli
 from tilesplat.splat.backends.cpu.backend import CpuBackend
 from tilesplat.splat.train.trainer import Trainer
@@ -41,21 +42,19 @@ from support.ranks import is_worker, start_workers_as
 
 FROZEN_SECONDS = 1.0
 STALL = timedelta(seconds=2)
+WAITS_BEFORE = 5
 MOMENTS = {"step": messages.Train, "rebalancing": messages.ApplyEdit, "save": messages.WriteRows}
-HOARD = []
 
 
 def starve():
-    """Forbids the process to grow, and takes the blocks that it has to spare."""
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms, -1))
-    with suppress(MemoryError):
-        while True:
-            HOARD.append(bytes(16_384))
+    """The process may grow by 100 MB, and asks for more, as for a scene that has grown."""
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))
+    torch.zeros(10**9)
 
 
 def pause_often():
-    script = f"for i in 1 2 3 4; do kill -STOP $PPID; sleep {FROZEN_SECONDS / 2}; kill -CONT $PPID"
-    pausing = subprocess.Popen(["sh", "-c", f"{script}; sleep 0.1; done"])
+    once = f"kill -STOP $PPID; sleep {FROZEN_SECONDS / 5}; kill -CONT $PPID; sleep 0.1;"
+    pausing = subprocess.Popen(["sh", "-c", 6 * once])
     while pausing.poll() is None:  # it works in between
         pass
 
@@ -72,13 +71,21 @@ FAULTS = {
 
 
 def strike(fault, moment):
-    """Once, as the rank begins that work, and after the run's first steps."""
-    usual, seen = worker.Worker.handle, set()
+    """Once, after the run's first steps. A step is struck between two of its exchanges."""
+    usual, seen, waits = worker.Worker.handle, set(), itertools.count()
+
+    def wait_for(self, requests, usual=Communicator.wait_for):
+        if next(waits) == WAITS_BEFORE:
+            FAULTS[fault]()
+        usual(self, requests)
 
     def handle(self, message, *local):
         if messages.Train in seen and isinstance(message, MOMENTS[moment]):
             worker.Worker.handle = usual
-            FAULTS[fault]()
+            if moment == "step":
+                self.comm.wait_for = partial(wait_for, self.comm)
+            else:
+                FAULTS[fault]()
         seen.add(type(message))
         return usual(self, message, *local)
 

@@ -4,6 +4,7 @@ A page is stored as it lies in a slot on the device: flat floats, its values and
 """
 
 import itertools
+import mmap
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,6 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -133,7 +133,9 @@ class FileStore:
         return path
 
     def read(self, home: Path) -> Tensor:
-        return torch.from_numpy(np.memmap(home, np.float32, "c"))
+        with _opened(home, "rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(mapping, dtype=torch.float32)
 
     def delete(self, home: Path) -> None:
         home.unlink(missing_ok=True)

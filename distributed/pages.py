@@ -19,7 +19,7 @@ from .page_stores import Buffer, FileStore, MemoryStore, Store
 
 # At least this many pages fit the limit. Smaller pages follow a view more closely, but each costs
 # two calls of a kernel in every step.
-LEAST_SLOTS = 8
+LEAST_SLOTS = 16
 MAX_PAGE_BYTES = 1 << 26  # a larger one is copied no faster
 PREFETCH = 3  # pages: one is used, one arrives and one leaves, with one to spare
 

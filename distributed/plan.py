@@ -16,7 +16,7 @@ from .pages import LEAST_SLOTS
 PURPOSE = "draw a part of a scene"  # completes the refusal "the gsplat back end cannot ..."
 MAX_WORKERS = 1024
 MIN_RESIDENT = 256
-MAX_PAGES = 2048  # of a rank, at the start: each costs two calls of a kernel in every step
+MAX_PAGES = 4096  # of a rank, at the start: each costs two calls of a kernel in every step
 KEPT_SHARE = 0.5  # of the photos' memory budget, for the caches of all a machine's ranks together
 
 

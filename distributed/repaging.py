@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..raster.rows import BLOCK, round_up
+from ..raster.rows import BLOCK
 from ..splat.backends.parameters import LOG_SCALE, MEAN, Parameters
 from ..splat.morton import morton_order
 from ..splat.train.densify.edit import highest
@@ -70,8 +70,8 @@ def _ordered_parts(
     if size and len(kept) > size:
         widths = torch.cat([pager.read(page).values[LOG_SCALE].amax(1) for page in pages])[kept]
         widths = widths.nan_to_num()
-        # They are made up to whole blocks, so that only the last page has padding.
-        count = round_up(int((widths > widths.median() + math.log(LARGE)).sum()))
+        # They are made up to whole pages with the next widest, which tightens the others for free.
+        count = math.ceil((widths > widths.median() + math.log(LARGE)).sum() / size) * size
         is_large = highest(widths, min(count, len(kept))) if count else widths > math.inf
         groups, points = (kept[is_large].numpy(), kept[~is_large].numpy()), means.numpy()
         parts = [torch.from_numpy(leaf) for own in groups for leaf in _leaves(points, own, size)]

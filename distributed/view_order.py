@@ -10,7 +10,7 @@ from .messages import Report
 
 # A run is a few views in a row that see much the same. Longer runs would save few more loads, and a
 # part of the scene would forget its other photos during one.
-LONGEST_RUN = 4
+LONGEST_RUN = 8
 LEAST_REUSED = 0.5  # of what a view needs, for it to join a run
 
 
@@ -29,25 +29,23 @@ def order_for_paging(
 def in_runs(
     cameras: Sequence[Camera], bounds: np.ndarray, counts: np.ndarray, limit: int
 ) -> list[int]:
-    """Returns an order of the `cameras`, which are shuffled. Each in turn starts a run, and draws
-    forward the next ones that mostly need what the run has loaded, as long as all of that fits.
+    """Returns an order of the `cameras`, which are shuffled. Each in turn starts a run, and each
+    view of a run draws forward the first that mostly needs the same Gaussians.
 
     `bounds` [B, 2, 3] are boxes around `counts` [B] Gaussians, of which `limit` can be resident.
-    Views that need more than that stay in their shuffled order.
+    Views that need far more than that gain nothing from any order, and stay as they are.
     """
     shown = np.array([may_show(camera, bounds) for camera in cameras])
     needs = (shown * counts).astype(np.float32)
     totals, waiting, order = needs.sum(1), np.ones(len(cameras), bool), []
     for view in range(len(cameras)):
-        loaded = np.zeros(len(bounds), bool)
         for _ in range(LONGEST_RUN):
             if not waiting[view]:
                 break
             order.append(view)
-            waiting[view], loaded = False, loaded | shown[view]
-            missing = needs @ ~loaded
-            fits = missing + counts @ loaded <= limit
-            joins = waiting & fits & (missing <= (1 - LEAST_REUSED) * totals)
-            if joins.any():
+            waiting[view] = False
+            # Of a view that does not fit, only a part is still resident afterwards.
+            reused = needs @ shown[view] * min(1, limit / max(totals[view], 1))
+            if (joins := waiting & (reused > LEAST_REUSED * totals)).any():
                 view = int(joins.argmax())
     return order

@@ -27,6 +27,6 @@ def test_views_of_one_place_come_in_short_runs_and_each_comes_once():
 
 
 def test_views_that_do_not_fit_or_that_share_nothing_stay_shuffled():
-    for photos, limit in (50, 99), (PLACES, 250):
+    for photos, limit in (50, 40), (PLACES, 250):
         _, cameras, bounds = street(photos)
         assert in_runs(cameras, bounds, np.full(PLACES, 100), limit) == list(range(photos))

@@ -1,6 +1,8 @@
 """What paging costs: whole runs with a quarter of the scene resident, against holding all of it."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +12,33 @@ from ...distributed.model import ShardedModel
 from ...splat import Camera, Capture, Gaussians, Settings, Trainer, View, evaluate, render
 from ..console.progress import say
 from .results import Row
+from .town import town, town_cameras
 
 RESIDENT_SHARE = 4  # one part in this many
-HELD_OUT_EVERY = 8
+TURN = 100  # steps. The runs take turns, so that a slow spell of the machine hits both.
+TOWN_PHOTOS, HELD_OUT_EVERY = 192, 9  # nine, so that views of the streets are held out too
 SEED_SHARE = 0.6  # of a generated scene's Gaussians, whose centres are its seed points
 
 
-def paging_rows(name: str, capture: Capture, settings: Settings) -> Iterator[Row]:
-    """Trains on one device, and then paged. The capture needs held-out views."""
-    say(f"Training {name} on one device")
-    held = _trained(Trainer(capture, settings))
-    yield {"scene": name, "resident": held["Gaussians"], **held}
-    limit = held["Gaussians"] // RESIDENT_SHARE
-    say(f"Training {name} with {limit:,} Gaussians resident")
+def paging_rows(name: str, capture: Capture, steps: int, gaussians: int) -> Iterator[Row]:
+    """Trains on one device and paged. The capture needs held-out views."""
+    settings, limit = Settings(steps=steps, max_gaussians=gaussians), gaussians // RESIDENT_SHARE
+    say(f"Training {name} on one device, and with {limit:,} Gaussians resident")
     with Cluster(max_resident=limit) as cluster:
-        paged = _trained(Trainer(capture, settings, backend=cluster))
+        trainers = Trainer(capture, settings), Trainer(capture, settings, backend=cluster)
+        runs = [trainer.steps() for trainer in trainers]
+        while not all(trainer.finished for trainer in trainers):
+            for run in runs:
+                deque(islice(run, TURN), maxlen=0)
+        held, paged = map(_figures, trainers)
+    yield {"scene": name, "resident": held["Gaussians"], **held}
     slowdown = paged["training (s)"] / held["training (s)"]
     yield {"scene": name, "resident": limit, **paged, "times as slow": slowdown}
+
+
+def town_rows(steps: int) -> Iterator[Row]:
+    scene = town()
+    return paging_rows("town", capture_of(scene, town_cameras(TOWN_PHOTOS)), steps, len(scene))
 
 
 def capture_of(scene: Gaussians, cameras: Sequence[Camera]) -> Capture:
@@ -34,21 +46,20 @@ def capture_of(scene: Gaussians, cameras: Sequence[Camera]) -> Capture:
     views = []
     for index, camera in enumerate(cameras):
         pixels = (255 * render(scene, camera).color.clamp(0, 1)).round().byte().cpu().numpy()
-        held_out = index % HELD_OUT_EVERY == HELD_OUT_EVERY - 2
+        held_out = index % HELD_OUT_EVERY == 0
         views.append(View(f"{index}.png", Path(), camera, pixels, held_out=held_out))
     points = scene.means[: int(SEED_SHARE * len(scene))].numpy()
     return Capture(tuple(views), points, np.full(points.shape, 128, np.uint8))
 
 
-def _trained(trainer: Trainer) -> Row:
-    *_, last = trainer.steps()
+def _figures(trainer: Trainer) -> Row:
     row = {
-        "Gaussians": last.gaussians,
+        "Gaussians": len(trainer.model),
         "PSNR (dB)": evaluate(trainer.scene(), trainer.capture.held_out_views).psnr,
         "training (s)": trainer.state.seconds,
     }
     if isinstance(trainer.model, ShardedModel):
         work = trainer.model.figures()["work"]
-        row["loaded a step"] = round(work["paged in"] / last.step)
-        row["saved a step"] = round(work["paged out"] / last.step)
+        row["loaded a step"] = round(work["paged in"] / trainer.state.step)
+        row["saved a step"] = round(work["paged out"] / trainer.state.step)
     return row

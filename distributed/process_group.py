@@ -71,8 +71,9 @@ class ProcessGroup:
         """Has every rank handle a message, and returns rank 0's result. `local` is not sent."""
         with self._collective():
             # A message for one rank would cost the others a wake-up for every piece of a scene.
-            is_for_one = isinstance(message, messages.Fetch | messages.Receive)
-            ranks = [rank for rank in self._others if not is_for_one or rank == message.rank]
+            ranks = self._others
+            if isinstance(message, messages.Fetch | messages.Receive):
+                ranks = [message.rank] if message.rank else []
             messages.send(self.control, "orders", message, ranks)
             made = self.worker.handle(message, local)
             if isinstance(message, messages.REPORTED):

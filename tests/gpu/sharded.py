@@ -83,7 +83,7 @@ def _visit(card, step, division, states, sizes):
         photo = replace(whole, pixels=whole.pixels[rows], mask=whole.mask[rows])
         own = replace(step, target=Target(photo, step.target.camera, strip))
         fetches = [lambda change, page=page: page for page in pages]
-        running.append(train_stages(backend, fetches, own, view, (), view.page_rows))
+        running.append(train_stages(backend, fetches, own, view, (), view.places))
         views.append(view)
         backends.append((backend, own, strip.height / division.frustum.height))
     while running:

@@ -74,9 +74,9 @@ class Peers:
 
 
 @contextmanager
-def connected(rank: int, size: int, store: "dist.Store") -> Iterator[Peers]:
+def connected(rank: int, size: int, store: "dist.Store", timeout: float) -> Iterator[Peers]:
     """Every rank calls this. Rank 0 listens only until the others have connected."""
-    timeout, sockets = store.timeout.total_seconds(), {}
+    sockets = {}
     with ExitStack() as stack:
         if rank:
             host, port, token = json.loads(store.get(_KEY))

@@ -69,7 +69,7 @@ def joined(
             control = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=IDLE_TIMEOUT))
             member = Membership(Communicator(_CPU, control), timeout)
             if size > 1:
-                watchdog.connect(connected(rank, size, store))
+                watchdog.connect(connected(rank, size, store, timeout.total_seconds()))
             watchdog.comms.append(member.control)
             yield member
         finally:

@@ -163,13 +163,13 @@ def test_only_a_rank_can_connect_to_the_watchdog(monkeypatch):
         address = tuple(json.loads(store.get("watchdog"))[:2])
         with socket.create_connection(address) as stranger:
             stranger.sendall(b"1" * 24)
-        with peers.connected(1, 2, store) as first:
+        with peers.connected(1, 2, store, HUNG) as first:
             first.send("failure", "worker 1 said so")
         return address
 
     with ThreadPoolExecutor() as pool, Watchdog() as watchdog:
         joining = pool.submit(join)
-        watchdog.connect(peers.connected(0, 2, store))
+        watchdog.connect(peers.connected(0, 2, store, HUNG))
         assert watchdog.first_cause() == "worker 1 said so"
         assert joining.result()[0] == "127.0.0.1"
 

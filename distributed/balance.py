@@ -17,7 +17,7 @@ FULLEST = 1.3  # the most Gaussians that a rank is given for the sake of speed, 
 SLACK = 1.1  # by which a rank may grow past its limit, before space is cut again
 LEAST_GAIN = 1.02  # in speed, for which Gaussians move. It also ends a card's steady steps.
 CAMERAS = 256  # that stand for all. They are the first to be trained, so they are a random choice.
-# Steps between looks at the balance, apart from densifications. Each interval is twice the run so far.
+# Steps between looks at the balance, apart from densifications: twice the run so far, within these.
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 32, 1024
 DOUBT = 0.1  # of the mean rank's work: less than this says little of a cell
 

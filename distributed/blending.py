@@ -16,9 +16,9 @@ from ..raster.native import Kernels
 from ..splat.backends.backend import Sums
 from ..splat.backends.step import Planes
 
-# About the nanoseconds that a CPU's training step spends on each of a rank's Gaussians, on each
-# entry of a macro-tile, and on each pair of a Gaussian and a pixel. Only their ratios matter.
-GAUSSIAN_COST, ENTRY_COST, PAIR_COST = 8, 100, 2
+# What a CPU's training step spends on each of a rank's Gaussians, on each entry of a macro-tile,
+# and on each pair of a Gaussian and a pixel, in about half nanoseconds. Only their ratios matter.
+GAUSSIAN_COST, ENTRY_COST, PAIR_COST = 10, 300, 3
 USUAL_PAIRS = 200  # for an entry on a card, which does not count them
 
 

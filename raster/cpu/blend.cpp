@@ -37,23 +37,24 @@ TS_APART void write_pictures(const BlendJob& job, int channels, const TilePixels
 }
 
 // Calls visit(batch, its first entry, its masks) front to back, until the tile is opaque. Returns
-// how many entries that was.
+// how many entries lead up to the last batch that touched it.
 template <class Visit, class V = Variant<1>>
 TS_INLINE int walk_batches(const Projected& projected, const MacroTile& tile,
                            const TilePixels& pixels, bool cull, Visit visit,
                            const Windows<V>& windows = {}) {
-  uint64_t live = pixels.inside(), culled[kBatch];
+  uint64_t live = tile.count ? pixels.inside() & windows.meeting(0, INFINITY) : 0, culled[kBatch];
   Batch batch;
-  int first = 0;
-  for (; first < tile.count && live; first += int(batch.size)) {
+  int reached = 0;
+  for (int first = 0; first < tile.count && live; first += int(batch.size)) {
     batch.fill(projected, tile, first, cull ? culled : nullptr);
     uint64_t touched = 0, *masks = tile.masks + first;
     const uint64_t open = live & windows.meeting(batch.nearest(), batch.furthest());
     for (size_t i = 0; i < batch.size; ++i) touched |= masks[i] = cull ? culled[i] & open : open;
+    if (touched) reached = first + int(batch.size);
     visit(batch, first, masks);
     live &= ~opaque_tiles(pixels, touched) & windows.meeting(batch.furthest(), INFINITY);
   }
-  return first;
+  return reached;
 }
 
 // Each variant is a function of its own, or they would compete for registers.

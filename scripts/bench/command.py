@@ -26,7 +26,8 @@ _SUITES = {
     "--loading": _Suite("loading more photos than fit in memory", "--photos"),
     "--poses": _Suite("solving poses", "CAPTURE --time --steps --downscale", "CAPTURE"),
     "--flaws": _Suite("the remedies, on flawed photos", "CAPTURE --steps --downscale", "CAPTURE"),
-    "--workers": _Suite("N workers: a step, or whole runs", "--scene CAPTURE --downscale"),
+    "--workers": _Suite("N workers", "--scene CAPTURE --steps --downscale --gaussians"),
+    "--paging": _Suite("paging, in a town or a capture", "CAPTURE --steps --downscale --gaussians"),
     "--formats": _Suite("size against quality", "--scene CAPTURE --downscale --plot", "--scene"),
     "--viewer": _Suite("the viewer, on a scene and on a run", "--scene CAPTURE --time --downscale"),
     "--player": _Suite("the web player, on a scene or a video", "--scene"),
@@ -59,6 +60,7 @@ def bench(
     poses: Annotated[bool, _suite("--poses")] = False,
     flaws: Annotated[bool, _suite("--flaws")] = False,
     workers: Annotated[int | None, _suite("--workers", metavar="N", min=2)] = None,
+    paging: Annotated[bool, _suite("--paging")] = False,
     formats: Annotated[bool, _suite("--formats")] = False,
     viewer: Annotated[bool, _suite("--viewer")] = False,
     player: Annotated[bool, _suite("--player")] = False,
@@ -79,6 +81,7 @@ def bench(
     downscale: Annotated[
         float | None, Option(metavar="F", help="Divide the photos' sides by F.")
     ] = None,
+    gaussians: Annotated[int | None, _count("Train CAPTURE up to N Gaussians.")] = None,
     frames: Annotated[int | None, _count("Train only the first N frames.")] = None,
     photos: Annotated[int | None, _count("Load N photos.")] = None,
     only: Annotated[
@@ -143,6 +146,14 @@ def _chosen_suite(flags: list[str]) -> str:
     needed = _SUITES[chosen].needs.split()
     if chosen == "--video" and "--plot" in flags:
         needed = ["--scene"]
+    if chosen in ("--workers", "--paging") and {"--downscale", "--gaussians"} & {*flags}:
+        needed = ["CAPTURE"]
+    if chosen == "--paging" and "CAPTURE" in flags:
+        needed = ["--gaussians"]
+    if chosen == "--workers" and "--steps" in flags:
+        needed = ["CAPTURE"]
+    if chosen == "--workers" and {"CAPTURE", "--scene"} <= {*flags}:
+        raise InputError("--scene", "it and CAPTURE are different benchmarks.", "Give one.")
     if chosen == "--mesh" and {"CAPTURE", "--scene"} & {*flags}:
         needed = ["CAPTURE", "--scene"]
         if "--steps" in flags:

@@ -33,6 +33,7 @@ from .gpu.tables import USUAL, GpuBench
 from .host import host_rows
 from .loading import PHOTOS, loading_tables
 from .meshes import DEMO_STEPS, capture_tables, demo_tables
+from .paging import paging_rows, town_rows
 from .player import playback_tables, player_tables
 from .results import Row, Tables
 from .scaling.table import scaling_tables
@@ -41,7 +42,8 @@ from .video_quality import video_tables
 from .video_speed import speed_rows
 from .video_training import video_training_tables
 from .viewer import viewer_tables
-from .workers import worker_tables
+from .workers import STEPS as WORKER_STEPS
+from .workers import training_rows, worker_tables
 
 GPU_PLAN = Plan()
 
@@ -86,7 +88,18 @@ def _tables(suite: str, flags: SimpleNamespace) -> Iterable[tuple[str, list[Row]
         case "--flaws":
             return flaw_tables(load(capture), steps or FLAW_STEPS)
         case "--workers":
-            return worker_tables(flags.workers, capture, scene, downscale)
+            if not capture:
+                return worker_tables(flags.workers, scene)
+            more = [f"--max-gaussians={flags.gaussians}"] if flags.gaussians else []
+            more += f"--downscale={downscale}", f"--steps={steps or WORKER_STEPS}"
+            return [("Training at equal steps", training_rows(flags.workers, capture, more))]
+        case "--paging":
+            steps = steps or WORKER_STEPS
+            if capture:
+                rows = paging_rows(capture.resolve().name, load(capture), steps, flags.gaussians)
+            else:
+                rows = town_rows(steps)
+            return [("Training with a quarter resident", list(rows))]
         case "--formats":
             name = (capture or scene).resolve().name
             return format_tables(find_scene(scene), capture and load(capture), flags.plot, name)

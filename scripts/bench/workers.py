@@ -51,7 +51,8 @@ class _PerStep(NamedTuple):
     gaussians: list[int]  # by rank
 
 
-def worker_tables(workers: int, capture: Path | None, run: Path | None, downscale: float) -> Tables:
+def worker_tables(workers: int, run: Path | None) -> Tables:
+    """Measures a finished run's scene from its own cameras, or else generated scenes."""
     if run:
         cameras = [named.camera for named in read_cameras(run)]
         chosen = np.random.default_rng(0).permutation(len(cameras))[:RUN_VIEWS]
@@ -59,9 +60,6 @@ def worker_tables(workers: int, capture: Path | None, run: Path | None, downscal
         yield "A step on each number of ranks", list(scaling_rows(scene, steps, _sizes(workers)))
         return
     with scratch_folder() as folder:
-        if capture:
-            yield "Training at equal steps", _training_rows(workers, capture, downscale, folder)
-            return
         steps = _steps(scene := town(TOWN_GAUSSIANS), town_cameras(TOWN_VIEWS))
         title = "A step in a town, on each number of ranks"
         yield title, list(scaling_rows(scene, steps, _sizes(workers)))
@@ -183,20 +181,25 @@ def _memory_rows(workers: int, folder: Path) -> list[Row]:
     return rows
 
 
-def _training_rows(workers: int, capture: Path, downscale: float, folder: Path) -> list[Row]:
-    def row(*flags: str) -> Row:
-        common = "--eval", f"--downscale={downscale}", f"--steps={STEPS}"
-        metrics = train_scene(capture, folder / "run", *common, *flags)
-        return {
-            "flags": " ".join(flags),
+def training_rows(workers: int, capture: Path, flags: Sequence[str]) -> list[Row]:
+    """Runs the command with one worker and with several, on one thread each."""
+    with scratch_folder() as folder, patch.dict(os.environ, TILESPLAT_THREADS="1"):
+        runs = {
+            count: train_scene(capture, folder / "run", "--eval", *flags, f"--workers={count}")
+            for count in (1, workers)
+        }
+    return [
+        {
+            "workers": count,
             "Gaussians": metrics["gaussians"],
             "PSNR (dB)": metrics["psnr"],
             "training (s)": metrics["train_seconds"],
+            "speed-up": runs[1]["train_seconds"] / metrics["train_seconds"],
+            "whole command (s)": metrics["command_seconds"],
             "fullest worker (MB)": _peak(metrics),
         }
-
-    alone = row()
-    return [alone, row(f"--workers={workers}"), row(f"--max-resident={alone['Gaussians'] // 4}")]
+        for count, metrics in runs.items()
+    ]
 
 
 def _peak(metrics: dict[str, Any]) -> int | None:

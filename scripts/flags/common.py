@@ -27,6 +27,9 @@ class Saving(enum.StrEnum):
     geometric = enum.auto()
     transmittance = enum.auto()
     consolidation = enum.auto()
+    half = enum.auto()
+    overlap = enum.auto()
+    balance = enum.auto()
 
 
 Workers = Annotated[

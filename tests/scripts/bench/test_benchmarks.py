@@ -31,11 +31,17 @@ def test_traffic_follows_pixels_and_each_saving_saves(tmp_path, monkeypatch):
     small = {"COUNTS": (1000, 10_000), "SIZE": (320, 180), "VIEWS": 2, "TOWN_GAUSSIANS": 60_000}
     for name, value in (small | {"TOWN_VIEWS": 8}).items():
         monkeypatch.setattr(workers, name, value)
-    tables = workers.worker_tables(2, None, 1)
-    (_, traffic), (_, savings) = next(tables), next(tables)
+    tables = workers.worker_tables(2, None)
+    scaling, traffic, savings = (next(tables)[1] for _ in range(3))
     tables.close()
+    assert [row["most sent by a rank (MB)"] > 0 for row in scaling] == [False, True]
     few, many = (row["sent a step (MB)"] for row in traffic)
     assert 0 < many < 1.5 * few
-    sent = {row["savings"]: row["sent a step (MB)"] for row in savings}
-    assert all(sent["all"] < sent[name] < sent["none"] for name in workers.SAVINGS)
-    assert savings[0]["steps a round"] == 1 < savings[-1]["steps a round"]
+    sent = {row["without"]: row["sent a step (MB)"] for row in savings}
+    for name in "geometric", "consolidation", "half":
+        assert sent["nothing"] < sent[name] < sent["all"]
+    hidden, rounds = (
+        {r["without"]: r[key] for r in savings} for key in ("tiles hidden", "steps a round")
+    )
+    assert hidden["transmittance"] == 0 < hidden["consolidation"]
+    assert rounds["all"] == 1 < rounds["overlap"] < rounds["nothing"]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -163,7 +163,9 @@ def _per_step(
     ranks_after, after = so_far()
     totals = {name: (after[name] - before[name]) / len(steps) for name in after}
     seconds, exchanging, sent = (ranks_after - ranks_before) / len(steps)
-    return _PerStep(seconds, exchanging, sent, totals, model.figures()["gaussians"])
+    return _PerStep(
+        seconds, exchanging, sent, defaultdict(float, totals), model.figures()["gaussians"]
+    )
 
 
 def _memory_rows(workers: int, folder: Path) -> list[Row]:

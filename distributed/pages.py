@@ -17,9 +17,10 @@ from ..splat.backends.cuda.operations import CudaOperations
 from ..splat.backends.parameters import STATE_FIELDS, Columns, Parameters
 from .page_stores import Buffer, FileStore, MemoryStore, Store
 
-# At least this many pages fit the limit. Smaller pages follow a view more closely, but each costs
-# two calls of a kernel in every step.
-LEAST_SLOTS = 16
+# This many pages fit the limit. Smaller pages follow a view more closely, but each costs two kernel
+# calls in every step. So a small limit has fewer slots, down to what prefetching needs.
+SLOTS, FEWEST_SLOTS = 16, 6
+SMALL_PAGE_BYTES = 1 << 21  # a smaller one takes longer to handle than to copy
 MAX_PAGE_BYTES = 1 << 26  # a larger one is copied no faster
 PREFETCH = 3  # pages: one is used, one arrives and one leaves, with one to spare
 
@@ -115,7 +116,8 @@ class LimitedPager(Pager):
         self._hinted: set[tuple[Page, bool]] = set()
 
     def page_size(self, row_floats: int) -> int:
-        most = min(4 * row_floats * self._limit // LEAST_SLOTS, MAX_PAGE_BYTES)
+        room = 4 * row_floats * self._limit
+        most = min(max(room // SLOTS, SMALL_PAGE_BYTES), room // FEWEST_SLOTS, MAX_PAGE_BYTES)
         return max(1, self._store.fitting(most) // (4 * row_floats * BLOCK)) * BLOCK
 
     def add(self, parameters: Parameters, loadable: bool = False) -> Page:

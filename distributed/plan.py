@@ -11,7 +11,7 @@ import torch.distributed as dist
 from ..splat.backends.registry import get_fused_backend
 from ..splat.datasets.memory import memory_budget
 from ..splat.errors import InputError, argument
-from .pages import LEAST_SLOTS
+from .pages import SLOTS
 
 PURPOSE = "draw a part of a scene"  # completes the refusal "the gsplat back end cannot ..."
 MAX_WORKERS = 1024
@@ -94,7 +94,7 @@ def make_plan(
 
 def check_room(count: int, workers: int, max_resident: int | None) -> None:
     """Checks that a scene of `count` Gaussians can be paged within the limit."""
-    least = math.ceil(count / workers / MAX_PAGES * 2 * LEAST_SLOTS)
+    least = math.ceil(count / workers / MAX_PAGES * 2 * SLOTS)
     if max_resident and max_resident < least:
         cause = f"{max_resident:,} is too few for a scene of {count:,} Gaussians."
         remedy = f"Give {least:,} or more, or add {argument('workers')}."

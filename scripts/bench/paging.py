@@ -10,6 +10,7 @@ import numpy as np
 from ...distributed import Cluster
 from ...distributed.model import ShardedModel
 from ...splat import Camera, Capture, Gaussians, Settings, Trainer, View, evaluate, render
+from ...splat.train.settings import MAX_SH_DEGREE
 from ..console.progress import say
 from .results import Row
 from .town import town, town_cameras
@@ -20,12 +21,16 @@ TOWN_PHOTOS, HELD_OUT_EVERY = 192, 9  # nine, so that views of the streets are h
 SEED_SHARE = 0.6  # of a generated scene's Gaussians, whose centres are its seed points
 
 
-def paging_rows(name: str, capture: Capture, steps: int, gaussians: int) -> Iterator[Row]:
-    """Trains on one device and paged. The capture needs held-out views."""
-    settings, limit = Settings(steps=steps, max_gaussians=gaussians), gaussians // RESIDENT_SHARE
+def paging_rows(
+    name: str, capture: Capture, steps: int, gaussians: int, start: Gaussians | None = None
+) -> Iterator[Row]:
+    """Trains on one device and paged, from `start` or the capture's points. The capture needs
+    held-out views."""
+    degree, limit = start.sh_degree if start else MAX_SH_DEGREE, gaussians // RESIDENT_SHARE
+    settings = Settings(steps=steps, max_gaussians=gaussians, sh_degree=degree)
     say(f"Training {name} on one device, and with {limit:,} Gaussians resident")
     with Cluster(max_resident=limit) as cluster:
-        trainers = Trainer(capture, settings), Trainer(capture, settings, backend=cluster)
+        trainers = [Trainer(capture, settings, start, backend=where) for where in ("auto", cluster)]
         runs = [trainer.steps() for trainer in trainers]
         while not all(trainer.finished for trainer in trainers):
             for run in runs:
@@ -38,7 +43,9 @@ def paging_rows(name: str, capture: Capture, steps: int, gaussians: int) -> Iter
 
 def town_rows(steps: int) -> Iterator[Row]:
     scene = town()
-    return paging_rows("town", capture_of(scene, town_cameras(TOWN_PHOTOS)), steps, len(scene))
+    capture = capture_of(scene, town_cameras(TOWN_PHOTOS))
+    yield from paging_rows("the town", capture, steps, len(scene), scene)
+    yield from paging_rows("the town from points", capture, steps, len(scene))
 
 
 def capture_of(scene: Gaussians, cameras: Sequence[Camera]) -> Capture:

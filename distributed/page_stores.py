@@ -187,7 +187,7 @@ def pinned_floats(card: Device, count: int) -> Tensor:
 def _opened(path: Path, mode: str) -> Iterator[BufferedIOBase]:
     """Python leaves the file's name out of the error of a read or a write."""
     try:
-        with open(path, mode) as file:
+        with path.open(mode) as file:
             assert isinstance(file, BufferedIOBase)
             yield file
     except OSError as error:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ BOXES_PER_PAGE = 8
 # needs, with half as much again to spare, and that covers the drift. A rank's one page is measured
 # less often, since its bounds decide only which ranks share a view.
 PAGE_PERIOD, RANK_PERIOD = 8, 48
+LOOKAHEAD = 3  # views. Keeping pages for later ones would leave too few slots for this one.
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,11 @@ class Shard:
         while self._expected and self._expected[0][0] is not camera:
             self._expected.popleft()
         pages = self._expected.popleft()[1] if self._expected else self._shown(camera)
-        schedule = Schedule(pages, [page for _, later in self._expected for page in later])
+        schedule = Schedule(pages, [p for _, own in islice(self._expected, LOOKAHEAD) for p in own])
 
         def fetch(index: int, change: bool) -> Parameters:
-            parameters = self.pager.resident(
-                schedule, 2 * len(pages) - 1 - index if change else index
-            )
+            now = 2 * len(pages) - 1 - index if change else index
+            parameters = self.pager.resident(schedule, now)
             if change:
                 bounds = self._bounds[pages[index]]
                 bounds.before_update(parameters.values, self.pager.card, self._copy)
@@ -179,8 +180,8 @@ class Shard:
         self.pager.evict_all()
 
     def _boxes(self) -> np.ndarray:
-        """Returns [pages, boxes, 2, 3]."""
-        boxes = [self._bounds[page].boxes for page in self.pages]
+        """Returns [pages, boxes, 2, 3]. New pages have none before they are rebalanced."""
+        boxes = [bounds.boxes for bounds in self._bounds.values()]
         return np.stack(boxes) if boxes else np.empty((0, 1, 2, 3))
 
     def _shown(self, camera: Camera) -> list[Page]:
@@ -204,8 +205,7 @@ class Shard:
             piece = piece[owners[piece].argsort(stable=True)]
             rows = (gathered(self.pager, pages, piece) if len(piece) else self._nothing).rows()
             outgoing = rows.cpu().split(owners[piece].bincount(minlength=comm.size).tolist())
-            self.receive(
-                torch.cat([*comm.all_to_all("balance", dict(enumerate(outgoing))).values()])
-            )
+            arrived = comm.all_to_all("balance", dict(enumerate(outgoing)))
+            self.receive(torch.cat(list(arrived.values())))
         self._store_received()
         return torch.nn.functional.pad(owners == comm.rank, (0, len(self) - len(owners)), value=1)

@@ -32,6 +32,7 @@ def shard_of(scene, folder, limit=2048):
     reused = torch.empty(100, shard.row_floats)
     for rows in Parameters.of(scene, 0).rows().split(100):
         shard.receive(reused[: len(rows)].copy_(rows))
+    assert not len(shard.bounds())  # a report may be asked for now
     shard.rebalance(Partition.of(np.empty((0, 3)), np.empty(0), 1))
     return shard
 

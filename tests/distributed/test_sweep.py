@@ -149,6 +149,8 @@ class Shadowed:
         # A cell blends on past a pixel's stop. Half precision can also flip the sign of a pixel's
         # error, which in a picture of a few pixels is a large part of the gradient.
         self._tolerance = 0.02 if "half" in cluster.without else 0.1
+        # A tile that was hidden at a photo's last visit may show a little after an edit.
+        self._loss_tolerance = 2e-4 if "transmittance" in cluster.without else 2e-3
 
     def new_model(self):
         return self
@@ -185,7 +187,9 @@ class Shadowed:
     def compare(self):
         found, expected = self._found, self._expected
         self._found, self._expected = [], []
-        assert losses_of(found) == pytest.approx(losses_of(expected), rel=2e-3, abs=2e-4)
+        assert losses_of(found) == pytest.approx(
+            losses_of(expected), rel=2e-3, abs=self._loss_tolerance
+        )
         for part in PARTS:
             ours, theirs = camera_sums_of(found)[:, part], camera_sums_of(expected)[:, part]
             assert norm((ours - theirs).sum(0)) <= self._tolerance * sum(map(norm, theirs)) + 1e-4

@@ -21,7 +21,7 @@ from torch import Tensor
 from ..raster import rows as layout
 from ..raster.cpu.kernels import CpuKernels
 from ..raster.cuda.frame import rounded_up
-from ..raster.exchange import HALO, Counts, HaloPacker, LayerPacker, Pool, Strip, tile_count
+from ..raster.exchange import HALO, Counts, Empty, HaloPacker, LayerPacker, Pool, Strip, tile_count
 from ..raster.native import Kernels
 from ..splat.backends.backend import Buffers, Projected, Sums
 from ..splat.backends.step import Planes
@@ -39,15 +39,15 @@ GRADIENT_GAIN = 64
 class Workspace:
     """The memory of one view at a time on one rank. It is kept from view to view."""
 
-    def __init__(self, comm: Communicator, kernels: Kernels, needs: Needs | None = None) -> None:
+    def __init__(
+        self, comm: Communicator, kernels: Kernels, other: "Workspace | None" = None
+    ) -> None:
+        """It learns with the `other` how much room views need, and shares its `scratch`, which is
+        for memory that no view keeps over a pause."""
         self.comm, self.kernels = comm, kernels
         self.empty = Buffers(lambda *shape: _new_floats(shape, kernels.device)).empty
-        self.needs = needs or Needs()
+        self.needs, self.scratch = (other.needs, other.scratch) if other else (Needs(), self.empty)
         self.blender = make_blender(kernels, self.empty, self.needs)
-
-    def another(self) -> "Workspace":
-        """Returns one for a second view, which learns with this one how much room views need."""
-        return Workspace(self.comm, self.kernels, self.needs)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class ShardedView:
             return
         yield from self._exchange_halo()
         frustum, box = self._division.frustum, self._division.partition.boxes[self._comm.rank]
-        layer = self._planes("layer")
+        layer = self._planes(self._space.empty, "layer")
         self._blend(layout.cell_floats(frustum.rays, frustum.eye, box), None, layer)
         yield from self._exchange_layers(layer, background, out)
         if not self._differentiable:
@@ -161,7 +161,7 @@ class ShardedView:
         arriving = layers.gradients(sent, answers)
         layers.differentiate(gradient, answers, scale * gain, abandoned)
         yield from self._exchange("layers", answers.parts, arriving.parts)
-        v_layer = self._planes("layer's gradient")
+        v_layer = self._planes(self._space.scratch, "layer's gradient")
         layers.unpack(arriving, v_layer, 1 / gain, self._hidden)
         self._blender.backward(v_layer, absgrad)
 
@@ -179,7 +179,9 @@ class ShardedView:
     def abandon(self) -> Iterator[None]:
         """Releases the other ranks, when this one has the whole picture and cannot score it."""
         if not self._is_alone:
-            yield from self.differentiate(self._planes("layer"), False, abandoned=True)
+            yield from self.differentiate(
+                self._planes(self._space.empty, "layer"), False, abandoned=True
+            )
 
     def tally(self) -> Callable[[], Tally]:
         """Returns a function that waits for the card. It keeps none of the view's memory alive."""
@@ -203,9 +205,9 @@ class ShardedView:
         boxes[:, own:].zero_()
         return Pool(rows, boxes, own, channels)
 
-    def _planes(self, name: str) -> Planes:
+    def _planes(self, empty: Empty, name: str) -> Planes:
         frustum, channels = self._division.frustum, self._division.channels
-        return Planes.of(self._space.empty(name, channels + 1, frustum.height, frustum.width))
+        return Planes.of(empty(name, channels + 1, frustum.height, frustum.width))
 
     def _blend(self, cell: np.ndarray | None, background: Tensor | None, out: Planes) -> None:
         blend = Blend(self._pool, cell, background, out, self._differentiable)

@@ -69,7 +69,10 @@ class StepRunner:
     def __init__(self, comm: Communicator, backend: FusedBackend) -> None:
         self._comm, first = comm, Workspace(comm, backend.kernels)
         self._slots = [(backend, first)]
-        self._slots += [(backend.another(), first.another()) for _ in range(IN_FLIGHT - 1)]
+        self._slots += [
+            (backend.another(), Workspace(comm, backend.kernels, first))
+            for _ in range(IN_FLIGHT - 1)
+        ]
 
     def train(self, scene: Scene, batch: messages.Train, custom: CustomLosses | None) -> Tensor:
         """Returns a row of results for each step, in the order of the rounds."""

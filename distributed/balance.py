@@ -13,7 +13,7 @@ from ..splat.camera import Camera
 from .blending import ENTRY_COST, GAUSSIAN_COST, PAIR_COST
 from .partition import Partition
 
-FULLEST = 1.3  # the most Gaussians that a rank is given for the sake of speed, over the mean
+FULLEST = 2.0  # the most Gaussians that a rank is given for the sake of speed, over the mean
 SLACK = 1.1  # by which a rank may grow past its limit, before space is cut again
 LEAST_GAIN = 1.02  # in speed, for which Gaussians move. It also ends a card's steady steps.
 CAMERAS = 256  # that stand for all. They are the first to be trained, so they are a random choice.
@@ -60,8 +60,10 @@ class Survey:
 class Balancer:
     """Keeps the partition, and the work that has been measured with it."""
 
-    def __init__(self, ranks: int, by_work: bool) -> None:
-        self._ranks, self._by_work = ranks, by_work
+    def __init__(self, ranks: int, room: float) -> None:
+        """A rank gets more than an equal share only up to `room` Gaussians. With no room at all,
+        space is cut by counts."""
+        self._ranks, self._room, self._by_work = ranks, room, room > 0
         self.partition: Partition | None = None
         self._cameras: dict[int, Camera] = {}  # by photo
         self._work: dict[int, np.ndarray] = {}  # of each rank, in some of those
@@ -83,8 +85,8 @@ class Balancer:
         )
         self._survey, old = survey, self.partition
         if old and self._cameras and self._ranks > 1 and len(survey.points):
-            costs = self._costs(old)
-            new, limit = self._cut_by_work(costs), FULLEST
+            limit = np.clip(self._room * self._ranks / survey.weights.sum(), 1, FULLEST)
+            new = self._cut_by_work(costs := self._costs(old), limit)
             pays = self._most(old, costs) > LEAST_GAIN * self._most(new, costs)
         else:
             new, limit, pays = self._cut(survey.weights), 1, False
@@ -117,11 +119,11 @@ class Balancer:
         factors = (found + DOUBT * predicted.mean()) / (predicted + DOUBT * predicted.mean())
         return (measured + others) * factors[owners]
 
-    def _cut_by_work(self, costs: np.ndarray) -> Partition:
+    def _cut_by_work(self, costs: np.ndarray, limit: float) -> Partition:
         counts = self._survey.weights
         for share in np.arange(10, 0, -1) / 10:  # of the weight that goes by work
             partition = self._cut(share * costs / costs.sum() + (1 - share) * counts / counts.sum())
-            if self._most(partition, counts) <= FULLEST:
+            if self._most(partition, counts) <= limit:
                 return partition
         return self._cut(counts)
 

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ..raster.cuda.kernels import CudaKernels
 from ..splat.backends.step import CameraStats, Outcome, Step, Target
 from ..splat.datasets.capture import View
+from ..splat.io.memory import total_memory
 from . import messages, steps
 from .balance import Balancer
 from .photos import PhotoSender
+from .plan import local_workers
 from .process_group import ProcessGroup
 from .rounds import IN_FLIGHT, Occupancy, in_rounds
 from .strips import all_on, split_rows
@@ -20,6 +23,8 @@ from .strips import all_on, split_rows
 # On a card, a view's messages have room for what they held when it was last trained, times this and
 # the scene's growth since. After more growth than the most, they are sized exactly again.
 HEADROOM, MOST_GROWTH = 1.1, 1.3
+PEAK_BYTES = 1400  # for each of a rank's Gaussians, in a step or while they move
+EASY_SHARE = 0.5  # of a device's memory. The rest is for pictures, photos and growth.
 
 
 class _Visit(NamedTuple):
@@ -33,7 +38,7 @@ class Dispatcher:
     def __init__(self, group: ProcessGroup, savings: frozenset[str]) -> None:
         self._size, self._savings = group.size, savings
         self._photos = PhotoSender(group.size, group.send_photo)
-        self.balancer = Balancer(group.size, by_work="balance" in savings)
+        self.balancer = Balancer(group.size, _room(group) if "balance" in savings else 0)
         self._on_cards = group.worker.backend.name == "cuda"
         self._visits: dict[int, _Visit] = {}
         self._occupancy: tuple[object, Occupancy] | None = None
@@ -109,6 +114,16 @@ class Dispatcher:
             ranks = list(spec.strips)
             row[ranks] = self.balancer.predict(spec.photo, spec.step.target.camera)[ranks] + 1
         return in_rounds(work, IN_FLIGHT if "overlap" in self._savings else 1)
+
+
+def _room(group: ProcessGroup) -> float:
+    """Returns how many Gaussians a rank holds with ease."""
+    kernels = group.worker.backend.kernels
+    if group.worker.limit:
+        return group.worker.limit
+    if isinstance(kernels, CudaKernels):
+        return EASY_SHARE * kernels.card.memory_bytes / PEAK_BYTES
+    return EASY_SHARE * total_memory() / local_workers(group.size) / PEAK_BYTES
 
 
 def _outcome(step: Step, row: np.ndarray) -> Outcome:

@@ -38,7 +38,7 @@ TOWN_GAUSSIANS, TOWN_VIEWS = 300_000, 256
 RUN_VIEWS = 64
 # Before the one that is measured: they hand out the photos, cut space by work, and find what is
 # hidden.
-FIRST_PASSES = 2
+FIRST_PASSES = 3
 
 
 class _PerStep(NamedTuple):

@@ -56,7 +56,7 @@ def fullest(balancer):
 
 
 def test_work_evens_out_and_the_cells_then_stay():
-    (balancer := Balancer(RANKS, by_work=True)).update(survey())
+    (balancer := Balancer(RANKS, room=1e9)).update(survey())
     before, _, after = (trained(balancer, CAMERAS) for _ in range(3))
     settled = balancer.partition
     trained(balancer, CAMERAS)
@@ -64,17 +64,18 @@ def test_work_evens_out_and_the_cells_then_stay():
 
 
 @pytest.mark.parametrize(
-    ("by_work", "least", "most"), [(True, 1.15, FULLEST + 0.05), (False, 1, 1.05)]
+    ("room", "least", "most"),
+    [(1e9, 1.5, FULLEST + 0.05), (6500, 1.1, 1.35), (100, 1, 1.05), (0, 1, 1.05)],
 )
-def test_no_rank_is_overfilled_when_the_cameras_keep_to_one_corner(by_work, least, most):
-    (balancer := Balancer(RANKS, by_work)).update(survey())
+def test_no_rank_is_overfilled_when_the_cameras_keep_to_one_corner(room, least, most):
+    (balancer := Balancer(RANKS, room)).update(survey())
     for _ in range(2):
         trained(balancer, CAMERAS[1:2])
     assert least <= fullest(balancer) <= most
 
 
 def test_a_view_s_work_is_predicted_rank_by_rank():
-    (balancer := Balancer(RANKS, by_work=True)).update(survey())
+    (balancer := Balancer(RANKS, room=1e9)).update(survey())
     predicted = [balancer.predict(*numbered) for numbered in enumerate(CAMERAS)]
     measured = work_of(balancer.partition, CAMERAS)
     assert np.corrcoef(np.ravel(predicted), measured.ravel())[0, 1] > 0.85

@@ -8,9 +8,9 @@ from ..splat.camera import Camera
 from .bounds import may_show
 from .messages import Report
 
-# A run is a few views in a row that see much the same. Longer runs would save few more loads, and a
-# part of the scene would forget its other photos during one.
-LONGEST_RUN = 8
+# A run is a few views in a row that see much the same. Longer runs save few more loads, and cost
+# quality: a part of the scene forgets its other photos during one.
+LONGEST_RUN = 4
 LEAST_REUSED = 0.5  # of what a view needs, for it to join a run
 
 
@@ -37,15 +37,17 @@ def in_runs(
     """
     shown = np.array([may_show(camera, bounds) for camera in cameras])
     needs = (shown * counts).astype(np.float32)
-    totals, waiting, order = needs.sum(1), np.ones(len(cameras), bool), []
+    totals, waiting, runs = needs.sum(1), np.ones(len(cameras), bool), []
     for view in range(len(cameras)):
-        for _ in range(LONGEST_RUN):
-            if not waiting[view]:
-                break
-            order.append(view)
+        run = []
+        while waiting[view] and len(run) < LONGEST_RUN:
+            run.append(view)
             waiting[view] = False
             # Of a view that does not fit, only a part is still resident afterwards.
             reused = needs @ shown[view] * min(1, limit / max(totals[view], 1))
             if (joins := waiting & (reused > LEAST_REUSED * totals)).any():
                 view = int(joins.argmax())
-    return order
+        runs += [run] if run else []
+    if len(runs) < len(cameras):  # or the views that join no run would crowd the pass's end
+        runs = [runs[index] for index in np.random.default_rng(0).permutation(len(runs))]
+    return [view for run in runs for view in run]

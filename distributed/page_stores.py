@@ -119,7 +119,7 @@ class FileStore:
 
     def __init__(self, folder: Path, card: Device | None) -> None:
         self._folder, self._card = folder, card
-        self._copy = card and card.copier()
+        self._copy = card.copier() if card else None
         self._blocks_read = self._hints_left = 0
 
     def fitting(self, most_bytes: int) -> int:

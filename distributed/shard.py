@@ -52,7 +52,7 @@ class Shard:
         self._nothing = Parameters.empty(sh_degree)
         self.row_floats = self._nothing.rows().shape[1]
         self._page_size = pager.page_size(self.row_floats)
-        self._copy = pager.card and pager.card.copier()
+        self._copy = pager.card.copier() if pager.card else None
         self._bounds: dict[Page, Bounds] = {}
         self._expected: deque[tuple[Camera, list[Page]]] = deque()
         self.pages: list[Page] = []

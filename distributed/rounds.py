@@ -30,7 +30,9 @@ class Occupancy:
 
     def ranks_for(self, camera: Camera) -> list[int]:
         """Returns the ranks that hold a Gaussian that may show, and those in whose cells it may."""
-        return np.unique(self._ranks[may_show(camera, self._boxes)]).tolist()
+        return np.flatnonzero(
+            np.bincount(self._ranks[may_show(camera, self._boxes)].ravel())
+        ).tolist()
 
 
 def in_rounds(work: np.ndarray, most: int) -> list[list[int]]:

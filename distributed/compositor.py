@@ -317,6 +317,7 @@ def _read_tally(
     sent = np.reshape(counted, (3, -1))
     scored, _, halo = sent.sum(1).tolist()
     counters = {
+        "shared views": int(tiles > 0),
         "Gaussians in view": in_view,
         "halo footprints": halo,
         "tiles sent": scored,

@@ -31,6 +31,7 @@ class Plan:
     # For tests and benchmarks on one card. Over "gloo" all ranks use that card, and talk through
     # the host's memory. "nccl" is started even for a single rank.
     transport: str | None = None
+    threads: int | None = None  # of each CPU worker, for benchmarks
 
     @property
     def uses_nccl(self) -> bool:

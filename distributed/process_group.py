@@ -285,5 +285,5 @@ def _backend(plan: Plan, rank: int) -> FusedBackend:
         own = int(os.environ.get("LOCAL_RANK", 0)) if under_torchrun() else rank
         torch.cuda.set_device(0 if plan.transport == "gloo" else own)
     fair = max(1, usable_cores() // plan.local_workers)
-    threads = None if "TILESPLAT_THREADS" in os.environ else fair
+    threads = plan.threads or (None if "TILESPLAT_THREADS" in os.environ else fair)
     return get_fused_backend(plan.backend, PURPOSE, training=True, threads=threads)

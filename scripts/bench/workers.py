@@ -13,7 +13,7 @@ import numpy as np
 from ...codec import read_cameras, read_scene, write_scene
 from ...distributed.messages import SAVINGS
 from ...distributed.model import ShardedModel
-from ...distributed.plan import Plan, make_plan
+from ...distributed.plan import Plan
 from ...distributed.process_group import ProcessGroup, start_group
 from ...splat import Camera, Gaussians, View
 from ...splat.backends.parameters import Parameters
@@ -63,7 +63,7 @@ def worker_tables(workers: int, run: Path | None) -> Tables:
         steps = _steps(scene := town(TOWN_GAUSSIANS), town_cameras(TOWN_VIEWS))
         title = "A step in a town, on each number of ranks"
         yield title, list(scaling_rows(scene, steps, _sizes(workers)))
-        with start_group(make_plan(workers, "auto", None, None, folder)) as group:
+        with start_group(Plan(workers, "cpu", threads=1)) as group:
             yield "Traffic against Gaussians", [_traffic_row(group, count) for count in COUNTS]
             yield "The savings, in a town", list(_saving_rows(group, scene, steps))
         yield "Memory against workers", _memory_rows(workers, folder)
@@ -87,14 +87,14 @@ def scaling_rows(scene: Gaussians, steps: Sequence[Step], sizes: Iterable[int]) 
             "mean rank (ms)": 1e3 * step.seconds.mean(),
             "most in gloo (ms)": 1e3 * step.exchanging.max(),
             "most sent by a rank (MB)": step.sent.max() / 1e6,
-            "halo, of all sent": step.totals.get("footprints", 0) / max(step.sent.sum(), 1),
+            "share of steps": step.totals["shared views"] / size,
             "fullest rank / mean": max(step.gaussians) * size / len(scene),
             "steps a round": 1 / step.totals["rounds"],
         }
 
-    yield row(1, _PerStep(np.array([alone]), *np.zeros((2, 1)), {"rounds": 1}, [len(scene)]))
+    yield row(1, _PerStep(np.array([alone]), *np.zeros((2, 1)), {"rounds": 1, "shared views": 0}, [len(scene)]))
     for size in sizes:
-        with patch.dict(os.environ, TILESPLAT_THREADS="1"), start_group(Plan(size, "cpu")) as group:
+        with start_group(Plan(size, "cpu", threads=1)) as group:
             yield row(size, _per_step(group, scene, steps, SAVINGS))
 
 

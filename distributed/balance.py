@@ -94,6 +94,7 @@ class Balancer:
             self.partition, self._work = new, {}
         assert self.partition
         self._owners = survey.owners(self.partition)
+        self._idle_work = GAUSSIAN_COST * np.bincount(self._owners, survey.weights, self._ranks)
         self._predicted: dict[int, tuple[int, np.ndarray]] = {}  # by photo, with its width
         return self.partition
 
@@ -103,6 +104,10 @@ class Balancer:
             work = np.bincount(self._owners, self._survey.costs(camera), self._ranks)
             self._predicted[photo] = camera.width, work
         return self._predicted[photo][1]
+
+    def needs_all(self, photo: int, camera: Camera) -> bool:
+        """Whether the sample alone shows that every rank has Gaussians in a view."""
+        return bool((self.predict(photo, camera) > 1.01 * self._idle_work).all())
 
     def _costs(self, partition: Partition) -> np.ndarray:
         """Returns the sample's predicted costs over all the cameras, scaled within each cell to

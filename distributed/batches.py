@@ -87,7 +87,9 @@ class Dispatcher:
     def _spec(self, step: Step, gaussians: int, has_custom_losses: bool) -> messages.StepSpec:
         """Sends the step's photo to the ranks that score it, and returns the rest of the step."""
         camera, photo = step.target.camera, self._photos.number(step.target.view)
-        ranks = self._occupancy[1].ranks_for(camera) if self._occupancy else range(self._size)
+        ranks: Sequence[int] = range(self._size)
+        if self._occupancy and not self.balancer.needs_all(photo, camera):
+            ranks = self._occupancy[1].ranks_for(camera)
         if has_custom_losses:
             strips = all_on(0, camera.height, ranks)
         else:

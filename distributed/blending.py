@@ -119,7 +119,7 @@ class _CudaBlender:
     def forward(self, blend: Blend, halted: Tensor, may_wait: bool) -> Callable[[], int]:
         self._pool, out = blend.pool, blend.out
         assert out.transmittance is not None
-        given = *blend.pool[:2], blend.background, (out.image, out.transmittance)
+        given = blend.pool.rows, blend.pool.boxes, blend.background, (out.image, out.transmittance)
         own = blend.pool.own
         while True:
             self._view = None  # frees its workspace first

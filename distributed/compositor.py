@@ -113,10 +113,11 @@ class ShardedView:
             shape = division.channels, frustum.height, frustum.width
             self._halo = HaloPacker(*given)
             self._layers = LayerPacker(*given, strips, shape, division.half)
-            self._sizes = Sizes(*map(self._layers.possible, self._sizes, (True, False)))
+            if sizes:
+                self._sizes = Sizes(*map(self._layers.possible, sizes, (True, False)))
         self._firsts = [0, *accumulate(map(layout.round_up, counts))]
         self._pool = self._new_pool(int(self._sizes.received[HALO].sum()))
-        rows, boxes = self._pool[:2]
+        rows, boxes = self._pool.rows, self._pool.boxes
         self.places = [Projected(rows[a:b], boxes[:, a:b]) for a, b in pairwise(self._firsts)]
 
     def forward(
@@ -171,7 +172,9 @@ class ShardedView:
         )
         self._blender.read_halo_sums(owed)
         yield from self._exchange(
-            "footprints", owed.split(received[HALO].tolist()), due.split(sent[HALO].tolist())
+            "footprints",
+            owed.split_with_sizes(received[HALO].tolist()),
+            due.split_with_sizes(sent[HALO].tolist()),
         )
         self._blender.add_sums(self._origins, due)
         self._finish_transfers()
@@ -223,15 +226,16 @@ class ShardedView:
 
         yield from self._exchange_sized(
             "footprints",
-            records.split(sent.tolist()),
-            [HALO],
-            lambda: room().split(received.tolist()),
+            records.split_with_sizes(sent.tolist()),
+            slice(HALO, None),
+            lambda: room().split_with_sizes(received.tolist()),
         )
-        if (pool := self._pool).own + len(room()) > len(pool.rows):
+        halo, pool = room(), self._pool
+        if pool.own + len(halo) > len(pool.rows):
             rows, boxes = pool.rows[: pool.own].clone(), pool.boxes[:, : pool.own].clone()
-            self._pool = pool = self._new_pool(len(room()))
+            self._pool = pool = self._new_pool(len(halo))
             pool.rows[: pool.own], pool.boxes[:, : pool.own] = rows, boxes
-        self._halo.unpack(pool, room())
+        self._halo.unpack(pool, halo)
 
     def _route(self) -> None:
         space, frustum, sent = self._space, self._division.frustum, self._sizes.sent[HALO]
@@ -255,20 +259,20 @@ class ShardedView:
         layers.choose(layer, self._hidden, self._division.even_empty)
         if self._is_exact:
             sent[:HALO] = self._counts.sizes[:HALO].cpu().numpy()
-        outgoing, arrived = layers.pack(layer, sent), []
+        outgoing, arrived = layers.pack(sent), []
 
         def make_room() -> Sequence[Tensor]:
             arrived.append(layers.layers(received, outgoing))
             return arrived[0].parts
 
-        yield from self._exchange_sized("layers", outgoing.parts, list(range(HALO)), make_room)
+        yield from self._exchange_sized("layers", outgoing.parts, slice(HALO), make_room)
         layers.compose(arrived[0], background, out)
 
     def _exchange_sized(
         self,
         purpose: str,
         outgoing: Sequence[Tensor],
-        kinds: list[int],
+        kinds: slice,
         make_room: Callable[[], Sequence[Tensor]],
     ) -> Iterator[None]:
         """Those `kinds` of the sizes received are known by the time that `make_room` is called."""
@@ -277,7 +281,7 @@ class ShardedView:
             return
 
         def on_sizes(sizes: Mapping[int, Tensor]) -> dict[int, Tensor]:
-            self._sizes.received[kinds] = np.stack([sizes[rank].numpy() for rank in self.ranks], 1)
+            self._sizes.received.T[:, kinds] = [sizes[rank].tolist() for rank in self.ranks]
             return self._by_rank(make_room())
 
         sizes = self._by_rank(torch.from_numpy(self._sizes.sent[kinds].T.copy()).unbind())

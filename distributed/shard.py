@@ -32,6 +32,9 @@ BOXES_PER_PAGE = 8
 # needs, with half as much again to spare, and that covers the drift. A rank's one page is measured
 # less often, since its bounds decide only which ranks share a view.
 PAGE_PERIOD, RANK_PERIOD = 8, 48
+STRAYS = (
+    0.01  # of a rank's Gaussians: those that may stay outside its cell, to save sorting it again
+)
 LOOKAHEAD = 3  # views. Keeping pages for later ones would leave too few slots for this one.
 
 
@@ -153,9 +156,11 @@ class Shard:
         self._is_sorted &= not self._page_size
 
     def rebalance(self, partition: Partition) -> None:
-        """Moves every Gaussian to the rank of its centre's cell. Collective."""
+        """Moves every Gaussian to the rank of its centre's cell. If the cells are as before, a few
+        may stay where they are, since the halo exchange covers them. Collective."""
+        is_same = self.partition and self.partition.cuts == partition.cuts and self._is_sorted
         self.partition = partition
-        staying = self._exchange(partition)
+        staying = self._exchange(partition, int(STRAYS * len(self)) if is_same else 0)
         if not (self._is_sorted and staying.all()):
             self._unsettle()
             self.pages = repaged(self.pager, self.pages, staying.nonzero()[:, 0], self._page_size)
@@ -190,7 +195,7 @@ class Shard:
         shown = may_show(camera, self._boxes()).any(1)
         return [self.pages[index] for index in np.flatnonzero(shown)]
 
-    def _exchange(self, partition: Partition) -> Tensor:
+    def _exchange(self, partition: Partition, strays: int) -> Tensor:
         """Sends copies of the Gaussians that leave, a piece at a time, and receives those that
         arrive. Returns which of all the Gaussians that are now here stay."""
         self._store_received()
@@ -199,6 +204,8 @@ class Shard:
         if pages and comm.size > 1:
             owners = partition.locate(column(self.pager, pages, MEAN))
         leaving = (owners != comm.rank).nonzero()[:, 0]
+        if len(leaving) <= strays:
+            owners, leaving = owners.fill_(comm.rank), leaving[:0]
         rounds = comm.all_gather("balance", int_tensor([math.ceil(len(leaving) / PIECE)]))
         for first in range(0, PIECE * max(map(int, rounds)), PIECE):
             piece = leaving[first : first + PIECE]

@@ -5,6 +5,8 @@ Nothing here communicates, or waits for a card. Ranks are numbered front to back
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -60,7 +62,8 @@ class Counts:
     def __init__(self, ranks: int, device: torch.device) -> None:
         self.words = torch.zeros(3 * ranks + 3, dtype=torch.int32, device=device)
         self.sizes = self.words[:-3].view(3, ranks)
-        self.halted, self.in_view, self.hidden = self.words[-3:].split(1)
+        self.halo = self.sizes[HALO]
+        self.halted, self.in_view, self.hidden = self.words[-3:].split_with_sizes([1] * 3)
 
 
 class Messages(NamedTuple):
@@ -70,7 +73,8 @@ class Messages(NamedTuple):
     struct: structs.Messages
 
 
-class Pool(NamedTuple):
+@dataclass(frozen=True)
+class Pool:
     """A rank's `own` projected Gaussians, and then room for its halo."""
 
     rows: Tensor
@@ -83,6 +87,7 @@ class Pool(NamedTuple):
         """Of a row: those that are in use."""
         return layout.HEAD + self.channels
 
+    @cached_property
     def struct(self) -> structs.Pool:
         padded, stride = self.rows.shape
         return structs.Pool(
@@ -112,11 +117,11 @@ class HaloPacker:
         the camera, and counts them all. Call it again, with more room, only after `forget`."""
         self.routes = self._empty("routes", len(cells), room).view(torch.int32)
         job = structs.RouteJob(
-            pool=pool.struct(),
+            pool=pool.struct,
             cells=self._kernels.upload(cells.astype(np.float32)),
             hidden=hidden,
             routes=self.routes,
-            counts=self._counts.sizes[HALO],
+            counts=self._counts.halo,
             in_view=self._counts.in_view,
             rays=rays.ravel(),
             own=pool.own,
@@ -137,9 +142,9 @@ class HaloPacker:
         records = self._empty("halo out", count, pool.floats + 2)
         origins = self._empty("origins", count).view(torch.int32)
         job = structs.PackHaloJob(
-            pool=pool.struct(),
+            pool=pool.struct,
             routes=self.routes,
-            counts=self._counts.sizes[HALO],
+            counts=self._counts.halo,
             firsts=self._kernels.upload(_offsets(sizes.tolist())),
             records=records,
             origins=origins,
@@ -153,7 +158,7 @@ class HaloPacker:
     def unpack(self, pool: Pool, records: Tensor) -> None:
         assert pool.own + len(records) <= len(pool.rows)
         job = structs.UnpackHaloJob(
-            pool=pool.struct(), records=records, own=pool.own, count=len(records)
+            pool=pool.struct, records=records, own=pool.own, count=len(records)
         )
         self._kernels.run("unpack_halo", -(-len(records) // _GROUP), job)
 
@@ -199,8 +204,9 @@ class LayerPacker:
         return self._messages("gradients", -(-states // 4), sizes[SCORED], outgoing)
 
     def choose(self, layer: Sequence[Tensor], hidden: Tensor | None, even_empty: bool) -> None:
+        self._chosen = self._layer(layer)
         job = structs.ChooseTilesJob(
-            layer=self._layer(layer),
+            layer=self._chosen,
             hidden=hidden,
             counts=self._counts.sizes,
             hidden_count=self._counts.hidden,
@@ -208,11 +214,11 @@ class LayerPacker:
         )
         self._kernels.run("choose_tiles", self._places.numel(), job)
 
-    def pack(self, layer: Sequence[Tensor], sizes: np.ndarray) -> Messages:
+    def pack(self, sizes: np.ndarray) -> Messages:
         """Voids the step if more was counted than `sizes` [3, ranks], or if the blend halted."""
         messages, rooms = self.layers(sizes), np.array([*sizes.flat, 0], np.int32)
         job = structs.PackLayerJob(
-            layer=self._layer(layer),
+            layer=self._chosen,
             messages=messages.struct,
             counts=self._counts.words,
             rooms=self._kernels.upload(rooms),

@@ -68,8 +68,8 @@ class Member(NamedTuple):
     float_names: tuple[str, ...]
 
 
-_SCALARS = {int: struct.Struct("i"), Unsigned: struct.Struct("I"), float: struct.Struct("f")}
-_ADDRESS = struct.Struct("Q")
+_CODES = {int: "i", Unsigned: "I", float: "f", Pointer: "Q"}  # any other member is packed as bytes
+_ADDRESS_BYTES = 8
 
 
 @dataclass_transform(kw_only_default=True)
@@ -79,63 +79,80 @@ class Struct:
     members: ClassVar[tuple[Member, ...]]
     size: ClassVar[int]
     alignment: ClassVar[int]
+    _format: ClassVar[struct.Struct]
+    _converted: ClassVar[tuple[tuple[int, Member], ...]]  # those that are not plain numbers
 
     def __init_subclass__(cls) -> None:
-        members, end, cls.alignment = [], 0, 4
+        members, codes, end, cls.alignment = [], "=", 0, 4
         hints = get_type_hints(cls, include_extras=True)
         for name in cls.__annotations__:
             assert name not in ("data", "placeholders", *Struct.__annotations__), "it is taken"
             kind, size, alignment, float_names = hints[name], 4, 4, ()
             if kind == Pointer:
-                kind, size, alignment = Pointer, _ADDRESS.size, _ADDRESS.size
+                kind, size, alignment = Pointer, _ADDRESS_BYTES, _ADDRESS_BYTES
             elif isinstance(kind, type) and issubclass(kind, Struct):
                 size, alignment = kind.size, kind.alignment
-            elif kind not in _SCALARS:
+            elif kind not in _CODES:
                 kind, (_, floats) = Floats, get_args(kind)
                 float_names = () if isinstance(floats, int) else tuple(floats)
                 size = 4 * (len(float_names) or floats)
             offset = end + -end % alignment
             members.append(Member(name, kind, offset, size, float_names))
+            codes += f"{offset - end}x" + _CODES.get(kind, f"{size}s")
             end, cls.alignment = offset + size, max(cls.alignment, alignment)
         cls.members, cls.size = tuple(members), end + -end % cls.alignment
+        cls._format = struct.Struct(f"{codes}{cls.size - end}x")
+        plain = int, Unsigned, float
+        cls._converted = tuple((i, m) for i, m in enumerate(members) if m.kind not in plain)
 
     def __init__(self, **fields: Any) -> None:
+        """A sharded step makes dozens of these, so all the fields are packed by one call."""
         if (names := type(self).__annotations__.keys()) != fields.keys():
             raise TypeError(
                 f"{type(self).__name__} lacks, or has no, {sorted(names ^ fields.keys())}"
             )
         vars(self).update(fields)  # which also keeps the tensors' memory alive
         self.placeholders: list[tuple[int, Placeholder | FloatsPlaceholder]] = []  # by byte offset
-        data = bytearray(self.size)
-        for member in self.members:
+        values = [fields[name] for name in names]
+        for index, member in self._converted:
             try:
-                self._pack(data, member, fields[member.name])
-            except (TypeError, AttributeError, struct.error) as error:
+                values[index] = self._convert(member, values[index])
+            except (TypeError, AttributeError) as error:
                 raise TypeError(f"{type(self).__name__}.{member.name}: {error}") from error
-        self.data = bytes(data)
+        try:
+            self.data = self._format.pack(*values)
+        except struct.error as error:
+            raise TypeError(f"{type(self).__name__}.{self._misfit(values)}: {error}") from error
 
-    def _pack(self, data: bytearray, member: Member, value: Any) -> None:
+    def _convert(self, member: Member, value: Any) -> int | bytes:
         _, kind, offset, size, _ = member
         if kind is Pointer:
-            if isinstance(value, Placeholder):
+            if type(value) is Placeholder:
                 self.placeholders.append((offset, value))
-            elif value is not None:
-                _ADDRESS.pack_into(data, offset, value.data_ptr())
-        elif kind is Floats:
+                return 0
+            return 0 if value is None else value.data_ptr()
+        if kind is Floats:
             deferred = isinstance(value, FloatsPlaceholder)
             floats = bytes(4 * value.count) if deferred else np.asarray(value, np.float32).tobytes()
             if len(floats) != size:
                 raise TypeError(f"it takes {size // 4} floats, not {len(floats) // 4}")
-            data[offset : offset + size] = floats
             if deferred:
                 self.placeholders.append((offset, value))
-        elif kind in _SCALARS:
-            _SCALARS[kind].pack_into(data, offset, value)
-        elif type(value) is kind:
-            data[offset : offset + size] = value.data
-            self.placeholders += [(offset + at, inner) for at, inner in value.placeholders]
-        else:
+            return floats
+        if type(value) is not kind:
             raise TypeError(f"it takes a {kind.__name__}, not a {type(value).__name__}")
+        for at, inner in value.placeholders:
+            self.placeholders.append((offset + at, inner))
+        return value.data
+
+    def _misfit(self, values: list[Any]) -> str | None:
+        """Returns the name of the first member that cannot hold its value."""
+        for member, value in zip(self.members, values, strict=True):
+            try:
+                struct.pack(_CODES.get(member.kind, "s"), value)
+            except struct.error:
+                return member.name
+        return None
 
 
 class Buffer(Struct):

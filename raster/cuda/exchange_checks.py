@@ -86,7 +86,7 @@ def _layers(kernels: Kernels, half: bool, spare: int) -> dict[str, Tensor]:
         packer.choose(_pair(planes[r]), hidden[r], even_empty=False)
         found[f"counts of rank {r}"] = counts[r].words
         sizes.append((counts[r].sizes.cpu().numpy() + spare).clip(0))
-        sent.append(packer.pack(_pair(planes[r]), sizes[r]))
+        sent.append(packer.pack(sizes[r]))
     answers = []
     for r, packer in enumerate(packers):
         theirs = np.stack([own[:, r] for own in sizes], 1)

@@ -92,7 +92,9 @@ def scaling_rows(scene: Gaussians, steps: Sequence[Step], sizes: Iterable[int]) 
             "steps a round": 1 / step.totals["rounds"],
         }
 
-    yield row(1, _PerStep(np.array([alone]), *np.zeros((2, 1)), {"rounds": 1, "shared views": 0}, [len(scene)]))
+    nothing = np.zeros(1)
+    totals = {"rounds": 1.0, "shared views": 0.0}
+    yield row(1, _PerStep(np.array([alone]), nothing, nothing, totals, [len(scene)]))
     for size in sizes:
         with start_group(Plan(size, "cpu", threads=1)) as group:
             yield row(size, _per_step(group, scene, steps, SAVINGS))

@@ -40,7 +40,7 @@ def exchanged(kernels, layers, background, gradient, strips, half):
     for packer, layer in zip(packers, layers, strict=True):
         packer.choose(pair(layer), None, False)
     sizes = np.stack([own.sizes.cpu().numpy() for own in counts])
-    sent = [packers[r].pack(pair(layers[r]), sizes[r]) for r in ranks]
+    sent = [packers[r].pack(sizes[r]) for r in ranks]
     scored, answers, v_layers = [], [], empty("", *layers.shape)
     for rank, (packer, strip) in enumerate(zip(packers, strips, strict=True)):
         own, theirs = empty("", len(gradient), strip.height, shape[2]), sizes[:, :, rank].T

@@ -12,6 +12,7 @@ from .messages import Report
 # quality: a part of the scene forgets its other photos during one.
 LONGEST_RUN = 4
 LEAST_REUSED = 0.5  # of what a view needs, for it to join a run
+WINDOW = 2048  # views, among which runs are sought. Each view is compared with all the others.
 
 
 def order_for_paging(
@@ -23,7 +24,11 @@ def order_for_paging(
     assert limit
     bounds = np.concatenate([report.bounds for report in paging])
     counts = [sum(report.counts) / len(report.bounds) for report in paging for _ in report.bounds]
-    return in_runs(cameras, bounds, np.array(counts), limit)
+    return [
+        first + view
+        for first in range(0, len(cameras), WINDOW)
+        for view in in_runs(cameras[first : first + WINDOW], bounds, np.array(counts), limit)
+    ]
 
 
 def in_runs(

@@ -43,7 +43,9 @@ def test_a_rank_keeps_only_the_photos_that_fit_and_trains_the_same(tiny, monkeyp
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, monkeypatch):
+def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(
+    seed, monkeypatch, tmp_path
+):
     """Three photos, with and without alpha, masks, corrections, paging, and room to keep them."""
     random = np.random.default_rng(seed)
     alpha, mask, corrected = (bool(seed >> bit & 1) for bit in range(3))
@@ -57,7 +59,7 @@ def test_a_batch_with_photos_at_several_sizes_equals_its_steps_one_by_one(seed, 
 
     def trained(together):
         comm = Communicator(torch.device("cpu"))
-        worker = Worker(comm, CpuBackend(), [None, 100][seed // 2 % 2], None)
+        worker = Worker(comm, CpuBackend(), [None, 100][seed // 2 % 2], tmp_path)
         scene, losses = ShardedModel(ProcessGroup(worker, comm, WorkerProcesses())), []
         scene.fill(parameters.copy())
         for start in range(0, len(batch), together):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -154,11 +154,9 @@ class Communicator:
         self.send_receive(purpose, others, incoming)
         return {rank: incoming.get(rank, rows) for rank, rows in outgoing.items()}
 
-    def all_gather(
-        self, purpose: str, rows: Tensor, among: Iterable[int] | None = None
-    ) -> list[Tensor]:
-        """Returns the rows of each rank in `among`, in that order. By default that is all ranks."""
-        return list(self.all_to_all(purpose, dict.fromkeys(among or self.ranks, rows)).values())
+    def all_gather(self, purpose: str, rows: Tensor) -> list[Tensor]:
+        """Returns the rows of each rank."""
+        return list(self.all_to_all(purpose, dict.fromkeys(self.ranks, rows)).values())
 
     def all_reduce(self, purpose: str, tensor: Tensor) -> Tensor:
         """Returns the sum of `tensor` over all ranks."""

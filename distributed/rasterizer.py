@@ -182,16 +182,16 @@ class _ShardedKernels:
         workspace = self._idle.pop() if self._idle else Workspace(comm, self._kernels)
         division = Division(self._partition, frustum, strips, channels)
         view = ShardedView(workspace, division, [len(rows)], differentiable=differentiable)
-        for place, given in zip(view.places[0], (rows, boxes), strict=True):
-            place.copy_(given)
+        for pooled, given in zip(view.places[0], (rows, boxes), strict=True):
+            pooled.copy_(given)
         parts = {r: rows.new_empty(channels + 1, s.height, width) for r, s in strips.items()}
         own = parts.pop(comm.rank)
         behind = [] if background is None else background.detach()
         run_to_end(view.forward(view.places, behind, Planes.of(own)))
         comm.send_receive("strips", dict.fromkeys(parts, own), parts)
         for rank, planes in {**parts, comm.rank: own}.items():
-            drawn, place = Planes.of(planes), slice(strips[rank].first, strips[rank].end)
-            pictures[0][place], pictures[1][place] = drawn.image, planes[-1, ..., None]
+            drawn, span = Planes.of(planes), slice(strips[rank].first, strips[rank].end)
+            pictures[0][span], pictures[1][span] = drawn.image, planes[-1, ..., None]
         blended = _ShardedBlend(view, workspace, strips[comm.rank])
         weakref.finalize(blended, self._idle.append, workspace)
         return blended

@@ -24,6 +24,10 @@ def test_the_cuda_kernels_clip_and_compose_as_the_cpu_does(tmp_path):
     on_ranks(2, tmp_path, sharded_checks.composition_on_a_card)
 
 
+def test_degenerate_gaussians_and_awkward_calls_match_one_process(tmp_path):
+    on_ranks(3, tmp_path, sharded_checks.awkward_calls)
+
+
 def test_torch_s_default_type_and_device_change_nothing(tmp_path):
     on_ranks(2, tmp_path, sharded_checks.under_other_defaults)
 

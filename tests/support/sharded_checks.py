@@ -188,3 +188,49 @@ def unbalanced_densification(rank, size, folder):
         assert all((shard.partition.locate(table.values[MEAN]) == rank).all() for table in tables)
         rows = torch.cat(comm.all_gather("", Parameters.joined(tables).rows()))
         torch.testing.assert_close(rows[rows[:, 0].argsort()], expected[expected[:, 0].argsort()])
+
+
+def degenerate(count=600):
+    """A scene in which some Gaussians are nowhere, vast, tiny or flat, or have no rotation."""
+    scene, values = with_giants(count), (torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 80, -80)
+    for index, value in enumerate(values):
+        scene.means[40 + index, index % 3] = scene.log_scales[50 + index, index % 3] = value
+        scene.log_scales[60 + index] = value / 8
+        scene.logit_opacities[70 + index] = value
+    scene.quats[80], scene.logit_opacities[50:70] = 0, -3
+    return scene
+
+
+def awkward_calls(rank, size):
+    """Degenerate Gaussians, pictures with fewer tiles than ranks, and graphs that are kept, dropped
+    or never made."""
+    scene, shards = degenerate(), Shards("cpu")
+    geometry = scene.means, scene.quats, scene.scales, scene.opacities
+
+    def gradients(own, backend, width, height, channels):
+        views = [camera.views() for camera in cameras_around(with_giants(), width, height)[:2]]
+        lens = [torch.cat([getattr(v, name) for v in views]) for name in ("viewmats", "intrinsics")]
+        colors = torch.rand(600, channels, generator=torch.Generator().manual_seed(0))
+        *_, opacities, colors = leaves = [t[own].clone() for t in (*geometry, colors)]
+        wanted, behind = (opacities.requires_grad_(), colors.requires_grad_()), torch.ones(channels)
+
+        def drawn():
+            options = {"backgrounds": behind, "backend": backend}
+            return rasterization(*leaves, *lens, width, height, **options)[0]
+
+        picture = drawn()
+        behind.zero_()
+        drawn()
+        with torch.no_grad():
+            drawn()
+        first = torch.autograd.grad(picture.square().sum(), wanted, retain_graph=True)
+        return picture.detach(), [*first, *torch.autograd.grad(picture.sum(), wanted)]
+
+    mine = slice(rank, None, size)
+    for shape in (70, 45, 3), (1, 1, 1), (33, 5, 19):
+        expected, wanted = gradients(slice(None), "cpu", *shape)
+        picture, found = gradients(mine, shards, *shape)
+        torch.testing.assert_close(picture, expected, atol=2e-3, rtol=0)
+        for ours, theirs in zip(found, wanted, strict=True):
+            assert (ours - theirs[mine]).norm() < 1e-2 * theirs.norm(), shape
+    assert len(shards._idle) == 4  # no more views than that were ever alive at once

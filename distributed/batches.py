@@ -1,5 +1,7 @@
 """How rank 0 turns a batch of the trainer's steps into orders. steps.py is the ranks' side."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +27,7 @@ from .strips import all_on, split_rows
 HEADROOM, MOST_GROWTH = 1.1, 1.3
 PEAK_BYTES = 1400  # for each of a rank's Gaussians, in a step or while they move
 EASY_SHARE = 0.5  # of a device's memory. The rest is for pictures, photos and growth.
+LEAST_ROUNDS = 2  # of a batch that is cut short. With one, the rounds could never grow wider.
 
 
 class _Visit(NamedTuple):
@@ -42,7 +45,12 @@ class Dispatcher:
         self._on_cards = group.worker.backend.name == "cuda"
         self._visits: dict[int, _Visit] = {}
         self._occupancy: tuple[object, Occupancy] | None = None
+        self._step_seconds, self._round_steps = math.inf, 1.0  # means over the latest batch
         self.counters = {"steps": 0, "rounds": 0, "steps repeated": 0}
+
+    def lasts(self, steps: int, seconds: float) -> bool:
+        """Returns whether a batch of that many steps is worth running, and will take that long."""
+        return steps >= LEAST_ROUNDS * self._round_steps and steps * self._step_seconds >= seconds
 
     def run(
         self,
@@ -53,6 +61,7 @@ class Dispatcher:
     ) -> list[Outcome]:
         """Has the ranks `train` the steps, and returns their outcomes in the order of that."""
         gaussians, outcomes = sum(sum(report.counts) for report in reports), []
+        began, rounds_before = time.perf_counter(), self.counters["rounds"]
         self._locate(reports)
         self.counters["steps"] += len(batch)
         while batch:
@@ -73,6 +82,9 @@ class Dispatcher:
             for step in (batch := void):  # without a visit, it is sized exactly
                 self._visits.pop(self._photos.number(step.target.view), None)
             self.counters["steps repeated"] += len(void)
+        if self.counters["steps"] > 1:  # the first is slow, since it allocates
+            self._step_seconds = (time.perf_counter() - began) / len(outcomes)
+            self._round_steps = len(outcomes) / (self.counters["rounds"] - rounds_before)
         return outcomes
 
     def _locate(self, reports: Sequence[messages.Report]) -> None:

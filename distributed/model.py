@@ -88,6 +88,10 @@ class ShardedModel:
         self._waiting = [step]
         self._run_waiting(CustomLosses(losses, step.target))
 
+    def end_batch(self, seconds: float) -> None:
+        if self._dispatcher.lasts(len(self._waiting), seconds) or seconds <= 0:
+            self._run_waiting()
+
     def outcomes(self, wait: bool) -> list[Outcome]:
         # The first step runs alone, so that there is a loss to show.
         is_first = not self._dispatcher.counters["steps"]
@@ -136,7 +140,9 @@ class ShardedModel:
         """Returns the totals so far, for metrics.json and the benchmark."""
         reports = self._reports
         sent = sum((Counter(report.sent) for report in reports), self._group.control.sent)
-        work = sum((Counter(report.work) for report in reports), Counter())
+        work: Counter[str] = Counter()
+        for report in reports:
+            work.update(report.work)  # unlike a sum, this keeps the counters that are zero
         work["most resident"] = max(report.work["most resident"] for report in reports)
         return {
             "gaussians": [sum(report.counts) for report in reports],

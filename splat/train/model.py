@@ -39,6 +39,10 @@ class Model(Protocol):
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None: ...
 
+    def end_batch(self, seconds: float) -> None:
+        """Runs any steps that wait for a batch to fill, if they will take at least that long."""
+        ...
+
     def outcomes(self, wait: bool) -> list[Outcome]: ...
 
     def release(self) -> None: ...
@@ -92,6 +96,9 @@ class OneDevice:
 
     def start(self, step: Step, losses: Sequence[Loss] = ()) -> None:
         self._backend.start(self._params, step, losses)
+
+    def end_batch(self, seconds: float) -> None:
+        """One device starts each step at once."""
 
     def column(self, name: str) -> Tensor:
         return read_column(self._params, name)

@@ -43,6 +43,9 @@ _HOST = torch.device("cpu")
 LOSS_SMOOTHING = 0.98
 KEPT_WHEN_FULL = 0.8  # of the Gaussians, each time that a step runs out of memory
 LEAST_KEPT = 0.25  # of the first count; below this, it is the photos that do not fit
+# The clock, Ctrl-C and the viewer all wait for a batch of a sharded scene's steps. It may last this
+# many seconds, and this share of a time budget.
+LONGEST_BATCH, BATCH_SHARE = 4.0, 0.02
 # Random numbers are a function of the seed, a stream and a counter, so there is no state to save.
 _INITIALIZATION, _VIEW_ORDER, _BACKGROUNDS, _DENSIFICATION = range(4)
 
@@ -285,9 +288,15 @@ class Trainer:
         )
         self.model.start(step, self._losses)
         state.step += 1
+        ends_pass = state.step % cameras.period == 0  # the corrections need all of its outcomes
+        self.model.end_batch(0 if ends_pass else self._longest_batch())
         self._take_outcomes(wait=False)
-        if state.step % cameras.period == 0:
+        if ends_pass:
             cameras.update(state.step, done)
+
+    def _longest_batch(self) -> float:
+        budget = self.settings.seconds or math.inf
+        return min(LONGEST_BATCH, BATCH_SHARE * budget, budget - self.state.seconds)
 
     def _take_outcomes(self, wait: bool) -> None:
         state = self.state

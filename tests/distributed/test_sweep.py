@@ -18,7 +18,7 @@ import torch
 from numpy.linalg import norm
 from PIL import Image
 
-from tilesplat.distributed import Cluster
+from tilesplat.distributed import Cluster, batches
 from tilesplat.distributed.messages import SAVINGS
 from tilesplat.splat import Hyperparameters, Settings, Trainer
 from tilesplat.splat.backends.camera_stats import FLOATS, PARTS
@@ -231,6 +231,7 @@ def test_any_run_takes_one_device_s_steps_and_resumes_on_other_workers(
 ):
     ticks = itertools.count(step=0.01)  # a timed run takes the same steps on any machine
     monkeypatch.setattr(trainer_module, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    monkeypatch.setattr(batches, "time", SimpleNamespace(perf_counter=lambda: 0))
     draw, counts = random.Random(seed), [1, 2, 3, 4, 5]
     first = random_cluster(draw, counts.pop(seed % len(counts)))
     second = random_cluster(draw, draw.choice(counts))

@@ -32,7 +32,7 @@ PARAMETER_COPIES = 2.0  # densification builds the new parameters beside the old
 FILLING_COPIES = 2.5  # an initial scene is in pieces, then joined, and then sorted
 WORKER_COPIES = 3.0  # on a worker, whose Gaussians also leave and arrive
 DRAWING_BYTES = 340  # for each Gaussian: its projection, its places in the tiles, its gradients
-FOOTPRINT_BYTES = 250  # the same when paging, which blends a cell at a time
+FOOTPRINT_BYTES = 250  # the same when paging, which projects only the pages in view
 SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size but one
 RETAINED_BYTES = 60e6  # at most, that the allocator holds on to after loading
 # These are for each pixel of a view.

@@ -17,6 +17,7 @@ import torch
 from PIL import Image
 
 from tilesplat.codec import read_scene
+from tilesplat.distributed.balance import FULLEST
 from tilesplat.splat.train.checkpoint import read_checkpoint
 
 from support.commands import BIN
@@ -56,7 +57,8 @@ def test_a_spread_run_ends_as_one_device_s(tilesplat, tiny_folder, tmp_path, alo
     assert found["psnr"] == pytest.approx(expected["psnr"], abs=0.5)
     counts = found["workers"]["gaussians"]
     assert len(read_scene(tmp_path)) == found["gaussians"] == sum(counts) == expected["gaussians"]
-    assert max(counts) <= 1.1 * sum(counts) / len(counts)
+    fullest = 1 if "--max-resident" in flags else FULLEST  # with room, space is cut by work
+    assert max(counts) <= 1.1 * fullest * sum(counts) / len(counts)
     if "--max-resident" in flags:
         assert found["workers"]["work"]["most resident"] <= flags[-1]
     assert not list(tmp_path.glob(".*"))

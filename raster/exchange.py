@@ -27,6 +27,7 @@ SCORED, MARGIN, HALO = range(3)
 
 # Returns float32 working memory of a name and a shape.
 Empty = Callable[..., Tensor]
+_Picture = Sequence[Tensor | None]  # its channels, and any transmittance
 
 
 class Strip(NamedTuple):
@@ -203,7 +204,7 @@ class LayerPacker:
         states = self._scored if outgoing else self._scored[self._rank]
         return self._messages("gradients", -(-states // 4), sizes[SCORED], outgoing)
 
-    def choose(self, layer: Sequence[Tensor], hidden: Tensor | None, even_empty: bool) -> None:
+    def choose(self, layer: _Picture, hidden: Tensor | None, even_empty: bool) -> None:
         self._chosen = self._layer(layer)
         job = structs.ChooseTilesJob(
             layer=self._chosen,
@@ -227,9 +228,7 @@ class LayerPacker:
         self._kernels.run("pack_layer", self._places.numel(), job)
         return messages
 
-    def compose(
-        self, layers: Messages, background: Tensor, picture: Sequence[Tensor | None]
-    ) -> None:
+    def compose(self, layers: Messages, background: Tensor, picture: _Picture) -> None:
         """Fills this rank's strip."""
         self._arrived = structs.StripLayers(
             messages=layers.struct,
@@ -242,7 +241,7 @@ class LayerPacker:
         self._kernels.run("compose_strip", int(self._drawn[self._rank]), job)
 
     def differentiate(
-        self, gradient: Sequence[Tensor | None], answers: Messages, scale: float, abandoned: bool
+        self, gradient: _Picture, answers: Messages, scale: float, abandoned: bool
     ) -> None:
         """Takes the gradient of this rank's strip, times `scale`, to those of its layers."""
         job = structs.DifferentiateStripJob(
@@ -255,7 +254,7 @@ class LayerPacker:
         self._kernels.run("differentiate_strip", int(self._scored[self._rank]), job)
 
     def unpack(
-        self, answers: Messages, gradient: Sequence[Tensor], scale: float, hidden: Tensor | None
+        self, answers: Messages, gradient: _Picture, scale: float, hidden: Tensor | None
     ) -> None:
         """Fills the gradient of this rank's layer, and marks the tiles that nearer ranks hid."""
         job = structs.UnpackGradientJob(
@@ -263,7 +262,7 @@ class LayerPacker:
         )
         self._kernels.run("unpack_gradient", self._places.numel(), job)
 
-    def _layer(self, planes: Sequence[Tensor]) -> structs.Layer:
+    def _layer(self, planes: _Picture) -> structs.Layer:
         ranks, most = self._places.shape
         return structs.Layer(
             planes=_planes(planes), strips=self._strips, places=self._places, ranks=ranks, most=most
@@ -292,7 +291,7 @@ def _offsets(lengths: list[int]) -> np.ndarray:
     return np.array(offsets, np.int32)
 
 
-def _planes(picture: Sequence[Tensor | None]) -> structs.Planes:
+def _planes(picture: _Picture) -> structs.Planes:
     channels, transmittance = picture
     assert channels is not None and channels.is_contiguous()
     count, height, width = channels.shape

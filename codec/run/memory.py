@@ -33,6 +33,7 @@ FILLING_COPIES = 2.5  # an initial scene is in pieces, then joined, and then sor
 WORKER_COPIES = 3.0  # on a worker, whose Gaussians also leave and arrive
 DRAWING_BYTES = 340  # for each Gaussian: its projection, its places in the tiles, its gradients
 FOOTPRINT_BYTES = 250  # the same when paging, which projects only the pages in view
+OVERLAP_BYTES = 150  # more when several workers page, since each has two steps under way
 SHRUNK_SHARE = 0.5  # of the photos, for their copies at the ramp's last size but one
 RETAINED_BYTES = 60e6  # at most, that the allocator holds on to after loading
 # These are for each pixel of a view.
@@ -97,7 +98,8 @@ def estimate_memory(
     # Workers take in all of an initial scene before they drop what is over the cap.
     share = max(gaussians, initial_count if plan else 0) / workers
     if limit:
-        scene = min(share, limit) * row * PARAMETER_COPIES + share * FOOTPRINT_BYTES
+        drawing = FOOTPRINT_BYTES + OVERLAP_BYTES * (workers > 1)
+        scene = min(share, limit) * row * PARAMETER_COPIES + share * drawing
     else:
         scene = share * (row * (WORKER_COPIES if plan else PARAMETER_COPIES) + DRAWING_BYTES)
     step = largest * (PAGED_STEP_BYTES if limit else SHARED_STEP_BYTES if plan else STEP_BYTES)

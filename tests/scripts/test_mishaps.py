@@ -223,6 +223,8 @@ def test_check_heeds_paging_and_the_first_scene(tilesplat, tiny_folder, tmp_path
     # Measured peaks of such runs.
     assert megabytes(*million) == pytest.approx(1377, rel=0.15)
     assert megabytes(*million, "--max-resident", 250_000) == pytest.approx(694, rel=0.15)
+    both = "--max-gaussians", 600_000, "--max-resident", 100_000, "--workers", 2
+    assert 993 < megabytes(*both) < 1.2 * 993
     assert "7,813 or more" in check(*million, "--max-resident", 256).err
     write_scene(tmp_path / "first.ply", cloud(30_000, 0))
     assert "about 30,000" in check("--init", tmp_path / "first.ply").out

@@ -34,10 +34,10 @@ def check_layers(card: Device) -> None:
 def _compare(found: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
     for name, wanted in expected.items():
         # The ones keep it meaningful where all should be zero.
-        both = (
+        ours, theirs = (
             torch.cat([t.cpu().double().flatten(), _noise(1) + 1]) for t in (found[name], wanted)
         )
-        expect_close(f"the {name}", *both, TOLERANCE)
+        expect_close(f"the {name}", ours, theirs, TOLERANCE)
 
 
 def _halo(kernels: Kernels) -> dict[str, Tensor]:

@@ -46,6 +46,7 @@ def alone(tiny_folder, tmp_path_factory):
     "flags",
     [
         ("--workers", 3),
+        ("--workers", 3, "--without", "balance"),
         ("--max-resident", 256),
         ("--workers", 2, "--max-resident", 400),
     ],
@@ -57,7 +58,7 @@ def test_a_spread_run_ends_as_one_device_s(tilesplat, tiny_folder, tmp_path, alo
     assert found["psnr"] == pytest.approx(expected["psnr"], abs=0.5)
     counts = found["workers"]["gaussians"]
     assert len(read_scene(tmp_path)) == found["gaussians"] == sum(counts) == expected["gaussians"]
-    fullest = 1 if "--max-resident" in flags else FULLEST  # with room, space is cut by work
+    fullest = FULLEST if flags == ("--workers", 3) else 1  # with room, space is cut by work
     assert max(counts) <= 1.1 * fullest * sum(counts) / len(counts)
     if "--max-resident" in flags:
         assert found["workers"]["work"]["most resident"] <= flags[-1]

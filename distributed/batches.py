@@ -59,7 +59,7 @@ class Dispatcher:
         train: Callable[[messages.Train], Tensor],
         has_custom_losses: bool,
     ) -> list[Outcome]:
-        """Has the ranks `train` the steps, and returns their outcomes in the order of that."""
+        """Has the ranks `train` the steps, and returns their outcomes, round by round."""
         gaussians, outcomes = sum(sum(report.counts) for report in reports), []
         began, rounds_before = time.perf_counter(), self.counters["rounds"]
         self._locate(reports)

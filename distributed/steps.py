@@ -107,10 +107,8 @@ class StepRunner:
     def draw(self, scene: Scene, spec: messages.Draw) -> Tensor:
         """Returns on rank 0 [H, W, D + 1]: the colours, then the transmittance."""
         (backend, workspace), camera = self._slots[0], spec.camera
-        channels, strips = (
-            Channels(depth=spec.options.depth),
-            all_on(0, camera.height, self._comm.ranks),
-        )
+        channels = Channels(depth=spec.options.depth)
+        strips = all_on(0, camera.height, self._comm.ranks)
         scene.shard.measure()
         pages = scene.shard.pages_for(camera)
         division = self._division(scene, camera, strips, channels)

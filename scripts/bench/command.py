@@ -146,12 +146,13 @@ def _chosen_suite(flags: list[str]) -> str:
     needed = _SUITES[chosen].needs.split()
     if chosen == "--video" and "--plot" in flags:
         needed = ["--scene"]
-    if chosen in ("--workers", "--paging") and {"--downscale", "--gaussians"} & {*flags}:
-        needed = ["CAPTURE"]
-    if chosen == "--paging" and "CAPTURE" in flags:
-        needed = ["--gaussians"]
-    if chosen == "--workers" and "--steps" in flags:
-        needed = ["CAPTURE"]
+    if chosen in ("--workers", "--paging") and "CAPTURE" not in flags:
+        for flag in {"--downscale", "--gaussians", *["--steps"] * (chosen == "--workers")} & {
+            *flags
+        }:
+            raise InputError(flag, "it is for a CAPTURE.", "Name one, or drop this.")
+    if chosen == "--paging" and "CAPTURE" in flags and "--gaussians" not in flags:
+        raise InputError(chosen, "it keeps a quarter of --gaussians resident.", "Give that too.")
     if chosen == "--workers" and {"CAPTURE", "--scene"} <= {*flags}:
         raise InputError("--scene", "it and CAPTURE are different benchmarks.", "Give one.")
     if chosen == "--mesh" and {"CAPTURE", "--scene"} & {*flags}:

@@ -54,9 +54,9 @@ class _PerStep(NamedTuple):
 def worker_tables(workers: int, run: Path | None) -> Tables:
     """Measures a finished run's scene from its own cameras, or else generated scenes."""
     if run:
-        cameras = [named.camera for named in read_cameras(run)]
+        scene, cameras = read_scene(run), [named.camera for named in read_cameras(run)]
         chosen = np.random.default_rng(0).permutation(len(cameras))[:RUN_VIEWS]
-        steps = _steps(scene := read_scene(run), [cameras[index] for index in chosen])
+        steps = _steps(scene, [cameras[index] for index in chosen])
         yield "A step on each number of ranks", list(scaling_rows(scene, steps, _sizes(workers)))
         return
     with scratch_folder() as folder:
@@ -83,7 +83,7 @@ def scaling_rows(scene: Gaussians, steps: Sequence[Step], sizes: Iterable[int]) 
         return {
             "ranks": size,
             "busiest rank (ms)": 1e3 * step.seconds.max(),
-            "over one device's / ranks": step.seconds.max() * size / alone,
+            "times the ideal": step.seconds.max() * size / alone,
             "mean rank (ms)": 1e3 * step.seconds.mean(),
             "most in gloo (ms)": 1e3 * step.exchanging.max(),
             "most sent by a rank (MB)": step.sent.max() / 1e6,

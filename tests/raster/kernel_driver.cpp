@@ -117,8 +117,11 @@ std::vector<Floats> train(Isa isa) {
   frame.blend_backward({blend, planes(v_image), {}, true, {}});
   frame.collect(projected, v_rows.data());
   const LearningRates rates = {1e-3f, 1e-2f, 1e-2f, 1e-2f, 1e-2f, 1e-3f, 0.8f, 0.99f, 0.7f, 0.2f};
-  const AdamJob update = {
-      projection, {state.data(), kStateFields}, frame.sums(projected), rates, true};
+  const AdamJob update = {projection,
+                          {state.data(), kStateFields},
+                          frame.sums(0, projected.padded, projected.stride),
+                          rates,
+                          true};
   Floats pose_sums(kPoseSums);
   TS_KERNEL(adam_update, isa)(update, 0, kCount, pose_sums.data());
 

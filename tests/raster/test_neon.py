@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 COMPILER, EMULATOR = shutil.which("aarch64-linux-gnu-g++"), shutil.which("qemu-aarch64")
 KERNELS = [
     *(f"raster/cpu/{name}.cpp" for name in ("project", "blend", "blend_backward", "collect")),
-    "raster/cpu/packed.cpp",
+    *(f"raster/cpu/{name}.cpp" for name in ("packed", "exchange")),
     *(f"splat/backends/cpu/{name}.cpp" for name in ("project_adam", "loss", "surface")),
 ]
 SOURCES = [f"raster/cpu/{name}.cpp" for name in ("machine", "bin", "sort", "frame")]

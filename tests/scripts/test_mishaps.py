@@ -275,7 +275,8 @@ def test_a_frozen_worker_is_given_up_and_ended(monkeypatch, forking):
     plan = process_group.Plan(
         2, "cpu", page_folder="caf\udce9"
     )  # a name that is not Unicode gets through
-    with pytest.raises(WorkerError, match="Timed out"), process_group.start_group(plan) as group:
+    named = pytest.raises(WorkerError, match="worker 1 gave no answer")
+    with named, process_group.start_group(plan) as group:
         (worker,) = group._processes._processes
         worker.send_signal(signal.SIGSTOP)
         group.broadcast(messages.Begin(0, frozenset()))

@@ -78,7 +78,7 @@ class _CpuBlender:
     def forward(self, blend: Blend, halted: Tensor, may_wait: bool) -> Callable[[], int]:
         pool, frame, (channels, height, width) = blend.pool, self._frame, blend.out.channels.shape
         self._own, self._projected = pool.own, (pool.rows.numpy(), pool.boxes.numpy())
-        self._picture = _arrays(blend.out)
+        self._picture = blend.out.arrays()
         given = blend.background
         background = np.zeros(channels, np.float32) if given is None else given.numpy()
         frame.clip(blend.cell)
@@ -90,7 +90,7 @@ class _CpuBlender:
         return lambda: cost
 
     def backward(self, gradient: Planes, absgrad: bool) -> None:
-        self._frame.blend_backward(*self._projected, *self._picture, *_arrays(gradient), absgrad)
+        self._frame.blend_backward(*self._projected, *self._picture, *gradient.arrays(), absgrad)
 
     def read_halo_sums(self, out: Tensor) -> None:
         self._frame.read_sums(self._own, out.numpy())
@@ -105,11 +105,6 @@ class _CpuBlender:
         v_rows = self._empty("sums", *self._projected[0].shape)
         self._frame.collect(*self._projected, v_rows.numpy(), False)
         return v_rows
-
-
-def _arrays(planes: Planes) -> tuple[np.ndarray, np.ndarray]:
-    light = planes.transmittance
-    return planes.image.numpy(), None if light is None else light.numpy()  # pyright: ignore[reportReturnType]
 
 
 class _CudaBlender:

@@ -10,8 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import torch.distributed as dist
-
 from ..raster.cpu.machine import usable_cores
 from ..splat.backends.parameters import Parameters
 from ..splat.backends.registry import get_backend
@@ -22,6 +20,7 @@ from ..splat.rendering.renderer import Renderer
 from ..splat.scene import InPieces, Pieces
 from ..splat.train.model import Model, OneDevice
 from ..splat.train.settings import MAX_SH_DEGREE
+from .comm import is_running
 from .messages import SAVINGS
 from .model import ShardedModel
 from .plan import MAX_WORKERS, MIN_RESIDENT, Plan, make_plan, under_torchrun
@@ -178,7 +177,7 @@ class Cluster:
         return self._scratch or Path(tempfile.gettempdir())
 
     def _refuse_second_group(self) -> None:
-        if dist.is_available() and dist.is_initialized():
+        if is_running():
             cause = "torch.distributed is already running in this process."
             remedy = "Close the other cluster first, and leave init_process_group to this one."
             raise InputError("the cluster", cause, remedy)

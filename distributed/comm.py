@@ -11,6 +11,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 
+def is_running() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def int_tensor(numbers: Sequence[int]) -> Tensor:
     """Returns the numbers as they are sent: int64 on the host, whatever torch's defaults."""
     return torch.tensor(numbers, dtype=torch.int64, device="cpu")
@@ -53,7 +57,7 @@ class Communicator:
     ) -> None:
         """`device` is where the group's back end wants its tensors."""
         self.device, self._group, self.is_nccl = device, group, is_nccl
-        running = dist.is_available() and dist.is_initialized()
+        running = is_running()
         self.rank = dist.get_rank(group) if running else 0
         self.size = dist.get_world_size(group) if running else 1
         self.timeout: timedelta | None = None  # of one transfer, if shorter than the group's own
@@ -153,6 +157,11 @@ class Communicator:
         }
         self.send_receive(purpose, others, incoming)
         return {rank: incoming.get(rank, rows) for rank, rows in outgoing.items()}
+
+    def gather(self, purpose: str, rows: Tensor) -> Tensor:
+        """Returns all ranks' rows on rank 0, and no rows on the others."""
+        outgoing = dict.fromkeys(self.ranks if self.rank == 0 else (), rows[:0]) | {0: rows}
+        return torch.cat(list(self.all_to_all(purpose, outgoing).values()))
 
     def all_gather(self, purpose: str, rows: Tensor) -> list[Tensor]:
         """Returns the rows of each rank."""

@@ -15,7 +15,7 @@ from ..raster.exchange import Strip
 from ..raster.native import Arrays, Kernels, NativeProjection, Viewpoint
 from ..raster.records import Options, Projection, Splats, Views
 from ..splat.backends.step import Planes
-from .comm import Communicator
+from .comm import Communicator, is_running
 from .compositor import Division, ShardedView, Workspace, run_to_end
 from .frustum import Frustum
 from .partition import Partition
@@ -42,7 +42,7 @@ class Shards:
         kernels = load_kernels(device) if device.type == "cuda" else CpuKernels()
         transport = _transport_device(kernels.device, group)
         self._comm = Communicator(
-            transport, group, is_nccl=transport.type == "cuda" and _is_running()
+            transport, group, is_nccl=transport.type == "cuda" and is_running()
         )
         self._kernels: Kernels = kernels
         self._partition: Partition | None = None
@@ -93,8 +93,7 @@ class Shards:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Returns all ranks' rows on rank 0, and no rows on the others."""
-        outgoing = {rank: rows.detach()[: 0 if rank else None] for rank in self._comm.ranks}
-        return torch.cat(list(self._comm.all_to_all("export", outgoing).values()))
+        return self._comm.gather("export", rows.detach())
 
     def _cut(self, means: Tensor) -> Partition:
         places = torch.from_numpy(
@@ -108,13 +107,9 @@ class Shards:
         return self._partition
 
 
-def _is_running() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
 def _transport_device(device: torch.device, group: "dist.ProcessGroup | None") -> torch.device:
     """Returns where tensors must be in order to be sent: gloo sends only from the host's memory."""
-    by_gloo = _is_running() and "cuda:nccl" not in dist.get_backend_config(group)
+    by_gloo = is_running() and "cuda:nccl" not in dist.get_backend_config(group)
     return torch.device("cpu") if by_gloo else device
 
 

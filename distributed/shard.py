@@ -134,8 +134,7 @@ class Shard:
         self._store_received()
         none = read_column(self._nothing, name)
         own = torch.cat([none, *(read_column(self.pager.read(p), name).cpu() for p in self.pages)])
-        outgoing = dict.fromkeys(self._comm.ranks if self._comm.rank == 0 else (), none) | {0: own}
-        return torch.cat(list(self._comm.all_to_all("growth", outgoing).values()))
+        return self._comm.gather("growth", own)
 
     def edit(self, fields: list[str], rows_by_rank: Sequence[Tensor]) -> None:
         """Applies a round of densification. Only rank 0 gives rows, which are `Edit.to_rows`'s.

@@ -120,8 +120,7 @@ class Worker:
         """Returns on rank 0 each Gaussian's geometry, and then how many it stands for."""
         sample = self.shard.sample(count)
         own = torch.nn.functional.pad(sample, (0, 1), value=len(self.shard) / max(len(sample), 1))
-        outgoing = dict.fromkeys(self.comm.ranks if self.comm.rank == 0 else (), own[:0]) | {0: own}
-        return torch.cat(list(self.comm.all_to_all("balance", outgoing).values()))
+        return self.comm.gather("balance", own)
 
     def _rebalance(self, partition: Partition) -> None:
         if self.shard.partition and self.shard.partition.cuts != partition.cuts:

@@ -147,10 +147,9 @@ def _chosen_suite(flags: list[str]) -> str:
     if chosen == "--video" and "--plot" in flags:
         needed = ["--scene"]
     if chosen in ("--workers", "--paging") and "CAPTURE" not in flags:
-        for flag in {"--downscale", "--gaussians", *["--steps"] * (chosen == "--workers")} & {
-            *flags
-        }:
-            raise InputError(flag, "it is for a CAPTURE.", "Name one, or drop this.")
+        for flag in flags:
+            if flag in ("--downscale", "--gaussians") or (chosen, flag) == ("--workers", "--steps"):
+                raise InputError(flag, "it is for a CAPTURE.", "Name one, or drop this.")
     if chosen == "--paging" and "CAPTURE" in flags and "--gaussians" not in flags:
         raise InputError(chosen, "it keeps a quarter of --gaussians resident.", "Give that too.")
     if chosen == "--workers" and {"CAPTURE", "--scene"} <= {*flags}:

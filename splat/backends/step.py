@@ -149,6 +149,11 @@ class Planes(NamedTuple):
         """The channels, seen as [H, W, C]."""
         return self.channels.permute(1, 2, 0)
 
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the image and the transmittance, or None for it, as CPU kernels take them."""
+        light = self.transmittance
+        return self.image.numpy(), None if light is None else light.numpy()  # pyright: ignore[reportReturnType]
+
 
 @dataclass(frozen=True, eq=False)
 class CameraStats:

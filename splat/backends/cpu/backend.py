@@ -51,7 +51,7 @@ class PlainCompositor:
 
     def forward(self, pages: Iterable[Projected], background: Vector, out: Planes) -> None:
         ((rows, boxes),), (channels, height, width) = pages, out.channels.shape
-        projected, picture = (rows.numpy(), boxes.numpy()), _arrays(out)
+        projected, picture = (rows.numpy(), boxes.numpy()), out.arrays()
         behind = np.array((*background, *[0] * (channels - 3)), np.float32)
         self._run("bin", self.frame.bin, *projected, width, height)
         self._run("sort", self.frame.sort)
@@ -61,7 +61,7 @@ class PlainCompositor:
     def backward(self, gradient: Planes, absgrad: bool) -> list[tuple[int, Sums]]:
         blended, self._blended = self._blended, []  # which would keep outgrown buffers alive
         self._run(
-            "blend backward", self.frame.blend_backward, *blended, *_arrays(gradient), absgrad
+            "blend backward", self.frame.blend_backward, *blended, *gradient.arrays(), absgrad
         )
         return [(0, (self.frame, 0))]
 
@@ -127,7 +127,7 @@ class CpuBackend(FusedBackend):
         scratch = self._buffers.empty("scratch", *shape).numpy()
         scratch[:, [0, -1]] = scratch[:, :, [0, -1]] = 0
         inputs, outputs = (
-            (planes.channels.numpy()[: surface.CHANNELS], _arrays(planes)[1])
+            (planes.channels.numpy()[: surface.CHANNELS], planes.arrays()[1])
             for planes in (picture, gradient)
         )
         floats = camera_floats(camera, step.options), np.array(step.surface, np.float32)
@@ -181,12 +181,6 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def _arrays(planes: Planes) -> tuple[np.ndarray, np.ndarray | None]:
-    """Returns the image, [H, W, C], and the transmittance."""
-    transmittance = None if planes.transmittance is None else planes.transmittance.numpy()
-    return planes.channels.numpy().transpose(1, 2, 0), transmittance
 
 
 @cache
